@@ -1,0 +1,3 @@
+from tunekit.cli.main import main
+
+main()

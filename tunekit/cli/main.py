@@ -1,0 +1,36 @@
+"""The `tunekit` command, and the one place where errors become messages and exit statuses."""
+
+import gc
+import sys
+
+import typer
+
+from tunekit.cli.search import search
+from tunekit.cli.show import show
+from tunekit.cli.terminal import print_error, show_notes
+from tunekit.cli.ui import ui
+from tunekit.errors import TunekitError
+
+app = typer.Typer(
+    help="Hyperparameter search for PyTorch, on Ray Tune, Optuna and MLflow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (search, show, ui):
+    app.command()(command)
+
+
+def main() -> None:
+    # Imports make a million objects that live for good. Python would scan them over and over.
+    gc.set_threshold(100_000)
+    show_notes()
+    try:
+        app(prog_name="tunekit")
+    except TunekitError as error:
+        print_error(str(error))
+        sys.exit(error.exit_status)
+    finally:
+        gc.freeze()

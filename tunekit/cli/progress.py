@@ -1,0 +1,99 @@
+"""Progress on standard error: a live leaderboard on a terminal, and plain lines elsewhere."""
+
+import time
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+
+from tunekit.cli.leaderboard import leaderboard, score
+from tunekit.cli.terminal import plain, progress
+from tunekit.ledger.events import EpochFinished, Event, JobEnded, SearchClosed, SearchOpened
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.durations import format_duration
+
+_LIVE_ROWS = 8
+_QUIET_SECONDS = 30
+"""Without a terminal, an epoch gets a line of its own after this long a silence."""
+
+
+class Progress:
+    """A `Watcher` for a search's ledger."""
+
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._last_line = 0.0
+
+    def __call__(self, state: SearchState, event: Event) -> None:
+        if isinstance(event, SearchOpened) and progress.is_interactive:
+            self._live = Live(
+                console=progress,
+                get_renderable=lambda: _board(state),
+                refresh_per_second=2,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._live.start()
+        elif isinstance(event, SearchClosed):
+            self.close()
+        elif isinstance(event, JobEnded | EpochFinished) and not self._live:
+            trial = state.trials[event.trial]
+            overdue = event.elapsed - self._last_line > _QUIET_SECONDS
+            if isinstance(event, JobEnded) or (overdue and trial.epochs < trial.target):
+                self._last_line = event.elapsed
+                progress.print(plain(_line(state, trial)))
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+
+def _line(state: SearchState, trial: Trial) -> str:
+    metric, winner = state.goal.metric, state.winner()
+    news = (
+        trial.error or f"epoch {trial.epochs}/{state.opened.epochs}, {metric} {score(trial.value)}"
+    )
+    best = f"best {score(winner.value)} (trial {winner.number}), " if winner else ""
+    return f"trial {trial.number} {trial.state}: {news} | {best}{_status(state)[1]}"
+
+
+def _board(state: SearchState) -> RenderableType:
+    share, status = _status(state)
+    return Group(
+        leaderboard(list(state.trials), state.goal, state.opened.epochs, _LIVE_ROWS, wrap=False),
+        ProgressBar(total=1, completed=share, width=40),
+        plain(f" {status}"),
+    )
+
+
+def _status(state: SearchState) -> tuple[float, str]:
+    """The share of the budget that is used, and the same in words."""
+    budget = state.opened.spec["search"]
+    elapsed = state.latest.elapsed + time.time() - state.latest.time
+    begun = len(state.trials)
+    parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else f"{begun} trials"]
+    parts.append(f"{format_duration(elapsed)} used")
+    share, left = 0.0, []
+    if budget["time"]:
+        share = elapsed / budget["time"]
+        left.append((budget["time"] - elapsed, "{} left"))
+    if budget["trials"]:
+        share = max(share, sum(t.state != "running" for t in state.trials) / budget["trials"])
+        if (estimate := _seconds_for_trials(state, budget["trials"])) is not None:
+            left.append((estimate, "about {} left"))
+    if left:
+        seconds, words = min(left)
+        parts.append(words.format(format_duration(seconds)))
+    return min(share, 1), ", ".join(parts)
+
+
+def _seconds_for_trials(state: SearchState, trials: int) -> float | None:
+    """If trials to come get as many epochs as those so far, and at the same pace."""
+    since = state.opened.elapsed
+    recent = [e.elapsed for t in state.trials for e in t.history if e.elapsed > since]
+    if len(recent) < 2:
+        return None
+    pace = (max(recent) - min(recent)) / (len(recent) - 1)
+    owed = sum(t.target - t.epochs for t in state.trials if t.state == "running")
+    usual = sum(trial.target for trial in state.trials) / len(state.trials)
+    return pace * (owed + usual * max(0, trials - len(state.trials)))

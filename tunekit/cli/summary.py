@@ -1,0 +1,63 @@
+"""A search's result on standard output: the leaderboard, the winner, and what to run next."""
+
+import json
+from collections.abc import Iterator
+
+from tunekit.cli.leaderboard import leaderboard, score, searched_keys, settings
+from tunekit.cli.terminal import command_line, plain, results, short_path
+from tunekit.contract import Goal
+from tunekit.spec.durations import format_duration
+from tunekit.workflows.result import SearchResult, Winner
+
+_WIDTH_IN_FILES = 200
+
+
+def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict()), flush=True)
+        return
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
+    took = f"{len(result.trials)} trials in {format_duration(result.seconds)}"
+    results.print()
+    results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
+    if not results.is_terminal:
+        results.width = _WIDTH_IN_FILES
+    if result.trials:
+        goal = Goal(result.metric, result.mode)
+        results.print()
+        results.print(
+            leaderboard(result.trials, goal, result.epochs, top, wrap=True), soft_wrap=False
+        )
+        results.print()
+    for heading, text in _facts(result):
+        results.print(plain(f"{heading:<10}", "bold") + plain(text))
+
+
+def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
+    if best := result.best:
+        heading = "Winner" if result.status == "finished" else "Best yet"
+        value = f"{result.metric} {score(best.value)}"
+        yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
+        if chosen := settings(best.params, searched_keys(result.trials)):
+            yield "", chosen
+        yield "Baseline", _against_baseline(result, best)
+        if best.test:
+            yield "Test", ", ".join(f"{name} {score(value)}" for name, value in best.test.items())
+        if weights := result.folder / "winner" if best.model_uri else best.checkpoint:
+            yield "Weights", short_path(weights)
+    folder = short_path(result.folder)
+    yield "Folder", folder
+    yield "Next", command_line("ui" if result.tracking_uri else "show", folder)
+
+
+def _against_baseline(result: SearchResult, best: Winner) -> str:
+    baseline = result.trials[0]
+    if baseline.value is None:
+        return f"failed: {baseline.error}" if baseline.error else "has no score"
+    short = ""
+    if baseline.state != "complete":
+        short = f" after only {baseline.epochs} of {result.epochs} epochs"
+    if best.value == baseline.value:
+        return f"{result.metric} {score(baseline.value)}{short}: no trial beat the defaults"
+    gain = score(abs(best.value - baseline.value))
+    return f"{result.metric} {score(baseline.value)}{short}: the winner is better by {gain}"

@@ -1,0 +1,53 @@
+"""Where text goes: results to standard output, and everything else to standard error.
+
+Markup is off, so that brackets in a file's name or an error stay as they are.
+"""
+
+import logging
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160)] if code != 10}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that cannot steer the terminal, whatever a user's file put into it."""
+    return Text(text.translate(_CONTROLS), style)
+
+
+def print_error(message: str) -> None:
+    progress.print(Text("error: ", "bold red") + plain(message))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else ""
+        progress.print(plain(record.getMessage(), style))
+
+
+def show_notes() -> None:
+    logger = logging.getLogger("tunekit")
+    logger.addHandler(_Notes())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def short_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def command_line(*arguments: str) -> str:
+    """A command to paste, which names the program so that this shell finds it."""
+    program, on_path = Path(sys.argv[0]), shutil.which("tunekit")
+    if program.name == "__main__.py":
+        return shlex.join([sys.executable, "-m", "tunekit", *arguments])
+    found = on_path is not None and Path(on_path).resolve() == program.resolve()
+    return shlex.join(["tunekit" if found else sys.argv[0], *arguments])

@@ -1,0 +1,111 @@
+"""What a trainer sees of a search, and the records that the rooms exchange."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:
+    import torch
+    from PIL.Image import Image
+
+Mode = Literal["min", "max"]
+Metrics = dict[str, float]
+
+
+class Trainer(Protocol):
+    """Anything that a search can tune. It is built as `Trainer(params, context)`.
+
+    Two more methods are optional, and are called on the winner alone, with its best epoch loaded:
+    `test(self) -> dict[str, float]` and `export(self, folder: Path) -> None`.
+    """
+
+    def step(self) -> Metrics:
+        """Train one epoch, and return its metrics: `{}` if it did not evaluate."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the next `step` depends on, as tensors and plain values."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state`, whose tensors are on the CPU."""
+
+
+class Recorder:
+    """Receives what a trainer logs. This one drops it, for a trainer run outside a search."""
+
+    def report(self, metrics: Mapping[str, float] | float) -> None:
+        pass
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        pass
+
+    def log_image(self, name: str, image: "Image") -> None:
+        pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a trainer is told besides its parameters."""
+
+    epochs: int = 1
+    """The most epochs that this trial can get. It never changes, so schedules can rely on it."""
+    seed: int = 0
+    trial: int = 0
+    data: Path | None = None
+    """`data.path`, made absolute."""
+    cache: Path = Path(".tunekit-cache")
+    """A folder on this machine that all trials share, for what can be computed again."""
+    device_type: Literal["cpu", "cuda"] = "cpu"
+    micro_batches: int = 1
+    rank: int = 0
+    world_size: int = 1
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What a built-in task's preparation passes on to its trials."""
+    recorder: Recorder = field(default_factory=Recorder, repr=False)
+
+    @property
+    def device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self.device_type)
+
+    def report(self, metrics: Mapping[str, float] | float) -> None:
+        """End an epoch of a function trainer. It does not return if the trial is stopped."""
+        self.recorder.report(metrics)
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        """Record values that change within an epoch, such as the loss of each step."""
+        self.recorder.log(values, step)
+
+    def log_image(self, name: str, image: "Image") -> None:
+        """Keep a PIL image with the trial. A later image of the same name replaces it."""
+        self.recorder.log_image(name, image)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The metric that a search improves."""
+
+    metric: str
+    mode: Mode
+
+    def loss(self, value: float) -> float:
+        """`value` turned so that lower is better."""
+        return value if self.mode == "min" else -value
+
+    def improves(self, value: float, best: float | None) -> bool:
+        return best is None or self.loss(value) < self.loss(best)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Train one trial from epoch `start` to epoch `stop`, or test and export it at `start`."""
+
+    trial: int
+    params: Mapping[str, Any]
+    seed: int
+    start: int
+    stop: int
+    kind: Literal["train", "deliver"] = "train"
+    best: float | None = None
+    """The trial's best score in the epochs up to `start`."""

@@ -1,0 +1,71 @@
+"""Resizing and augmentation of whole batches, on the device that holds them.
+
+Batches are (images, 3, side, side), from 0 to 255. Randomness comes from torch's own generator.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tunekit.data.store import stored_side
+
+
+@dataclass(frozen=True)
+class Policy:
+    min_area: float
+    """The smallest share of the image that a crop keeps."""
+    degrees: float = 0
+    colour: float = 0
+    """The most that brightness, contrast and saturation change, as a fraction."""
+
+
+POLICIES = {
+    "none": None,
+    "light": Policy(min_area=0.6),
+    "strong": Policy(min_area=0.35, degrees=15, colour=0.3),
+}
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    if images.shape[-1] == size:
+        return images
+    if images.is_cuda:  # Only the CPU resizes bytes, and there that is the fastest way.
+        images = images.float()
+    return functional.interpolate(images, (size, size), mode="bilinear", antialias=True)
+
+
+def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
+    """A random crop, flip, turn and change of colour for each image, at `size`."""
+    # Sampling a grid does not smooth, so it must not shrink by much.
+    images = resize(images, min(images.shape[-1], stored_side(size))).float()
+    views = _random_views(len(images), policy, images.device)
+    grid = functional.affine_grid(views, [len(images), 3, size, size], align_corners=False)
+    images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return _recolour(images, policy.colour) if policy.colour else images
+
+
+def _random_views(count: int, policy: Policy, device: torch.device) -> Tensor:
+    """Affine maps, (count, 2, 3), from the output's coordinates to the image's."""
+    area, aspect, across, down, turn, flip = torch.rand(6, count, device=device) * 2 - 1
+    area = 1 - area.abs() * (1 - policy.min_area)
+    aspect = (aspect * math.log(4 / 3)).exp()
+    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    angle = turn * math.radians(policy.degrees)
+    signed_width = width.copysign(flip)
+    entries = [
+        *(signed_width * angle.cos(), -height * angle.sin(), across * (1 - width)),
+        *(signed_width * angle.sin(), height * angle.cos(), down * (1 - height)),
+    ]
+    return torch.stack(entries, dim=1).view(count, 2, 3)
+
+
+def _recolour(images: Tensor, amount: float) -> Tensor:
+    factors = 1 + amount * (torch.rand(3, len(images), 1, 1, 1, device=images.device) * 2 - 1)
+    brightness, contrast, saturation = factors
+    grey = images.mean(dim=1, keepdim=True)
+    images = grey.lerp(images, saturation)
+    images = grey.mean(dim=(2, 3), keepdim=True).lerp(images, contrast)
+    return images.mul_(brightness).clamp_(0, 255)

@@ -1,0 +1,77 @@
+"""Files that many processes want, and one builds. Any of them can be deleted at any time."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+import pyarrow as pa
+from filelock import FileLock
+
+
+def cache_folder() -> Path:
+    folder = os.environ.get("TUNEKIT_CACHE") or platformdirs.user_cache_dir("tunekit")
+    return Path(folder).expanduser().resolve()
+
+
+def digest(parts: Iterable[object]) -> str:
+    """A key for `parts`: buffers count by their bytes, and anything else by its `repr`."""
+    key = hashlib.sha256()
+    for part in parts:
+        key.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
+        key.update(b"\0")
+    return key.hexdigest()[:32]
+
+
+def file_stamps(files: Iterable[Path]) -> Iterator[tuple[str, int, int]]:
+    """Path, size and time of change for each file that exists: a fingerprint without reading."""
+    for file in files:
+        with suppress(OSError, ValueError):
+            status = file.stat()
+            yield str(file), status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def staged(file: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `file` in one step. There must be only one writer."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{file.name}.partial")
+    draft.unlink(missing_ok=True)
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def lock_for(file: Path, wait: bool = True) -> FileLock:
+    """Without `wait`, entering it raises `filelock.Timeout` while another process holds it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(file.with_name(f".{file.name}.lock"), blocking=wait)
+
+
+def cached_table(
+    file: Path, build: Callable[[], Iterator[pa.RecordBatch]], wait: bool = True
+) -> pa.Table:
+    """The table in `file`, memory-mapped. If it is missing or damaged, `build` makes it anew.
+
+    `build` yields at least one batch, and only one is held at a time.
+    """
+    with suppress(FileNotFoundError, pa.ArrowInvalid):
+        return _map(file)
+    with lock_for(file, wait):
+        with suppress(FileNotFoundError, pa.ArrowInvalid):
+            return _map(file)
+        batches = build()
+        first = next(batches)
+        with staged(file) as draft, pa.ipc.new_file(str(draft), first.schema) as writer:
+            writer.write_batch(first)
+            for batch in batches:
+                writer.write_batch(batch)
+        return _map(file)
+
+
+def _map(file: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(file))).read_all()

@@ -1,0 +1,72 @@
+"""A frozen trunk's output for each row, computed once for all trials."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from filelock import Timeout
+from torch import Tensor
+
+from tunekit.data.batches import in_batches, staging
+from tunekit.data.blobs import Blobs, Rows
+from tunekit.data.cache import cached_table
+
+MAX_FEATURE_BYTES = 16 * 2**30
+"""For one table. A trunk whose output is larger runs live."""
+
+_BATCH_ROWS = 64
+_MAX_SHARDS = 128
+
+
+class FeatureTable:
+    """`compute(rows)`, kept in `folder`, whose name must cover all that the output depends on.
+
+    It is built in shards. Trials that start together each take the shards that no other is
+    working on, so they share the work instead of waiting for the first of them.
+    """
+
+    def __init__(
+        self, folder: Path, rows: Rows, compute: Callable[[Rows], Tensor], device: torch.device
+    ) -> None:
+        shard_rows = _BATCH_ROWS * math.ceil(len(rows) / (_BATCH_ROWS * _MAX_SHARDS))
+        shards = {
+            folder / f"{number:03}.arrow": partial(_build, shard, compute)
+            for number, shard in enumerate(in_batches(rows, shard_rows))
+        }
+        tables: dict[Path, pa.Table] = {}
+        for wait in (False, True):
+            for file in sorted(shards.keys() - tables.keys()):
+                with suppress(Timeout):
+                    tables[file] = cached_table(file, shards[file], wait)
+        table = pa.concat_tables(tables[file] for file in shards)
+        dtype, self._shape = json.loads(table.schema.metadata[b"tensor"])
+        self._dtype: torch.dtype = getattr(torch, dtype)
+        self._values = Blobs(table["values"])
+        self._rows, self._device = rows, device
+
+    def take(self, rows: Rows) -> Tensor:
+        """The features of `rows`, each of which was among the sorted rows of the table."""
+        batch = staging((len(rows), *self._shape), self._dtype, self._device)
+        places = np.searchsorted(self._rows, rows)
+        np.concatenate(list(self._values.take(places)), out=_bytes_of(batch))
+        batch = batch.to(self._device, non_blocking=True)
+        return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
+
+
+def _build(rows: Rows, compute: Callable[[Rows], Tensor]) -> Iterator[pa.RecordBatch]:
+    for batch in in_batches(rows, _BATCH_ROWS):
+        features = compute(batch).cpu().contiguous()
+        described = json.dumps([str(features.dtype).removeprefix("torch."), features.shape[1:]])
+        values = [row.tobytes() for row in _bytes_of(features).reshape(len(batch), -1)]
+        column = pa.array(values, pa.large_binary())
+        yield pa.record_batch({"values": column}, metadata={"tensor": described})
+
+
+def _bytes_of(tensor: Tensor) -> np.ndarray:
+    return tensor.view(-1).view(torch.uint8).numpy()

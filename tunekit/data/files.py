@@ -1,0 +1,65 @@
+"""Find people's files among what systems and tools leave beside them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_SPLITS = {
+    "train": ["train", "training"],
+    "val": ["val", "valid", "validation", "dev"],
+    "test": ["test", "testing"],
+}
+_SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
+_LITTER = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
+
+
+def split_called(word: str) -> str | None:
+    """`train`, `val` or `test`, for any of the words that people use for them."""
+    return _SPLIT_WORDS.get(word.strip().lower())
+
+
+def split_within(name: str) -> str | None:
+    """The last split that a name such as `train-00000-of-00002.parquet` mentions."""
+    splits = map(split_called, reversed(re.split("[^A-Za-z]+", name)))
+    return next(filter(None, splits), None)
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts `2` before `10`."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name]
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as found:
+        kept = [entry for entry in found if not entry.name.startswith(_LITTER)]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+
+
+def walk(
+    folder: Path, suffixes: tuple[str, ...], depth: int = 16, above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    """Files with one of `suffixes`, sorted, down to `depth` folders below. Links are followed."""
+    real = folder.resolve()
+    if real in above:
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            if depth:
+                yield from walk(Path(entry), suffixes, depth - 1, (*above, real))
+        elif entry.name.lower().endswith(suffixes):
+            yield Path(entry)
+
+
+def printable(name: object) -> str:
+    """A file's name as valid text, whatever bytes the file system holds."""
+    return str(name).encode(errors="backslashreplace").decode()
+
+
+def some(names: list[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

@@ -1,0 +1,50 @@
+"""CSV files as spreadsheets and people write them."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from tunekit.errors import UserError
+
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+    """Without surrounding spaces."""
+
+
+def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Row]:
+    """The rows that are not empty, from the first that `starts_table` accepts; none without one.
+
+    The delimiter is the one under which there is such a row, and titles above it are passed over.
+    """
+    content = file.read_bytes()
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{file}:{line}: not UTF-8 text; save it as 'CSV UTF-8'") from None
+    for delimiter in _DELIMITERS:
+        for skipped, row in enumerate(islice(_rows(file, text, delimiter), _TITLE_ROWS)):
+            if starts_table(row.cells):
+                return list(islice(_rows(file, text, delimiter), skipped, None))
+    return []
+
+
+def _rows(file: Path, text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield Row(line, stripped)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{file}:{line}: {error}; is a quote left open?") from None

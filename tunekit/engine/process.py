@@ -1,0 +1,75 @@
+"""The process that a trainer finds itself in: folder, environment, threads, seeds and output."""
+
+import gc
+import os
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from tunekit.spec.references import Reference
+
+_THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+
+
+def enter_process(
+    trainer: Reference, working_dir: Path, env: Mapping[str, str], threads: int
+) -> Any:
+    """Make this process look like a script started by the user, and return the trainer."""
+    os.chdir(working_dir)
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)) | dict(env))
+    sys.argv = [trainer.module]
+    return _import(trainer, threads)
+
+
+@cache
+def _import(trainer: Reference, threads: int) -> Any:
+    # Imports make a million objects that live for good. Python would scan them over and over.
+    gc.disable()
+    try:
+        loaded = trainer.load()
+    finally:
+        gc.freeze()
+        gc.enable()
+    threadpool_limits(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
+    return loaded
+
+
+def seed_everything(*entropy: int) -> None:
+    seed = int(np.random.SeedSequence([len(entropy), *entropy]).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+@contextmanager
+def output_to(file: Path) -> Iterator[None]:
+    """Add all that is printed to `file`, from Python, from C libraries and from child processes."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with file.open("ab") as log:
+        for descriptor in saved:
+            os.dup2(log.fileno(), descriptor)
+    try:
+        with redirect_stdout(_stream(1)), redirect_stderr(_stream(2)):
+            yield
+    finally:
+        for descriptor, original in saved.items():
+            _stream(descriptor).flush()
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+@cache
+def _stream(descriptor: int) -> Any:
+    """It is never closed, since a logging handler that one job made is still there in the next."""
+    return os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)

@@ -1,0 +1,83 @@
+"""Everything that can happen in a search. Their names and fields are part of the stored format."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tunekit.contract import Metrics
+from tunekit.spec.space import Point
+
+TrialState = Literal["running", "paused", "complete", "pruned", "failed"]
+Outcome = Literal["finished", "interrupted", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    time: float = 0.0
+    """When the ledger took it, in seconds since 1970."""
+    elapsed: float = 0.0
+    """The seconds of the time budget that were used by then, over all resumes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOpened(Event):
+    """A driver took the folder, to start, resume or extend its search."""
+
+    format: int
+    search_id: str
+    spec: dict[str, Any]
+    epochs: int
+    fingerprint: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchClosed(Event):
+    outcome: Outcome
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialEvent(Event):
+    trial: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialProposed(TrialEvent):
+    point: Point
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStarted(TrialEvent):
+    """Epochs that were recorded past `start` no longer count, since they are trained again."""
+
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpochFinished(TrialEvent):
+    """A second event for the same epoch replaces the first."""
+
+    epoch: int
+    """Counted from 1."""
+    metrics: Metrics
+    seconds: float
+    steps: list[tuple[int, Metrics]] = field(default_factory=list)
+    pictures: list[str] = field(default_factory=list)
+    """File names in the trial's folder of pictures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobEnded(TrialEvent):
+    state: TrialState
+    error: str | None = None
+    """One line. The traceback is in the trial's output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WinnerDelivered(TrialEvent):
+    """The winner was scored on the test split, and exported, as far as its trainer can."""
+
+    epoch: int
+    test: Metrics | None = None
+    error: str | None = None

@@ -1,0 +1,68 @@
+"""Files that present the ledger to people and other tools. Each can be written again from it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from ruamel.yaml import YAML
+
+from tunekit.data.cache import staged
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState, Trial
+
+_TYPES = {
+    "number": pa.int64(),
+    "state": pa.string(),
+    "epochs": pa.int64(),
+    "value": pa.float64(),
+    "best_epoch": pa.int64(),
+    "seconds": pa.float64(),
+    "error": pa.string(),
+}
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{optimizer: {name: sgd, momentum: 0.9}}` as `{optimizer: sgd, optimizer.momentum: 0.9}`."""
+    flat: dict[str, Any] = {}
+    for key, value in params.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix[:-1] if prefix and key == "name" else prefix + key] = value
+    return flat
+
+
+def write_spec(folder: SearchFolder, state: SearchState) -> None:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    with staged(folder.spec) as draft:
+        yaml.dump(state.opened.spec, draft)
+
+
+def write_table(folder: SearchFolder, state: SearchState) -> None:
+    """A row for each trial, with its parameters and the metrics of its best epoch."""
+    rows = [_row(trial) for trial in state.trials]
+    names = [*_TYPES, *sorted({name for row in rows for name in row} - _TYPES.keys())]
+    table = pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})
+    with staged(folder.table) as draft:
+        pq.write_table(table, draft)
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    row: dict[str, Any] = {name: getattr(trial, name) for name in _TYPES if name != "best_epoch"}
+    row |= {f"params.{key}": value for key, value in flatten(trial.params).items()}
+    if best := trial.best:
+        row |= {"best_epoch": best.epoch} | flatten(best.metrics, "metrics.")
+    return row
+
+
+def _column(name: str, values: list[Any]) -> pa.Array:
+    kinds = {type(value) for value in values if value is not None}
+    numbers = kinds <= {int, float} and all(abs(value or 0) < 2**53 for value in values)
+    if name in _TYPES or numbers or kinds in ({str}, {bool}):
+        return pa.array(values, _TYPES.get(name))
+    # A choice can mix types, or hold lists.
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])

@@ -1,0 +1,147 @@
+"""Check a whole document, and report all of its mistakes together."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from tunekit.contract import Goal
+from tunekit.spec.document import Document, did_you_mean
+from tunekit.spec.model import FORMAT, Schema, Spec
+from tunekit.spec.references import Reference
+from tunekit.spec.sections import (
+    ResourceSettings,
+    RuntimeSettings,
+    SearchSettings,
+    TrackingSettings,
+)
+from tunekit.spec.settings import S, read_settings
+from tunekit.spec.space import Group
+from tunekit.spec.space_reader import read_space
+
+DEFAULT_TRIALS = 32
+DEFAULT_METRIC = "value"
+"""The name of the number that a function returns, unless the spec gives another."""
+
+_KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
+
+
+def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
+    """Raises `SpecError`. `schemas` describes the built-in tasks, by name."""
+    _check_top_level(document)
+    task = _read_task(document, schemas)
+    schema = schemas[task] if isinstance(task, str) else Schema()
+    space = read_space(document, schema.space)
+    search = _read_search(document, space)
+    resources = read_settings(document, ("resources",), ResourceSettings)
+    runtime = _read_with_path(document, "runtime", RuntimeSettings, "working_dir")
+    if runtime.working_dir and not Path(runtime.working_dir).is_dir():
+        document.complain(("runtime", "working_dir"), f"{runtime.working_dir} is not a folder")
+    tracking = None
+    if document.data.get("tracking") is not False:
+        tracking = read_settings(document, ("tracking",), TrackingSettings)
+    if task is None:  # The sections that are left can only be judged by their task.
+        document.raise_problems()
+    assert task is not None
+    data = _read_with_path(document, "data", schema.data, "path")
+    spec = Spec(
+        name=_read_name(document, task, data.path),
+        task=task,
+        goal=_read_goal(document, search, schema),
+        data=data,
+        space=space,
+        training=read_settings(document, ("training",), schema.training),
+        search=search,
+        resources=resources,
+        runtime=runtime,
+        tracking=tracking,
+        document=document,
+    )
+    document.raise_problems()
+    return spec
+
+
+def _check_top_level(document: Document) -> None:
+    if document.data.get("format", FORMAT) != FORMAT:
+        document.complain(("format",), f"this tunekit reads format {FORMAT}; install a newer one")
+    for key, value in document.data.items():
+        # A key that starts with `x-` is free, to hold what anchors share.
+        if key in _KEYS or key == "format" or key.startswith("x-"):
+            continue
+        hint = did_you_mean(key, _KEYS)
+        if key in SearchSettings.model_fields and not isinstance(value, dict):
+            hint = f"; did you mean 'search.{key}'?"
+        document.complain((key,), f"unknown key{hint}")
+
+
+def _read_task(document: Document, schemas: Mapping[str, Schema]) -> str | Reference | None:
+    task, path = document.data.get("task"), ("task",)
+    own = "one's own trainer is written file.py:Name or package.module:name"
+    if not isinstance(task, str):
+        document.complain(path, f"is required: {', '.join(schemas)}; {own}")
+        return None
+    if task in schemas:
+        return task
+    module, _, name = task.rpartition(":")
+    if not name.isidentifier() or not module.isprintable() or not module:
+        document.complain(path, f"unknown task '{task}' ({own}){did_you_mean(task, schemas)}")
+        return None
+    if not module.endswith(".py"):
+        return Reference(module, name, (document.resolve(path, "."), Path.cwd()))
+    file = document.resolve(path, module)
+    if not file.is_file():
+        hint = did_you_mean(file.name, [other.name for other in file.parent.glob("*.py")])
+        document.complain(path, f"{file} does not exist{hint}")
+    return Reference(str(file), name, (file.parent,))
+
+
+def _read_with_path(document: Document, section: str, model: type[S], key: str) -> S:
+    settings = read_settings(document, (section,), model)
+    if (written := getattr(settings, key)) is None:
+        return settings
+    path = document.resolve((section, key), written)
+    if not path.exists():
+        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")])
+        document.complain((section, key), f"{path} does not exist{hint * hint.endswith('?')}")
+    return settings.model_copy(update={key: str(path)})
+
+
+def _read_search(document: Document, space: Group) -> SearchSettings:
+    search = read_settings(document, ("search",), SearchSettings)
+    if search.sampler == "grid":
+        if endless := space.continuous():
+            message = f"a grid needs a choice, or a range with a step, for: {', '.join(endless)}"
+            document.complain(("search", "sampler"), message)
+    elif search.trials is None and search.time is None:
+        return search.model_copy(update={"trials": DEFAULT_TRIALS})
+    return search
+
+
+def _read_goal(document: Document, search: SearchSettings, schema: Schema) -> Goal:
+    if not schema.metrics:
+        if search.mode is None and not any(p.key == "search.mode" for p in document.problems):
+            document.complain(("search", "mode"), "is required for one's own trainer: min or max")
+        if search.epoch_size is not None:
+            document.complain(("search", "epoch_size"), "one's own trainer sizes its own epochs")
+        return Goal(search.metric or DEFAULT_METRIC, search.mode or "min")
+    metric = search.metric or next(iter(schema.metrics))
+    mode = schema.metrics.get(metric)
+    if mode is None:
+        hint = did_you_mean(metric, schema.metrics)
+        document.complain(("search", "metric"), f"unknown metric '{metric}'{hint}")
+    elif search.mode not in (None, mode):
+        document.complain(("search", "mode"), f"{metric} is best at its {mode}; leave mode out")
+    return Goal(metric, mode or "min")
+
+
+def _read_name(document: Document, task: str | Reference, data: str | None) -> str:
+    name = document.data.get("name")
+    if name is None:
+        file = document.lines and Path(document.source).stem
+        parts = [file or (task if isinstance(task, str) else task.name)]
+        if data:
+            parts.append(Path(data).name if Path(data).is_dir() else Path(data).parent.name)
+        return re.sub(r"[^\w.-]+", "-", "-".join(parts)).strip("-.")[:100] or "search"
+    text = str(name) if isinstance(name, str | int | float) else ""
+    if not re.fullmatch(r"[^/\\]{1,100}", text) or not text.isprintable() or not text.strip(". "):
+        document.complain(("name",), "should be up to 100 characters that can name a folder")
+    return text

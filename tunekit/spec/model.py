@@ -1,0 +1,64 @@
+"""A checked spec, and what a task declares so that its specs can be checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunekit.contract import Goal, Mode
+from tunekit.spec.document import Document
+from tunekit.spec.references import Reference
+from tunekit.spec.sections import (
+    DataSettings,
+    ResourceSettings,
+    RuntimeSettings,
+    SearchSettings,
+    TrackingSettings,
+)
+from tunekit.spec.settings import Settings
+from tunekit.spec.space import Group
+
+FORMAT = 1
+"""The version of the resolved spec, the ledger and the rest of a search folder."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The defaults describe one's own trainer, which takes any space and names its own metric."""
+
+    data: type[DataSettings] = DataSettings
+    space: type[Settings] | None = None
+    training: type[Settings] = Settings
+    metrics: Mapping[str, Mode] = field(default_factory=dict)
+    """The first is the default."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    task: str | Reference
+    """A built-in task's name, or one's own trainer."""
+    goal: Goal
+    data: DataSettings
+    space: Group
+    training: Settings
+    search: SearchSettings
+    resources: ResourceSettings
+    runtime: RuntimeSettings
+    tracking: TrackingSettings | None
+    document: Document = field(compare=False, repr=False)
+    """Where it was written, so that checks of models and data can name the line too."""
+
+    def resolved(self) -> dict[str, Any]:
+        """The spec with every default and path written out. It is itself a valid spec."""
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "task": str(self.task),
+            "data": self.data.model_dump(),
+            "space": self.space.as_written(),
+            "training": self.training.model_dump(),
+            "search": self.search.model_dump() | vars(self.goal),
+            "resources": self.resources.model_dump(),
+            "runtime": self.runtime.model_dump(),
+            "tracking": self.tracking.model_dump(by_alias=True) if self.tracking else False,
+        }

@@ -1,0 +1,194 @@
+"""Read a YAML file or a mapping, and any `key=value`, into a `Document`, within fixed limits."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from tunekit.errors import Problem, SpecError, UserError
+from tunekit.spec.document import COMMAND_LINE, Document, KeyPath, did_you_mean
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 10_000
+MAX_EXPANDED_TEXT = 1_000_000
+
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_TAG = "tag:yaml.org,2002:"
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
+
+
+def built_in_specs() -> dict[str, Path]:
+    package = Path(__file__).resolve().parents[1]
+    # The wheel holds the folder inside the package, and a checkout holds it beside the package.
+    folders = package.parent / "search_spaces", package / "search_spaces"
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
+
+
+def read_document(source: Source, overrides: Overrides = ()) -> Document:
+    if isinstance(source, Mapping):
+        document = Document("spec", Path.cwd())
+        document.data = _Converter(document, document.source).from_python(source, ())
+    else:
+        document = _read_file(_find(os.fspath(source)))
+    converter = _Converter(document, COMMAND_LINE)
+    if isinstance(overrides, Mapping):
+        for key, value in overrides.items():
+            path = tuple(key.split("."))
+            document.override(path, converter.from_python(value, path))
+        return document
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        path = tuple(key.strip().split("."))
+        if equals and all(path):
+            document.override(path, converter.from_text(text, path))
+        else:
+            hint = "expected key=value, such as search.trials=50"
+            document.problems.append(Problem(COMMAND_LINE, None, override, hint))
+    return document
+
+
+def _find(name: str) -> Path:
+    file, built_in = Path(name).expanduser(), built_in_specs()
+    if name in built_in and not file.is_file():
+        return built_in[name]
+    if file.is_dir():
+        raise UserError(f"{name} is a folder, not a spec; data goes after --data")
+    if not file.exists():
+        nearby = [str(other) for other in file.parent.glob("*.y*ml")]
+        hint = did_you_mean(name, [*built_in, *nearby])
+        raise UserError(f"there is no spec file or built-in spec named '{name}'{hint}")
+    return file
+
+
+def _read_file(file: Path) -> Document:
+    document = Document(str(file), file.absolute().parent)
+    converter = _Converter(document, document.source, document.lines)
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            converter.refuse((), f"larger than the limit of {MAX_BYTES // 1024} KiB")
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        converter.refuse((), "not UTF-8 text; save the file as UTF-8", line)
+    except OSError as error:
+        converter.refuse((), f"cannot be read: {error.strerror}")
+    document.data = converter.from_text(text, ())
+    if not isinstance(document.data, dict):
+        converter.refuse((), "expected keys and values, such as 'task: classification'", 1)
+    document.lines[()] = 1
+    return document
+
+
+class _Converter:
+    """Builds plain data. It counts what it builds, so aliases cannot multiply without bound."""
+
+    def __init__(
+        self, document: Document, source: str, lines: dict[KeyPath, int] | None = None
+    ) -> None:
+        self._document, self._source, self._lines = document, source, lines
+        self._values = self._characters = 0
+        self._yaml = YAML(typ="safe", pure=True)
+
+    def refuse(self, path: KeyPath, message: str, line: int | None = None) -> NoReturn:
+        line = None if self._source == COMMAND_LINE else line
+        raise SpecError([Problem(self._source, line, ".".join(map(str, path[:4])), message)])
+
+    def from_python(self, value: Any, path: KeyPath) -> Any:
+        self._count(path, len(path))
+        if isinstance(value, Mapping):
+            return {str(k): self.from_python(v, (*path, str(k))) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.from_python(item, (*path, i)) for i, item in enumerate(value)]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):
+            return self.from_python(value.tolist(), path)
+        if value is not None and not isinstance(value, str | int | float):
+            self._document.complain(path, f"expected plain data, not a {type(value).__name__}")
+            return None
+        return value
+
+    def from_text(self, text: str, path: KeyPath) -> Any:
+        self._yaml.max_depth = MAX_DEPTH + 1
+        try:
+            node = self._yaml.compose(text)
+        except MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            message = _TOO_DEEP if isinstance(error, MaxDepthExceededError) else _explain(error)
+            self.refuse(path, message, mark.line + 1)
+        except (YAMLError, AssertionError) as error:  # An unknown %YAML version is asserted on.
+            self.refuse(path, f"not valid YAML: {str(error).splitlines()[0]}")
+        return None if node is None else self._from_node(node, path, len(path))
+
+    def _from_node(self, node: Node, path: KeyPath, depth: int) -> Any:
+        self._count(path, depth, node)
+        kind = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, MappingNode) and kind == "map":
+            return self._from_mapping(node, path, depth + 1)
+        if isinstance(node, SequenceNode) and kind == "seq":
+            for index, item in enumerate(node.value):
+                self._place((*path, index), item)
+            return [self._from_node(v, (*path, i), depth + 1) for i, v in enumerate(node.value)]
+        if isinstance(node, ScalarNode) and kind in {"str", "timestamp", "value"}:
+            return node.value
+        if isinstance(node, ScalarNode) and kind in {"int", "float", "bool", "null"}:
+            try:
+                return self._yaml.constructor.construct_object(node)
+            except (ValueError, KeyError, IndexError):
+                self.refuse(path, f"not a valid {kind}", node.start_mark.line + 1)
+        self.refuse(path, f"the tag '{kind}' is not supported", node.start_mark.line + 1)
+
+    def _from_mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        written: dict[str, int] = {}
+        for key, value in sorted(node.value, key=lambda pair: pair[0].tag != _TAG + "merge"):
+            line = key.start_mark.line + 1
+            if not isinstance(key, ScalarNode):
+                self.refuse(path, "a key must be a plain name", line)
+            if key.tag == _TAG + "merge":
+                for merged in value.value[::-1] if isinstance(value, SequenceNode) else [value]:
+                    if not isinstance(merged, MappingNode):
+                        self.refuse(path, "'<<' takes a mapping, or a list of mappings", line)
+                    mapping |= self._from_node(merged, path, depth)
+                continue
+            self._count(path, depth, key)
+            self._place((*path, key.value), key)
+            if key.value in written:
+                message = f"duplicate key, first given on line {written[key.value]}"
+                self._document.complain((*path, key.value), message)
+            written.setdefault(key.value, line)
+            mapping[key.value] = self._from_node(value, (*path, key.value), depth)
+        return mapping
+
+    def _place(self, path: KeyPath, node: Node) -> None:
+        if self._lines is not None:
+            self._lines[path] = node.start_mark.line + 1
+
+    def _count(self, path: KeyPath, depth: int, node: Node | None = None) -> None:
+        line = node.start_mark.line + 1 if node else None
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if depth > MAX_DEPTH:
+            self.refuse(path, _TOO_DEEP, line)
+        if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_TEXT:
+            limit = f"{MAX_VALUES:,} keys and values or {MAX_EXPANDED_TEXT:,} characters"
+            self.refuse(path, f"past the limit of {limit}, with aliases expanded", line)
+
+
+def _explain(error: MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if "'\\t'" in problem:
+        return "a tab cannot indent YAML; use spaces"
+    if error.context_mark and error.context_mark.line != error.problem_mark.line:
+        problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
+    return f"not valid YAML: {problem}"

@@ -1,0 +1,87 @@
+"""The sections that every spec has, whatever its task."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from tunekit.contract import Mode
+from tunekit.spec.durations import parse_duration
+from tunekit.spec.settings import Settings
+
+Auto = Literal["auto"]
+
+
+def _only(*allowed: Any, because: str) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if value not in allowed:
+            raise ValueError(because)
+        return value
+
+    return BeforeValidator(check)
+
+
+def _local(path: str) -> str:
+    if "://" in path:
+        raise ValueError("should be a path on this machine; storage URIs are not supported")
+    if not path.strip() or "\0" in path:
+        raise ValueError("should be a path")
+    return path
+
+
+LocalPath = Annotated[str, AfterValidator(_local)]
+
+
+class DataSettings(Settings):
+    path: LocalPath | None = None
+
+
+class SearchSettings(Settings):
+    metric: str | None = None
+    mode: Mode | None = None
+    trials: PositiveInt | None = None
+    time: Annotated[PositiveFloat | None, BeforeValidator(parse_duration)] = None
+    """In seconds."""
+    concurrency: Auto | PositiveInt = "auto"
+    epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 9
+    epoch_size: PositiveInt | None = None
+    sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
+    scheduler: Literal["auto", "none"] = "auto"
+    confirm: Annotated[
+        Auto | Literal[False],
+        _only("auto", False, because="winners are not confirmed over seeds; use auto or false"),
+    ] = "auto"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class ResourceSettings(Settings):
+    """What one trial gets."""
+
+    cpus: Auto | PositiveFloat = "auto"
+    gpus: Auto | NonNegativeFloat = "auto"
+    workers: Annotated[int, _only(1, because="a trial runs in one process; use 1")] = 1
+
+
+class RuntimeSettings(Settings):
+    pip: Annotated[
+        list[str], _only([], because="trials use tunekit's environment; install packages there")
+    ] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """Left out of everything that is stored, since it often holds secrets."""
+    working_dir: LocalPath | None = None
+
+
+class TrackingSettings(Settings):
+    uri: str | None = None
+    experiment: Annotated[str, Field(min_length=1, max_length=500)] | None = None
+    keep: NonNegativeInt = 3
+    register_as: Annotated[
+        str | None, _only(None, because="models are not registered; leave it out")
+    ] = Field(None, alias="register")

@@ -1,0 +1,95 @@
+"""Typed settings, and how the values in a document are checked against them."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from tunekit.spec.document import Document, KeyPath, did_you_mean
+
+_VALUES = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Settings(BaseModel):
+    """The base of every group of settings. Each field has a default.
+
+    A field whose type is a union of `Settings`, told apart by `name`, is a branch.
+    """
+
+    model_config = ConfigDict(**_VALUES, frozen=True, extra="forbid", defer_build=True)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
+    """The alternatives of a branch, by name; nothing for any other field."""
+    if field.discriminator is None:
+        return {}
+    return {model.model_fields["name"].default: model for model in get_args(field.annotation)}
+
+
+def convert(field: FieldInfo, value: Any) -> Any:
+    """`value` as the type of `field`. Raises `ValueError` with a message for the user."""
+    try:
+        converted = _adapter(field).validate_python(value)
+    except ValidationError as error:
+        raise ValueError(_explain(error, field, value)) from None
+    if isinstance(value, bool) and not isinstance(converted, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return converted
+
+
+def read_settings(document: Document, path: KeyPath, model: type[S]) -> S:
+    """The section at `path`. A wrong value is complained about, and gives way to the default."""
+    section = document.data.get(str(path[0])) if path else None
+    if section is not None and not isinstance(section, Mapping):
+        document.complain(path, f"should hold keys and values, not {reprlib.repr(section)}")
+        section = None
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    values = {}
+    for key, value in (section or {}).items():
+        if key not in fields:
+            hint = did_you_mean(key, fields) or "; this trainer has no such settings"
+            document.complain((*path, key), f"unknown key{hint}")
+            continue
+        try:
+            values[key] = convert(fields[key], value)
+        except ValueError as error:
+            document.complain((*path, key), str(error))
+    return model.model_construct(**values)
+
+
+@cache
+def _adapter(field: FieldInfo) -> TypeAdapter[Any]:
+    annotation: Any = Annotated[field.annotation, None, *field.metadata]
+    return TypeAdapter(annotation, config=_VALUES)
+
+
+def _explain(error: ValidationError, field: FieldInfo, value: Any) -> str:
+    details = error.errors()
+    for detail in details:
+        if detail["type"] == "value_error":
+            return str(detail["ctx"]["error"])
+    wanted = dict.fromkeys(_wanted(detail["msg"]) for detail in details)
+    hint = did_you_mean(value, _words(field.annotation))
+    hint = hint if hint.endswith("?") else ""
+    found = "empty" if value is None else reprlib.repr(value)
+    return f"should be {' or '.join(wanted)}, not {found}{hint}"
+
+
+def _wanted(message: str) -> str:
+    wanted = message.removeprefix("Input should be ").replace("a valid ", "a ")
+    wanted = wanted.split(", unable")[0].split(", got")[0]
+    return wanted.replace("a integer", "a whole number").replace("a boolean", "true or false")
+
+
+def _words(annotation: Any) -> Iterator[str]:
+    for argument in get_args(annotation):
+        if get_origin(annotation) is not Literal:
+            yield from _words(argument)
+        elif isinstance(argument, str):
+            yield argument

@@ -1,0 +1,200 @@
+"""Read the `space` section, and check it against the task's settings where the task has any."""
+
+import json
+import reprlib
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from tunekit.spec.document import Document, KeyPath, did_you_mean
+from tunekit.spec.ranges import RANGE_OPTIONS, RangeError, read_range
+from tunekit.spec.settings import Settings, branches_of, convert
+from tunekit.spec.space import Branch, Choice, Constant, Group, Node, Scalar
+
+_OPTIONS = RANGE_OPTIONS | {"choice": ["default"], "value": []}
+_RESERVED = {*_OPTIONS, "default", "name"}
+# Stands in for a node that was complained about, so that reading can go on.
+_WRONG = Constant(None)
+
+
+def read_space(document: Document, model: type[Settings] | None) -> Group:
+    """With a `model`, settings that the spec leaves out become constants at their defaults."""
+    return _SpaceReader(document).group(document.data.get("space"), ("space",), model)
+
+
+class _SpaceReader:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._complain = document.complain
+
+    def group(self, written: Any, path: KeyPath, model: type[Settings] | None) -> Group:
+        if written is not None and not isinstance(written, dict):
+            self._complain(path, f"should hold settings by name, not {reprlib.repr(written)}")
+            written = None
+        fields = {k: f for k, f in (model.model_fields if model else {}).items() if k != "name"}
+        members: dict[str, Node] = {}
+        for key, value in (written or {}).items():
+            if key in _RESERVED:
+                self._complain((*path, key), f"'{key}' is reserved, and cannot name a setting")
+            elif model and key not in fields:
+                self._complain((*path, key), _unknown_setting(key, fields))
+            elif "." in key or not key:
+                self._complain((*path, key), "a setting's name cannot be empty or hold a dot")
+            else:
+                members[key] = self._node(value, (*path, key), fields.get(key))
+        for key, field in fields.items():
+            if key not in members:
+                members[key] = self._node(_default_of(field), (*path, key), field)
+        return Group(members)
+
+    def _node(self, written: Any, path: KeyPath, field: FieldInfo | None) -> Node:
+        if isinstance(written, list):
+            forms = "{choice: [...]}, a range such as {uniform: [low, high]}, or {value: [...]}"
+            return self._wrong(path, f"a bare list is ambiguous; write {forms} for a list constant")
+        if not isinstance(written, dict):
+            return self._constant(written, path, field)
+        kinds = [key for key in written if key in _OPTIONS]
+        if not kinds:
+            return self._mapping(written, path, field)
+        if len(kinds) > 1:
+            return self._wrong(path, f"has both '{kinds[0]}' and '{kinds[1]}'; keep one")
+        kind = kinds[0]
+        for key in written.keys() - {kind, *_OPTIONS[kind]}:
+            hint = did_you_mean(key, _OPTIONS[kind])
+            if (kind, key) == ("uniform", "log"):
+                hint = "; did you mean 'loguniform'?"
+            self._complain((*path, key), f"does not go with '{kind}'{hint}")
+        if kind == "value":
+            return self._constant(written[kind], path, field)
+        if kind == "choice":
+            return self._choice(written, path, field)
+        return self._range(kind, written, path, field)
+
+    def _mapping(self, written: dict[str, Any], path: KeyPath, field: FieldInfo | None) -> Node:
+        """A mapping that has no range word: one fixed branch, a group, or a slip of the pen."""
+        if "name" in written and (field is None or branches_of(field)):
+            settings = {key: value for key, value in written.items() if key != "name"}
+            return self._fixed_branch(written["name"], settings, path, field)
+        for key, value in written.items():
+            hint = did_you_mean(key, _OPTIONS)
+            if isinstance(value, list | dict) and hint.endswith("?") and _is_slip(value, field):
+                return self._wrong((*path, key), f"unknown kind of range{hint}")
+        if field and branches_of(field):
+            example = f"{{name: {_default_of(field)}, ...}}"
+            return self._wrong(path, f"should be a name, {example} or a choice")
+        if field or "default" in written:
+            return self._wrong(path, f"should be a constant, or have one of: {', '.join(_OPTIONS)}")
+        return self.group(written, path, None)
+
+    def _constant(self, value: Any, path: KeyPath, field: FieldInfo | None) -> Node:
+        if field and branches_of(field):
+            return self._fixed_branch(value, None, path, field)
+        before = self._document.overridden.get(path)
+        groups = before.get("choice") if isinstance(before, dict) else None
+        if field is None and isinstance(groups, dict):
+            # Only the spec knows the branches of one's own trainer, which still expects a mapping.
+            if str(value) not in groups:
+                return self._wrong(path, f"unknown branch '{value}'{did_you_mean(value, groups)}")
+            group = self.group(groups[str(value)], path, None)
+            return Constant({"name": str(value), **group.params(group.defaults())})
+        return Constant(self._value(value, path, field))
+
+    def _fixed_branch(
+        self, name: Any, settings: dict[str, Any] | None, path: KeyPath, field: FieldInfo | None
+    ) -> Node:
+        if not isinstance(name, str):
+            return self._wrong(path, f"a branch's name should be text, not {reprlib.repr(name)}")
+        return Branch({name: self._branch_group(name, settings, path, field)}, name)
+
+    def _branch_group(
+        self, name: str, settings: Any, path: KeyPath, field: FieldInfo | None
+    ) -> Group:
+        models = branches_of(field) if field else {}
+        if field and name not in models:
+            self._complain(path, f"unknown branch '{name}'{did_you_mean(name, models)}")
+        return self.group(settings, path, models.get(name))
+
+    def _choice(self, written: dict[str, Any], path: KeyPath, field: FieldInfo | None) -> Node:
+        options, here = written["choice"], (*path, "choice")
+        if not options or not isinstance(options, list | dict):
+            return self._wrong(here, "should be a list of values or a mapping of branches")
+        if field and branches_of(field) and isinstance(options, list):
+            options = dict.fromkeys(map(str, options))
+        if isinstance(options, dict):
+            if field and not branches_of(field):
+                return self._wrong(here, "this setting has no branches; give a list of values")
+            groups = {
+                name: self._branch_group(name, settings, (*here, name), field)
+                for name, settings in options.items()
+            }
+            named = {"default": str(written["default"])} if "default" in written else {}
+            return Branch(groups, str(self._default_option(named, list(groups), path, field)))
+        values: dict[Scalar, Any] = {}
+        for index, option in enumerate(options):
+            value = self._value(option, (*here, index), field)
+            if Choice.label(value) in values:
+                self._complain((*here, index), f"{reprlib.repr(option)} is given twice")
+            values[Choice.label(value)] = value
+        return Choice(values, self._default_option(written, list(values), path, field))
+
+    def _default_option(
+        self, written: dict[str, Any], labels: list[Any], path: KeyPath, field: FieldInfo | None
+    ) -> Scalar:
+        if "default" in written:
+            wanted = Choice.label(written["default"])
+            if wanted not in labels:
+                hint = did_you_mean(wanted, map(str, labels))
+                self._complain((*path, "default"), f"{wanted!r} is not among the choices{hint}")
+        else:
+            wanted = Choice.label(_default_of(field)) if field else labels[0]
+        return labels[labels.index(wanted) if wanted in labels else 0]
+
+    def _range(
+        self, kind: str, written: dict[str, Any], path: KeyPath, field: FieldInfo | None
+    ) -> Node:
+        if field and (branches_of(field) or field.annotation in (str, bool)):
+            return self._wrong((*path, kind), "this setting is not a number; use 'choice'")
+        if field and field.annotation is int and kind != "int":
+            return self._wrong((*path, kind), "this setting is a whole number; did you mean 'int'?")
+        try:
+            found = read_range(kind, written, _default_of(field) if field else None)
+        except RangeError as error:
+            return self._wrong((*path, error.key), str(error))
+        for bound in (found.low, found.high):
+            self._value(bound, (*path, kind), field)
+        return found
+
+    def _value(self, value: Any, path: KeyPath, field: FieldInfo | None) -> Any:
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            self._complain(path, "should be a finite number")
+            return value
+        try:
+            return convert(field, value) if field else value
+        except ValueError as error:
+            self._complain(path, str(error))
+            return value
+
+    def _wrong(self, path: KeyPath, message: str) -> Node:
+        self._complain(path, message)
+        return _WRONG
+
+
+def _default_of(field: FieldInfo) -> Any:
+    default = field.get_default(call_default_factory=True)
+    return default.name if branches_of(field) else default
+
+
+def _is_slip(value: list[Any] | dict[str, Any], field: FieldInfo | None) -> bool:
+    """Whether a key that looks like a range word cannot be the name of a nested setting."""
+    return field is not None or isinstance(value, list)
+
+
+def _unknown_setting(key: str, fields: dict[str, FieldInfo]) -> str:
+    if key == "epochs":
+        return "unknown setting; did you mean 'search.epochs'?"
+    for name, field in fields.items():
+        if owners := [b for b, model in branches_of(field).items() if key in model.model_fields]:
+            return f"belongs in a branch; did you mean {name}: {{name: {owners[0]}, {key}: ...}}?"
+    return f"unknown setting{did_you_mean(key, fields)}"

@@ -1,0 +1,1 @@
+"""Decides the next job, as plain logic over the ledger's state."""

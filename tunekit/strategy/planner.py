@@ -1,0 +1,133 @@
+"""Which trial runs next and how far: an unfinished job, a promotion, or a new configuration."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from tunekit.contract import Goal
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.sections import SearchSettings
+from tunekit.spec.space import Group, Point
+from tunekit.strategy.halving import REDUCTION, rungs_for, standings
+from tunekit.strategy.proposer import Proposer
+
+_MARGIN = 1.15
+"""Jobs are planned to take this much longer than their trial's epochs so far."""
+_LAST_SHARE = 0.15
+"""In this last share of a time budget, nothing is started that cannot be finished."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    trial: int
+    stop: int
+    point: Point | None = None
+    """Given for a new trial."""
+
+
+class Planner:
+    def __init__(
+        self, space: Group, goal: Goal, search: SearchSettings, epochs: int, pausable: bool
+    ) -> None:
+        self._search, self._epochs, self._pausable = search, epochs, pausable
+        self._rungs = [epochs] if search.scheduler == "none" else rungs_for(epochs)
+        self._proposer = Proposer(space, goal, search.sampler, search.seed)
+
+    def next_plan(self, state: SearchState, seconds_left: float = math.inf) -> Plan | None:
+        """None if a free slot has nothing to do until another job ends, or ever."""
+        if seconds_left <= 0:
+            return None
+        trials = state.trials
+        if plan := self._unfinished(trials, seconds_left):
+            return plan
+        quick = _quick_epoch(trials) if seconds_left < math.inf else 0
+        closing = seconds_left < quick * self._epochs * _MARGIN
+        if plan := self._finishing(trials, seconds_left, closing):
+            return plan
+        if closing and seconds_left < _LAST_SHARE * (self._search.time or 0):
+            return None
+        if plan := self._promotion(trials, seconds_left, at_least=0):
+            return plan
+        affordable = seconds_left > quick * self._rungs[0] * _MARGIN
+        if affordable and len(trials) < (self._search.trials or math.inf):
+            point = self._proposer.propose(trials)
+            if point is not None:
+                whole = not trials or not self._pausable
+                return Plan(len(trials), self._epochs if whole else self._rungs[0], point)
+        # No more trials will arrive, so the leader of a small rung need not wait for rivals.
+        return self._promotion(trials, seconds_left, at_least=1)
+
+    def prunes(self, state: SearchState, trial: Trial) -> bool:
+        """Whether a running trial that cannot be paused is stopped after its latest epoch."""
+        if self._pausable or trial.number == 0 or trial.epochs not in self._rungs[:-1]:
+            return False
+        ranked = [other.number for other in standings(state.trials, trial.epochs)]
+        going_on = ranked[: math.ceil(len(ranked) / REDUCTION)]
+        return len(ranked) >= REDUCTION and trial.number in ranked and trial.number not in going_on
+
+    def _unfinished(self, trials: list[Trial], seconds_left: float) -> Plan | None:
+        """A job that was cut short, or a trial that reached its rung without evaluating."""
+        for trial in trials:
+            cut_short = trial.epochs < trial.target or not trial.history
+            if not self._waits(trial) or not (cut_short or trial.value is None):
+                continue
+            whole = trial.number == 0 or not self._pausable
+            stop = self._epochs if whole else max(trial.target, self._next_rung(trial))
+            # What cannot be paused starts over, and is only worth that if it can end.
+            needed = 1 if self._pausable else self._epochs
+            if _epoch_seconds(trial) * needed * _MARGIN < seconds_left:
+                return Plan(trial.number, stop)
+        return None
+
+    def _finishing(self, trials: list[Trial], seconds_left: float, closing: bool) -> Plan | None:
+        """A good trial whose last chance to be finished has come. It skips the other rungs."""
+        if seconds_left == math.inf:
+            return None
+        for rung in self._rungs_from_top():
+            ranked = standings(trials, rung)
+            share = math.ceil(len(ranked) / 2) if closing else max(1, len(ranked) // REDUCTION)
+            for trial in ranked[:share]:
+                needed = _cost(trial, self._epochs)
+                urgent = closing or seconds_left < 2 * needed
+                if self._waits_at(trial, rung) and urgent and needed < seconds_left:
+                    return Plan(trial.number, self._epochs)
+        return None
+
+    def _promotion(self, trials: list[Trial], seconds_left: float, at_least: int) -> Plan | None:
+        for rung in self._rungs_from_top():
+            ranked = standings(trials, rung)
+            for trial in ranked[: max(at_least, len(ranked) // REDUCTION)]:
+                if self._waits_at(trial, rung):
+                    stop = self._next_rung(trial)
+                    if _cost(trial, stop) < seconds_left:
+                        return Plan(trial.number, stop)
+        return None
+
+    def _rungs_from_top(self) -> list[int]:
+        return self._rungs[-2::-1] if self._pausable else []
+
+    def _next_rung(self, trial: Trial) -> int:
+        return next(rung for rung in self._rungs if rung > trial.epochs)
+
+    def _waits(self, trial: Trial) -> bool:
+        # When a search is extended, the trials that its end had pruned are candidates again.
+        return trial.state == "paused" or (trial.state == "pruned" and self._pausable)
+
+    def _waits_at(self, trial: Trial, rung: int) -> bool:
+        return self._waits(trial) and trial.epochs == rung
+
+
+def _epoch_seconds(trial: Trial) -> float:
+    return trial.history[-1].seconds if trial.history else 0
+
+
+def _cost(trial: Trial, stop: int) -> float:
+    return (stop - trial.epochs) * _epoch_seconds(trial) * _MARGIN
+
+
+def _quick_epoch(trials: list[Trial]) -> float:
+    """The seconds of an epoch of a new trial, if it turns out to be among the quicker quarter."""
+    seconds = [_epoch_seconds(trial) for trial in trials if trial.history]
+    if len(seconds) < 2:
+        return sum(seconds)
+    return statistics.quantiles(seconds, n=4, method="inclusive")[0]

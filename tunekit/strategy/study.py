@@ -1,0 +1,70 @@
+"""The ledger's trials in Optuna's terms."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tunekit.contract import Goal
+from tunekit.data.cache import staged
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.space import Dimension, Group, Range
+
+_STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL}
+
+
+def new_study(
+    goal: Goal, name: str = "search", storage: JournalStorage | None = None
+) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        direction = "minimize" if goal.mode == "min" else "maximize"
+        return optuna.create_study(study_name=name, direction=direction, storage=storage)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def distribution(dimension: Dimension) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(list(dimension.options()))
+    if dimension.whole:
+        low, high, step = int(dimension.low), int(dimension.high), int(dimension.step or 1)
+        return IntDistribution(low, high, dimension.log, step)
+    return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
+
+
+def frozen_trial(
+    trial: Trial, state: str, distributions: Mapping[str, BaseDistribution], epochs: Iterable[int]
+) -> FrozenTrial:
+    """`trial` with its best score after each of `epochs`. One that is paused counts as pruned."""
+    scores = {epoch: trial.value_after(epoch) for epoch in epochs}
+    return optuna.trial.create_trial(
+        state=_STATES.get(state, TrialState.PRUNED),
+        value=trial.value,
+        params=trial.point,
+        distributions={name: distributions[name] for name in trial.point},
+        intermediate_values={epoch: score for epoch, score in scores.items() if score is not None},
+    )
+
+
+def write_study(file: Path, state: SearchState, space: Group) -> None:
+    """A journal file with every trial under its own number, for Optuna's plots and dashboard."""
+    distributions = {name: distribution(dimension) for name, dimension in space.dimensions()}
+    with staged(file) as draft:
+        storage = JournalStorage(JournalFileBackend(str(draft)))
+        study = new_study(state.goal, state.opened.spec["name"], storage)
+        for trial in state.trials:
+            frozen = frozen_trial(trial, trial.state, distributions, range(1, trial.epochs + 1))
+            frozen.datetime_start = datetime.fromtimestamp(trial.started)
+            frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
+            study.add_trial(frozen)

@@ -1,0 +1,128 @@
+"""Parquet files as the `datasets` library writes them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tunekit.data.files import split_called, split_within, walk
+from tunekit.data.store import Listing
+from tunekit.errors import UserError
+from tunekit.tasks.classification.formats.table import Columns, Example, to_table
+from tunekit.tasks.classification.settings import ClassificationData
+
+
+@dataclass(frozen=True)
+class _Shard:
+    file: Path
+    image_column: str
+    examples: list[Example]
+    """Every row. One without a label has an empty one."""
+    classes: list[str]
+
+    def images(self) -> Iterator[Path | bytes]:
+        """Those of the labelled rows."""
+        with _opened(self.file) as parquet:
+            batches = parquet.iter_batches(256, columns=[self.image_column])
+            cells = (cell for batch in batches for cell in batch[0].to_pylist())
+            for cell in compress(cells, (example.label for example in self.examples)):
+                if isinstance(cell, dict):
+                    cell = cell.get("bytes") or cell.get("path")
+                yield self.file.parent / cell if isinstance(cell, str) else cell or b""
+
+
+def read(path: Path, data: ClassificationData) -> Listing | None:
+    if path.is_dir():
+        files = [file for file in walk(path, (".parquet",), depth=2) if _holds_images(file, data)]
+    else:
+        files = [path] if path.suffix.lower() == ".parquet" or data.format == "parquet" else []
+    if not files:
+        return None
+    root = path if path.is_dir() else path.parent
+    shards = [_read_shard(file, file.relative_to(root), len(files) > 1, data) for file in files]
+    examples = [example for shard in shards for example in shard.examples if example.label]
+    if not examples:
+        raise UserError(f"{path} has no row with a label")
+    unlabelled = sum(len(shard.examples) for shard in shards) - len(examples)
+    return Listing(
+        to_table(examples, shards[0].classes),
+        lambda: (image for shard in shards for image in shard.images()),
+        files,
+        [f"Passed over {unlabelled:,} rows that have no label"] if unlabelled else [],
+    )
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(file, buffer_size=2**20) as parquet:
+            yield parquet
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{file} cannot be read as Parquet: {error}") from None
+
+
+def _holds_images(file: Path, data: ClassificationData) -> bool:
+    """Whether this is a file of the data set, and not another table that lies beside it."""
+    with _opened(file) as parquet:
+        schema = parquet.schema_arrow
+    return Columns.fit(schema.names, data) or any(map(_is_embedded, schema.types))
+
+
+def _is_embedded(kind: pa.DataType) -> bool:
+    is_pair = pa.types.is_struct(kind) and "bytes" in [field.name for field in kind]
+    return is_pair or kind in (pa.binary(), pa.large_binary())
+
+
+def _read_shard(file: Path, name: Path, named_by_split: bool, data: ClassificationData) -> _Shard:
+    with _opened(file) as parquet:
+        schema = parquet.schema_arrow
+        embedded = [field.name for field in schema if _is_embedded(field.type)]
+        if len(embedded) == 1 and not data.image_column:
+            data = data.model_copy(update={"image_column": embedded[0]})
+        columns = Columns.find(file, schema.names, data)
+        labels, splits, groups = (
+            [None] * parquet.metadata.num_rows
+            if position is None
+            else parquet.read([schema.names[position]])[0].to_pylist()
+            for position in (columns.label, columns.split, columns.group)
+        )
+    image, label = schema.field(columns.image), schema.field(columns.label)
+    if not _is_embedded(image.type) and image.type not in (pa.string(), pa.large_string()):
+        raise UserError(f"{file}: the column '{image.name}' holds {image.type}, not image files")
+    if pa.types.is_nested(label.type):
+        raise UserError(f"{file}: the column '{label.name}' should hold one label for each image")
+    classes = _class_names(schema, label.name)
+    whole = split_within(name.as_posix()) if named_by_split else None
+    examples = []
+    for row, (value, word, group) in enumerate(zip(labels, splits, groups, strict=True)):
+        place = f"{name.as_posix()} row {row}"
+        split = split_called(str(word)) if word else whole
+        if word and not split:
+            raise UserError(f"{place}: the split '{word}' should be train, val or test")
+        group = None if group is None else str(group)
+        examples.append(Example(place, _label(place, value, classes), split, group))
+    return _Shard(file, image.name, examples, classes)
+
+
+def _class_names(schema: pa.Schema, column: str) -> list[str]:
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return [str(name) for name in features[column]["names"]]
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def _label(place: str, value: Any, classes: list[str]) -> str:
+    if value is None or value != value or (classes and value == -1):
+        return ""
+    if not classes or not isinstance(value, int):
+        return str(value).strip()
+    if not 0 <= value < len(classes):
+        raise UserError(f"{place}: the label {value} is not among the {len(classes)} class names")
+    return classes[value]

@@ -1,0 +1,104 @@
+"""MLflow's client, held to MLflow's limits on names, lengths and batches."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
+
+from tunekit.data.cache import lock_for, staged
+from tunekit.tracking.stores import sqlite_file, sqlite_uri
+
+# Opens the experiment on its table of runs, not on the pages for language models.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def connect(uri: str) -> MlflowClient:
+    if file := sqlite_file(uri):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # MLflow keeps artifacts under the working folder, and they belong beside the database.
+        with chdir(file.parent):
+            _create_database(file)
+            return MlflowClient(uri)
+    return MlflowClient(uri)
+
+
+def _create_database(file: Path) -> None:
+    """MLflow builds its tables in many steps, and cannot open a database that was left halfway."""
+    if file.exists():
+        return
+    with lock_for(file) as lock:
+        if not file.exists():
+            with staged(file) as draft:
+                MlflowClient(sqlite_uri(draft))
+    Path(lock.lock_file).unlink(missing_ok=True)
+
+
+def experiment_called(client: MlflowClient, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        try:
+            return client.create_experiment(name, tags=_EXPERIMENT_TAGS)
+        except MlflowException as error:  # Another search may have just made it.
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise error
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id
+
+
+def runs_tagged(client: MlflowClient, experiment_id: str, key: str, value: str) -> Iterator[Run]:
+    token = None
+    while True:
+        page = client.search_runs([experiment_id], f"tags.`{key}` = '{value}'", page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def metrics_at(
+    values: Mapping[str, float], time: float, step: int, prefix: str = ""
+) -> list[Metric]:
+    """MLflow stores a point once however often it is sent, as long as its time is the same too."""
+    return [Metric(_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
+
+
+def log(
+    client: MlflowClient,
+    run_id: str,
+    metrics: Iterable[Metric] = (),
+    params: Mapping[str, Any] | None = None,
+    tags: Mapping[str, Any] | None = None,
+) -> None:
+    """The client splits large batches itself."""
+    keyed = {_key(key): value for key, value in (params or {}).items()}
+    client.log_batch(
+        run_id,
+        list(metrics),
+        [Param(key, str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in keyed.items()],
+        [RunTag(key, str(value)[:MAX_TAG_VAL_LENGTH]) for key, value in (tags or {}).items()],
+    )
+
+
+def delete_artifacts(client: MlflowClient, run_id: str, folders: Iterable[str]) -> None:
+    root = client.get_run(run_id).info.artifact_uri
+    repository = get_artifact_repository(root, tracking_uri=client.tracking_uri)
+    present = {artifact.path for artifact in repository.list_artifacts(None)}
+    for folder in present.intersection(folders):
+        repository.delete_artifacts(folder)
+
+
+def milliseconds(time: float) -> int:
+    return round(time * 1000)
+
+
+def _key(name: str) -> str:
+    """Keys may hold only some characters, and must be tidy relative paths."""
+    parts = re.sub(r"[^\w./ -]", "_", name)[:MAX_ENTITY_KEY_LENGTH].split("/")
+    return "/".join(re.sub(r"^\.+$|^\.\.|^$", "_", part) for part in parts)

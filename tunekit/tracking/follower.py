@@ -1,0 +1,67 @@
+"""The process that reads a ledger as it grows, and keeps MLflow up with it."""
+
+import json
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from tunekit.ledger.events import SearchOpened
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.log import LedgerReader
+from tunekit.ledger.state import SearchState
+from tunekit.tracking.mirror import Mirror
+from tunekit.tracking.stores import without_secrets
+
+_POLL_SECONDS = 1.0
+_RETRY_SECONDS = 10.0
+
+
+def follow(folder: SearchFolder, uri: str, driver_gone: threading.Event) -> None:
+    """Errors are retried while the driver lives. The last attempt's is raised."""
+    reader = LedgerReader(folder.ledger)
+    opened = next(reader.read())
+    assert isinstance(opened, SearchOpened)
+    state, mirror = SearchState(opened), None
+    while True:
+        last = driver_gone.is_set()
+        for event in reader.read():
+            state.apply(event)
+        if last:
+            state.settle()
+        try:
+            mirror = mirror or Mirror(folder, state, uri)
+            mirror.sync(last)
+        except Exception:
+            if last:
+                raise
+            mirror = None  # What MLflow holds is unknown now, and a new mirror asks it.
+        if last:
+            return
+        driver_gone.wait(_POLL_SECONDS if mirror else _RETRY_SECONDS)
+
+
+def main() -> None:
+    if not (line := sys.stdin.readline()):
+        return
+    path, uri = json.loads(line)
+    driver_gone = threading.Event()
+
+    def await_end_of_input() -> None:
+        with suppress(OSError):
+            sys.stdin.read()
+        driver_gone.set()
+
+    threading.Thread(target=await_end_of_input, daemon=True).start()
+    try:
+        # The follower of a driver that was killed may still be finishing.
+        with FileLock(Path(path, ".tracking.lock")):
+            follow(SearchFolder(Path(path)), uri, driver_gone)
+    except Exception as error:
+        sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
+
+
+if __name__ == "__main__":
+    main()

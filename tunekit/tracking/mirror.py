@@ -1,0 +1,190 @@
+"""A search as MLflow runs: one parent, and a child for each trial.
+
+The mirror compares the ledger's state with what each run's tags say it holds, and sends the
+difference. So it can start at any point, and whatever it was doing when it died is done again.
+"""
+
+import getpass
+from dataclasses import dataclass
+
+from mlflow.entities import Metric, Run
+
+from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.views import flatten
+from tunekit.tracking.client import (
+    connect,
+    delete_artifacts,
+    experiment_called,
+    log,
+    metrics_at,
+    milliseconds,
+    runs_tagged,
+)
+from tunekit.tracking.stores import Location, without_secrets
+
+_SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
+_REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept_epoch", "tunekit.winner"
+_STATUS = {
+    "running": "RUNNING",
+    "paused": "SCHEDULED",
+    "complete": "FINISHED",
+    "finished": "FINISHED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+    "failed": "FAILED",
+}
+
+
+@dataclass
+class _Mirrored:
+    """What a run is known to hold."""
+
+    run_id: str
+    status: str
+    tags: dict[str, str]
+    logged_until: EpochFinished | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "_Mirrored":
+        return cls(run.info.run_id, run.info.status, dict(run.data.tags))
+
+
+class Mirror:
+    def __init__(self, folder: SearchFolder, state: SearchState, uri: str) -> None:
+        self._folder, self._state = folder, state
+        self._client = connect(uri)
+        spec, search_id = state.opened.spec, state.opened.search_id
+        self._keep = spec["tracking"]["keep"]
+        name = spec["tracking"]["experiment"] or spec["name"]
+        self._experiment = experiment_called(self._client, name)
+        runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
+        found = {run.data.tags.get(_TRIAL): _Mirrored.of(run) for run in runs}
+        self._parent = found.pop(None, None) or self._create(spec["name"], state.started, {})
+        self._children = {
+            int(number): child
+            for number, child in found.items()
+            if child.tags.get("mlflow.parentRunId") == self._parent.run_id
+        }
+        self._describe_search()
+        Location(without_secrets(uri), self._experiment, self._parent.run_id).write(folder)
+
+    def sync(self, last: bool) -> None:
+        """`last` says that the driver has gone, so that checkpoints no longer change."""
+        for trial in self._state.trials:
+            child = self._children.get(trial.number)
+            if child is None or child.tags.get(_REVISION) != _revision(trial):
+                self._sync_trial(trial, child)
+        if last:
+            self._sync_kept()
+            self._conclude()
+
+    def _create(self, name: str, time: float, tags: dict[str, str]) -> _Mirrored:
+        tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
+        tags |= {"mlflow.source.name": "tunekit"}
+        run = self._client.create_run(self._experiment, milliseconds(time), tags, name)
+        return _Mirrored.of(run)
+
+    def _describe_search(self) -> None:
+        spec, parent = self._state.opened.spec, self._parent
+        # A parameter cannot change, so what a resume may change is in tags.
+        search = dict(spec["search"])
+        tags = {f"tunekit.{key}": search.pop(key) for key in ("trials", "time", "concurrency")}
+        params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
+        params = {key: value for key, value in params.items() if value is not None}
+        log(self._client, parent.run_id, (), params, tags | {"tunekit.folder": self._folder.path})
+        self._client.log_artifact(parent.run_id, str(self._folder.spec))
+        self._set_status(parent, "running", self._state.latest.time)
+
+    def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
+        if child is None:
+            tags = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
+            name = f"trial-{trial.number}{' (baseline)' * (trial.number == 0)}"
+            child = self._children[trial.number] = self._create(name, trial.started, tags)
+        output = self._folder.output(trial.number)
+        if trial.state != "running" and output.exists() and output.stat().st_size:
+            self._client.log_artifact(child.run_id, str(output))
+        self._set_status(child, trial.state, trial.changed)
+        tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
+        tags |= {"tunekit.error": trial.error} if trial.error else {}
+        params = {} if _REVISION in child.tags else flatten(trial.params)
+        # The revision goes last, since it says that all the rest has arrived.
+        tags |= {_REVISION: _revision(trial)}
+        log(self._client, child.run_id, self._new_metrics(trial, child), params, tags)
+        child.tags |= tags
+        child.logged_until = trial.history[-1] if trial.history else None
+
+    def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:
+        known = child.logged_until
+        start = (
+            known.epoch if known and known in trial.history[known.epoch - 1 : known.epoch] else 0
+        )
+        metrics = []
+        for epoch in trial.history[start:]:
+            metrics += metrics_at(epoch.metrics, epoch.time, epoch.epoch)
+            if (best := trial.value_after(epoch.epoch)) is not None:
+                metrics += metrics_at({trial.goal.metric: best}, epoch.time, epoch.epoch, "best_")
+            for step, values in epoch.steps:
+                metrics += metrics_at(values, epoch.time, step, "step/")
+        return metrics
+
+    def _sync_kept(self) -> None:
+        """The best trials hold their best checkpoint and their pictures, and no others do."""
+        ranked = self._state.ranked()
+        kept = {t.number: t.best.epoch for t in ranked[: self._keep] if t.best}
+        for number, child in self._children.items():
+            self._set_tag(child, _WINNER, "true" if ranked and number == ranked[0].number else None)
+            epoch = kept.get(number)
+            if child.tags.get(_KEPT) == (str(epoch) if epoch else None):
+                continue
+            if _KEPT in child.tags:
+                delete_artifacts(self._client, child.run_id, ["checkpoint", "pictures"])
+            if epoch and (file := self._folder.checkpoint(number, epoch)).exists():
+                self._client.log_artifact(child.run_id, str(file), "checkpoint")
+            if epoch and (pictures := self._folder.pictures(number)).exists():
+                self._client.log_artifacts(child.run_id, str(pictures), "pictures")
+            self._set_tag(child, _KEPT, str(epoch) if epoch else None)
+
+    def _conclude(self) -> None:
+        state, parent = self._state, self._parent
+        winner, delivery, metrics = state.winner(), state.delivery(), []
+        for prefix, trial in [("best_", winner), *[("baseline_", t) for t in state.trials[:1]]]:
+            if trial and trial.value is not None:
+                score = {state.goal.metric: trial.value}
+                metrics += metrics_at(score, trial.changed, len(state.trials), prefix)
+        if delivery and delivery.test:
+            tested = metrics_at(delivery.test, delivery.time, 0, "test_")
+            log(self._client, self._children[delivery.trial].run_id, tested)
+            metrics += tested
+        outcome = state.closed.outcome if state.closed else "interrupted"
+        tags = {_STATE: outcome} | ({"tunekit.best_trial": winner.number} if winner else {})
+        log(self._client, parent.run_id, metrics, tags=tags)
+        exported = f"{delivery.trial}/{delivery.epoch}" if delivery else None
+        if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
+            delete_artifacts(self._client, parent.run_id, ["winner"])
+            self._client.log_artifacts(parent.run_id, str(self._folder.winner), "winner")
+            self._set_tag(parent, _KEPT, exported)
+        if state.closed and self._folder.table.exists():
+            self._client.log_artifact(parent.run_id, str(self._folder.table))
+        self._set_status(parent, outcome, state.latest.time)
+
+    def _set_status(self, run: _Mirrored, state: str, time: float) -> None:
+        if run.status == _STATUS[state] == "RUNNING":
+            return
+        if _STATUS[state] == "RUNNING":
+            self._client.update_run(run.run_id, "RUNNING")
+        else:
+            self._client.set_terminated(run.run_id, _STATUS[state], milliseconds(time))
+        run.status = _STATUS[state]
+
+    def _set_tag(self, run: _Mirrored, key: str, value: str | None) -> None:
+        if value is None and run.tags.pop(key, None) is not None:
+            self._client.delete_tag(run.run_id, key)
+        elif value is not None and run.tags.get(key) != value:
+            self._client.set_tag(run.run_id, key, value)
+            run.tags[key] = value
+
+
+def _revision(trial: Trial) -> str:
+    return f"{trial.revision} {trial.state}"

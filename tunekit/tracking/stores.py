@@ -1,0 +1,70 @@
+"""Which MLflow store a search uses, and where in it the search is."""
+
+import json
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote, unquote
+
+from tunekit.data.cache import staged
+from tunekit.ledger.folder import SearchFolder
+
+QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+"""Without these, MLflow contacts its makers."""
+
+_SQLITE = "sqlite:///"
+
+
+def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Path()) -> str:
+    """The first of `uri`, MLflow's variable, `remembered` and MLflow's default, made absolute.
+
+    A relative `uri` begins at `start`. Raises `ValueError` for one that MLflow cannot use.
+    """
+    chosen = uri or os.environ.get("MLFLOW_TRACKING_URI") or remembered or f"{_SQLITE}mlflow.db"
+    if file := sqlite_file(chosen):
+        file = ((start if uri else Path()) / file.expanduser()).resolve()
+        return sqlite_uri(file)
+    if chosen.startswith(("file:", "sqlite:")) or not re.match(r"\w[\w+-]*://|databricks", chosen):
+        raise ValueError(
+            f"MLflow cannot track to '{chosen}'; "
+            "give a database, such as sqlite:///mlflow.db, or a server's address"
+        )
+    return chosen
+
+
+def sqlite_file(uri: str) -> Path | None:
+    path = uri.removeprefix(_SQLITE)
+    return Path(unquote(path)) if path and path != uri else None
+
+
+def sqlite_uri(file: Path) -> str:
+    return _SQLITE + quote(file.as_posix(), safe="/: ")
+
+
+def without_secrets(text: str) -> str:
+    """`text` without the user and password of any URI in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    experiment_id: str
+    run_id: str
+
+    @property
+    def page(self) -> str:
+        """The search's runs in the MLflow UI, from the UI's address."""
+        return f"/#/experiments/{self.experiment_id}/runs"
+
+    def write(self, folder: SearchFolder) -> None:
+        with staged(folder.tracking) as draft:
+            draft.write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: SearchFolder, uri: str | None) -> Self | None:
+        """None until the mirror has reached the store at `uri`."""
+        found = cls(**json.loads(folder.tracking.read_text())) if folder.tracking.exists() else None
+        return found if found and found.uri == uri else None

@@ -1,0 +1,71 @@
+"""The driver's handle on the process that mirrors its ledger."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+from tunekit.ledger.folder import SearchFolder
+from tunekit.tracking.stores import QUIET_MLFLOW
+
+# MLflow would otherwise retry a server that is down for minutes.
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+_LAST_CHANCE_SECONDS = 4
+
+
+class Tracker:
+    """The process starts at once, to import MLflow while the driver checks data and models.
+
+    It touches nothing before `follow`. When its input ends, be it by `hang_up` or because the
+    driver died, it mirrors what is left and exits.
+    """
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self._messages = tempfile.TemporaryFile()  # noqa: SIM115
+        self._following = False
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tunekit.tracking.follower"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._messages,
+            env={**_IMPATIENT, **os.environ, **QUIET_MLFLOW},
+            start_new_session=True,  # Ctrl-C is for the driver, which then has more to mirror.
+        )
+        assert self._process.stdin is not None
+        self._input = self._process.stdin
+
+    def follow(self, folder: SearchFolder) -> None:
+        self._following = True
+        with suppress(BrokenPipeError):
+            self._input.write(json.dumps([str(folder.path), self.uri]).encode() + b"\n")
+            self._input.flush()
+
+    def hang_up(self) -> None:
+        """Say that the ledger is complete."""
+        with suppress(BrokenPipeError):
+            self._input.close()
+
+    def wait(self, in_a_hurry: Callable[[], bool]) -> str | None:
+        """Wait until MLflow has everything. If it has not, say why."""
+        self.hang_up()
+        while self._process.poll() is None and not in_a_hurry():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.1)
+        try:
+            status = self._process.wait(_LAST_CHANCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "it is still being written, in the background"
+        self._messages.seek(0)
+        lines = self._messages.read().decode(errors="replace").splitlines()
+        return (lines or [f"its process ended with status {status}"])[-1] if status else None
+
+    def close(self) -> None:
+        if not self._following:
+            self._process.kill()
+            self._process.wait()
+        self.hang_up()
+        self._messages.close()

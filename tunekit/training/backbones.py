@@ -1,0 +1,76 @@
+"""timm models without their classifier, loaded once in each process."""
+
+import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from torch import nn
+
+from tunekit.data.cache import digest
+
+
+class MissingWeights(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Backbone:
+    network: nn.Module
+    """Shared by the trials of a process, so only `copy` may be trained."""
+    arguments: dict[str, Any]
+    """For `timm.create_model`, to build the same network again."""
+    width: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    weights_digest: str
+
+    def copy(self) -> nn.Module:
+        return copy.deepcopy(self.network)
+
+
+@lru_cache(maxsize=2)
+def load_backbone(name: str, pretrained: bool, image_size: int, seed: int) -> Backbone:
+    arguments: dict[str, Any] = {"model_name": name, "num_classes": 0}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = _create(arguments, pretrained)
+        if network.pretrained_cfg.get("fixed_input_size"):
+            arguments["img_size"] = image_size
+            network = _create(arguments, pretrained)
+    weights = digest(value.contiguous().numpy().data for value in network.state_dict().values())
+    network.eval().to(memory_format=torch.channels_last)
+    with torch.no_grad():
+        width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
+    config = network.pretrained_cfg
+    return Backbone(network, arguments, width, config["mean"], config["std"], weights)
+
+
+def _create(arguments: dict[str, Any], pretrained: bool) -> Any:
+    if not pretrained:
+        return timm.create_model(**arguments)
+    name = arguments["model_name"]
+    try:
+        return timm.create_model(**arguments, pretrained=True, **_downloaded(name))
+    except (AssertionError, TypeError):  # The network refuses its arguments, whatever its weights.
+        raise
+    except Exception as error:  # The hub's client, its transport and timm each have their own.
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise MissingWeights(
+            f"the weights of {name} could not be loaded ({type(error).__name__}: {cause}). "
+            "Run once where huggingface.co can be reached, name a copy as local-dir:FOLDER, "
+            "or train from scratch with space.pretrained=false"
+        ) from error
+
+
+def _downloaded(name: str) -> dict[str, Any]:
+    """Arguments that point timm at weights that are on disk, so that it does not ask the hub."""
+    config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    if config and config.hf_hub_id and not config.hf_hub_filename:
+        file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+        if isinstance(file, str):
+            return {"pretrained_cfg_overlay": {"file": file, "custom_load": False}}
+    return {}

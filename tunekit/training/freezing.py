@@ -1,0 +1,126 @@
+"""Freeze a model up to any of its modules, and run the two sides of that cut apart."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class CannotFreeze(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Two functions that make up a model: `rest(front(x))` equals `model(x)`."""
+
+    front: Callable[[Tensor], Tensor]
+    rest: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    modules: list[nn.Module]
+    """They stay in eval mode, batch-norm statistics included."""
+    halves: Halves | None = None
+    """None where something bypasses the cut, as inside a residual block."""
+
+
+def freeze_through(model: nn.Module, name: str, probe: Tensor) -> Frozen:
+    """Freeze all that runs up to the end of the module `name`. `probe` is a batch of one input."""
+    model.eval()
+    outputs = _run_recording(model, probe)
+    inside = set(model.get_submodule(name).modules())
+    cut = next((module for module in reversed(outputs) if module in inside), None)
+    if cut is None:
+        raise CannotFreeze("the model never runs it")
+    finished = list(outputs)[: list(outputs).index(cut) + 1]
+    nested = {inner for module in finished for inner in module.modules() if inner is not module}
+    modules = [module for module in finished if module not in nested]
+    output = outputs[cut]
+    if isinstance(output, Tensor) and output.requires_grad:
+        # This finds weights that belong to no earlier module, such as position embeddings.
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        gradients = torch.autograd.grad(output.sum(), weights, allow_unused=True)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.requires_grad_(gradient is None)
+    for module in modules:
+        module.requires_grad_(False)
+
+    with torch.no_grad():
+        constants = {
+            m: output for m, output in _run_recording(model, probe).items() if m in modules
+        }
+    halves = Halves(partial(_front, model, cut), partial(_rest, model, cut, probe, constants))
+    return Frozen(modules, halves if _is_faithful(model, halves, probe) else None)
+
+
+class _ReachedCut(Exception):
+    pass
+
+
+def _front(model: nn.Module, cut: nn.Module, inputs: Tensor) -> Tensor:
+    def leave(module: nn.Module, arguments: Any, output: Tensor) -> None:
+        raise _ReachedCut(output)
+
+    with cut.register_forward_hook(leave):
+        try:
+            return model(inputs)
+        except _ReachedCut as reached:
+            return reached.args[0]
+
+
+def _rest(
+    model: nn.Module,
+    cut: nn.Module,
+    probe: Tensor,
+    constants: Mapping[nn.Module, Any],
+    features: Tensor,
+) -> Tensor:
+    """Run the model's own `forward`, in which the frozen modules answer without computing.
+
+    Those before the cut repeat what they gave for the probe, which keeps the code between them
+    running at little cost. The cut then gives `features`, and what follows is real.
+    """
+    with _answering({**constants, cut: features}):
+        return model(probe)
+
+
+@contextmanager
+def _answering(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
+    for module, answer in answers.items():
+        vars(module)["forward"] = lambda *_, answer=answer, **__: answer
+    try:
+        yield
+    finally:
+        for module in answers:
+            del vars(module)["forward"]
+
+
+def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:
+    """Each module's output, in the order in which they first finish."""
+    outputs: dict[nn.Module, Any] = {}
+
+    def record(module: nn.Module, arguments: Any, output: Any) -> None:
+        outputs.setdefault(module, output.clone() if isinstance(output, Tensor) else output)
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(record))
+        model(probe)
+    return outputs
+
+
+@torch.no_grad()
+def _is_faithful(model: nn.Module, halves: Halves, probe: Tensor) -> bool:
+    """Whether each output depends on its input through the cut alone."""
+    inputs = torch.cat([probe.flip(-1), probe.flip(-2)])
+    with suppress(Exception):  # A model that cannot run this way simply runs whole.
+        features = halves.front(inputs)
+        whole, parts = model(inputs), halves.rest(features.clone())
+        return len(features) == len(inputs) and torch.equal(whole, parts)
+    return False

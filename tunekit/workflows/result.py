@@ -1,0 +1,118 @@
+"""What a search found, as `tunekit.search` returns it and `--json` prints it."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tunekit.contract import Metrics, Mode
+from tunekit.ledger.events import Outcome, TrialState
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
+from tunekit.tracking.stores import Location
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    number: int
+    state: TrialState
+    params: dict[str, Any]
+    epochs: int
+    value: float | None
+    """The score of its best epoch. A trial that failed has none."""
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Winner:
+    number: int
+    params: dict[str, Any]
+    value: float
+    metrics: Metrics
+    epoch: int
+    """The one that `value`, `metrics` and the weights belong to."""
+    confirmed: None
+    """Always None: the winner is not retrained on other seeds."""
+    test: Metrics | None
+    checkpoint: Path | None
+    model_uri: str | None
+    """What the trainer exported: an MLflow artifact, or without tracking a folder."""
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    name: str
+    task: str
+    metric: str
+    mode: Mode
+    status: Outcome | Literal["running"]
+    seconds: float
+    epochs: int
+    """The most that a trial gets."""
+    folder: Path
+    tracking_uri: str | None
+    run_id: str | None
+    best: Winner | None
+    trials: list[TrialResult]
+
+    @property
+    def baseline(self) -> TrialResult | None:
+        return self.trials[0] if self.trials else None
+
+    def counts(self) -> Counter[TrialState]:
+        return Counter(trial.state for trial in self.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON."""
+
+        def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: str(value) if isinstance(value, Path) else value for key, value in fields}
+
+        return asdict(self, dict_factory=plain)
+
+
+def tracking_uri(state: SearchState | None) -> str | None:
+    tracking = state.opened.spec["tracking"] if state else None
+    return tracking["uri"] if tracking else None
+
+
+def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -> SearchResult:
+    spec, uri = state.opened.spec, tracking_uri(state)
+    location = Location.read(folder, uri)
+    return SearchResult(
+        name=spec["name"],
+        task=spec["task"],
+        metric=state.goal.metric,
+        mode=state.goal.mode,
+        status=state.closed.outcome if state.closed else "running" if running else "interrupted",
+        seconds=state.latest.elapsed,
+        epochs=state.opened.epochs,
+        folder=folder.path,
+        tracking_uri=uri,
+        run_id=location.run_id if location else None,
+        best=_winner(folder, state, location),
+        trials=[
+            TrialResult(t.number, t.state, t.params, t.epochs, t.value, t.error)
+            for t in state.trials
+        ],
+    )
+
+
+def _winner(folder: SearchFolder, state: SearchState, location: Location | None) -> Winner | None:
+    trial, delivery = state.winner(), state.delivery()
+    if trial is None or trial.best is None:
+        return None
+    checkpoint, model_uri = folder.checkpoint(trial.number, trial.best.epoch), None
+    if delivery and folder.winner.exists():
+        model_uri = f"runs:/{location.run_id}/winner" if location else str(folder.winner)
+    return Winner(
+        number=trial.number,
+        params=trial.params,
+        value=trial.best.metrics[state.goal.metric],
+        metrics=trial.best.metrics,
+        epoch=trial.best.epoch,
+        confirmed=None,
+        test=delivery.test if delivery else None,
+        checkpoint=checkpoint if checkpoint.exists() else None,
+        model_uri=model_uri,
+    )

@@ -1,0 +1,52 @@
+"""Whether a command continues the search that is in its folder."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tunekit.errors import UserError
+from tunekit.ledger.state import SearchState
+from tunekit.spec.model import Spec
+
+_MAY_CHANGE = {
+    *("search.trials", "search.time", "search.concurrency"),
+    *("format", "resources", "runtime", "tracking"),
+}
+_REMEDY = "Add --fresh to move it aside and start again, or give another --out"
+
+
+def check_same_spec(folder: Path, earlier: SearchState, spec: Spec) -> None:
+    now = json.loads(json.dumps(spec.resolved()))
+    if changes := "".join(f"  {change}\n" for change in _changes(earlier.opened.spec, now, "")):
+        raise UserError(f"{folder} holds a search with another spec:\n{changes}{_REMEDY}")
+
+
+def check_same_data(folder: Path, earlier: SearchState, fingerprint: str | None) -> None:
+    if earlier.opened.fingerprint != fingerprint:
+        raise UserError(f"the data has changed since the search in {folder} began. {_REMEDY}")
+
+
+def is_finished(earlier: SearchState | None, spec: Spec) -> bool:
+    """Whether the search ended, and the budget has not grown since."""
+    if earlier is None or earlier.closed is None or earlier.closed.outcome != "finished":
+        return False
+    before = earlier.opened.spec["search"]
+    budgets = [(spec.search.trials, before["trials"]), (spec.search.time, before["time"])]
+    return all((now or math.inf) <= (then or math.inf) for now, then in budgets)
+
+
+def _changes(before: Any, now: Any, key: str) -> Iterator[str]:
+    if key in _MAY_CHANGE:
+        return
+    if isinstance(before, dict) and isinstance(now, dict) and (not key or _alike(before, now)):
+        for name in before | now:
+            yield from _changes(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif before != now:
+        yield f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"
+
+
+def _alike(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    """Two different kinds of range read better whole than key by key."""
+    return "default" not in before or before.keys() == now.keys()

@@ -1,0 +1,62 @@
+"""Look at a search, running or finished."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
+from tunekit.spec.document import did_you_mean
+from tunekit.tracking.server import Server, ui_server
+from tunekit.tracking.stores import Location, resolve_uri, sqlite_file, without_secrets
+from tunekit.workflows.result import SearchResult, summarise, tracking_uri
+
+
+def show(folder: str | os.PathLike[str]) -> SearchResult:
+    """The search in `folder`, as far as it has come."""
+    found, state = _open(Path(folder))
+    running = found.is_held()
+    if not running:
+        state.settle()
+    return summarise(found, state, running)
+
+
+@dataclass(frozen=True)
+class UserInterface:
+    url: str
+    server: Server | None
+    """What has to run for `url` to answer. A tracking server is its own UI."""
+
+
+def user_interface(folder: Path | None, port: int | None) -> UserInterface:
+    """The MLflow UI for the search in `folder`, or for the store that a new search would use."""
+    uri, page = None, ""
+    if folder is not None:
+        found, state = _open(folder)
+        if (uri := tracking_uri(state)) is None:
+            raise UserError(f"the search in {folder} ran with tracking off")
+        page = location.page if (location := Location.read(found, uri)) else ""
+        if without_secrets(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
+            uri = None  # The variable has the password that the search did not store.
+    try:
+        uri = resolve_uri(uri)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if uri.startswith(("http://", "https://")):
+        return UserInterface(without_secrets(uri).rstrip("/") + page, None)
+    if (file := sqlite_file(uri)) and not file.exists():
+        remedy = "repeat its command to rebuild it" if folder else "name a search's folder"
+        raise UserError(f"there is no MLflow store at {file}; {remedy}")
+    server = ui_server(uri, port)
+    return UserInterface(server.address + page, server)
+
+
+def _open(path: Path) -> tuple[SearchFolder, SearchState]:
+    folder = SearchFolder(path.expanduser().resolve())
+    if state := folder.read_state():
+        return folder, state
+    searches = {
+        str(ledger.parent) for ledger in [*path.glob("*/ledger"), *Path().glob("runs/*/ledger")]
+    }
+    raise UserError(f"there is no search in {path}{did_you_mean(path, sorted(searches))}")
