@@ -34,6 +34,8 @@ class Progress:
                 redirect_stdout=False,
             )
             self._live.start()
+        elif isinstance(event, SearchOpened):
+            self._last_line = event.elapsed
         elif isinstance(event, SearchClosed):
             self.close()
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:

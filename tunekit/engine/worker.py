@@ -66,6 +66,7 @@ class _Worker:
         self._factory = enter_process(
             assignment.trainer, assignment.working_dir, assignment.env, assignment.threads
         )
+        self._is_class: bool = inspect.isclass(self._factory)
         self._recorder = TrialRecorder(assignment.folder.pictures(job.trial))
         self._context = replace(
             assignment.context, trial=job.trial, seed=job.seed, recorder=self._recorder
@@ -74,7 +75,7 @@ class _Worker:
 
     def run(self) -> Iterator[Report]:
         seed_everything(self._job.seed)
-        if not inspect.isclass(self._factory):
+        if not self._is_class:
             return self._call_function()
         trainer = self._factory(dict(self._job.params), self._context)
         if self._job.start:

@@ -1,6 +1,6 @@
 """New configurations, from Optuna's samplers. None is ever proposed twice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import optuna
@@ -11,7 +11,7 @@ from tunekit.ledger.state import Trial
 from tunekit.spec.space import Dimension, Group, Point, Range, Scalar
 from tunekit.strategy.study import distribution, frozen_trial, new_study
 
-_SAMPLERS: dict[str, type[BaseSampler]] = {
+_SAMPLERS: dict[str, Callable[..., BaseSampler]] = {
     "auto": TPESampler,
     "tpe": TPESampler,
     "gp": GPSampler,
@@ -43,11 +43,11 @@ class Proposer:
         if self._sampler != "grid":
             if self._sampler != "random":
                 self._follow(trials)
-            kinds = [_SAMPLERS[self._sampler], *[RandomSampler] * _RANDOM_RETRIES]
+            kinds = [_SAMPLERS[self._sampler], *[_SAMPLERS["random"]] * _RANDOM_RETRIES]
             for attempt, kind in enumerate(kinds):
                 # A seed for each trial: one for the search would repeat itself after a resume.
                 seed = np.random.SeedSequence([self._seed, len(trials), attempt]).generate_state(1)
-                if self._is_new(point := self._ask(kind(seed=int(seed[0])))):  # type: ignore[call-arg]
+                if self._is_new(point := self._ask(kind(seed=int(seed[0])))):
                     return point
         return next(filter(self._is_new, self._space.grid()), None) if self._finite else None
 

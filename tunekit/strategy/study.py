@@ -12,6 +12,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tunekit.contract import Goal
@@ -28,7 +29,7 @@ def new_study(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        direction = "minimize" if goal.mode == "min" else "maximize"
+        direction = StudyDirection.MINIMIZE if goal.mode == "min" else StudyDirection.MAXIMIZE
         return optuna.create_study(study_name=name, direction=direction, storage=storage)
     finally:
         optuna.logging.set_verbosity(verbosity)

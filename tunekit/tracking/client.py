@@ -1,8 +1,9 @@
 """MLflow's client, held to MLflow's limits on names, lengths and batches."""
 
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +20,31 @@ from tunekit.tracking.stores import sqlite_file, sqlite_uri
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 
-def connect(uri: str) -> MlflowClient:
-    if file := sqlite_file(uri):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        # MLflow keeps artifacts under the working folder, and they belong beside the database.
-        with chdir(file.parent):
-            _create_database(file)
-            return MlflowClient(uri)
-    return MlflowClient(uri)
+@contextmanager
+def new_database(uri: str, scratch: Path) -> Iterator[None]:
+    """If `uri` is a SQLite file that is missing, build it in `scratch` and publish it at the end.
 
-
-def _create_database(file: Path) -> None:
-    """MLflow builds its tables in many steps, and cannot open a database that was left halfway."""
-    if file.exists():
+    MLflow takes seconds over its tables, and cannot open a database that was left halfway.
+    """
+    file, draft = sqlite_file(uri), scratch / "mlflow.db"
+    if file is None or file.exists():
+        yield
         return
+    with chdir(file.parent if file.parent.is_dir() else "."):
+        MlflowClient(sqlite_uri(draft))
+    yield
     with lock_for(file) as lock:
         if not file.exists():
-            with staged(file) as draft:
-                MlflowClient(sqlite_uri(draft))
+            with staged(file) as beside:
+                shutil.copyfile(draft, beside)
     Path(lock.lock_file).unlink(missing_ok=True)
+
+
+def connect(uri: str) -> MlflowClient:
+    # MLflow keeps artifacts under the working folder, and they belong beside the database.
+    file = sqlite_file(uri)
+    with chdir(file.parent if file else "."):
+        return MlflowClient(uri)
 
 
 def experiment_called(client: MlflowClient, name: str) -> str:

@@ -1,6 +1,7 @@
 """The process that reads a ledger as it grows, and keeps MLflow up with it."""
 
 import json
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -12,6 +13,7 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
+from tunekit.tracking.client import new_database
 from tunekit.tracking.mirror import Mirror
 from tunekit.tracking.stores import without_secrets
 
@@ -44,23 +46,24 @@ def follow(folder: SearchFolder, uri: str, driver_gone: threading.Event) -> None
 
 
 def main() -> None:
-    if not (line := sys.stdin.readline()):
-        return
-    path, uri = json.loads(line)
-    driver_gone = threading.Event()
-
-    def await_end_of_input() -> None:
-        with suppress(OSError):
-            sys.stdin.read()
-        driver_gone.set()
-
-    threading.Thread(target=await_end_of_input, daemon=True).start()
+    uri, scratch = json.loads(sys.stdin.readline())
     try:
+        with new_database(uri, Path(scratch)):
+            folder = SearchFolder(Path(json.loads(sys.stdin.readline())))
+        driver_gone = threading.Event()
+        threading.Thread(target=_await_end_of_input, args=[driver_gone], daemon=True).start()
         # The follower of a driver that was killed may still be finishing.
-        with FileLock(Path(path, ".tracking.lock")):
-            follow(SearchFolder(Path(path)), uri, driver_gone)
+        with FileLock(folder.path / ".tracking.lock"):
+            follow(folder, uri, driver_gone)
     except Exception as error:
         sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
+    os._exit(0)  # The driver is waiting, and MLflow's modules take long to take apart.
+
+
+def _await_end_of_input(driver_gone: threading.Event) -> None:
+    with suppress(OSError):
+        sys.stdin.read()
+    driver_gone.set()
 
 
 if __name__ == "__main__":

@@ -44,11 +44,18 @@ class _Mirrored:
     run_id: str
     status: str
     tags: dict[str, str]
+    has_params: bool = False
     logged_until: EpochFinished | None = None
 
     @classmethod
     def of(cls, run: Run) -> "_Mirrored":
         return cls(run.info.run_id, run.info.status, dict(run.data.tags))
+
+    def is_level_with(self, trial: Trial) -> bool:
+        return (self.tags.get(_REVISION), self.status) == (
+            str(trial.revision),
+            _STATUS[trial.state],
+        )
 
 
 class Mirror:
@@ -60,8 +67,8 @@ class Mirror:
         name = spec["tracking"]["experiment"] or spec["name"]
         self._experiment = experiment_called(self._client, name)
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
-        found = {run.data.tags.get(_TRIAL): _Mirrored.of(run) for run in runs}
-        self._parent = found.pop(None, None) or self._create(spec["name"], state.started, {})
+        found = {run.data.tags.get(_TRIAL, ""): _Mirrored.of(run) for run in runs}
+        self._parent = found.pop("", None) or self._create(spec["name"], state.started, {})
         self._children = {
             int(number): child
             for number, child in found.items()
@@ -74,7 +81,7 @@ class Mirror:
         """`last` says that the driver has gone, so that checkpoints no longer change."""
         for trial in self._state.trials:
             child = self._children.get(trial.number)
-            if child is None or child.tags.get(_REVISION) != _revision(trial):
+            if child is None or not child.is_level_with(trial):
                 self._sync_trial(trial, child)
         if last:
             self._sync_kept()
@@ -98,22 +105,23 @@ class Mirror:
         self._set_status(parent, "running", self._state.latest.time)
 
     def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
+        tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
+        tags |= {"tunekit.error": trial.error} if trial.error else {}
+        tags |= {_REVISION: str(trial.revision)}
         if child is None:
-            tags = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
+            place = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
             name = f"trial-{trial.number}{' (baseline)' * (trial.number == 0)}"
-            child = self._children[trial.number] = self._create(name, trial.started, tags)
+            child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
         if trial.state != "running" and output.exists() and output.stat().st_size:
             self._client.log_artifact(child.run_id, str(output))
+        params = {} if child.has_params else flatten(trial.params)
+        changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
+        log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
+        # The status goes last. Together with the revision, it says that all the rest has arrived.
         self._set_status(child, trial.state, trial.changed)
-        tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
-        tags |= {"tunekit.error": trial.error} if trial.error else {}
-        params = {} if _REVISION in child.tags else flatten(trial.params)
-        # The revision goes last, since it says that all the rest has arrived.
-        tags |= {_REVISION: _revision(trial)}
-        log(self._client, child.run_id, self._new_metrics(trial, child), params, tags)
         child.tags |= tags
-        child.logged_until = trial.history[-1] if trial.history else None
+        child.has_params, child.logged_until = True, trial.history[-1] if trial.history else None
 
     def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:
         known = child.logged_until
@@ -184,7 +192,3 @@ class Mirror:
         elif value is not None and run.tags.get(key) != value:
             self._client.set_tag(run.run_id, key, value)
             run.tags[key] = value
-
-
-def _revision(trial: Trial) -> str:
-    return f"{trial.revision} {trial.state}"

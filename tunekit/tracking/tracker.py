@@ -17,9 +17,9 @@ _LAST_CHANCE_SECONDS = 4
 
 
 class Tracker:
-    """The process starts at once, to import MLflow while the driver checks data and models.
+    """The process starts at once, to get MLflow ready while the driver checks data and models.
 
-    It touches nothing before `follow`. When its input ends, be it by `hang_up` or because the
+    It leaves no trace before `follow`. When its input ends, be it by `hang_up` or because the
     driver died, it mirrors what is left and exits.
     """
 
@@ -37,12 +37,12 @@ class Tracker:
         )
         assert self._process.stdin is not None
         self._input = self._process.stdin
+        self._scratch = tempfile.TemporaryDirectory(prefix="tunekit-", ignore_cleanup_errors=True)
+        self._send([uri, self._scratch.name])
 
     def follow(self, folder: SearchFolder) -> None:
         self._following = True
-        with suppress(BrokenPipeError):
-            self._input.write(json.dumps([str(folder.path), self.uri]).encode() + b"\n")
-            self._input.flush()
+        self._send(str(folder.path))
 
     def hang_up(self) -> None:
         """Say that the ledger is complete."""
@@ -69,3 +69,10 @@ class Tracker:
             self._process.wait()
         self.hang_up()
         self._messages.close()
+        self._scratch.cleanup()
+
+    def _send(self, message: object) -> None:
+        """Not as an argument, since a URI can hold a password, and anyone can read arguments."""
+        with suppress(BrokenPipeError):
+            self._input.write(json.dumps(message).encode() + b"\n")
+            self._input.flush()

@@ -20,7 +20,8 @@ def read(root: Path, data: ClassificationData) -> Listing | None:
         return None
     parts = _parts(root)
     group_of = _grouping(data.group)
-    examples, files, passed_over = [], [], []
+    examples, files = [], []
+    passed_over: list[Path] = []
     for part, split in parts.items():
         passed_over += walk(part, IMAGE_SUFFIXES, depth=0)
         for folder in subfolders(part):
