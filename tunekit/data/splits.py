@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 Codes = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+_SWEEPS = 3
+
 
 def link(*keys: NDArray[np.int64]) -> Codes:
     """A unit for each row, shared by rows that agree on any key, directly or through other rows."""
@@ -42,7 +44,7 @@ def hold_out(labels: Codes, units: Codes, fraction: float, rng: np.random.Genera
 def _hold_out_units(
     labels: Codes, units: Codes, totals: Codes, fraction: float, rng: np.random.Generator
 ) -> Mask:
-    """Take each unit, in random order, that brings the classes nearer to their shares."""
+    """Take or return each unit, in random order, where that brings classes nearer their shares."""
     held = np.zeros(len(labels), bool)
     present = np.bincount(labels, minlength=len(totals))
     wanted, taken = present * fraction, np.zeros_like(totals)
@@ -52,13 +54,14 @@ def _hold_out_units(
 
     def offer(rows: Codes, needed: bool) -> None:
         classes, counts = np.unique(labels[rows], return_counts=True)
+        counts *= -1 if held[rows].any() else 1
         gap = wanted[classes] - taken[classes]
         nearer = ((gap**2 - (gap - counts) ** 2) / totals[classes]).sum() > 0
         if (nearer or needed) and (taken[classes] + counts < totals[classes]).all():
-            held[rows] = True
+            held[rows] = ~held[rows]
             taken[classes] += counts
 
-    for rows in shuffled:
+    for rows in shuffled * _SWEEPS:
         offer(rows, needed=False)
     # A class whose units are all much larger than its share still has to be represented.
     for rows in sorted(shuffled, key=len):

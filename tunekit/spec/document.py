@@ -16,8 +16,10 @@ COMMAND_LINE = "command line"
 def did_you_mean(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, else a list of them."""
     options = list(known)
-    if near := difflib.get_close_matches(str(word).lower()[:100], options, n=1):
-        return f"; did you mean '{near[0]}'?"
+    typed = str(word).lower()[:100]
+    likeness = {o: difflib.SequenceMatcher(None, o.lower(), typed).ratio() for o in options}
+    if options and likeness[nearest := max(options, key=likeness.__getitem__)] >= 0.6:
+        return f"; did you mean '{nearest}'?"
     return f"; expected one of: {', '.join(options)}" if 0 < len(options) <= 25 else ""
 
 

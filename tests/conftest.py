@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# The tests' own MLflow clients must not contact anyone either.
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has a working folder and a cache of its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    from tunekit.engine.cluster import local_ray
+
+    with local_ray(cpus=2, gpus=0):
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("TUNEKIT_TEST_DATA")
+    if not folder:
+        pytest.skip("TUNEKIT_TEST_DATA does not name the folder of real data")
+    return Path(folder).resolve()

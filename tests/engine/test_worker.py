@@ -1,0 +1,109 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import TRAINERS
+from support.trainers import true_score
+
+from tunekit.contract import Context, Goal, Job
+from tunekit.engine.worker import Assignment, run_job
+from tunekit.ledger.folder import SearchFolder
+from tunekit.spec.references import Reference
+
+
+@pytest.fixture(autouse=True)
+def own_process_state(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(sys, "argv", [])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return SearchFolder(tmp_path / "search")
+
+
+@pytest.fixture
+def start(folder):
+    def start(trainer, start=0, stop=3, **params):
+        assignment = Assignment(
+            trainer=Reference(str(TRAINERS), trainer),
+            goal=Goal("score", "max"),
+            context=Context(epochs=3),
+            folder=folder,
+            working_dir=Path.cwd(),
+            threads=1,
+        )
+        job = Job(trial=0, params={"x": 0.5} | params, seed=0, start=start, stop=stop)
+        return run_job(job, assignment)
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    return lambda *job, **params: [event for report in start(*job, **params) for event in report]
+
+
+def test_a_paused_trial_continues_exactly(run):
+    *whole, completed = run("Curve")
+    first, paused = run("Curve", 0, 1)
+    *rest, _ = run("Curve", 1, 3)
+    assert (paused.state, completed.state) == ("paused", "complete")
+    assert [epoch.metrics for epoch in [first, *rest]] == [epoch.metrics for epoch in whole]
+    assert len({epoch.metrics["noise"] for epoch in whole}) == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ("init", "KeyError: 'no such thing'"),
+        ("raise", "RuntimeError: it broke <here>"),
+        ("exit", "SystemExit: 3"),
+        ("nan", "score became nan in epoch 2"),
+        ("text", "'score' should be a number, not 'good'"),
+        ("other metric", "the result lacks search.metric, 'score'; it has accuracy"),
+        ("unsafe state", "only tensors and plain values, but it needs pathlib"),
+    ],
+)
+def test_every_fault_ends_in_a_failed_job(run, folder, fault, error):
+    ended = run("Curve", fault=fault)[-1]
+    assert ended.state == "failed" and error in ended.error
+    assert error in folder.output(0).read_text()
+
+
+def test_a_traceback_starts_in_the_users_code(run, folder):
+    run("Curve", fault="raise")
+    assert folder.output(0).read_text().splitlines()[2].startswith(f'  File "{TRAINERS}"')
+
+
+def test_all_output_and_logs_are_kept(run, folder):
+    epoch = run("Chatty", 0, 1)[0]
+    assert folder.output(0).read_text() == "from a C library\nfrom a child\ntrial 0 epoch 1\n"
+    assert epoch.steps == [(0, {"loss": 0.5})] and "grad norm" not in epoch.metrics
+    assert [file.name for file in folder.pictures(0).iterdir()] == epoch.pictures != []
+
+
+def test_a_returned_number_is_the_score(run):
+    epoch, ended = run("plain")
+    assert (epoch.epoch, epoch.metrics, ended.state) == (
+        1,
+        {"score": true_score(0.5, 1)},
+        "complete",
+    )
+
+
+@pytest.mark.parametrize(
+    ("loops", "epochs", "returned"), [(3, 3, True), (2, 2, True), (9, 3, False)]
+)
+def test_a_functions_reports_are_its_epochs_up_to_the_budget(run, loops, epochs, returned):
+    *_, last, ended = run("reporting", loops=loops)
+    assert (last.epoch, last.metrics["score"]) == (epochs, true_score(0.5, epochs))
+    assert ("size" in last.metrics, ended.state) == (returned, "complete")
+
+
+def test_a_function_that_is_stopped_cleans_up(start, folder):
+    reports = start("reporting")
+    next(reports)
+    reports.close()
+    assert folder.output(0).read_text() == "cleaned up\n"

@@ -1,0 +1,136 @@
+import shutil
+from pathlib import Path
+
+import optuna
+import pyarrow.parquet as pq
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from support import ROOT, own_spec
+from support.trainers import true_score
+
+import tunekit
+from tunekit.ledger.events import EpochFinished
+
+
+def test_a_search_from_start_to_extension():
+    epochs = []
+
+    def watch(state, event):
+        epochs.extend([event] if isinstance(event, EpochFinished) else [])
+
+    spec = own_spec("Tested", {"sleep": 0.05}, trials=12, epochs=9)
+    result = tunekit.search(spec, watch=watch)
+    best = min(result.trials, key=lambda trial: abs(trial.params["x"] - 0.7))
+    assert result.baseline.params["x"] == 0.1 and result.baseline.epochs == 9
+    assert result.counts().keys() == {"complete", "pruned"} and len(result.trials) == 12
+    assert all(t.value == true_score(t.params["x"], t.epochs) for t in result.trials)
+    assert (result.best.number, result.best.test) == (
+        best.number,
+        {"score": best.value, "epoch": 9},
+    )
+    assert Path(result.best.model_uri, "x.txt").read_text() == str(best.params["x"])
+    assert len(epochs) == sum(trial.epochs for trial in result.trials)
+    assert len({epoch.metrics["pid"] for epoch in epochs}) == 2
+
+    states = [trial.state for trial in result.trials]
+    assert pq.read_table(result.folder / "trials.parquet")["state"].to_pylist() == states
+    storage = JournalStorage(JournalFileBackend(str(result.folder / "optuna.journal")))
+    study = optuna.load_study(study_name="test", storage=storage)
+    assert [trial.state.name.lower() for trial in study.trials] == states
+    assert study.best_params == {"x": best.params["x"]}
+
+    assert tunekit.search(spec).trials == result.trials
+    assert Path("tested.txt").read_text() == f"{best.number}\n"
+
+    shutil.move(result.folder, "moved")
+    assert tunekit.show("moved").trials == result.trials
+    extended = tunekit.search(spec, ["search.trials=20"], out="moved")
+    assert [t.params for t in extended.trials[:12]] == [t.params for t in result.trials]
+    assert len(extended.trials) == 20 and extended.best.value >= result.best.value
+
+    with pytest.raises(tunekit.UserError, match=r"search\.epochs was 9, and is now 4"):
+        tunekit.search(spec, ["search.epochs=4"], out="moved")
+    assert len(tunekit.search(spec, {"search.trials": 1}, out="moved", fresh=True).trials) == 1
+    assert [len(tunekit.show(old).trials) for old in Path().glob("moved.*")] == [20]
+
+
+def test_trials_fail_alone():
+    faults = {"choice": [None, "init", "raise", "nan", "die"]}
+    spec = own_spec("Curve", {"x": 0.5, "fault": faults}, sampler="grid", scheduler="none")
+    result = tunekit.search(spec)
+    assert [trial.state for trial in result.trials] == ["complete"] + ["failed"] * 4
+    assert [trial.value for trial in result.trials[1:]] == [None] * 4
+    assert "process died" in result.trials[4].error and result.best.number == 0
+
+
+def test_a_search_in_which_all_fails_stops_and_says_why():
+    with pytest.raises(tunekit.SearchFailed, match="RuntimeError: it broke") as failure:
+        tunekit.search(own_spec("Curve", {"fault": "raise"}, trials=None, time="1h"))
+    assert failure.value.result.best is None and len(failure.value.result.trials) < 20
+
+
+def test_the_best_epoch_is_kept_and_tested_and_a_failed_export_can_be_repeated():
+    spec = own_spec("Tested", {"fault": "peak early"}, trials=1, epochs=4)
+    Path("full disk").touch()
+    with pytest.raises(tunekit.SearchFailed, match="OSError: no room"):
+        tunekit.search(spec)
+    Path("full disk").unlink()
+    best = tunekit.search(spec).best
+    assert (best.value, best.epoch, best.test["epoch"]) == (0, 2, 2)
+    assert list(best.checkpoint.parent.glob("*.pt")) == [best.checkpoint]
+    assert Path("tested.txt").read_text() == "0\n"
+
+
+def test_the_time_budget_ends_even_an_epoch_that_hangs():
+    space = {"x": {"choice": [0.1, 0.9]}, "fault": "hang", "above": 0.5}
+    result = tunekit.search(own_spec("Tested", space, trials=None, time="25s"))
+    assert [(t.state, t.epochs) for t in result.trials] == [("complete", 3), ("pruned", 0)]
+    assert result.best.test is not None
+
+
+def test_a_function_is_stopped_early_but_never_paused():
+    result = tunekit.search(own_spec("reporting", trials=15, epochs=9, concurrency=1))
+    assert result.counts().keys() == {"complete", "pruned"} and result.baseline.epochs == 9
+    assert {trial.epochs for trial in result.trials if trial.state == "pruned"} <= {1, 3}
+    assert result.trials[result.best.number].state == "complete"
+
+
+@pytest.mark.parametrize(("concurrency", "threads"), [(2, 1), (1, 2)])
+def test_a_trial_runs_in_the_users_folder_with_its_share_of_threads(concurrency, threads):
+    spec = own_spec("surroundings", trials=2, concurrency=concurrency)
+    result = tunekit.search(spec, ["runtime.env.GREETING=a secret"])
+    assert result.best.metrics["threads"] == threads
+    assert Path("from-trial-1.txt").read_text() == "a secret"
+    assert not any(b"a secret" in f.read_bytes() for f in result.folder.rglob("*") if f.is_file())
+
+
+@pytest.mark.parametrize("example", ["class_trainer", "function_trainer"])
+def test_the_examples_beat_their_baselines(example):
+    result = tunekit.search(ROOT / "examples" / example / "search.yaml", ["tracking=false"])
+    assert "failed" not in result.counts()
+    assert abs(result.best.value - result.baseline.value) > 0.03
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import missing_package", r"(?s)mine\.py.*line 1.*No module named 'missing_package'"),
+        ("def Trainer(:", "SyntaxError"),
+        ("class Traner: ...", "did you mean 'Traner'"),
+        ("class Trainer: ...", "lacks the methods step, state_dict, load_state_dict"),
+        ("def Trainer(): ...", r"a function of \(params\)"),
+    ],
+)
+def test_a_broken_trainer_is_refused_before_anything_is_written(source, message):
+    Path("mine.py").write_text(source)
+    with pytest.raises(tunekit.SpecError, match=message):
+        tunekit.search(own_spec("", tracking={}) | {"task": "mine.py:Trainer"})
+    assert [file.name for file in Path().iterdir() if file.name != "__pycache__"] == ["mine.py"]
+
+
+def test_a_folder_of_other_files_is_never_touched():
+    Path("thesis").mkdir()
+    Path("thesis/draft.txt").touch()
+    with pytest.raises(tunekit.UserError, match="holds other files"):
+        tunekit.search(own_spec("plain"), out="thesis", fresh=True)
+    assert [file.name for file in Path("thesis").iterdir()] == ["draft.txt"]

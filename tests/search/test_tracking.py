@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+from support import own_spec
+from support.runs import artifacts, mirrored
+
+import tunekit
+from tunekit.tracking.stores import resolve_uri
+
+
+def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
+    space = {"fault": "raise", "above": 0.85, "optimizer": {"choice": {"sgd": {"momentum": 0.9}}}}
+    spec = own_spec("Chatty", space, {"keep": 2}, trials=9, epochs=9, sampler="random", seed=1)
+    for trials in (9, 20):
+        result = tunekit.search(spec, {"search.trials": trials})
+        client, parent, children = mirrored(result.to_dict())
+        ranked = sorted(result.trials, key=lambda trial: -(trial.value or 0))
+        kept = [n for n, run in enumerate(children) if "checkpoint" in artifacts(client, run)]
+        assert kept == sorted(trial.number for trial in ranked[:2])
+        assert parent.data.metrics["best_score"] == result.best.value
+
+    assert result.tracking_uri == f"sqlite:///{tmp_path}/mlflow.db"
+    assert result.counts().keys() == {"complete", "pruned", "failed"}
+    assert parent.info.status == "FINISHED" and "spec.yaml" in artifacts(client, parent)
+    winner = children[result.best.number]
+    assert [run for run in children if "tunekit.winner" in run.data.tags] == [winner]
+    assert artifacts(client, winner) == {"checkpoint", "pictures", "output.log"}
+    assert winner.data.params["optimizer"] == "sgd"
+    assert winner.data.params["optimizer.momentum"] == "0.9"
+    assert winner.data.metrics.keys() == {
+        "score",
+        "best_score",
+        "pid",
+        "noise",
+        "acc_1",
+        "step/loss",
+    }
+    failed = next(run for run in children if run.info.status == "FAILED")
+    output = client.download_artifacts(failed.info.run_id, "output.log", str(tmp_path))
+    assert "Traceback" in Path(output).read_text()
+
+
+def test_a_store_that_cannot_be_opened_costs_nothing_and_another_catches_up(caplog, monkeypatch):
+    Path("broken.db").write_text("not a database, " * 100)
+    spec = own_spec("Tested", tracking={"uri": "sqlite:///broken.db"})
+    result = tunekit.search(spec)
+    assert result.best and result.run_id is None and "MLflow is behind" in caplog.text
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///new folder/runs.db")
+    result = tunekit.search(spec | {"tracking": {}})
+    client, parent, _ = mirrored(result.to_dict())
+    assert parent.data.metrics["test_score"] == result.best.test["score"]
+    assert artifacts(client, parent, "winner") == {"winner/x.txt"}
+    assert Path("new folder/mlruns").is_dir() and not Path("mlruns").exists()
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert tunekit.search(spec | {"tracking": {}}).run_id == result.run_id
+
+
+@pytest.mark.parametrize("uri", ["file:///runs", "./mlruns", "sqlite://"])
+def test_stores_that_mlflow_refuses_are_refused_first(uri):
+    with pytest.raises(ValueError, match="such as sqlite"):
+        resolve_uri(uri)

@@ -1,0 +1,26 @@
+import json
+
+import pytest
+from support.commands import run
+
+pytestmark = pytest.mark.slow
+
+
+def search(*arguments):
+    done = run("search", *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+def test_flowers_with_a_frozen_pretrained_trunk(real_data):
+    budget = "space.freeze=all", "search.trials=12"
+    result, notes = search("classification", "--data", real_data / "flowers", *budget)
+    assert "5 classes: daisy, dandelion, roses, sunflowers, tulips" in notes
+    assert result["best"]["value"] > 0.84 and result["best"]["test"] is None
+
+
+def test_mnist_as_the_datasets_library_wrote_it(real_data):
+    budget = "search.trials=2", "search.epochs=3", "search.epoch_size=5000"
+    result, notes = search("quickstart", "--data", real_data / "mnist", *budget)
+    assert "10,000 test images in 10 classes" in notes
+    assert result["best"]["test"]["acc1"] > 0.9

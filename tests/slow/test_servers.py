@@ -1,0 +1,59 @@
+import json
+import os
+import signal
+import socket
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from support import own_spec
+from support.commands import run, start, wait_for, write_spec
+from support.runs import artifacts, mirrored
+
+pytestmark = pytest.mark.slow
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def answer(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5) as response:
+            return response.read()
+    except OSError:
+        return None
+
+
+@contextmanager
+def ui(folder, port):
+    process = start("ui", folder, "--port", str(port))
+    try:
+        wait_for(lambda: answer(f"http://127.0.0.1:{port}/health"))
+        yield process.stdout.readline()
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+        process.communicate(timeout=60)
+
+
+def test_the_ui_opens_the_searchs_store_and_serves_as_a_tracking_server(monkeypatch):
+    port = free_port()
+    server = f"http://127.0.0.1:{port}"
+    first = json.loads(run("search", write_spec(own_spec("plain", tracking={})), "--json").stdout)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    spec = own_spec("Tested", tracking={"uri": f"http://me:secret@127.0.0.1:{port}"})
+    arguments = "search", write_spec(spec | {"name": "remote"}), "--json"
+    unheard = run(*arguments)
+    assert unheard.returncode == 0 and "MLflow is behind" in unheard.stderr
+
+    with ui(first["folder"], port) as url:
+        assert url.startswith(f"{server}/#/experiments/")
+        assert answer(f"{server}/api/2.0/mlflow/runs/get?run_id={first['run_id']}")
+        second = json.loads(run(*arguments).stdout)
+        client, _, children = mirrored(second)
+        assert "checkpoint" in artifacts(client, children[second["best"]["number"]])
+    assert second["tracking_uri"] == server and "secret" not in unheard.stderr
+    assert not any(b"secret" in f.read_bytes() for f in Path("runs").rglob("*") if f.is_file())

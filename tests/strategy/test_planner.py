@@ -1,0 +1,107 @@
+import statistics
+from collections import Counter
+
+import pytest
+from support import own_spec
+from support.replay import replay
+from support.trainers import true_score
+
+from tunekit.strategy.halving import rungs_for
+from tunekit.workflows.searching import read_spec
+
+
+def curve(params, epoch):
+    return true_score(params["x"], epoch)
+
+
+def spec(space=None, **search):
+    return read_spec(own_spec("Curve", space, **{"epochs": 9, "sampler": "random"} | search))
+
+
+def test_rungs():
+    assert [rungs_for(n) for n in (1, 2, 3, 9, 50)] == [
+        *([1], [1, 2], [1, 3], [1, 3, 9], [1, 2, 6, 17, 50])
+    ]
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_halving_finishes_the_best_and_the_baseline_for_little(slots):
+    state, jobs = replay(spec(trials=27), curve, slots)
+    best = min(state.trials, key=lambda trial: abs(trial.params["x"] - 0.7))
+    assert jobs[0] == (0, 0, 9) and state.trials[0].params["x"] == 0.1
+    assert state.winner() is best and best.state == "complete"
+    assert len(state.trials) == 27
+    assert {trial.state for trial in state.trials} == {"complete", "pruned"}
+    assert sum(trial.epochs for trial in state.trials) < 27 * 9 / 2.5
+
+
+def test_a_paused_trial_is_promoted_after_others_have_run():
+    _, jobs = replay(spec(trials=27), curve)
+    assert any(start and jobs[n - 1][0] != trial for n, (trial, start, _) in enumerate(jobs))
+
+
+def test_lower_is_better_when_asked():
+    state, _ = replay(spec(trials=12, mode="min"), lambda params, epoch: -curve(params, epoch))
+    assert state.winner().state == "complete"
+    assert state.winner().value == min(trial.value for trial in state.trials)
+
+
+def test_without_a_scheduler_every_trial_runs_to_the_end():
+    state, _ = replay(spec(scheduler="none"), curve, slots=2)
+    assert [trial.epochs for trial in state.trials] == [9] * 6
+
+
+def test_a_trial_goes_on_until_it_has_been_evaluated():
+    state, _ = replay(spec(trials=9), lambda params, epoch: None if epoch < 2 else params["x"])
+    assert min(trial.epochs for trial in state.trials) == 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_as_time_runs_out_the_best_are_finished_first(seed):
+    def flat(params, epoch):
+        return curve(params, 1)
+
+    state, jobs = replay(spec(trials=None, time=100, seed=seed), flat, slots=2)
+    assert state.winner().state == "complete"
+    assert all(trial.epochs == trial.target for trial in state.trials)
+    assert jobs[-1][1] > 0 and state.latest.elapsed > 85
+
+
+def test_a_costly_leader_is_finished_while_cheap_trials_could_still_start():
+    space = {"x": {"choice": [0.1, 0.7], "default": 0.1}, "y": {"uniform": [0, 1]}}
+    costs = {0.1: 0.1, 0.7: 10}
+    state, _ = replay(spec(space, trials=None, time=130), curve, seconds=lambda p: costs[p["x"]])
+    assert (state.winner().params["x"], state.winner().state) == (0.7, "complete")
+
+
+def test_a_larger_budget_goes_on_with_new_configurations():
+    state, _ = replay(spec(trials=6, sampler="tpe"), curve)
+    assert replay(spec(trials=6, sampler="tpe"), curve, state=state)[1] == []
+    replay(spec(trials=20, sampler="tpe"), curve, state=state)
+    assert len({trial.params["x"] for trial in state.trials}) == 20
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "gp", "random", "grid"])
+def test_a_finite_space_is_used_up_without_repeats(sampler):
+    branches = {"a": {"n": {"int": [1, 3]}}, "b": {"n": {"choice": ["p", ["q"], None]}}}
+    space = {"x": {"uniform": [0, 0.3], "step": 0.3}, "kind": {"choice": branches}}
+    state, _ = replay(spec(space, trials=50, sampler=sampler), curve, slots=3)
+    assert list(Counter(str(trial.params) for trial in state.trials).values()) == [1] * 12
+
+
+@pytest.mark.parametrize(
+    ("sampler", "scheduler"), [("tpe", "auto"), ("tpe", "none"), ("gp", "auto")]
+)
+def test_samplers_learn_from_paused_trials_too(sampler, scheduler):
+    def late_distance(sampler):
+        state, _ = replay(spec(trials=30, sampler=sampler, scheduler=scheduler), curve)
+        return statistics.median(abs(trial.params["x"] - 0.7) for trial in state.trials[15:])
+
+    assert late_distance(sampler) < late_distance("random") / 1.5
+
+
+def test_one_seed_gives_one_search():
+    def points(seed):
+        return [t.point for t in replay(spec(trials=15, sampler="tpe", seed=seed), curve)[0].trials]
+
+    assert points(1) == points(1) != points(2)

@@ -1,0 +1,32 @@
+"""Run the real command, which starts a Ray of its own."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TUNEKIT = str(Path(sys.executable).with_name("tunekit"))
+
+
+def run(*arguments, **options):
+    command = [TUNEKIT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def start(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([TUNEKIT, *arguments], text=True, start_new_session=True, **pipes)
+
+
+def write_spec(spec, name="spec.yaml"):
+    Path(name).write_text(json.dumps(spec))
+    return name
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,20 @@
+"""Small generated data sets, whose classes differ in colour."""
+
+import numpy as np
+from PIL import Image
+
+COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
+
+
+def picture(label, number, size=(24, 20)):
+    rng = np.random.default_rng([number, *label.encode()])
+    pixels = np.array(COLOURS.get(label, (128, 128, 128))) + rng.integers(-40, 40, (*size[::-1], 3))
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def class_folders(root, count=10, first=0, labels=COLOURS):
+    for label in labels:
+        (root / label).mkdir(parents=True, exist_ok=True)
+        for number in range(first, first + count):
+            picture(label, number).save(root / label / f"{number:03}.png")
+    return root

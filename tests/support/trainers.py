@@ -1,0 +1,95 @@
+"""Trainers whose right results are known."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def true_score(x, epoch):
+    return (1 - (x - 0.7) ** 2) * epoch / (epoch + 1)
+
+
+class Curve:
+    """Besides `x`, it takes `sleep`, and `fault` for trials whose x is above `above`."""
+
+    def __init__(self, params, context):
+        self.params, self.context, self.epoch = params, context, 0
+        self.fault = params.get("fault") if params["x"] > params.get("above", -1) else None
+        if self.fault == "init":
+            raise KeyError("no such thing")
+
+    def step(self):
+        self.epoch += 1
+        time.sleep(self.params.get("sleep", 0))
+        print(f"trial {self.context.trial} epoch {self.epoch}")
+        score = true_score(self.params["x"], self.epoch)
+        match self.fault:
+            case "raise":
+                raise RuntimeError("it broke <here>")
+            case "nan" if self.epoch > 1:
+                score = float("nan")
+            case "exit":
+                sys.exit(3)
+            case "die":
+                os._exit(1)
+            case "hang":
+                time.sleep(600)
+            case "text":
+                score = "good"
+            case "other metric":
+                return {"accuracy": score}
+            case "peak early":
+                score = -abs(self.epoch - 2)
+        return {"score": score, "pid": os.getpid(), "noise": random.random()}
+
+    def state_dict(self):
+        return {"epoch": Path("x") if self.fault == "unsafe state" else self.epoch}
+
+    def load_state_dict(self, state):
+        self.epoch = state["epoch"]
+
+
+class Tested(Curve):
+    def test(self):
+        with Path("tested.txt").open("a") as record:
+            print(self.context.trial, file=record)
+        return {"score": true_score(self.params["x"], self.epoch), "epoch": self.epoch}
+
+    def export(self, folder):
+        if Path("full disk").exists():
+            raise OSError("no room")
+        (folder / "x.txt").write_text(str(self.params["x"]))
+
+
+class Chatty(Curve):
+    def step(self):
+        from PIL import Image
+
+        os.write(2, b"from a C library\n")
+        subprocess.run(["echo", "from a child"], check=True)
+        self.context.log({"loss": 0.5}, step=self.epoch * 10)
+        self.context.log_image("../a picture", Image.new("RGB", (4, 4)))
+        return super().step() | {"acc@1": 0.5, "grad norm": float("inf")}
+
+
+def plain(params):
+    return true_score(params["x"], 1)
+
+
+def reporting(params, context):
+    try:
+        for epoch in range(1, params.get("loops", context.epochs) + 1):
+            context.report({"score": true_score(params["x"], epoch)})
+    finally:
+        print("cleaned up")
+    return {"size": 7}
+
+
+def surroundings(params, context):
+    import torch
+
+    Path(f"from-trial-{context.trial}.txt").write_text(os.environ.get("GREETING", ""))
+    return {"score": params["x"], "threads": torch.get_num_threads()}
