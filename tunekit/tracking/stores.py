@@ -57,7 +57,7 @@ class Location:
     @property
     def page(self) -> str:
         """The search's runs in the MLflow UI, from the UI's address."""
-        return f"/#/experiments/{self.experiment_id}/runs"
+        return f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
 
     def write(self, folder: SearchFolder) -> None:
         with staged(folder.tracking) as draft:
