@@ -48,12 +48,12 @@ def family_memory(process: psutil.Process) -> int:
     return total
 
 
-def measure(command: list[str], status: int = 0) -> Measurement:
+def measure(command: list[str], status: int = 0, cache: str | None = None) -> Measurement:
     """Run `command` in an empty folder. It must exit with `status`."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         out, err = scratch / "stdout", scratch / "stderr"
-        environment = sealed_environment(scratch)
+        environment = sealed_environment(scratch) | ({"TUNEKIT_CACHE": cache} if cache else {})
         with out.open("w") as stdout, err.open("w") as stderr:
             start, peak = time.perf_counter(), 0
             process = psutil.Popen(

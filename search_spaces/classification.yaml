@@ -1,12 +1,12 @@
 # tunekit search classification --data PHOTOS search.time=10m
 # Transfer from ImageNet: how much of a ResNet-18 to retrain, and how.
-# docs/classification.md lists every setting, and docs/benchmarks.md what to expect.
+# docs/classification.md and docs/training.md list every setting; docs/benchmarks.md has results.
 task: classification
 space:
   backbone: resnet18.a1_in1k
   image_size: 128
   freeze: {choice: [all, layer3, none], default: all}  # up to and including this module
-  augment: none  # light or strong; with these a frozen trunk runs on every step
+  augment: none  # light, medium or strong; with these a frozen trunk runs on every step
   batch_size: {choice: [32, 64]}
   lr: {loguniform: [2e-4, 5e-2], default: 3e-3}
   warmup_epochs: {uniform: [0, 1]}

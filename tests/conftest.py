@@ -12,7 +12,14 @@ def isolated(tmp_path, monkeypatch):
     """Each test has a working folder and a cache of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.delenv("TUNEKIT_CACHE_LIMIT", raising=False)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture
+def shared_cache(isolated, tmp_path_factory, monkeypatch):
+    """Spares a test from decoding the built-in sample again."""
+    monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(scope="session")

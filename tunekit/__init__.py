@@ -1,31 +1,51 @@
 """Hyperparameter search for PyTorch in one command."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tunekit.contract import Context, Trainer
 from tunekit.errors import Interrupted, SearchFailed, SpecError, TunekitError, UserError
 
 if TYPE_CHECKING:
-    from tunekit.workflows import SearchResult, search, show
+    from tunekit.workflows.checking import CheckResult, check
+    from tunekit.workflows.rate_finding import RateRange, lr_find
+    from tunekit.workflows.result import SearchResult
+    from tunekit.workflows.scaffolding import init
+    from tunekit.workflows.searching import search, train
+    from tunekit.workflows.showing import show
 
 __all__ = [
+    "CheckResult",
     "Context",
     "Interrupted",
+    "RateRange",
     "SearchFailed",
     "SearchResult",
     "SpecError",
     "Trainer",
     "TunekitError",
     "UserError",
+    "check",
+    "init",
+    "lr_find",
     "search",
     "show",
+    "train",
 ]
+
+_WORKFLOWS = {
+    "checking": ["CheckResult", "check"],
+    "rate_finding": ["RateRange", "lr_find"],
+    "result": ["SearchResult"],
+    "scaffolding": ["init"],
+    "searching": ["search", "train"],
+    "showing": ["show"],
+}
 
 
 def __getattr__(name: str) -> Any:
     # Workers and `tunekit --help` import this package, and need none of the workflows.
-    if name in __all__:
-        from tunekit import workflows
-
-        return getattr(workflows, name)
+    for module, names in _WORKFLOWS.items():
+        if name in names:
+            return getattr(import_module(f"tunekit.workflows.{module}"), name)
     raise AttributeError(f"module 'tunekit' has no attribute {name!r}")

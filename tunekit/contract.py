@@ -11,13 +11,18 @@ if TYPE_CHECKING:
 
 Mode = Literal["min", "max"]
 Metrics = dict[str, float]
+JobKind = Literal["train", "illustrate", "deliver"]
 
 
 class Trainer(Protocol):
     """Anything that a search can tune. It is built as `Trainer(params, context)`.
 
-    Two more methods are optional, and are called on the winner alone, with its best epoch loaded:
-    `test(self) -> dict[str, float]` and `export(self, folder: Path) -> None`.
+    These are optional:
+
+    - `test(self) -> dict[str, float]` and `export(self, folder: Path) -> None` are called on the
+      winner alone, with its best epoch loaded.
+    - `illustrate(self) -> None` is called in the same way on each kept trial, to log pictures.
+    - `is_done(self) -> bool` is asked after each epoch, and completes the trial early.
     """
 
     def step(self) -> Metrics:
@@ -99,13 +104,13 @@ class Goal:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Train one trial from epoch `start` to epoch `stop`, or test and export it at `start`."""
+    """Train one trial from epoch `start` to epoch `stop`, or use it as it stood at `start`."""
 
     trial: int
     params: Mapping[str, Any]
     seed: int
     start: int
     stop: int
-    kind: Literal["train", "deliver"] = "train"
+    kind: JobKind = "train"
     best: float | None = None
     """The trial's best score in the epochs up to `start`."""

@@ -1,11 +1,12 @@
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.images import COLOURS, class_folders
+from support.images import COLOURS, class_folders, picture
 
 from tunekit.errors import UserError
 from tunekit.tasks.classification.dataset import open_dataset
@@ -74,7 +75,10 @@ def test_sheets_as_people_save_them(photos, sheet, save):
         (lambda text: text.replace("label", "kind").encode(), "data.label_column=NAME"),
         (lambda text: text.replace(",red", ",red, dark", 1).encode(), "csv:22: more cells"),
         (lambda text: text.replace(",red", ',"red', 1).encode(), "csv:22: .* quote left open"),
-        (lambda text: text.replace("photos/", "gone/").encode(), "no image .* could be read"),
+        (
+            lambda text: text.replace("photos/", "gone/").encode(),
+            "'gone/blue/000.png' was looked for in",
+        ),
     ],
 )
 def test_sheets_that_cannot_be_trusted(sheet, save, message):
@@ -118,7 +122,7 @@ def test_duplicates_stay_on_one_side(photos):
     for file in list(photos.glob("*/*")):
         shutil.copy(file, file.with_stem(f"copy of {file.stem}"))
     dataset = load(photos, test_fraction=0.2)
-    train, val, test = (set(dataset.store.digests[rows]) for rows in dataset.splits.values())
+    train, val, test = (set(dataset.store.digests()[rows]) for rows in dataset.splits.values())
     assert (len(train), len(val), len(test), len(train | val | test)) == (18, 6, 6, 30)
 
 
@@ -150,3 +154,88 @@ def test_clear_messages_for_data_that_cannot_be_learned_from(photos):
     }.items():
         with pytest.raises(UserError, match=message):
             load(path)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test"), (".", "test")],
+)
+def test_split_folders_never_become_classes(train, test):
+    class_folders(Path("set", train))
+    class_folders(Path("set", test), count=3, first=50)
+    assert (load("set").classes, sizes(load("set"))) == (list(COLOURS), [24, 6, 9])
+
+
+@pytest.mark.parametrize(("train", "loose"), [("train", "test/unknown"), (".", "test")])
+def test_images_to_predict_and_empty_classes_are_passed_over_by_name(train, loose):
+    class_folders(Path("set", train))
+    class_folders(Path("set"), first=50, labels=[loose])
+    Path("set", train, "phone").mkdir()
+    dataset = load("set")
+    assert sizes(dataset) == [24, 6, 0]
+    assert dataset.notes[0].endswith(": test") and dataset.notes[1].endswith("phone")
+
+
+def test_classes_may_be_named_like_splits():
+    names = ["bullet_train", "bus", "car", "ship", "test_tube", "train", "tram"]
+    assert load(class_folders(Path("set"), labels=names)).classes == names
+
+
+def write_list(file, images, name=lambda image: image.name):
+    rows = (f"{name(image)},{image.name.split('-')[0]}\n" for image in images)
+    Path(file).write_text("image,label\n" + "".join(rows))
+
+
+def loose_images(folder, count, first=0):
+    Path(folder).mkdir(parents=True)
+    for label, number in product(COLOURS, range(first, first + count)):
+        picture(label, number).save(f"{folder}/{label}-{number}.png")
+    return sorted(Path(folder).iterdir())
+
+
+def test_lists_beside_or_inside_folders_of_loose_images():
+    train, test = loose_images("set/train_images", 10), loose_images("set/test_images", 3, 50)
+    with pytest.raises(UserError, match="no class folders inside them"):
+        load("set")
+    write_list("set/train.csv", train, lambda image: image.stem)
+    write_list("set/test.csv", test)
+    write_list("set/train_small.csv", train[:9])
+    assert sizes(load("set")) == [24, 6, 9] and "train_small.csv" in load("set").notes[0]
+    Path("set/train.csv").rename("set/labels.csv")
+    with pytest.raises(UserError, match="several lists of labels"):
+        load("set")
+
+    write_list("hub/train/metadata.csv", loose_images("hub/train", 10))
+    write_list("hub/test/metadata.csv", loose_images("hub/test", 3, 50))
+    assert sizes(load("hub")) == [24, 6, 9]
+
+
+def test_a_list_never_silently_overrules_class_folders(photos, sheet):
+    Path("set/photos/predictions.csv").write_text(
+        sheet.replace("photos/", "").replace("9.png,red", "9.png,blue")
+    )
+    with pytest.raises(UserError, match=r"disagree on red/009\.png; add data\.format=folders"):
+        load(photos)
+    Path("set/photos/predictions.csv").write_bytes("é".encode("latin-1"))
+    with pytest.raises(UserError, match=r"not UTF-8.*data\.format=folders"):
+        load(photos)
+    assert sizes(load(photos, format="folders")) == [24, 6, 0]
+
+
+def test_labels_as_pandas_and_r_write_them(sheet):
+    numbered = sheet.replace(",red", ",0").replace(",green", ",1.0").replace(",blue", ",1")
+    Path("set/labels.csv").write_text(numbered.replace(",0", ",NA", 1) + "photos/red/005.png,1\n")
+    dataset = load("set")
+    assert dataset.classes == ["0", "1"]
+    assert "no label: photos/red/000.png" in dataset.notes[0]
+    assert "under different labels: photos/red/005.png" in dataset.notes[1]
+
+
+def test_parquet_files_of_no_split_or_of_another_version_are_never_merged(photos):
+    files, labels = sorted(photos.glob("*/*")), [0, 1] * 5
+    for number, name in enumerate(["train", "eval", "extra"]):
+        write_parquet(f"hub/small/{name}.parquet", files[10 * number :][:10], labels)
+    assert sizes(load("hub")) == [10, 10, 0] and "extra.parquet" in load("hub").notes[0]
+    write_parquet("hub/large/train.parquet", files[:10], labels)
+    with pytest.raises(UserError, match=r"several data sets \(large, small\)"):
+        load("hub")

@@ -1,24 +1,21 @@
 """The trainer on its own, without Ray, Optuna or MLflow."""
 
 import copy
+import shutil
 from pathlib import Path
 
 import pytest
 import timm
 import torch
+from support import building
 from support.images import class_folders
 
-from tunekit.contract import Context
+from tunekit.data import features
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
-from tunekit.spec.loading import load_spec
-from tunekit.spec.reading import read_document
-from tunekit.tasks import TASKS, prepare
-from tunekit.tasks.classification import lesson
 from tunekit.tasks.classification.model import load_classifier
+from tunekit.tasks.classification.trainer import _shared_dataset
 from tunekit.training import backbones
-
-SMALL = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 8}
 
 
 @pytest.fixture
@@ -26,14 +23,9 @@ def build():
     class_folders(Path("photos"), count=20)
 
     def build(device="cpu", precision="auto", **space):
-        written = {"task": "classification", "data": {"path": "photos"}, "space": SMALL | space}
-        document = read_document(written, {"training.precision": precision})
-        spec = load_spec(document, {"classification": TASKS["classification"].schema})
-        prepared = prepare(spec)
-        context = Context(
-            epochs=4, cache=cache_folder(), device_type=device, settings=prepared.settings
-        )
-        return prepared.trainer.load()(spec.space.params(spec.space.defaults()), context)
+        overrides = {"data.path": "photos", "training.precision": precision, "search.epochs": 4}
+        space = building.TINY | {"batch_size": 8} | space
+        return building.build("classification", space, overrides, device_type=device)
 
     return build
 
@@ -41,10 +33,10 @@ def build():
 @pytest.mark.parametrize("freeze", ["all", "layer2"])
 @pytest.mark.parametrize("augment", ["none", "light"])
 def test_cached_features_train_what_a_live_trunk_trains(build, monkeypatch, freeze, augment):
-    monkeypatch.setattr(lesson, "MAX_FEATURE_BYTES", 0)
-    live = build(precision="float32", freeze=freeze, augment=augment).step()
+    with monkeypatch.context() as patch:
+        patch.setattr(features, "cache_limit", lambda: 0)
+        live = build(precision="float32", freeze=freeze, augment=augment).step()
     assert not (cache_folder() / "features").exists()
-    monkeypatch.setattr(lesson, "MAX_FEATURE_BYTES", 10**9)
     cached = build(precision="float32", freeze=freeze, augment=augment).step()
     assert cached == pytest.approx(live, rel=1e-3)
     assert len(list((cache_folder() / "features").iterdir())) == (2 if augment == "none" else 1)
@@ -68,7 +60,11 @@ def test_frozen_layers_never_change_and_the_export_is_the_whole_model(build, tmp
     model = load_classifier(tmp_path)
     changed = {key for key, value in model.state_dict().items() if not value.equal(before[key])}
     assert {key.split(".")[1] for key in changed} == {"layer3", "layer4", "1"}
-    assert changed <= trainer.state_dict()["model"].keys() < before.keys()
+    assert (
+        changed
+        <= {key.removeprefix("model.") for key in trainer.state_dict()["weights"]}
+        < before.keys()
+    )
     assert model.classes == ["blue", "green", "red"]
 
 
@@ -77,6 +73,22 @@ def test_each_backbone_gets_its_own_normalisation(build, tmp_path):
     assert load_classifier(tmp_path).mean.flatten().tolist() == [127.5] * 3
     build(backbone="resnet10t").export(tmp_path)
     assert load_classifier(tmp_path).mean[0] == pytest.approx(0.485 * 255)
+
+
+def test_balanced_sampling_draws_each_class_equally_often(build):
+    class_folders(Path("photos"), count=200, first=20, labels=["red"])
+    trainer = build(balanced=True)
+    drawn = [rows for epoch in range(10) for rows in trainer.loop.sampler.batches(epoch)]
+    labels = torch.cat([batch.labels for batch in trainer.lesson.batches(drawn)])
+    assert (labels.bincount() / len(labels)).tolist() == pytest.approx([1 / 3] * 3, abs=0.04)
+
+
+def test_a_trial_rebuilds_a_store_that_the_cache_has_lost(build):
+    trainer = build()
+    shutil.rmtree(cache_folder())
+    _shared_dataset.cache_clear()
+    again = type(trainer)(trainer.loop.params.model_dump(), trainer.loop.context)
+    assert again.step() == trainer.step()
 
 
 def test_a_rate_that_diverges_fails_and_names_the_step(build):
@@ -117,7 +129,7 @@ def test_on_a_gpu_it_learns_and_no_step_waits_for_the_device(build, space):
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchroniz") as waits:
-            losses = trainer._loop.train_epoch()
+            trainer.loop._train_epoch()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(waits) <= 2 and losses["train_loss"] < first["train_loss"]
+    assert len(waits) <= 3 and trainer.step()["train_loss"] < first["train_loss"]

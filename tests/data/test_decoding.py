@@ -5,9 +5,13 @@ import pytest
 from PIL import Image
 
 from tunekit.data import decoding
-from tunekit.data.decoding import TooManyPixels, decode
+from tunekit.data.decoding import TooManyPixels
 
 ORANGE = (250, 120, 10)
+
+
+def decode(content, side):
+    return decoding.decode(content, side)[0]
 
 
 def saved(image, kind="PNG", **options):

@@ -25,11 +25,12 @@ def folder(tmp_path):
 
 @pytest.fixture
 def start(folder):
-    def start(trainer, start=0, stop=3, **params):
+    def start(trainer, start=0, stop=3, epochs=3, every=1, **params):
         assignment = Assignment(
             trainer=Reference(str(TRAINERS), trainer),
             goal=Goal("score", "max"),
-            context=Context(epochs=3),
+            context=Context(epochs=epochs),
+            checkpoint_every=every,
             folder=folder,
             working_dir=Path.cwd(),
             threads=1,
@@ -81,7 +82,7 @@ def test_all_output_and_logs_are_kept(run, folder):
     epoch = run("Chatty", 0, 1)[0]
     assert folder.output(0).read_text() == "from a C library\nfrom a child\ntrial 0 epoch 1\n"
     assert epoch.steps == [(0, {"loss": 0.5})] and "grad norm" not in epoch.metrics
-    assert [file.name for file in folder.pictures(0).iterdir()] == epoch.pictures != []
+    assert [file.name for file in folder.pictures(0).iterdir()] == ["_a_picture.png"]
 
 
 def test_a_returned_number_is_the_score(run):
@@ -99,7 +100,8 @@ def test_a_returned_number_is_the_score(run):
 def test_a_functions_reports_are_its_epochs_up_to_the_budget(run, loops, epochs, returned):
     *_, last, ended = run("reporting", loops=loops)
     assert (last.epoch, last.metrics["score"]) == (epochs, true_score(0.5, epochs))
-    assert ("size" in last.metrics, ended.state) == (returned, "complete")
+    assert ("returned_score" in last.metrics, ended.state) == (returned, "complete")
+    assert any("stopped after 3 reports" in text for text in ended.warnings) != returned
 
 
 def test_a_function_that_is_stopped_cleans_up(start, folder):
@@ -107,3 +109,19 @@ def test_a_function_that_is_stopped_cleans_up(start, folder):
     next(reports)
     reports.close()
     assert folder.output(0).read_text() == "cleaned up\n"
+
+
+def test_an_optional_second_argument_is_not_taken_for_the_context(run):
+    assert run("with_an_option")[0].metrics == {"score": 1}
+
+
+def test_a_side_metric_that_is_no_number_is_left_out_with_a_warning(run):
+    *_, last, ended = run("Curve", fault="side metric")
+    assert list(last.metrics) == ["score"] and "'matrix'" in ended.warnings[0]
+
+
+def test_checkpoints_are_saved_when_due_at_the_best_epoch_and_at_the_end(run, folder):
+    run("Curve", 0, 9, epochs=20, every=4, fault="peak early")
+    assert [n for n in range(10) if folder.checkpoint(0, n).exists()] == [1, 2, 4, 8, 9]
+    folder.checkpoint(0, 8).write_bytes(folder.checkpoint(0, 8).read_bytes()[:100])
+    assert [folder.latest_checkpoint(0, until) for until in (0, 7, 8, 9)] == [0, 4, 4, 9]

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import optuna
@@ -63,6 +64,39 @@ def test_trials_fail_alone():
     assert "process died" in result.trials[4].error and result.best.number == 0
 
 
+def test_a_process_whose_device_broke_gets_no_other_trial():
+    space = {"x": {"choice": [0.1, 0.9, 0.2]}, "fault": "device", "above": 0.5}
+    result = tunekit.search(own_spec("Curve", space, sampler="grid", concurrency=1, epochs=1))
+    assert [trial.state for trial in result.trials] == ["complete", "failed", "complete"]
+
+
+def test_a_misspelt_metric_stops_the_search_at_once():
+    with pytest.raises(tunekit.SearchFailed, match="it has score") as failure:
+        tunekit.search(own_spec("Curve", metric="scoer", trials=30, concurrency=1))
+    assert len(failure.value.result.trials) == 1
+
+
+def test_a_trainer_can_end_early_and_only_kept_trials_get_pictures():
+    result = tunekit.search(own_spec("Impatient", trials=9, epochs=9))
+    assert {trial.epochs for trial in result.trials if trial.state == "complete"} == {2}
+    kept = sorted(result.trials, key=lambda trial: -trial.value)[:3]
+    drawn = {str(file.relative_to(result.folder)) for file in result.folder.rglob("*.png")}
+    assert drawn == {f"trials/{t.number:04}/pictures/epoch_{t.epochs}.png" for t in kept}
+
+
+def test_a_project_can_be_moved_and_its_modules_never_stay_in_the_driver(monkeypatch):
+    Path("old/lib").mkdir(parents=True)
+    Path("old/lib/far.py").write_text("SCORE = 3")
+    Path("old/optuna.py").write_text("raise ImportError('a neighbour')")
+    Path("old/mine.py").write_text("import far\ndef objective(params): return far.SCORE")
+    spec = own_spec("", trials=1, epochs=1) | {"task": "mine.py:objective"}
+    monkeypatch.chdir("old")
+    tunekit.search(spec, ["runtime.env.PYTHONPATH=lib"])
+    assert not {"mine", "far"} & sys.modules.keys() and str(Path.cwd()) not in sys.path
+    Path.cwd().rename("../new")
+    assert len(tunekit.search(spec, ["runtime.env.PYTHONPATH=lib", "search.trials=2"]).trials) == 2
+
+
 def test_a_search_in_which_all_fails_stops_and_says_why():
     with pytest.raises(tunekit.SearchFailed, match="RuntimeError: it broke") as failure:
         tunekit.search(own_spec("Curve", {"fault": "raise"}, trials=None, time="1h"))
@@ -111,11 +145,19 @@ def test_the_examples_beat_their_baselines(example):
     assert abs(result.best.value - result.baseline.value) > 0.03
 
 
+def test_the_example_of_own_parts_searches_their_settings():
+    result = tunekit.search(ROOT / "examples/own_parts/search.yaml", ["tracking=false"])
+    assert "failed" not in result.counts() and result.best.metrics["acc1"] > 0.9
+    assert result.best.metrics.keys() > {"worst_recall", "largest_weight", "train_loss/early"}
+    assert len({trial.params["loss"]["gamma"] for trial in result.trials}) == 9
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         ("import missing_package", r"(?s)mine\.py.*line 1.*No module named 'missing_package'"),
         ("def Trainer(:", "SyntaxError"),
+        ("import tunekit; tunekit.search('quickstart')", "if __name__ == '__main__'"),
         ("class Traner: ...", "did you mean 'Traner'"),
         ("class Trainer: ...", "lacks the methods step, state_dict, load_state_dict"),
         ("def Trainer(): ...", r"a function of \(params\)"),

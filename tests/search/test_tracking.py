@@ -5,7 +5,7 @@ from support import own_spec
 from support.runs import artifacts, mirrored
 
 import tunekit
-from tunekit.tracking.stores import resolve_uri
+from tunekit.tracking.stores import resolve_uri, without_secrets
 
 
 def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
@@ -61,3 +61,8 @@ def test_a_store_that_cannot_be_opened_costs_nothing_and_another_catches_up(capl
 def test_stores_that_mlflow_refuses_are_refused_first(uri):
     with pytest.raises(ValueError, match="such as sqlite"):
         resolve_uri(uri)
+
+
+def test_secrets_leave_a_uri_wherever_they_stand():
+    uri = "postgresql://me:p@ss@host/db?password=x&sslmode=require"
+    assert without_secrets(uri) == "postgresql://host/db?sslmode=require"

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from support.commands import run
@@ -24,3 +25,12 @@ def test_mnist_as_the_datasets_library_wrote_it(real_data):
     result, notes = search("quickstart", "--data", real_data / "mnist", *budget)
     assert "10,000 test images in 10 classes" in notes
     assert result["best"]["test"]["acc1"] > 0.9
+
+
+def test_a_spec_from_init_runs_as_written(real_data):
+    assert run("init", "classification", "--data", real_data / "flowers").returncode == 0
+    done = run("train", "flowers.yaml", "--json")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["best"]["value"] > 0.84
+    assert len(list(Path(result["folder"]).rglob("*.png"))) == 4

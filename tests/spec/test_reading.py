@@ -74,6 +74,8 @@ def test_all_mistakes_come_together_with_place_and_hint():
     [
         ("task=clasification", "did you mean 'classification'?"),
         ("trials=3", "did you mean 'search.trials'?"),
+        ("lr=3", "did you mean 'space.lr'?"),
+        ("data=photos", "goes after --data"),
         ("search.trials=0", "greater than 0"),
         ("search.trials=true", "should be a number"),
         ("search.trials=2.5", "a whole number"),

@@ -1,6 +1,8 @@
 import pytest
+from support import own_spec
 
 from tunekit.errors import SpecError
+from tunekit.tasks import prepare
 from tunekit.workflows.searching import read_spec
 
 OWN = {"task": "some.module:objective", "search": {"mode": "min"}}
@@ -94,3 +96,13 @@ def test_refusals(base, members, message):
     with pytest.raises(SpecError, match=message) as refused:
         space(base, **members)
     assert len(refused.value.problems) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "hint"),
+    [("no", "false"), ({"choice": [1, "None"]}, "null"), ({"min": 0, "max": 1}, "uniform")],
+)
+def test_constants_that_look_like_something_else_get_a_warning(written, hint, caplog):
+    prepare(read_spec(own_spec("plain", {"y": written}, epochs=1)))
+    [warning] = caplog.messages
+    assert warning.startswith("space.y") and hint in warning

@@ -105,3 +105,21 @@ def test_one_seed_gives_one_search():
         return [t.point for t in replay(spec(trials=15, sampler="tpe", seed=seed), curve)[0].trials]
 
     assert points(1) == points(1) != points(2)
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "gp"])
+def test_samplers_leave_a_region_where_trials_fail(sampler):
+    def diverging(params, epoch):
+        return float("nan") if params["x"] > 0.4 else curve(params, epoch)
+
+    state, _ = replay(spec(trials=30, sampler=sampler), diverging)
+    assert sum(trial.state == "failed" for trial in state.trials[10:]) <= 10
+
+
+def test_a_function_that_time_cut_short_runs_again_in_an_extension_unlike_a_pruned_one():
+    state, _ = replay(spec(trials=None, time=5), curve, pausable=False)
+    assert [(trial.state, trial.epochs) for trial in state.trials] == [("pruned", 5)]
+    _, jobs = replay(spec(trials=12, time=1000), curve, state=state, pausable=False)
+    assert jobs == [(number, 0, 9) for number in range(12)]
+    assert Counter(trial.state for trial in state.trials)["pruned"] > 2
+    assert replay(spec(trials=12, time=2000), curve, state=state, pausable=False)[1] == []

@@ -12,6 +12,18 @@ def true_score(x, epoch):
     return (1 - (x - 0.7) ** 2) * epoch / (epoch + 1)
 
 
+def break_device():
+    """As after an error inside a CUDA kernel, which lasts as long as the process."""
+    import torch
+
+    def refuse():
+        raise RuntimeError("device-side assert")
+
+    os.environ["BROKEN_DEVICE"] = "1"
+    torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, refuse
+    refuse()
+
+
 class Curve:
     """Besides `x`, it takes `sleep`, and `fault` for trials whose x is above `above`."""
 
@@ -20,6 +32,8 @@ class Curve:
         self.fault = params.get("fault") if params["x"] > params.get("above", -1) else None
         if self.fault == "init":
             raise KeyError("no such thing")
+        if "BROKEN_DEVICE" in os.environ:
+            break_device()
 
     def step(self):
         self.epoch += 1
@@ -43,6 +57,10 @@ class Curve:
                 return {"accuracy": score}
             case "peak early":
                 score = -abs(self.epoch - 2)
+            case "side metric":
+                return {"score": score, "matrix": [[1, 0], [0, 1]]}
+            case "device":
+                break_device()
         return {"score": score, "pid": os.getpid(), "noise": random.random()}
 
     def state_dict(self):
@@ -64,6 +82,16 @@ class Tested(Curve):
         (folder / "x.txt").write_text(str(self.params["x"]))
 
 
+class Impatient(Curve):
+    def is_done(self):
+        return self.epoch == 2
+
+    def illustrate(self):
+        from PIL import Image
+
+        self.context.log_image(f"epoch {self.epoch}", Image.new("RGB", (4, 4)))
+
+
 class Chatty(Curve):
     def step(self):
         from PIL import Image
@@ -79,13 +107,17 @@ def plain(params):
     return true_score(params["x"], 1)
 
 
+def with_an_option(params, verbose=False):
+    return float(verbose is False)
+
+
 def reporting(params, context):
     try:
         for epoch in range(1, params.get("loops", context.epochs) + 1):
             context.report({"score": true_score(params["x"], epoch)})
     finally:
         print("cleaned up")
-    return {"size": 7}
+    return {"size": 7, "score": 100}
 
 
 def surroundings(params, context):

@@ -1,6 +1,7 @@
 """The table of the best trials."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from rich import box
@@ -15,8 +16,10 @@ from tunekit.workflows.result import TrialResult
 _STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 
 
-def number(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _brief(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return PurePath(value).name if str(value).startswith("/") else str(value)
 
 
 def score(value: float | None) -> str:
@@ -25,9 +28,9 @@ def score(value: float | None) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
-def settings(params: Mapping[str, Any], keys: Sequence[str] | None = None) -> str:
+def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
     flat = flatten(params)
-    return " ".join(f"{key}={number(flat[key])}" for key in keys or flat if key in flat)
+    return " ".join(f"{key}={_brief(flat[key])}" for key in keys if key in flat)
 
 
 def searched_keys(trials: Sequence[Trial | TrialResult]) -> list[str]:

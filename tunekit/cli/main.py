@@ -5,9 +5,14 @@ import sys
 
 import typer
 
+from tunekit.cli.check import check
+from tunekit.cli.init import init
+from tunekit.cli.lr_find import lr_find
+from tunekit.cli.notes import show_notes
 from tunekit.cli.search import search
 from tunekit.cli.show import show
-from tunekit.cli.terminal import print_error, show_notes
+from tunekit.cli.terminal import print_error
+from tunekit.cli.train import train
 from tunekit.cli.ui import ui
 from tunekit.errors import TunekitError
 
@@ -19,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (search, show, ui):
+for command in (search, show, ui, init, check, lr_find, train):
     app.command()(command)
 
 

@@ -34,13 +34,15 @@ class Progress:
                 redirect_stdout=False,
             )
             self._live.start()
+            progress.show_cursor()  # A process that is killed could not bring it back.
         elif isinstance(event, SearchOpened):
             self._last_line = event.elapsed
         elif isinstance(event, SearchClosed):
             self.close()
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trials[event.trial]
-            overdue = event.elapsed - self._last_line > _QUIET_SECONDS
+            alone = state.opened.spec["search"]["trials"] == 1
+            overdue = alone or event.elapsed - self._last_line > _QUIET_SECONDS
             if isinstance(event, JobEnded) or (overdue and trial.epochs < trial.target):
                 self._last_line = event.elapsed
                 progress.print(plain(_line(state, trial)))
@@ -80,7 +82,8 @@ def _status(state: SearchState) -> tuple[float, str]:
         share = elapsed / budget["time"]
         left.append((budget["time"] - elapsed, "{} left"))
     if budget["trials"]:
-        share = max(share, sum(t.state != "running" for t in state.trials) / budget["trials"])
+        done = sum(t.epochs / t.target if t.state == "running" else 1 for t in state.trials)
+        share = max(share, done / budget["trials"])
         if (estimate := _seconds_for_trials(state, budget["trials"])) is not None:
             left.append((estimate, "about {} left"))
     if left:

@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
+import tunekit
+from tunekit.cli.arguments import AsJson
+
 
 def show(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A search's folder.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="The number of trials to list.")] = 20,
 ) -> None:
     """Show the leaderboard of a running or finished search."""
-    from tunekit import workflows
     from tunekit.cli.summary import print_result
 
-    print_result(workflows.show(folder), as_json, top)
+    print_result(tunekit.show(folder), as_json, top)

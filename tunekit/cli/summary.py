@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 
 from tunekit.cli.leaderboard import leaderboard, score, searched_keys, settings
-from tunekit.cli.terminal import command_line, plain, results, short_path
+from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
 from tunekit.contract import Goal
+from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.durations import format_duration
 from tunekit.workflows.result import SearchResult, Winner
 
@@ -17,7 +18,8 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         print(json.dumps(result.to_dict()), flush=True)
         return
     counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
-    took = f"{len(result.trials)} trials in {format_duration(result.seconds)}"
+    count = len(result.trials)
+    took = f"{count} trial{'s' * (count != 1)} in {format_duration(result.seconds)}"
     results.print()
     results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
     if not results.is_terminal:
@@ -29,8 +31,7 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
             leaderboard(result.trials, goal, result.epochs, top, wrap=True), soft_wrap=False
         )
         results.print()
-    for heading, text in _facts(result):
-        results.print(plain(f"{heading:<10}", "bold") + plain(text))
+    print_facts(_facts(result))
 
 
 def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
@@ -38,16 +39,21 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         heading = "Winner" if result.status == "finished" else "Best yet"
         value = f"{result.metric} {score(best.value)}"
         yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
-        if chosen := settings(best.params, searched_keys(result.trials)):
-            yield "", chosen
-        yield "Baseline", _against_baseline(result, best)
+        if len(result.trials) > 1:
+            yield "", settings(best.params, searched_keys(result.trials))
+            yield "Baseline", _against_baseline(result, best)
         if best.test:
             yield "Test", ", ".join(f"{name} {score(value)}" for name, value in best.test.items())
         if weights := result.folder / "winner" if best.model_uri else best.checkpoint:
             yield "Weights", short_path(weights)
+        if (pictures := SearchFolder(result.folder).pictures(best.number)).exists():
+            yield "Pictures", short_path(pictures)
     folder = short_path(result.folder)
     yield "Folder", folder
-    yield "Next", command_line("ui" if result.tracking_uri else "show", folder)
+    if result.tracking_uri:
+        yield "Next", command_line("ui", folder)
+    elif result.status == "finished":
+        yield "Next", command_line("show", folder, "--json")
 
 
 def _against_baseline(result: SearchResult, best: Winner) -> str:

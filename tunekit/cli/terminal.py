@@ -3,10 +3,10 @@
 Markup is off, so that brackets in a file's name or an error stay as they are.
 """
 
-import logging
 import shlex
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -27,17 +27,9 @@ def print_error(message: str) -> None:
     progress.print(Text("error: ", "bold red") + plain(message))
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        style = "yellow" if record.levelno >= logging.WARNING else ""
-        progress.print(plain(record.getMessage(), style))
-
-
-def show_notes() -> None:
-    logger = logging.getLogger("tunekit")
-    logger.addHandler(_Notes())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    for heading, text in facts:
+        results.print(plain(f"{heading:<12}", "bold") + plain(text))
 
 
 def short_path(path: Path) -> str:

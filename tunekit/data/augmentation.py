@@ -20,12 +20,15 @@ class Policy:
     degrees: float = 0
     colour: float = 0
     """The most that brightness, contrast and saturation change, as a fraction."""
+    erasing: float = 0
+    """The chance that a box of an image is blanked out."""
 
 
 POLICIES = {
     "none": None,
     "light": Policy(min_area=0.6),
-    "strong": Policy(min_area=0.35, degrees=15, colour=0.3),
+    "medium": Policy(min_area=0.45, degrees=10, colour=0.2),
+    "strong": Policy(min_area=0.3, degrees=20, colour=0.4, erasing=0.25),
 }
 
 
@@ -38,13 +41,14 @@ def resize(images: Tensor, size: int) -> Tensor:
 
 
 def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
-    """A random crop, flip, turn and change of colour for each image, at `size`."""
+    """A random crop, flip, turn, change of colour and erased box for each image, at `size`."""
     # Sampling a grid does not smooth, so it must not shrink by much.
     images = resize(images, min(images.shape[-1], stored_side(size))).float()
     views = _random_views(len(images), policy, images.device)
     grid = functional.affine_grid(views, [len(images), 3, size, size], align_corners=False)
     images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    return _recolour(images, policy.colour) if policy.colour else images
+    images = _recolour(images, policy.colour) if policy.colour else images
+    return _erase(images, policy.erasing) if policy.erasing else images
 
 
 def _random_views(count: int, policy: Policy, device: torch.device) -> Tensor:
@@ -69,3 +73,13 @@ def _recolour(images: Tensor, amount: float) -> Tensor:
     images = grey.lerp(images, saturation)
     images = grey.mean(dim=(2, 3), keepdim=True).lerp(images, contrast)
     return images.mul_(brightness).clamp_(0, 255)
+
+
+def _erase(images: Tensor, chance: float) -> Tensor:
+    count, device = len(images), images.device
+    halves = (0.1 + 0.15 * torch.rand(2, count, 1, device=device)) * (
+        torch.rand(count, 1, device=device) < chance
+    )
+    places = torch.linspace(0, 1, images.shape[-1], device=device)
+    down, across = (places - torch.rand(2, count, 1, device=device)).abs() < halves
+    return images.masked_fill_(down[:, None, :, None] & across[:, None, None, :], 127.5)

@@ -1,16 +1,16 @@
 """From rows of the store to batches on a device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from tunekit.data.augmentation import Policy, augment, resize
 from tunekit.data.blobs import Rows
-from tunekit.data.store import ImageStore
+from tunekit.data.store import ImageStore, Pixels
 
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -18,14 +18,13 @@ def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
-def gather(values: Tensor, rows: Rows, device: torch.device) -> Tensor:
-    batch = staging((len(rows), *values.shape[1:]), values.dtype, device)
-    torch.index_select(values, 0, torch.from_numpy(rows), out=batch)
-    return batch.to(device, non_blocking=True)
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def in_batches(rows: Rows, size: int) -> list[Rows]:
-    return np.split(rows, range(size, len(rows), size))
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,26 @@ class ImageFeed:
     size: int
     device: torch.device
 
-    def plain(self, rows: Rows) -> Tensor:
-        """The middle square of each image."""
-        return resize(self._squares(rows, repeat(0.5)), self.size)
+    def images(self, batches: Iterable[Rows], policy: Policy | None = None) -> Iterator[Tensor]:
+        """Without a policy, the middle square of each image."""
+        for images in self.store.read(batches):
+            shifts = torch.rand(len(images)).tolist() if policy else [0.5] * len(images)
+            squares = self._squares(images, shifts)
+            yield augment(squares, self.size, policy) if policy else resize(squares, self.size)
 
-    def augmented(self, rows: Rows, policy: Policy) -> Tensor:
-        return augment(self._squares(rows, torch.rand(len(rows)).tolist()), self.size, policy)
-
-    def _squares(self, rows: Rows, shifts: Iterable[float]) -> Tensor:
-        batch = staging((len(rows), self.store.side, self.store.side, 3), torch.uint8, self.device)
-        self.store.squares(rows, shifts, batch.numpy())
+    def _squares(self, images: list[Pixels], shifts: list[float]) -> Tensor:
+        """A shift of 0 takes the square from the start of the longer side, and 1 from its end."""
+        full = self.store.side
+        batch = staging((len(images), full, full, 3), torch.uint8, self.device)
+        for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
+            height, width, _ = image.shape
+            side = min(height, width)
+            top, left = round((height - side) * shift), round((width - side) * shift)
+            square = image[top : top + side, left : left + side]
+            place[:] = square if side == full else _enlarge(square, full)
         return batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+
+
+def _enlarge(square: Pixels, side: int) -> Pixels:
+    image = Image.fromarray(square[..., 0] if square.shape[2] == 1 else square)
+    return np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))

@@ -25,12 +25,14 @@ def digest(parts: Iterable[object]) -> str:
     return key.hexdigest()[:32]
 
 
-def file_stamps(files: Iterable[Path]) -> Iterator[tuple[str, int, int]]:
+def file_stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
     """Path, size and time of change for each file that exists: a fingerprint without reading."""
     for file in files:
-        with suppress(OSError, ValueError):
-            status = file.stat()
-            yield str(file), status.st_size, status.st_mtime_ns
+        try:
+            status = os.stat(file)  # noqa: PTH116 (a Path for each of a million files is slow)
+        except (OSError, ValueError):
+            continue
+        yield os.fsencode(f"{file} {status.st_size} {status.st_mtime_ns}")
 
 
 @contextmanager
@@ -60,18 +62,18 @@ def cached_table(
     `build` yields at least one batch, and only one is held at a time.
     """
     with suppress(FileNotFoundError, pa.ArrowInvalid):
-        return _map(file)
+        return map_table(file)
     with lock_for(file, wait):
         with suppress(FileNotFoundError, pa.ArrowInvalid):
-            return _map(file)
+            return map_table(file)
         batches = build()
         first = next(batches)
         with staged(file) as draft, pa.ipc.new_file(str(draft), first.schema) as writer:
             writer.write_batch(first)
             for batch in batches:
                 writer.write_batch(batch)
-        return _map(file)
+        return map_table(file)
 
 
-def _map(file: Path) -> pa.Table:
+def map_table(file: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(file))).read_all()

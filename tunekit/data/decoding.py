@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+Source = str | Path | bytes
+"""A file, or its content."""
+
 MAX_PIXELS = 120_000_000
 MAX_ASPECT = 3
 """A longer image keeps only its middle."""
@@ -28,8 +31,8 @@ class TooManyPixels(Exception):
     pass
 
 
-def decode(source: Path | bytes, side: int) -> NDArray[np.uint8]:
-    """Pixels as (height, width, 1 or 3), shrunk so that the shorter side is at most `side`."""
+def decode(source: Source, side: int) -> tuple[NDArray[np.uint8], int]:
+    """Pixels, (height, width, 1 or 3), whose shorter side is at most `side`; and what it was."""
     try:
         opened = Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=list(_SUFFIXES)
@@ -39,10 +42,11 @@ def decode(source: Path | bytes, side: int) -> NDArray[np.uint8]:
     with opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise TooManyPixels
+        original_side = min(opened.size)
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work.
         opened.draft(None, (side, side))
         ImageOps.exif_transpose(opened, in_place=True)
-        return np.atleast_3d(np.asarray(_shrink(_eight_bit(opened), side)))
+        return np.atleast_3d(np.asarray(_shrink(_eight_bit(opened), side))), original_side
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -58,6 +62,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 def _shrink(image: Image.Image, side: int) -> Image.Image:
     shorter = min(image.size)
+    if shorter <= side and max(image.size) <= shorter * MAX_ASPECT:
+        return image
     width, height = (min(length, shorter * MAX_ASPECT) for length in image.size)
     left, top = (image.width - width) // 2, (image.height - height) // 2
     scale = min(1, side / shorter)

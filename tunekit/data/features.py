@@ -16,24 +16,37 @@ from torch import Tensor
 from tunekit.data.batches import in_batches, staging
 from tunekit.data.blobs import Blobs, Rows
 from tunekit.data.cache import cached_table
-
-MAX_FEATURE_BYTES = 16 * 2**30
-"""For one table. A trunk whose output is larger runs live."""
+from tunekit.data.eviction import cache_limit, make_room, mark_used
 
 _BATCH_ROWS = 64
 _MAX_SHARDS = 128
 
 
+Compute = Callable[[list[Rows]], Iterator[Tensor]]
+"""Gives the features of each of some batches."""
+
+
+def cached_features(
+    folder: Path, rows: Rows, compute: Compute, device: torch.device
+) -> "FeatureTable | None":
+    """None if the table would take over a fifth of the cache. The trunk then has to run live."""
+    if not folder.exists():
+        size = next(compute([rows[:1]])).nbytes * len(rows)
+        if size > cache_limit() / 5:
+            return None
+        make_room(folder, size)
+    mark_used(folder)
+    return FeatureTable(folder, rows, compute, device)
+
+
 class FeatureTable:
-    """`compute(rows)`, kept in `folder`, whose name must cover all that the output depends on.
+    """The features of `rows`, kept in `folder`, whose name must cover all that they depend on.
 
     It is built in shards. Trials that start together each take the shards that no other is
     working on, so they share the work instead of waiting for the first of them.
     """
 
-    def __init__(
-        self, folder: Path, rows: Rows, compute: Callable[[Rows], Tensor], device: torch.device
-    ) -> None:
+    def __init__(self, folder: Path, rows: Rows, compute: Compute, device: torch.device) -> None:
         shard_rows = _BATCH_ROWS * math.ceil(len(rows) / (_BATCH_ROWS * _MAX_SHARDS))
         shards = {
             folder / f"{number:03}.arrow": partial(_build, shard, compute)
@@ -59,9 +72,9 @@ class FeatureTable:
         return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
 
 
-def _build(rows: Rows, compute: Callable[[Rows], Tensor]) -> Iterator[pa.RecordBatch]:
-    for batch in in_batches(rows, _BATCH_ROWS):
-        features = compute(batch).cpu().contiguous()
+def _build(rows: Rows, compute: Compute) -> Iterator[pa.RecordBatch]:
+    for batch in compute(in_batches(rows, _BATCH_ROWS)):
+        features = batch.cpu().contiguous()
         described = json.dumps([str(features.dtype).removeprefix("torch."), features.shape[1:]])
         values = [row.tobytes() for row in _bytes_of(features).reshape(len(batch), -1)]
         column = pa.array(values, pa.large_binary())

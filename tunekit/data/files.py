@@ -5,13 +5,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from tunekit.errors import UserError
+
 _SPLITS = {
     "train": ["train", "training"],
-    "val": ["val", "valid", "validation", "dev"],
-    "test": ["test", "testing"],
+    "val": ["val", "valid", "validation", "dev", "eval"],
+    "test": ["test", "testing", "holdout"],
 }
 _SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
 _LITTER = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
+
+
+class Unreadable(UserError):
+    """A file cannot be read far enough to tell whether it is part of the data."""
 
 
 def split_called(word: str) -> str | None:
@@ -30,7 +36,7 @@ def natural_order(name: str) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name]
 
 
-def entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
         kept = [entry for entry in found if not entry.name.startswith(_LITTER)]
     return sorted(kept, key=lambda entry: entry.name)
@@ -41,18 +47,21 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def walk(
-    folder: Path, suffixes: tuple[str, ...], depth: int = 16, above: tuple[Path, ...] = ()
-) -> Iterator[Path]:
-    """Files with one of `suffixes`, sorted, down to `depth` folders below. Links are followed."""
-    real = folder.resolve()
+    folder: str | Path, suffixes: tuple[str, ...], depth: int = 16, above: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """Files with one of `suffixes`, sorted, down to `depth` folders below. Links are followed.
+
+    They come as text, since a `Path` for each of a million files takes seconds.
+    """
+    real = os.path.realpath(folder)
     if real in above:
         return
     for entry in entries(folder):
         if entry.is_dir():
             if depth:
-                yield from walk(Path(entry), suffixes, depth - 1, (*above, real))
+                yield from walk(entry.path, suffixes, depth - 1, (*above, real))
         elif entry.name.lower().endswith(suffixes):
-            yield Path(entry)
+            yield entry.path
 
 
 def printable(name: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tunekit.data.files import Unreadable
 from tunekit.errors import UserError
 
 _DELIMITERS = ",;\t|"
@@ -30,7 +31,7 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{file}:{line}: not UTF-8 text; save it as 'CSV UTF-8'") from None
+        raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as 'CSV UTF-8'") from None
     for delimiter in _DELIMITERS:
         for skipped, row in enumerate(islice(_rows(file, text, delimiter), _TITLE_ROWS)):
             if starts_table(row.cells):

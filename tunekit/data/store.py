@@ -1,37 +1,35 @@
-"""The image store: every image of a data set, decoded, in one memory-mapped Arrow file."""
+"""The image store: every image of a data set, in one memory-mapped Arrow file."""
 
-import hashlib
 import logging
-import warnings
-from collections import deque
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
 
 from tunekit.data.blobs import Blobs, Rows
-from tunekit.data.cache import cached_table, digest, file_stamps
-from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, decode
+from tunekit.data.cache import cached_table, digest, file_stamps, map_table
+from tunekit.data.decoding import Source, decode
+from tunekit.data.eviction import cache_limit, make_room, mark_used
+from tunekit.data.ingestion import ingest
+from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
+from tunekit.progress import counted
 
 logger = logging.getLogger(__name__)
 
+Pixels = NDArray[np.uint8]
+
 _VERSION = 1
-_BATCH_ROWS = 128
-_DECODED = {
-    "pixels": pa.large_binary(),
-    "height": pa.int32(),
-    "width": pa.int32(),
-    "digest": pa.int64(),
-    "error": pa.string(),
-}
+_FILE = "images.arrow"
+_BATCH_ROWS = 256
+_SAMPLED_ROWS = 48
+_ROWS_WORTH_PROCESSES = 10_000
 
 
 def stored_side(image_size: int) -> int:
@@ -45,9 +43,9 @@ class Listing:
 
     table: pa.Table
     """A `name` for messages, and whatever columns the task needs."""
-    images: Callable[[], Iterable[Path | bytes]]
+    images: Callable[[], Iterable[Source]]
     """In the order of the table. It is called only if the store has to be built."""
-    files: Sequence[Path]
+    files: Sequence[str | Path]
     """All that the images come from. When one changes, the store is built anew."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about how the data was read."""
@@ -56,69 +54,75 @@ class Listing:
 class ImageStore:
     """Row i holds image i of a listing, or the reason why it could not be read."""
 
-    def __init__(self, listing: Listing, side: int, cache: Path) -> None:
-        key = digest([_VERSION, side, len(listing.table), *file_stamps(listing.files)])
-        table = cached_table(cache / "images" / f"{key}.arrow", lambda: _build(listing, side))
-        self._pixels = Blobs(table["pixels"])
+    def __init__(self, entry: Path, side: int) -> None:
+        """Open one that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""
+        self.entry, self._asked_side = entry, side
+        self.table = table = map_table(entry / _FILE)
+        mark_used(entry)
+        self.is_encoded = table.schema.metadata[b"encoded"] == b"True"
+        self._content = Blobs(table["content"])
         self._shapes = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
-        self.errors: pa.ChunkedArray = table["error"]
-        self.digests: NDArray[np.int64] = table["digest"].to_numpy()
-        """Equal for images whose pixels are equal."""
         self.side = int(self._shapes.min(axis=1).max())
-        """Of what `squares` gives. It is less than was asked if all images are small."""
+        """The largest shorter side. It is less than was asked if all images are small."""
 
-    def squares(self, rows: Rows, shifts: Iterable[float], out: NDArray[np.uint8]) -> None:
-        """Fill `out`, of shape (rows, side, side, 3), with the largest square of each image.
+    @classmethod
+    def of(cls, listing: Listing, side: int, cache: Path) -> "ImageStore":
+        """Build it, unless the cache has it."""
+        key = digest([_VERSION, side, len(listing.table), digest(file_stamps(listing.files))])
+        entry = cache / "images" / key
+        cached_table(entry / _FILE, partial(_build, listing, side, entry))
+        store = cls(entry, side)
+        make_room(entry, store.table.nbytes)
+        return store
 
-        A shift of 0 takes the square from the start of the longer side, and 1 from its end.
-        """
-        images = zip(self._pixels.take(rows), self._shapes[rows].tolist(), shifts, strict=False)
-        for place, (pixels, (height, width), shift) in enumerate(images):
-            side = min(height, width)
-            top, left = round((height - side) * shift), round((width - side) * shift)
-            square = pixels.reshape(height, width, -1)[top : top + side, left : left + side]
-            out[place] = square if side == self.side else _enlarge(square, self.side)
+    def digests(self) -> NDArray[np.int64]:
+        """Equal for images whose pixels are equal."""
+        return self.table["digest"].to_numpy()
 
+    def read(self, batches: Iterable[Rows]) -> Iterator[list[Pixels]]:
+        """Each batch's images, as (height, width, 1 or 3). Encoded ones are decoded ahead."""
+        if self.is_encoded:
+            return map_ahead(self._decoded, batches, int(os.environ.get("OMP_NUM_THREADS", 2)))
+        return map(self._viewed, batches)
 
-def _enlarge(square: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
-    image = Image.fromarray(square[..., 0] if square.shape[2] == 1 else square)
-    return np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))
+    def _viewed(self, rows: Rows) -> list[Pixels]:
+        found = zip(self._content.take(rows), self._shapes[rows].tolist(), strict=True)
+        return [pixels.reshape(height, width, -1) for pixels, (height, width) in found]
 
-
-def _build(listing: Listing, side: int) -> Iterator[pa.RecordBatch]:
-    logger.info("Decoding %s images, once for all trials", f"{len(listing.table):,}")
-    named = zip(listing.table["name"].to_pylist(), listing.images(), strict=True)
-    threads = pa.cpu_count()
-    pending: deque[Future[pa.RecordBatch]] = deque()
-    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
-        warnings.filterwarnings("ignore", module="PIL")
-        while chunk := list(islice(named, _BATCH_ROWS)):
-            pending.append(pool.submit(_decode_batch, chunk, side))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        for batch in pending:
-            yield batch.result()
+    def _decoded(self, rows: Rows) -> list[Pixels]:
+        return [decode(file.tobytes(), self._asked_side)[0] for file in self._content.take(rows)]
 
 
-def _decode_batch(chunk: list[tuple[str, Path | bytes]], side: int) -> pa.RecordBatch:
-    rows = [_decode_row(name, source, side) for name, source in chunk]
-    return pa.RecordBatch.from_pylist(rows, pa.schema(_DECODED))
+def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]:
+    count = len(listing.table)
+    encoded, size = _choose_form(listing, side)
+    make_room(entry, size)
+    if encoded:
+        logger.info("Decoded, the images would fill over half the cache, so they stay encoded")
+    named = _named(listing)
+    chunks = iter(lambda: list(islice(named, _BATCH_ROWS)), [])
+    work = partial(ingest, side=side, encoded=encoded)
+    batches = map_ahead(work, chunks, pa.cpu_count(), processes=count > _ROWS_WORTH_PROCESSES)
+    return counted(batches, count, f"Decoding {count:,} images, once for all trials", len)
 
 
-def _decode_row(name: str, source: Path | bytes, side: int) -> dict[str, Any]:
-    try:
-        image = decode(source, side)
-    except TooManyPixels:
-        limit = f"the limit of {MAX_PIXELS // 10**6} million pixels"
-        raise UserError(f"the image {name} is past {limit}; shrink it or remove it") from None
-    except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
-        unknown = isinstance(error, UnidentifiedImageError)
-        reason = "not an image" if unknown else getattr(error, "strerror", None) or str(error)
-        return {"pixels": b"", "height": 0, "width": 0, "digest": 0, "error": reason}
-    height, width, channels = image.shape
-    if channels == 3 and np.array_equal(image[..., 0], image[..., 1]):
-        # Grey takes a third of the room, and then equals a grey file of the same picture.
-        image = image[..., :1] if np.array_equal(image[..., 0], image[..., 2]) else image
-    pixels = image.tobytes()
-    identity = int.from_bytes(hashlib.sha256(pixels).digest()[:7]) ^ width
-    return {"pixels": pixels, "height": height, "width": width, "digest": identity}
+def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
+    """Whether to keep the images encoded, and the bytes that the store will then take."""
+    count, limit = len(listing.table), cache_limit()
+    if (size := count * side * side * 9) <= limit / 2:  # Even in colour and at their longest.
+        return False, 0
+    sample = list(islice(_named(listing), 0, None, max(1, count // _SAMPLED_ROWS)))
+    for encoded in (False, True):
+        size = ingest(sample, side, encoded).nbytes * count // len(sample)
+        if size <= (limit if encoded else limit / 2):
+            return encoded, size
+    raise UserError(
+        f"even encoded, the images need about {size / 1e9:.3g} GB, and the cache may take "
+        f"{limit / 1e9:.3g} GB; raise TUNEKIT_CACHE_LIMIT, or lower image_size"
+    )
+
+
+def _named(listing: Listing) -> Iterator[tuple[str, Source]]:
+    batches = listing.table.select(["name"]).to_batches(_BATCH_ROWS)
+    names = (name for batch in batches for name in batch[0].to_pylist())
+    return zip(names, listing.images(), strict=True)

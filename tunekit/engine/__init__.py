@@ -1,1 +1,1 @@
-"""Runs jobs on Ray."""
+"""Runs jobs: on Ray, or one at a time in a child process."""

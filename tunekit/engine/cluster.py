@@ -13,6 +13,8 @@ import ray
 from ray._private import ray_constants
 from ray._private.node import Node
 
+from tunekit.errors import UserError
+
 _ENVIRONMENT = {
     # Despite its name, this keeps every port on loopback on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -58,6 +60,8 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
 
 def cluster_size() -> tuple[float, float]:
     """The CPUs and GPUs of the running Ray."""
+    if sum(node["Alive"] for node in ray.nodes()) > 1:
+        raise UserError("this process is connected to several Ray nodes; a search needs just one")
     resources = ray.cluster_resources()
     return resources.get("CPU", 0), resources.get("GPU", 0)
 

@@ -4,9 +4,9 @@ import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 from unittest import mock
 
 import ray
@@ -16,26 +16,10 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tunekit.contract import Job
+from tunekit.engine.director import CANCELLED, PROCESS_DIED, Director
 from tunekit.engine.placement import Placement
 from tunekit.engine.trainable import JobTrainable
 from tunekit.engine.worker import Assignment
-from tunekit.ledger.events import TrialEvent
-
-
-class Director(Protocol):
-    """Decides what runs, and hears what came of it."""
-
-    def next_job(self) -> Job | None:
-        """Asked while a slot is free. None, when no job is running either, ends the run."""
-
-    def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
-        """Take what a job reported, and say whether it goes on."""
-
-    def cancels(self, job: Job) -> bool:
-        """Asked often. A job that is cancelled ends at once, even within an epoch."""
-
-    def lose(self, job: Job, reason: str) -> None:
-        """The job ended without a word: it was cancelled, or its process died."""
 
 
 def run_jobs(director: Director, assignment: Assignment, placement: Placement) -> None:
@@ -84,6 +68,7 @@ class _Supervisor(FIFOScheduler):
         super().__init__()
         self._director, self._running = director, running
         self._trials: dict[str, Trial] = {}
+        self._killed: set[str] = set()
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._trials[trial.trial_id] = trial
@@ -93,6 +78,7 @@ class _Supervisor(FIFOScheduler):
         for trial in list(self._trials.values()):
             if self._director.cancels(self._running[trial.trial_id]):
                 if actor := trial.temporary_state.ray_actor:
+                    self._killed.add(trial.trial_id)
                     ray.kill(actor)
                 else:
                     tune_controller.stop_trial(trial)
@@ -102,16 +88,20 @@ class _Supervisor(FIFOScheduler):
         return next(pending, None)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        """Tune reuses the actor of a trial that stops. An unfit one goes on into an error."""
+        if trial.trial_id in self._killed:
+            return self.CONTINUE
         if self._director.advance(self._running[trial.trial_id], result["events"]):
             return self.CONTINUE
         self._end(trial)
-        return self.STOP
+        return self.STOP if result["reusable"] else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        self._director.lose(self._end(trial), "its process died, from a crash or a lack of memory")
+        if trial.trial_id in self._trials:
+            self._director.lose(self._end(trial), PROCESS_DIED)
 
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
-        self._director.lose(self._end(trial), "it was cancelled")
+        self._director.lose(self._end(trial), CANCELLED)
 
     def _end(self, trial: Trial) -> Job:
         del self._trials[trial.trial_id]

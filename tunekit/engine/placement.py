@@ -1,10 +1,13 @@
 """How many trials run at once, and what each one gets."""
 
+import logging
 import math
 from dataclasses import dataclass
 
 from tunekit.errors import UserError
 from tunekit.spec.sections import ResourceSettings, SearchSettings
+
+logger = logging.getLogger(__name__)
 
 MAX_AUTO_SLOTS = 8
 """On CPUs. More trials at once would leave the sampler little to learn from."""
@@ -44,7 +47,11 @@ def place(cpus: float, gpus: float, asked: ResourceSettings, search: SearchSetti
     elif not trial_gpus and asked.cpus == "auto":
         limits.append(MAX_AUTO_SLOTS)
     slots = int(min(limits))
-    return Placement(slots, max(trial_cpus, cpus // slots * (asked.cpus == "auto")), trial_gpus)
+    if search.concurrency != "auto" and slots < min(search.concurrency, search.trials or math.inf):
+        logger.warning("search.concurrency is more than fits; lower `resources` to fit more trials")
+    if asked.cpus == "auto":
+        trial_cpus = max(trial_cpus, cpus // slots)
+    return Placement(slots, trial_cpus, trial_gpus)
 
 
 def _count(number: float, noun: str) -> str:

@@ -1,19 +1,17 @@
-"""The process that a trainer finds itself in: folder, environment, threads, seeds and output."""
+"""The process that a trainer finds itself in: folder, environment, threads and output."""
 
 import gc
 import os
-import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tunekit.spec.references import Reference
+from tunekit.spec.references import Reference, follow_python_path
 
 _THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
 
@@ -25,30 +23,34 @@ def enter_process(
     os.chdir(working_dir)
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)) | dict(env))
     sys.argv = [trainer.module]
+    follow_python_path(env)
     return _import(trainer, threads)
 
 
-@cache
+@lru_cache(maxsize=1)
 def _import(trainer: Reference, threads: int) -> Any:
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.disable()
     try:
         loaded = trainer.load()
+        import torch  # If a function imported it only once called, it would be too late to seed it.
     finally:
         gc.freeze()
         gc.enable()
     threadpool_limits(threads)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(threads)
+    torch.set_num_threads(threads)
     return loaded
 
 
-def seed_everything(*entropy: int) -> None:
-    seed = int(np.random.SeedSequence([len(entropy), *entropy]).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+def has_broken_device() -> bool:
+    """After an error inside a kernel, CUDA refuses all further work of the process."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 @contextmanager

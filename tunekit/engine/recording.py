@@ -17,17 +17,8 @@ class TrialError(Exception):
     """A trainer broke the contract."""
 
 
-def as_metrics(result: Any, metric: str) -> Metrics:
-    """A bare number is the value of `metric`. Tensors and NumPy scalars count as numbers."""
-    if result is None:
-        return {}
-    metrics = {}
-    for name, value in result.items() if isinstance(result, Mapping) else [(metric, result)]:
-        try:
-            metrics[str(name)] = float(value.item() if hasattr(value, "item") else value)
-        except (TypeError, ValueError, RuntimeError):
-            raise TrialError(f"'{name}' should be a number, not {reprlib.repr(value)}") from None
-    return metrics
+class NeverScored(TrialError):
+    """A trainer ran to its end without giving the search's metric."""
 
 
 def finite(metrics: Metrics) -> Metrics:
@@ -39,9 +30,9 @@ class TrialRecorder(Recorder):
 
     def __init__(self, pictures: Path) -> None:
         self.on_report: Callable[[Any], None] | None = None
+        self.warnings: set[str] = set()
         self._folder = pictures
         self._steps: list[tuple[int, Metrics]] = []
-        self._pictures: list[str] = []
 
     def report(self, metrics: Mapping[str, float] | float) -> None:
         if self.on_report is None:
@@ -49,15 +40,28 @@ class TrialRecorder(Recorder):
         self.on_report(metrics)
 
     def log(self, values: Mapping[str, float], step: int) -> None:
-        self._steps.append((int(step), finite(as_metrics(values, "value"))))
+        self._steps.append((int(step), finite(self.numbers(values, "value"))))
 
     def log_image(self, name: str, image: "Image") -> None:
         file = re.sub(r"[^\w-]+", "_", name.removesuffix(".png"))[:100] + ".png"
         self._folder.mkdir(parents=True, exist_ok=True)
-        image.save(self._folder / file)
-        self._pictures.append(file)
+        image.save(self._folder / file, compress_level=1)
 
-    def drain(self) -> tuple[list[tuple[int, Metrics]], list[str]]:
-        drained = self._steps, self._pictures
-        self._steps, self._pictures = [], []
-        return drained
+    def numbers(self, result: Any, metric: str) -> Metrics:
+        """A bare number is the value of `metric`. Tensors and NumPy scalars count as numbers."""
+        if result is None:
+            return {}
+        metrics = {}
+        for name, value in result.items() if isinstance(result, Mapping) else [(metric, result)]:
+            try:
+                metrics[str(name)] = float(value.item() if hasattr(value, "item") else value)
+            except (TypeError, ValueError, RuntimeError):
+                if name == metric:
+                    message = f"'{name}' should be a number, not {reprlib.repr(value)}"
+                    raise TrialError(message) from None
+                self.warnings.add(f"The metric '{name}' is not a single number, and is left out")
+        return metrics
+
+    def take_steps(self) -> list[tuple[int, Metrics]]:
+        steps, self._steps = self._steps, []
+        return steps

@@ -4,6 +4,7 @@ from typing import Any
 
 from ray import tune
 
+from tunekit.engine.process import has_broken_device
 from tunekit.engine.worker import run_job
 
 
@@ -17,7 +18,7 @@ class JobTrainable(tune.Trainable):
         self._reports = run_job(config["job"], config["assignment"])
 
     def step(self) -> dict[str, Any]:
-        return {"events": next(self._reports)}
+        return {"events": next(self._reports), "reusable": not has_broken_device()}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

@@ -14,15 +14,27 @@ from typing import Any
 from tunekit.contract import Context, Goal, Job, Metrics
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.functions import FunctionRun
-from tunekit.engine.process import enter_process, output_to, seed_everything
-from tunekit.engine.recording import TrialError, TrialRecorder, as_metrics, finite
-from tunekit.ledger.events import EpochFinished, JobEnded, TrialEvent, WinnerDelivered
+from tunekit.engine.process import enter_process, output_to
+from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
+from tunekit.ledger.events import (
+    EpochFinished,
+    JobEnded,
+    TrialEvent,
+    TrialIllustrated,
+    TrialState,
+    WinnerDelivered,
+)
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.references import Reference, user_traceback
+from tunekit.training.seeding import seed_everything
 
 Report = list[TrialEvent]
 
 _MAX_ERROR_LENGTH = 500
+_CUT_SHORT = (
+    "The function was stopped after {} reports, which is search.epochs. "
+    "Raise that, or loop over context.epochs"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +44,20 @@ class Assignment:
     trainer: Reference
     goal: Goal
     context: Context
-    """Without the trial's own number, seed and recorder."""
+    """Without the trial's own number and recorder."""
     folder: SearchFolder
     working_dir: Path
     threads: int
+    checkpoint_every: int = 1
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def enter(self) -> Any:
+        """Set this process up for trials, and return the trainer's class or function."""
+        return enter_process(self.trainer, self.working_dir, self.env, self.threads)
 
 
 def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
-    """A report for each epoch. The last always ends with `JobEnded` or `WinnerDelivered`."""
+    """A report for each epoch. The last always ends with the event that ends such a job."""
     with output_to(assignment.folder.output(job.trial)):
         try:
             for report in _Worker(job, assignment).run():
@@ -51,63 +68,75 @@ def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
             raise
         except BaseException as error:
             print(user_traceback(error), file=sys.stderr, flush=True)
-            kind = "" if isinstance(error, TrialError) else f"{type(error).__name__}: "
-            message = (kind + " ".join(str(error).split())).removesuffix(": ")[:_MAX_ERROR_LENGTH]
+            ending = failure_of(job, one_line(error), hopeless=isinstance(error, NeverScored))
+    yield [ending]
+
+
+def failure_of(job: Job, error: str, hopeless: bool = False) -> TrialEvent:
     if job.kind == "deliver":
-        yield [WinnerDelivered(trial=job.trial, epoch=job.start, error=message)]
-    else:
-        yield [JobEnded(trial=job.trial, state="failed", error=message)]
+        return WinnerDelivered(trial=job.trial, epoch=job.start, error=error)
+    if job.kind == "illustrate":
+        return TrialIllustrated(trial=job.trial, epoch=job.start, error=error)
+    return JobEnded(trial=job.trial, state="failed", error=error, hopeless=hopeless)
+
+
+def one_line(error: BaseException) -> str:
+    kind = "" if isinstance(error, TrialError) else f"{type(error).__name__}: "
+    return (kind + " ".join(str(error).split())).removesuffix(": ")[:_MAX_ERROR_LENGTH]
 
 
 class _Worker:
     def __init__(self, job: Job, assignment: Assignment) -> None:
-        self._job, self._goal, self._folder = job, assignment.goal, assignment.folder
-        self._reference = assignment.trainer
-        self._factory = enter_process(
-            assignment.trainer, assignment.working_dir, assignment.env, assignment.threads
-        )
-        self._is_class: bool = inspect.isclass(self._factory)
+        self._job, self._assignment = job, assignment
+        self._goal, self._folder = assignment.goal, assignment.folder
+        self._factory = assignment.enter()
         self._recorder = TrialRecorder(assignment.folder.pictures(job.trial))
         self._context = replace(
             assignment.context, trial=job.trial, seed=job.seed, recorder=self._recorder
         )
-        self._scored = job.best is not None
+        self._best = job.best
 
     def run(self) -> Iterator[Report]:
         seed_everything(self._job.seed)
-        if not self._is_class:
+        if not inspect.isclass(self._factory):
             return self._call_function()
         trainer = self._factory(dict(self._job.params), self._context)
         if self._job.start:
             trainer.load_state_dict(load_checkpoint(self._checkpoint(self._job.start)))
-        return self._deliver(trainer) if self._job.kind == "deliver" else self._train(trainer)
+        kinds = {"train": self._train, "illustrate": self._illustrate, "deliver": self._deliver}
+        return kinds[self._job.kind](trainer)
 
     def _train(self, trainer: Any) -> Iterator[Report]:
-        job = self._job
+        job, verified = self._job, False
         for epoch in range(job.start + 1, job.stop + 1):
-            began = time.perf_counter()
+            began, best = time.perf_counter(), self._best
             # With this, a trainer that draws from the global generators resumes exactly.
             seed_everything(job.seed, epoch)
             metrics = self._checked(trainer.step(), epoch)
-            if epoch == self._context.epochs:
+            complete = epoch == self._context.epochs or getattr(trainer, "is_done", bool)()
+            if complete:
                 self._require_score(metrics)
-            save_checkpoint(trainer.state_dict(), self._checkpoint(epoch), epoch == job.start + 1)
-            report: Report = [self._epoch_finished(epoch, metrics, began)]
-            if epoch == job.stop:
-                done = epoch == self._context.epochs
-                report.append(JobEnded(trial=job.trial, state="complete" if done else "paused"))
-            yield report
+            ends = complete or epoch == job.stop
+            if ends or self._best != best or epoch % self._assignment.checkpoint_every == 0:
+                save_checkpoint(trainer.state_dict(), self._checkpoint(epoch), not verified)
+                verified = True
+            finished = self._epoch_finished(epoch, metrics, began)
+            if ends:
+                yield [finished, self._ended("complete" if complete else "paused")]
+                return
+            yield [finished]
 
     def _call_function(self) -> Iterator[Report]:
         """Each `context.report` is an epoch. The return value joins the last, or is the only."""
-        arguments = [dict(self._job.params), self._context][: 1 + self._reference.accepts(2)]
-        ended = JobEnded(trial=self._job.trial, state="complete")
+        arguments: list[Any] = [dict(self._job.params)]
+        arguments += [self._context] if self._assignment.trainer.wants_context() else []
         last = EpochFinished(trial=self._job.trial, epoch=0, metrics={}, seconds=0)
         with closing(FunctionRun(self._factory, arguments)) as run:
             self._recorder.on_report = run.report
             began = time.perf_counter()
             for reported in run:
                 if last.epoch == self._context.epochs:
+                    self._recorder.warnings.add(_CUT_SHORT.format(last.epoch))
                     break
                 epoch = last.epoch + 1
                 last = self._epoch_finished(epoch, self._checked(reported, epoch), began)
@@ -115,11 +144,18 @@ class _Worker:
                     yield [last]
                 began = time.perf_counter()
         epoch = max(1, last.epoch)
-        rest = self._epoch_finished(epoch, last.metrics | self._checked(run.returned, epoch), began)
+        returned = {
+            f"returned_{name}" if last.metrics.get(name, value) != value else name: value
+            for name, value in self._checked(run.returned, epoch).items()
+        }
+        rest = self._epoch_finished(epoch, last.metrics | returned, began)
         self._require_score(rest.metrics)
-        steps, pictures = last.steps + rest.steps, last.pictures + rest.pictures
-        seconds = last.seconds + rest.seconds
-        yield [replace(rest, seconds=seconds, steps=steps, pictures=pictures), ended]
+        whole = replace(rest, seconds=last.seconds + rest.seconds, steps=last.steps + rest.steps)
+        yield [whole, self._ended("complete")]
+
+    def _illustrate(self, trainer: Any) -> Iterator[Report]:
+        trainer.illustrate()
+        yield [TrialIllustrated(trial=self._job.trial, epoch=self._job.start)]
 
     def _deliver(self, trainer: Any) -> Iterator[Report]:
         # Export comes first, so that mending a failed one never scores the test split twice.
@@ -128,32 +164,35 @@ class _Worker:
             self._folder.winner.mkdir()
             trainer.export(self._folder.winner)
         result = trainer.test() if hasattr(trainer, "test") else None
-        test = finite(as_metrics(result, self._goal.metric)) or None
+        test = finite(self._recorder.numbers(result, self._goal.metric)) or None
         yield [WinnerDelivered(trial=self._job.trial, epoch=self._job.start, test=test)]
 
     def _checked(self, result: object, epoch: int) -> Metrics:
-        metric = self._goal.metric
-        metrics = as_metrics(result, metric)
-        if not math.isfinite(metrics.get(metric, 0)):
-            raise TrialError(f"{metric} became {metrics[metric]} in epoch {epoch}")
-        self._scored |= metric in metrics
+        metrics = self._recorder.numbers(result, self._goal.metric)
+        if (score := metrics.get(self._goal.metric)) is not None:
+            if not math.isfinite(score):
+                raise TrialError(f"{self._goal.metric} became {score} in epoch {epoch}")
+            if self._goal.improves(score, self._best):
+                self._best = score
         return finite(metrics)
 
     def _require_score(self, metrics: Metrics) -> None:
-        if not self._scored:
+        if self._best is None:
             found = f"it has {', '.join(metrics)}" if metrics else "it is empty"
-            raise TrialError(f"the result lacks search.metric, '{self._goal.metric}'; {found}")
+            raise NeverScored(f"the result lacks search.metric, '{self._goal.metric}'; {found}")
 
     def _epoch_finished(self, epoch: int, metrics: Metrics, began: float) -> EpochFinished:
-        steps, pictures = self._recorder.drain()
         return EpochFinished(
             trial=self._job.trial,
             epoch=epoch,
             metrics=metrics,
             seconds=round(time.perf_counter() - began, 4),
-            steps=steps,
-            pictures=pictures,
+            steps=self._recorder.take_steps(),
         )
+
+    def _ended(self, state: TrialState) -> JobEnded:
+        warnings = sorted(self._recorder.warnings)
+        return JobEnded(trial=self._job.trial, state=state, warnings=warnings)
 
     def _checkpoint(self, epoch: int) -> Path:
         return self._folder.checkpoint(self._job.trial, epoch)

@@ -63,8 +63,6 @@ class EpochFinished(TrialEvent):
     metrics: Metrics
     seconds: float
     steps: list[tuple[int, Metrics]] = field(default_factory=list)
-    pictures: list[str] = field(default_factory=list)
-    """File names in the trial's folder of pictures."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +70,17 @@ class JobEnded(TrialEvent):
     state: TrialState
     error: str | None = None
     """One line. The traceback is in the trial's output."""
+    hopeless: bool = False
+    """Whether other parameters would fail in the same way."""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialIllustrated(TrialEvent):
+    """The trial's pictures were drawn, with the weights of `epoch`."""
+
+    epoch: int
+    error: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The folder of a search. Nothing in it names its own place, so it can be moved."""
 
+import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
+
+_SAVED = "epoch-[0-9]*.pt"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class SearchFolder:
     def checkpoint(self, trial: int, epoch: int) -> Path:
         return self.trial(trial) / f"epoch-{epoch}.pt"
 
+    def latest_checkpoint(self, trial: int, until: int) -> int:
+        """The last epoch up to `until` whose checkpoint is there and whole, or 0."""
+        epochs = (int(file.stem.removeprefix("epoch-")) for file in self.trial(trial).glob(_SAVED))
+        candidates = sorted((epoch for epoch in epochs if epoch <= until), reverse=True)
+        return next((n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n))), 0)
+
     def drop_checkpoints(self, trial: int, keep: Collection[int]) -> None:
         kept = {self.checkpoint(trial, epoch) for epoch in keep}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
@@ -77,7 +86,8 @@ class SearchFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file; give a folder with --out")
         visible = [file for file in self.path.glob("*") if not file.name.startswith(".")]
-        if visible and not (self.ledger.is_dir() and self._lock_file.exists() | self.spec.exists()):
+        is_search = self.ledger.is_dir() and (self._lock_file.exists() or self.spec.exists())
+        if visible and not is_search:
             raise UserError(f"{self.path} holds other files; give a new folder with --out")
         if self.is_held():
             raise self._busy()

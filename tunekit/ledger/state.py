@@ -12,6 +12,7 @@ from tunekit.ledger.events import (
     SearchClosed,
     SearchOpened,
     TrialEvent,
+    TrialIllustrated,
     TrialProposed,
     TrialState,
     WinnerDelivered,
@@ -31,6 +32,10 @@ class Trial:
     target: int = 0
     """The epoch at which its latest job was to stop."""
     error: str | None = None
+    dismissed: bool = False
+    """Whether the scheduler pruned it, and not the end of the search."""
+    illustrated: int | None = None
+    """The epoch that its pictures show."""
     revision: int = 0
     """Grows with each change."""
     history: list[EpochFinished] = field(default_factory=list)
@@ -55,7 +60,7 @@ class Trial:
 
     def value_after(self, epochs: int) -> float | None:
         """The best score within the first `epochs`, which is what rungs compare."""
-        best = self._best_so_far[epochs]
+        best = self._best_so_far[min(epochs, self.epochs)]
         return best.metrics[self.goal.metric] if best else None
 
     def add(self, epoch: EpochFinished) -> None:
@@ -136,5 +141,8 @@ class SearchState:
                 trial.changed = event.time
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
+                trial.dismissed = event.state == "pruned"
+            case TrialIllustrated():
+                trial.illustrated = event.epoch
             case WinnerDelivered():
                 self.delivered = event

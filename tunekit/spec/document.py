@@ -1,6 +1,7 @@
 """A spec as plain data that remembers where each key was written, and collects its mistakes."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +50,14 @@ class Document:
         """The absolute form of a file name found at `path`, from wherever it was typed."""
         start = Path.cwd() if self._is_typed(path) else self.folder
         return (start / Path(file).expanduser()).resolve()
+
+    def existing(self, path: KeyPath, file: str) -> Path:
+        """As `resolve`, with a complaint if nothing is there."""
+        found = self.resolve(path, file)
+        if not os.path.exists(found):  # noqa: PTH110 (it also answers for a name that is too long)
+            near = did_you_mean(found.name, [other.name for other in found.parent.glob("*")])
+            self.complain(path, f"{found} does not exist{near if near.endswith('?') else ''}")
+        return found
 
     def complain(self, path: KeyPath, message: str, line: int | None = None) -> None:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]

@@ -7,7 +7,7 @@ from pathlib import Path
 from tunekit.contract import Goal
 from tunekit.spec.document import Document, did_you_mean
 from tunekit.spec.model import FORMAT, Schema, Spec
-from tunekit.spec.references import Reference
+from tunekit.spec.references import Reference, read_reference
 from tunekit.spec.sections import (
     ResourceSettings,
     RuntimeSettings,
@@ -27,17 +27,19 @@ _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "ru
 
 def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     """Raises `SpecError`. `schemas` describes the built-in tasks, by name."""
-    _check_top_level(document)
     task = _read_task(document, schemas)
     schema = schemas[task] if isinstance(task, str) else Schema()
     space = read_space(document, schema.space)
+    _check_top_level(document, space)
     search = _read_search(document, space)
     resources = read_settings(document, ("resources",), ResourceSettings)
     runtime = _read_with_path(document, "runtime", RuntimeSettings, "working_dir")
     if runtime.working_dir and not Path(runtime.working_dir).is_dir():
         document.complain(("runtime", "working_dir"), f"{runtime.working_dir} is not a folder")
     tracking = None
-    if document.data.get("tracking") is not False:
+    if document.data.get("tracking") is True:
+        tracking = TrackingSettings()
+    elif document.data.get("tracking") is not False:
         tracking = read_settings(document, ("tracking",), TrackingSettings)
     if task is None:  # The sections that are left can only be judged by their task.
         document.raise_problems()
@@ -46,7 +48,7 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     spec = Spec(
         name=_read_name(document, task, data.path),
         task=task,
-        goal=_read_goal(document, search, schema),
+        goal=_read_goal(document, search, schema, space),
         data=data,
         space=space,
         training=read_settings(document, ("training",), schema.training),
@@ -56,11 +58,14 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
         tracking=tracking,
         document=document,
     )
+    if not document.problems:
+        for path, message in schema.conflicts(spec):
+            document.complain(path, message)
     document.raise_problems()
     return spec
 
 
-def _check_top_level(document: Document) -> None:
+def _check_top_level(document: Document, space: Group) -> None:
     if document.data.get("format", FORMAT) != FORMAT:
         document.complain(("format",), f"this tunekit reads format {FORMAT}; install a newer one")
     for key, value in document.data.items():
@@ -70,6 +75,8 @@ def _check_top_level(document: Document) -> None:
         hint = did_you_mean(key, _KEYS)
         if key in SearchSettings.model_fields and not isinstance(value, dict):
             hint = f"; did you mean 'search.{key}'?"
+        elif key in space.members:
+            hint = f"; did you mean 'space.{key}'?"
         document.complain((key,), f"unknown key{hint}")
 
 
@@ -81,28 +88,16 @@ def _read_task(document: Document, schemas: Mapping[str, Schema]) -> str | Refer
         return None
     if task in schemas:
         return task
-    module, _, name = task.rpartition(":")
-    if not name.isidentifier() or not module.isprintable() or not module:
+    if (reference := read_reference(document, path, task)) is None:
         document.complain(path, f"unknown task '{task}' ({own}){did_you_mean(task, schemas)}")
-        return None
-    if not module.endswith(".py"):
-        return Reference(module, name, (document.resolve(path, "."), Path.cwd()))
-    file = document.resolve(path, module)
-    if not file.is_file():
-        hint = did_you_mean(file.name, [other.name for other in file.parent.glob("*.py")])
-        document.complain(path, f"{file} does not exist{hint}")
-    return Reference(str(file), name, (file.parent,))
+    return reference
 
 
 def _read_with_path(document: Document, section: str, model: type[S], key: str) -> S:
     settings = read_settings(document, (section,), model)
     if (written := getattr(settings, key)) is None:
         return settings
-    path = document.resolve((section, key), written)
-    if not path.exists():
-        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")])
-        document.complain((section, key), f"{path} does not exist{hint * hint.endswith('?')}")
-    return settings.model_copy(update={key: str(path)})
+    return settings.model_copy(update={key: str(document.existing((section, key), written))})
 
 
 def _read_search(document: Document, space: Group) -> SearchSettings:
@@ -116,7 +111,7 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     return search
 
 
-def _read_goal(document: Document, search: SearchSettings, schema: Schema) -> Goal:
+def _read_goal(document: Document, search: SearchSettings, schema: Schema, space: Group) -> Goal:
     if not schema.metrics:
         if search.mode is None and not any(p.key == "search.mode" for p in document.problems):
             document.complain(("search", "mode"), "is required for one's own trainer: min or max")
@@ -125,7 +120,10 @@ def _read_goal(document: Document, search: SearchSettings, schema: Schema) -> Go
         return Goal(search.metric or DEFAULT_METRIC, search.mode or "min")
     metric = search.metric or next(iter(schema.metrics))
     mode = schema.metrics.get(metric)
-    if mode is None:
+    if mode is None and space.parts("metric"):
+        if (mode := search.mode) is None:
+            document.complain(("search", "mode"), "is required for one's own metric: min or max")
+    elif mode is None:
         hint = did_you_mean(metric, schema.metrics)
         document.complain(("search", "metric"), f"unknown metric '{metric}'{hint}")
     elif search.mode not in (None, mode):
@@ -140,7 +138,9 @@ def _read_name(document: Document, task: str | Reference, data: str | None) -> s
         parts = [file or (task if isinstance(task, str) else task.name)]
         if data:
             parts.append(Path(data).name if Path(data).is_dir() else Path(data).parent.name)
-        return re.sub(r"[^\w.-]+", "-", "-".join(parts)).strip("-.")[:100] or "search"
+        return (
+            re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts))).strip("-.")[:100] or "search"
+        )
     text = str(name) if isinstance(name, str | int | float) else ""
     if not re.fullmatch(r"[^/\\]{1,100}", text) or not text.isprintable() or not text.strip(". "):
         document.complain(("name",), "should be up to 100 characters that can name a folder")

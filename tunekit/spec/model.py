@@ -1,13 +1,14 @@
 """A checked spec, and what a task declares so that its specs can be checked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tunekit.contract import Goal, Mode
-from tunekit.spec.document import Document
+from tunekit.spec.document import Document, KeyPath
 from tunekit.spec.references import Reference
 from tunekit.spec.sections import (
+    CheckpointSettings,
     DataSettings,
     ResourceSettings,
     RuntimeSettings,
@@ -27,9 +28,11 @@ class Schema:
 
     data: type[DataSettings] = DataSettings
     space: type[Settings] | None = None
-    training: type[Settings] = Settings
+    training: type[CheckpointSettings] = CheckpointSettings
     metrics: Mapping[str, Mode] = field(default_factory=dict)
     """The first is the default."""
+    conflicts: Callable[["Spec"], Iterable[tuple[KeyPath, str]]] = lambda spec: ()
+    """Finds the settings that are sound alone, but that no trial of this spec could use."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Spec:
     goal: Goal
     data: DataSettings
     space: Group
-    training: Settings
+    training: CheckpointSettings
     search: SearchSettings
     resources: ResourceSettings
     runtime: RuntimeSettings

@@ -59,6 +59,8 @@ def _find(name: str) -> Path:
     file, built_in = Path(name).expanduser(), built_in_specs()
     if name in built_in and not file.is_file():
         return built_in[name]
+    if (file / "ledger").is_dir():
+        raise UserError(f"{name} is a search's folder, not a spec; its own is {file / 'spec.yaml'}")
     if file.is_dir():
         raise UserError(f"{name} is a folder, not a spec; data goes after --data")
     if not file.exists():
@@ -114,8 +116,8 @@ class _Converter:
         if hasattr(value, "tolist"):
             return self.from_python(value.tolist(), path)
         if value is not None and not isinstance(value, str | int | float):
-            self._document.complain(path, f"expected plain data, not a {type(value).__name__}")
-            return None
+            hint = "; code is named as text, such as 'file.py:name'" if callable(value) else ""
+            self.refuse(path, f"expected plain data, not a {type(value).__name__}{hint}")
         return value
 
     def from_text(self, text: str, path: KeyPath) -> Any:
@@ -189,6 +191,8 @@ def _explain(error: MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "'\\t'" in problem:
         return "a tab cannot indent YAML; use spaces"
+    if "mapping values are not allowed" in problem:
+        problem += "; does a colon on the line above lack its space?"
     if error.context_mark and error.context_mark.line != error.problem_mark.line:
         problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
     return f"not valid YAML: {problem}"

@@ -6,10 +6,13 @@ import inspect
 import os
 import sys
 import traceback
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from tunekit.spec.document import Document, KeyPath
 
 _CALLERS = (
     f"{Path(__file__).parents[1]}{os.sep}",
@@ -26,11 +29,18 @@ class Reference:
     folders: tuple[Path, ...] = ()
     """Where imports are looked for first."""
 
+    @classmethod
+    def parse(cls, text: str, folders: Sequence[str] = ()) -> "Reference":
+        """The reverse of `str`. A dotted name is looked for in `folders` first."""
+        module, _, name = text.rpartition(":")
+        beside = [Path(module).parent] if module.endswith(".py") else map(Path, folders)
+        return cls(module, name, tuple(beside))
+
     def __str__(self) -> str:
         return f"{self.module}:{self.name}"
 
     def import_module(self) -> ModuleType:
-        sys.path[:0] = [str(folder) for folder in self.folders if str(folder) not in sys.path]
+        _search_first(self.folders)
         if not self.module.endswith(".py"):
             return importlib.import_module(self.module)
         # The file keeps its own name, as pickle and its neighbours expect, unless that is taken.
@@ -59,6 +69,36 @@ class Reference:
         except (TypeError, ValueError):
             return False
         return True
+
+    def wants_context(self) -> bool:
+        """Whether a function has a second parameter that is required, or is called `context`."""
+        if not self.accepts(2):
+            return False
+        names = list(inspect.signature(self.load()).parameters)
+        return not self.accepts(1) or names[1:2] == ["context"]
+
+
+def read_reference(document: Document, path: KeyPath, text: str) -> Reference | None:
+    """The reference that `text` at `path` makes, or None if it has not the form of one."""
+    module, _, name = text.rpartition(":")
+    if not name.isidentifier() or not module.isprintable() or not module:
+        return None
+    if module == "__main__":
+        document.complain(path, f"a trial cannot import __main__; name the file: script.py:{name}")
+    if not module.endswith(".py"):
+        return Reference(module, name, (document.resolve(path, "."), Path.cwd()))
+    file = document.existing(path, module)
+    return Reference(str(file), name, (file.parent,))
+
+
+def follow_python_path(env: Mapping[str, str]) -> None:
+    """Python reads PYTHONPATH when it starts, which is before `runtime.env` is set."""
+    folders = env.get("PYTHONPATH", "").split(os.pathsep)
+    _search_first([Path(folder).resolve() for folder in folders if folder])
+
+
+def _search_first(folders: Sequence[Path]) -> None:
+    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
 def user_traceback(error: BaseException) -> str:

@@ -43,6 +43,13 @@ class DataSettings(Settings):
     path: LocalPath | None = None
 
 
+class CheckpointSettings(Settings):
+    """What `training` can say for any trainer."""
+
+    checkpoint_every: PositiveInt = 1
+    """In epochs. The best epoch, and the last of each job, are saved too."""
+
+
 class SearchSettings(Settings):
     metric: str | None = None
     mode: Mode | None = None

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 
 _VALUES = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+_INSTEAD_OF_A_SECTION = {
+    "data": "; a path goes after --data, or into data.path",
+    "tracking": "; tracking=false turns it off",
+}
 
 
 class Settings(BaseModel):
@@ -22,14 +26,40 @@ class Settings(BaseModel):
     model_config = ConfigDict(**_VALUES, frozen=True, extra="forbid", defer_build=True)
 
 
+class Part(Settings):
+    """In a union, it lets `file.py:name` or `module:name` be a branch, with any settings."""
+
+    model_config = ConfigDict(extra="allow")
+    name: Annotated[str, Field(pattern=":")]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Off(Settings):
+    name: Literal["none"] = "none"
+
+
+class IsFile:
+    """Marks a setting in `space` as the path of a file, which has to exist."""
+
+
 S = TypeVar("S", bound=Settings)
 
 
 def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
-    """The alternatives of a branch, by name; nothing for any other field."""
-    if field.discriminator is None:
-        return {}
-    return {model.model_fields["name"].default: model for model in get_args(field.annotation)}
+    """The built-in alternatives of a branch, by name; nothing for any other field."""
+    return {
+        name: model
+        for model in get_args(field.annotation)
+        if isinstance(model, type) and issubclass(model, Settings)
+        for name in get_args(model.model_fields["name"].annotation)
+    }
+
+
+def takes_parts(field: FieldInfo) -> bool:
+    return Part in get_args(field.annotation)
 
 
 def convert(field: FieldInfo, value: Any) -> Any:
@@ -47,7 +77,8 @@ def read_settings(document: Document, path: KeyPath, model: type[S]) -> S:
     """The section at `path`. A wrong value is complained about, and gives way to the default."""
     section = document.data.get(str(path[0])) if path else None
     if section is not None and not isinstance(section, Mapping):
-        document.complain(path, f"should hold keys and values, not {reprlib.repr(section)}")
+        hint = _INSTEAD_OF_A_SECTION.get(str(path[0]), "")
+        document.complain(path, f"should hold keys and values, not {reprlib.repr(section)}{hint}")
         section = None
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
     values = {}

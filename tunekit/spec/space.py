@@ -153,8 +153,10 @@ class Group:
         return _product(list(self._outermost("")))
 
     def extremes(self, key: str) -> list[Any]:
-        """Each value that the setting `key` can take, or the two ends of its range."""
+        """Each value or branch name that the setting `key` can take, or the ends of its range."""
         match node := self.members[key]:
+            case Branch():
+                return list(node.groups)
             case Range():
                 return [node.low, node.high]
             case Choice():
@@ -162,6 +164,29 @@ class Group:
             case Constant():
                 return [node.value]
         raise TypeError(f"{key} is not a single value")
+
+    def parts(self, key: str) -> dict[str, "Group"]:
+        """The branches of the setting `key` that are one's own code, with their settings."""
+        node = self.members.get(key)
+        groups = node.groups if isinstance(node, Branch) else {}
+        return {name: group for name, group in groups.items() if ":" in name}
+
+    def at_defaults(self) -> "Group":
+        """The space that holds the baseline alone."""
+        members: dict[str, Node] = {}
+        for key, node in self.members.items():
+            match node:
+                case Branch():
+                    only = node.groups[node.default].at_defaults()
+                    members[key] = Branch({node.default: only}, node.default)
+                case Group():
+                    members[key] = node.at_defaults()
+                case _:
+                    members[key] = Constant(Group({key: node}).baseline()[key])
+        return Group(members)
+
+    def baseline(self) -> dict[str, Any]:
+        return self.params(self.defaults())
 
     def _outermost(self, prefix: str) -> Iterator[tuple[str, Dimension]]:
         for key, node in self.members.items():

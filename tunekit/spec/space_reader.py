@@ -2,13 +2,14 @@
 
 import json
 import reprlib
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 from tunekit.spec.ranges import RANGE_OPTIONS, RangeError, read_range
-from tunekit.spec.settings import Settings, branches_of, convert
+from tunekit.spec.references import read_reference
+from tunekit.spec.settings import IsFile, Settings, branches_of, convert, takes_parts
 from tunekit.spec.space import Branch, Choice, Constant, Group, Node, Scalar
 
 _OPTIONS = RANGE_OPTIONS | {"choice": ["default"], "value": []}
@@ -63,6 +64,11 @@ class _SpaceReader:
             hint = did_you_mean(key, _OPTIONS[kind])
             if (kind, key) == ("uniform", "log"):
                 hint = "; did you mean 'loguniform'?"
+            elif isinstance(branches := written.get("choice"), dict) and branches:
+                owner = next(
+                    (name for name, b in branches.items() if isinstance(b, dict) and key in b), None
+                )
+                hint = f"; did you mean 'choice.{owner}.{key}'?" if owner else hint
             self._complain((*path, key), f"does not go with '{kind}'{hint}")
         if kind == "value":
             return self._constant(written[kind], path, field)
@@ -79,6 +85,9 @@ class _SpaceReader:
             hint = did_you_mean(key, _OPTIONS)
             if isinstance(value, list | dict) and hint.endswith("?") and _is_slip(value, field):
                 return self._wrong((*path, key), f"unknown kind of range{hint}")
+        if field and get_origin(field.annotation) is dict:
+            inner = FieldInfo.from_annotation(get_args(field.annotation)[1])
+            return Group({k: self._node(v, (*path, k), inner) for k, v in written.items()})
         if field and branches_of(field):
             example = f"{{name: {_default_of(field)}, ...}}"
             return self._wrong(path, f"should be a name, {example} or a choice")
@@ -96,7 +105,7 @@ class _SpaceReader:
             if str(value) not in groups:
                 return self._wrong(path, f"unknown branch '{value}'{did_you_mean(value, groups)}")
             group = self.group(groups[str(value)], path, None)
-            return Constant({"name": str(value), **group.params(group.defaults())})
+            return Constant({"name": str(value), **group.baseline()})
         return Constant(self._value(value, path, field))
 
     def _fixed_branch(
@@ -104,15 +113,21 @@ class _SpaceReader:
     ) -> Node:
         if not isinstance(name, str):
             return self._wrong(path, f"a branch's name should be text, not {reprlib.repr(name)}")
-        return Branch({name: self._branch_group(name, settings, path, field)}, name)
+        name, group = self._branch(name, settings, path, field)
+        return Branch({name: group}, name)
 
-    def _branch_group(
+    def _branch(
         self, name: str, settings: Any, path: KeyPath, field: FieldInfo | None
-    ) -> Group:
+    ) -> tuple[str, Group]:
+        """The name of one's own part comes back with its file's absolute path."""
         models = branches_of(field) if field else {}
-        if field and name not in models:
-            self._complain(path, f"unknown branch '{name}'{did_you_mean(name, models)}")
-        return self.group(settings, path, models.get(name))
+        open_to_parts = field is not None and takes_parts(field)
+        if open_to_parts and (part := read_reference(self._document, path, name)):
+            name = str(part)
+        elif field and name not in models:
+            own = " (one's own is written file.py:name)" if open_to_parts else ""
+            self._complain(path, f"unknown branch '{name}'{own}{did_you_mean(name, models)}")
+        return name, self.group(settings, path, models.get(name))
 
     def _choice(self, written: dict[str, Any], path: KeyPath, field: FieldInfo | None) -> Node:
         options, here = written["choice"], (*path, "choice")
@@ -123,18 +138,19 @@ class _SpaceReader:
         if isinstance(options, dict):
             if field and not branches_of(field):
                 return self._wrong(here, "this setting has no branches; give a list of values")
-            groups = {
-                name: self._branch_group(name, settings, (*here, name), field)
-                for name, settings in options.items()
-            }
+            read = {n: self._branch(n, inner, (*here, n), field) for n, inner in options.items()}
             named = {"default": str(written["default"])} if "default" in written else {}
-            return Branch(groups, str(self._default_option(named, list(groups), path, field)))
+            default = str(self._default_option(named, list(read), path, field))
+            return Branch(dict(read.values()), read[default][0])
         values: dict[Scalar, Any] = {}
         for index, option in enumerate(options):
-            value = self._value(option, (*here, index), field)
+            is_wrapped = isinstance(option, dict) and option.keys() == {"value"}
+            value = self._value(option["value"] if is_wrapped else option, (*here, index), field)
             if Choice.label(value) in values:
                 self._complain((*here, index), f"{reprlib.repr(option)} is given twice")
             values[Choice.label(value)] = value
+        if "default" in written and field and IsFile in field.metadata:
+            written = {"default": self._value(written["default"], (*path, "default"), field)}
         return Choice(values, self._default_option(written, list(values), path, field))
 
     def _default_option(
@@ -154,7 +170,7 @@ class _SpaceReader:
     ) -> Node:
         if field and (branches_of(field) or field.annotation in (str, bool)):
             return self._wrong((*path, kind), "this setting is not a number; use 'choice'")
-        if field and field.annotation is int and kind != "int":
+        if field and field.annotation in (int, int | None) and kind != "int":
             return self._wrong((*path, kind), "this setting is a whole number; did you mean 'int'?")
         try:
             found = read_range(kind, written, _default_of(field) if field else None)
@@ -171,10 +187,13 @@ class _SpaceReader:
             self._complain(path, "should be a finite number")
             return value
         try:
-            return convert(field, value) if field else value
+            value = convert(field, value) if field else value
         except ValueError as error:
             self._complain(path, str(error))
             return value
+        if field and IsFile in field.metadata and value is not None:
+            return str(self._document.existing(path, value))
+        return value
 
     def _wrong(self, path: KeyPath, message: str) -> Node:
         self._complain(path, message)

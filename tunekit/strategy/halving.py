@@ -16,11 +16,11 @@ def rungs_for(epochs: int) -> list[int]:
 
 
 def standings(trials: Sequence[Trial], rung: int) -> list[Trial]:
-    """The trials that have reached `rung` with a score, best first as they stood there."""
+    """The trials that have reached `rung`, or ended before it, best first as they stood there."""
     scored = [
         (trial.goal.loss(value), trial.number)
         for trial in trials
-        if trial.epochs >= rung
+        if (trial.epochs >= rung or trial.state == "complete")
         and trial.state != "failed"
         and (value := trial.value_after(rung)) is not None
     ]

@@ -14,7 +14,7 @@ from tunekit.strategy.proposer import Proposer
 _MARGIN = 1.15
 """Jobs are planned to take this much longer than their trial's epochs so far."""
 _LAST_SHARE = 0.15
-"""In this last share of a time budget, nothing is started that cannot be finished."""
+"""In this last share of a time budget, no trial starts unless a quick one could finish."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class Planner:
             return None
         if plan := self._promotion(trials, seconds_left, at_least=0):
             return plan
-        affordable = seconds_left > quick * self._rungs[0] * _MARGIN
+        first_stop = self._rungs[0] if trials and self._pausable else self._epochs
+        affordable = seconds_left > quick * first_stop * _MARGIN
         if affordable and len(trials) < (self._search.trials or math.inf):
             point = self._proposer.propose(trials)
             if point is not None:
-                whole = not trials or not self._pausable
-                return Plan(len(trials), self._epochs if whole else self._rungs[0], point)
+                return Plan(len(trials), first_stop, point)
         # No more trials will arrive, so the leader of a small rung need not wait for rivals.
         return self._promotion(trials, seconds_left, at_least=1)
 
@@ -111,7 +111,7 @@ class Planner:
 
     def _waits(self, trial: Trial) -> bool:
         # When a search is extended, the trials that its end had pruned are candidates again.
-        return trial.state == "paused" or (trial.state == "pruned" and self._pausable)
+        return trial.state == "paused" or (trial.state == "pruned" and not trial.dismissed)
 
     def _waits_at(self, trial: Trial, rung: int) -> bool:
         return self._waits(trial) and trial.epochs == rung

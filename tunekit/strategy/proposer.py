@@ -30,6 +30,7 @@ class Proposer:
         self._finite = not space.continuous()
         self._used: set[frozenset[tuple[str, Scalar]]] = set()
         self._counted = 0
+        self._grid = space.grid()
         self._study = new_study(goal)
         self._shown: dict[int, int] = {}
         """For each trial in the study, its revision at the time."""
@@ -49,7 +50,7 @@ class Proposer:
                 seed = np.random.SeedSequence([self._seed, len(trials), attempt]).generate_state(1)
                 if self._is_new(point := self._ask(kind(seed=int(seed[0])))):
                     return point
-        return next(filter(self._is_new, self._space.grid()), None) if self._finite else None
+        return next(filter(self._is_new, self._grid), None) if self._finite else None
 
     def _is_new(self, point: Point) -> bool:
         return frozenset(point.items()) not in self._used
@@ -71,7 +72,7 @@ class Proposer:
             )
 
         point = self._space.draw(pick)
-        # Samplers pass over failed trials. This one joins the study anew once it has a result.
+        # This hides it from the sampler. It joins the study anew once it has a result.
         self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
         return point
 
@@ -89,12 +90,20 @@ class Proposer:
             self._study, self._shown = new_study(self._goal), {}
         for trial in trials:
             is_first_job = trial.state == "running" and trial.revision == trial.epochs + 1
-            if trial.number not in self._shown and trial.history and not is_first_job:
+            has_news = trial.state == "failed" or (trial.value is not None and not is_first_job)
+            if trial.number not in self._shown and has_news:
                 self._shown[trial.number] = trial.revision
-                self._study.add_trial(self._as_evidence(trial))
+                self._study.add_trial(self._as_evidence(trial, trials))
 
-    def _as_evidence(self, trial: Trial) -> optuna.trial.FrozenTrial:
-        # TPE ranks pruned trials by how far they got, then by score. GP reads complete ones only.
-        complete = trial.state == "complete" or self._sampler == "gp"
-        state = "failed" if trial.value is None else "complete" if complete else "pruned"
-        return frozen_trial(trial, state, self._distributions, [trial.epochs])
+    def _as_evidence(self, trial: Trial, trials: Sequence[Trial]) -> optuna.trial.FrozenTrial:
+        """Samplers pass over failures, and would keep proposing them. So these count as worst."""
+        if self._sampler != "gp":  # TPE ranks pruned trials by how far they got, then by score.
+            state = "complete" if trial.state == "complete" else "pruned"
+            epochs = [] if trial.value is None else [trial.epochs]
+            return frozen_trial(trial, state, trial.value, self._distributions, epochs)
+        value = trial.value  # GP reads complete trials only.
+        if value is None:
+            scores = (other.value for other in trials if other.value is not None)
+            value = max(scores, key=self._goal.loss, default=None)
+        state = "failed" if value is None else "complete"
+        return frozen_trial(trial, state, value, self._distributions, [])

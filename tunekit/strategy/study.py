@@ -45,13 +45,17 @@ def distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def frozen_trial(
-    trial: Trial, state: str, distributions: Mapping[str, BaseDistribution], epochs: Iterable[int]
+    trial: Trial,
+    state: str,
+    value: float | None,
+    distributions: Mapping[str, BaseDistribution],
+    epochs: Iterable[int],
 ) -> FrozenTrial:
     """`trial` with its best score after each of `epochs`. One that is paused counts as pruned."""
     scores = {epoch: trial.value_after(epoch) for epoch in epochs}
     return optuna.trial.create_trial(
         state=_STATES.get(state, TrialState.PRUNED),
-        value=trial.value,
+        value=value,
         params=trial.point,
         distributions={name: distributions[name] for name in trial.point},
         intermediate_values={epoch: score for epoch, score in scores.items() if score is not None},
@@ -65,7 +69,8 @@ def write_study(file: Path, state: SearchState, space: Group) -> None:
         storage = JournalStorage(JournalFileBackend(str(draft)))
         study = new_study(state.goal, state.opened.spec["name"], storage)
         for trial in state.trials:
-            frozen = frozen_trial(trial, trial.state, distributions, range(1, trial.epochs + 1))
+            epochs = range(1, trial.epochs + 1)
+            frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
             frozen.datetime_start = datetime.fromtimestamp(trial.started)
             frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
             study.add_trial(frozen)

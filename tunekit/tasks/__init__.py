@@ -11,5 +11,4 @@ TASKS: dict[str, Task] = {
 
 def prepare(spec: Spec) -> Prepared:
     """Check the models and data of `spec`, and do the work that its trials share."""
-    task = TASKS[spec.task] if isinstance(spec.task, str) else own.TASK
-    return task.prepare(spec)
+    return (TASKS[spec.task].prepare.load() if isinstance(spec.task, str) else own.prepare)(spec)

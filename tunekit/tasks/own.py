@@ -2,76 +2,79 @@
 
 import inspect
 import logging
-import os
-import sys
-from contextlib import chdir, redirect_stdout
+import re
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
-from tunekit.spec.document import did_you_mean
-from tunekit.spec.model import Schema, Spec
-from tunekit.spec.references import Reference, user_traceback
-from tunekit.tasks.task import Prepared, Task
+from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
+from tunekit.tasks.importing import as_in_a_trial, import_checked
+from tunekit.tasks.task import Prepared
 
 logger = logging.getLogger(__name__)
 
 _METHODS = ["step", "state_dict", "load_state_dict"]
+# Other tools and older YAML give these a meaning. Here they are text, and "no" would count as true.
+_LOOKALIKES = {
+    r"(?i)yes|on": "true",
+    r"(?i)no|off": "false",
+    r"None": "null",
+    r"[\w.]*(uniform|choice|randint)\(.*\)": "a range such as {uniform: [0, 1]}",
+}
 
 
-def _prepare(spec: Spec) -> Prepared:
+def prepare(spec: Spec) -> Prepared:
     assert isinstance(spec.task, Reference)
-    trainer = _import(spec, spec.task)
+    for doubt in _doubts("space", spec.space.as_written()):
+        logger.warning("%s", doubt)
+    with as_in_a_trial(spec):
+        return _inspect(spec, spec.task)
+
+
+def _doubts(key: str, written: Any) -> Iterator[str]:
+    """Constants that were probably meant as something else."""
+    if isinstance(written, dict) and written.keys() in ({"min", "max"}, {"low", "high"}):
+        yield f"{key} reaches the trainer as a mapping; a range is {{uniform: [low, high]}}"
+    elif isinstance(written, dict):
+        for name in sorted(written.keys() - {"default", "value"}):
+            yield from _doubts(key if name == "choice" else f"{key}.{name}", written[name])
+    elif isinstance(written, list):
+        yield from (doubt for option in written for doubt in _doubts(key, option))
+    elif isinstance(written, str):
+        for pattern, meant in _LOOKALIKES.items():
+            if re.fullmatch(pattern, written):
+                yield f"{key}: '{written}' reaches the trainer as text; did you mean {meant}?"
+
+
+def _inspect(spec: Spec, reference: Reference) -> Prepared:
+    trainer = import_checked(spec, ("task",), reference)
+    spec.document.raise_problems()
     is_class = inspect.isclass(trainer)
     if is_class:
-        _check_class(spec, trainer)
-    elif not (spec.task.accepts(1) or spec.task.accepts(2)):
+        _check_class(spec, reference)
+    elif not reference.accepts(1 + reference.wants_context()):
         forms = "a class, or a function of (params) or (params, context)"
-        spec.document.complain(("task",), f"{spec.task.name} should be {forms}")
+        spec.document.complain(("task",), f"{reference.name} should be {forms}")
     spec.document.raise_problems()
 
-    has_epochs = spec.task.accepts(2)
+    has_epochs = is_class or reference.wants_context()
     if not has_epochs and "epochs" in spec.search.model_fields_set and spec.search.epochs > 1:
-        logger.warning("%s takes no context, so search.epochs cannot reach it", spec.task.name)
+        logger.warning("%s takes no context, so search.epochs cannot reach it", reference.name)
     return Prepared(
-        trainer=spec.task,
+        trainer=reference,
         epochs=spec.search.epochs if has_epochs else 1,
         pausable=is_class,
         delivers=is_class and (hasattr(trainer, "test") or hasattr(trainer, "export")),
+        illustrates=is_class and hasattr(trainer, "illustrate"),
     )
 
 
-def _import(spec: Spec, reference: Reference) -> Any:
-    """Import the trainer as its trials will, so that a mistake in its file shows only once."""
-    try:
-        with (
-            chdir(spec.runtime.working_dir or "."),
-            mock.patch.dict(os.environ, spec.runtime.env),
-            mock.patch.object(sys, "argv", [reference.module]),
-            redirect_stdout(sys.stderr),
-        ):
-            module = reference.import_module()
-    except (Exception, SystemExit) as error:
-        cause = user_traceback(error).rstrip()
-        spec.document.complain(("task",), f"{reference.module} cannot be imported:\n{cause}")
-    else:
-        if hasattr(module, reference.name):
-            return getattr(module, reference.name)
-        hint = did_you_mean(reference.name, [name for name in vars(module) if name[0] != "_"])
-        spec.document.complain(("task",), f"{reference.module} has no '{reference.name}'{hint}")
-    spec.document.raise_problems()
-
-
-def _check_class(spec: Spec, trainer: type) -> None:
-    assert isinstance(spec.task, Reference)
-    name, complain = spec.task.name, spec.document.complain
+def _check_class(spec: Spec, reference: Reference) -> None:
+    name, trainer, complain = reference.name, reference.load(), spec.document.complain
     if missing := [method for method in _METHODS if not callable(getattr(trainer, method, None))]:
-        complain(
-            ("task",), f"{name} lacks the method{'s' * (len(missing) > 1)} {', '.join(missing)}"
-        )
-    if not spec.task.accepts(2):
+        methods = f"method{'s' * (len(missing) > 1)} {', '.join(missing)}"
+        complain(("task",), f"{name} lacks the {methods}")
+    if not reference.accepts(2):
         complain(("task",), f"{name} should be built from two arguments: (params, context)")
     if spec.search.metric is None:
         complain(("search", "metric"), f"is required: one of the keys that {name}.step returns")
-
-
-TASK = Task(Schema(), _prepare)

@@ -1,10 +1,10 @@
 """What a task provides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunekit.spec.model import Schema, Spec
+from tunekit.spec.model import Schema
 from tunekit.spec.references import Reference
 
 
@@ -13,19 +13,32 @@ class Prepared:
     """What a search has to know of a task, once its models and data have been checked."""
 
     trainer: Reference
+    """A built-in task's trainer also has `loop`, and `samples`: the size of each split."""
     epochs: int
     """The most that a trial gets."""
     pausable: bool
     delivers: bool
     """Whether the trainer has `test` or `export`."""
+    illustrates: bool
     fingerprint: str | None = None
     """Of the data's content and splits. Results on different data are never mixed."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Plain values, which each trial finds in `Context.settings`."""
+    data_bytes: int = 0
+    """Of the store that all trials map."""
+    describe: Callable[[], dict[str, str]] = dict
+    """Facts about the data, by heading."""
+    cost_class: Callable[[dict[str, Any]], Hashable] = lambda params: None
+    """Equal for parameters whose epochs take about equally long."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """Its functions are named and not imported, so that a spec is checked without loading them."""
+
     schema: Schema
-    prepare: Callable[[Spec], Prepared]
-    """Runs before Ray starts, and raises `UserError` for what no trial could get past."""
+    prepare: Reference
+    """`(Spec) -> Prepared`. It runs before Ray starts, and raises `UserError` for what no trial
+    could get past."""
+    scaffold: Reference
+    """`(data settings, path as it is to be written, has_gpu) -> str`: a commented spec."""

@@ -47,16 +47,18 @@ def connect(uri: str) -> MlflowClient:
         return MlflowClient(uri)
 
 
-def experiment_called(client: MlflowClient, name: str) -> str:
-    experiment = client.get_experiment_by_name(name)
+def experiment_called(client: MlflowClient, name: str, number: int = 1) -> str:
+    """A deleted experiment keeps its name and stays deleted, so the new one gets a number."""
+    called = name if number == 1 else f"{name}-{number}"
+    experiment = client.get_experiment_by_name(called)
     if experiment is None:
         try:
-            return client.create_experiment(name, tags=_EXPERIMENT_TAGS)
+            return client.create_experiment(called, tags=_EXPERIMENT_TAGS)
         except MlflowException as error:  # Another search may have just made it.
-            if (experiment := client.get_experiment_by_name(name)) is None:
+            if (experiment := client.get_experiment_by_name(called)) is None:
                 raise error
     if experiment.lifecycle_stage == "deleted":
-        client.restore_experiment(experiment.experiment_id)
+        return experiment_called(client, name, number + 1)
     return experiment.experiment_id
 
 

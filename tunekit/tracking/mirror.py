@@ -25,7 +25,7 @@ from tunekit.tracking.client import (
 from tunekit.tracking.stores import Location, without_secrets
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
-_REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept_epoch", "tunekit.winner"
+_REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -49,7 +49,7 @@ class _Mirrored:
 
     @classmethod
     def of(cls, run: Run) -> "_Mirrored":
-        return cls(run.info.run_id, run.info.status, dict(run.data.tags))
+        return cls(run.info.run_id, run.info.status, dict(run.data.tags), bool(run.data.params))
 
     def is_level_with(self, trial: Trial) -> bool:
         return (self.tags.get(_REVISION), self.status) == (
@@ -99,7 +99,7 @@ class Mirror:
         search = dict(spec["search"])
         tags = {f"tunekit.{key}": search.pop(key) for key in ("trials", "time", "concurrency")}
         params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
-        params = {key: value for key, value in params.items() if value is not None}
+        params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
         log(self._client, parent.run_id, (), params, tags | {"tunekit.folder": self._folder.path})
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
         self._set_status(parent, "running", self._state.latest.time)
@@ -115,13 +115,14 @@ class Mirror:
         output = self._folder.output(trial.number)
         if trial.state != "running" and output.exists() and output.stat().st_size:
             self._client.log_artifact(child.run_id, str(output))
-        params = {} if child.has_params else flatten(trial.params)
+        # A batch of many parameters is sent in parts, so having some does not mean having all.
+        params = {} if child.logged_until else flatten(trial.params)
         changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
         log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
         # The status goes last. Together with the revision, it says that all the rest has arrived.
         self._set_status(child, trial.state, trial.changed)
         child.tags |= tags
-        child.has_params, child.logged_until = True, trial.history[-1] if trial.history else None
+        child.logged_until = trial.history[-1] if trial.history else None
 
     def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:
         known = child.logged_until
@@ -144,7 +145,9 @@ class Mirror:
         for number, child in self._children.items():
             self._set_tag(child, _WINNER, "true" if ranked and number == ranked[0].number else None)
             epoch = kept.get(number)
-            if child.tags.get(_KEPT) == (str(epoch) if epoch else None):
+            pictured = ", with pictures" if self._state.trials[number].illustrated == epoch else ""
+            holds = f"epoch {epoch}{pictured}" if epoch else None
+            if child.tags.get(_KEPT) == holds:
                 continue
             if _KEPT in child.tags:
                 delete_artifacts(self._client, child.run_id, ["checkpoint", "pictures"])
@@ -152,7 +155,7 @@ class Mirror:
                 self._client.log_artifact(child.run_id, str(file), "checkpoint")
             if epoch and (pictures := self._folder.pictures(number)).exists():
                 self._client.log_artifacts(child.run_id, str(pictures), "pictures")
-            self._set_tag(child, _KEPT, str(epoch) if epoch else None)
+            self._set_tag(child, _KEPT, holds)
 
     def _conclude(self) -> None:
         state, parent = self._state, self._parent

@@ -15,6 +15,7 @@ QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": 
 """Without these, MLflow contacts its makers."""
 
 _SQLITE = "sqlite:///"
+_SECRET_OPTION = re.compile(r"(?i)(?<=[?&])\w*(password|passwd|pwd|token|secret|key)=[^&\s]*&?")
 
 
 def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Path()) -> str:
@@ -44,8 +45,8 @@ def sqlite_uri(file: Path) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """`text` without the user and password of any URI in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """`text` without the user, password or token of any URI in it."""
+    return _SECRET_OPTION.sub("", re.sub(r"(?<=://)[^/\s]*@", "", text))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from tunekit.data.cache import digest
+from tunekit.training.encoders import Match, load_encoder
 
 
 class MissingWeights(Exception):
@@ -27,26 +28,42 @@ class Backbone:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights_digest: str
+    match: Match | None
+    """How much of it came from a checkpoint."""
 
     def copy(self) -> nn.Module:
         return copy.deepcopy(self.network)
 
 
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    pretrained: bool
+    checkpoint: str | None
+    """It takes the place of the pretrained weights."""
+    checkpoint_prefix: str | None
+    image_size: int
+
+
 @lru_cache(maxsize=2)
-def load_backbone(name: str, pretrained: bool, image_size: int, seed: int) -> Backbone:
-    arguments: dict[str, Any] = {"model_name": name, "num_classes": 0}
+def load_backbone(recipe: Recipe, seed: int) -> Backbone:
+    pretrained, image_size = recipe.pretrained and not recipe.checkpoint, recipe.image_size
+    arguments: dict[str, Any] = {"model_name": recipe.name, "num_classes": 0}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _create(arguments, pretrained)
         if network.pretrained_cfg.get("fixed_input_size"):
             arguments["img_size"] = image_size
             network = _create(arguments, pretrained)
+    match = None
+    if recipe.checkpoint:
+        match = load_encoder(network, recipe.checkpoint, recipe.checkpoint_prefix)
     weights = digest(value.contiguous().numpy().data for value in network.state_dict().values())
     network.eval().to(memory_format=torch.channels_last)
     with torch.no_grad():
         width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
     config = network.pretrained_cfg
-    return Backbone(network, arguments, width, config["mean"], config["std"], weights)
+    return Backbone(network, arguments, width, config["mean"], config["std"], weights, match)
 
 
 def _create(arguments: dict[str, Any], pretrained: bool) -> Any:

@@ -1,19 +1,22 @@
 """Find what would make every trial on a backbone fail, before any starts."""
 
+import logging
 from collections.abc import Iterable, Iterator
 
 import timm
 import torch
 
 from tunekit.spec.document import did_you_mean
-from tunekit.training.backbones import Backbone, MissingWeights, load_backbone
+from tunekit.training.backbones import Backbone, MissingWeights, Recipe, load_backbone
+from tunekit.training.encoders import UnusableCheckpoint
 from tunekit.training.freezing import CannotFreeze, freeze_through
 
+logger = logging.getLogger(__name__)
 
-def backbone_problems(
-    name: str, pretrained: bool, image_size: int, cuts: Iterable[str]
-) -> Iterator[tuple[str, str]]:
+
+def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterator[tuple[str, str]]:
     """Each setting that is wrong, with a message. Pretrained weights are downloaded on the way."""
+    name, size = recipe.name, recipe.image_size
     architecture, _, tag = name.partition(".")
     if ":" not in name and not timm.is_model(name):
         hint = did_you_mean(architecture, timm.list_models())
@@ -22,14 +25,19 @@ def backbone_problems(
         yield "backbone", f"timm has no weights '{name}'{did_you_mean(name, tagged)}"
     else:
         try:
-            backbone = load_backbone(name, pretrained, image_size, 0)
+            backbone = load_backbone(recipe, seed)
         except MissingWeights as error:
             yield "backbone", str(error)
+        except UnusableCheckpoint as error:
+            yield "checkpoint", f"for {name}, {error}"
         except Exception as error:  # Each architecture objects to a size in its own way.
-            yield "image_size", f"{name} cannot run on images of {image_size} pixels: {error}"
+            yield "image_size", f"{name} cannot run on images of {size} pixels: {error}"
         else:
+            if match := backbone.match:
+                level = logging.WARNING if match.missing else logging.INFO
+                logger.log(level, "%s, as %s: %s", recipe.checkpoint, name, match)
             for cut in cuts:
-                if problem := _cut_problem(backbone, cut, image_size):
+                if problem := _cut_problem(backbone, cut, size):
                     yield "freeze", f"{name} cannot be frozen up to '{cut}': {problem}"
 
 
@@ -40,11 +48,6 @@ def _tagged(architecture: str) -> list[str]:
 def _cut_problem(backbone: Backbone, cut: str, image_size: int) -> str | None:
     if cut in ("all", "none"):
         return None
-    modules = [name for name, _ in backbone.network.named_modules() if name]
-    if cut not in modules:
-        outermost = [name for name in modules if "." not in name]
-        near = did_you_mean(cut, ["all", "none", *modules])
-        return "it has no such module" + (near or did_you_mean(cut, ["all", "none", *outermost]))
     try:
         freeze_through(backbone.copy(), cut, torch.rand(1, 3, image_size, image_size))
     except CannotFreeze as error:

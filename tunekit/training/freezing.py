@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tunekit.spec.document import did_you_mean
+
 
 class CannotFreeze(ValueError):
     pass
@@ -30,11 +32,22 @@ class Frozen:
     """None where something bypasses the cut, as inside a residual block."""
 
 
-def freeze_through(model: nn.Module, name: str, probe: Tensor) -> Frozen:
-    """Freeze all that runs up to the end of the module `name`. `probe` is a batch of one input."""
+def freeze_through(
+    model: nn.Module, name: str, probe: Any, within: nn.Module | None = None
+) -> Frozen:
+    """Freeze all that runs up to the end of the module that `within`, or `model`, calls `name`.
+
+    `probe` is a batch of one input.
+    """
+    within = model if within is None else within
+    names = [known for known, _ in within.named_modules() if known]
+    if name not in names:
+        outermost = [known for known in names if "." not in known]
+        hints = (did_you_mean(name, ["all", "none", *known]) for known in (names, outermost))
+        raise CannotFreeze(f"it has no module '{name}'{next(filter(None, hints), '')}")
     model.eval()
     outputs = _run_recording(model, probe)
-    inside = set(model.get_submodule(name).modules())
+    inside = set(within.get_submodule(name).modules())
     cut = next((module for module in reversed(outputs) if module in inside), None)
     if cut is None:
         raise CannotFreeze("the model never runs it")
@@ -118,8 +131,8 @@ def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:
 @torch.no_grad()
 def _is_faithful(model: nn.Module, halves: Halves, probe: Tensor) -> bool:
     """Whether each output depends on its input through the cut alone."""
-    inputs = torch.cat([probe.flip(-1), probe.flip(-2)])
     with suppress(Exception):  # A model that cannot run this way simply runs whole.
+        inputs = torch.cat([probe.flip(-1), probe.flip(-2)])
         features = halves.front(inputs)
         whole, parts = model(inputs), halves.rest(features.clone())
         return len(features) == len(inputs) and torch.equal(whole, parts)

@@ -5,6 +5,7 @@ import platform
 from functools import cache
 
 import torch
+from torch import nn
 
 from tunekit.training.settings import TrainingSettings
 
@@ -24,7 +25,23 @@ class Hardware:
             _keep_freed_memory()
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+        reduced = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if reduced else None, reduced)
+
+    def scaler(self) -> torch.amp.GradScaler:
+        """It does nothing unless gradients are float16, whose small values would vanish."""
+        return torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+
+def compile_trainable(module: nn.Module) -> None:
+    """Compile the largest parts that have nothing frozen. They also run on cached features."""
+    trains = [weight.requires_grad for weight in module.parameters()]
+    is_container = isinstance(module, nn.ModuleList | nn.ModuleDict)
+    if trains and all(trains) and not is_container:
+        module.compile()
+    elif any(trains):
+        for child in module.children():
+            compile_trainable(child)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -1,108 +1,201 @@
-"""The loop that trains every task's model, an epoch at a time."""
+"""The one loop, which trains every task's model an epoch at a time."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunekit.contract import Context, Metrics
+from tunekit.contract import Context, Goal, Metrics
 from tunekit.data.blobs import Rows
-from tunekit.training.hardware import Hardware
-from tunekit.training.optimizers import build_optimizer, rate_factor
-from tunekit.training.sampling import epoch_batches
-from tunekit.training.settings import LoopParams
-
-
-class Lesson(Protocol):
-    """What a task gives the loop."""
-
-    @property
-    def model(self) -> nn.Module: ...
-
-    @property
-    def frozen(self) -> Sequence[nn.Module]:
-        """The parts of the model that stay in eval mode."""
-
-    @property
-    def rows(self) -> Rows:
-        """The samples to train on."""
-
-    def load(self, rows: Rows) -> Any:
-        """A training batch, on the device."""
-
-    def loss(self, batch: Any) -> Tensor:
-        """The mean over the batch."""
+from tunekit.spec.settings import Part
+from tunekit.training.averaging import Average, copy_into
+from tunekit.training.diagnostics import Journal, norms
+from tunekit.training.hardware import Hardware, compile_trainable
+from tunekit.training.lesson import Lesson
+from tunekit.training.objective import build_regularizer, weighted_sum
+from tunekit.training.optimizers import build_optimizer
+from tunekit.training.parts import Parts
+from tunekit.training.sampling import Sampler
+from tunekit.training.schedules import rate_share
+from tunekit.training.seeding import seed_everything
+from tunekit.training.settings import LoopParams, SharedSettings
 
 
 class Loop:
+    """Hooks are given the loop, and may use its public attributes."""
+
     def __init__(
         self,
         lesson: Lesson,
         params: LoopParams,
+        shared: SharedSettings,
         hardware: Hardware,
         context: Context,
-        epoch_size: int | None = None,
     ) -> None:
-        self._lesson, self._params = lesson, params
-        self._hardware, self._context = hardware, context
-        self._epoch_size = epoch_size or len(lesson.rows)
-        self._optimizer = build_optimizer(lesson.model, params)
-        self._epoch = 0
+        self.lesson, self.params, self.context = lesson, params, context
+        self.model = lesson.model
+        self.epoch = self.step = 0
+        """How many of each are finished."""
+        self.losses: dict[str, Tensor] = {}
+        """Of the latest step: `loss`, and `loss/<term>` for each term."""
+        self.metrics: Metrics = {}
+        """Of the latest epoch."""
+        parts, size = Parts(shared.import_folders), shared.epoch_size or len(lesson.rows)
+        self._modules = nn.ModuleDict({"model": lesson.model, **lesson.extras})
+        self.optimizer = build_optimizer(self._modules.values(), lesson.trunk, params, parts)
+        self.sampler = Sampler(lesson.rows, lesson.chances, size, params.batch_size, context.seed)
+        self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
+        self._hardware, self._scaler = hardware, hardware.scaler()
+        self._weights = [weight for weight in self._modules.parameters() if weight.requires_grad]
+        self._regularizer = build_regularizer(lesson.model, lesson.trunk, params, parts)
+        self._average = Average(self._changing_state(), params.ema_decay)
+        self._journal = Journal(context, shared.training.log_every)
+        self._hooks = parts.build(params.hooks) if isinstance(params.hooks, Part) else None
+        # `updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.
+        self._updates = self._best_epoch = 0
+        self._best: float | None = None
+        if shared.training.compile:
+            compile_trainable(lesson.model)
 
-    def train_epoch(self) -> Metrics:
-        lesson, params, seed = self._lesson, self._params, self._context.seed
-        # Seeding each epoch makes a resumed run equal an uninterrupted one, with no state to save.
-        torch.manual_seed(np.random.SeedSequence([seed, self._epoch]).generate_state(1)[0])
-        lesson.model.train()
-        for module in lesson.frozen:
+    def run_epoch(self) -> Metrics:
+        """Train, and evaluate if that is due."""
+        metrics: Metrics = {}
+        if self.epoch == 0 and self._training.eval_untrained:
+            metrics = {f"untrained_{name}": v for name, v in self.evaluate("val").items()}
+        self._train_epoch()
+        if self.epoch % self._training.eval_every == 0 or self.epoch == self.context.epochs:
+            with self._journal.stopwatch.timing("metrics"):
+                metrics |= self.evaluate("val")
+        self.metrics = metrics | self._journal.end_epoch(self.step)
+        self._call_hook("on_epoch_end")
+        score = self.metrics.get(self._goal.metric)
+        if score is not None and self._goal.improves(score, self._best):
+            self._best, self._best_epoch = score, self.epoch
+        return self.metrics
+
+    def is_done(self) -> bool:
+        """Whether patience has run out. That is only decided on an epoch that was evaluated."""
+        patience, judged = self.params.patience, self._goal.metric in self.metrics
+        if patience is None or not judged or self.epoch < self.params.min_epochs:
+            return False
+        return self.epoch - self._best_epoch >= patience
+
+    def evaluate(self, split: str) -> Metrics:
+        with self.evaluating():
+            return self.lesson.evaluate(split)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """The model as it is scored and exported: in eval mode, with its averaged weights."""
+        self._modules.eval()
+        # Evaluating more or less often must not change the numbers that training draws.
+        generators = torch.random.fork_rng([])
+        with generators, torch.no_grad(), self._average.applied(), self._hardware.autocast():
+            yield
+
+    def set_training_mode(self) -> None:
+        self._modules.train()
+        for module in self.lesson.frozen:
             module.eval()
-        batches = epoch_batches(lesson.rows, self._epoch, self._epoch_size, params.batch_size, seed)
-        warmup_steps = round(params.warmup_epochs * len(batches))
-        first_step, total_steps = self._epoch * len(batches), self._context.epochs * len(batches)
-        losses = torch.empty(len(batches), device=self._hardware.device)
-        for index, rows in enumerate(batches):
-            rate = params.lr * rate_factor(first_step + index, warmup_steps, total_steps)
-            losses[index] = self._train_step(rows, rate)
-        self._epoch += 1
 
-        # The one point of an epoch at which a GPU is waited for.
-        by_step = losses.cpu().numpy()
-        if len(broken := np.flatnonzero(~np.isfinite(by_step))):
-            step = first_step + broken[0] + 1
-            raise FloatingPointError(f"the loss became {by_step[broken[0]]} at step {step}")
-        return {"train_loss": float(np.average(by_step, weights=[len(rows) for rows in batches]))}
+    def backward(self, batch: Any, share: float = 1) -> dict[str, Tensor]:
+        """Add the gradients of a batch that is `share` of a step. Returns its part of each loss."""
+        timing = self._journal.stopwatch.timing
+        with torch.autograd.set_detect_anomaly(self._training.detect_anomaly):
+            with timing("forward"):
+                with self._hardware.autocast():
+                    terms = self.lesson.losses(batch)
+                terms |= {"regularizer": self._regularizer()} if self._regularizer else {}
+                total = weighted_sum(terms, self.params.loss_weights)
+            if not total.requires_grad:
+                raise ValueError("the loss depends on no weight; is the model's output detached?")
+            with timing("backward"):
+                self._scaler.scale(total if share == 1 else total * share).backward()
+        losses = {f"loss/{name}": term for name, term in terms.items()} | {"loss": total}
+        return {name: value.detach() * share for name, value in losses.items()}
+
+    def update(self, rate: float, measure: bool = False) -> dict[str, Tensor]:
+        """Apply the gradients, at the share `rate` of each group's full rate."""
+        self._scaler.unscale_(self.optimizer)
+        measured = norms(self._weights) if measure else {}
+        if self.params.grad_clip:
+            nn.utils.clip_grad_norm_(self._weights, self.params.grad_clip)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * rate
+        scale = self._scaler.get_scale()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad()
+        if self._scaler.get_scale() >= scale:
+            self._updates += 1
+            self._average.update(self._updates)
+        return measured
 
     def state_dict(self) -> dict[str, Any]:
         """Frozen weights are left out, since building the model again gives the same ones."""
-        return {
-            "epoch": self._epoch,
-            "model": self._changing_state(),
-            "optimizer": self._optimizer.state_dict(),
-        }
+        counts = [self.epoch, self.step, self._updates, self._best_epoch, self._best]
+        states = {name: part.state_dict() for name, part in self._stateful().items()}
+        return {"counts": counts, "weights": self._changing_state(), **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["model"].keys() != self._changing_state().keys():
-            raise ValueError("the checkpoint is of another model, or one frozen differently")
-        self._lesson.model.load_state_dict(state["model"], strict=False)
-        self._optimizer.load_state_dict(state["optimizer"])
-        self._epoch = state["epoch"]
+        copy_into(self._changing_state(), state["weights"])
+        self.epoch, self.step, self._updates, self._best_epoch, self._best = state["counts"]
+        for name, part in self._stateful().items():
+            part.load_state_dict(state[name])
 
-    def _train_step(self, rows: Rows, rate: float) -> Tensor:
-        batch = self._lesson.load(rows)
-        with self._hardware.autocast():
-            loss = self._lesson.loss(batch)
-        loss.backward()
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
-        return loss.detach()
+    def _train_epoch(self) -> None:
+        seed_everything(self.context.seed, self.epoch)
+        self.set_training_mode()
+        self._call_hook("on_epoch_start")
+        steps = self._steps(self.sampler.batches(self.epoch))
+        loaded = self.lesson.batches([rows for step in steps for rows in step])
+        for step in steps:
+            rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
+            self._train_step(step, loaded, rate)
+        self._journal.read()
+        self.epoch += 1
+
+    def _steps(self, batches: list[Rows]) -> list[list[Rows]]:
+        """For each step of the optimiser, the batches that are run one after another for it."""
+        each, pieces = self.params.accumulate, self.context.micro_batches
+        return [
+            [
+                piece
+                for rows in batches[step * each : (step + 1) * each]
+                for piece in np.array_split(rows, max(1, min(pieces, len(rows) // 2)))
+            ]
+            for step in range(math.ceil(len(batches) / each))
+        ]
+
+    def _train_step(self, step: Sequence[Rows], loaded: Iterator[Any], rate: float) -> None:
+        timing, samples = self._journal.stopwatch.timing, sum(map(len, step))
+        self._call_hook("on_step_start")
+        self.losses = {}
+        for rows in step:
+            with timing("data"):
+                batch = next(loaded)
+            for name, value in self.backward(batch, len(rows) / samples).items():
+                self.losses[name] = self.losses[name] + value if name in self.losses else value
+        self.step += 1
+        with timing("optimizer"):
+            measured = self.update(rate, self._journal.logs(self.step))
+        self._journal.add(self.step, samples, self.params.lr * rate, self.losses | measured)
+        self._call_hook("on_step_end")
+
+    def _call_hook(self, name: str) -> None:
+        if hook := getattr(self._hooks, name, None):
+            hook(self)
+
+    def _stateful(self) -> dict[str, Any]:
+        parts = {"optimizer": self.optimizer, "scaler": self._scaler, "average": self._average}
+        return parts | ({"hooks": self._hooks} if hasattr(self._hooks, "state_dict") else {})
 
     def _changing_state(self) -> dict[str, Tensor]:
-        model = self._lesson.model
-        fixed = {id(weight) for weight in model.parameters() if not weight.requires_grad}
-        fixed |= {id(buffer) for module in self._lesson.frozen for buffer in module.buffers()}
-        state = model.state_dict(keep_vars=True)
-        return {key: value.detach() for key, value in state.items() if id(value) not in fixed}
+        fixed = {buffer for module in self.lesson.frozen for buffer in module.buffers()}
+        fixed |= set(self._modules.parameters()) - set(self._weights)
+        state = self._modules.state_dict(keep_vars=True)
+        return {key: value.detach() for key, value in state.items() if value not in fixed}

@@ -1,29 +1,53 @@
-"""Optimisers and the learning-rate schedule."""
+"""Optimisers, over groups of weights that differ in rate and decay."""
 
-import math
+from collections.abc import Iterable
+from typing import Any
 
 import torch
+from timm.optim import create_optimizer_v2
 from torch import nn
 
-from tunekit.training.settings import SGD, LoopParams
+from tunekit.spec.settings import Part
+from tunekit.training.parts import Parts
+from tunekit.training.settings import SGD, Adam, AdamW, LoopParams
+
+_NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 
 
-def build_optimizer(model: nn.Module, params: LoopParams) -> torch.optim.Optimizer:
-    """A fused optimiser for what is not frozen. Norms and biases get no weight decay."""
-    chosen = params.optimizer
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    groups = [
-        {"params": [w for w in weights if w.ndim > 1], "weight_decay": chosen.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
+def build_optimizer(
+    modules: Iterable[nn.Module], trunk: nn.Module | None, params: LoopParams, parts: Parts
+) -> torch.optim.Optimizer:
+    """For what is not frozen. Each group has its full rate as `peak_lr`, for the schedule."""
+    chosen, groups = params.optimizer, _groups(nn.ModuleList(modules), trunk, params)
+    match chosen:
+        case Part():
+            return parts.build(chosen, groups, lr=params.lr)
+        case SGD(momentum=momentum, weight_decay=decay):
+            nesterov = chosen.nesterov and momentum > 0
+            return torch.optim.SGD(groups, params.lr, momentum, 0, decay, nesterov, fused=True)
+        case Adam() | AdamW():
+            kind = torch.optim.Adam if isinstance(chosen, Adam) else torch.optim.AdamW
+            betas = chosen.beta1, chosen.beta2
+            return kind(groups, params.lr, betas, weight_decay=chosen.weight_decay, fused=True)
+    return create_optimizer_v2(
+        groups, chosen.name, params.lr, **chosen.model_dump(exclude={"name"})
+    )
+
+
+def _groups(model: nn.Module, trunk: nn.Module | None, params: LoopParams) -> list[dict[str, Any]]:
+    in_trunk = set(trunk.parameters()) if trunk is not None else set()
+    undecayed = {w for m in model.modules() if isinstance(m, _NORMS) for w in m.parameters()}
+    groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    for weight in model.parameters():
+        if weight.requires_grad:
+            own_rate = params.trunk_lr if weight in in_trunk else None
+            decays = weight.ndim > 1 and weight not in undecayed
+            groups.setdefault((params.lr if own_rate is None else own_rate, decays), []).append(
+                weight
+            )
+    if not groups:
+        raise ValueError("the model has no weights to train; all of them are frozen")
+    return [
+        {"params": weights, "lr": rate, "peak_lr": rate} | ({} if decays else {"weight_decay": 0.0})
+        for (rate, decays), weights in groups.items()
     ]
-    if isinstance(chosen, SGD):
-        nesterov = chosen.nesterov and chosen.momentum > 0
-        return torch.optim.SGD(groups, params.lr, chosen.momentum, nesterov=nesterov, fused=True)
-    return torch.optim.AdamW(groups, params.lr, fused=True)
-
-
-def rate_factor(step: int, warmup_steps: int, total_steps: int) -> float:
-    """The share of the full rate at `step`, counted from 0: a linear rise, then half a cosine."""
-    if step < warmup_steps:
-        return (step + 1) / warmup_steps
-    return (1 + math.cos(math.pi * (step - warmup_steps) / max(1, total_steps - warmup_steps))) / 2

@@ -1,21 +1,39 @@
 """Which samples each step of an epoch trains on."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tunekit.data.batches import in_batches
 from tunekit.data.blobs import Rows
 
 
-def epoch_batches(rows: Rows, epoch: int, size: int, batch_size: int, seed: int) -> list[Rows]:
-    """The batches of `epoch`, counted from 0, which has `size` samples.
+@dataclass(frozen=True)
+class Sampler:
+    """It has no state, so nothing but the epoch's number is needed to resume."""
 
-    Epochs are cut one after another from shuffled passes over `rows`, so that short epochs still
-    visit every row before any repeats. Nothing but the arguments is needed to resume.
-    """
-    first_pass, offset = divmod(epoch * size, len(rows))
-    passes = range(first_pass, first_pass + (offset + size - 1) // len(rows) + 1)
-    order = np.concatenate([np.random.default_rng([seed, n]).permutation(rows) for n in passes])
-    batches = in_batches(order[offset : offset + size], batch_size)
-    if len(batches[-1]) == 1 < batch_size:  # Batch norm cannot train on one sample.
-        batches[-2:] = [np.concatenate(batches[-2:])]
-    return batches
+    rows: Rows
+    chances: NDArray[np.float64] | None
+    """For each row. With these, rows are drawn with replacement."""
+    epoch_size: int
+    batch_size: int
+    seed: int
+
+    def batches(self, epoch: int) -> list[Rows]:
+        """`epoch` counts from 0."""
+        batches = in_batches(self._order(epoch), self.batch_size)
+        if len(batches[-1]) == 1 < self.batch_size:  # Batch norm cannot train on one sample.
+            batches[-2:] = [np.concatenate(batches[-2:])]
+        return batches
+
+    def _order(self, epoch: int) -> Rows:
+        rows, size = self.rows, self.epoch_size
+        if self.chances is not None:
+            return np.random.default_rng([self.seed, epoch]).choice(rows, size, p=self.chances)
+        # Epochs are cut one after another from shuffled passes, so that short ones still visit
+        # every row before any repeats.
+        first, offset = divmod(epoch * size, len(rows))
+        passes = range(first, first + (offset + size - 1) // len(rows) + 1)
+        shuffled = [np.random.default_rng([self.seed, n]).permutation(rows) for n in passes]
+        return np.concatenate(shuffled)[offset : offset + size]

@@ -1,10 +1,15 @@
 """The settings of the loop. Each task's own settings extend these."""
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from tunekit.spec.settings import Settings
+from tunekit.contract import Mode
+from tunekit.spec.document import KeyPath
+from tunekit.spec.sections import CheckpointSettings
+from tunekit.spec.settings import Off, Part, Settings
+from tunekit.spec.space import Group
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -12,6 +17,15 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class AdamW(Settings):
     name: Literal["adamw"] = "adamw"
     weight_decay: NonNegativeFloat = 0.05
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
+
+
+class Adam(Settings):
+    name: Literal["adam"] = "adam"
+    weight_decay: NonNegativeFloat = 0.0
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
 
 
 class SGD(Settings):
@@ -21,16 +35,141 @@ class SGD(Settings):
     nesterov: bool = False
 
 
+# timm's names stand here so that a spec is checked without torch. A test compares them with timm's.
+class TimmOptimizer(Settings):
+    name: Literal[
+        "adabelief", "adadelta", "adafactor", "adagrad", "adamax", "adamc", "adamp", "adamwlegacy",
+        "adan", "adanw", "adopt", "adoptc", "adoptw", "cadafactor", "cadamc", "cadamp", "cadamw",
+        "cadan", "cadanw", "cadopt", "cadoptc", "cadoptw", "clamb", "clambw", "claprop", "clion",
+        "clionc", "cmars", "cnadamc", "cnadamw", "lamb", "lambc", "lambcd", "lambcw", "lambw",
+        "laprop", "lapropc", "lion", "lionc", "mars", "nadam", "nadamc", "nadamlegacy", "nadamw",
+        "novograd", "novogradc", "novogradw", "radabelief", "radam", "radamlegacy", "radamw",
+    ]  # fmt: skip
+    weight_decay: NonNegativeFloat = 0.0
+
+
+class TimmMomentumOptimizer(Settings):
+    name: Literal[
+        "adafactorbv", "adafactorbvc", "adamuon", "cadafactorbv", "cadafactorbvc", "crmsproptf",
+        "csgdc", "csgdp", "csgdw", "kron", "kronc", "kronw", "larc", "lars", "madgrad", "madgradw",
+        "momentum", "muon", "nadamuon", "nesterov", "nesterovw", "nlarc", "nlars", "nmuon",
+        "rmsprop", "rmsproptf", "rmsproptfc", "rmsproptfw", "sgdc", "sgdp", "sgdw",
+    ]  # fmt: skip
+    weight_decay: NonNegativeFloat = 0.0
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+
+
+class Cosine(Settings):
+    name: Literal["cosine"] = "cosine"
+    lr_min: NonNegativeFloat = 0.0
+
+
+class WarmRestarts(Settings):
+    name: Literal["cosine_restarts"] = "cosine_restarts"
+    t0: PositiveFloat = 1.0
+    """The epochs of the first cycle."""
+    t_mult: Annotated[float, Field(ge=1)] = 2.0
+    lr_min: NonNegativeFloat = 0.0
+
+
+class OneCycle(Settings):
+    name: Literal["one_cycle"] = "one_cycle"
+    peak: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    """The share of training after which the rate is highest."""
+
+
+class StepDecay(Settings):
+    name: Literal["step"] = "step"
+    every: PositiveFloat = 3.0
+    """In epochs."""
+    gamma: Annotated[float, Field(gt=0, le=1)] = 0.1
+
+
+class ConstantRate(Settings):
+    name: Literal["constant"] = "constant"
+
+
+class Penalty(Settings):
+    """`l2_sp` is the squared distance from the weights that training started with."""
+
+    name: Literal["l1", "l2", "l2_sp"]
+    strength: NonNegativeFloat = 1e-4
+
+
+Schedule = Cosine | WarmRestarts | OneCycle | StepDecay | ConstantRate
+
+
 class LoopParams(Settings):
     """What shapes the model, so it belongs in `space`."""
 
     batch_size: PositiveInt = 64
+    accumulate: PositiveInt = 1
+    """The batches in one step of the optimiser."""
     lr: NonNegativeFloat = 1e-3
+    trunk_lr: NonNegativeFloat | None = None
+    optimizer: AdamW | Adam | SGD | TimmOptimizer | TimmMomentumOptimizer | Part = AdamW()
+    schedule: Schedule = Cosine()
     warmup_epochs: NonNegativeFloat = 0.0
-    optimizer: AdamW | SGD = Field(AdamW(), discriminator="name")
+    grad_clip: PositiveFloat | None = None
+    """The largest norm of all gradients together."""
+    ema_decay: Fraction = 0.0
+    patience: PositiveInt | None = None
+    """A trial is done after this many epochs without a better score."""
+    min_epochs: NonNegativeInt = 0
+    regularizer: Off | Penalty | Part = Off()
+    loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    hooks: Off | Part = Off()
 
 
-class TrainingSettings(Settings):
+class TrainingSettings(CheckpointSettings):
     """How the loop runs, so it is never searched."""
 
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool = False
+    detect_anomaly: bool = False
+    eval_every: PositiveInt = 1
+    """In epochs. The last is always evaluated."""
+    eval_untrained: bool = False
+    log_every: PositiveInt = 20
+    """In steps."""
+    loader_workers: NonNegativeInt = 0
+
+
+class SharedSettings(Settings):
+    """What the trials of one search have in common. It travels as `Context.settings`."""
+
+    training: TrainingSettings = TrainingSettings()
+    metric: str = "loss"
+    mode: Mode = "min"
+    epoch_size: int | None = None
+    sample_limit: int | None = None
+    """Cuts each split down to this size, to time a trial."""
+    import_folders: tuple[str, ...] = ()
+    """Where one's own `package.module:name` is looked for."""
+
+
+def is_set(space: Group, model: type[Settings], key: str) -> bool:
+    """Whether any trial has another value for `key` than its default."""
+    default = model.model_fields[key].default
+    return space.extremes(key) != [getattr(default, "name", default)]
+
+
+def unused(
+    space: Group, model: type[Settings], reasons: Mapping[str, bool | str]
+) -> Iterator[tuple[KeyPath, str]]:
+    """Complain about each setting that was given, and for which there is a reason."""
+    for key, reason in reasons.items():
+        if reason and is_set(space, model, key):
+            yield ("space", key), f"no trial could use it: {reason}"
+
+
+def loop_conflicts(space: Group, epochs: int) -> Iterator[tuple[KeyPath, str]]:
+    reasons = {
+        "min_epochs": not is_set(space, LoopParams, "patience")
+        and "it limits patience, which is off",
+        "patience": min(p or epochs for p in space.extremes("patience")) >= epochs
+        and f"it cannot run out in {epochs} epochs",
+    }
+    yield from unused(space, LoopParams, reasons)
+    if (warmup := min(space.extremes("warmup_epochs"))) > epochs:
+        yield ("space", "warmup_epochs"), f"{warmup:g} is more than search.epochs, {epochs}"

@@ -1,28 +1,36 @@
 """The driver asks the strategy what to run, and writes what the engine reports to the ledger."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tunekit.contract import Job
+from tunekit.contract import Job, JobKind
+from tunekit.engine.worker import failure_of
 from tunekit.ledger.events import (
+    EpochFinished,
     JobEnded,
     JobStarted,
     TrialEvent,
+    TrialIllustrated,
     TrialProposed,
     TrialState,
-    WinnerDelivered,
 )
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.state import Trial
 from tunekit.spec.model import Spec
+from tunekit.spec.sections import TrackingSettings
 from tunekit.strategy.planner import Plan, Planner
 from tunekit.tasks.task import Prepared
 from tunekit.workflows.signals import StopRequest
+
+logger = logging.getLogger(__name__)
 
 MAX_FAILURES_WITHOUT_A_SCORE = 16
 
 _CLOSING_SECONDS = 4.0
 """Kept back from a time budget, for Ray and MLflow to finish."""
+_EPOCHS_IN_A_CLOSING_JOB = 1 / 10
+"""Testing and drawing are each a pass without gradients over a smaller split."""
 
 
 class Driver:
@@ -32,41 +40,56 @@ class Driver:
         self._planner = Planner(
             spec.space, spec.goal, spec.search, prepared.epochs, prepared.pausable
         )
+        self._illustrated = (
+            (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
+        )
         self._running = self._failures = 0
-        self._delivering = False
-        self._delivery_seconds = 0.0
+        self._slowest_epoch = 0.0
+        self._hopeless = False
+        self._closing: Iterator[Job] | None = None
+        self._warned: set[str] = set()
 
     def next_job(self) -> Job | None:
-        if self._stop or self._delivering:
+        if self._stop:
             return None
-        hopeless = self._failures >= MAX_FAILURES_WITHOUT_A_SCORE and not self._state.winner()
-        plan = None if hopeless else self._planner.next_plan(self._state, self._seconds_left())
-        if plan:
-            return self._start(plan)
-        return None if self._running else self._delivery()
+        if self._closing is None and (plan := self._plan()):
+            job: Job | None = self._start(plan)
+        elif self._running:
+            # Closing jobs go one at a time too. They are shorter than a second worker's start.
+            return None
+        else:
+            self._closing = self._closing or self._closing_jobs()
+            job = next(self._closing, None)
+        self._running += job is not None
+        return job
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
         self._ledger.record(*events)
-        if job.kind == "deliver":
-            return False
         trial = self._state.trials[job.trial]
-        if trial.state == "running" and (state := self._early_end(trial)):
-            self._ledger.record(JobEnded(trial=job.trial, state=state))
-        self._take_stock(trial)
-        return trial.state == "running"
+        for event in events:
+            self._take_note(event)
+        if job.kind == "train":
+            if trial.state == "running" and (state := self._early_end(trial)):
+                self._ledger.record(JobEnded(trial=job.trial, state=state))
+            self._drop_checkpoints(trial)
+        goes_on = trial.state == "running"
+        self._running -= not goes_on
+        return goes_on
 
     def cancels(self, job: Job) -> bool:
         return bool(self._stop) or (job.kind == "train" and self._seconds_left() <= 0)
 
     def lose(self, job: Job, reason: str) -> None:
-        event: TrialEvent
-        if job.kind == "deliver":
-            event = WinnerDelivered(trial=job.trial, epoch=job.start, error=reason)
-        elif self.cancels(job):
-            event = JobEnded(trial=job.trial, state="paused")
-        else:
-            event = JobEnded(trial=job.trial, state="failed", error=reason)
-        self.advance(job, [event])
+        if not self.cancels(job):
+            self.advance(job, [failure_of(job, reason)])
+        elif job.kind == "train":
+            self.advance(job, [JobEnded(trial=job.trial, state="paused")])
+
+    def _plan(self) -> Plan | None:
+        in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
+        if in_vain and not self._state.winner():
+            return None
+        return self._planner.next_plan(self._state, self._seconds_left())
 
     def _start(self, plan: Plan) -> Job:
         events: list[TrialEvent] = []
@@ -74,36 +97,45 @@ class Driver:
         if plan.point is not None:
             params = self._spec.space.params(plan.point)
             events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
-        elif self._folder.checkpoint(
-            plan.trial, done := self._state.trials[plan.trial].epochs
-        ).exists():
-            start = done
+        else:
+            start = self._folder.latest_checkpoint(
+                plan.trial, self._state.trials[plan.trial].epochs
+            )
         self._ledger.record(*events, JobStarted(trial=plan.trial, start=start, stop=plan.stop))
-        self._running += 1
-        trial = self._state.trials[plan.trial]
+        return self._job("train", self._state.trials[plan.trial], start, plan.stop)
+
+    def _closing_jobs(self) -> Iterator[Job]:
+        for place, trial in enumerate(self._state.ranked()):
+            assert trial.best is not None
+            epoch = trial.best.epoch
+            if place == 0 and self._prepared.delivers and not self._state.delivery():
+                yield self._job("deliver", trial, epoch, epoch)
+            if place < self._illustrated and trial.illustrated != epoch:
+                yield self._job("illustrate", trial, epoch, epoch)
+
+    def _job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
         return Job(
+            kind=kind,
             trial=trial.number,
             params=trial.params,
             seed=self._spec.search.seed,
             start=start,
-            stop=plan.stop,
+            stop=stop,
             best=trial.value,
         )
 
-    def _delivery(self) -> Job | None:
-        winner = self._state.winner()
-        if not (self._prepared.delivers and winner and winner.best) or self._state.delivery():
-            return None
-        self._delivering = True
-        epoch, seed = winner.best.epoch, self._spec.search.seed
-        return Job(
-            kind="deliver",
-            trial=winner.number,
-            params=winner.params,
-            seed=seed,
-            start=epoch,
-            stop=epoch,
-        )
+    def _take_note(self, event: TrialEvent) -> None:
+        match event:
+            case EpochFinished():
+                self._slowest_epoch = max(self._slowest_epoch, event.seconds)
+            case JobEnded():
+                self._failures += event.state == "failed"
+                self._hopeless |= event.hopeless
+                for warning in sorted(set(event.warnings) - self._warned):
+                    logger.warning("%s", warning)
+                self._warned.update(event.warnings)
+            case TrialIllustrated(error=str()):
+                logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
     def _early_end(self, trial: Trial) -> TrialState | None:
         if self._planner.prunes(self._state, trial):
@@ -111,20 +143,17 @@ class Driver:
         out_of_time = self._seconds_left() < trial.history[-1].seconds
         return "paused" if self._stop or out_of_time else None
 
-    def _take_stock(self, trial: Trial) -> None:
+    def _drop_checkpoints(self, trial: Trial) -> None:
         """Only now that the ledger has the trial's news can the checkpoints it replaces go."""
         keep = {trial.best.epoch} if trial.best else set()
-        keep |= set() if trial.state in ("complete", "failed") else {trial.epochs}
+        if trial.state not in ("complete", "failed"):
+            keep.add(self._folder.latest_checkpoint(trial.number, trial.epochs))
         self._folder.drop_checkpoints(trial.number, keep)
-        self._running -= trial.state != "running"
-        self._failures += trial.state == "failed"
-        if self._prepared.delivers and trial.history:
-            # Testing is a pass without gradients over a smaller split.
-            self._delivery_seconds = max(self._delivery_seconds, trial.history[-1].seconds / 6)
 
     def _seconds_left(self) -> float:
         """For training, with what has to follow it set aside."""
         if (budget := self._spec.search.time) is None:
             return math.inf
-        reserve = min(_CLOSING_SECONDS + self._delivery_seconds, budget / 5)
-        return budget - reserve - self._ledger.elapsed()
+        jobs = self._prepared.delivers + self._illustrated
+        closing = jobs * (0.5 + self._slowest_epoch * _EPOCHS_IN_A_CLOSING_JOB)
+        return budget - min(_CLOSING_SECONDS + closing, budget / 5) - self._ledger.elapsed()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,13 @@ _REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 
 def check_same_spec(folder: Path, earlier: SearchState, spec: Spec) -> None:
     now = json.loads(json.dumps(spec.resolved()))
-    if changes := "".join(f"  {change}\n" for change in _changes(earlier.opened.spec, now, "")):
+    before = earlier.opened.spec
+    # Data that has a fingerprint is judged by that, wherever it lies.
+    if earlier.opened.fingerprint or _has_moved(before["data"]["path"], now["data"]["path"]):
+        now["data"]["path"] = before["data"]["path"]
+    if _has_moved(before["task"], now["task"]):
+        now["task"] = before["task"]
+    if changes := "".join(f"  {change}\n" for change in _changes(before, now, "")):
         raise UserError(f"{folder} holds a search with another spec:\n{changes}{_REMEDY}")
 
 
@@ -35,6 +42,13 @@ def is_finished(earlier: SearchState | None, spec: Spec) -> bool:
     before = earlier.opened.spec["search"]
     budgets = [(spec.search.trials, before["trials"]), (spec.search.time, before["time"])]
     return all((now or math.inf) <= (then or math.inf) for now, then in budgets)
+
+
+def _has_moved(before: str | None, now: str | None) -> bool:
+    """Whether a path, or a `file.py:name`, is gone from its place and has the same name now."""
+    if before is None or now is None or Path(before).name != Path(now).name:
+        return False
+    return not Path(re.sub(r"(?<=\.py):\w+$", "", before)).exists()
 
 
 def _changes(before: Any, now: Any, key: str) -> Iterator[str]:

@@ -1,9 +1,10 @@
-"""`tunekit.search`: check a request, cheapest checks first, and then run it."""
+"""`tunekit.search` and `tunekit.train`: check a request, cheapest checks first, and then run it."""
 
 import logging
 import os
 import time
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from tunekit.errors import Interrupted, SearchFailed, SpecError
@@ -14,6 +15,7 @@ from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
 from tunekit.tasks import TASKS, prepare
+from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
@@ -50,7 +52,51 @@ def search(
         Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
     """
     started = time.monotonic()
-    checked = read_spec(spec, overrides, data)
+    return _run(read_spec(spec, overrides, data), out, fresh, watch, started, with_ray=True)
+
+
+def train(
+    spec: Source,
+    overrides: Overrides = (),
+    *,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    fresh: bool = False,
+    watch: Watcher | None = None,
+) -> SearchResult:
+    """Train the defaults of `spec`, without Ray. In all else it is a `search` of one trial.
+
+    Its folder is by default `runs/<name>-train`. Only a `search.time` in `overrides` limits it.
+    """
+    started = time.monotonic()
+    alone = _baseline_alone(read_spec(spec, overrides, data))
+    return _run(alone, out, fresh, watch, started, with_ray=False)
+
+
+def _baseline_alone(spec: Spec) -> Spec:
+    limit = spec.search.time if ("search", "time") in spec.document.overridden else None
+    search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none"}
+    tracking = spec.tracking
+    if tracking and not tracking.experiment:  # Beside the search of the same spec.
+        tracking = tracking.model_copy(update={"experiment": spec.name})
+    return replace(
+        spec,
+        name=f"{spec.name[:94]}-train",
+        space=spec.space.at_defaults(),
+        search=spec.search.model_copy(update=search),
+        tracking=tracking,
+    )
+
+
+def _run(
+    checked: Spec,
+    out: PathLike | None,
+    fresh: bool,
+    watch: Watcher | None,
+    started: float,
+    with_ray: bool,
+) -> SearchResult:
+    refuse_while_importing()
     folder = SearchFolder(Path(out or Path("runs", checked.name)).expanduser().resolve())
     folder.check_usable()
     earlier = None if fresh else folder.read_state()
@@ -64,9 +110,9 @@ def search(
             folder.check_usable()
             logger.info("The earlier search is now in %s", folder.move_aside())
         with folder.held(), stop_on_signals() as stop:
-            from tunekit.workflows.running import run_search  # It loads Ray and Optuna.
+            from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            state = run_search(folder, checked, prepared, tracker, stop, started, watch)
+            state = Turn(folder, checked, prepared, tracker, stop).run(started, watch, with_ray)
 
     result = summarise(folder, state)
     assert state.closed is not None

@@ -1,14 +1,11 @@
 """Image classification on any timm backbone."""
 
-from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
 from tunekit.tasks.classification.settings import SCHEMA
-from tunekit.tasks.task import Prepared, Task
+from tunekit.tasks.task import Task
 
-
-def _prepare(spec: Spec) -> Prepared:
-    from tunekit.tasks.classification.preparation import prepare
-
-    return prepare(spec)
-
-
-TASK = Task(SCHEMA, _prepare)
+TASK = Task(
+    SCHEMA,
+    prepare=Reference(f"{__name__}.preparation", "prepare"),
+    scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
+)

@@ -1,21 +1,25 @@
 """A classification data set, ready to train on: stored images, their classes and the splits."""
 
-from collections import Counter
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tunekit.data.blobs import Rows
-from tunekit.data.cache import digest
+from tunekit.data.cache import cached_table, digest, map_table
 from tunekit.data.files import some, subfolders
 from tunekit.data.splits import Codes, hold_out, link
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
+from tunekit.tasks.classification import doubts
 from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.sample import sample_file
-from tunekit.tasks.classification.settings import ClassificationData
+from tunekit.tasks.classification.settings import ClassificationData, Handle
+
+_SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
@@ -26,44 +30,75 @@ class Dataset:
     """For each row of the store, a position in `classes`."""
     splits: dict[str, Rows]
     """The sorted rows of `train`, `val` and `test`. Only `test` can be empty."""
-    unreadable: list[str]
+    unreadable: list[str] = field(default_factory=list)
     """Each image that was skipped, with the reason."""
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
+    leaks: dict[str, int] = field(default_factory=dict)
+    """For `val` and `test`, the images that have a duplicate or their group in `train`."""
 
     def fingerprint(self) -> str:
         """Changes with the pixels, labels or splits, and not with names, places or times."""
-        arrays = [
-            a[rows] for rows in self.splits.values() for a in (self.store.digests, self.labels)
-        ]
-        return digest([self.classes, *(array.tobytes() for array in arrays)])
+        columns = self.store.digests(), self.labels
+        arrays = (column[rows] for rows in self.splits.values() for column in columns)
+        return digest([self.classes, *(array.data for array in arrays)])
+
+    def publish(self) -> Handle:
+        """Put the labels and splits beside the store, so that trials need not list any files."""
+        handle = Handle(store=self.store.entry.name, fingerprint=self.fingerprint())
+        split = np.full(len(self.labels), -1, np.int8)
+        for code, name in enumerate(_SPLITS):
+            split[self.splits[name]] = code
+        columns, about = (
+            {"label": self.labels, "split": split},
+            {"classes": json.dumps(self.classes)},
+        )
+        index = self.store.entry / f"{handle.fingerprint}.arrow"
+        cached_table(index, lambda: iter([pa.record_batch(columns, metadata=about)]))
+        return handle
+
+
+def reopen_dataset(handle: Handle, side: int, cache: Path) -> Dataset | None:
+    """What `publish` left, unless the cache has lost it."""
+    try:
+        store = ImageStore(cache / "images" / handle.store, side)
+        index = map_table(store.entry / f"{handle.fingerprint}.arrow")
+    except (OSError, pa.ArrowInvalid):
+        return None
+    split, classes = index["split"].to_numpy(), json.loads(index.schema.metadata[b"classes"])
+    splits = {name: np.flatnonzero(split == code) for code, name in enumerate(_SPLITS)}
+    return Dataset(store, classes, index["label"].to_numpy(), splits)
 
 
 def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
     path = Path(data.path) if data.path else sample_file(cache)
     listing = read_listing(path, data)
-    table = listing.table
-    _require_classes(path, table["label"].chunk(0).dictionary.to_pylist())
-    store = ImageStore(listing, side, cache)
-    readable = store.errors.is_null().to_numpy()
-    failed = zip(table["name"].filter(~readable), store.errors.drop_null(), strict=True)
+    table, label = listing.table, listing.table["label"].chunk(0)
+    _require_classes(path, label.dictionary.to_pylist())
+    store = ImageStore.of(listing, side, cache)
+    readable = store.table["error"].is_null().to_numpy()
+    failed = zip(table["name"].filter(~readable), store.table["error"].drop_null(), strict=True)
     unreadable = [f"{name} ({reason})" for name, reason in failed]
     if not readable.any():
         raise UserError(f"no image in {path} could be read: {some(unreadable)}")
 
-    label = table["label"].chunk(0)
     codes = label.indices.to_numpy()
-    present = np.unique(codes[readable])
+    present = np.flatnonzero(np.bincount(codes[readable]))
     classes = label.dictionary.take(present).to_pylist()
     _require_classes(path, classes)
     labels = np.searchsorted(present, codes).clip(max=len(classes) - 1)
 
-    given = table["split"].fill_null("train").to_numpy()
-    splits = {name: np.flatnonzero(readable & (given == name)) for name in ("train", "val", "test")}
-    notes = listing.notes + _split_notes(splits, data) + _label_notes(classes)
-    units = link(store.digests, _group_codes(table["group"]))
+    given = pc.index_in(table["split"], pa.array(_SPLITS)).fill_null(0).to_numpy()
+    splits = {name: np.flatnonzero(readable & (given == code)) for code, name in enumerate(_SPLITS)}
+    notes = listing.notes + doubts.unused_fractions(splits, data) + doubts.alike_classes(classes)
+    units = link(store.digests(), _group_codes(table["group"]))
     splits = _fill_splits(splits, labels, units, data, np.random.default_rng(seed))
     _check_splits(splits, labels, classes)
-    return Dataset(store, classes, labels, splits, unreadable, notes + _leak_notes(splits, units))
+    notes += doubts.unscored_classes(labels[splits["val"]], classes)
+    names, digests = table["name"].filter(readable), store.digests()[readable]
+    notes += doubts.conflicting_labels(names, digests, labels[readable])
+    trained = units[splits["train"]]
+    leaks = {name: int(np.isin(units[splits[name]], trained).sum()) for name in ("val", "test")}
+    return Dataset(store, classes, labels, splits, unreadable, notes, leaks)
 
 
 def _require_classes(path: Path, classes: list[str]) -> None:
@@ -115,29 +150,3 @@ def _check_splits(splits: dict[str, Rows], labels: Codes, classes: list[str]) ->
             f"the train split has no image of {some(untrained)}, which val or test has; "
             "are the classes spelled alike in every split?"
         )
-
-
-def _split_notes(given: dict[str, Rows], data: ClassificationData) -> list[str]:
-    return [
-        f"The data has its own {name} split, so data.{name}_fraction is not used"
-        for name in ("val", "test")
-        if len(given[name]) and f"{name}_fraction" in data.model_fields_set
-    ]
-
-
-def _label_notes(classes: list[str]) -> list[str]:
-    spellings = Counter(name.casefold() for name in classes)
-    alike = sorted((name for name in classes if spellings[name.casefold()] > 1), key=str.casefold)
-    return (
-        [f"These classes differ only in case, and are kept apart: {some(alike)}"] if alike else []
-    )
-
-
-def _leak_notes(splits: dict[str, Rows], units: Codes) -> list[str]:
-    leaks = {name: np.isin(units[splits[name]], units[splits["train"]]) for name in ("val", "test")}
-    return [
-        f"{leaked.sum():,} {name} images have a duplicate or their group in train, "
-        "which flatters the scores"
-        for name, leaked in leaks.items()
-        if leaked.any()
-    ]

@@ -1,115 +1,173 @@
 """A classifier with its data: what the loop trains, and how a split is scored."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.augmentation import POLICIES
-from tunekit.data.batches import ImageFeed, gather, in_batches
+from tunekit.data.batches import in_batches
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.features import MAX_FEATURE_BYTES, FeatureTable
-from tunekit.tasks.classification.dataset import Dataset
-from tunekit.tasks.classification.metrics import Tally
-from tunekit.tasks.classification.model import Classifier
+from tunekit.data.features import FeatureTable, cached_features
+from tunekit.data.mixing import mix
+from tunekit.data.nested import main_tensor, map_tensors
+from tunekit.spec.settings import Part
+from tunekit.tasks.classification.assembly import assemble, freeze
+from tunekit.tasks.classification.metrics import Tally, own_metrics
 from tunekit.tasks.classification.settings import ClassificationParams
-from tunekit.training.backbones import Backbone, load_backbone
-from tunekit.training.freezing import Frozen, Halves, freeze_through
+from tunekit.tasks.classification.sources import Batch, Source, StoredSource
 from tunekit.training.hardware import Hardware
+from tunekit.training.objective import Terms
+from tunekit.training.parts import Parts, short_name, wanted_by
 
+IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 _MIN_EVALUATION_BATCH = 64
-
-
-@dataclass(frozen=True)
-class _Route:
-    """From rows to logits: images through the whole model, or cached features through the rest."""
-
-    inputs: Callable[[Rows], Tensor]
-    logits: Callable[[Tensor], Tensor]
 
 
 class ClassificationLesson:
     def __init__(
-        self, params: ClassificationParams, dataset: Dataset, hardware: Hardware, context: Context
+        self,
+        params: ClassificationParams,
+        source: Source,
+        parts: Parts,
+        hardware: Hardware,
+        context: Context,
     ) -> None:
-        self._params, self._dataset, self._hardware = params, dataset, hardware
+        self.source, self._params, self._hardware = source, params, hardware
         self._cache = context.cache
-        self._labels = torch.from_numpy(dataset.labels)
-        self._feed = ImageFeed(dataset.store, params.image_size, hardware.device)
-        self.rows = dataset.splits["train"]
-        self.backbone = load_backbone(
-            params.backbone, params.pretrained, params.image_size, context.seed
+        self.rows = source.splits["train"]
+        self.chances = _balance(source.train_labels()) if params.balanced else None
+        self.assembly = assemble(params, source, parts, context.seed)
+        self.model = self.assembly.model.to(hardware.device).eval()
+        self.trunk = None if isinstance(params.model, Part) else self.model.backbone
+        frozen = freeze(self.model, params.freeze, self._first_inputs)
+        self.frozen, self._halves = frozen.modules, frozen.halves
+        self._loss, self._metric, self._transform = (
+            parts.callable(part, num_classes=len(source.classes))
+            if isinstance(part, Part)
+            else None
+            for part in (params.loss, params.metric, params.transform)
         )
-        torch.manual_seed(context.seed)
-        self.model, frozen = build_model(params, self.backbone, dataset.classes, hardware.device)
-        self.frozen = frozen.modules
-
-        live = _Route(self._feed.plain, self.model)
-        self._routes = {"train": live, "val": live, "test": live}
-        if policy := POLICIES[params.augment]:
-            self._routes["train"] = _Route(
-                lambda rows: self._feed.augmented(rows, policy), self.model
-            )
-        if frozen.halves:
-            for split in ["val"] if policy else ["train", "val"]:
-                self._routes[split] = self._cached_route(split, frozen.halves) or live
-
-    def load(self, rows: Rows, split: str = "train") -> tuple[Tensor, Tensor]:
-        return self._routes[split].inputs(rows), gather(self._labels, rows, self._hardware.device)
-
-    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        inputs, labels = batch
-        logits = self._routes["train"].logits(inputs)
-        return functional.cross_entropy(
-            logits, labels, label_smoothing=self._params.label_smoothing
+        is_module = isinstance(self._loss, nn.Module)
+        self.extras = {"loss": self._loss.to(hardware.device)} if self._loss and is_module else {}
+        self._loss_wants_batch = bool(
+            self._loss and wanted_by(getattr(self._loss, "forward", self._loss), {"batch": None})
         )
+        self._policy = POLICIES[params.augment]
+        varies = self._policy or self._transform or params.mixup or params.cutmix
+        cached = {split: self._cached(split) for split in (["val"] if varies else ["train", "val"])}
+        self._features = {split: table for split, table in cached.items() if table}
 
-    @torch.no_grad()
+    def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
+        if plain:
+            return self._plain_batches("train", rows)
+        found = self._plain_batches("train", rows) if "train" in self._features else self.seen(rows)
+        return (replace(batch, smoothing=self._params.label_smoothing) for batch in found)
+
+    def seen(self, rows: Sequence[Rows]) -> Iterator[Batch]:
+        """Training batches as the whole model would see them."""
+        params = self._params
+        for batch in self.source.batches("train", rows, self._policy):
+            if self._transform:
+                batch = _with_images(
+                    batch, self._transformed(main_tensor(batch.inputs, IMAGE_KEYS))
+                )
+            if params.mixup or params.cutmix:
+                images, kept = mix(
+                    main_tensor(batch.inputs, IMAGE_KEYS), params.mixup, params.cutmix
+                )
+                batch = replace(_with_images(batch, images), kept=kept)
+            yield batch
+
+    def losses(self, batch: Batch) -> Terms:
+        outputs = self._outputs(batch)
+        terms = self._terms(outputs, batch.labels, batch)
+        if batch.kept == 1:
+            return terms
+        others = self._terms(outputs, batch.labels.roll(1), batch)
+        return {name: batch.kept * terms[name] + (1 - batch.kept) * others[name] for name in terms}
+
+    def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Logits and labels, in the order of the split's rows."""
+        size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
+        for batch in self._plain_batches(split, in_batches(self.source.splits[split], size)):
+            yield main_tensor(self._outputs(batch), ("logits",)), batch.labels
+
     def evaluate(self, split: str) -> Metrics:
-        self.model.eval()
-        tally = Tally(len(self._dataset.classes), self._hardware.device)
-        size = max(self._params.batch_size, _MIN_EVALUATION_BATCH)
-        with self._hardware.autocast():
-            for rows in in_batches(self._dataset.splits[split], size):
-                inputs, labels = self.load(rows, split)
-                tally.add(self._routes[split].logits(inputs), labels)
-        return tally.result()
+        tally, kept = Tally(len(self.source.classes), self._hardware.device), []
+        for logits, labels in self.predictions(split):
+            tally.add(logits, labels)
+            kept += [(logits, labels)] if self._metric else []
+        scores = tally.result()
+        scores["val_loss" if split == "val" else "loss"] = scores.pop("loss")
+        if self._metric and isinstance(self._params.metric, Part):
+            scores |= own_metrics(self._metric, short_name(self._params.metric), kept)
+        return scores
 
-    def _cached_route(self, split: str, halves: Halves) -> _Route | None:
-        params, store, hardware = self._params, self._dataset.store, self._hardware
-        rows = self._dataset.splits[split]
+    def _first_inputs(self) -> Any:
+        return self._model_inputs(next(self.source.batches("train", [self.rows[:2]])))
 
-        @torch.no_grad()
-        def compute(batch: Rows) -> Tensor:
-            images = self._feed.plain(batch)
-            with hardware.autocast():
-                return halves.front(images)
+    def _model_inputs(self, batch: Batch) -> Any:
+        return main_tensor(batch.inputs, IMAGE_KEYS) if self.trunk else batch.inputs
 
-        trunk = params.backbone, self.backbone.weights_digest, params.freeze
-        inputs = store.digests[rows].tobytes(), store.side, params.image_size
-        key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
-        folder = self._cache / "features" / key
-        if not folder.exists() and compute(rows[:1]).nbytes * len(rows) > MAX_FEATURE_BYTES:
+    def _outputs(self, batch: Batch) -> Any:
+        if batch.is_features and self._halves:
+            return self._halves.rest(batch.inputs)
+        return self.model(self._model_inputs(batch))
+
+    def _terms(self, outputs: Any, labels: Tensor, batch: Batch) -> Terms:
+        if self._loss is None:
+            logits = main_tensor(outputs, ("logits",))
+            loss = functional.cross_entropy(logits, labels, label_smoothing=batch.smoothing)
+            return {"cross_entropy": loss}
+        assert isinstance(self._params.loss, Part)
+        whole = (batch.inputs, labels) if batch.whole is None else batch.whole
+        found = self._loss(outputs, labels, **{"batch": whole} if self._loss_wants_batch else {})
+        terms = found if isinstance(found, Mapping) else {short_name(self._params.loss): found}
+        return {name: term.mean() for name, term in terms.items()}
+
+    def _transformed(self, images: Tensor) -> Tensor:
+        assert self._transform is not None
+        scale = 255 if isinstance(self.source, StoredSource) else 1
+        return torch.stack([self._transform(image) for image in images / scale]) * scale
+
+    def _plain_batches(self, split: str, rows: Sequence[Rows]) -> Iterator[Batch]:
+        source, table = self.source, self._features.get(split)
+        if table and isinstance(source, StoredSource):
+            return (Batch(table.take(part), source.labels(part), is_features=True) for part in rows)
+        return source.batches(split, rows)
+
+    def _cached(self, split: str) -> FeatureTable | None:
+        source, halves, hardware = self.source, self._halves, self._hardware
+        if not (halves and self.assembly.weights_digest and isinstance(source, StoredSource)):
             return None
-        return _Route(FeatureTable(folder, rows, compute, hardware.device).take, halves.rest)
+
+        def compute(batches: list[Rows]) -> Iterator[Tensor]:
+            for images in source.feed.images(batches):
+                with torch.no_grad(), hardware.autocast():
+                    features = halves.front(images)
+                yield features
+
+        rows, store = source.splits[split], source.dataset.store
+        trunk = self._params.backbone, self.assembly.weights_digest, self._params.freeze
+        inputs = store.digests()[rows].data, store.side, self._params.image_size
+        key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
+        return cached_features(self._cache / "features" / key, rows, compute, hardware.device)
 
 
-def build_model(
-    params: ClassificationParams, backbone: Backbone, classes: list[str], device: torch.device
-) -> tuple[Classifier, Frozen]:
-    """The model in eval mode, frozen as `params` says."""
-    network: nn.Module = backbone.copy()
-    model = Classifier(
-        network, backbone.width, classes, backbone.mean, backbone.std, params.dropout
-    )
-    model.to(device).eval()
-    if params.freeze == "none":
-        return model, Frozen([])
-    if params.freeze == "all":
-        return model, Frozen([network.requires_grad_(False)], Halves(model.features, model.head))
-    probe = torch.rand(1, 3, params.image_size, params.image_size, device=device) * 255
-    return model, freeze_through(model, f"backbone.{params.freeze}", probe)
+def _balance(labels: np.ndarray) -> np.ndarray:
+    """Chances under which every class is drawn equally often."""
+    weights = 1 / np.bincount(labels)[labels]
+    return weights / weights.sum()
+
+
+def _with_images(batch: Batch, images: Tensor) -> Batch:
+    """`batch` with `images` in the place where its inputs had theirs."""
+    before = main_tensor(batch.inputs, IMAGE_KEYS)
+    return replace(batch, inputs=map_tensors(lambda t: images if t is before else t, batch.inputs))

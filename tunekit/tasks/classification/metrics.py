@@ -1,5 +1,8 @@
 """Classification metrics over a whole split, whatever its batches were."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -36,3 +39,14 @@ class Tally:
             "macro_f1": float((2 * self._right / (self._true + self._predicted)).nanmean()),
             "loss": float(self._loss / count),
         }
+
+
+def own_metrics(
+    metric: Callable[..., Any], name: str, batches: Sequence[tuple[Tensor, Tensor]]
+) -> Metrics:
+    """One's own metric sees the whole split at once, on the CPU, so batches cannot affect it."""
+    logits, labels = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
+    with torch.autocast("cpu", enabled=False):
+        found = metric(logits.float(), labels)
+    named = found if isinstance(found, Mapping) else {name: found}
+    return {key: float(value) for key, value in named.items()}

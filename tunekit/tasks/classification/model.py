@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -11,39 +12,57 @@ from torch import Tensor, nn
 
 
 class Classifier(nn.Module):
-    """From RGB images, (batch, 3, size, size) and from 0 to 255, to logits."""
+    """From RGB images, (batch, 3, size, size) and from 0 to 255, to logits.
 
-    mean: Tensor
-    std: Tensor
+    Without `mean` and `std`, inputs reach the backbone as they are.
+    """
+
+    mean: Tensor | None
+    std: Tensor | None
 
     def __init__(
         self,
         backbone: nn.Module,
-        width: int,
+        head: nn.Module,
         classes: Sequence[str],
-        mean: Sequence[float],
-        std: Sequence[float],
-        dropout: float = 0.0,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
-        self.classes = list(classes)
-        self.backbone = backbone
-        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, len(classes)))
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) * 255, persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) * 255, persistent=False)
+        self.backbone, self.head, self.classes = backbone, head, list(classes)
+        for name, values in {"mean": mean, "std": std}.items():
+            scaled = torch.tensor(values).view(-1, 1, 1) * 255 if values else None
+            self.register_buffer(name, scaled, persistent=False)
 
-    def features(self, images: Tensor) -> Tensor:
-        images = (images - self.mean).div_(self.std)
-        return self.backbone(images.contiguous(memory_format=torch.channels_last))
+    def features(self, inputs: Any) -> Any:
+        if self.mean is not None:
+            inputs = (inputs - self.mean).div_(self.std)
+        return self.backbone(inputs)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
+    def forward(self, inputs: Any) -> Any:
+        return self.head(self.features(inputs))
 
 
-def load_classifier(folder: str | Path) -> Classifier:
-    """The model in a search's `winner` folder, in eval mode."""
+def build_head(width: int, hidden: Sequence[int], classes: int, dropout: float = 0) -> nn.Module:
+    layers: list[nn.Module] = []
+    for size in hidden:
+        layers += [nn.Linear(width, size), nn.GELU()]
+        width = size
+    return nn.Sequential(*layers, nn.Dropout(dropout), nn.Linear(width, classes))
+
+
+def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Classifier:
+    """The model in a search's `winner` folder, in eval mode.
+
+    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+    """
     config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
-    backbone = timm.create_model(**config["backbone"])
-    model = Classifier(backbone, config["width"], config["classes"], config["mean"], config["std"])
+    head: nn.Module = nn.Identity()
+    if "backbone" in config:
+        network = timm.create_model(**config["backbone"])
+        head = build_head(config["width"], config["hidden"], len(config["classes"]))
+    elif network is None:
+        raise ValueError(f"the winner is one's own model; build {config['model']} as `network`")
+    model = Classifier(network, head, config["classes"], config["mean"], config["std"])
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

@@ -10,56 +10,78 @@ from safetensors.torch import save_file
 
 from tunekit.contract import Context, Metrics
 from tunekit.errors import UserError
-from tunekit.tasks.classification.dataset import Dataset, open_dataset
+from tunekit.spec.settings import Part
+from tunekit.tasks.classification.dataset import Dataset, open_dataset, reopen_dataset
 from tunekit.tasks.classification.lesson import ClassificationLesson
+from tunekit.tasks.classification.pictures import pictures
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
+from tunekit.tasks.classification.sources import OwnSource, Source, StoredSource
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
+from tunekit.training.parts import Parts
+from tunekit.training.seeding import seed_everything
 
 
 class ClassificationTrainer:
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
-        hardware = Hardware(context.device, settings.training)
-        self._params = ClassificationParams.model_validate(params)
-        self._dataset = _shared_dataset(settings, context.cache)
-        self._lesson = ClassificationLesson(self._params, self._dataset, hardware, context)
-        self._loop = Loop(self._lesson, self._params, hardware, context, settings.epoch_size)
+        chosen = ClassificationParams.model_validate(params)
+        hardware, parts = (
+            Hardware(context.device, settings.training),
+            Parts(settings.import_folders),
+        )
+        seed_everything(context.seed)
+        source: Source
+        if isinstance(chosen.dataset, Part):
+            workers = settings.training.loader_workers
+            source = OwnSource(chosen, parts, context.data, workers, context.device)
+        else:
+            dataset = _shared_dataset(settings, context.cache)
+            source = StoredSource(dataset, chosen.image_size, context.device)
+        self.samples = {split: len(rows) for split, rows in source.splits.items()}
+        if limit := settings.sample_limit:
+            source.splits = {
+                s: r[:: len(r) // limit or 1][:limit] for s, r in source.splits.items()
+            }
+        self.lesson = ClassificationLesson(chosen, source, parts, hardware, context)
+        self.loop = Loop(self.lesson, chosen, settings, hardware, context)
 
     def step(self) -> Metrics:
-        trained = self._loop.train_epoch()
-        scores = self._lesson.evaluate("val")
-        scores["val_loss"] = scores.pop("loss")
-        return scores | trained
+        return self.loop.run_epoch()
+
+    def is_done(self) -> bool:
+        return self.loop.is_done()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._loop.state_dict()
+        return self.loop.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._loop.load_state_dict(state)
+        self.loop.load_state_dict(state)
 
     def test(self) -> Metrics:
-        return self._lesson.evaluate("test") if len(self._dataset.splits["test"]) else {}
+        return self.loop.evaluate("test") if self.samples["test"] else {}
+
+    def illustrate(self) -> None:
+        with self.loop.evaluating():
+            for name, picture in pictures(self.lesson):
+                self.loop.context.log_image(name, picture)
 
     def export(self, folder: Path) -> None:
         """Write what `model.load_classifier` reads: all weights, frozen ones too."""
-        backbone, state = self._lesson.backbone, self._lesson.model.state_dict()
-        config = {
-            "backbone": backbone.arguments,
-            "width": backbone.width,
-            "image_size": self._params.image_size,
-            "mean": backbone.mean,
-            "std": backbone.std,
-            "classes": self._dataset.classes,
-        }
-        (folder / "model.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-        weights = {key: value.cpu().contiguous().clone() for key, value in state.items()}
+        config = json.dumps(self.lesson.assembly.config, indent=2)
+        (folder / "model.json").write_text(config, encoding="utf-8")
+        with self.loop.evaluating():
+            state = self.lesson.model.state_dict()
+            weights = {key: value.cpu().contiguous().clone() for key, value in state.items()}
         save_file(weights, folder / "model.safetensors")
 
 
 @lru_cache(maxsize=1)
 def _shared_dataset(settings: TrialSettings, cache: Path) -> Dataset:
+    assert settings.handle is not None
+    if dataset := reopen_dataset(settings.handle, settings.side, cache):
+        return dataset
     dataset = open_dataset(settings.data, settings.side, settings.split_seed, cache)
-    if dataset.fingerprint() != settings.fingerprint:
+    if dataset.publish().fingerprint != settings.handle.fingerprint:
         raise UserError(f"the data in {settings.data.path} changed while the search ran")
     return dataset

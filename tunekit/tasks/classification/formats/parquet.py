@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunekit.data.files import split_called, split_within, walk
+from tunekit.data.files import Unreadable, some, split_called, split_within, walk
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
-from tunekit.tasks.classification.formats.table import Columns, Example, to_table
+from tunekit.tasks.classification.formats.table import Columns, Example, clean_label, to_table
 from tunekit.tasks.classification.settings import ClassificationData
 
 
@@ -39,12 +39,14 @@ class _Shard:
 
 def read(path: Path, data: ClassificationData) -> Listing | None:
     if path.is_dir():
-        files = [file for file in walk(path, (".parquet",), depth=2) if _holds_images(file, data)]
+        found = map(Path, walk(path, (".parquet",), depth=2))
+        files = [file for file in found if _holds_images(file, data)]
     else:
         files = [path] if path.suffix.lower() == ".parquet" or data.format == "parquet" else []
     if not files:
         return None
     root = path if path.is_dir() else path.parent
+    files, notes = _choose(root, files)
     shards = [_read_shard(file, file.relative_to(root), len(files) > 1, data) for file in files]
     examples = [example for shard in shards for example in shard.examples if example.label]
     if not examples:
@@ -54,8 +56,22 @@ def read(path: Path, data: ClassificationData) -> Listing | None:
         to_table(examples, shards[0].classes),
         lambda: (image for shard in shards for image in shard.images()),
         files,
-        [f"Passed over {unlabelled:,} rows that have no label"] if unlabelled else [],
+        notes + ([f"Passed over {unlabelled:,} rows that have no label"] if unlabelled else []),
     )
+
+
+def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
+    """The files to read, and a note on any others."""
+    names = {file: file.relative_to(root) for file in files}
+    training = [name for name in names.values() if split_within(name.as_posix()) == "train"]
+    if not training:
+        return files, []
+    versions = sorted({name.parts[0] for name in training if len(name.parts) > 1})
+    if len(versions) > 1:
+        raise UserError(f"{root} holds several data sets ({some(versions)}); give one as the data")
+    kept = [file for file in files if split_within(names[file].as_posix())]
+    others = some([names[file].as_posix() for file in files if file not in kept])
+    return kept, [f"Passed over, as they name no split: {others}"] if others else []
 
 
 @contextmanager
@@ -64,7 +80,7 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
         with pq.ParquetFile(file, buffer_size=2**20) as parquet:
             yield parquet
     except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{file} cannot be read as Parquet: {error}") from None
+        raise Unreadable(f"{file} cannot be read as Parquet: {error}") from None
 
 
 def _holds_images(file: Path, data: ClassificationData) -> bool:
@@ -122,7 +138,7 @@ def _label(place: str, value: Any, classes: list[str]) -> str:
     if value is None or value != value or (classes and value == -1):
         return ""
     if not classes or not isinstance(value, int):
-        return str(value).strip()
+        return clean_label(str(value))
     if not 0 <= value < len(classes):
         raise UserError(f"{place}: the label {value} is not among the {len(classes)} class names")
     return classes[value]

@@ -1,39 +1,47 @@
 """A CSV of image paths and labels, or one for each split."""
 
-import unicodedata
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import some, split_called, split_within, walk
+from tunekit.data.files import some, split_called, split_within, subfolders, walk
 from tunekit.data.sheets import Row, read_sheet
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
-from tunekit.tasks.classification.formats.table import Columns, Example, to_table
+from tunekit.tasks.classification.formats.locating import can_find_images, find_images
+from tunekit.tasks.classification.formats.table import Columns, Example, clean_label, to_table
 from tunekit.tasks.classification.settings import ClassificationData
 
 _SUFFIXES = (".csv", ".tsv")
 
+Sheets = dict[Path, list[Row]]
+
 
 def read(path: Path, data: ClassificationData) -> Listing | None:
-    sheets = _sheets_in(path, data) if path.is_dir() else _one_sheet(path, data)
-    if not sheets:
+    found = _sheets_in(path, data) if path.is_dir() else _one_sheet(path, data)
+    if not found:
         return None
-    examples, files, notes = [], [], []
-    for sheet, rows in sheets.items():
-        split = split_within(sheet.stem) if len(sheets) > 1 else None
-        found = list(_examples(sheet, rows, split, data))
-        labelled = [example for example in found if example.label]
-        if unlabelled := [example.name for example in found if not example.label]:
+    splits = _choose(path, list(found))
+    others = some([sheet.name for sheet in found if sheet not in splits])
+    notes = [f"Passed over, as they name no split: {others}"] if others else []
+    examples, files = [], []
+    for sheet, split in splits.items():
+        listed = list(_examples(sheet, found[sheet], split, data))
+        labelled = [example for example in listed if example.label]
+        if unlabelled := [example.name for example in listed if not example.label]:
             notes.append(f"Passed over, as {sheet.name} gives them no label: {some(unlabelled)}")
         examples += labelled
-        files += _locate(sheet, [example.name for example in labelled])
+        files += find_images(sheet, [example.name for example in labelled])
+    names = some([str(sheet) for sheet in splits])
     if not examples:
-        raise UserError(f"{some([str(sheet) for sheet in sheets])} lists no labelled image")
-    return Listing(to_table(examples), lambda: files, [*sheets, *files], notes)
+        raise UserError(f"{names} lists no labelled image")
+    if path.is_dir() and data.format == "auto":
+        notes += _against_folders(names, examples, files)
+    return Listing(to_table(examples), lambda: files, [*splits, *files], notes)
 
 
-def _one_sheet(file: Path, data: ClassificationData) -> dict[Path, list[Row]]:
+def _one_sheet(file: Path, data: ClassificationData) -> Sheets:
     if not file.name.lower().endswith(_SUFFIXES) and data.format != "csv":
         return {}
     # Without a header that fits, the first row is taken for one, and the error lists its cells.
@@ -43,30 +51,61 @@ def _one_sheet(file: Path, data: ClassificationData) -> dict[Path, list[Row]]:
     return {file: rows}
 
 
-def _sheets_in(folder: Path, data: ClassificationData) -> dict[Path, list[Row]]:
-    sheets = {}
-    files = list(walk(folder, _SUFFIXES, depth=0))
-    for file in files:
-        if (rows := _rows(file, data)) and _lists_images(file, rows, data):
-            sheets[file] = rows
-    if not sheets and len(files) == 1 and (data.format == "csv" or not _has_classes(folder)):
+def _sheets_in(folder: Path, data: ClassificationData) -> Sheets:
+    """Those at the top, or else those in the splits' folders, as in `train/metadata.csv`."""
+    files = list(map(Path, walk(folder, _SUFFIXES, depth=0)))
+    in_splits = (inner for inner in subfolders(folder) if split_called(inner.name))
+    below = (Path(file) for inner in in_splits for file in walk(inner, _SUFFIXES, depth=0))
+    for candidates in (files, below):
+        read = {file: rows for file in candidates if (rows := _rows(file, data))}
+        sheets = {file: rows for file, rows in read.items() if _lists_images(file, rows, data)}
+        if any(split_within(file.stem) in (None, "train") for file in sheets):
+            return sheets
+    if len(files) == 1 and (data.format == "csv" or not _has_classes(folder)):
         return _one_sheet(files[0], data)
-    by_split = {file: rows for file, rows in sheets.items() if split_within(file.stem)}
-    if len(sheets) > 1 and not by_split:
-        names = some([file.name for file in sheets])
-        raise UserError(f"{folder} has several lists of labels ({names}); give one as the data")
-    return by_split or sheets
+    return {}
+
+
+def _choose(path: Path, sheets: list[Path]) -> dict[Path, str | None]:
+    """The sheets to read, each with its split."""
+    if len(sheets) == 1:
+        return {sheets[0]: None}
+    for split_of in (split_within, split_called):
+        named = {s: split_of(s.stem if s.parent == path else s.parent.name) for s in sheets}
+        splits = [split for split in named.values() if split]
+        is_whole = split_of is split_called or len(splits) == len(sheets)
+        if is_whole and "train" in splits and len(set(splits)) == len(splits):
+            return {sheet: split for sheet, split in named.items() if split}
+    raise UserError(
+        f"{path} has several lists of labels ({some([s.name for s in sheets])}); "
+        "give one as the data, or call them train.csv, val.csv and test.csv"
+    )
+
+
+def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> list[str]:
+    """A list beside class folders may be a model's predictions, or hold only some of the images."""
+    homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (as in `walk`)
+    names = {home: Path(home).name for home in set(homes)}
+    if len(set(names.values()) & {example.label for example in examples}) < 2:
+        return []
+    remedy = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
+    pairs = zip(examples, homes, strict=True)
+    if differing := [example.name for example, home in pairs if example.label != names[home]]:
+        raise UserError(f"{sheets} and the class folders disagree on {some(differing)}; {remedy}")
+    missing = sum(1 for home in names for _ in walk(home, IMAGE_SUFFIXES, depth=0)) - len(files)
+    return [f"{sheets} leaves out {missing:,} images; {remedy}"] if missing > 0 else []
 
 
 def _has_classes(folder: Path) -> bool:
-    tops = {file.relative_to(folder).parts[0] for file in walk(folder, IMAGE_SUFFIXES)}
-    return sum((folder / top).is_dir() for top in tops) > 1 or "train" in tops
+    filled = [inner for inner in subfolders(folder) if next(walk(inner, IMAGE_SUFFIXES), None)]
+    return len(filled) > 1 or folder / "train" in filled
 
 
 def _lists_images(file: Path, rows: list[Row], data: ClassificationData) -> bool:
     """Whether this is a list of images, and not another table that lies beside class folders."""
     column = Columns.find(file, rows[0].cells, data).image
-    return any(_is_image(cell) for row in rows[1:20] for cell in row.cells[column : column + 1])
+    names = [cell for row in rows[1:20] for cell in row.cells[column : column + 1]]
+    return any(map(_is_image, names)) or can_find_images(file, names)
 
 
 def _rows(file: Path, data: ClassificationData) -> list[Row]:
@@ -105,18 +144,6 @@ def _examples(
         if word and not split_called(word):
             raise UserError(f"{place}: the split '{word}' should be train, val or test")
         group = None if columns.group is None else cells[columns.group] or None
-        label = unicodedata.normalize("NFC", " ".join(label.split()))
-        yield Example(name.replace("\\", "/"), label, split_called(word) or split, group)
-
-
-def _locate(sheet: Path, names: list[str]) -> list[Path]:
-    """Paths start from the sheet's folder, or from the folder of images that lies beside it."""
-    beside = ["", sheet.stem, split_within(sheet.stem) or "", "images"]
-    sample = [
-        name for name in names[:: len(names) // 50 + 1] if "\0" not in name and len(name) < 255
-    ]
-    root = max(
-        (sheet.parent / folder for folder in beside),
-        key=lambda folder: sum((folder / name).is_file() for name in sample),
-    )
-    return [root / name for name in names]
+        yield Example(
+            name.replace("\\", "/"), clean_label(label), split_called(word) or split, group
+        )

@@ -1,11 +1,15 @@
 """The table that every format becomes, and how its columns are recognised in people's files."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tunekit.data.files import natural_order
 from tunekit.errors import UserError
@@ -18,29 +22,34 @@ _IMAGE = (
 )
 _LABEL = "label class classname category target labels classlabel species"
 _SPLIT = "split set subset partition"
+_MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     name: str
     label: str
     split: str | None = None
     group: str | None = None
 
 
-def to_table(examples: Sequence[Example], class_order: Sequence[str] = ()) -> pa.Table:
+def clean_label(cell: str) -> str:
+    """Empty for what R, pandas and spreadsheets write for no value. `1.0` is `1`."""
+    label = unicodedata.normalize("NFC", " ".join(cell.split()))
+    return "" if label in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", label)
+
+
+def to_table(examples: Iterable[Example], class_order: Sequence[str] = ()) -> pa.Table:
     """Columns `name`, `split`, `group`, and `label`, whose dictionary is the classes in order."""
-    labels = pa.array([example.label for example in examples], pa.string())
-    present = set(labels.unique().to_pylist())
+    schema, rest = pa.schema(dict.fromkeys(Example._fields, pa.string())), iter(examples)
+    chunks = iter(lambda: list(islice(rest, 512)), [])
+    batches = (pa.record_batch(list(zip(*chunk, strict=True)), schema) for chunk in chunks)
+    table = pa.Table.from_batches(batches, schema).combine_chunks()
+    present = set(table["label"].unique().to_pylist())
     ordered = dict.fromkeys([*class_order, *sorted(present, key=natural_order)])
-    codes = {name: code for code, name in enumerate(filter(present.__contains__, ordered))}
-    indices = pa.array([codes[example.label] for example in examples], pa.int64())
-    columns = {
-        column: pa.array([getattr(example, column) for example in examples], pa.string())
-        for column in ("name", "split", "group")
-    }
-    label = pa.DictionaryArray.from_arrays(indices, pa.array(list(codes), pa.string()))
-    return pa.table(columns | {"label": label})
+    classes = pa.array([name for name in ordered if name in present], pa.string())
+    codes = pc.index_in(table["label"], classes).combine_chunks().cast(pa.int64())
+    label = pa.DictionaryArray.from_arrays(codes, classes)
+    return table.drop_columns("label").append_column("label", label)
 
 
 @dataclass(frozen=True)

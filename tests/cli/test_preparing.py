@@ -1,0 +1,113 @@
+"""The commands that come before a search."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from PIL import Image
+from support import ROOT, own_spec
+from support.building import TINY, part
+from support.commands import run, start, wait_for, write_spec
+from support.images import class_folders
+from support.runs import artifacts, mirrored
+
+import tunekit
+from tunekit.workflows.searching import read_spec
+
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
+
+def classification(**space):
+    return {"task": "classification", "space": space, "search": {"trials": 6, "epochs": 3}}
+
+
+def test_init_fits_the_spec_to_the_data_and_never_overwrites():
+    photos = class_folders(Path("my: #photos"), count=8, labels=["blue", "two\nlines"])
+    class_folders(photos, count=60, labels=["red"])
+    file = tunekit.init("classification", data=photos, out="specs/mine.yaml")
+    spec = read_spec(file)
+    assert spec.data.path == str(photos.resolve()) and "../my" in file.read_text()
+    assert spec.goal.metric == "macro_f1" and spec.space.extremes("balanced") == [False, True]
+    assert spec.space.baseline()["image_size"] == 32
+    with pytest.raises(tunekit.UserError, match="exists"):
+        tunekit.init("classification", out=file)
+    with pytest.raises(tunekit.UserError, match="did you mean 'classification'"):
+        tunekit.init("clasification")
+
+
+def test_check_describes_the_data_overfits_and_estimates():
+    class_folders(Path("set/train"), count=20)
+    class_folders(Path("set/val"), count=5, first=18)
+    Path("set/train/red/broken.png").touch()
+    space = TINY | {"dropout": 0.5, "freeze": {"choice": ["none", "all"]}}
+    done = run("check", write_spec(classification(**space)), "--data", "set")
+    assert done.returncode == 0, done.stderr
+    lines = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
+    assert "broken.png" in lines["Unreadable"] and lines["Leaks"].startswith("6 val images")
+    assert lines["Sizes"].endswith("20 pixels") and "1.0 times" in lines["Imbalance"]
+    assert "the loss fell" in lines["Training"] and "for 6 trials" in lines["Time"]
+    assert lines["Next"].endswith("search spec.yaml --data set") and not Path("runs").exists()
+
+
+def test_check_exits_with_1_for_a_model_that_cannot_learn():
+    spec = classification(model=part("Net", fault="detached head"), image_size=16)
+    done = run("check", write_spec(spec), "--json")
+    assert done.returncode == 1 and "no gradient reaches" in done.stderr
+    assert json.loads(done.stdout)["estimate"] is None
+
+
+def test_check_runs_an_epoch_of_ones_own_trainer():
+    spec = own_spec("Curve", {"sleep": 0.5}, trials=2000, epochs=4, scheduler="none", concurrency=1)
+    found = tunekit.check(spec)
+    assert found.training.startswith("the first epoch gave score 0.32")
+    assert found.estimate.seconds >= 2000 * 4 * 0.5 and found.estimate.trials == 2000
+    assert "it broke <here>" in tunekit.check(spec, ["space.fault=raise"]).problem
+
+
+def test_lr_find_saves_a_plot_and_prints_what_can_be_pasted():
+    Path("spec.yaml").write_text(
+        f"task: classification\nspace:\n  model: {part('Net')['name']}\n  image_size: 16\n"
+    )
+    done = run("lr-find", "spec.yaml")
+    assert done.returncode == 0, done.stderr
+    Path("spec.yaml").write_text(Path("spec.yaml").read_text() + done.stdout)
+    low, high = read_spec("spec.yaml").space.extremes("lr")
+    assert 1e-5 < low < high < 1 and Image.open("runs/spec-lr.png").width > 500
+    with pytest.raises(tunekit.UserError, match="built-in task's loop"):
+        tunekit.lr_find(own_spec("Curve"))
+
+
+def test_train_is_tracked_and_illustrated():
+    result = tunekit.train(ROOT / "examples/own_parts/sequences.yaml").to_dict()
+    client, _, [child] = mirrored(result)
+    assert result["best"]["test"]["acc1"] > 0.8
+    assert artifacts(client, child, "pictures") == {"pictures/confusion.png"}
+    assert child.data.metrics.keys() > {"step/loss", "step/lr", "step/seconds/data"}
+
+
+def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
+    spec = own_spec("Tested", {"sleep": 0.2}, epochs=30) | {"training": {"checkpoint_every": 4}}
+    arguments = "train", write_spec(spec), "--json"
+    for number, epoch, status in [(signal.SIGINT, 3, 130), (signal.SIGKILL, 12, -9)]:
+        process = start(*arguments)
+        log = Path("runs/test-train/trials/0000/output.log")
+        wait_for(lambda log=log, n=epoch: log.exists() and f"epoch {n}\n" in log.read_text())
+        [worker] = psutil.Process(process.pid).children(recursive=True)
+        assert "raylet" not in Path(f"/proc/{process.pid}/maps").read_text()
+        os.killpg(process.pid, number)
+        process.communicate(timeout=60)
+        assert process.returncode == status
+        wait_for(lambda worker=worker: not is_alive(worker))
+    [trial] = json.loads(run(*arguments).stdout)["trials"]
+    assert (trial["state"], trial["epochs"], trial["params"]["x"]) == ("complete", 30, 0.1)
+    assert len(log.read_text().splitlines()) <= 32
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,118 @@
+"""What holds for every task in the registry."""
+
+import io
+
+import pytest
+import timm
+import torch
+from support.building import build, weights_digest
+from support.cases import CASES
+
+import tunekit
+from tunekit.spec.settings import branches_of
+from tunekit.tasks import TASKS
+from tunekit.training import backbones
+
+pytestmark = pytest.mark.usefixtures("shared_cache")
+every_task = pytest.mark.parametrize("task", TASKS)
+every_busy_space = pytest.mark.parametrize(
+    ("task", "space"), [(task, space) for task in TASKS for space in CASES[task].busy]
+)
+
+
+def settings_of(task):
+    for key, field in TASKS[task].schema.space.model_fields.items():
+        yield key
+        inner = {name for model in branches_of(field).values() for name in model.model_fields}
+        yield from (f"{key}.{name}" for name in sorted(inner - {"name"}))
+
+
+def short(task, space, **overrides):
+    return build(task, CASES[task].small | space, CASES[task].short | overrides)
+
+
+def outcome(trainer, epochs=4):
+    history = [(trainer.step(), trainer.is_done()) for _ in range(epochs)]
+    return history, weights_digest(trainer)
+
+
+@every_task
+def test_it_learns_its_sample(task):
+    trainer = build(task, CASES[task].small, {"search.epochs": 3})
+    metric = next(iter(TASKS[task].schema.metrics))
+    last = [trainer.step() for _ in range(3)][-1]
+    assert last[metric] > CASES[task].learned
+    assert last.keys() >= TASKS[task].schema.metrics.keys()
+
+
+@every_busy_space
+def test_one_seed_gives_one_result(task, space):
+    first = outcome(short(task, space), 2)
+    torch.rand(1)
+    assert outcome(short(task, space), 2) == first
+    assert outcome(short(task, space, **{"search.seed": 1}), 2) != first
+
+
+@every_busy_space
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_resumed_run_equals_an_uninterrupted_one_to_the_bit(task, space, precision):
+    def fresh():
+        return short(task, space, **{"training.precision": precision})
+
+    whole, weights = outcome(fresh())
+    trainer, history = fresh(), []
+    for _ in whole:
+        history.append((trainer.step(), trainer.is_done()))
+        saved = io.BytesIO()
+        torch.save(trainer.state_dict(), saved)
+        trainer = fresh()
+        trainer.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
+    assert (history, weights_digest(trainer)) == (whole, weights)
+
+
+@every_task
+def test_metrics_do_not_depend_on_the_batch_size(task):
+    settings = {"training.precision": "float32", "data.val_fraction": 0.15}
+    trained = short(task, {}, **settings)
+    scores = trained.step()
+    for batch_size in (1, 67, 500):
+        other = short(task, {"batch_size": batch_size}, **settings)
+        other.load_state_dict(trained.state_dict())
+        found = other.loop.evaluate("val")
+        assert found == pytest.approx({name: scores[name] for name in found}, rel=1e-5)
+
+
+@pytest.fixture
+def weights_on_disk(monkeypatch):
+    """An encoder's checkpoint with two sets of weights, and a stand-in for the model hub."""
+    states = [timm.create_model("test_resnet").state_dict() for _ in range(3)]
+    torch.save({"student": states[0], "teacher": states[1]}, "encoders.pt")
+    monkeypatch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: states[2])
+    yield
+    backbones.load_backbone.cache_clear()
+
+
+@pytest.mark.parametrize(("task", "setting"), [(t, key) for t in TASKS for key in settings_of(t)])
+def test_every_setting_has_an_effect(task, setting, weights_on_disk):
+    before, after = CASES[task].changes[setting]
+    assert outcome(short(task, before)) != outcome(short(task, after))
+
+
+@every_task
+def test_it_draws_pictures_without_changing_the_model(task):
+    trainer = short(task, CASES[task].busy[0])
+    trainer.step()
+    before = weights_digest(trainer)
+    trainer.illustrate()
+    pictures = trainer.loop.context.recorder.images.values()
+    assert pictures and all(len(picture.getcolors(2**24)) > 10 for picture in pictures)
+    assert weights_digest(trainer) == before
+
+
+@every_task
+def test_init_writes_a_spec_that_reads(task):
+    from tunekit.workflows.searching import read_spec
+
+    file = tunekit.init(task)
+    assert read_spec(file).task == task and file.read_text().count("#") > 10

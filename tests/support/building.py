@@ -1,0 +1,52 @@
+"""Build a built-in task's trainer as a trial would, without Ray, Optuna or MLflow."""
+
+from pathlib import Path
+
+from tunekit.contract import Context, Recorder
+from tunekit.data.cache import cache_folder, digest
+from tunekit.spec.loading import load_spec
+from tunekit.spec.reading import read_document
+from tunekit.tasks import TASKS, prepare
+
+PARTS = Path(__file__).with_name("parts.py")
+TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 16}
+SHORT = {"search.epochs": 4, "search.epoch_size": 48, "data.val_fraction": 0.05}
+
+
+class Logs(Recorder):
+    def __init__(self):
+        self.steps, self.images = {}, {}
+
+    def log(self, values, step):
+        self.steps.setdefault(step, {}).update(values)
+
+    def log_image(self, name, image):
+        self.images[name] = image
+
+
+def build(task, space, overrides=(), **context):
+    document = read_document({"task": task, "space": space}, overrides)
+    spec = load_spec(document, {name: found.schema for name, found in TASKS.items()})
+    prepared = prepare(spec)
+    context = {"recorder": Logs(), "seed": spec.search.seed} | context
+    told = Context(
+        epochs=prepared.epochs, cache=cache_folder(), settings=prepared.settings, **context
+    )
+    return prepared.trainer.load()(spec.space.baseline(), told)
+
+
+def classifier(overrides=None, context=None, **space):
+    """A tiny one, with epochs of three steps, on the built-in sample."""
+    timm = {} if "model" in space else TINY
+    short = {"search.epochs": 4} if "dataset" in space else SHORT
+    space = {"image_size": 16, "batch_size": 16} | timm | space
+    return build("classification", space, short | (overrides or {}), **context or {})
+
+
+def part(name, **settings):
+    return {"name": f"{PARTS}:{name}", **settings}
+
+
+def weights_digest(trainer):
+    weights = trainer.state_dict()["weights"].values()
+    return digest(weight.cpu().contiguous().numpy().tobytes() for weight in weights)

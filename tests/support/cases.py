@@ -1,0 +1,99 @@
+"""What the contract suite has to know of each task."""
+
+from dataclasses import dataclass
+
+from support.building import SHORT, TINY, part
+
+
+@dataclass(frozen=True)
+class Case:
+    small: dict
+    """A space that trains in a moment."""
+    short: dict
+    """Overrides for epochs of a few steps."""
+    learned: float
+    """The score that `small` passes on the whole sample."""
+    busy: list[dict]
+    """Spaces with much state, and many random draws."""
+    changes: dict
+    """For each setting of the task's own, `(space, the same with another value for it)`."""
+
+
+def change(key, value, **needs):
+    return needs, needs | {key: value}
+
+
+def within(key, branch, setting, value, **needs):
+    return needs | {key: branch}, needs | {key: {"name": branch, setting: value}}
+
+
+def instead_of(built_in, own):
+    """A choice, so that the settings of the built-in part are not refused as useless."""
+    return {"choice": [built_in, part(own)["name"]], "default": part(own)["name"]}
+
+
+LOOP_CHANGES = {
+    "batch_size": change("batch_size", 8),
+    "accumulate": change("accumulate", 2),
+    "lr": change("lr", 0.01),
+    "trunk_lr": change("trunk_lr", 1e-5),
+    "optimizer": change("optimizer", "sgd"),
+    **{f"optimizer.{key}": within("optimizer", "adam", key, 0.5) for key in ("beta1", "beta2")},
+    "optimizer.weight_decay": within("optimizer", "adamw", "weight_decay", 0.5),
+    "optimizer.momentum": within("optimizer", "rmsprop", "momentum", 0.5),
+    "optimizer.nesterov": within("optimizer", "sgd", "nesterov", True),
+    "schedule": change("schedule", "constant"),
+    "schedule.lr_min": within("schedule", "cosine", "lr_min", 5e-4),
+    "schedule.t0": within("schedule", "cosine_restarts", "t0", 2),
+    "schedule.t_mult": within("schedule", "cosine_restarts", "t_mult", 1),
+    "schedule.peak": within("schedule", "one_cycle", "peak", 0.6),
+    "schedule.every": within("schedule", "step", "every", 1),
+    "schedule.gamma": within("schedule", "step", "gamma", 0.5),
+    "warmup_epochs": change("warmup_epochs", 1),
+    "grad_clip": change("grad_clip", 1e-3),
+    "ema_decay": change("ema_decay", 0.9),
+    "patience": change("patience", 1, lr=0, freeze="all"),
+    "min_epochs": change("min_epochs", 4, patience=1, lr=0, freeze="all"),
+    "regularizer": change("regularizer", "l1"),
+    "regularizer.strength": within("regularizer", "l2_sp", "strength", 10),
+    "loss_weights": change("loss_weights", {"regularizer": 50}, regularizer="l2"),
+    "hooks": change("hooks", part("Shrink")),
+}
+
+CASES = {
+    "classification": Case(
+        small=TINY | {"image_size": 32, "lr": 0.01},
+        short=SHORT,
+        learned=0.9,
+        busy=[
+            {"augment": "strong", "mixup": 0.4, "cutmix": 1, "dropout": 0.2, "balanced": True},
+            {"ema_decay": 0.9, "accumulate": 2, "schedule": "one_cycle", "warmup_epochs": 1.5},
+            {"freeze": "layer2", "regularizer": "l2_sp", "optimizer": "lamb", "head": "mlp"},
+            {"freeze": "all", "loss": part("Tempered"), "hooks": part("Diary"), "dropout": 0.2},
+        ],
+        changes=LOOP_CHANGES
+        | {
+            "backbone": change("backbone", "test_byobnet"),
+            "checkpoint": change("checkpoint", "encoders.pt"),
+            "checkpoint_prefix": change("checkpoint_prefix", "teacher", checkpoint="encoders.pt"),
+            "pretrained": change("pretrained", True),
+            "freeze": change("freeze", "layer1"),
+            "head": change("head", "mlp"),
+            "head.width": within("head", "mlp", "width", 8),
+            "head.depth": within("head", "mlp", "depth", 2),
+            "dropout": change("dropout", 0.3),
+            "image_size": change("image_size", 24),
+            "augment": change("augment", "light"),
+            "mixup": change("mixup", 0.5),
+            "cutmix": change("cutmix", 0.5),
+            "label_smoothing": change("label_smoothing", 0.1),
+            "balanced": change("balanced", True),
+            "model": change("model", instead_of("timm", "Net")),
+            "loss": change("loss", part("two_terms")),
+            "metric": change("metric", part("counted")),
+            "dataset": change("dataset", instead_of("files", "Blobs")),
+            "collate": change("collate", part("mirrored"), dataset=instead_of("files", "Blobs")),
+            "transform": change("transform", part("darken")),
+        },
+    ),
+}

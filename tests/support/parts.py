@@ -1,0 +1,114 @@
+"""Parts of one's own for the built-in loop, sound and faulty."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class Net(nn.Module):
+    def __init__(self, num_classes, width=32, dropout=0.0, fault=None, wrap=None):
+        super().__init__()
+        layers = nn.AdaptiveAvgPool2d(8), nn.Flatten(), nn.Linear(192, width), nn.LayerNorm(width)
+        self.body, self.unused = nn.Sequential(*layers, nn.ReLU()), nn.Linear(2, 2)
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, num_classes))
+        self.fault, self.wrap = fault, wrap
+
+    def forward(self, images):
+        features = self.body(images)
+        logits = self.head(features.detach() if self.fault == "detached head" else features)
+        logits = {"detached output": logits.detach(), "nan": logits * torch.nan}.get(
+            self.fault, logits
+        )
+        wrapped = {"dict": {"features": features, "logits": logits}, "tuple": (logits, features)}
+        return wrapped.get(self.wrap, logits)
+
+
+def two_terms(outputs, labels, scale=1.0):
+    return {
+        "fit": functional.cross_entropy(outputs, labels),
+        "size": scale * outputs.square().mean(),
+    }
+
+
+class BreaksAtStep:
+    def __init__(self, step):
+        self.left = step
+
+    def __call__(self, outputs, labels):
+        self.left -= 1
+        return two_terms(outputs, labels, torch.inf if self.left == 0 else 1)
+
+
+def root_of_zero(outputs, labels):
+    """Finite, with a gradient that is not."""
+    return (outputs * 0).sum().sqrt()
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.temperature = nn.Parameter(torch.ones(()))
+
+    def forward(self, outputs, labels):
+        return functional.cross_entropy(outputs / self.temperature, labels)
+
+
+def weighted_by_sample(outputs, labels, batch):
+    return functional.cross_entropy(outputs, labels, reduction="none") * batch["weight"]
+
+
+def counted(logits, labels):
+    return {"scored": len(labels), "mean_label": labels.float().mean()}
+
+
+def darken(image, by=0.5):
+    return image * by
+
+
+def pull_to_zero(model, strength=1.0):
+    return strength * sum(weight.square().sum() for weight in model.parameters())
+
+
+class Diary:
+    def __init__(self):
+        self.calls = []
+
+    def __getattr__(self, name):
+        if not name.startswith("on_"):
+            raise AttributeError(name)
+        return lambda loop: self.calls.append(f"{name} {loop.epoch} {loop.step}")
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+    def load_state_dict(self, state):
+        self.calls = list(state["calls"])
+
+
+class Shrink:
+    @torch.no_grad()
+    def on_step_end(self, loop):
+        next(loop.model.parameters()).mul_(0.9)
+
+
+class Blobs(torch.utils.data.Dataset):
+    """Three classes of noisy images, each bright in one channel."""
+
+    def __init__(self, split, form="tuple", noise=0.5):
+        self.form, self.noise, self.count = form, noise, {"train": 48, "val": 21, "test": 0}[split]
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        generator, label = torch.Generator().manual_seed(index + 100 * self.count), index % 3
+        image = self.noise * torch.randn(3, 16, 16, generator=generator)
+        image[label] += 1
+        if self.form == "tuple":
+            return image, label
+        return {"weight": float(index % 2), "image": image, "label": label}
+
+
+def mirrored(samples):
+    images, labels = torch.utils.data.default_collate(samples)
+    return images.flip(-1), labels

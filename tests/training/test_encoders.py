@@ -1,0 +1,88 @@
+import argparse
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from support.building import classifier
+
+from tunekit.errors import SpecError
+from tunekit.training.encoders import UnusableCheckpoint, load_encoder
+
+
+def trunk(name="test_resnet"):
+    return timm.create_model(name, num_classes=0)
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def holds(model, state):
+    return all(value.equal(state[key]) for key, value in model.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: state,
+        lambda state: {"state_dict": under("module.", state), "epoch": 3},
+        lambda state: {"model": under("_orig_mod.backbone.", state), "args": argparse.Namespace()},
+        lambda state: {"state_dict": under("module.encoder_q.", state) | {"queue": torch.ones(9)}},
+    ],
+)
+def test_checkpoints_load_as_people_save_them(wrap):
+    state, model = trunk().state_dict(), trunk()
+    torch.save(wrap(state), "encoder.pth.tar")
+    assert not load_encoder(model, "encoder.pth.tar").missing and holds(model, state)
+
+
+def test_of_two_encoders_the_first_is_taken_and_the_other_named():
+    query, key, model = trunk().state_dict(), trunk().state_dict(), trunk()
+    torch.save(under("encoder_q.", query) | under("encoder_k.", key), "moco.pt")
+    assert "could choose 'encoder_k.'" in str(load_encoder(model, "moco.pt")) and holds(
+        model, query
+    )
+    load_encoder(model, "moco.pt", "encoder_k")
+    assert holds(model, key)
+
+
+def test_what_is_missing_is_reported():
+    state = trunk().state_dict() | {"conv1.0.weight": torch.ones(1), "fc.weight": torch.ones(1)}
+    save_file(state, "encoder.safetensors")
+    match = load_encoder(trunk(), "encoder.safetensors")
+    assert (match.missing, match.unused) == (["conv1.0.weight"], 2)
+    assert "keep their random start: conv1.0.weight" in str(match)
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_code_is_never_unpickled_and_damage_is_named():
+    torch.save({"state_dict": trunk().state_dict(), "extra": Trap()}, "trap.pt")
+    with pytest.raises(UnusableCheckpoint, match="could run code"):
+        load_encoder(trunk(), "trap.pt")
+    assert not Path("sprung").exists()
+    Path("cut.pt").write_bytes(Path("trap.pt").read_bytes()[:5000])
+    with pytest.raises(UnusableCheckpoint, match="cannot be read"):
+        load_encoder(trunk(), "cut.pt")
+
+
+def test_a_checkpoint_of_another_model_is_refused_before_any_trial():
+    torch.save(trunk("test_vit").state_dict(), "vit.pt")
+    with pytest.raises(SpecError, match=r"space\.checkpoint: .* nothing in .*vit\.pt matches"):
+        classifier(checkpoint="vit.pt")
+
+
+@pytest.mark.parametrize("head", ["linear", "mlp"])
+@pytest.mark.parametrize("freeze", ["all", "none"])
+def test_an_encoder_serves_as_the_trunk(head, freeze):
+    state = trunk().state_dict()
+    torch.save({"model": under("encoder.", state)}, "encoder.pt")
+    trainer = classifier(checkpoint="encoder.pt", pretrained=True, head=head, freeze=freeze)
+    assert holds(trainer.loop.model.backbone, state)
+    trainer.step()
+    assert holds(trainer.loop.model.backbone, state) == (freeze == "all")

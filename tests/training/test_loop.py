@@ -1,0 +1,165 @@
+import copy
+from typing import get_args
+
+import numpy as np
+import pytest
+import timm.optim
+import torch
+from support.building import classifier, part, weights_digest
+
+from tunekit.training.sampling import Sampler
+from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer
+
+FLOAT32 = {"training.precision": "float32"}
+TIMM_NAMES = [
+    name
+    for model in (TimmOptimizer, TimmMomentumOptimizer)
+    for name in get_args(model.model_fields["name"].annotation)
+]
+
+
+def weights(trainer):
+    return torch.cat([weight.detach().flatten() for weight in trainer.loop.model.parameters()])
+
+
+def logs(trainer):
+    return trainer.loop.context.recorder.steps
+
+
+def test_norms_and_biases_do_not_decay_and_the_trunk_keeps_its_own_rate_through_warm_up():
+    loop = classifier(lr=0.1, trunk_lr=0.001, warmup_epochs=2).loop
+    loop.run_epoch()
+    groups = {weight: group for group in loop.optimizer.param_groups for weight in group["params"]}
+    for name, weight in loop.model.named_parameters():
+        assert groups[weight]["weight_decay"] == (0.05 if weight.ndim > 1 else 0)
+        assert groups[weight]["lr"] == pytest.approx(0.0005 if "backbone" in name else 0.05)
+
+
+@pytest.mark.parametrize("name", TIMM_NAMES)
+def test_each_of_timms_optimisers_trains_and_resumes(name):
+    def fresh():
+        return classifier(FLOAT32, model=part("Net", width=8), optimizer=name)
+
+    first, second = fresh(), fresh()
+    start = weights_digest(first)
+    first.step()
+    torch.save(first.state_dict(), "state.pt")
+    second.load_state_dict(torch.load("state.pt", weights_only=True))
+    assert first.step() == second.step()
+    assert start != weights_digest(first) == weights_digest(second)
+
+
+def test_the_names_are_all_of_timms_that_need_no_other_package_or_second_derivative():
+    special = ("bnb", "fused", "adahessian")
+    theirs = {name for name in timm.optim.list_optimizers() if not name.startswith(special)}
+    assert {*TIMM_NAMES, "sgd", "adam", "adamw"} == theirs
+
+
+@pytest.mark.parametrize(
+    ("space", "context"), [({"batch_size": 12, "accumulate": 3}, {}), ({}, {"micro_batches": 5})]
+)
+def test_a_step_in_pieces_equals_the_whole_even_when_they_are_uneven(space, context):
+    common = {"model": part("Net"), "optimizer": "sgd", "lr": 0.1, "batch_size": 36}
+    uneven = FLOAT32 | {"search.epoch_size": 53}
+    whole, pieces = classifier(uneven, **common), classifier(uneven, context, **common | space)
+    assert pieces.step() == pytest.approx(whole.step(), rel=1e-4)
+    assert torch.allclose(weights(whole), weights(pieces), atol=1e-5)
+
+
+def test_clipping_bounds_a_step_and_the_logged_norm_is_from_before_it():
+    plain = {"name": "sgd", "momentum": 0, "weight_decay": 0}
+    trainer = classifier({"search.epoch_size": 16}, optimizer=plain, lr=1, grad_clip=0.01)
+    before = weights(trainer)
+    trainer.step()
+    assert (weights(trainer) - before).norm() == pytest.approx(0.01, rel=0.01)
+    assert logs(trainer)[1]["grad_norm"] > 0.1
+    assert logs(trainer)[1]["weight_norm"] == pytest.approx(float(before.norm()), rel=1e-4)
+
+
+def test_the_average_is_what_is_scored_and_never_disturbs_training():
+    one_step = {"search.epoch_size": 16}
+    plain, averaged = classifier(one_step), classifier(one_step, ema_decay=0.1)
+    start = weights(plain)
+    assert plain.step()["val_loss"] != averaged.step()["val_loss"]
+    with averaged.loop.evaluating():
+        assert torch.allclose(weights(averaged), 0.1 * start + 0.9 * weights(plain), atol=1e-6)
+    assert plain.step()["train_loss"] == averaged.step()["train_loss"]
+
+
+@pytest.mark.parametrize(
+    ("space", "every", "last"),
+    [({"patience": 2}, 1, 3), ({"patience": 2, "min_epochs": 5}, 1, 5), ({"patience": 1}, 3, 6)],
+)
+def test_patience_counts_epochs_since_the_best(space, every, last):
+    overrides = {"search.epochs": 9, "training.eval_every": every}
+    trainer = classifier(overrides, lr=0, freeze="all", **space)
+    assert [bool(trainer.step()) and trainer.is_done() for _ in range(last)].index(True) == last - 1
+
+
+def test_evaluation_comes_when_due_always_last_and_changes_nothing():
+    seldom = {"training.eval_every": 3, "training.eval_untrained": True}
+    often, rarely = (classifier(overrides, dropout=0.5) for overrides in ({}, seldom))
+    history = [rarely.step() for _ in range(4)]
+    assert ["acc1" in metrics for metrics in history] == [False, False, True, True]
+    assert ["untrained_acc1" in metrics for metrics in history] == [True, False, False, False]
+    assert [often.step() for _ in range(4)][-1] == history[-1]
+
+
+def test_terms_are_logged_apart_and_summed_by_weight():
+    space = {"loss": part("two_terms"), "regularizer": "l2", "loss_weights": {"size": 0.25}}
+    trainer = classifier({"training.log_every": 2}, **space)
+    metrics, steps = trainer.step(), logs(trainer)
+    assert [step for step, values in steps.items() if "loss" in values] == [1, 2]
+    for found, prefix in [(steps[2], "loss"), (metrics, "train_loss")]:
+        fit, size, penalty = (found[f"{prefix}/{name}"] for name in ("fit", "size", "regularizer"))
+        assert found[prefix] == pytest.approx(fit + 0.25 * size + penalty, rel=1e-2)
+    assert steps[1]["lr"] == 1e-3 > steps[2]["lr"]
+    phases = [f"seconds/{phase}" for phase in ("data", "forward", "backward", "metrics")]
+    assert all(steps[3][name] > 0 for name in [*phases, "samples_per_second"])
+
+
+def test_a_loss_that_is_not_finite_is_named_with_its_step():
+    trainer = classifier(loss=part("BreaksAtStep", step=5))
+    trainer.step()
+    with pytest.raises(FloatingPointError, match="the loss term 'size' became inf at step 5"):
+        trainer.step()
+
+
+@pytest.mark.filterwarnings("ignore:.*(Anomaly|Error detected)")
+def test_anomaly_detection_names_the_operation():
+    trainer = classifier({"training.detect_anomaly": True}, loss=part("root_of_zero"))
+    with pytest.raises(RuntimeError, match=r"Backward0' returned nan"):
+        trainer.step()
+
+
+def test_a_step_that_the_scaler_skips_moves_neither_weights_nor_schedule():
+    overrides = {"training.precision": "float16", "training.log_every": 1, "search.epoch_size": 64}
+    trainer = classifier(overrides, model=part("Net"), warmup_epochs=1)
+    state = copy.deepcopy(trainer.state_dict())
+    trainer.load_state_dict(state | {"scaler": state["scaler"] | {"scale": 2.0**40}})
+    before = weights_digest(trainer)
+    trainer.step()
+    assert weights_digest(trainer) == before
+    assert {values["lr"] for values in logs(trainer).values()} == {1e-3 / 4}
+    trainer.load_state_dict(state | {"scaler": state["scaler"] | {"scale": 8.0}})
+    trainer.step()
+    assert weights_digest(trainer) != before and logs(trainer)[4]["lr"] == 1e-3
+
+
+@pytest.mark.slow
+def test_a_compiled_model_trains_the_same_and_shares_checkpoints():
+    from torch._dynamo.utils import counters
+
+    eager, compiled = (
+        classifier(FLOAT32 | {"training.compile": flag}, model=part("Net"))
+        for flag in (False, True)
+    )
+    assert compiled.step() == pytest.approx(eager.step(), rel=1e-3)
+    assert counters["stats"]["unique_graphs"] > 0
+    eager.load_state_dict(compiled.state_dict())
+
+
+def test_short_epochs_visit_every_row_before_any_repeats():
+    sampler = Sampler(np.arange(100), None, epoch_size=30, batch_size=8, seed=0)
+    drawn = np.concatenate([rows for epoch in range(10) for rows in sampler.batches(epoch)])
+    assert [sorted(part) for part in np.split(drawn, 3)] == [list(range(100))] * 3

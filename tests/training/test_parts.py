@@ -1,0 +1,84 @@
+import pytest
+from support.building import PARTS, classifier, part
+
+from tunekit.errors import SpecError
+from tunekit.tasks.classification.model import load_classifier
+
+
+def test_outputs_may_be_dicts_or_tuples():
+    plain, *others = (classifier(model=part("Net", wrap=w)).step() for w in (None, "dict", "tuple"))
+    assert others == [plain, plain]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_data_set_of_ones_own_keeps_metrics_mixing_and_pictures(workers):
+    space = {"model": part("Net"), "dataset": part("Blobs"), "lr": 0.01, "mixup": 0.2}
+    trainer = classifier({"training.loader_workers": workers}, balanced=True, **space)
+    assert [trainer.step() for _ in range(4)][-1]["acc1"] == 1 and trainer.test() == {}
+    trainer.illustrate()
+    assert trainer.loop.context.recorder.images.keys() == {"augmented", "confusion", "predictions"}
+
+
+def test_a_loss_may_ask_for_the_whole_batch():
+    def first_loss(**space):
+        return classifier(lr=0, dataset=part("Blobs", form="dict"), **space).step()["train_loss"]
+
+    assert first_loss(loss=part("weighted_by_sample")) == pytest.approx(first_loss() / 2, rel=0.15)
+
+
+def test_a_loss_with_weights_is_trained_and_saved():
+    trainer = classifier(loss=part("Tempered"))
+    trainer.step()
+    assert trainer.state_dict()["weights"]["loss.temperature"] != 1
+
+
+def test_a_metric_sees_the_whole_split_and_can_be_the_goal():
+    trainer = classifier({"search.metric": "scored", "search.mode": "max"}, metric=part("counted"))
+    assert trainer.step()["scored"] == trainer.samples["val"] > 64
+
+
+def test_an_optimiser_by_module_gets_the_groups_the_schedule_and_its_settings():
+    loop = classifier(optimizer={"name": "torch.optim:RMSprop", "alpha": 0.5}, lr=0.01).loop
+    loop.run_epoch()
+    assert [(g["alpha"], 0 < g["lr"] < 0.01) for g in loop.optimizer.param_groups] == [
+        (0.5, True)
+    ] * 2
+
+
+def test_hooks_come_in_order_and_keep_their_state():
+    trainer = classifier({"search.epoch_size": 16}, hooks=part("Diary"))
+    trainer.step()
+    expected = ["epoch_start 0 0", "step_start 0 0", "step_end 0 1", "epoch_end 1 1"]
+    assert trainer.state_dict()["hooks"]["calls"] == [f"on_{call}" for call in expected]
+
+
+def test_ones_own_model_can_be_frozen_exported_and_loaded(tmp_path):
+    from support.parts import Net
+
+    trainer = classifier(model=part("Net"), freeze="body", regularizer=part("pull_to_zero"))
+    trainer.step()
+    assert not any("body" in key for key in trainer.state_dict()["weights"])
+    trainer.export(tmp_path)
+    loaded = load_classifier(tmp_path, Net(10)).state_dict()
+    assert all(value.equal(loaded[key]) for key, value in trainer.loop.model.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"model": part("Nett")}, "did you mean 'Net'"),
+        ({"model": part("Net", widht=3)}, "space.model.widht: .*did you mean 'width'"),
+        ({"model": "missing.py:Net"}, "missing.py does not exist"),
+        ({"loss": "no_such_package:loss"}, "No module named 'no_such_package'"),
+        ({"loss": str(PARTS)}, "written file.py:name"),
+        ({"model": part("Net"), "dropout": 0.1}, "space.dropout: no trial could use it"),
+        ({"collate": part("mirrored")}, "for a dataset of one's own"),
+        ({"loss_weights": {"focal": 1}}, "no such term"),
+        ({"freeze": "all", "trunk_lr": 0.1}, "always frozen"),
+        ({"min_epochs": 2}, "patience, which is off"),
+        ({"warmup_epochs": 5}, "more than search.epochs"),
+    ],
+)
+def test_what_no_trial_could_use_is_refused(space, message):
+    with pytest.raises(SpecError, match=message):
+        classifier(**space)

@@ -1,0 +1,17 @@
+"""The arguments that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+SpecName = Annotated[
+    str,
+    typer.Argument(metavar="SPEC", help="A YAML file, or built in: quickstart, classification."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec: search.time=10m."),
+]
+Data = Annotated[str | None, typer.Option(metavar="PATH", help="The labelled data.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Move what is in that folder aside.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -1,0 +1,82 @@
+"""Drive a planner with simulated workers, on a simulated clock."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, TrialProposed
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.model import Spec
+from tunekit.strategy.planner import Plan, Planner
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class World:
+    """How trials behave."""
+
+    score: Callable[[Params, int], float | None]
+    """After an epoch. None means that it was not evaluated, and NaN that the trial failed."""
+    epoch_seconds: Callable[[Params], float]
+    job_seconds: Callable[[Params], float] = lambda params: 0
+    """Before the first epoch of each job."""
+    slots: int = 1
+    pausable: bool = True
+
+
+@dataclass
+class Simulation:
+    spec: Spec
+    world: World
+    state: SearchState
+    now: float = 0
+    jobs: list[JobStarted] = field(default_factory=list)
+
+    def run(self) -> None:
+        """Until the budget is used up. It leaves `state` open."""
+        spec, world, state = self.spec, self.world, self.state
+        planner = Planner(spec.space, spec.goal, spec.search, state.opened.epochs, world.pausable)
+        deadline, due = spec.search.time or math.inf, list[tuple[float, int]]()
+        while True:
+            while len(due) < world.slots and (
+                plan := planner.next_plan(state, deadline - self.now)
+            ):
+                params = self._start(plan).params
+                ends = self.now + world.job_seconds(params) + world.epoch_seconds(params)
+                heapq.heappush(due, (ends, plan.trial))
+            if not due or due[0][0] > deadline:
+                return
+            self.now, number = heapq.heappop(due)
+            trial = state.trials[number]
+            self._finish_epoch(trial, planner)
+            if trial.state == "running":
+                heapq.heappush(due, (self.now + world.epoch_seconds(trial.params), number))
+
+    def _start(self, plan: Plan) -> Trial:
+        if plan.point is not None:
+            params = self.spec.space.params(plan.point)
+            self.state.apply(TrialProposed(trial=plan.trial, point=plan.point, params=params))
+        trial = self.state.trials[plan.trial]
+        start = trial.epochs if self.world.pausable else 0
+        self.jobs.append(JobStarted(trial=trial.number, start=start, stop=plan.stop))
+        self.state.apply(self.jobs[-1])
+        return trial
+
+    def _finish_epoch(self, trial: Trial, planner: Planner) -> None:
+        number, epoch, apply = trial.number, trial.epochs + 1, self.state.apply
+        score = self.world.score(trial.params, epoch)
+        if score is not None and math.isnan(score):
+            apply(JobEnded(trial=number, state="failed"))
+            return
+        metrics = {} if score is None else {self.spec.goal.metric: score}
+        seconds = self.world.epoch_seconds(trial.params)
+        apply(EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds))
+        if epoch == self.state.opened.epochs:
+            apply(JobEnded(trial=number, state="complete"))
+        elif epoch == trial.target:
+            apply(JobEnded(trial=number, state="paused"))
+        elif planner.prunes(self.state, trial):
+            apply(JobEnded(trial=number, state="pruned"))

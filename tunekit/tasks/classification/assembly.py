@@ -1,0 +1,72 @@
+"""Put a trial's model together: a timm backbone under a head, or a model of one's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from tunekit.data.nested import map_tensors
+from tunekit.spec.settings import Part
+from tunekit.tasks.classification.model import Classifier, build_head
+from tunekit.tasks.classification.settings import ClassificationParams, MlpHead
+from tunekit.tasks.classification.sources import Source, StoredSource
+from tunekit.training.backbones import Recipe, load_backbone
+from tunekit.training.freezing import Frozen, Halves, freeze_through
+from tunekit.training.parts import Parts
+from tunekit.training.seeding import seed_everything
+
+
+@dataclass(frozen=True)
+class Assembly:
+    model: Classifier
+    config: dict[str, Any]
+    """What `load_classifier` needs."""
+    weights_digest: str | None = None
+    """Of a timm backbone. One's own model has none, since its code can change too."""
+
+
+def recipe_of(params: ClassificationParams) -> Recipe:
+    return Recipe(
+        params.backbone,
+        params.pretrained,
+        params.checkpoint,
+        params.checkpoint_prefix,
+        params.image_size,
+    )
+
+
+def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: int) -> Assembly:
+    classes, weights = source.classes, None
+    config: dict[str, Any] = {"image_size": params.image_size, "classes": classes}
+    if isinstance(params.model, Part):
+        seed_everything(seed)
+        network = parts.build(params.model, num_classes=len(classes), image_size=params.image_size)
+        head: nn.Module = nn.Identity()
+        mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        config["model"] = params.model.model_dump()
+    else:
+        backbone = load_backbone(recipe_of(params), seed)
+        seed_everything(seed)
+        hidden = [params.head.width] * params.head.depth if isinstance(params.head, MlpHead) else []
+        network = backbone.copy()
+        head = build_head(backbone.width, hidden, len(classes), params.dropout)
+        mean, std, weights = backbone.mean, backbone.std, backbone.weights_digest
+        config |= {"backbone": backbone.arguments, "width": backbone.width, "hidden": hidden}
+    scaling = (mean, std) if isinstance(source, StoredSource) else (None, None)
+    config["mean"], config["std"] = scaling
+    return Assembly(Classifier(network, head, classes, *scaling), config, weights)
+
+
+def freeze(model: Classifier, cut: str, inputs: Callable[[], Any]) -> Frozen:
+    """`inputs` gives a batch, and is called only for a cut inside the backbone."""
+    if cut == "none":
+        return Frozen([])
+    if cut == "all":
+        return Frozen([model.backbone.requires_grad_(False)], Halves(model.features, model.head))
+    probe = map_tensors(lambda tensor: tensor[:1], inputs())
+    if model.mean is not None:  # A blank image would hide what bypasses the cut.
+        probe = torch.rand_like(probe, dtype=torch.float32) * 255
+    return freeze_through(model, cut, probe, within=model.backbone)

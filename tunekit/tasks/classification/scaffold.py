@@ -1,0 +1,101 @@
+"""A commented classification spec, fitted to the data and to this machine."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunekit.data.cache import cache_folder
+from tunekit.data.store import stored_side
+from tunekit.tasks.classification.dataset import Dataset, open_dataset
+from tunekit.tasks.classification.description import (
+    IMBALANCED,
+    announce,
+    class_counts,
+    describe,
+    original_sides,
+)
+from tunekit.tasks.classification.settings import ClassificationData
+
+_TEMPLATE = """\
+{facts}
+task: classification
+data:
+{data}
+space:  # What shapes the model. A scalar is a constant, and the defaults make trial 0.
+  backbone: resnet18.a1_in1k  # any timm model; `checkpoint: FILE` loads an encoder of your own
+  image_size: {size}  # {why_size}
+  freeze: {{choice: {freeze}}}  # up to and including this module
+  augment: {augment}
+  balanced: {balanced}
+  batch_size: {{choice: {batch_sizes}}}
+  lr: {{loguniform: [2e-4, 3e-2], default: {lr}}}  # `tunekit lr-find` suggests a range
+  warmup_epochs: {{uniform: [0, 1]}}
+  dropout: {{uniform: [0, 0.5]}}
+  label_smoothing: {{uniform: [0, 0.2]}}
+  optimizer:  # a choice over a mapping is a branch, with settings of its own
+    choice:
+      adamw: {{weight_decay: {{loguniform: [1e-4, 0.3]}}}}
+search:
+  metric: {metric}  # acc1, acc5, macro_f1 or val_loss
+  epochs: 9  # the most that one trial gets; poor trials stop after 1 or 3
+{epoch_size}  trials: 32  # the search ends with whichever of these comes first
+  time: 10m
+"""
+_SMALL_IMAGE = 48
+
+
+@dataclass(frozen=True)
+class _Machine:
+    image_size: int
+    epoch_size: int
+
+
+_CPU, _GPU = _Machine(128, 5_000), _Machine(224, 100_000)
+
+
+def scaffold(data: ClassificationData, written_path: str | None, has_gpu: bool) -> str:
+    machine = _GPU if has_gpu else _CPU
+    dataset = open_dataset(data, stored_side(machine.image_size), 0, cache_folder())
+    announce(dataset)
+    counts, train = class_counts(dataset), len(dataset.splits["train"])
+    usual = int(np.median(original_sides(dataset)))
+    small, uneven = usual < _SMALL_IMAGE, counts.max() >= IMBALANCED * counts.min()
+    facts = describe(dataset)
+    return _TEMPLATE.format(
+        facts="\n".join(f"# {k}: {_one_line(facts[k])}" for k in ("Images", "Classes", "Sizes")),
+        data=_data_section(dataset, data, written_path),
+        size=min(machine.image_size, max(32, round(usual / 32) * 32)),
+        why_size=f"the images' own, up to {machine.image_size} on a {'GPU' if has_gpu else 'CPU'}",
+        # ImageNet's late features say little about tiny images.
+        freeze="[none, layer1]" if small else "[all, layer3, none], default: all",
+        lr="1e-3" if small else "3e-3",
+        augment="{choice: [none, light, medium]}  # these also mirror images"
+        if has_gpu and not small
+        else "none  # light, medium and strong mirror images, and run a frozen trunk live",
+        balanced="{choice: [false, true]}  # the classes are uneven"
+        if uneven
+        else "false  # true draws every class equally often",
+        batch_sizes=[8, 16] if train < 500 else [32, 64],
+        metric="macro_f1" if uneven else "acc1",
+        epoch_size=f"  epoch_size: {machine.epoch_size}  # of {train:,}, so poor trials stop soon\n"
+        if train > 2 * machine.epoch_size
+        else "",
+    )
+
+
+def _data_section(dataset: Dataset, data: ClassificationData, path: str | None) -> str:
+    given = data.model_dump(exclude_defaults=True, exclude={"path"})
+    lines = [f"path: {json.dumps(path, ensure_ascii=False)}  # absolute, or relative to this file"]
+    if path is None:
+        lines = ["# path: photos  # without it, the search runs on a built-in sample"]
+    lines += [f"{key}: {json.dumps(value)}" for key, value in given.items()]
+    if not len(dataset.splits["test"]):
+        lines.append("# test_fraction: 0.1  # holds out images on which only the winner is scored")
+    if "group" not in given:
+        lines.append("# group: patient  # a column or path pattern to keep on one side of a split")
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)

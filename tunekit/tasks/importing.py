@@ -1,0 +1,111 @@
+"""Import one's own code before a search, as its trials will, so that a mistake shows only once."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from tunekit.errors import UserError
+from tunekit.spec.document import KeyPath, did_you_mean
+from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference, follow_python_path, user_traceback
+
+_checking = ContextVar("checking", default=False)
+
+
+def refuse_while_importing() -> None:
+    """A script that names itself as the trainer would start a search in every trial."""
+    if _checking.get():
+        raise UserError("a search starts on import; put it under `if __name__ == '__main__':`")
+
+
+@contextmanager
+def as_in_a_trial(spec: Spec) -> Iterator[None]:
+    """For running the user's code in this process, which it leaves as it was.
+
+    Otherwise a neighbour called `optuna.py` would hide the library, and a file that is edited
+    between two searches would not be read again.
+    """
+    known, folders, token = set(sys.modules), set(sys.path), _checking.set(True)
+    with (
+        chdir(spec.runtime.working_dir or "."),
+        mock.patch.dict(os.environ, spec.runtime.env),
+        mock.patch.multiple(sys, argv=sys.argv[:1], path=list(sys.path)),
+        redirect_stdout(sys.stderr),
+    ):
+        try:
+            follow_python_path(spec.runtime.env)
+            yield
+        finally:
+            _checking.reset(token)
+            own = {*map(Path, set(sys.path) - folders), *map(Path, _import_folders(spec))}
+            _forget(
+                {name for name in list(sys.modules) if name.partition(".")[0] not in known}, own
+            )
+
+
+def _forget(modules: set[str], folders: set[Path]) -> None:
+    """Drop those of `modules` that were found in `folders`."""
+    for name in modules:
+        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        depth = name.count(".") + (file.stem == "__init__")
+        if file.suffix == ".py" and folders.intersection(file.parents[depth : depth + 1]):
+            del sys.modules[name]
+
+
+def import_checked(spec: Spec, path: KeyPath, reference: Reference) -> Any:
+    """The object, or None after a complaint. It is for use within `as_in_a_trial`."""
+    try:
+        module = reference.import_module()
+    except (Exception, SystemExit) as error:
+        cause = user_traceback(error).rstrip()
+        spec.document.complain(path, f"{reference.module} cannot be imported:\n{cause}")
+        return None
+    if not callable(found := getattr(module, reference.name, None)):
+        hint = did_you_mean(reference.name, [name for name in vars(module) if name[0] != "_"])
+        message = f"{reference.module} has no class or function '{reference.name}'{hint}"
+        spec.document.complain(path, message)
+        return None
+    return found
+
+
+def check_parts(spec: Spec) -> None:
+    """Complain about each part that cannot be imported, or would not take its settings."""
+    folders = _import_folders(spec)
+    with as_in_a_trial(spec):
+        for key in spec.space.members:
+            for name, settings in spec.space.parts(key).items():
+                reference = Reference.parse(name, folders)
+                if part := import_checked(spec, ("space", key), reference):
+                    _check_settings(spec, key, reference, part, list(settings.members))
+
+
+def _check_settings(
+    spec: Spec, key: str, reference: Reference, part: Any, settings: list[str]
+) -> None:
+    takes = inspect.signature(part).parameters
+    if any(taken.kind == taken.VAR_KEYWORD for taken in takes.values()):
+        return
+    for setting in settings:
+        if setting not in takes:
+            message = f"{reference.name} takes no '{setting}'{did_you_mean(setting, takes)}"
+            spec.document.complain(("space", key, setting), message)
+
+
+def shared_settings(spec: Spec) -> dict[str, Any]:
+    """The fields of `SharedSettings`, which every built-in task passes on to its trials."""
+    return {
+        "training": spec.training,
+        "epoch_size": spec.search.epoch_size,
+        "import_folders": _import_folders(spec),
+        **vars(spec.goal),
+    }
+
+
+def _import_folders(spec: Spec) -> tuple[str, ...]:
+    return str(spec.document.folder), str(Path.cwd())

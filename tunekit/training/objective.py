@@ -1,0 +1,44 @@
+"""The loss that is minimised: a task's terms and a regulariser, each with its weight."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from tunekit.spec.document import did_you_mean
+from tunekit.spec.settings import Part
+from tunekit.training.parts import Parts
+from tunekit.training.settings import LoopParams, Penalty
+
+Terms = dict[str, Tensor]
+
+
+def build_regularizer(
+    model: nn.Module, trunk: nn.Module | None, params: LoopParams, parts: Parts
+) -> Callable[[], Tensor] | None:
+    chosen = params.regularizer
+    if isinstance(chosen, Part):
+        return partial(parts.callable(chosen), model)
+    if not isinstance(chosen, Penalty):
+        return None
+    weights = [w for w in model.parameters() if w.requires_grad and w.ndim > 1]
+    # A head starts from noise, which is not worth staying near.
+    anchored = set((trunk or model).parameters()) if chosen.name == "l2_sp" else set()
+    starts = [weight.detach().clone() if weight in anchored else 0 for weight in weights]
+    size = torch.abs if chosen.name == "l1" else torch.square
+
+    def penalty() -> Tensor:
+        sums = [size(weight - start).sum() for weight, start in zip(weights, starts, strict=True)]
+        return chosen.strength * torch.stack(sums).sum()
+
+    return penalty
+
+
+def weighted_sum(terms: Terms, weights: Mapping[str, float]) -> Tensor:
+    for name in weights.keys() - terms.keys():
+        raise ValueError(f"loss_weights: the loss has no term '{name}'{did_you_mean(name, terms)}")
+    first, *others = (
+        term * weights[name] if name in weights else term for name, term in terms.items()
+    )
+    return sum(others, first)

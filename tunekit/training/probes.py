@@ -1,0 +1,146 @@
+"""Short experiments on a loop, which leave it as it was: can it learn, and at which rates?"""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from tunekit.data.files import some
+from tunekit.errors import TunekitError
+from tunekit.training.loop import Loop
+from tunekit.training.seeding import seed_everything
+
+OVERFIT_SAMPLES, RANGE_STEPS = 16, 100
+
+_OVERFIT_STEPS, _OVERFIT_WINDOW = 200, 5
+_REQUIRED_FALL = 0.5
+
+_LOWEST_RATE, _HIGHEST_RATE = 1e-7, 1.0
+_SMOOTHING, _DIVERGENCE = 0.95, 4
+
+
+@contextmanager
+def _restoring(loop: Loop) -> Iterator[None]:
+    state = copy.deepcopy(loop.state_dict())
+    seed_everything(loop.context.seed)
+    loop.set_training_mode()
+    try:
+        yield
+    finally:
+        loop.optimizer.zero_grad()
+        loop.load_state_dict(state)
+
+
+@dataclass(frozen=True)
+class Overfit:
+    samples: int
+    losses: list[float]
+    problem: str | None
+
+
+def overfit(loop: Loop) -> Overfit:
+    """Train on one small batch until its loss has halved, which a healthy model soon manages."""
+    rows, losses = loop.sampler.batches(0)[0][:OVERFIT_SAMPLES], list[float]()
+    with _restoring(loop):
+        problem = _fit(loop, next(loop.lesson.batches([rows], plain=True)), losses)
+    return Overfit(len(rows), losses, problem)
+
+
+def _fit(loop: Loop, batch: Any, losses: list[float]) -> str | None:
+    """Means over several steps are compared, since dropout makes a healthy loss rise at times."""
+    if not any(group["peak_lr"] for group in loop.optimizer.param_groups):
+        return "the rate is 0, so no weight can change"
+    for step in range(1, _OVERFIT_STEPS + 1):
+        with _watching(loop.model) as used:
+            found = {name: float(value) for name, value in loop.backward(batch).items()}
+        if broken := [name for name, value in found.items() if not math.isfinite(value)]:
+            return f"{broken[0]} became {found[broken[0]]} at step {step}"
+        # A model can learn one batch with its head alone, so what is cut off has to be looked for.
+        if step == 1 and (cut_off := _without_gradient(loop.model, used)):
+            return f"no gradient reaches {some(cut_off, 3)}; is something detached?"
+        loop.update(rate=1)
+        # A regulariser is not meant to vanish.
+        losses.append(sum(v for k, v in found.items() if k not in ("loss", "loss/regularizer")))
+        early, late = np.mean(losses[:2]), np.mean(losses[-_OVERFIT_WINDOW:])
+        if step >= 2 + _OVERFIT_WINDOW and late < early - _REQUIRED_FALL * abs(early):
+            return None
+    went = f"in {_OVERFIT_STEPS} steps the loss only went from {early:.3g} to {late:.3g}"
+    return f"{went}; is the rate, {loop.params.lr:g}, right?"
+
+
+@contextmanager
+def _watching(model: nn.Module) -> Iterator[set[nn.Module]]:
+    """The modules that run within the block."""
+    used: set[nn.Module] = set()
+    with ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(lambda ran, *_: used.add(ran)))
+        yield used
+
+
+def _without_gradient(model: nn.Module, used: set[nn.Module]) -> list[str]:
+    in_use = {weight for module in used for weight in module.parameters(recurse=False)}
+    return [
+        name
+        for name, weight in model.named_parameters()
+        if weight in in_use and weight.requires_grad and weight.grad is None
+    ]
+
+
+@dataclass(frozen=True)
+class RangeTest:
+    rates: list[float]
+    losses: list[float]
+    """Smoothed."""
+    low: float
+    high: float
+    default: float
+
+
+def range_test(loop: Loop) -> RangeTest:
+    """Raise the rate geometrically, a step at a time, until the loss diverges.
+
+    Raises `TunekitError` if the loss never fell.
+    """
+    rates = np.geomspace(_LOWEST_RATE, _HIGHEST_RATE, RANGE_STEPS).tolist()
+    endless = (rows for epoch in count() for rows in loop.sampler.batches(epoch))
+    losses: list[float] = []
+    average = 0.0
+    with _restoring(loop):
+        batches = loop.lesson.batches(list(islice(endless, RANGE_STEPS)))
+        for step, (rate, batch) in enumerate(zip(rates, batches, strict=True), 1):
+            loss = float(loop.backward(batch)["loss"])
+            average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
+            if not math.isfinite(average):
+                break
+            losses.append(average / (1 - _SMOOTHING**step))
+            if losses[-1] - min(losses) > (_DIVERGENCE - 1) * abs(min(losses)):
+                break
+            loop.update(rate / loop.params.lr)
+    return _suggest(rates[: len(losses)], losses)
+
+
+def _suggest(rates: list[float], losses: list[float]) -> RangeTest:
+    """From where the loss starts to fall to a third of the rate at which it is lowest.
+
+    Smoothing makes the curve lag, so its lowest point is already a rate that is too high.
+    """
+    settled = 10  # The average of the first few batches is mostly noise.
+    if len(losses) <= settled:
+        raise TunekitError("the loss diverged at the very lowest rates; try `tunekit check`")
+    lowest = settled + int(np.argmin(losses[settled:]))
+    start = float(np.median(losses[settled : settled + 10]))
+    fall = start - losses[lowest]
+    if fall <= 0.03 * abs(start):
+        raise TunekitError("the loss did not fall at any rate; try `tunekit check`")
+    flat = max(step for step in range(lowest) if losses[step] > start - 0.1 * fall)
+    high = rates[lowest] / 3
+    low = min(rates[flat] / 3, high / 10)
+    rounded = (float(f"{rate:.1g}") for rate in (low, high, math.sqrt(low * high)))
+    return RangeTest(rates, losses, *rounded)

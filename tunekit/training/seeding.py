@@ -1,0 +1,15 @@
+"""Seeding each epoch makes a resumed run equal an uninterrupted one, with no state to save."""
+
+import random
+import sys
+
+import numpy as np
+
+
+def seed_everything(*entropy: int) -> None:
+    """Seed Python's and NumPy's global generators, and torch's if it is in use."""
+    seed = int(np.random.SeedSequence([len(entropy), *entropy]).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

@@ -1,0 +1,67 @@
+"""`tunekit.check`: is a spec sound, does its model learn, and what will its search cost?"""
+
+import logging
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from tunekit.engine import rehearsal
+from tunekit.engine.rehearsal import Cost, RehearsalFailed
+from tunekit.spec.document import did_you_mean
+from tunekit.spec.model import Spec
+from tunekit.spec.reading import Overrides, Source
+from tunekit.tasks import prepare
+from tunekit.tasks.task import Prepared
+from tunekit.workflows.estimating import Estimate, estimate, kinds_of_trials
+from tunekit.workflows.searching import PathLike, read_spec
+from tunekit.workflows.staging import Stage, stage_for
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    data: dict[str, str]
+    """Facts by heading. One's own data has none."""
+    training: str | None = None
+    """What the baseline was seen to do."""
+    problem: str | None = None
+    """Why a search would be in vain. There is then no estimate."""
+    estimate: Estimate | None = None
+
+
+def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = None) -> CheckResult:
+    """Takes what `search` takes, and raises `UserError` where that would."""
+    checked = read_spec(spec, overrides, data)
+    prepared, is_built_in = prepare(checked), isinstance(checked.task, str)
+    facts = prepared.describe()
+    with stage_for(checked, prepared, own_features=is_built_in) as stage:
+        try:
+            imports = stage.as_a_trial(rehearsal.load_trainer, {})
+            training, costs = (_try_loop if is_built_in else _try_own)(stage, checked, prepared)
+        except RehearsalFailed as failure:
+            return CheckResult(checked.name, facts, problem=str(failure))
+    found = estimate(checked, prepared, stage.placement, costs, imports)
+    return CheckResult(checked.name, facts, training, estimate=found)
+
+
+def _try_loop(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Hashable, Cost]]:
+    logger.info("Overfitting one batch with the defaults")
+    fit = stage.at_full_speed(rehearsal.overfit_one_batch, spec.space.baseline())
+    if fit.problem:
+        raise RehearsalFailed(f"the defaults cannot overfit one batch: {fit.problem}")
+    kinds = kinds_of_trials(spec, prepared)
+    logger.info("Timing %d kind%s of trial", len(kinds), "s" * (len(kinds) > 1))
+    costs = {kind: stage.as_a_trial(rehearsal.time_loop, params) for kind, params in kinds.items()}
+    fell = f"from {fit.losses[0]:.3g} to {fit.losses[-1]:.3g} in {len(fit.losses)} steps"
+    return f"on one batch of {fit.samples}, the loss fell {fell}", costs
+
+
+def _try_own(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Hashable, Cost]]:
+    logger.info("Running the first epoch with the defaults")
+    baseline, metric = spec.space.baseline(), spec.goal.metric
+    epoch, cost = stage.as_a_trial(rehearsal.first_epoch, baseline)
+    if epoch.metrics and metric not in epoch.metrics:
+        logger.warning("The first epoch lacks '%s'%s", metric, did_you_mean(metric, epoch.metrics))
+    gave = ", ".join(f"{name} {value:.4g}" for name, value in epoch.metrics.items())
+    return f"the first epoch gave {gave or 'no metrics'}", {prepared.cost_class(baseline): cost}
