@@ -61,6 +61,7 @@ def rehearse(
 def _play(
     scene: Callable[[Assignment, Params], Any], assignment: Assignment, params: Params
 ) -> Iterator[tuple[Any, str | None]]:
+    outcome: tuple[Any, str | None]
     try:
         with output_to(assignment.folder.output(0)):
             outcome = scene(assignment, params), None

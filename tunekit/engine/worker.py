@@ -98,8 +98,11 @@ class _Worker:
 
     def run(self) -> Iterator[Report]:
         seed_everything(self._job.seed)
-        if not inspect.isclass(self._factory):
-            return self._call_function()
+        if inspect.isclass(self._factory):
+            return self._use_class()
+        return self._call_function()
+
+    def _use_class(self) -> Iterator[Report]:
         trainer = self._factory(dict(self._job.params), self._context)
         if self._job.start:
             trainer.load_state_dict(load_checkpoint(self._checkpoint(self._job.start)))

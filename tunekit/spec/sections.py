@@ -91,4 +91,4 @@ class TrackingSettings(Settings):
     keep: NonNegativeInt = 3
     register_as: Annotated[
         str | None, _only(None, because="models are not registered; leave it out")
-    ] = Field(None, alias="register")
+    ] = Field(default=None, alias="register")

@@ -68,7 +68,8 @@ class Mirror:
         self._experiment = experiment_called(self._client, name)
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
         found = {run.data.tags.get(_TRIAL, ""): _Mirrored.of(run) for run in runs}
-        self._parent = found.pop("", None) or self._create(spec["name"], state.started, {})
+        parent = found.pop("", None)
+        self._parent = parent or self._create(spec["name"], state.started, {})
         self._children = {
             int(number): child
             for number, child in found.items()

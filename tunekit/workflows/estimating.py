@@ -70,7 +70,7 @@ def estimate(
 
     wanted = _wanted_trials(spec)
     simulated = min(wanted, _MAX_SIMULATED_TRIALS, max(4, _MAX_SIMULATED_EPOCHS // prepared.epochs))
-    sampler = spec.search.sampler if spec.search.sampler == "grid" else "random"
+    sampler = "grid" if spec.search.sampler == "grid" else "random"
     if spec.search.sampler in ("auto", "tpe") and wanted <= _MAX_MODELLED_TRIALS:
         sampler = "tpe"
     paces = []

@@ -45,7 +45,8 @@ def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: i
         seed_everything(seed)
         network = parts.build(params.model, num_classes=len(classes), image_size=params.image_size)
         head: nn.Module = nn.Identity()
-        mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+        std: tuple[float, ...] = IMAGENET_DEFAULT_STD
         config["model"] = params.model.model_dump()
     else:
         backbone = load_backbone(recipe_of(params), seed)

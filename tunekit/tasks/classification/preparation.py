@@ -45,7 +45,7 @@ def prepare(spec: Spec) -> Prepared:
         delivers=True,
         illustrates=True,
         fingerprint=handle.fingerprint if handle else None,
-        settings=TrialSettings(**shared_settings(spec) | own).model_dump(),
+        settings=TrialSettings.model_validate(shared_settings(spec) | own).model_dump(),
         data_bytes=dataset.store.table.nbytes if dataset else 0,
         describe=partial(describe, dataset) if dataset else dict,
         cost_class=_cost_class,
