@@ -1,12 +1,19 @@
-"""Progress of long work, sent as log records, so that the command line can draw a bar."""
+"""How long work takes, and its progress as log records, from which the command line draws a bar."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
 
 
 def counted(

@@ -15,6 +15,7 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
+from tunekit.tasks import prepare
 from tunekit.workflows.searching import read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -38,11 +39,18 @@ def test_init_fits_the_spec_to_the_data_and_never_overwrites():
         tunekit.init("clasification")
 
 
+def test_a_search_finds_the_store_that_init_built(caplog):
+    caplog.set_level("INFO", "tunekit")
+    file = tunekit.init("classification", data=class_folders(Path("photos"), count=8))
+    prepare(read_spec(file, {"space.pretrained": False}))
+    assert caplog.text.count("Decoding") == 1
+
+
 def test_check_describes_the_data_overfits_and_estimates():
     class_folders(Path("set/train"), count=20)
     class_folders(Path("set/val"), count=5, first=18)
     Path("set/train/red/broken.png").touch()
-    space = TINY | {"dropout": 0.5, "freeze": {"choice": ["none", "all"]}}
+    space = TINY | {"dropout": {"uniform": [0.4, 0.6]}, "freeze": {"choice": ["none", "all"]}}
     done = run("check", write_spec(classification(**space)), "--data", "set")
     assert done.returncode == 0, done.stderr
     lines = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())

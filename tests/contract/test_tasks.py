@@ -18,6 +18,7 @@ every_task = pytest.mark.parametrize("task", TASKS)
 every_busy_space = pytest.mark.parametrize(
     ("task", "space"), [(task, space) for task in TASKS for space in CASES[task].busy]
 )
+LEAVE_THE_WEIGHTS_ALONE = {"ema_decay", "metric", "min_epochs", "patience"}
 
 
 def settings_of(task):
@@ -27,8 +28,8 @@ def settings_of(task):
         yield from (f"{key}.{name}" for name in sorted(inner - {"name"}))
 
 
-def short(task, space, **overrides):
-    return build(task, CASES[task].small | space, CASES[task].short | overrides)
+def short(task, space, overrides=None, **context):
+    return build(task, CASES[task].small | space, CASES[task].short | (overrides or {}), **context)
 
 
 def outcome(trainer, epochs=4):
@@ -50,14 +51,14 @@ def test_one_seed_gives_one_result(task, space):
     first = outcome(short(task, space), 2)
     torch.rand(1)
     assert outcome(short(task, space), 2) == first
-    assert outcome(short(task, space, **{"search.seed": 1}), 2) != first
+    assert outcome(short(task, space, seed=1), 2) != first
 
 
 @every_busy_space
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_resumed_run_equals_an_uninterrupted_one_to_the_bit(task, space, precision):
     def fresh():
-        return short(task, space, **{"training.precision": precision})
+        return short(task, space, {"training.precision": precision})
 
     whole, weights = outcome(fresh())
     trainer, history = fresh(), []
@@ -73,10 +74,10 @@ def test_a_resumed_run_equals_an_uninterrupted_one_to_the_bit(task, space, preci
 @every_task
 def test_metrics_do_not_depend_on_the_batch_size(task):
     settings = {"training.precision": "float32", "data.val_fraction": 0.15}
-    trained = short(task, {}, **settings)
+    trained = short(task, {}, settings)
     scores = trained.step()
-    for batch_size in (1, 67, 500):
-        other = short(task, {"batch_size": batch_size}, **settings)
+    for batch_size in (67, 101, 500):
+        other = short(task, {"batch_size": batch_size}, settings)
         other.load_state_dict(trained.state_dict())
         found = other.loop.evaluate("val")
         assert found == pytest.approx({name: scores[name] for name in found}, rel=1e-5)
@@ -90,13 +91,25 @@ def weights_on_disk(monkeypatch):
     monkeypatch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: states[2])
     yield
-    backbones.load_backbone.cache_clear()
+    backbones._load.cache_clear()
 
 
 @pytest.mark.parametrize(("task", "setting"), [(t, key) for t in TASKS for key in settings_of(t)])
 def test_every_setting_has_an_effect(task, setting, weights_on_disk):
     before, after = CASES[task].changes[setting]
-    assert outcome(short(task, before)) != outcome(short(task, after))
+    (history, weights), (new_history, new_weights) = (
+        outcome(short(task, before)),
+        outcome(short(task, after)),
+    )
+    assert history != new_history
+    assert (weights == new_weights) == (setting in LEAVE_THE_WEIGHTS_ALONE)
+
+
+@every_task
+def test_each_precision_gives_its_own_weights(task):
+    precisions = ["float32", "bfloat16", "float16"]
+    found = {outcome(short(task, {}, {"training.precision": p}), 2)[1] for p in precisions}
+    assert len(found) == len(precisions)
 
 
 @every_task

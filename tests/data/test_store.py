@@ -8,6 +8,8 @@ from support.images import picture
 
 from tunekit.data import store as store_module
 from tunekit.data.batches import ImageFeed
+from tunekit.data.cache import lock_for, staged
+from tunekit.data.eviction import make_room
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 
@@ -81,3 +83,15 @@ def test_a_limit_that_is_no_size_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNEKIT_CACHE_LIMIT", "plenty")
     with pytest.raises(UserError, match="such as 20GB"):
         store_of([picture("red", 0)], tmp_path)
+
+
+def test_an_entry_that_is_being_built_is_not_evicted(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEKIT_CACHE_LIMIT", "1kB")
+    file, newcomer = tmp_path / "images/busy/images.arrow", tmp_path / "images/new"
+    with staged(file) as draft:
+        draft.write_bytes(bytes(2000))
+        with lock_for(file):
+            make_room(newcomer, 1)
+        assert draft.exists()
+    make_room(newcomer, 1)
+    assert not file.parent.exists()

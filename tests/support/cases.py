@@ -35,7 +35,7 @@ def instead_of(built_in, own):
 LOOP_CHANGES = {
     "batch_size": change("batch_size", 8),
     "accumulate": change("accumulate", 2),
-    "lr": change("lr", 0.01),
+    "lr": change("lr", 0.003),
     "trunk_lr": change("trunk_lr", 1e-5),
     "optimizer": change("optimizer", "sgd"),
     **{f"optimizer.{key}": within("optimizer", "adam", key, 0.5) for key in ("beta1", "beta2")},

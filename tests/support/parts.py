@@ -85,10 +85,24 @@ class Diary:
         self.calls = list(state["calls"])
 
 
+class Peek:
+    def on_step_end(self, loop):
+        loop.evaluate("val")
+
+
 class Shrink:
     @torch.no_grad()
     def on_step_end(self, loop):
         next(loop.model.parameters()).mul_(0.9)
+
+
+def constant_size(outputs, labels):
+    return 1 + 0 * outputs.sum()
+
+
+def head_only(groups, lr):
+    """It makes groups of its own."""
+    return torch.optim.SGD(groups[0]["params"][-1:], lr)
 
 
 class Blobs(torch.utils.data.Dataset):

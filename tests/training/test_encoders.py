@@ -5,10 +5,12 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
-from support.building import classifier
+from support.building import TINY, classifier
 
 from tunekit.errors import SpecError
+from tunekit.tasks import prepare
 from tunekit.training.encoders import UnusableCheckpoint, load_encoder
+from tunekit.workflows.searching import read_spec
 
 
 def trunk(name="test_resnet"):
@@ -41,9 +43,8 @@ def test_checkpoints_load_as_people_save_them(wrap):
 def test_of_two_encoders_the_first_is_taken_and_the_other_named():
     query, key, model = trunk().state_dict(), trunk().state_dict(), trunk()
     torch.save(under("encoder_q.", query) | under("encoder_k.", key), "moco.pt")
-    assert "could choose 'encoder_k.'" in str(load_encoder(model, "moco.pt")) and holds(
-        model, query
-    )
+    assert "could choose 'encoder_k.'" in str(load_encoder(model, "moco.pt"))
+    assert holds(model, query)
     load_encoder(model, "moco.pt", "encoder_k")
     assert holds(model, key)
 
@@ -86,3 +87,30 @@ def test_an_encoder_serves_as_the_trunk(head, freeze):
     assert holds(trainer.loop.model.backbone, state)
     trainer.step()
     assert holds(trainer.loop.model.backbone, state) == (freeze == "all")
+
+
+def test_a_transformers_positions_are_resampled_for_the_image_size():
+    saved = trunk("test_vit")
+    torch.nn.init.constant_(saved.pos_embed, 3)
+    torch.save(saved.state_dict(), "vit.pt")
+    loaded = classifier(backbone="test_vit", checkpoint="vit.pt", image_size=32).loop.model.backbone
+    assert loaded.pos_embed.shape[1] == 5 and torch.allclose(loaded.pos_embed, torch.tensor(3.0))
+
+
+def test_a_bias_that_fits_by_chance_is_no_match():
+    torch.save({"decoder.bn1.bias": trunk().bn1.bias}, "other.pt")
+    with pytest.raises(UnusableCheckpoint, match="nothing in"):
+        load_encoder(trunk(), "other.pt")
+
+
+def test_an_encoder_that_is_overwritten_is_read_again_and_changes_the_fingerprint():
+    spec, fingerprints = (
+        {"task": "classification", "space": TINY | {"checkpoint": "last.pt"}},
+        set(),
+    )
+    for _ in range(2):
+        state = trunk().state_dict()
+        torch.save(state, "last.pt")
+        assert holds(classifier(checkpoint="last.pt").loop.model.backbone, state)
+        fingerprints.add(prepare(read_spec(spec)).fingerprint)
+    assert len(fingerprints) == 2

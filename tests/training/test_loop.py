@@ -7,8 +7,9 @@ import timm.optim
 import torch
 from support.building import classifier, part, weights_digest
 
-from tunekit.training.sampling import Sampler
-from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer
+from tunekit.training.hardware import Hardware
+from tunekit.training.sampling import Sampler, thinned
+from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer, TrainingSettings
 
 FLOAT32 = {"training.precision": "float32"}
 TIMM_NAMES = [
@@ -35,7 +36,43 @@ def test_norms_and_biases_do_not_decay_and_the_trunk_keeps_its_own_rate_through_
         assert groups[weight]["lr"] == pytest.approx(0.0005 if "backbone" in name else 0.05)
 
 
+def test_what_timm_lists_does_not_decay():
+    loop = classifier(backbone="test_vit").loop
+    [undecayed] = [set(g["params"]) for g in loop.optimizer.param_groups if not g["weight_decay"]]
+    trunk = loop.model.backbone
+    assert {trunk.pos_embed, trunk.cls_token} < undecayed
+    assert trunk.patch_embed.proj.weight not in undecayed
+
+
+@pytest.mark.parametrize("name", ["l1", "l2", "l2_sp"])
+def test_each_penalty_has_its_value(name):
+    space = {"regularizer": {"name": name, "strength": 0.5}}
+    loop = classifier(model=part("Net", width=8), **space).loop
+    matrices = [weight.detach() for weight in loop.model.parameters() if weight.ndim > 1]
+    moved = torch.cat([matrix.add_(0.1).flatten() for matrix in matrices])
+    sizes = {"l1": moved.abs().sum(), "l2": moved.square().sum(), "l2_sp": 0.01 * len(moved)}
+    found = loop.backward(next(loop.lesson.batches([loop.lesson.rows[:4]])))["loss/regularizer"]
+    assert float(found) == pytest.approx(0.5 * float(sizes[name]), rel=1e-4)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "width"), [(3, 2, 1), (7, 4, 3), (3, 2, 5)])
+def test_bfloat16_gradients_are_right_on_maps_narrower_than_the_stride(kernel, stride, width):
+    hardware = Hardware(torch.device("cpu"), TrainingSettings(precision="bfloat16"))
+    layer, maps = (
+        torch.nn.Conv2d(48, 96, kernel, stride, kernel // 2),
+        torch.randn(16, 48, 2, width),
+    )
+    [expected] = torch.autograd.grad(layer(maps).square().sum(), layer.weight)
+    hardware.place(layer)
+    for _ in range(5):
+        torch.full((2**20,), torch.nan)  # Memory that is read before it is written then shows.
+        with hardware.autocast():
+            [found] = torch.autograd.grad(layer(maps).square().sum(), layer.weight)
+        assert (found - expected).abs().max() < 0.05 * expected.abs().max()
+
+
 @pytest.mark.parametrize("name", TIMM_NAMES)
+@torch.compiler.set_stance("force_eager")  # kron would spend a minute compiling itself.
 def test_each_of_timms_optimisers_trains_and_resumes(name):
     def fresh():
         return classifier(FLOAT32, model=part("Net", width=8), optimizer=name)
@@ -105,6 +142,11 @@ def test_evaluation_comes_when_due_always_last_and_changes_nothing():
     assert [often.step() for _ in range(4)][-1] == history[-1]
 
 
+def test_a_hook_that_evaluates_within_an_epoch_changes_nothing():
+    space = {"dropout": 0.5, "ema_decay": 0.5, "dataset": part("Blobs")}
+    assert classifier(hooks=part("Peek"), **space).step() == classifier(**space).step()
+
+
 def test_terms_are_logged_apart_and_summed_by_weight():
     space = {"loss": part("two_terms"), "regularizer": "l2", "loss_weights": {"size": 0.25}}
     trainer = classifier({"training.log_every": 2}, **space)
@@ -163,3 +205,9 @@ def test_short_epochs_visit_every_row_before_any_repeats():
     sampler = Sampler(np.arange(100), None, epoch_size=30, batch_size=8, seed=0)
     drawn = np.concatenate([rows for epoch in range(10) for rows in sampler.batches(epoch)])
     assert [sorted(part) for part in np.split(drawn, 3)] == [list(range(100))] * 3
+
+
+def test_thinned_splits_reach_to_their_ends():
+    splits = thinned({"train": np.arange(190), "val": np.arange(7)}, 100)
+    assert len(set(splits["train"])) == 100 and splits["train"][-1] > 185
+    assert len(splits["val"]) == 7

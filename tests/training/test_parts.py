@@ -34,21 +34,33 @@ def test_a_loss_with_weights_is_trained_and_saved():
 
 def test_a_metric_sees_the_whole_split_and_can_be_the_goal():
     trainer = classifier({"search.metric": "scored", "search.mode": "max"}, metric=part("counted"))
-    assert trainer.step()["scored"] == trainer.samples["val"] > 64
+    assert trainer.step()["scored"] == trainer.sizes["val"] > 64
 
 
 def test_an_optimiser_by_module_gets_the_groups_the_schedule_and_its_settings():
     loop = classifier(optimizer={"name": "torch.optim:RMSprop", "alpha": 0.5}, lr=0.01).loop
     loop.run_epoch()
-    assert [(g["alpha"], 0 < g["lr"] < 0.01) for g in loop.optimizer.param_groups] == [
-        (0.5, True)
-    ] * 2
+    decayed, undecayed = loop.optimizer.param_groups
+    assert decayed["alpha"] == 0.5 and 0 < decayed["lr"] == undecayed["lr"] < 0.01
+
+
+def test_an_optimiser_may_make_its_own_groups():
+    loop = classifier(optimizer=part("head_only"), lr=0.01).loop
+    loop.run_epoch()
+    [group] = loop.optimizer.param_groups
+    assert 0 < group["lr"] < 0.01
 
 
 def test_hooks_come_in_order_and_keep_their_state():
     trainer = classifier({"search.epoch_size": 16}, hooks=part("Diary"))
     trainer.step()
-    expected = ["epoch_start 0 0", "step_start 0 0", "step_end 0 1", "epoch_end 1 1"]
+    expected = [
+        "epoch_start 0 0",
+        "step_start 0 0",
+        "gradients 0 1",
+        "step_end 0 1",
+        "epoch_end 1 1",
+    ]
     assert trainer.state_dict()["hooks"]["calls"] == [f"on_{call}" for call in expected]
 
 
@@ -75,6 +87,12 @@ def test_ones_own_model_can_be_frozen_exported_and_loaded(tmp_path):
         ({"collate": part("mirrored")}, "for a dataset of one's own"),
         ({"loss_weights": {"focal": 1}}, "no such term"),
         ({"freeze": "all", "trunk_lr": 0.1}, "always frozen"),
+        ({"freeze": "all", "regularizer": "l2_sp"}, "this one is frozen"),
+        ({"model": part("Net"), "freeze": "bodyy"}, "did you mean 'body'"),
+        ({"model": part("Net"), "freeze": "all"}, "nothing to train"),
+        ({"model": part("Net", width="wide")}, "Net cannot be built with its defaults"),
+        ({"loss": part("BreaksAtStep")}, "BreaksAtStep needs 'step'"),
+        ({"optimizer": {"name": "torch.optim:RMSprop", "lr": 0.1}}, "search it as space.lr"),
         ({"min_epochs": 2}, "patience, which is off"),
         ({"warmup_epochs": 5}, "more than search.epochs"),
     ],

@@ -4,6 +4,8 @@ from support.building import classifier, part, weights_digest
 from tunekit.errors import TunekitError
 from tunekit.training.probes import overfit, range_test
 
+SMOOTHED = {"name": "torch.nn:CrossEntropyLoss", "label_smoothing": 0.3}
+
 
 @pytest.mark.parametrize(
     "space",
@@ -11,6 +13,8 @@ from tunekit.training.probes import overfit, range_test
         {"model": part("Net", dropout=0.5)},
         {"dropout": 0.5, "augment": "strong", "mixup": 1, "label_smoothing": 0.9},
         {"regularizer": {"name": "l2", "strength": 0.01}, "warmup_epochs": 4},
+        {"loss": part("two_terms"), "loss_weights": {"size": 0.001}},
+        {"loss": SMOOTHED, "dataset": part("Blobs"), "model": part("Net"), "lr": 0.01},
     ],
 )
 def test_a_healthy_model_overfits_and_is_left_as_it_was(space):
@@ -56,10 +60,13 @@ def test_the_range_test_cycles_short_data_and_suggests_rates_that_learn():
 
 
 def test_the_range_test_stops_when_the_loss_diverges():
-    found = range_test(classifier(optimizer="sgd", loss=part("two_terms", scale=3)).loop)
+    steep = {"optimizer": "sgd", "loss_weights": {"cross_entropy": 100}}
+    found = range_test(classifier(model=part("Net"), **steep).loop)
     assert len(found.rates) < 100 and found.high < found.rates[-1]
 
 
 def test_the_range_test_says_so_when_nothing_is_learned():
     with pytest.raises(TunekitError, match="diverged at the very lowest rates"):
         range_test(classifier(model=part("Net", fault="nan")).loop)
+    with pytest.raises(TunekitError, match="did not fall at any rate"):
+        range_test(classifier(model=part("Net"), loss=part("constant_size")).loop)

@@ -48,3 +48,9 @@ def test_the_schedule_begins_where_the_warm_up_ends():
     found = rates({"name": "cosine"}, 3, steps=4, warmup_epochs=1)
     falling = [(1 + math.cos(math.pi * step / 8)) / 2 for step in range(8)]
     assert found == pytest.approx([0.25, 0.5, 0.75, 1, *falling])
+
+
+def test_one_cycle_has_one_peak_after_a_warm_up():
+    found = rates({"name": "one_cycle"}, 5, steps=4, warmup_epochs=1)
+    rising = found[: found.index(max(found)) + 1]
+    assert rising == sorted(rising) and len(rising) > 8

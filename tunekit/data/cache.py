@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 import pyarrow as pa
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 
 def cache_folder() -> Path:
@@ -23,6 +23,11 @@ def digest(parts: Iterable[object]) -> str:
         key.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
         key.update(b"\0")
     return key.hexdigest()[:32]
+
+
+def file_digest(file: str | Path) -> str:
+    with Path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def file_stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
@@ -52,6 +57,17 @@ def lock_for(file: Path, wait: bool = True) -> FileLock:
     """Without `wait`, entering it raises `filelock.Timeout` while another process holds it."""
     file.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(file.with_name(f".{file.name}.lock"), blocking=wait)
+
+
+def is_being_built(folder: Path) -> bool:
+    """Whether a living process is writing a file in `folder`."""
+    try:
+        for draft in folder.glob(".*.partial"):
+            with FileLock(draft.with_suffix(".lock"), blocking=False):
+                pass
+    except Timeout:
+        return True
+    return False
 
 
 def cached_table(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from tunekit.data.cache import is_being_built
 from tunekit.errors import UserError
 
 DEFAULT_LIMIT = "50GB"
@@ -43,6 +44,6 @@ def make_room(entry: Path, size: int) -> None:
                 others.append((other.stat().st_mtime_ns, taken, other))
     excess = size + sum(taken for _, taken, _ in others) - cache_limit()
     for _, taken, other in sorted(others):
-        if excess > 0:
+        if excess > 0 and not is_being_built(other):
             shutil.rmtree(other, ignore_errors=True)
             excess -= taken

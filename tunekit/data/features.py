@@ -26,15 +26,19 @@ Compute = Callable[[list[Rows]], Iterator[Tensor]]
 """Gives the features of each of some batches."""
 
 
+def features_folder(cache: Path) -> Path:
+    return cache / "features"
+
+
 def cached_features(
-    folder: Path, rows: Rows, compute: Compute, device: torch.device
+    folder: Path, rows: Rows, split_size: int, compute: Compute, device: torch.device
 ) -> "FeatureTable | None":
-    """None if the table would take over a fifth of the cache. The trunk then has to run live."""
+    """None if the split that `rows` are from would take over a fifth of the cache."""
     if not folder.exists():
-        size = next(compute([rows[:1]])).nbytes * len(rows)
-        if size > cache_limit() / 5:
+        row_bytes = next(compute([rows[:1]])).nbytes
+        if row_bytes * split_size > cache_limit() / 5:
             return None
-        make_room(folder, size)
+        make_room(folder, row_bytes * len(rows))
     mark_used(folder)
     return FeatureTable(folder, rows, compute, device)
 

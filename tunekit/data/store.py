@@ -111,7 +111,7 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
     count, limit = len(listing.table), cache_limit()
     if (size := count * side * side * 9) <= limit / 2:  # Even in colour and at their longest.
         return False, 0
-    sample = list(islice(_named(listing), 0, None, max(1, count // _SAMPLED_ROWS)))
+    sample = _sample(listing)
     for encoded in (False, True):
         size = ingest(sample, side, encoded).nbytes * count // len(sample)
         if size <= (limit if encoded else limit / 2):
@@ -120,6 +120,16 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
         f"even encoded, the images need about {size / 1e9:.3g} GB, and the cache may take "
         f"{limit / 1e9:.3g} GB; raise TUNEKIT_CACHE_LIMIT, or lower image_size"
     )
+
+
+def usual_side(listing: Listing) -> int:
+    """The median shorter side in a sample of the images."""
+    sides = ingest(_sample(listing), side=8, encoded=False)["original_side"].to_numpy()
+    return int(np.median(sides[sides > 0])) if sides.any() else 0
+
+
+def _sample(listing: Listing) -> list[tuple[str, Source]]:
+    return list(islice(_named(listing), 0, None, max(1, len(listing.table) // _SAMPLED_ROWS)))
 
 
 def _named(listing: Listing) -> Iterator[tuple[str, Source]]:

@@ -1,13 +1,13 @@
 """Try a trainer briefly, in a child process, to learn whether it works and what it costs."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 
-from tunekit.contract import Job, Recorder
+from tunekit.contract import Job
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.child import Child, ChildLost
 from tunekit.engine.director import PROCESS_DIED
@@ -15,15 +15,16 @@ from tunekit.engine.process import output_to
 from tunekit.engine.worker import Assignment, run_job
 from tunekit.errors import TunekitError
 from tunekit.ledger.events import EpochFinished, JobEnded
+from tunekit.progress import timed
 from tunekit.spec.references import user_traceback
+from tunekit.training.settings import SharedSettings
 
 if TYPE_CHECKING:
     from tunekit.training.probes import Overfit, RangeTest
+    from tunekit.training.trainer import LoopTrainer
 
 Params = dict[str, Any]
 T = TypeVar("T")
-
-_TIMED_BATCHES, _TIMED_SECONDS = 2, 1.0
 
 
 class RehearsalFailed(TunekitError):
@@ -74,9 +75,7 @@ def _play(
 
 def load_trainer(assignment: Assignment, _: Params) -> float:
     """The seconds that its imports take."""
-    began = time.perf_counter()
-    assignment.enter()
-    return time.perf_counter() - began
+    return timed(assignment.enter)[0]
 
 
 def overfit_one_batch(assignment: Assignment, params: Params) -> "Overfit":
@@ -93,44 +92,22 @@ def sweep_rates(assignment: Assignment, params: Params) -> "RangeTest":
 
 
 def time_loop(assignment: Assignment, params: Params) -> Cost:
-    """Time a built-in task on a few batches, and scale that to its data."""
-    settings, speeds = assignment.context.settings, _Speeds()
-    training = settings["training"] | {"eval_every": 1, "eval_untrained": False}
-    params = params | {"lr": 1e-9, "trunk_lr": None}  # So that no proposal can diverge.
-    limit = _TIMED_BATCHES * max(params["batch_size"], 32)
+    from tunekit.training.timing import time_trainer
 
-    def build(limit: int) -> Any:
-        return _build(assignment, params, limit, speeds, training=training, epoch_size=None)
-
-    build(2)
-    cached = _cached_bytes(assignment)
-    first, _ = _timed(lambda: build(limit))
-    again, trainer = _timed(lambda: build(limit))
-    trainer.step()
-    epochs: list[float] = []
-    speeds.evaluating = 0
-    while sum(epochs) < _TIMED_SECONDS:
-        epochs.append(_timed(trainer.step)[0])
-    file = assignment.folder.checkpoint(0, 1)
-    saving, _ = _timed(lambda: save_checkpoint(trainer.state_dict(), file, verify=False))
-    loading, _ = _timed(lambda: trainer.load_state_dict(load_checkpoint(file)))
-
-    train, val = trainer.samples["train"], trainer.samples["val"]
-    trained = (settings["epoch_size"] or train) / min(limit, train)
-    evaluated = val / min(limit, val) / settings["training"]["eval_every"]
-    passes = (sum(epochs) - speeds.evaluating) * trained + speeds.evaluating * evaluated
-    whole = (train + val) / (min(limit, train) + min(limit, val))
-    cached = _cached_bytes(assignment) - cached
-    shared = max(0, first - again) * whole if cached else 0
-    epoch = passes / len(epochs) + saving
-    return Cost(epoch, again + loading, *_memory(), shared, round(cached * whole))
+    context, file = assignment.context, assignment.folder.checkpoint(0, 1)
+    shared = SharedSettings.model_validate(context.settings, extra="ignore")
+    found = time_trainer(partial(_build, assignment), params, shared, context.cache)
+    saving, _ = timed(lambda: save_checkpoint(found.trainer.state_dict(), file, verify=False))
+    loading, _ = timed(lambda: found.trainer.load_state_dict(load_checkpoint(file)))
+    seconds = found.epoch + saving, found.building + loading
+    return Cost(*seconds, *_memory(), found.caching, found.cached_bytes)
 
 
 def first_epoch(assignment: Assignment, params: Params) -> tuple[EpochFinished, Cost]:
     """Run one's own trainer as a trial would, and load what it saved."""
     job = Job(trial=0, params=params, seed=assignment.context.seed, start=0, stop=1)
     reports = run_job(job, assignment)
-    seconds, events = _timed(lambda: next(reports))
+    seconds, events = timed(lambda: next(reports))
     reports.close()
     if assignment.folder.checkpoint(0, 1).exists():
         events += next(run_job(replace(job, start=1), assignment), [])
@@ -142,33 +119,9 @@ def first_epoch(assignment: Assignment, params: Params) -> tuple[EpochFinished, 
     return epoch, Cost(epoch.seconds, max(0, seconds - epoch.seconds), *_memory())
 
 
-class _Speeds(Recorder):
-    evaluating = 0.0
-
-    def log(self, values: Mapping[str, float], step: int) -> None:
-        self.evaluating += values.get("seconds/metrics", 0)
-
-
-def _build(
-    assignment: Assignment,
-    params: Params,
-    samples: int,
-    recorder: Recorder | None = None,
-    **changes: Any,
-) -> Any:
-    settings = {**assignment.context.settings, **changes, "sample_limit": samples}
-    context = replace(assignment.context, settings=settings, recorder=recorder or Recorder())
-    return assignment.enter()(params, context)
-
-
-def _timed(work: Callable[[], T]) -> tuple[float, T]:
-    began = time.perf_counter()
-    result = work()
-    return time.perf_counter() - began, result
-
-
-def _cached_bytes(assignment: Assignment) -> int:
-    return sum(file.stat().st_size for file in assignment.context.cache.glob("features/*/*"))
+def _build(assignment: Assignment, params: Params, samples: int) -> "LoopTrainer":
+    settings = {**assignment.context.settings, "epoch_size": None, "sample_limit": samples}
+    return assignment.enter()(params, replace(assignment.context, settings=settings))
 
 
 def _memory() -> tuple[int, int]:

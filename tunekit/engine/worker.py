@@ -116,7 +116,8 @@ class _Worker:
             # With this, a trainer that draws from the global generators resumes exactly.
             seed_everything(job.seed, epoch)
             metrics = self._checked(trainer.step(), epoch)
-            complete = epoch == self._context.epochs or getattr(trainer, "is_done", bool)()
+            is_done = hasattr(trainer, "is_done") and trainer.is_done()
+            complete = is_done or epoch == self._context.epochs
             if complete:
                 self._require_score(metrics)
             ends = complete or epoch == job.stop

@@ -14,6 +14,7 @@ from tunekit.errors import UserError
 from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, follow_python_path, user_traceback
+from tunekit.training.parts import unanswered
 
 _checking = ContextVar("checking", default=False)
 
@@ -43,7 +44,7 @@ def as_in_a_trial(spec: Spec) -> Iterator[None]:
             yield
         finally:
             _checking.reset(token)
-            own = {*map(Path, set(sys.path) - folders), *map(Path, _import_folders(spec))}
+            own = {*map(Path, set(sys.path) - folders), *map(Path, import_folders(spec))}
             _forget(
                 {name for name in list(sys.modules) if name.partition(".")[0] not in known}, own
             )
@@ -76,7 +77,7 @@ def import_checked(spec: Spec, path: KeyPath, reference: Reference) -> Any:
 
 def check_parts(spec: Spec) -> None:
     """Complain about each part that cannot be imported, or would not take its settings."""
-    folders = _import_folders(spec)
+    folders = import_folders(spec)
     with as_in_a_trial(spec):
         for key in spec.space.members:
             for name, settings in spec.space.parts(key).items():
@@ -89,6 +90,10 @@ def _check_settings(
     spec: Spec, key: str, reference: Reference, part: Any, settings: list[str]
 ) -> None:
     takes = inspect.signature(part).parameters
+    for setting in unanswered(key, part):
+        if setting not in settings:
+            message = f"{reference.name} needs '{setting}'; give it beside the part's name"
+            spec.document.complain(("space", key), message)
     if any(taken.kind == taken.VAR_KEYWORD for taken in takes.values()):
         return
     for setting in settings:
@@ -102,10 +107,10 @@ def shared_settings(spec: Spec) -> dict[str, Any]:
     return {
         "training": spec.training,
         "epoch_size": spec.search.epoch_size,
-        "import_folders": _import_folders(spec),
+        "import_folders": import_folders(spec),
         **vars(spec.goal),
     }
 
 
-def _import_folders(spec: Spec) -> tuple[str, ...]:
+def import_folders(spec: Spec) -> tuple[str, ...]:
     return str(spec.document.folder), str(Path.cwd())

@@ -13,7 +13,7 @@ class Prepared:
     """What a search has to know of a task, once its models and data have been checked."""
 
     trainer: Reference
-    """A built-in task's trainer also has `loop`, and `samples`: the size of each split."""
+    """For a built-in task, a `LoopTrainer`."""
     epochs: int
     """The most that a trial gets."""
     pausable: bool
@@ -21,7 +21,7 @@ class Prepared:
     """Whether the trainer has `test` or `export`."""
     illustrates: bool
     fingerprint: str | None = None
-    """Of the data's content and splits. Results on different data are never mixed."""
+    """Of the data, its splits and any weights to start from. Results on others are never mixed."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Plain values, which each trial finds in `Context.settings`."""
     data_bytes: int = 0

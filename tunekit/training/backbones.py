@@ -1,7 +1,7 @@
 """timm models without their classifier, loaded once in each process."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,8 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
-from tunekit.data.cache import digest
+from tunekit.data.cache import digest, file_stamps
+from tunekit.spec.settings import Settings
 from tunekit.training.encoders import Match, load_encoder
 
 
@@ -37,18 +38,29 @@ class Backbone:
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str
+    """The settings that a backbone is built from, under their names in a space."""
+
+    backbone: str
     pretrained: bool
     checkpoint: str | None
     """It takes the place of the pretrained weights."""
     checkpoint_prefix: str | None
     image_size: int
 
+    @classmethod
+    def of(cls, params: Settings) -> "Recipe":
+        return cls(*(getattr(params, field.name) for field in fields(cls)))
+
+
+def load_backbone(recipe: Recipe, seed: int) -> Backbone:
+    return _load(recipe, seed, *file_stamps([recipe.checkpoint or ""]))
+
 
 @lru_cache(maxsize=2)
-def load_backbone(recipe: Recipe, seed: int) -> Backbone:
+def _load(recipe: Recipe, seed: int, *stamps: bytes) -> Backbone:
+    """`stamps` only keep the cache from answering for a checkpoint that has changed."""
     pretrained, image_size = recipe.pretrained and not recipe.checkpoint, recipe.image_size
-    arguments: dict[str, Any] = {"model_name": recipe.name, "num_classes": 0}
+    arguments: dict[str, Any] = {"model_name": recipe.backbone, "num_classes": 0}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _create(arguments, pretrained)

@@ -1,22 +1,33 @@
-"""Find what would make every trial on a backbone fail, before any starts."""
+"""Find what would make every trial on a model fail, before any starts."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
+from itertools import product, starmap
+from typing import Any
 
 import timm
 import torch
+from torch import nn
 
 from tunekit.spec.document import did_you_mean
+from tunekit.spec.references import user_traceback
+from tunekit.spec.space import Group
 from tunekit.training.backbones import Backbone, MissingWeights, Recipe, load_backbone
 from tunekit.training.encoders import UnusableCheckpoint
-from tunekit.training.freezing import CannotFreeze, freeze_through
+from tunekit.training.freezing import CannotFreeze, freeze_through, module_called
 
 logger = logging.getLogger(__name__)
 
 
+def recipes_in(space: Group) -> Iterator[Recipe]:
+    keys = [field.name for field in fields(Recipe)]
+    return starmap(Recipe, product(*map(space.extremes, keys)))
+
+
 def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterator[tuple[str, str]]:
     """Each setting that is wrong, with a message. Pretrained weights are downloaded on the way."""
-    name, size = recipe.name, recipe.image_size
+    name, size = recipe.backbone, recipe.image_size
     architecture, _, tag = name.partition(".")
     if ":" not in name and not timm.is_model(name):
         hint = did_you_mean(architecture, timm.list_models())
@@ -39,6 +50,23 @@ def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterato
             for cut in cuts:
                 if problem := _cut_problem(backbone, cut, size):
                     yield "freeze", f"{name} cannot be frozen up to '{cut}': {problem}"
+
+
+def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each setting that is wrong, with what to say after the model's name."""
+    try:
+        model = build()
+    except Exception as error:
+        yield "model", f"cannot be built with its defaults:\n{user_traceback(error).rstrip()}"
+        return
+    if not isinstance(model, nn.Module):
+        yield "model", f"should give a torch.nn.Module, not a {type(model).__name__}"
+        return
+    for cut in sorted(set(cuts) - {"none"}):
+        try:
+            module_called(model, cut)
+        except CannotFreeze as error:
+            yield "freeze", f"cannot be frozen up to '{cut}': {error}"
 
 
 def _tagged(architecture: str) -> list[str]:

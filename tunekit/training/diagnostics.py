@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tunekit.contract import Context, Metrics
 
-_MAX_UNREAD_STEPS = 200
+_MAX_UNREAD_GPU_STEPS = 200
 
 
 class Stopwatch:
@@ -65,7 +65,7 @@ class Journal:
     def add(self, step: int, samples: int, rate: float, values: dict[str, Tensor]) -> None:
         """`values` has `loss`, a `loss/<term>` for each term, and at logged steps the norms."""
         self._unread.append((step, samples, rate, values))
-        if len(self._unread) >= _MAX_UNREAD_STEPS:
+        if self._context.device_type == "cpu" or len(self._unread) >= _MAX_UNREAD_GPU_STEPS:
             self.read()
 
     def read(self) -> None:
@@ -114,5 +114,7 @@ def _require_finite(losses: Mapping[str, float], step: int) -> None:
 
 
 def _without_lone_term(values: Mapping[str, float]) -> Metrics:
-    terms = [name for name in values if name.startswith("loss/")]
-    return {name: value for name, value in values.items() if [name] != terms}
+    """A loss of one term would be logged twice."""
+    if sum(name.startswith("loss/") for name in values) > 1:
+        return dict(values)
+    return {name: value for name, value in values.items() if not name.startswith("loss/")}

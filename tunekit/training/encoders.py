@@ -1,15 +1,18 @@
 """Load a trunk from a checkpoint, under whatever wrappers and prefixes it was saved with."""
 
 import argparse
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from tunekit.data.files import some
@@ -46,8 +49,13 @@ def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Matc
     matches: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in saved.items():
         for start in [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]:
-            if wanted.get(key[start:]) == tensor.shape and (prefix or "") in key[:start]:
-                matches[key[:start]][key[start:]] = tensor
+            name = key[start:]
+            if name in wanted and (prefix or "") in key[:start]:
+                fitted = _on_grid_of(trunk, tensor) if name == "pos_embed" else tensor
+                if fitted.shape == wanted[name]:
+                    matches[key[:start]][name] = fitted
+    # A norm or a bias can have the right name and length by chance.
+    matches = {p: found for p, found in matches.items() if any(t.ndim > 1 for t in found.values())}
     if not matches:
         under = f" under '{prefix}'" if prefix else ""
         raise UnusableCheckpoint(
@@ -60,6 +68,15 @@ def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Matc
     unused = sum("num_batches_tracked" not in key for key in saved) - len(found)
     rivals = [name for name, others in matches.items() if len(others) == len(found)]
     return Match(best, len(found), [key for key in wanted if key not in found], unused, rivals)
+
+
+def _on_grid_of(trunk: Any, positions: Tensor) -> Tensor:
+    """A vision transformer's position embedding, resampled for the trunk's size of image."""
+    with suppress(AttributeError, RuntimeError, ValueError):  # It then counts as not matching.
+        grid = trunk.patch_embed.grid_size
+        tokens = trunk.pos_embed.shape[1] - math.prod(grid)
+        return resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=tokens)
+    return positions
 
 
 def _read(file: Path) -> Any:

@@ -40,14 +40,9 @@ def freeze_through(
     `probe` is a batch of one input.
     """
     within = model if within is None else within
-    names = [known for known, _ in within.named_modules() if known]
-    if name not in names:
-        outermost = [known for known in names if "." not in known]
-        hints = (did_you_mean(name, ["all", "none", *known]) for known in (names, outermost))
-        raise CannotFreeze(f"it has no module '{name}'{next(filter(None, hints), '')}")
+    inside = set(module_called(within, name).modules())
     model.eval()
     outputs = _run_recording(model, probe)
-    inside = set(within.get_submodule(name).modules())
     cut = next((module for module in reversed(outputs) if module in inside), None)
     if cut is None:
         raise CannotFreeze("the model never runs it")
@@ -70,6 +65,15 @@ def freeze_through(
         }
     halves = Halves(partial(_front, model, cut), partial(_rest, model, cut, probe, constants))
     return Frozen(modules, halves if _is_faithful(model, halves, probe) else None)
+
+
+def module_called(model: nn.Module, name: str) -> nn.Module:
+    names = [known for known, _ in model.named_modules() if known]
+    if name not in names:
+        outermost = [known for known in names if "." not in known]
+        hints = (did_you_mean(name, ["all", "none", *known]) for known in (names, outermost))
+        raise CannotFreeze(f"it has no module '{name}'{next(filter(None, hints), '')}")
+    return model.get_submodule(name)
 
 
 class _ReachedCut(Exception):

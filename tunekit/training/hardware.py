@@ -3,11 +3,15 @@
 import ctypes
 import platform
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from tunekit.training.settings import TrainingSettings
+
+M = TypeVar("M", bound=nn.Module)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -24,6 +28,13 @@ class Hardware:
         else:
             _keep_freed_memory()
 
+    def place(self, model: M) -> M:
+        """Move `model` to the device, and make it safe to train at this precision."""
+        if self.device.type == "cpu" and self.dtype != torch.float32:
+            for module in filter(_can_outstep_its_input, model.modules()):
+                module.register_forward_pre_hook(_widen_to_stride)
+        return model.to(self.device)
+
     def autocast(self) -> torch.autocast:
         reduced = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if reduced else None, reduced)
@@ -31,6 +42,19 @@ class Hardware:
     def scaler(self) -> torch.amp.GradScaler:
         """It does nothing unless gradients are float16, whose small values would vanish."""
         return torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+
+def _can_outstep_its_input(module: nn.Module) -> bool:
+    if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) or module.padding_mode != "zeros":
+        return False
+    return module.stride[-1] > 1 and 0 < 2 * int(module.padding[-1]) < module.kernel_size[-1]
+
+
+def _widen_to_stride(convolution: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """In bfloat16, oneDNN leaves garbage in the weights' gradient if the input is narrower than the
+    stride, as it is deep in a network on tiny images. More zeros do not change the output."""
+    missing = convolution.stride[-1] - inputs[0].shape[-1] if inputs else 0
+    return (functional.pad(inputs[0], (0, missing)), *inputs[1:]) if missing > 0 else inputs
 
 
 def compile_trainable(module: nn.Module) -> None:

@@ -24,6 +24,8 @@ from tunekit.training.schedules import rate_share
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
 
+_COUNTS = ("epoch", "step", "_updates", "_best_epoch", "_best")
+
 
 class Loop:
     """Hooks are given the loop, and may use its public attributes."""
@@ -46,12 +48,14 @@ class Loop:
         """Of the latest epoch."""
         parts, size = Parts(shared.import_folders), shared.epoch_size or len(lesson.rows)
         self._modules = nn.ModuleDict({"model": lesson.model, **lesson.extras})
-        self.optimizer = build_optimizer(self._modules.values(), lesson.trunk, params, parts)
+        self._regularizer = build_regularizer(lesson.model, lesson.trunk, params, parts)
+        if isinstance(self._regularizer, nn.Module):
+            self._modules["regularizer"] = hardware.place(self._regularizer)
+        self.optimizer = build_optimizer(self._modules, lesson.trunk, params, parts)
         self.sampler = Sampler(lesson.rows, lesson.chances, size, params.batch_size, context.seed)
         self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
         self._hardware, self._scaler = hardware, hardware.scaler()
         self._weights = [weight for weight in self._modules.parameters() if weight.requires_grad]
-        self._regularizer = build_regularizer(lesson.model, lesson.trunk, params, parts)
         self._average = Average(self._changing_state(), params.ema_decay)
         self._journal = Journal(context, shared.training.log_every)
         self._hooks = parts.build(params.hooks) if isinstance(params.hooks, Part) else None
@@ -66,7 +70,7 @@ class Loop:
         metrics: Metrics = {}
         if self.epoch == 0 and self._training.eval_untrained:
             metrics = {f"untrained_{name}": v for name, v in self.evaluate("val").items()}
-        self._train_epoch()
+        self.train_epoch()
         if self.epoch % self._training.eval_every == 0 or self.epoch == self.context.epochs:
             with self._journal.stopwatch.timing("metrics"):
                 metrics |= self.evaluate("val")
@@ -76,6 +80,18 @@ class Loop:
         if score is not None and self._goal.improves(score, self._best):
             self._best, self._best_epoch = score, self.epoch
         return self.metrics
+
+    def train_epoch(self) -> None:
+        seed_everything(self.context.seed, self.epoch)
+        self.set_training_mode()
+        self._call_hook("on_epoch_start")
+        steps = self._steps(self.sampler.batches(self.epoch))
+        loaded = self.lesson.batches([rows for step in steps for rows in step])
+        for step in steps:
+            rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
+            self._train_step(step, loaded, rate)
+        self._journal.read()
+        self.epoch += 1
 
     def is_done(self) -> bool:
         """Whether patience has run out. That is only decided on an epoch that was evaluated."""
@@ -92,10 +108,11 @@ class Loop:
     def evaluating(self) -> Iterator[None]:
         """The model as it is scored and exported: in eval mode, with its averaged weights."""
         self._modules.eval()
-        # Evaluating more or less often must not change the numbers that training draws.
+        # A hook that evaluates within an epoch must not change what training goes on to do.
         generators = torch.random.fork_rng([])
         with generators, torch.no_grad(), self._average.applied(), self._hardware.autocast():
             yield
+        self.set_training_mode()
 
     def set_training_mode(self) -> None:
         self._modules.train()
@@ -109,7 +126,8 @@ class Loop:
             with timing("forward"):
                 with self._hardware.autocast():
                     terms = self.lesson.losses(batch)
-                terms |= {"regularizer": self._regularizer()} if self._regularizer else {}
+                if self._regularizer is not None:
+                    terms["regularizer"] = self._regularizer(self.model)
                 total = weighted_sum(terms, self.params.loss_weights)
             if not total.requires_grad:
                 raise ValueError("the loss depends on no weight; is the model's output detached?")
@@ -121,6 +139,7 @@ class Loop:
     def update(self, rate: float, measure: bool = False) -> dict[str, Tensor]:
         """Apply the gradients, at the share `rate` of each group's full rate."""
         self._scaler.unscale_(self.optimizer)
+        self._call_hook("on_gradients")
         measured = norms(self._weights) if measure else {}
         if self.params.grad_clip:
             nn.utils.clip_grad_norm_(self._weights, self.params.grad_clip)
@@ -137,27 +156,16 @@ class Loop:
 
     def state_dict(self) -> dict[str, Any]:
         """Frozen weights are left out, since building the model again gives the same ones."""
-        counts = [self.epoch, self.step, self._updates, self._best_epoch, self._best]
+        counts = {name: getattr(self, name) for name in _COUNTS}
         states = {name: part.state_dict() for name, part in self._stateful().items()}
         return {"counts": counts, "weights": self._changing_state(), **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         copy_into(self._changing_state(), state["weights"])
-        self.epoch, self.step, self._updates, self._best_epoch, self._best = state["counts"]
+        for name in _COUNTS:
+            setattr(self, name, state["counts"][name])
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
-
-    def _train_epoch(self) -> None:
-        seed_everything(self.context.seed, self.epoch)
-        self.set_training_mode()
-        self._call_hook("on_epoch_start")
-        steps = self._steps(self.sampler.batches(self.epoch))
-        loaded = self.lesson.batches([rows for step in steps for rows in step])
-        for step in steps:
-            rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
-            self._train_step(step, loaded, rate)
-        self._journal.read()
-        self.epoch += 1
 
     def _steps(self, batches: list[Rows]) -> list[list[Rows]]:
         """For each step of the optimiser, the batches that are run one after another for it."""

@@ -1,7 +1,6 @@
 """The loss that is minimised: a task's terms and a regulariser, each with its weight."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +15,10 @@ Terms = dict[str, Tensor]
 
 def build_regularizer(
     model: nn.Module, trunk: nn.Module | None, params: LoopParams, parts: Parts
-) -> Callable[[], Tensor] | None:
+) -> Callable[[nn.Module], Tensor] | None:
     chosen = params.regularizer
     if isinstance(chosen, Part):
-        return partial(parts.callable(chosen), model)
+        return parts.callable(chosen)
     if not isinstance(chosen, Penalty):
         return None
     weights = [w for w in model.parameters() if w.requires_grad and w.ndim > 1]
@@ -28,7 +27,7 @@ def build_regularizer(
     starts = [weight.detach().clone() if weight in anchored else 0 for weight in weights]
     size = torch.abs if chosen.name == "l1" else torch.square
 
-    def penalty() -> Tensor:
+    def penalty(_: nn.Module) -> Tensor:
         sums = [size(weight - start).sum() for weight, start in zip(weights, starts, strict=True)]
         return chosen.strength * torch.stack(sums).sum()
 
@@ -36,7 +35,7 @@ def build_regularizer(
 
 
 def weighted_sum(terms: Terms, weights: Mapping[str, float]) -> Tensor:
-    for name in weights.keys() - terms.keys():
+    if name := next((name for name in weights if name not in terms), None):
         raise ValueError(f"loss_weights: the loss has no term '{name}'{did_you_mean(name, terms)}")
     first, *others = (
         term * weights[name] if name in weights else term for name, term in terms.items()

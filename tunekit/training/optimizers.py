@@ -1,6 +1,8 @@
 """Optimisers, over groups of weights that differ in rate and decay."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatch
 from typing import Any
 
 import torch
@@ -11,15 +13,23 @@ from tunekit.spec.settings import Part
 from tunekit.training.parts import Parts
 from tunekit.training.settings import SGD, Adam, AdamW, LoopParams
 
+Groups = list[dict[str, Any]]
+
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 
 
 def build_optimizer(
-    modules: Iterable[nn.Module], trunk: nn.Module | None, params: LoopParams, parts: Parts
+    model: nn.Module, trunk: nn.Module | None, params: LoopParams, parts: Parts
 ) -> torch.optim.Optimizer:
     """For what is not frozen. Each group has its full rate as `peak_lr`, for the schedule."""
-    chosen, groups = params.optimizer, _groups(nn.ModuleList(modules), trunk, params)
-    match chosen:
+    optimizer = _create(_groups(model, trunk, params), params, parts)
+    for group in optimizer.param_groups:
+        group["peak_lr"] = group["lr"]
+    return optimizer
+
+
+def _create(groups: Groups, params: LoopParams, parts: Parts) -> torch.optim.Optimizer:
+    match chosen := params.optimizer:
         case Part():
             return parts.build(chosen, groups, lr=params.lr)
         case SGD(momentum=momentum, weight_decay=decay):
@@ -29,25 +39,35 @@ def build_optimizer(
             kind = torch.optim.Adam if isinstance(chosen, Adam) else torch.optim.AdamW
             betas = chosen.beta1, chosen.beta2
             return kind(groups, params.lr, betas, weight_decay=chosen.weight_decay, fused=True)
-    return create_optimizer_v2(
-        groups, chosen.name, params.lr, **chosen.model_dump(exclude={"name"})
-    )
+    settings = chosen.model_dump(exclude={"name"})
+    return create_optimizer_v2(groups, chosen.name, params.lr, **settings)
 
 
-def _groups(model: nn.Module, trunk: nn.Module | None, params: LoopParams) -> list[dict[str, Any]]:
+def _groups(model: nn.Module, trunk: nn.Module | None, params: LoopParams) -> Groups:
     in_trunk = set(trunk.parameters()) if trunk is not None else set()
-    undecayed = {w for m in model.modules() if isinstance(m, _NORMS) for w in m.parameters()}
-    groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    trunk_lr = params.lr if params.trunk_lr is None else params.trunk_lr
+    undecayed = set(_undecayed(model))
+    groups: dict[tuple[float, bool], list[nn.Parameter]] = defaultdict(list)
     for weight in model.parameters():
         if weight.requires_grad:
-            own_rate = params.trunk_lr if weight in in_trunk else None
-            decays = weight.ndim > 1 and weight not in undecayed
-            groups.setdefault((params.lr if own_rate is None else own_rate, decays), []).append(
-                weight
-            )
+            rate = trunk_lr if weight in in_trunk else params.lr
+            groups[rate, weight in undecayed].append(weight)
     if not groups:
         raise ValueError("the model has no weights to train; all of them are frozen")
     return [
-        {"params": weights, "lr": rate, "peak_lr": rate} | ({} if decays else {"weight_decay": 0.0})
-        for (rate, decays), weights in groups.items()
+        {"params": weights, "lr": rate} | ({"weight_decay": 0.0} if is_undecayed else {})
+        for (rate, is_undecayed), weights in groups.items()
     ]
+
+
+def _undecayed(model: nn.Module) -> Iterator[nn.Parameter]:
+    """Norms, biases, and what a module lists as timm's do, such as position embeddings."""
+    yield from (weight for weight in model.parameters() if weight.ndim < 2)
+    for module in model.modules():
+        if isinstance(module, _NORMS):
+            yield from module.parameters()
+        elif callable(listed := getattr(module, "no_weight_decay", None)):
+            patterns = listed()
+            for name, weight in module.named_parameters():
+                if any(fnmatch(name, pattern) for pattern in patterns):
+                    yield weight

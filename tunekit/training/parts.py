@@ -9,6 +9,11 @@ from typing import Any
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
 
+_BUILT = {"model": 0, "hooks": 0, "optimizer": 1, "dataset": 1}
+_CALLED = {"loss": 2, "metric": 2, "regularizer": 1, "transform": 1, "collate": 1}
+"""For each kind of part, the arguments that it gets by position. A class gets these when called."""
+_OFFERED = {"num_classes", "image_size", "lr", "path", "batch"}
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -33,6 +38,16 @@ class Parts:
 def wanted_by(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
     names = inspect.signature(function).parameters
     return {name: value for name, value in offered.items() if name in names}
+
+
+def unanswered(kind: str, loaded: Callable[..., Any]) -> list[str]:
+    """The parameters that a part requires, and that only its settings can give."""
+    given = _BUILT.get(kind, 0 if inspect.isclass(loaded) else _CALLED.get(kind, 0))
+    rest = list(inspect.signature(loaded).parameters.values())[given:]
+    required = [
+        p for p in rest if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    return [parameter.name for parameter in required if parameter.name not in _OFFERED]
 
 
 def short_name(part: Part) -> str:

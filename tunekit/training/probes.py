@@ -19,7 +19,8 @@ from tunekit.training.seeding import seed_everything
 OVERFIT_SAMPLES, RANGE_STEPS = 16, 100
 
 _OVERFIT_STEPS, _OVERFIT_WINDOW = 200, 5
-_REQUIRED_FALL = 0.5
+_CLEAR_FALL, _LEAST_FALL = 0.5, 0.25
+"""The first ends the test early. A loss whose least value is not 0 may never get there."""
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-7, 1.0
 _SMOOTHING, _DIVERGENCE = 0.95, 4
@@ -65,10 +66,11 @@ def _fit(loop: Loop, batch: Any, losses: list[float]) -> str | None:
         if step == 1 and (cut_off := _without_gradient(loop.model, used)):
             return f"no gradient reaches {some(cut_off, 3)}; is something detached?"
         loop.update(rate=1)
-        # A regulariser is not meant to vanish.
-        losses.append(sum(v for k, v in found.items() if k not in ("loss", "loss/regularizer")))
+        penalty = found.get("loss/regularizer", 0) * loop.params.loss_weights.get("regularizer", 1)
+        losses.append(found["loss"] - penalty)  # A regulariser is not meant to vanish.
         early, late = np.mean(losses[:2]), np.mean(losses[-_OVERFIT_WINDOW:])
-        if step >= 2 + _OVERFIT_WINDOW and late < early - _REQUIRED_FALL * abs(early):
+        fall = _CLEAR_FALL if step < _OVERFIT_STEPS else _LEAST_FALL
+        if step >= 2 + _OVERFIT_WINDOW and late < early - fall * abs(early):
             return None
     went = f"in {_OVERFIT_STEPS} steps the loss only went from {early:.3g} to {late:.3g}"
     return f"{went}; is the rate, {loop.params.lr:g}, right?"
@@ -135,7 +137,7 @@ def _suggest(rates: list[float], losses: list[float]) -> RangeTest:
     if len(losses) <= settled:
         raise TunekitError("the loss diverged at the very lowest rates; try `tunekit check`")
     lowest = settled + int(np.argmin(losses[settled:]))
-    start = float(np.median(losses[settled : settled + 10]))
+    start = float(np.median(losses[settled : min(settled + 10, lowest + 1)]))
     fall = start - losses[lowest]
     if fall <= 0.03 * abs(start):
         raise TunekitError("the loss did not fall at any rate; try `tunekit check`")

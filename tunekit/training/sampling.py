@@ -1,5 +1,6 @@
 """Which samples each step of an epoch trains on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,14 @@ from numpy.typing import NDArray
 
 from tunekit.data.batches import in_batches
 from tunekit.data.blobs import Rows
+
+
+def thinned(splits: Mapping[str, Rows], limit: int | None) -> dict[str, Rows]:
+    """At most `limit` rows of each split, evenly spaced, since rows are often sorted by class."""
+    return {
+        name: rows[np.arange(limit) * len(rows) // limit] if limit and limit < len(rows) else rows
+        for name, rows in splits.items()
+    }
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ _ONE_CYCLE_START, _ONE_CYCLE_END = 1 / 25, 1 / 250_000
 
 
 def rate_share(params: LoopParams, step: int, steps_per_epoch: int, epochs: int) -> float:
-    """`step` counts from 0. The schedule begins where the warm-up ends."""
+    """`step` counts from 0. The warm-up rises to the schedule's first share, which follows it."""
     warmup = round(params.warmup_epochs * steps_per_epoch)
     if step < warmup:
-        return (step + 1) / warmup
+        return (step + 1) / warmup * rate_share(params, warmup, steps_per_epoch, epochs)
     epoch = (step - warmup) / steps_per_epoch
     progress = (step - warmup) / max(1, epochs * steps_per_epoch - warmup)
     match schedule := params.schedule:

@@ -171,5 +171,7 @@ def loop_conflicts(space: Group, epochs: int) -> Iterator[tuple[KeyPath, str]]:
         and f"it cannot run out in {epochs} epochs",
     }
     yield from unused(space, LoopParams, reasons)
+    if any("lr" in settings.members for settings in space.parts("optimizer").values()):
+        yield ("space", "optimizer", "lr"), "the schedule sets the rate; search it as space.lr"
     if (warmup := min(space.extremes("warmup_epochs"))) > epochs:
         yield ("space", "warmup_epochs"), f"{warmup:g} is more than search.epochs, {epochs}"

@@ -32,7 +32,8 @@ def check_same_spec(folder: Path, earlier: SearchState, spec: Spec) -> None:
 
 def check_same_data(folder: Path, earlier: SearchState, fingerprint: str | None) -> None:
     if earlier.opened.fingerprint != fingerprint:
-        raise UserError(f"the data has changed since the search in {folder} began. {_REMEDY}")
+        changed = "the data has changed, or a file of weights that the spec names,"
+        raise UserError(f"{changed} since the search in {folder} began. {_REMEDY}")
 
 
 def is_finished(earlier: SearchState | None, spec: Spec) -> bool:

@@ -28,16 +28,6 @@ class Assembly:
     """Of a timm backbone. One's own model has none, since its code can change too."""
 
 
-def recipe_of(params: ClassificationParams) -> Recipe:
-    return Recipe(
-        params.backbone,
-        params.pretrained,
-        params.checkpoint,
-        params.checkpoint_prefix,
-        params.image_size,
-    )
-
-
 def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: int) -> Assembly:
     classes, weights = source.classes, None
     config: dict[str, Any] = {"image_size": params.image_size, "classes": classes}
@@ -49,7 +39,7 @@ def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: i
         std: tuple[float, ...] = IMAGENET_DEFAULT_STD
         config["model"] = params.model.model_dump()
     else:
-        backbone = load_backbone(recipe_of(params), seed)
+        backbone = load_backbone(Recipe.of(params), seed)
         seed_everything(seed)
         hidden = [params.head.width] * params.head.depth if isinstance(params.head, MlpHead) else []
         network = backbone.copy()

@@ -48,10 +48,8 @@ class Dataset:
         split = np.full(len(self.labels), -1, np.int8)
         for code, name in enumerate(_SPLITS):
             split[self.splits[name]] = code
-        columns, about = (
-            {"label": self.labels, "split": split},
-            {"classes": json.dumps(self.classes)},
-        )
+        columns = {"label": self.labels, "split": split}
+        about = {"classes": json.dumps(self.classes)}
         index = self.store.entry / f"{handle.fingerprint}.arrow"
         cached_table(index, lambda: iter([pa.record_batch(columns, metadata=about)]))
         return handle
@@ -69,8 +67,12 @@ def reopen_dataset(handle: Handle, side: int, cache: Path) -> Dataset | None:
     return Dataset(store, classes, index["label"].to_numpy(), splits)
 
 
+def data_path(data: ClassificationData, cache: Path) -> Path:
+    return Path(data.path) if data.path else sample_file(cache)
+
+
 def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
-    path = Path(data.path) if data.path else sample_file(cache)
+    path = data_path(data, cache)
     listing = read_listing(path, data)
     table, label = listing.table, listing.table["label"].chunk(0)
     _require_classes(path, label.dictionary.to_pylist())

@@ -30,7 +30,7 @@ def describe(dataset: Dataset) -> dict[str, str]:
     listed = [f"{classes[code]} {counts[code]:,}" for code in np.argsort(-counts, kind="stable")]
     ratio = counts.max() / counts.min()
     advice = "; try space.balanced=true and search.metric=macro_f1" if ratio >= IMBALANCED else ""
-    least, usual, most = np.percentile(original_sides(dataset), [0, 50, 100])
+    least, usual, most = np.percentile(_original_sides(dataset), [0, 50, 100])
     sides = (
         f"{least:.0f} to {most:.0f} pixels, median {usual:.0f}"
         if least < most
@@ -52,7 +52,7 @@ def class_counts(dataset: Dataset) -> np.ndarray:
     return np.bincount(dataset.labels[_rows(dataset)])
 
 
-def original_sides(dataset: Dataset) -> np.ndarray:
+def _original_sides(dataset: Dataset) -> np.ndarray:
     return dataset.store.table["original_side"].to_numpy()[_rows(dataset)]
 
 

@@ -14,7 +14,7 @@ from tunekit.data.augmentation import POLICIES
 from tunekit.data.batches import in_batches
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.features import FeatureTable, cached_features
+from tunekit.data.features import FeatureTable, cached_features, features_folder
 from tunekit.data.mixing import mix
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.spec.settings import Part
@@ -44,7 +44,7 @@ class ClassificationLesson:
         self.rows = source.splits["train"]
         self.chances = _balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
-        self.model = self.assembly.model.to(hardware.device).eval()
+        self.model = hardware.place(self.assembly.model).eval()
         self.trunk = None if isinstance(params.model, Part) else self.model.backbone
         frozen = freeze(self.model, params.freeze, self._first_inputs)
         self.frozen, self._halves = frozen.modules, frozen.halves
@@ -60,8 +60,8 @@ class ClassificationLesson:
             self._loss and wanted_by(getattr(self._loss, "forward", self._loss), {"batch": None})
         )
         self._policy = POLICIES[params.augment]
-        varies = self._policy or self._transform or params.mixup or params.cutmix
-        cached = {split: self._cached(split) for split in (["val"] if varies else ["train", "val"])}
+        fixed = ["val"] if params.varies_images() else ["train", "val"]
+        cached = {split: self._cached(split) for split in fixed}
         self._features = {split: table for split, table in cached.items() if table}
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
@@ -158,7 +158,8 @@ class ClassificationLesson:
         trunk = self._params.backbone, self.assembly.weights_digest, self._params.freeze
         inputs = store.digests()[rows].data, store.side, self._params.image_size
         key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
-        return cached_features(self._cache / "features" / key, rows, compute, hardware.device)
+        folder = features_folder(self._cache) / key
+        return cached_features(folder, rows, source.sizes[split], compute, hardware.device)
 
 
 def _balance(labels: np.ndarray) -> np.ndarray:

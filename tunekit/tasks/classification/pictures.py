@@ -17,11 +17,8 @@ _TILES = 24
 
 def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
     """By name, from the validation split. Inputs that are not images get only the matrix."""
-    classes, rows, rng = (
-        lesson.source.classes,
-        lesson.source.splits["val"],
-        np.random.default_rng(0),
-    )
+    classes, rows = lesson.source.classes, lesson.source.splits["val"]
+    rng = np.random.default_rng(0)
     verdicts = [
         (*logits.float().softmax(dim=1).max(dim=1), labels)
         for logits, labels in lesson.predictions("val")

@@ -1,24 +1,30 @@
 """Check the data and the models of a classification spec, and build the store."""
 
 import logging
+from collections.abc import Hashable
 from functools import partial
-from itertools import product
 from typing import Any
 
-from tunekit.data.cache import cache_folder
+from tunekit.data.cache import cache_folder, digest, file_digest
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.spec.settings import Part
 from tunekit.tasks.classification.dataset import open_dataset
 from tunekit.tasks.classification.description import announce, describe
-from tunekit.tasks.classification.settings import ClassificationData, TrialSettings
-from tunekit.tasks.importing import check_parts, shared_settings
+from tunekit.tasks.classification.settings import (
+    ClassificationData,
+    ClassificationParams,
+    Handle,
+    TrialSettings,
+)
+from tunekit.tasks.importing import as_in_a_trial, check_parts, import_folders, shared_settings
 from tunekit.tasks.task import Prepared
+from tunekit.training.parts import Parts, short_name
 
 logger = logging.getLogger(__name__)
 
 _TRAINER = Reference("tunekit.tasks.classification.trainer", "ClassificationTrainer")
-_RECIPE = ["backbone", "pretrained", "checkpoint", "checkpoint_prefix", "image_size"]
 
 
 def prepare(spec: Spec) -> Prepared:
@@ -35,6 +41,9 @@ def prepare(spec: Spec) -> Prepared:
     if "timm" in spec.space.extremes("model"):
         _check_backbones(spec)
     spec.document.raise_problems()
+    if spec.space.parts("model") and dataset:  # One's own data tells its classes only in a trial.
+        _check_own_models(spec, len(dataset.classes))
+        spec.document.raise_problems()
 
     handle = dataset.publish() if dataset else None
     own = {"data": spec.data, "side": side, "split_seed": spec.search.seed, "handle": handle}
@@ -44,7 +53,7 @@ def prepare(spec: Spec) -> Prepared:
         pausable=True,
         delivers=True,
         illustrates=True,
-        fingerprint=handle.fingerprint if handle else None,
+        fingerprint=_fingerprint(spec, handle),
         settings=TrialSettings.model_validate(shared_settings(spec) | own).model_dump(),
         data_bytes=dataset.store.table.nbytes if dataset else 0,
         describe=partial(describe, dataset) if dataset else dict,
@@ -54,17 +63,36 @@ def prepare(spec: Spec) -> Prepared:
 
 def _check_backbones(spec: Spec) -> None:
     # Imported here, so that mistakes in the data need not wait for torch.
-    from tunekit.training.backbones import Recipe
-    from tunekit.training.checks import backbone_problems
+    from tunekit.training.checks import backbone_problems, recipes_in
 
-    cuts = spec.space.extremes("freeze")
-    for values in product(*map(spec.space.extremes, _RECIPE)):
-        for key, message in backbone_problems(Recipe(*values), cuts, spec.search.seed):
+    for recipe in recipes_in(spec.space):
+        for key, message in backbone_problems(
+            recipe, spec.space.extremes("freeze"), spec.search.seed
+        ):
             spec.document.complain(("space", key), message)
 
 
-def _cost_class(params: dict[str, Any]) -> Any:
-    varies = params["augment"] != "none" or params["mixup"] or params["cutmix"]
-    parts = [params[key]["name"] for key in ("model", "dataset", "transform")]
-    size = round(params["image_size"] / 16)
-    return params["backbone"], params["freeze"], size, bool(varies), *parts
+def _check_own_models(spec: Spec, classes: int) -> None:
+    from tunekit.training.checks import own_model_problems
+
+    offered = {"num_classes": classes, "image_size": spec.space.baseline()["image_size"]}
+    with as_in_a_trial(spec):
+        for name, settings in spec.space.parts("model").items():
+            part = Part(name=name, **settings.baseline())
+            build = partial(Parts(import_folders(spec)).build, part, **offered)
+            for key, message in own_model_problems(build, spec.space.extremes("freeze")):
+                spec.document.complain(("space", key), f"{short_name(part)} {message}")
+
+
+def _fingerprint(spec: Spec, handle: Handle | None) -> str | None:
+    """Trials' checkpoints leave a frozen encoder out, so it must not change under them."""
+    data = handle.fingerprint if handle else None
+    encoders = [file_digest(file) for file in spec.space.extremes("checkpoint") if file]
+    return digest([data or spec.data.path, *encoders]) if encoders else data
+
+
+def _cost_class(params: dict[str, Any]) -> Hashable:
+    chosen = ClassificationParams.model_validate(params)
+    sizes = round(chosen.image_size / 16), chosen.batch_size.bit_length() // 2
+    model = repr(chosen.model), chosen.backbone, chosen.freeze
+    return *model, *sizes, chosen.varies_images(), chosen.dataset.name

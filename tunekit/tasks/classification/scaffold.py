@@ -3,18 +3,16 @@
 import json
 from dataclasses import dataclass
 
-import numpy as np
-
 from tunekit.data.cache import cache_folder
-from tunekit.data.store import stored_side
-from tunekit.tasks.classification.dataset import Dataset, open_dataset
+from tunekit.data.store import stored_side, usual_side
+from tunekit.tasks.classification.dataset import Dataset, data_path, open_dataset
 from tunekit.tasks.classification.description import (
     IMBALANCED,
     announce,
     class_counts,
     describe,
-    original_sides,
 )
+from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
 
 _TEMPLATE = """\
@@ -55,17 +53,18 @@ _CPU, _GPU = _Machine(128, 5_000), _Machine(224, 100_000)
 
 
 def scaffold(data: ClassificationData, written_path: str | None, has_gpu: bool) -> str:
-    machine = _GPU if has_gpu else _CPU
-    dataset = open_dataset(data, stored_side(machine.image_size), 0, cache_folder())
+    machine, cache = _GPU if has_gpu else _CPU, cache_folder()
+    usual = usual_side(read_listing(data_path(data, cache), data))
+    size = min(machine.image_size, max(32, round(usual / 32) * 32))
+    dataset = open_dataset(data, stored_side(size), 0, cache)  # The search will find this store.
     announce(dataset)
     counts, train = class_counts(dataset), len(dataset.splits["train"])
-    usual = int(np.median(original_sides(dataset)))
     small, uneven = usual < _SMALL_IMAGE, counts.max() >= IMBALANCED * counts.min()
     facts = describe(dataset)
     return _TEMPLATE.format(
         facts="\n".join(f"# {k}: {_one_line(facts[k])}" for k in ("Images", "Classes", "Sizes")),
         data=_data_section(dataset, data, written_path),
-        size=min(machine.image_size, max(32, round(usual / 32) * 32)),
+        size=size,
         why_size=f"the images' own, up to {machine.image_size} on a {'GPU' if has_gpu else 'CPU'}",
         # ImageNet's late features say little about tiny images.
         freeze="[none, layer1]" if small else "[all, layer3, none], default: all",

@@ -75,6 +75,11 @@ class ClassificationParams(LoopParams):
     collate: Off | Part = Off()
     transform: Off | Part = Off()
 
+    def varies_images(self) -> bool:
+        """Whether the model sees a training image differently each time."""
+        is_mixed = bool(self.mixup or self.cutmix)
+        return self.augment != "none" or is_mixed or isinstance(self.transform, Part)
+
 
 class Handle(Settings):
     """Names a data set in the cache."""
@@ -108,10 +113,13 @@ def _conflicts(spec: Spec) -> Iterator[tuple[KeyPath, str]]:
         reasons["checkpoint_prefix"] = "there is no checkpoint"
     if space.extremes("freeze") == ["all"]:
         reasons["trunk_lr"] = "the trunk is always frozen"
-        reasons["freeze"] = never("model", "timm") and "one's own model would have nothing to train"
+        if space.extremes("regularizer") == ["l2_sp"]:
+            reasons["regularizer"] = "l2_sp holds a trunk near its start, and this one is frozen"
     yield from unused(space, ClassificationParams, reasons)
     yield from loop_conflicts(space, spec.search.epochs)
 
+    if space.parts("model") and "all" in space.extremes("freeze"):
+        yield ("space", "freeze"), "'all' leaves one's own model nothing to train; name a module"
     if not space.parts("loss"):
         terms = ["cross_entropy", *["regularizer"] * is_set(space, LoopParams, "regularizer")]
         for name in space.baseline()["loss_weights"].keys() - terms:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from tunekit.contract import Context
 from tunekit.data.augmentation import Policy
 from tunekit.data.batches import ImageFeed, to_device
 from tunekit.data.blobs import Rows
@@ -19,6 +20,8 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.classification.dataset import Dataset
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.training.parts import Parts, short_name
+from tunekit.training.sampling import thinned
+from tunekit.training.settings import SharedSettings
 
 _LABEL_KEYS = ("label", "labels", "target", "y")
 
@@ -38,6 +41,8 @@ class Batch:
 class Source(Protocol):
     classes: list[str]
     splits: dict[str, Rows]
+    sizes: dict[str, int]
+    """Of the whole splits, which a `sample_limit` does not change."""
 
     def train_labels(self) -> Codes: ...
 
@@ -49,8 +54,12 @@ class Source(Protocol):
 class StoredSource:
     """Its inputs are images from 0 to 255."""
 
-    def __init__(self, dataset: Dataset, size: int, device: torch.device) -> None:
-        self.dataset, self.classes, self.splits = dataset, dataset.classes, dataset.splits
+    def __init__(
+        self, dataset: Dataset, size: int, limit: int | None, device: torch.device
+    ) -> None:
+        self.dataset, self.classes = dataset, dataset.classes
+        self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
+        self.splits = thinned(dataset.splits, limit)
         self.feed = ImageFeed(dataset.store, size, device)
 
     def train_labels(self) -> Codes:
@@ -69,31 +78,31 @@ class OwnSource:
     """Its inputs reach the model as they are."""
 
     def __init__(
-        self,
-        params: ClassificationParams,
-        parts: Parts,
-        path: Path | None,
-        workers: int,
-        device: torch.device,
+        self, params: ClassificationParams, shared: SharedSettings, context: Context
     ) -> None:
         assert isinstance(params.dataset, Part)
-        self._workers, self._device = workers, device
+        self._workers, self._device = shared.training.loader_workers, context.device
+        parts = Parts(shared.import_folders)
         self._collate = parts.callable(params.collate) if isinstance(params.collate, Part) else None
-        offered = {"path": path, "image_size": params.image_size}
+        offered = {"path": context.data, "image_size": params.image_size}
         self._sets = {
             split: parts.build(params.dataset, split, **offered)
             for split in ("train", "val", "test")
         }
-        self.splits = {split: np.arange(len(found or ())) for split, found in self._sets.items()}
+        self.sizes = {split: len(found or ()) for split, found in self._sets.items()}
+        whole = {split: np.arange(size) for split, size in self.sizes.items()}
+        self.splits = thinned(whole, shared.sample_limit)
         for split in ("train", "val"):
-            if not len(self.splits[split]):
+            if not self.sizes[split]:
                 raise ValueError(f"{short_name(params.dataset)}('{split}') gave no samples")
         names = getattr(self._sets["train"], "classes", None)
-        self.classes = list(
-            map(str, range(self.train_labels().max() + 1) if names is None else names)
-        )
+        self.classes = list(map(str, range(self._labels.max() + 1) if names is None else names))
 
     def train_labels(self) -> Codes:
+        return self._labels[self.splits["train"]]
+
+    @cached_property
+    def _labels(self) -> Codes:
         """Without an attribute `targets`, every sample has to be loaded."""
         found = self._sets["train"]
         if hasattr(found, "targets"):
@@ -120,11 +129,8 @@ def _take_apart(batch: Any) -> tuple[Any, Any]:
     """The inputs and the labels. A dict's inputs are its other entries, or the one other entry."""
     if isinstance(batch, list | tuple) and len(batch) > 1:
         return batch[0], batch[1]
-    key = (
-        next((key for key in _LABEL_KEYS if key in batch), None)
-        if isinstance(batch, Mapping)
-        else None
-    )
+    keys = batch if isinstance(batch, Mapping) else ()
+    key = next((key for key in _LABEL_KEYS if key in keys), None)
     if key is None:
         raise TypeError("a sample should be (input, label, ...), or a dict with the key 'label'")
     inputs = {name: value for name, value in batch.items() if name != key}

@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors.torch import save_file
 
-from tunekit.contract import Context, Metrics
+from tunekit.contract import Context
 from tunekit.errors import UserError
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.dataset import Dataset, open_dataset, reopen_dataset
@@ -20,46 +20,19 @@ from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
+from tunekit.training.trainer import LoopTrainer
 
 
-class ClassificationTrainer:
+class ClassificationTrainer(LoopTrainer):
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = ClassificationParams.model_validate(params)
-        hardware, parts = (
-            Hardware(context.device, settings.training),
-            Parts(settings.import_folders),
-        )
+        hardware = Hardware(context.device, settings.training)
         seed_everything(context.seed)
-        source: Source
-        if isinstance(chosen.dataset, Part):
-            workers = settings.training.loader_workers
-            source = OwnSource(chosen, parts, context.data, workers, context.device)
-        else:
-            dataset = _shared_dataset(settings, context.cache)
-            source = StoredSource(dataset, chosen.image_size, context.device)
-        self.samples = {split: len(rows) for split, rows in source.splits.items()}
-        if limit := settings.sample_limit:
-            source.splits = {
-                s: r[:: len(r) // limit or 1][:limit] for s, r in source.splits.items()
-            }
+        source = _open_source(chosen, settings, context)
+        parts = Parts(settings.import_folders)
         self.lesson = ClassificationLesson(chosen, source, parts, hardware, context)
-        self.loop = Loop(self.lesson, chosen, settings, hardware, context)
-
-    def step(self) -> Metrics:
-        return self.loop.run_epoch()
-
-    def is_done(self) -> bool:
-        return self.loop.is_done()
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.loop.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.loop.load_state_dict(state)
-
-    def test(self) -> Metrics:
-        return self.loop.evaluate("test") if self.samples["test"] else {}
+        super().__init__(Loop(self.lesson, chosen, settings, hardware, context), source.sizes)
 
     def illustrate(self) -> None:
         with self.loop.evaluating():
@@ -74,6 +47,13 @@ class ClassificationTrainer:
             state = self.lesson.model.state_dict()
             weights = {key: value.cpu().contiguous().clone() for key, value in state.items()}
         save_file(weights, folder / "model.safetensors")
+
+
+def _open_source(params: ClassificationParams, settings: TrialSettings, context: Context) -> Source:
+    if isinstance(params.dataset, Part):
+        return OwnSource(params, settings, context)
+    dataset = _shared_dataset(settings, context.cache)
+    return StoredSource(dataset, params.image_size, settings.sample_limit, context.device)
 
 
 @lru_cache(maxsize=1)

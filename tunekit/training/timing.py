@@ -1,0 +1,67 @@
+"""What a trial of the loop costs, from a few batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunekit.data.features import features_folder
+from tunekit.progress import timed
+from tunekit.training.settings import SharedSettings
+from tunekit.training.trainer import LoopTrainer
+
+Build = Callable[[dict[str, Any], int], LoopTrainer]
+"""From parameters and the most samples of each split, to a trainer whose epoch is one pass."""
+
+_BATCHES, _SECONDS = 2, 0.5
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds and bytes, for the whole data."""
+
+    trainer: LoopTrainer
+    building: float
+    epoch: float
+    """With its share of evaluation."""
+    caching: float
+    """Computing what all trials of its kind then find in the cache."""
+    cached_bytes: int
+
+
+def time_trainer(
+    build: Build, params: dict[str, Any], shared: SharedSettings, cache: Path
+) -> Timing:
+    params = params | {"lr": 1e-9, "trunk_lr": None}  # So that no proposal can diverge.
+    limit = _BATCHES * max(params["batch_size"], 32)
+    build(params, 2)  # This loads what all trials of a process share.
+    bytes_before = _feature_bytes(cache)
+    building_cold, _ = timed(lambda: build(params, limit))
+    building, trainer = timed(lambda: build(params, limit))
+    cached_bytes = _feature_bytes(cache) - bytes_before
+
+    train, val = trainer.sizes["train"], trainer.sizes["val"]
+    train_timed, val_timed = min(limit, train), min(limit, val)
+    training = _typical(trainer.loop.train_epoch) * (shared.epoch_size or train) / train_timed
+    evaluating = _typical(lambda: trainer.loop.evaluate("val")) * val / val_timed
+    whole = (train + val) / (train_timed + val_timed)
+    return Timing(
+        trainer,
+        building,
+        epoch=training + evaluating / shared.training.eval_every,
+        caching=max(0, building_cold - building) * whole if cached_bytes else 0,
+        cached_bytes=round(cached_bytes * whole),
+    )
+
+
+def _typical(work: Callable[[], object]) -> float:
+    """The first run is left out, since it chooses kernels and takes memory."""
+    work()
+    runs: list[float] = []
+    while sum(runs) < _SECONDS:
+        runs.append(timed(work)[0])
+    return sum(runs) / len(runs)
+
+
+def _feature_bytes(cache: Path) -> int:
+    return sum(file.stat().st_size for file in features_folder(cache).glob("*/*"))
