@@ -28,6 +28,10 @@ def score(value: float | None) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
+def scores(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {score(value)}" for name, value in metrics.items())
+
+
 def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
     flat = flatten(params)
     return " ".join(f"{key}={_brief(flat[key])}" for key in keys if key in flat)

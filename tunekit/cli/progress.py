@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
-from tunekit.cli.leaderboard import leaderboard, score
+from tunekit.cli.leaderboard import leaderboard, score, scores
 from tunekit.cli.terminal import plain, progress
 from tunekit.ledger.events import EpochFinished, Event, JobEnded, SearchClosed, SearchOpened
 from tunekit.ledger.state import SearchState, Trial
@@ -39,10 +39,12 @@ class Progress:
             self._last_line = event.elapsed
         elif isinstance(event, SearchClosed):
             self.close()
+        elif state.opened.spec["search"]["trials"] == 1:
+            if isinstance(event, EpochFinished):
+                progress.print(plain(_epoch_line(state, event)))
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trials[event.trial]
-            alone = state.opened.spec["search"]["trials"] == 1
-            overdue = alone or event.elapsed - self._last_line > _QUIET_SECONDS
+            overdue = event.elapsed - self._last_line > _QUIET_SECONDS
             if isinstance(event, JobEnded) or (overdue and trial.epochs < trial.target):
                 self._last_line = event.elapsed
                 progress.print(plain(_line(state, trial)))
@@ -61,13 +63,18 @@ def _line(state: SearchState, trial: Trial) -> str:
     return f"trial {trial.number} {trial.state}: {news} | {best}{_status(state)[1]}"
 
 
+def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
+    took = format_duration(epoch.seconds) if epoch.seconds >= 10 else f"{epoch.seconds:.1f}s"
+    return f"epoch {epoch.epoch}/{state.opened.epochs} in {took}: {scores(epoch.metrics)}"
+
+
 def _board(state: SearchState) -> RenderableType:
     share, status = _status(state)
-    return Group(
-        leaderboard(list(state.trials), state.goal, state.opened.epochs, _LIVE_ROWS, wrap=False),
-        ProgressBar(total=1, completed=share, width=40),
-        plain(f" {status}"),
-    )
+    bar = Group(ProgressBar(total=1, completed=share, width=40), plain(f" {status}"))
+    if state.opened.spec["search"]["trials"] == 1:
+        return bar
+    trials = list(state.trials)
+    return Group(leaderboard(trials, state.goal, state.opened.epochs, _LIVE_ROWS, wrap=False), bar)
 
 
 def _status(state: SearchState) -> tuple[float, str]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tunekit.cli.leaderboard import leaderboard, score, searched_keys, settings
+from tunekit.cli.leaderboard import leaderboard, score, scores, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
 from tunekit.contract import Goal
 from tunekit.ledger.folder import SearchFolder
@@ -24,7 +24,7 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
     results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
     if not results.is_terminal:
         results.width = _WIDTH_IN_FILES
-    if result.trials:
+    if count > 1 or (count and not result.best):
         goal = Goal(result.metric, result.mode)
         results.print()
         results.print(
@@ -38,12 +38,14 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
     if best := result.best:
         heading = "Winner" if result.status == "finished" else "Best yet"
         value = f"{result.metric} {score(best.value)}"
-        yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
-        if len(result.trials) > 1:
+        if len(result.trials) == 1:
+            yield heading, f"epoch {best.epoch}: {scores(best.metrics)}"
+        else:
+            yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
             yield "Baseline", _against_baseline(result, best)
         if best.test:
-            yield "Test", ", ".join(f"{name} {score(value)}" for name, value in best.test.items())
+            yield "Test", scores(best.test)
         if weights := result.folder / "winner" if best.model_uri else best.checkpoint:
             yield "Weights", short_path(weights)
         if (pictures := SearchFolder(result.folder).pictures(best.number)).exists():

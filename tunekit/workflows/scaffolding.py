@@ -47,4 +47,5 @@ def init(
 def _as_seen_from(folder: Path, data: Path) -> str:
     """Relative if the two are near each other, so that they can be moved together."""
     relative = os.path.relpath(data, folder)
-    return relative if Path(relative).parts.count("..") <= 2 else str(data)
+    ups = Path(relative).parts.count("..")
+    return relative if ups <= 2 and ups < len(folder.parents) else str(data)

@@ -36,5 +36,6 @@ def unscored_classes(val_labels: Codes, classes: list[str]) -> list[str]:
 def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: Codes) -> list[str]:
     order = np.lexsort([labels, digests])
     clashes = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
-    listed = some(names.take(order[1:][clashes]).to_pylist())
-    return [f"These images are there twice, under different labels: {listed}"] if listed else []
+    pairs = zip(names.take(order[:-1][clashes]), names.take(order[1:][clashes]), strict=True)
+    listed = some([f"{one} and {other}" for one, other in pairs], shown=3)
+    return [f"Equal images have different labels: {listed}"] if listed else []
