@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from tunekit.errors import UserError
@@ -36,14 +37,15 @@ def natural_order(name: str) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name]
 
 
-def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirEntry[str]]:
+    """The folders, and the files with one of `suffixes`."""
     with os.scandir(folder) as found:
-        kept = [entry for entry in found if not entry.name.startswith(_LITTER)]
-    return sorted(kept, key=lambda entry: entry.name)
+        kept = [entry for entry in found if entry.is_dir() or entry.name.lower().endswith(suffixes)]
+    return sorted((e for e in kept if not e.name.startswith(_LITTER)), key=attrgetter("name"))
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+    return list(map(Path, _entries(folder)))
 
 
 def walk(
@@ -56,12 +58,11 @@ def walk(
     real = os.path.realpath(folder)
     if real in above:
         return
-    for entry in entries(folder):
-        if entry.is_dir():
-            if depth:
-                yield from walk(entry.path, suffixes, depth - 1, (*above, real))
-        elif entry.name.lower().endswith(suffixes):
+    for entry in _entries(folder, suffixes):
+        if not entry.is_dir():
             yield entry.path
+        elif depth:
+            yield from walk(entry.path, suffixes, depth - 1, (*above, real))
 
 
 def printable(name: object) -> str:
