@@ -1,6 +1,6 @@
 # tunekit search classification --data PHOTOS search.time=10m
 # Transfer from ImageNet: how much of a ResNet-18 to retrain, and how.
-# docs/classification.md and docs/training.md list every setting; docs/benchmarks.md has results.
+# docs/classification.md and docs/training.md list every setting.
 task: classification
 space:
   backbone: resnet18.a1_in1k
