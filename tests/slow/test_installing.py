@@ -10,6 +10,7 @@ import pytest
 from support import ROOT
 
 pytestmark = pytest.mark.slow
+NO_DOWNLOADS = "--quiet", "--no-index", "--no-deps", "--no-build-isolation"
 
 
 def call(*command):
@@ -21,7 +22,7 @@ def test_an_installed_copy_runs_the_quickstart(route, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "mlruns", "*.db"))
     if route == "wheel":
-        call(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source)
+        call(sys.executable, "-m", "pip", "wheel", *NO_DOWNLOADS, source)
         [target] = Path().glob("*.whl")
     else:
         git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"
@@ -29,11 +30,11 @@ def test_an_installed_copy_runs_the_quickstart(route, tmp_path):
             call(*git, *step)
         target = f"git+{source.as_uri()}"
     venv.create("env", with_pip=True)
-    call("env/bin/pip", "install", "--quiet", "--no-deps", target)
-    shutil.rmtree(source)
     # The dependencies are borrowed. A folder named this way does not bring the checkout with it.
     [packages] = Path("env/lib").glob("*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    call("env/bin/pip", "install", *NO_DOWNLOADS, "--ignore-installed", target)
+    shutil.rmtree(source)
     found = call("env/bin/python", "-c", "import tunekit; print(tunekit.__file__)").decode()
     assert found.startswith(str(tmp_path))
     result = json.loads(call("env/bin/tunekit", "search", "quickstart", "--json"))
