@@ -38,10 +38,14 @@ def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
 
 
 def searched_keys(trials: Sequence[Trial | TrialResult]) -> list[str]:
-    """The parameters that are not the same in all of `trials`."""
-    flat = [flatten(trial.params) for trial in trials]
-    keys = dict.fromkeys(key for params in flat for key in params)
-    return [key for key in keys if len({repr(params.get(key)) for params in flat}) > 1]
+    """The parameters that tell `trials` apart, which the constants of a branch do not."""
+    values: dict[str, list[str]] = {}
+    for trial in trials:
+        for key, value in flatten(trial.params).items():
+            values.setdefault(key, []).append(repr(value))
+    return [
+        key for key, seen in values.items() if len(set(seen)) > 1 or len(seen) == 1 < len(trials)
+    ]
 
 
 def leaderboard(
