@@ -228,7 +228,7 @@ def test_labels_as_pandas_and_r_write_them(sheet):
     dataset = load("set")
     assert dataset.classes == ["0", "1"]
     assert "no label: photos/red/000.png" in dataset.notes[0]
-    assert "under different labels: photos/red/005.png" in dataset.notes[1]
+    assert "have different labels: photos/red/005.png" in dataset.notes[1]
 
 
 def test_parquet_files_of_no_split_or_of_another_version_are_never_merged(photos):

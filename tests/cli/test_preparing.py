@@ -67,6 +67,12 @@ def test_check_exits_with_1_for_a_model_that_cannot_learn():
     assert json.loads(done.stdout)["estimate"] is None
 
 
+def test_check_learns_from_a_short_trial_what_own_parts_give():
+    parts = {"model": part("Net"), "dataset": part("Blobs"), "metric": part("counted")}
+    goal = ["search.metric=score", "search.mode=max"]
+    assert "did you mean 'scored'" in tunekit.check(classification(**parts), goal).problem
+
+
 def test_check_runs_an_epoch_of_ones_own_trainer():
     spec = own_spec("Curve", {"sleep": 0.5}, trials=2000, epochs=4, scheduler="none", concurrency=1)
     found = tunekit.check(spec)
@@ -112,6 +118,19 @@ def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
     [trial] = json.loads(run(*arguments).stdout)["trials"]
     assert (trial["state"], trial["epochs"], trial["params"]["x"]) == ("complete", 30, 0.1)
     assert len(log.read_text().splitlines()) <= 32
+
+
+def test_a_trial_whose_process_dies_goes_on_from_its_checkpoint():
+    result = tunekit.train(own_spec("Curve", {"fault": "die once"}, epochs=4))
+    log = (result.folder / "trials/0000/output.log").read_text()
+    assert result.trials[0].state == "complete" and Path("died").exists()
+    assert log.count("epoch 2") == 1
+
+
+def test_a_failed_trial_keeps_its_checkpoint():
+    with pytest.raises(tunekit.SearchFailed) as failure:
+        tunekit.train(own_spec("Curve", {"fault": "nan"}))
+    assert (failure.value.result.folder / "trials/0000/epoch-1.pt").exists()
 
 
 def is_alive(process):

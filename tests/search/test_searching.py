@@ -97,6 +97,17 @@ def test_a_project_can_be_moved_and_its_modules_never_stay_in_the_driver(monkeyp
     assert len(tunekit.search(spec, ["runtime.env.PYTHONPATH=lib", "search.trials=2"]).trials) == 2
 
 
+def test_code_that_was_edited_since_the_last_run_is_named(caplog):
+    spec = own_spec("", trials=1, epochs=1) | {"task": "mine.py:objective"}
+    Path("mine.py").write_text("def objective(params): return 1")
+    tunekit.search(spec)
+    tunekit.search(spec, ["search.trials=2"])
+    assert "has changed" not in caplog.text
+    Path("mine.py").write_text("def objective(params): return 100")
+    tunekit.search(spec, ["search.trials=3"])
+    assert "mine.py has changed" in caplog.text
+
+
 def test_a_search_in_which_all_fails_stops_and_says_why():
     with pytest.raises(tunekit.SearchFailed, match="RuntimeError: it broke") as failure:
         tunekit.search(own_spec("Curve", {"fault": "raise"}, trials=None, time="1h"))

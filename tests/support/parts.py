@@ -23,6 +23,48 @@ class Net(nn.Module):
         return wrapped.get(self.wrap, logits)
 
 
+class MeanTeacher(nn.Module):
+    """The teacher gets no gradients, and is what is scored."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.student, self.teacher = Net(num_classes), Net(num_classes).requires_grad_(False)
+
+    def forward(self, images):
+        return self.student(images) if self.training else self.teacher(images)
+
+
+class FollowStudent:
+    def on_step_end(self, loop):
+        loop.model.backbone.teacher.load_state_dict(loop.model.backbone.student.state_dict())
+
+
+class Thaw:
+    def on_epoch_start(self, loop):
+        if loop.epoch in (0, 2):
+            loop.model.backbone.body.requires_grad_(loop.epoch == 2)
+
+
+class Misspelt:
+    def on_epoch_begin(self, loop):
+        raise AssertionError
+
+
+def misshapen(form):
+    """A model whose output cannot be scored."""
+    net = Net(1000 if form == "wide" else 10, wrap=form)
+    if form == "dict":
+        net.register_forward_hook(lambda *call: {"a": call[2]["logits"], "b": call[2]["features"]})
+    return net
+
+
+def misreported(outputs, labels, form):
+    terms = two_terms(outputs, labels)
+    total = sum(terms.values())
+    forms = {"tuple": (total, terms), "float": terms | {"acc": 0.5}, "sum": terms | {"loss": total}}
+    return forms[form]
+
+
 def two_terms(outputs, labels, scale=1.0):
     return {
         "fit": functional.cross_entropy(outputs, labels),
@@ -121,6 +163,24 @@ class Blobs(torch.utils.data.Dataset):
         if self.form == "tuple":
             return image, label
         return {"weight": float(index % 2), "image": image, "label": label}
+
+
+class Mislabelled(Blobs):
+    def __init__(self, split, fault):
+        super().__init__(split)
+        self.fault = fault
+        if fault == "classes":
+            self.classes = ["a", "b", "c"] if split == "train" else ["b", "c"]
+
+    def __getitem__(self, index):
+        image, label = super().__getitem__(index)
+        faults = {
+            "soft": label / 3,
+            "text": "cat",
+            "single": 0,
+            "negative": label - (index == 4) * 2,
+        }
+        return image, faults.get(self.fault, label)
 
 
 def mirrored(samples):

@@ -49,6 +49,9 @@ class Curve:
                 sys.exit(3)
             case "die":
                 os._exit(1)
+            case "die once" if self.epoch == 3 and not Path("died").exists():
+                Path("died").touch()
+                os._exit(1)
             case "hang":
                 time.sleep(600)
             case "text":

@@ -1,6 +1,7 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -9,7 +10,8 @@ from support.building import TINY, classifier
 
 from tunekit.errors import SpecError
 from tunekit.tasks import prepare
-from tunekit.training.encoders import UnusableCheckpoint, load_encoder
+from tunekit.training.encoders import load_encoder
+from tunekit.training.saved import UnusableCheckpoint
 from tunekit.workflows.searching import read_spec
 
 
@@ -32,12 +34,32 @@ def holds(model, state):
         lambda state: {"state_dict": under("module.", state), "epoch": 3},
         lambda state: {"model": under("_orig_mod.backbone.", state), "args": argparse.Namespace()},
         lambda state: {"state_dict": under("module.encoder_q.", state) | {"queue": torch.ones(9)}},
+        lambda state: {"model": state, "best": np.float64(0.7), "rng": np.arange(3), "out": Path()},
     ],
 )
 def test_checkpoints_load_as_people_save_them(wrap):
     state, model = trunk().state_dict(), trunk()
     torch.save(wrap(state), "encoder.pth.tar")
     assert not load_encoder(model, "encoder.pth.tar").missing and holds(model, state)
+
+
+def test_a_trunk_that_was_cut_into_a_sequential_loads_from_the_old_format():
+    saved, model = trunk(), trunk()
+    numbered = under("backbone.", torch.nn.Sequential(*saved.children()).state_dict())
+    torch.save(numbered, "ssl.ckpt", _use_new_zipfile_serialization=False)
+    assert not load_encoder(model, "ssl.ckpt").missing and holds(model, saved.state_dict())
+
+
+def test_a_relative_of_the_backbone_is_refused_or_doubted():
+    for name in ("resnet26", "resnet18"):
+        torch.save(trunk(name).state_dict(), f"{name}.pt")
+    with pytest.raises(UnusableCheckpoint, match="another architecture"):
+        load_encoder(trunk("resnet18"), "resnet26.pt")
+    shallower = timm.create_model("resnet18", layers=(2, 2, 1, 2), num_classes=0)
+    assert "no place for layer3.1.conv1.weight" in str(load_encoder(shallower, "resnet18.pt"))
+    headless = timm.create_model("resnet18", num_classes=0)
+    torch.save(timm.create_model("resnet18").state_dict(), "whole.pt")
+    assert not load_encoder(headless, "whole.pt").surplus
 
 
 def test_of_two_encoders_the_first_is_taken_and_the_other_named():
@@ -68,8 +90,10 @@ def test_code_is_never_unpickled_and_damage_is_named():
         load_encoder(trunk(), "trap.pt")
     assert not Path("sprung").exists()
     Path("cut.pt").write_bytes(Path("trap.pt").read_bytes()[:5000])
-    with pytest.raises(UnusableCheckpoint, match="cannot be read"):
-        load_encoder(trunk(), "cut.pt")
+    Path("pointer.pt").write_text("version 1\noid sha256:abc\n")
+    for file in ("cut.pt", "pointer.pt"):
+        with pytest.raises(UnusableCheckpoint, match="cannot be read"):
+            load_encoder(trunk(), file)
 
 
 def test_a_checkpoint_of_another_model_is_refused_before_any_trial():

@@ -1,5 +1,7 @@
+import copy
+
 import pytest
-from support.building import PARTS, classifier, part
+from support.building import PARTS, classifier, part, weights_digest
 
 from tunekit.errors import SpecError
 from tunekit.tasks.classification.model import load_classifier
@@ -64,6 +66,50 @@ def test_hooks_come_in_order_and_keep_their_state():
     assert trainer.state_dict()["hooks"]["calls"] == [f"on_{call}" for call in expected]
 
 
+def test_weights_that_only_a_hook_writes_are_saved():
+    trained, loaded = (
+        classifier(model=part("MeanTeacher"), hooks=part("FollowStudent")) for _ in range(2)
+    )
+    trained.step()
+    loaded.load_state_dict(trained.state_dict())
+    assert loaded.loop.evaluate("val") == trained.loop.evaluate("val")
+
+
+def test_a_hook_can_thaw_gradually_across_a_resume():
+    whole, resumed = (classifier(model=part("Net"), hooks=part("Thaw")) for _ in range(2))
+    body = resumed.loop.model.backbone.body[2].weight
+    start = body.clone()
+    whole.step()
+    resumed.load_state_dict(copy.deepcopy(whole.state_dict()))
+    for thawed in (False, True):
+        assert whole.step() == resumed.step() and body.equal(start) != thawed
+    assert weights_digest(whole) == weights_digest(resumed)
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"hooks": part("Thaw"), "freeze": "body"}, "thawed layers that space.freeze holds"),
+        ({"hooks": part("Tempered")}, "none of the methods on_epoch_start"),
+        ({"model": part("misshapen", form="wide")}, r"\(16, 1000\); it should be \(16, 10\)"),
+        ({"model": part("misshapen", form="dict")}, "'a', 'b', but no 'logits'"),
+        ({"loss": part("misreported", form="tuple")}, "misreported should give .* not a tuple"),
+        ({"loss": part("misreported", form="float")}, "not a float as 'acc'"),
+        ({"loss": part("misreported", form="sum")}, "'loss' looks like their sum"),
+        ({"dataset": part("Mislabelled", fault="soft")}, "one class number .* such as 0.33"),
+        ({"dataset": part("Mislabelled", fault="text")}, "not such as 'cat'"),
+        ({"dataset": part("Mislabelled", fault="single")}, "a single class"),
+        ({"dataset": part("Mislabelled", fault="negative")}, "gave the label -1"),
+        ({"dataset": part("Mislabelled", fault="classes")}, r"differently .* in val \(b, c\)"),
+    ],
+)
+def test_a_part_that_would_mislead_fails_and_says_why(space, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        trainer = classifier(**{"model": part("Net")} | space)
+        for _ in range(3):
+            trainer.step()
+
+
 def test_ones_own_model_can_be_frozen_exported_and_loaded(tmp_path):
     from support.parts import Net
 
@@ -93,6 +139,8 @@ def test_ones_own_model_can_be_frozen_exported_and_loaded(tmp_path):
         ({"model": part("Net", width="wide")}, "Net cannot be built with its defaults"),
         ({"loss": part("BreaksAtStep")}, "BreaksAtStep needs 'step'"),
         ({"optimizer": {"name": "torch.optim:RMSprop", "lr": 0.1}}, "search it as space.lr"),
+        ({"hooks": part("Misspelt")}, "no hook 'on_epoch_begin'; did you mean 'on_epoch_"),
+        ({"schedule": {"name": "cosine", "lr_min": 0.01}}, "more than the highest lr"),
         ({"min_epochs": 2}, "patience, which is off"),
         ({"warmup_epochs": 5}, "more than search.epochs"),
     ],

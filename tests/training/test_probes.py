@@ -59,6 +59,17 @@ def test_the_range_test_cycles_short_data_and_suggests_rates_that_learn():
     assert inside < loss_with(found.low / 10) and inside < loss_with(found.high * 10)
 
 
+def test_the_range_test_accumulates_as_training_does():
+    one_pass = {"search.epoch_size": 1600}
+    whole, halves = (
+        range_test(
+            classifier(one_pass, model=part("Net"), batch_size=size, accumulate=32 // size).loop
+        )
+        for size in (32, 16)
+    )
+    assert halves.losses[:30] == pytest.approx(whole.losses[:30], rel=0.01)
+
+
 def test_the_range_test_stops_when_the_loss_diverges():
     steep = {"optimizer": "sgd", "loss_weights": {"cross_entropy": 100}}
     found = range_test(classifier(model=part("Net"), **steep).loop)

@@ -31,6 +31,12 @@ def mark_used(entry: Path) -> None:
         os.utime(entry)
 
 
+def size_of(entry: Path) -> int:
+    with suppress(OSError):  # Another process may be deleting it.
+        return sum(file.stat().st_size for file in entry.iterdir())
+    return 0
+
+
 def make_room(entry: Path, size: int) -> None:
     """Delete others until `entry`, which is `<cache>/<shelf>/<key>`, fits with `size` bytes.
 
@@ -39,9 +45,8 @@ def make_room(entry: Path, size: int) -> None:
     others = []
     for shelf in _SHELVES:
         for other in set((entry.parents[1] / shelf).glob("*")) - {entry}:
-            with suppress(OSError):  # Another process may be deleting it.
-                taken = sum(file.stat().st_size for file in other.iterdir())
-                others.append((other.stat().st_mtime_ns, taken, other))
+            with suppress(OSError):
+                others.append((other.stat().st_mtime_ns, size_of(other), other))
     excess = size + sum(taken for _, taken, _ in others) - cache_limit()
     for _, taken, other in sorted(others):
         if excess > 0 and not is_being_built(other):

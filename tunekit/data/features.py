@@ -16,7 +16,7 @@ from torch import Tensor
 from tunekit.data.batches import in_batches, staging
 from tunekit.data.blobs import Blobs, Rows
 from tunekit.data.cache import cached_table
-from tunekit.data.eviction import cache_limit, make_room, mark_used
+from tunekit.data.eviction import cache_limit, make_room, mark_used, size_of
 
 _BATCH_ROWS = 64
 _MAX_SHARDS = 128
@@ -31,12 +31,14 @@ def features_folder(cache: Path) -> Path:
 
 
 def cached_features(
-    folder: Path, rows: Rows, split_size: int, compute: Compute, device: torch.device
+    folder: Path, source: Path, rows: Rows, split_size: int, compute: Compute, device: torch.device
 ) -> "FeatureTable | None":
-    """None if the split that `rows` are from would take over a fifth of the cache."""
+    """None if the split that `rows` are from would take over a fifth of the cache, or would push
+    out `source`, the entry that it is computed from."""
+    mark_used(source)
     if not folder.exists():
         row_bytes = next(compute([rows[:1]])).nbytes
-        if row_bytes * split_size > cache_limit() / 5:
+        if row_bytes * split_size > min(cache_limit() / 5, cache_limit() - size_of(source)):
             return None
         make_room(folder, row_bytes * len(rows))
     mark_used(folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from rich import filesize
 
 from tunekit.data.blobs import Blobs, Rows
 from tunekit.data.cache import cached_table, digest, file_stamps, map_table
@@ -117,8 +118,8 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
         if size <= (limit if encoded else limit / 2):
             return encoded, size
     raise UserError(
-        f"even encoded, the images need about {size / 1e9:.3g} GB, and the cache may take "
-        f"{limit / 1e9:.3g} GB; raise TUNEKIT_CACHE_LIMIT, or lower image_size"
+        f"even encoded, the images need about {filesize.decimal(size)}, and the cache may take "
+        f"{filesize.decimal(limit)}; raise TUNEKIT_CACHE_LIMIT, or lower image_size"
     )
 
 

@@ -1,13 +1,13 @@
 """Try a trainer briefly, in a child process, to learn whether it works and what it costs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 
-from tunekit.contract import Job
+from tunekit.contract import Job, Metrics
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.child import Child, ChildLost
 from tunekit.engine.director import PROCESS_DIED
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Params = dict[str, Any]
 T = TypeVar("T")
+
+_SHORT_TRIAL_SAMPLES = 128
 
 
 class RehearsalFailed(TunekitError):
@@ -88,7 +90,15 @@ def sweep_rates(assignment: Assignment, params: Params) -> "RangeTest":
     from tunekit.training.probes import RANGE_STEPS, range_test
 
     params = params | {"lr": params["lr"] or 1.0}
-    return range_test(_build(assignment, params, RANGE_STEPS * params["batch_size"]).loop)
+    samples = RANGE_STEPS * params["batch_size"] * params["accumulate"]
+    return range_test(_build(assignment, params, samples).loop)
+
+
+def short_trial(assignment: Assignment, params: Params) -> tuple[Metrics, Mapping[str, int]]:
+    """The metrics of a trial that has one epoch on a few samples, and the whole splits' sizes."""
+    one_epoch = replace(assignment, context=replace(assignment.context, epochs=1))
+    trainer = _build(one_epoch, params, _SHORT_TRIAL_SAMPLES)
+    return trainer.step(), trainer.sizes
 
 
 def time_loop(assignment: Assignment, params: Params) -> Cost:

@@ -14,6 +14,7 @@ from tunekit.errors import UserError
 from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, follow_python_path, user_traceback
+from tunekit.training.hooks import misnamed_hook
 from tunekit.training.parts import unanswered
 
 _checking = ContextVar("checking", default=False)
@@ -84,6 +85,8 @@ def check_parts(spec: Spec) -> None:
                 reference = Reference.parse(name, folders)
                 if part := import_checked(spec, ("space", key), reference):
                     _check_settings(spec, key, reference, part, list(settings.members))
+                if key == "hooks" and (problem := misnamed_hook(part)):
+                    spec.document.complain(("space", key), problem)
 
 
 def _check_settings(

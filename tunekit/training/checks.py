@@ -14,8 +14,8 @@ from tunekit.spec.document import did_you_mean
 from tunekit.spec.references import user_traceback
 from tunekit.spec.space import Group
 from tunekit.training.backbones import Backbone, MissingWeights, Recipe, load_backbone
-from tunekit.training.encoders import UnusableCheckpoint
 from tunekit.training.freezing import CannotFreeze, freeze_through, module_called
+from tunekit.training.saved import UnusableCheckpoint
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterato
             yield "image_size", f"{name} cannot run on images of {size} pixels: {error}"
         else:
             if match := backbone.match:
-                level = logging.WARNING if match.missing else logging.INFO
+                level = logging.WARNING if match.missing or match.surplus else logging.INFO
                 logger.log(level, "%s, as %s: %s", recipe.checkpoint, name, match)
             for cut in cuts:
                 if problem := _cut_problem(backbone, cut, size):

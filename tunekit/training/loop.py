@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from tunekit.contract import Context, Goal, Metrics
 from tunekit.data.blobs import Rows
 from tunekit.spec.settings import Part
-from tunekit.training.averaging import Average, copy_into
+from tunekit.training.averaging import Average
 from tunekit.training.diagnostics import Journal, norms
 from tunekit.training.hardware import Hardware, compile_trainable
+from tunekit.training.hooks import checked_hooks
 from tunekit.training.lesson import Lesson
 from tunekit.training.objective import build_regularizer, weighted_sum
 from tunekit.training.optimizers import build_optimizer
@@ -23,6 +24,7 @@ from tunekit.training.sampling import Sampler
 from tunekit.training.schedules import rate_share
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
+from tunekit.training.weights import Weights
 
 _COUNTS = ("epoch", "step", "_updates", "_best_epoch", "_best")
 
@@ -51,14 +53,16 @@ class Loop:
         self._regularizer = build_regularizer(lesson.model, lesson.trunk, params, parts)
         if isinstance(self._regularizer, nn.Module):
             self._modules["regularizer"] = hardware.place(self._regularizer)
-        self.optimizer = build_optimizer(self._modules, lesson.trunk, params, parts)
+        self._weights = Weights(self._modules, lesson.frozen)
+        free = self._weights.free
+        self.optimizer = build_optimizer(self._modules, free, lesson.trunk, params, parts)
         self.sampler = Sampler(lesson.rows, lesson.chances, size, params.batch_size, context.seed)
         self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
         self._hardware, self._scaler = hardware, hardware.scaler()
-        self._weights = [weight for weight in self._modules.parameters() if weight.requires_grad]
-        self._average = Average(self._changing_state(), params.ema_decay)
+        self._average = Average(self._weights.tensors(), params.ema_decay)
         self._journal = Journal(context, shared.training.log_every)
-        self._hooks = parts.build(params.hooks) if isinstance(params.hooks, Part) else None
+        hooks = params.hooks
+        self._hooks = checked_hooks(parts.build(hooks)) if isinstance(hooks, Part) else None
         # `updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.
         self._updates = self._best_epoch = 0
         self._best: float | None = None
@@ -91,6 +95,7 @@ class Loop:
             rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
             self._train_step(step, loaded, rate)
         self._journal.read()
+        self._weights.require_still_frozen()
         self.epoch += 1
 
     def is_done(self) -> bool:
@@ -140,9 +145,9 @@ class Loop:
         """Apply the gradients, at the share `rate` of each group's full rate."""
         self._scaler.unscale_(self.optimizer)
         self._call_hook("on_gradients")
-        measured = norms(self._weights) if measure else {}
+        measured = norms(self._weights.training()) if measure else {}
         if self.params.grad_clip:
-            nn.utils.clip_grad_norm_(self._weights, self.params.grad_clip)
+            nn.utils.clip_grad_norm_(self._weights.free, self.params.grad_clip)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate
         scale = self._scaler.get_scale()
@@ -158,10 +163,10 @@ class Loop:
         """Frozen weights are left out, since building the model again gives the same ones."""
         counts = {name: getattr(self, name) for name in _COUNTS}
         states = {name: part.state_dict() for name, part in self._stateful().items()}
-        return {"counts": counts, "weights": self._changing_state(), **states}
+        return {"counts": counts, **self._weights.state_dict(), **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        copy_into(self._changing_state(), state["weights"])
+        self._weights.load_state_dict(state)
         for name in _COUNTS:
             setattr(self, name, state["counts"][name])
         for name, part in self._stateful().items():
@@ -201,9 +206,3 @@ class Loop:
     def _stateful(self) -> dict[str, Any]:
         parts = {"optimizer": self.optimizer, "scaler": self._scaler, "average": self._average}
         return parts | ({"hooks": self._hooks} if hasattr(self._hooks, "state_dict") else {})
-
-    def _changing_state(self) -> dict[str, Tensor]:
-        fixed = {buffer for module in self.lesson.frozen for buffer in module.buffers()}
-        fixed |= set(self._modules.parameters()) - set(self._weights)
-        state = self._modules.state_dict(keep_vars=True)
-        return {key: value.detach() for key, value in state.items() if value not in fixed}

@@ -1,6 +1,7 @@
 """The loss that is minimised: a task's terms and a regulariser, each with its weight."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,8 @@ from tunekit.training.parts import Parts
 from tunekit.training.settings import LoopParams, Penalty
 
 Terms = dict[str, Tensor]
+
+_TOTALS = {"loss", "total", "total_loss"}
 
 
 def build_regularizer(
@@ -34,9 +37,25 @@ def build_regularizer(
     return penalty
 
 
+def as_terms(found: Any, name: str) -> Terms:
+    """What one's own loss, called `name`, gave."""
+    terms = found if isinstance(found, Mapping) else {name: found}
+    for key, term in terms.items():
+        if not isinstance(term, Tensor):
+            gave = type(term).__name__ + f" as '{key}'" * (terms is found)
+            raise TypeError(f"{name} should give a tensor or a dict of tensors, not a {gave}")
+    return {key: term.mean() for key, term in terms.items()}
+
+
 def weighted_sum(terms: Terms, weights: Mapping[str, float]) -> Tensor:
     if name := next((name for name in weights if name not in terms), None):
         raise ValueError(f"loss_weights: the loss has no term '{name}'{did_you_mean(name, terms)}")
+    parts = terms.keys() - {"regularizer"}
+    if not weights and len(parts) > 1 and (totals := parts & _TOTALS):
+        raise ValueError(
+            f"the loss's terms are added up, and '{min(totals)}' looks like their sum; "
+            "leave it out, or say with loss_weights which terms count"
+        )
     first, *others = (
         term * weights[name] if name in weights else term for name, term in terms.items()
     )

@@ -1,7 +1,7 @@
 """Optimisers, over groups of weights that differ in rate and decay."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from typing import Any
 
@@ -19,10 +19,14 @@ _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase
 
 
 def build_optimizer(
-    model: nn.Module, trunk: nn.Module | None, params: LoopParams, parts: Parts
+    model: nn.Module,
+    weights: Sequence[nn.Parameter],
+    trunk: nn.Module | None,
+    params: LoopParams,
+    parts: Parts,
 ) -> torch.optim.Optimizer:
-    """For what is not frozen. Each group has its full rate as `peak_lr`, for the schedule."""
-    optimizer = _create(_groups(model, trunk, params), params, parts)
+    """For `weights` of `model`. Each group has its full rate as `peak_lr`, for the schedule."""
+    optimizer = _create(_groups(model, weights, trunk, params), params, parts)
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
     return optimizer
@@ -43,20 +47,19 @@ def _create(groups: Groups, params: LoopParams, parts: Parts) -> torch.optim.Opt
     return create_optimizer_v2(groups, chosen.name, params.lr, **settings)
 
 
-def _groups(model: nn.Module, trunk: nn.Module | None, params: LoopParams) -> Groups:
+def _groups(
+    model: nn.Module, weights: Sequence[nn.Parameter], trunk: nn.Module | None, params: LoopParams
+) -> Groups:
     in_trunk = set(trunk.parameters()) if trunk is not None else set()
     trunk_lr = params.lr if params.trunk_lr is None else params.trunk_lr
     undecayed = set(_undecayed(model))
     groups: dict[tuple[float, bool], list[nn.Parameter]] = defaultdict(list)
-    for weight in model.parameters():
-        if weight.requires_grad:
-            rate = trunk_lr if weight in in_trunk else params.lr
-            groups[rate, weight in undecayed].append(weight)
-    if not groups:
-        raise ValueError("the model has no weights to train; all of them are frozen")
+    for weight in weights:
+        rate = trunk_lr if weight in in_trunk else params.lr
+        groups[rate, weight in undecayed].append(weight)
     return [
-        {"params": weights, "lr": rate} | ({"weight_decay": 0.0} if is_undecayed else {})
-        for (rate, is_undecayed), weights in groups.items()
+        {"params": members, "lr": rate} | ({"weight_decay": 0.0} if is_undecayed else {})
+        for (rate, is_undecayed), members in groups.items()
     ]
 
 

@@ -115,9 +115,10 @@ def range_test(loop: Loop) -> RangeTest:
     losses: list[float] = []
     average = 0.0
     with _restoring(loop):
-        batches = loop.lesson.batches(list(islice(endless, RANGE_STEPS)))
-        for step, (rate, batch) in enumerate(zip(rates, batches, strict=True), 1):
-            loss = float(loop.backward(batch)["loss"])
+        each = loop.params.accumulate
+        batches = loop.lesson.batches(list(islice(endless, RANGE_STEPS * each)))
+        for step, rate in enumerate(rates, 1):
+            loss = sum(float(loop.backward(b, 1 / each)["loss"]) for b in islice(batches, each))
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
             if not math.isfinite(average):
                 break

@@ -173,5 +173,8 @@ def loop_conflicts(space: Group, epochs: int) -> Iterator[tuple[KeyPath, str]]:
     yield from unused(space, LoopParams, reasons)
     if any("lr" in settings.members for settings in space.parts("optimizer").values()):
         yield ("space", "optimizer", "lr"), "the schedule sets the rate; search it as space.lr"
+    floor = space.baseline()["schedule"].get("lr_min", 0)
+    if floor > (highest := max(space.extremes("lr"))):
+        yield ("space", "schedule", "lr_min"), f"{floor:g} is more than the highest lr, {highest:g}"
     if (warmup := min(space.extremes("warmup_epochs"))) > epochs:
         yield ("space", "warmup_epochs"), f"{warmup:g} is more than search.epochs, {epochs}"

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class CheckResult:
     name: str
     data: dict[str, str]
-    """Facts by heading. One's own data has none."""
+    """Facts by heading. Of one's own data set, only the sizes."""
     training: str | None = None
     """What the baseline was seen to do."""
     problem: str | None = None
@@ -38,11 +38,22 @@ def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = No
     with stage_for(checked, prepared, own_features=is_built_in) as stage:
         try:
             imports = stage.as_a_trial(rehearsal.load_trainer, {})
+            if any(map(checked.space.parts, ["dataset", "metric", "hooks"])) and is_built_in:
+                sizes = _try_parts(stage, checked)
+                facts = facts or {"Samples": sizes}
             training, costs = (_try_loop if is_built_in else _try_own)(stage, checked, prepared)
         except RehearsalFailed as failure:
             return CheckResult(checked.name, facts, problem=str(failure))
     found = estimate(checked, prepared, stage.placement, costs, imports)
     return CheckResult(checked.name, facts, training, estimate=found)
+
+
+def _try_parts(stage: Stage, spec: Spec) -> str:
+    """Only a run tells what metrics one's own parts give, and how much data."""
+    metrics, sizes = stage.at_full_speed(rehearsal.short_trial, spec.space.baseline())
+    if (goal := spec.goal.metric) not in metrics:
+        raise RehearsalFailed(f"a trial lacks search.metric, '{goal}'{did_you_mean(goal, metrics)}")
+    return ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
 
 
 def _try_loop(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Hashable, Cost]]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tunekit.contract import Job, JobKind
@@ -26,6 +27,8 @@ from tunekit.workflows.signals import StopRequest
 logger = logging.getLogger(__name__)
 
 MAX_FAILURES_WITHOUT_A_SCORE = 16
+MAX_RETRIES = 2
+"""For each trial whose process dies."""
 
 _CLOSING_SECONDS = 4.0
 """Kept back from a time budget, for Ray and MLflow to finish."""
@@ -44,6 +47,7 @@ class Driver:
             (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         )
         self._running = self._failures = 0
+        self._retries: Counter[int] = Counter()
         self._slowest_epoch = 0.0
         self._hopeless = False
         self._closing: Iterator[Job] | None = None
@@ -81,8 +85,12 @@ class Driver:
 
     def lose(self, job: Job, reason: str) -> None:
         if not self.cancels(job):
-            self.advance(job, [failure_of(job, reason)])
-        elif job.kind == "train":
+            if job.kind != "train" or self._retries[job.trial] == MAX_RETRIES:
+                self.advance(job, [failure_of(job, reason)])
+                return
+            self._retries[job.trial] += 1
+            logger.warning("Trial %d is tried again: %s", job.trial, reason)
+        if job.kind == "train":
             self.advance(job, [JobEnded(trial=job.trial, state="paused")])
 
     def _plan(self) -> Plan | None:
@@ -145,8 +153,10 @@ class Driver:
 
     def _drop_checkpoints(self, trial: Trial) -> None:
         """Only now that the ledger has the trial's news can the checkpoints it replaces go."""
+        if trial.state == "failed":  # Its weights may be all that is left of hours of work.
+            return
         keep = {trial.best.epoch} if trial.best else set()
-        if trial.state not in ("complete", "failed"):
+        if trial.state != "complete":
             keep.add(self._folder.latest_checkpoint(trial.number, trial.epochs))
         self._folder.drop_checkpoints(trial.number, keep)
 

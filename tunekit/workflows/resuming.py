@@ -10,6 +10,7 @@ from typing import Any
 from tunekit.errors import UserError
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
 
 _MAY_CHANGE = {
     *("search.trials", "search.time", "search.concurrency"),
@@ -34,6 +35,15 @@ def check_same_data(folder: Path, earlier: SearchState, fingerprint: str | None)
     if earlier.opened.fingerprint != fingerprint:
         changed = "the data has changed, or a file of weights that the spec names,"
         raise UserError(f"{changed} since the search in {folder} began. {_REMEDY}")
+
+
+def edited_code(earlier: SearchState, spec: Spec) -> list[str]:
+    """One's own files that were written to since the search last ran. A mended bug is no reason
+    to refuse, but earlier scores may no longer compare."""
+    parts = [name for key in spec.space.members for name in spec.space.parts(key)]
+    modules = {Reference.parse(name).module for name in [str(spec.task), *parts]}
+    files = sorted(module for module in modules if module.endswith(".py"))
+    return [file for file in files if Path(file).stat().st_mtime > earlier.opened.time]
 
 
 def is_finished(earlier: SearchState | None, spec: Spec) -> bool:

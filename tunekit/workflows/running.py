@@ -20,7 +20,7 @@ from tunekit.tracking.stores import without_secrets
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
-from tunekit.workflows.resuming import check_same_data, check_same_spec, is_finished
+from tunekit.workflows.resuming import check_same_data, check_same_spec, edited_code, is_finished
 from tunekit.workflows.signals import StopRequest
 
 logger = logging.getLogger(__name__)
@@ -51,6 +51,8 @@ class Turn:
                 logger.info(
                     "%s %s: %s", "Resuming" if earlier else "Starting", spec.name, placement
                 )
+                for file in edited_code(earlier, spec) if earlier else []:
+                    logger.warning("%s has changed since the last run; --fresh starts anew", file)
             opened = self._opening(earlier)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
             write_spec(folder, ledger.state)
@@ -103,5 +105,5 @@ def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
     first = next(trial for trial in failed if trial.error == error)
     return (
         f"no trial gave a score. {count} of {len(state.trials)} failed with: {error}\n"
-        f"The traceback is in {folder.output(first.number)}. Once it is mended, add --fresh"
+        f"Its output is in {folder.output(first.number)}. Once it is mended, add --fresh"
     )

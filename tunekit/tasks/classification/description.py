@@ -27,7 +27,7 @@ def announce(dataset: Dataset) -> None:
 def describe(dataset: Dataset) -> dict[str, str]:
     """Facts by heading."""
     counts, classes = class_counts(dataset), dataset.classes
-    listed = [f"{classes[code]} {counts[code]:,}" for code in np.argsort(-counts, kind="stable")]
+    listed = [f"{classes[code]} ({counts[code]:,})" for code in np.argsort(-counts, kind="stable")]
     ratio = counts.max() / counts.min()
     advice = "; try space.balanced=true and search.metric=macro_f1" if ratio >= IMBALANCED else ""
     least, usual, most = np.percentile(_original_sides(dataset), [0, 50, 100])
@@ -39,7 +39,7 @@ def describe(dataset: Dataset) -> dict[str, str]:
     digests = dataset.store.digests()[_rows(dataset)]
     return {
         "Images": _sizes(dataset),
-        "Classes": f"{len(classes)}: {some(listed, shown=12)}",
+        "Classes": f"{len(classes)} in all: {some(listed, shown=12)}",
         "Imbalance": f"the largest class is {ratio:.1f} times the smallest{advice}",
         "Sizes": f"the shorter side is {sides}",
         "Unreadable": some(dataset.unreadable, shown=200) or "none",

@@ -23,7 +23,7 @@ from tunekit.tasks.classification.metrics import Tally, own_metrics
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch, Source, StoredSource
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import Terms
+from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts, short_name, wanted_by
 
 IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
@@ -97,7 +97,7 @@ class ClassificationLesson:
         """Logits and labels, in the order of the split's rows."""
         size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
         for batch in self._plain_batches(split, in_batches(self.source.splits[split], size)):
-            yield main_tensor(self._outputs(batch), ("logits",)), batch.labels
+            yield self._logits(self._outputs(batch), batch.labels), batch.labels
 
     def evaluate(self, split: str) -> Metrics:
         tally, kept = Tally(len(self.source.classes), self._hardware.device), []
@@ -121,16 +121,27 @@ class ClassificationLesson:
             return self._halves.rest(batch.inputs)
         return self.model(self._model_inputs(batch))
 
+    def _logits(self, outputs: Any, labels: Tensor) -> Tensor:
+        if isinstance(outputs, Mapping) and len(outputs) > 1 and "logits" not in outputs:
+            raise ValueError(f"the model gave {', '.join(map(repr, outputs))}, but no 'logits'")
+        logits = main_tensor(outputs, ("logits",))
+        if logits.shape != (wanted := (len(labels), len(self.source.classes))):
+            first = " as its first output" * isinstance(outputs, list | tuple)
+            raise ValueError(
+                f"the model gave the shape {tuple(logits.shape)}{first}; it should be {wanted}, "
+                "a logit for each sample and class"
+            )
+        return logits
+
     def _terms(self, outputs: Any, labels: Tensor, batch: Batch) -> Terms:
+        logits = self._logits(outputs, labels)
         if self._loss is None:
-            logits = main_tensor(outputs, ("logits",))
             loss = functional.cross_entropy(logits, labels, label_smoothing=batch.smoothing)
             return {"cross_entropy": loss}
         assert isinstance(self._params.loss, Part)
         whole = (batch.inputs, labels) if batch.whole is None else batch.whole
         found = self._loss(outputs, labels, **{"batch": whole} if self._loss_wants_batch else {})
-        terms = found if isinstance(found, Mapping) else {short_name(self._params.loss): found}
-        return {name: term.mean() for name, term in terms.items()}
+        return as_terms(found, short_name(self._params.loss))
 
     def _transformed(self, images: Tensor) -> Tensor:
         assert self._transform is not None
@@ -159,7 +170,8 @@ class ClassificationLesson:
         inputs = store.digests()[rows].data, store.side, self._params.image_size
         key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
         folder = features_folder(self._cache) / key
-        return cached_features(folder, rows, source.sizes[split], compute, hardware.device)
+        size = source.sizes[split]
+        return cached_features(folder, store.entry, rows, size, compute, hardware.device)
 
 
 def _balance(labels: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
     def sheet(title: str, places: Rows) -> Image.Image | None:
         captions = [
             [
-                (f"{classes[predicted[n]]} {confidence[n]:.0%}", GOOD if right[n] else BAD),
+                (f"{classes[predicted[n]]} ({confidence[n]:.0%})", GOOD if right[n] else BAD),
                 ("" if right[n] else f"is {classes[true[n]]}", INK),
             ]
             for n in places
@@ -48,10 +48,13 @@ def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
 
 
 def _labels(batch: Batch, classes: Sequence[str]) -> list[Caption]:
-    pairs = zip(batch.labels.tolist(), batch.labels.roll(1).tolist(), strict=True)
+    """Of a mixed image, the class with the larger share comes first."""
+    own, other = batch.labels.tolist(), batch.labels.roll(1).tolist()
+    pairs = zip(*((own, other) if batch.kept >= 0.5 else (other, own)), strict=True)
+    share = min(batch.kept, 1 - batch.kept)
     return [
-        [(classes[own], INK), (f"{1 - batch.kept:.0%} {classes[other]}" * (batch.kept < 1), INK)]
-        for own, other in pairs
+        [(classes[major], INK), (f"+ {classes[minor]} ({share:.0%})" * (share > 0), INK)]
+        for major, minor in pairs
     ]
 
 

@@ -13,9 +13,10 @@ from tunekit.errors import UserError
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.dataset import Dataset, open_dataset, reopen_dataset
 from tunekit.tasks.classification.lesson import ClassificationLesson
+from tunekit.tasks.classification.own_data import OwnSource
 from tunekit.tasks.classification.pictures import pictures
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
-from tunekit.tasks.classification.sources import OwnSource, Source, StoredSource
+from tunekit.tasks.classification.sources import Source, StoredSource
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.parts import Parts
