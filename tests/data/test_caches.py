@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from tunekit.data.cache import cached_table
-from tunekit.data.features import FeatureTable
+from tunekit.data.features import FeatureTable, cached_features
 
 CPU = torch.device("cpu")
 
@@ -51,3 +52,19 @@ def test_trials_that_start_together_share_the_work_on_features(tmp_path):
     assert sorted(computed) == rows.tolist()
     for table in tables:
         assert table.take(np.array([510, 4])).tolist() == [[510] * 3, [4] * 3]
+
+
+@pytest.mark.parametrize(("stored", "cached"), [(5000, True), (9500, False)])
+def test_features_never_push_out_the_images_that_they_are_of(tmp_path, monkeypatch, stored, cached):
+    monkeypatch.setenv("TUNEKIT_CACHE_LIMIT", "10kB")
+    for name, size in [("source", stored), ("newer", 4500)]:
+        (tmp_path / "images" / name).mkdir(parents=True)
+        (tmp_path / "images" / name / "images.arrow").write_bytes(bytes(size))
+    source = tmp_path / "images/source"
+    os.utime(source, (0, 0))
+
+    def compute(batches):
+        return (torch.zeros(len(batch), 25) for batch in batches)
+
+    table = cached_features(tmp_path / "features/key", source, np.arange(10), 10, compute, CPU)
+    assert (table is not None) == cached and source.exists()
