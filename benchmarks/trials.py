@@ -5,12 +5,13 @@ import torch
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
 from tunekit.tasks import prepare
+from tunekit.workflows.fitting import fitted
 from tunekit.workflows.searching import read_spec
 
 
 def trial_of(source, overrides, data):
     """What `build` needs, as plain data."""
-    spec = read_spec(source, overrides, data)
+    spec = fitted(read_spec(source, overrides, data))
     prepared = prepare(spec)
     context = Context(epochs=prepared.epochs, cache=cache_folder(), settings=prepared.settings)
     return prepared.trainer, spec.space.baseline(), context

@@ -14,7 +14,7 @@ from tunekit.data import features
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
 from tunekit.tasks.classification.model import load_classifier
-from tunekit.tasks.classification.trainer import _shared_dataset
+from tunekit.tasks.sharing import _reopened
 from tunekit.training import backbones
 
 
@@ -86,7 +86,7 @@ def test_balanced_sampling_draws_each_class_equally_often(build):
 def test_a_trial_rebuilds_a_store_that_the_cache_has_lost(build):
     trainer = build()
     shutil.rmtree(cache_folder())
-    _shared_dataset.cache_clear()
+    _reopened.cache_clear()
     again = type(trainer)(trainer.loop.params.model_dump(), trainer.loop.context)
     assert again.step() == trainer.step()
 
@@ -129,7 +129,7 @@ def test_on_a_gpu_it_learns_and_no_step_waits_for_the_device(build, space):
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchroniz") as waits:
-            trainer.loop._train_epoch()
+            trainer.loop.train_epoch()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(waits) <= 3 and trainer.step()["train_loss"] < first["train_loss"]

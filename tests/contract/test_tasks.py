@@ -19,6 +19,7 @@ every_busy_space = pytest.mark.parametrize(
     ("task", "space"), [(task, space) for task in TASKS for space in CASES[task].busy]
 )
 LEAVE_THE_WEIGHTS_ALONE = {"ema_decay", "metric", "min_epochs", "patience"}
+LEAVE_THE_WEIGHTS_ALONE |= {"nms_iou", "score_threshold", "tile_overlap"}
 
 
 def settings_of(task):
@@ -39,9 +40,9 @@ def outcome(trainer, epochs=4):
 
 @every_task
 def test_it_learns_its_sample(task):
-    trainer = build(task, CASES[task].small, {"search.epochs": 3})
+    trainer = build(task, CASES[task].small, CASES[task].whole)
     metric = next(iter(TASKS[task].schema.metrics))
-    last = [trainer.step() for _ in range(3)][-1]
+    last = [trainer.step() for _ in range(trainer.loop.context.epochs)][-1]
     assert last[metric] > CASES[task].learned
     assert last.keys() >= TASKS[task].schema.metrics.keys()
 

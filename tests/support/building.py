@@ -6,11 +6,13 @@ from tunekit.contract import Context, Recorder
 from tunekit.data.cache import cache_folder, digest
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import read_document
-from tunekit.tasks import TASKS, prepare
+from tunekit.tasks import TASKS, prepare, with_defaults
 
 PARTS = Path(__file__).with_name("parts.py")
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 16}
 SHORT = {"search.epochs": 4, "search.epoch_size": 48, "data.val_fraction": 0.05}
+DENSE = TINY | {"image_size": 64, "batch_size": 4, "width": 32, "lr": 0.005}
+DENSE_SHORT = {"search.epochs": 4, "search.epoch_size": 8, "data.val_fraction": 0.03}
 
 
 class Logs(Recorder):
@@ -27,6 +29,8 @@ class Logs(Recorder):
 def build(task, space, overrides=(), **context):
     document = read_document({"task": task, "space": space}, overrides)
     spec = load_spec(document, {name: found.schema for name, found in TASKS.items()})
+    if fit := TASKS[task].defaults:
+        spec = with_defaults(spec, fit.load()(spec.data, False))
     prepared = prepare(spec)
     context = {"recorder": Logs(), "seed": spec.search.seed} | context
     told = Context(

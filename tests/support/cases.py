@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from support.building import SHORT, TINY, part
+from support.building import DENSE, DENSE_SHORT, SHORT, TINY, part
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,8 @@ class Case:
     """A space that trains in a moment."""
     short: dict
     """Overrides for epochs of a few steps."""
+    whole: dict
+    """Overrides for learning the whole sample, with every metric."""
     learned: float
     """The score that `small` passes on the whole sample."""
     busy: list[dict]
@@ -60,10 +62,28 @@ LOOP_CHANGES = {
     "hooks": change("hooks", part("Shrink")),
 }
 
+BACKBONE_CHANGES = LOOP_CHANGES | {
+    "backbone": change("backbone", "test_byobnet"),
+    "checkpoint": change("checkpoint", "encoders.pt"),
+    "checkpoint_prefix": change("checkpoint_prefix", "teacher", checkpoint="encoders.pt"),
+    "pretrained": change("pretrained", True),
+    "freeze": change("freeze", "layer1"),
+}
+
+DENSE_CHANGES = BACKBONE_CHANGES | {
+    "batch_size": change("batch_size", 2),
+    "width": change("width", 64),
+    "image_size": change("image_size", {"value": [32, 48]}),
+    "augment": change("augment", "medium"),
+    "flip": change("flip", "all"),
+    "transform": change("transform", part("darken_labelled")),
+}
+
 CASES = {
     "classification": Case(
         small=TINY | {"image_size": 32, "lr": 0.01},
         short=SHORT,
+        whole={"search.epochs": 3},
         learned=0.9,
         busy=[
             {"augment": "strong", "mixup": 0.4, "cutmix": 1, "dropout": 0.2, "balanced": True},
@@ -71,13 +91,8 @@ CASES = {
             {"freeze": "layer2", "regularizer": "l2_sp", "optimizer": "lamb", "head": "mlp"},
             {"freeze": "all", "loss": part("Tempered"), "hooks": part("Diary"), "dropout": 0.2},
         ],
-        changes=LOOP_CHANGES
+        changes=BACKBONE_CHANGES
         | {
-            "backbone": change("backbone", "test_byobnet"),
-            "checkpoint": change("checkpoint", "encoders.pt"),
-            "checkpoint_prefix": change("checkpoint_prefix", "teacher", checkpoint="encoders.pt"),
-            "pretrained": change("pretrained", True),
-            "freeze": change("freeze", "layer1"),
             "head": change("head", "mlp"),
             "head.width": within("head", "mlp", "width", 8),
             "head.depth": within("head", "mlp", "depth", 2),
@@ -94,6 +109,54 @@ CASES = {
             "dataset": change("dataset", instead_of("files", "Blobs")),
             "collate": change("collate", part("mirrored"), dataset=instead_of("files", "Blobs")),
             "transform": change("transform", part("darken")),
+        },
+    ),
+    "detection": Case(
+        small=DENSE | {"model": {"name": "faster_rcnn", "proposals": 20, "samples": 16}},
+        short=DENSE_SHORT,
+        whole={"search.epochs": 4, "space.model": "fcos", "space.image_size": 96},
+        learned=0.3,
+        busy=[
+            {"augment": "strong", "flip": "all", "ema_decay": 0.9},
+            {"model": "fcos", "freeze": "layer1", "accumulate": 2, "schedule": "one_cycle"},
+            {"model": "retinanet", "regularizer": "l2_sp", "optimizer": "lamb"},
+        ],
+        changes=DENSE_CHANGES
+        | {
+            "model": change("model", "fcos"),
+            "model.proposals": within("model", "faster_rcnn", "proposals", 10),
+            "model.samples": within("model", "faster_rcnn", "samples", 8),
+            "model.depth": within("model", "retinanet", "depth", 1),
+            "nms_iou": change("nms_iou", 0.1),
+            "score_threshold": change("score_threshold", 0),
+            "metric": change("metric", part("boxes_counted")),
+        },
+    ),
+    "segmentation": Case(
+        small=DENSE | {"loss": "cross_entropy+dice"},
+        short=DENSE_SHORT,
+        whole={"search.epochs": 3, "data.empty_class": "ground"},
+        learned=0.7,
+        busy=[
+            {"augment": "strong", "flip": "all", "ema_decay": 0.9, "crop_size": 32},
+            {"model": "unet", "freeze": "layer1", "accumulate": 2, "loss": "focal+dice"},
+            {"model": "deeplabv3plus", "class_balance": 0.5, "optimizer": "lamb"},
+        ],
+        changes=DENSE_CHANGES
+        | {
+            # A decoder's batch norm would go on adapting at a rate of 0.
+            "patience": change("patience", 1, lr=0, model=instead_of("fpn", "Painter")),
+            "min_epochs": change(
+                "min_epochs", 4, patience=1, lr=0, model=instead_of("fpn", "Painter")
+            ),
+            "model": change("model", "unet"),
+            "crop_size": change("crop_size", 32),
+            "tile_overlap": change("tile_overlap", 0.7, crop_size=32),
+            "loss": change("loss", "focal"),
+            "focal_gamma": change("focal_gamma", 1, loss="focal"),
+            "class_balance": change("class_balance", 0.5),
+            "class_weights": change("class_weights", {"disc": 5}),
+            "metric": change("metric", part("pixels_counted")),
         },
     ),
 }

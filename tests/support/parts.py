@@ -23,6 +23,24 @@ class Net(nn.Module):
         return wrapped.get(self.wrap, logits)
 
 
+class Painter(nn.Sequential):
+    """A segmenter that sees one pixel at a time."""
+
+    def __init__(self, num_classes):
+        super().__init__(nn.Conv2d(3, 16, 1), nn.ReLU(), nn.Conv2d(16, num_classes, 1))
+
+
+def small_detector(num_classes, image_size):
+    from torchvision.models.detection import FasterRCNN, rpn
+
+    trunk = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU())
+    trunk.out_channels, anchors = 4, rpn.AnchorGenerator([(16,)], [(1,)])
+    few = {"rpn_post_nms_top_n_train": 8, "rpn_post_nms_top_n_test": 8}
+    return FasterRCNN(
+        trunk, num_classes, image_size, image_size, rpn_anchor_generator=anchors, **few
+    )
+
+
 class MeanTeacher(nn.Module):
     """The teacher gets no gradients, and is what is scored."""
 
@@ -105,6 +123,22 @@ def counted(logits, labels):
 
 def darken(image, by=0.5):
     return image * by
+
+
+def darken_labelled(image, labels):
+    return image / 2, labels
+
+
+def void_aware(logits, masks):
+    return functional.cross_entropy(logits, masks, ignore_index=255)
+
+
+def boxes_counted(predictions, truths):
+    return {"true_boxes": sum(len(truth["boxes"]) for truth in truths), "images": len(predictions)}
+
+
+def pixels_counted(confusion):
+    return confusion.sum()
 
 
 def pull_to_zero(model, strength=1.0):

@@ -29,7 +29,9 @@ def score(value: float | None) -> str:
 
 
 def scores(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {score(value)}" for name, value in metrics.items())
+    """Without those of single classes, which MLflow and `--json` have."""
+    shown = (name for name in metrics if not name.startswith(("ap/", "iou/")))
+    return ", ".join(f"{name} {score(metrics[name])}" for name in shown)
 
 
 def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:

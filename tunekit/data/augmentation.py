@@ -47,7 +47,7 @@ def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
     views = _random_views(len(images), policy, images.device)
     grid = functional.affine_grid(views, [len(images), 3, size, size], align_corners=False)
     images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    images = _recolour(images, policy.colour) if policy.colour else images
+    images = recolour(images, policy.colour) if policy.colour else images
     return _erase(images, policy.erasing) if policy.erasing else images
 
 
@@ -66,7 +66,8 @@ def _random_views(count: int, policy: Policy, device: torch.device) -> Tensor:
     return torch.stack(entries, dim=1).view(count, 2, 3)
 
 
-def _recolour(images: Tensor, amount: float) -> Tensor:
+def recolour(images: Tensor, amount: float) -> Tensor:
+    """Change each image's brightness, contrast and saturation by up to the fraction `amount`."""
     factors = 1 + amount * (torch.rand(3, len(images), 1, 1, 1, device=images.device) * 2 - 1)
     brightness, contrast, saturation = factors
     grey = images.mean(dim=1, keepdim=True)

@@ -1,6 +1,8 @@
 """An image file, in whatever mode it was saved, as upright 8-bit grey or RGB pixels."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ Source = str | Path | bytes
 
 MAX_PIXELS = 120_000_000
 MAX_ASPECT = 3
-"""A longer image keeps only its middle."""
+"""A longer image keeps only its middle, unless it is wanted whole."""
 
 _SUFFIXES = {
     "JPEG": [".jpg", ".jpeg", ".jpe", ".jfif"],
@@ -31,8 +33,9 @@ class TooManyPixels(Exception):
     pass
 
 
-def decode(source: Source, side: int) -> tuple[NDArray[np.uint8], int]:
-    """Pixels, (height, width, 1 or 3), whose shorter side is at most `side`; and what it was."""
+@contextmanager
+def open_image(source: Source) -> Iterator[Image.Image]:
+    """Only its header has been read. Raises `TooManyPixels`."""
     try:
         opened = Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=list(_SUFFIXES)
@@ -42,11 +45,26 @@ def decode(source: Source, side: int) -> tuple[NDArray[np.uint8], int]:
     with opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise TooManyPixels
-        original_side = min(opened.size)
+        yield opened
+
+
+def decode(
+    source: Source, side: int, whole: bool = False
+) -> tuple[NDArray[np.uint8], tuple[int, int]]:
+    """Pixels, (height, width, 1 or 3), and the upright image's own height and width.
+
+    The shorter side is at most `side`; of a `whole` image, the longer is, and nothing is cut off.
+    """
+    with open_image(source) as opened:
+        width, height = opened.size
+        least = max(1, side * min(opened.size) // max(opened.size)) if whole else side
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work.
-        opened.draft(None, (side, side))
+        opened.draft(None, (least, least))
+        drafted = opened.size
         ImageOps.exif_transpose(opened, in_place=True)
-        return np.atleast_3d(np.asarray(_shrink(_eight_bit(opened), side))), original_side
+        original = (height, width) if opened.size == drafted else (width, height)
+        image = (_shrink_whole if whole else _shrink)(_eight_bit(opened), side)
+        return np.atleast_3d(np.asarray(image)), original
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -58,6 +76,12 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _shrink_whole(image: Image.Image, side: int) -> Image.Image:
+    scale = min(1, side / max(image.size))
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
 
 
 def _shrink(image: Image.Image, side: int) -> Image.Image:

@@ -10,7 +10,7 @@ from tunekit.errors import UserError
 
 _SPLITS = {
     "train": ["train", "training"],
-    "val": ["val", "valid", "validation", "dev", "eval"],
+    "val": ["val", "valid", "validate", "validation", "dev", "eval"],
     "test": ["test", "testing", "holdout"],
 }
 _SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
@@ -63,6 +63,15 @@ def walk(
             yield entry.path
         elif depth:
             yield from walk(entry.path, suffixes, depth - 1, (*above, real))
+
+
+def read_text(file: str | Path, saved_as: str = "UTF-8") -> str:
+    content = Path(file).read_bytes()
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as '{saved_as}'") from None
 
 
 def printable(name: object) -> str:

@@ -20,39 +20,52 @@ _SCHEMA = pa.schema(
         "content": pa.large_binary(),
         "height": pa.int32(),
         "width": pa.int32(),
-        "original_side": pa.int32(),
+        "original_height": pa.int32(),
+        "original_width": pa.int32(),
         "digest": pa.int64(),
         "error": pa.string(),
     }
 )
-_UNREADABLE = {"content": b"", "height": 0, "width": 0, "original_side": 0, "digest": 0}
+_UNREADABLE = dict.fromkeys(_SCHEMA.names, 0) | {"content": b""}
 
 
-def ingest(images: Sequence[tuple[str, Source]], side: int, encoded: bool) -> pa.RecordBatch:
+def ingest(
+    images: Sequence[tuple[str, Source]], side: int, encoded: bool, whole: bool = False
+) -> pa.RecordBatch:
     """A row for each named image. `content` is its pixels, or if `encoded` an image file."""
     warnings.filterwarnings("ignore", module="PIL")
-    rows = [_row(name, source, side, encoded) for name, source in images]
-    return pa.RecordBatch.from_pylist(rows, _SCHEMA.with_metadata({"encoded": str(encoded)}))
+    rows = [_row(name, source, side, encoded, whole) for name, source in images]
+    about = {"encoded": str(encoded), "whole": str(whole)}
+    return pa.RecordBatch.from_pylist(rows, _SCHEMA.with_metadata(about))
 
 
-def _row(name: str, source: Source, side: int, encoded: bool) -> dict[str, Any]:
-    try:
-        image, original_side = decode(source, side)
-    except TooManyPixels:
+def why_unreadable(name: str, error: Exception) -> str:
+    """Raises `UserError` for an image that is sound but too large, which is never skipped."""
+    if isinstance(error, TooManyPixels):
         limit = f"the limit of {MAX_PIXELS // 10**6} million pixels"
         raise UserError(f"the image {name} is past {limit}; shrink it or remove it") from None
+    unknown = isinstance(error, UnidentifiedImageError)
+    return "not an image" if unknown else getattr(error, "strerror", None) or str(error)
+
+
+def pixel_digest(pixels: bytes, width: int) -> int:
+    return int.from_bytes(hashlib.sha256(pixels).digest()[:7]) ^ width
+
+
+def _row(name: str, source: Source, side: int, encoded: bool, whole: bool) -> dict[str, Any]:
+    try:
+        image, (original_height, original_width) = decode(source, side, whole)
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
-        unknown = isinstance(error, UnidentifiedImageError)
-        reason = "not an image" if unknown else getattr(error, "strerror", None) or str(error)
-        return _UNREADABLE | {"error": reason}
+        return _UNREADABLE | {"error": why_unreadable(name, error)}
     height, width, _ = image.shape
     pixels = _without_idle_colour(image).tobytes()
     return {
         "content": _smallest_file(source, image) if encoded else pixels,
         "height": height,
         "width": width,
-        "original_side": original_side,
-        "digest": int.from_bytes(hashlib.sha256(pixels).digest()[:7]) ^ width,
+        "original_height": original_height,
+        "original_width": original_width,
+        "digest": pixel_digest(pixels, width),
     }
 
 

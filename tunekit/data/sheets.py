@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tunekit.data.files import Unreadable
+from tunekit.data.files import read_text
 from tunekit.errors import UserError
 
 _DELIMITERS = ",;\t|"
@@ -26,12 +26,7 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
 
     The delimiter is the one under which there is such a row, and titles above it are passed over.
     """
-    content = file.read_bytes()
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as 'CSV UTF-8'") from None
+    text = read_text(file, "CSV UTF-8")
     for delimiter in _DELIMITERS:
         for skipped, row in enumerate(islice(_rows(file, text, delimiter), _TITLE_ROWS)):
             if starts_table(row.cells):

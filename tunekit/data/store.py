@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 Pixels = NDArray[np.uint8]
 
-_VERSION = 1
+_VERSION = 2
 _FILE = "images.arrow"
 _BATCH_ROWS = 256
 _SAMPLED_ROWS = 48
@@ -50,6 +50,8 @@ class Listing:
     """All that the images come from. When one changes, the store is built anew."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about how the data was read."""
+    whole: bool = False
+    """Whether labels reach the images' edges. The store's side then bounds their longer one."""
 
 
 class ImageStore:
@@ -61,6 +63,7 @@ class ImageStore:
         self.table = table = map_table(entry / _FILE)
         mark_used(entry)
         self.is_encoded = table.schema.metadata[b"encoded"] == b"True"
+        self._whole = table.schema.metadata[b"whole"] == b"True"
         self._content = Blobs(table["content"])
         self._shapes = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
         self.side = int(self._shapes.min(axis=1).max())
@@ -69,7 +72,8 @@ class ImageStore:
     @classmethod
     def of(cls, listing: Listing, side: int, cache: Path) -> "ImageStore":
         """Build it, unless the cache has it."""
-        key = digest([_VERSION, side, len(listing.table), digest(file_stamps(listing.files))])
+        files = digest(file_stamps(listing.files))
+        key = digest([_VERSION, side, listing.whole, len(listing.table), files])
         entry = cache / "images" / key
         cached_table(entry / _FILE, partial(_build, listing, side, entry))
         store = cls(entry, side)
@@ -79,6 +83,10 @@ class ImageStore:
     def digests(self) -> NDArray[np.int64]:
         """Equal for images whose pixels are equal."""
         return self.table["digest"].to_numpy()
+
+    def original_shapes(self) -> NDArray[np.int64]:
+        """Each image's own height and width, upright."""
+        return _original_shapes(self.table)
 
     def read(self, batches: Iterable[Rows]) -> Iterator[list[Pixels]]:
         """Each batch's images, as (height, width, 1 or 3). Encoded ones are decoded ahead."""
@@ -91,7 +99,8 @@ class ImageStore:
         return [pixels.reshape(height, width, -1) for pixels, (height, width) in found]
 
     def _decoded(self, rows: Rows) -> list[Pixels]:
-        return [decode(file.tobytes(), self._asked_side)[0] for file in self._content.take(rows)]
+        files = self._content.take(rows)
+        return [decode(file.tobytes(), self._asked_side, self._whole)[0] for file in files]
 
 
 def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]:
@@ -102,7 +111,7 @@ def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]
         logger.info("Decoded, the images would fill over half the cache, so they stay encoded")
     named = _named(listing)
     chunks = iter(lambda: list(islice(named, _BATCH_ROWS)), [])
-    work = partial(ingest, side=side, encoded=encoded)
+    work = partial(ingest, side=side, encoded=encoded, whole=listing.whole)
     batches = map_ahead(work, chunks, pa.cpu_count(), processes=count > _ROWS_WORTH_PROCESSES)
     return counted(batches, count, f"Decoding {count:,} images, once for all trials", len)
 
@@ -114,7 +123,7 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
         return False, 0
     sample = _sample(listing)
     for encoded in (False, True):
-        size = ingest(sample, side, encoded).nbytes * count // len(sample)
+        size = ingest(sample, side, encoded, listing.whole).nbytes * count // len(sample)
         if size <= (limit if encoded else limit / 2):
             return encoded, size
     raise UserError(
@@ -124,9 +133,15 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
 
 
 def usual_side(listing: Listing) -> int:
-    """The median shorter side in a sample of the images."""
-    sides = ingest(_sample(listing), side=8, encoded=False)["original_side"].to_numpy()
+    """The median shorter side in a sample of the images; of whole ones, the longer."""
+    shapes = _original_shapes(ingest(_sample(listing), side=8, encoded=False))
+    sides = shapes.max(axis=1) if listing.whole else shapes.min(axis=1)
     return int(np.median(sides[sides > 0])) if sides.any() else 0
+
+
+def _original_shapes(rows: pa.Table | pa.RecordBatch) -> NDArray[np.int64]:
+    sides = [rows[name].to_numpy() for name in ("original_height", "original_width")]
+    return np.stack(sides, axis=1).astype(np.int64)
 
 
 def _sample(listing: Listing) -> list[tuple[str, Source]]:

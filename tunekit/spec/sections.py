@@ -43,6 +43,15 @@ class DataSettings(Settings):
     path: LocalPath | None = None
 
 
+class SplitSettings(DataSettings):
+    """What `data` can say for any built-in task."""
+
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    group: str | None = None
+    """A column, `folder`, or a regular expression on each image's path."""
+
+
 class CheckpointSettings(Settings):
     """What `training` can say for any trainer."""
 

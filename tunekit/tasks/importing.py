@@ -76,24 +76,28 @@ def import_checked(spec: Spec, path: KeyPath, reference: Reference) -> Any:
     return found
 
 
-def check_parts(spec: Spec) -> None:
-    """Complain about each part that cannot be imported, or would not take its settings."""
+def check_parts(spec: Spec, **positional: int) -> None:
+    """Complain about each part that cannot be imported, or would not take its settings.
+
+    `positional` counts the arguments of the kinds that this task calls in a way of its own.
+    """
     folders = import_folders(spec)
     with as_in_a_trial(spec):
         for key in spec.space.members:
             for name, settings in spec.space.parts(key).items():
                 reference = Reference.parse(name, folders)
                 if part := import_checked(spec, ("space", key), reference):
-                    _check_settings(spec, key, reference, part, list(settings.members))
+                    needed = unanswered(key, part, positional.get(key))
+                    _check_settings(spec, key, reference, part, needed, list(settings.members))
                 if key == "hooks" and (problem := misnamed_hook(part)):
                     spec.document.complain(("space", key), problem)
 
 
 def _check_settings(
-    spec: Spec, key: str, reference: Reference, part: Any, settings: list[str]
+    spec: Spec, key: str, reference: Reference, part: Any, needed: list[str], settings: list[str]
 ) -> None:
     takes = inspect.signature(part).parameters
-    for setting in unanswered(key, part):
+    for setting in needed:
         if setting not in settings:
             message = f"{reference.name} needs '{setting}'; give it beside the part's name"
             spec.document.complain(("space", key), message)
@@ -103,16 +107,6 @@ def _check_settings(
         if setting not in takes:
             message = f"{reference.name} takes no '{setting}'{did_you_mean(setting, takes)}"
             spec.document.complain(("space", key, setting), message)
-
-
-def shared_settings(spec: Spec) -> dict[str, Any]:
-    """The fields of `SharedSettings`, which every built-in task passes on to its trials."""
-    return {
-        "training": spec.training,
-        "epoch_size": spec.search.epoch_size,
-        "import_folders": import_folders(spec),
-        **vars(spec.goal),
-    }
 
 
 def import_folders(spec: Spec) -> tuple[str, ...]:

@@ -42,3 +42,5 @@ class Task:
     could get past."""
     scaffold: Reference
     """`(data settings, path as it is to be written, has_gpu) -> str`: a commented spec."""
+    defaults: Reference | None = None
+    """`(data settings, has_gpu) -> dict`: values for the settings that a spec leaves out."""

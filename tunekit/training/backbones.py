@@ -1,7 +1,8 @@
 """timm models without their classifier, loaded once in each process."""
 
 import copy
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,11 @@ from torch import nn
 from tunekit.data.cache import digest, file_stamps
 from tunekit.spec.settings import Settings
 from tunekit.training.encoders import Match, load_encoder
+
+RECIPE_KEYS = ("backbone", "pretrained", "checkpoint", "checkpoint_prefix", "image_size")
+
+_ANY_SIZE = [{"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}]
+"""How timm's transformers are told to take any size of image."""
 
 
 class MissingWeights(Exception):
@@ -45,11 +51,15 @@ class Recipe:
     checkpoint: str | None
     """It takes the place of the pretrained weights."""
     checkpoint_prefix: str | None
-    image_size: int
+    image_size: int | None
+    """None for a backbone that has to take any size."""
+    dilated: bool = False
+    """Whether its last stage keeps a stride of 16, where the architecture allows that."""
 
     @classmethod
-    def of(cls, params: Settings) -> "Recipe":
-        return cls(*(getattr(params, field.name) for field in fields(cls)))
+    def of(cls, params: Settings, any_size: bool = False) -> "Recipe":
+        recipe = cls(*(getattr(params, key) for key in RECIPE_KEYS))
+        return replace(recipe, image_size=None) if any_size else recipe
 
 
 def load_backbone(recipe: Recipe, seed: int) -> Backbone:
@@ -64,18 +74,32 @@ def _load(recipe: Recipe, seed: int, *stamps: bytes) -> Backbone:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _create(arguments, pretrained)
-        if network.pretrained_cfg.get("fixed_input_size"):
-            arguments["img_size"] = image_size
+        if extra := _extra_arguments(recipe, arguments, network):
+            arguments |= extra
             network = _create(arguments, pretrained)
     match = None
     if recipe.checkpoint:
         match = load_encoder(network, recipe.checkpoint, recipe.checkpoint_prefix)
     weights = digest(value.contiguous().numpy().data for value in network.state_dict().values())
     network.eval().to(memory_format=torch.channels_last)
-    with torch.no_grad():
-        width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    config = network.pretrained_cfg
+    config, width = network.pretrained_cfg, network.num_features
+    if image_size:
+        with torch.no_grad():
+            width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
     return Backbone(network, arguments, width, config["mean"], config["std"], weights, match)
+
+
+def _extra_arguments(recipe: Recipe, arguments: dict[str, Any], network: Any) -> dict[str, Any]:
+    options: list[Any] = [{"output_stride": 16}] if recipe.dilated else []
+    if network.pretrained_cfg.get("fixed_input_size"):
+        if recipe.image_size:
+            return {"img_size": recipe.image_size}
+        options = _ANY_SIZE
+    for option in options:
+        with suppress(AssertionError, TypeError, ValueError):
+            timm.create_model(**arguments, **option)
+            return option
+    return {}
 
 
 def _create(arguments: dict[str, Any], pretrained: bool) -> Any:

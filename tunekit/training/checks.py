@@ -2,31 +2,33 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields
 from itertools import product, starmap
 from typing import Any
 
 import timm
-import torch
 from torch import nn
 
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.references import user_traceback
 from tunekit.spec.space import Group
-from tunekit.training.backbones import Backbone, MissingWeights, Recipe, load_backbone
-from tunekit.training.freezing import CannotFreeze, freeze_through, module_called
+from tunekit.training.backbones import RECIPE_KEYS, Backbone, MissingWeights, Recipe, load_backbone
+from tunekit.training.freezing import CannotFreeze, module_called
 from tunekit.training.saved import UnusableCheckpoint
 
 logger = logging.getLogger(__name__)
 
 
-def recipes_in(space: Group) -> Iterator[Recipe]:
-    keys = [field.name for field in fields(Recipe)]
-    return starmap(Recipe, product(*map(space.extremes, keys)))
+Problems = Iterator[tuple[str, str]]
+"""Each setting that is wrong, with a message."""
 
 
-def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterator[tuple[str, str]]:
-    """Each setting that is wrong, with a message. Pretrained weights are downloaded on the way."""
+def recipes_in(space: Group, any_size: bool = False) -> Iterator[Recipe]:
+    values = [[None] if any_size and k == "image_size" else space.extremes(k) for k in RECIPE_KEYS]
+    return starmap(Recipe, product(*values))
+
+
+def backbone_problems(recipe: Recipe, seed: int, use: Callable[[Backbone], Problems]) -> Problems:
+    """Pretrained weights are downloaded on the way. `use` tries a backbone that has loaded."""
     name, size = recipe.backbone, recipe.image_size
     architecture, _, tag = name.partition(".")
     if ":" not in name and not timm.is_model(name):
@@ -42,17 +44,25 @@ def backbone_problems(recipe: Recipe, cuts: Iterable[str], seed: int) -> Iterato
         except UnusableCheckpoint as error:
             yield "checkpoint", f"for {name}, {error}"
         except Exception as error:  # Each architecture objects to a size in its own way.
-            yield "image_size", f"{name} cannot run on images of {size} pixels: {error}"
+            failure = f"run on images of {size} pixels" if size else "be built"
+            yield "image_size" if size else "backbone", f"{name} cannot {failure}: {error}"
         else:
             if match := backbone.match:
                 level = logging.WARNING if match.missing or match.surplus else logging.INFO
                 logger.log(level, "%s, as %s: %s", recipe.checkpoint, name, match)
-            for cut in cuts:
-                if problem := _cut_problem(backbone, cut, size):
-                    yield "freeze", f"{name} cannot be frozen up to '{cut}': {problem}"
+            yield from use(backbone)
 
 
-def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Iterator[tuple[str, str]]:
+def cut_problems(name: str, cuts: Iterable[str], freeze: Callable[[str], object]) -> Problems:
+    """`freeze` freezes a new copy of the model called `name` up to a module."""
+    for cut in sorted(set(cuts) - {"all", "none"}):
+        try:
+            freeze(cut)
+        except CannotFreeze as error:
+            yield "freeze", f"{name} cannot be frozen up to '{cut}': {error}"
+
+
+def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Problems:
     """Each setting that is wrong, with what to say after the model's name."""
     try:
         model = build()
@@ -71,13 +81,3 @@ def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Iterato
 
 def _tagged(architecture: str) -> list[str]:
     return timm.list_models(f"{architecture}.*", include_tags=True)
-
-
-def _cut_problem(backbone: Backbone, cut: str, image_size: int) -> str | None:
-    if cut in ("all", "none"):
-        return None
-    try:
-        freeze_through(backbone.copy(), cut, torch.rand(1, 3, image_size, image_size))
-    except CannotFreeze as error:
-        return str(error)
-    return None

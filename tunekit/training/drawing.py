@@ -1,7 +1,9 @@
 """Contact sheets and confusion matrices. Pillow draws them in a tenth of matplotlib's time."""
 
+import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -9,33 +11,40 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 INK, GOOD, BAD = "#222222", "#1a7f37", "#cf222e"
 MAX_MATRIX_CLASSES = 25
 
+Colour = tuple[int, int, int]
 Caption = Sequence[tuple[str, str]]
 """Lines of text, each with its colour."""
 
-_TILE, _COLUMNS, _GAP, _LINE, _TITLE = 128, 6, 10, 16, 36
+_GAP, _LINE, _TITLE = 10, 16, 36
 _CELL, _NAMES = 44, 130
+_MAX_KEY_ENTRIES = 64
 
 
 def contact_sheet(
-    title: str, images: Sequence[Image.Image], captions: Sequence[Caption]
+    title: str,
+    images: Sequence[Image.Image],
+    captions: Sequence[Caption],
+    tile: tuple[int, int] = (128, 128),
+    columns: int = 6,
 ) -> Image.Image:
-    wide, tall = _TILE + _GAP, _TILE + _GAP + _LINE * max(map(len, captions))
-    size = _GAP + wide * _COLUMNS, _TITLE + tall * math.ceil(len(images) / _COLUMNS)
+    """Each image is fitted into `tile`, which is a width and a height."""
+    wide, tall = tile[0] + _GAP, tile[1] + _GAP + _LINE * max(map(len, captions))
+    size = _GAP + wide * columns, _TITLE + tall * math.ceil(len(images) / columns)
     sheet, draw = _canvas(size, title)
     for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
-        left, top = _GAP + number % _COLUMNS * wide, _TITLE + number // _COLUMNS * tall
-        sheet.paste(ImageOps.contain(image, (_TILE, _TILE)), (left, top))
+        left, top = _GAP + number % columns * wide, _TITLE + number // columns * tall
+        sheet.paste(ImageOps.contain(image, tile), (left, top))
         for line, (text, colour) in enumerate(caption):
-            draw.text((left, top + _TILE + 2 + line * _LINE), _fit(draw, text, _TILE), colour)
+            draw.text((left, top + tile[1] + 2 + line * _LINE), _fit(draw, text, tile[0]), colour)
     return sheet
 
 
-def confusion_matrix(
-    true: np.ndarray, predicted: np.ndarray, classes: Sequence[str]
-) -> Image.Image:
-    """Counts, shaded by their share of the row. Of many classes, those with the most mistakes."""
-    wrong = true != predicted
-    mistakes = np.bincount(np.concatenate([true[wrong], predicted[wrong]]), minlength=len(classes))
+def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = False) -> Image.Image:
+    """Counts, shaded by their share of the row. Of many classes, those with the most mistakes.
+
+    `counts` is a dense or sparse array, of true classes by predicted ones.
+    """
+    mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:MAX_MATRIX_CLASSES])
     title = "Rows are true classes, and columns predictions"
     if len(shown) < len(classes):
@@ -43,7 +52,7 @@ def confusion_matrix(
     extent = _NAMES + _CELL * len(shown) + _GAP
     sheet, draw = _canvas((max(extent, 400), _TITLE + extent), title)
     for row, label in enumerate(shown):
-        answers, top = predicted[true == label], _TITLE + row * _CELL
+        total, top = max(1, counts[label].sum()), _TITLE + row * _CELL
         name = _fit(draw, classes[label], _NAMES - 2 * _GAP)
         draw.text((_NAMES - _GAP, top + _CELL / 2), name, INK, anchor="rm")
         upright = Image.new("RGB", (_NAMES, _CELL), "white")
@@ -52,13 +61,37 @@ def confusion_matrix(
             upright.rotate(90, expand=True), (_NAMES + row * _CELL, _TITLE + _CELL * len(shown))
         )
         for column, answer in enumerate(shown):
-            count, left = int((answers == answer).sum()), _NAMES + column * _CELL
-            share = math.sqrt(count / max(1, len(answers)))
+            count, left = int(counts[label, answer]), _NAMES + column * _CELL
+            share = math.sqrt(count / total)
             shade = tuple(round(248 + (dark - 248) * share) for dark in (8, 69, 148))
             draw.rectangle((left, top, left + _CELL - 2, top + _CELL - 2), shade)
             middle = left + _CELL / 2, top + _CELL / 2
-            draw.text(middle, str(count or ""), "white" if share > 0.55 else INK, anchor="mm")
+            text = f"{count / total:.0%}" if as_shares else str(count)
+            text = "" if text in ("0", "0%") else text
+            draw.text(middle, text, "white" if share > 0.55 else INK, anchor="mm")
     return sheet
+
+
+def with_key(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Image:
+    """`sheet`, with a line or more below it that say which colour is which class."""
+    shown, each = list(colours.items())[:_MAX_KEY_ENTRIES], max(1, sheet.width // _NAMES)
+    height = (_LINE + 4) * math.ceil(len(shown) / each) + _GAP
+    key, draw = _canvas((sheet.width, sheet.height + height), "")
+    key.paste(sheet)
+    for number, (name, colour) in enumerate(shown):
+        left, top = _GAP + number % each * _NAMES, sheet.height + number // each * (_LINE + 4)
+        draw.rectangle((left, top, left + _LINE - 2, top + _LINE - 2), colour, INK)
+        draw.text((left + _LINE + 4, top), _fit(draw, name, _NAMES - _LINE - _GAP), INK)
+    return key
+
+
+def class_colours(count: int) -> list[Colour]:
+    """Steps of the golden angle keep any number of hues apart."""
+    shades = [(0.85, 0.95), (0.55, 0.7), (0.95, 0.55)]
+    colours = (
+        colorsys.hsv_to_rgb((0.58 + n * 0.381966) % 1, *shades[n // 5 % 3]) for n in range(count)
+    )
+    return [(round(255 * r), round(255 * g), round(255 * b)) for r, g, b in colours]
 
 
 def _canvas(size: tuple[int, int], title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:

@@ -47,6 +47,12 @@ def as_terms(found: Any, name: str) -> Terms:
     return {key: term.mean() for key, term in terms.items()}
 
 
+def as_metrics(found: Any, name: str) -> dict[str, float]:
+    """What one's own metric, called `name`, gave."""
+    named = found if isinstance(found, Mapping) else {name: found}
+    return {key: float(value) for key, value in named.items()}
+
+
 def weighted_sum(terms: Terms, weights: Mapping[str, float]) -> Tensor:
     if name := next((name for name in weights if name not in terms), None):
         raise ValueError(f"loss_weights: the loss has no term '{name}'{did_you_mean(name, terms)}")

@@ -12,7 +12,7 @@ from tunekit.spec.settings import Part
 _BUILT = {"model": 0, "hooks": 0, "optimizer": 1, "dataset": 1}
 _CALLED = {"loss": 2, "metric": 2, "regularizer": 1, "transform": 1, "collate": 1}
 """For each kind of part, the arguments that it gets by position. A class gets these when called."""
-_OFFERED = {"num_classes", "image_size", "lr", "path", "batch"}
+_OFFERED = {"num_classes", "image_size", "lr", "path", "batch", "channels"}
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,12 @@ def wanted_by(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str
     return {name: value for name, value in offered.items() if name in names}
 
 
-def unanswered(kind: str, loaded: Callable[..., Any]) -> list[str]:
-    """The parameters that a part requires, and that only its settings can give."""
-    given = _BUILT.get(kind, 0 if inspect.isclass(loaded) else _CALLED.get(kind, 0))
+def unanswered(kind: str, loaded: Callable[..., Any], positional: int | None = None) -> list[str]:
+    """The parameters that a part requires, and that only its settings can give.
+
+    `positional` is for a task that calls this kind with another number of arguments.
+    """
+    given = _BUILT.get(kind, 0 if inspect.isclass(loaded) else positional or _CALLED.get(kind, 0))
     rest = list(inspect.signature(loaded).parameters.values())[given:]
     required = [
         p for p in rest if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)

@@ -150,7 +150,9 @@ class SharedSettings(Settings):
 
 def is_set(space: Group, model: type[Settings], key: str) -> bool:
     """Whether any trial has another value for `key` than its default."""
-    default = model.model_fields[key].default
+    default = model.model_fields[key].get_default(call_default_factory=True)
+    if isinstance(default, dict):
+        return space.baseline()[key] != default
     return space.extremes(key) != [getattr(default, "name", default)]
 
 

@@ -12,6 +12,7 @@ from tunekit.spec.reading import Overrides, Source
 from tunekit.tasks import prepare
 from tunekit.tasks.task import Prepared
 from tunekit.workflows.estimating import Estimate, estimate, kinds_of_trials
+from tunekit.workflows.fitting import fitted
 from tunekit.workflows.searching import PathLike, read_spec
 from tunekit.workflows.staging import Stage, stage_for
 
@@ -32,7 +33,7 @@ class CheckResult:
 
 def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = None) -> CheckResult:
     """Takes what `search` takes, and raises `UserError` where that would."""
-    checked = read_spec(spec, overrides, data)
+    checked = fitted(read_spec(spec, overrides, data))
     prepared, is_built_in = prepare(checked), isinstance(checked.task, str)
     facts = prepared.describe()
     with stage_for(checked, prepared, own_features=is_built_in) as stage:

@@ -9,6 +9,7 @@ from tunekit.errors import UserError
 from tunekit.report.rates import plot_range_test
 from tunekit.spec.reading import Overrides, Source
 from tunekit.tasks import prepare
+from tunekit.workflows.fitting import fitted
 from tunekit.workflows.searching import PathLike, read_spec
 from tunekit.workflows.staging import stage_for
 
@@ -48,7 +49,7 @@ def lr_find(
             "a model of one's own can be tested as space.model"
         )
     plot = _plot_file(Path(out or Path("runs", f"{checked.name}-lr.png")))
-    checked = replace(checked, space=checked.space.at_defaults())
+    checked = fitted(replace(checked, space=checked.space.at_defaults()))
     with stage_for(checked, prepare(checked)) as stage:
         logger.info("Raising the rate from 1e-7, with the defaults, until the loss diverges")
         test = stage.at_full_speed(sweep_rates, checked.space.baseline())

@@ -18,6 +18,7 @@ from tunekit.tasks import TASKS, prepare
 from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
+from tunekit.workflows.fitting import fitted
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 from tunekit.workflows.resuming import check_same_spec
 from tunekit.workflows.signals import stop_on_signals
@@ -100,6 +101,7 @@ def _run(
     folder = SearchFolder(Path(out or Path("runs", checked.name)).expanduser().resolve())
     folder.check_usable()
     earlier = None if fresh else folder.read_state()
+    checked = fitted(checked, earlier)
     if earlier:
         check_same_spec(folder.path, earlier, checked)
     uri = _tracking_uri(checked, earlier)

@@ -13,7 +13,8 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.classification.model import Classifier, build_head
 from tunekit.tasks.classification.settings import ClassificationParams, MlpHead
 from tunekit.tasks.classification.sources import Source, StoredSource
-from tunekit.training.backbones import Recipe, load_backbone
+from tunekit.training.backbones import Backbone, Recipe, load_backbone
+from tunekit.training.checks import Problems, cut_problems
 from tunekit.training.freezing import Frozen, Halves, freeze_through
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
@@ -61,3 +62,9 @@ def freeze(model: Classifier, cut: str, inputs: Callable[[], Any]) -> Frozen:
     if model.mean is not None:  # A blank image would hide what bypasses the cut.
         probe = torch.rand_like(probe, dtype=torch.float32) * 255
     return freeze_through(model, cut, probe, within=model.backbone)
+
+
+def freezing_problems(recipe: Recipe, cuts: list[str], backbone: Backbone) -> Problems:
+    assert recipe.image_size is not None
+    probe = torch.rand(1, 3, recipe.image_size, recipe.image_size)
+    return cut_problems(recipe.backbone, cuts, lambda c: freeze_through(backbone.copy(), c, probe))

@@ -5,18 +5,8 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from tunekit.data.blobs import Rows
 from tunekit.data.files import some
 from tunekit.data.splits import Codes
-from tunekit.tasks.classification.settings import ClassificationData
-
-
-def unused_fractions(given: dict[str, Rows], data: ClassificationData) -> list[str]:
-    return [
-        f"The data has its own {name} split, so data.{name}_fraction is not used"
-        for name in ("val", "test")
-        if len(given[name]) and f"{name}_fraction" in data.model_fields_set
-    ]
 
 
 def alike_classes(classes: list[str]) -> list[str]:
@@ -25,12 +15,6 @@ def alike_classes(classes: list[str]) -> list[str]:
     return (
         [f"These classes differ only in case, and are kept apart: {some(alike)}"] if alike else []
     )
-
-
-def unscored_classes(val_labels: Codes, classes: list[str]) -> list[str]:
-    absent = np.flatnonzero(np.bincount(val_labels, minlength=len(classes)) == 0)
-    names = some([classes[code] for code in absent])
-    return [f"The val split has no image of {names}, so scores say nothing of it"] if names else []
 
 
 def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: Codes) -> list[str]:

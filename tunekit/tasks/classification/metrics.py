@@ -1,6 +1,6 @@
 """Classification metrics over a whole split, whatever its batches were."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Metrics
+from tunekit.training.objective import as_metrics
 
 
 class Tally:
@@ -47,6 +48,4 @@ def own_metrics(
     """One's own metric sees the whole split at once, on the CPU, so batches cannot affect it."""
     logits, labels = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
     with torch.autocast("cpu", enabled=False):
-        found = metric(logits.float(), labels)
-    named = found if isinstance(found, Mapping) else {name: found}
-    return {key: float(value) for key, value in named.items()}
+        return as_metrics(metric(logits.float(), labels), name)

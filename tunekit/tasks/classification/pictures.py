@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from PIL import Image
+from scipy.sparse import coo_array
 
 from tunekit.data.blobs import Rows
 from tunekit.data.nested import main_tensor
@@ -24,7 +25,8 @@ def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
         for logits, labels in lesson.predictions("val")
     ]
     confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*verdicts, strict=True))
-    yield "confusion", confusion_matrix(true, predicted, classes)
+    counts = coo_array((np.ones_like(true), (true, predicted)), (len(classes),) * 2).tocsr()
+    yield "confusion", confusion_matrix(counts, classes)
 
     def sheet(title: str, places: Rows) -> Image.Image | None:
         captions = [

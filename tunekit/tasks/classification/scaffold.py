@@ -1,11 +1,10 @@
 """A commented classification spec, fitted to the data and to this machine."""
 
-import json
 from dataclasses import dataclass
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
-from tunekit.tasks.classification.dataset import Dataset, data_path, open_dataset
+from tunekit.tasks.classification.dataset import data_path, open_dataset
 from tunekit.tasks.classification.description import (
     IMBALANCED,
     announce,
@@ -14,6 +13,7 @@ from tunekit.tasks.classification.description import (
 )
 from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
+from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
 
 _TEMPLATE = """\
 {facts}
@@ -60,10 +60,10 @@ def scaffold(data: ClassificationData, written_path: str | None, has_gpu: bool) 
     announce(dataset)
     counts, train = class_counts(dataset), len(dataset.splits["train"])
     small, uneven = usual < _SMALL_IMAGE, counts.max() >= IMBALANCED * counts.min()
-    facts = describe(dataset)
+    has_test = bool(len(dataset.splits["test"]))
     return _TEMPLATE.format(
-        facts="\n".join(f"# {k}: {_one_line(facts[k])}" for k in ("Images", "Classes", "Sizes")),
-        data=_data_section(dataset, data, written_path),
+        facts=as_comments(describe(dataset), ["Images", "Classes", "Sizes"]),
+        data=data_section(data, written_path, has_test, "patient  # a column or path pattern"),
         size=size,
         why_size=f"the images' own, up to {machine.image_size} on a {'GPU' if has_gpu else 'CPU'}",
         # ImageNet's late features say little about tiny images.
@@ -77,24 +77,5 @@ def scaffold(data: ClassificationData, written_path: str | None, has_gpu: bool) 
         else "false  # true draws every class equally often",
         batch_sizes=[8, 16] if train < 500 else [32, 64],
         metric="macro_f1" if uneven else "acc1",
-        epoch_size=f"  epoch_size: {machine.epoch_size}  # of {train:,}, so poor trials stop soon\n"
-        if train > 2 * machine.epoch_size
-        else "",
+        epoch_size=epoch_size_line(train, machine.epoch_size),
     )
-
-
-def _data_section(dataset: Dataset, data: ClassificationData, path: str | None) -> str:
-    given = data.model_dump(exclude_defaults=True, exclude={"path"})
-    lines = [f"path: {json.dumps(path, ensure_ascii=False)}  # absolute, or relative to this file"]
-    if path is None:
-        lines = ["# path: photos  # without it, the search runs on a built-in sample"]
-    lines += [f"{key}: {json.dumps(value)}" for key, value in given.items()]
-    if not len(dataset.splits["test"]):
-        lines.append("# test_fraction: 0.1  # holds out images on which only the winner is scored")
-    if "group" not in given:
-        lines.append("# group: patient  # a column or path pattern to keep on one side of a split")
-    return "\n".join(f"  {line}" for line in lines)
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

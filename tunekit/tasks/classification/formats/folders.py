@@ -1,12 +1,12 @@
 """A folder of images for each class, with or without train, val and test folders above them."""
 
-import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import printable, some, walk
+from tunekit.data.groups import group_finder
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
 from tunekit.tasks.classification.formats.layout import find_layout
@@ -55,22 +55,5 @@ def _grouping(group: str | None) -> Callable[[str, int], str | None] | None:
         return None
     if group == "folder":
         return lambda name, depth: next(iter(Path(name).parts[depth:-1]), None)
-    try:
-        pattern = re.compile(group)
-    except re.error as error:
-        raise UserError(f"data.group: '{group}' is not a regular expression: {error}") from None
-
-    def matched(name: str, _: int) -> str:
-        if match := pattern.search(name):
-            return match[1 if pattern.groups else 0]
-        raise UserError(
-            f"data.group: '{group}' does not match {name}. For class folders it is 'folder', "
-            r"or a regular expression such as 'patient(\d+)' that finds the group in each path"
-        )
-
-    if group == re.escape(group):
-        raise UserError(
-            f"data.group: '{group}' would put every image in one group. For class folders it is "
-            r"'folder', or a regular expression such as 'patient(\d+)'"
-        )
-    return matched
+    find = group_finder(group)
+    return lambda name, _: find(name)

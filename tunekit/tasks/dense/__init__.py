@@ -1,0 +1,1 @@
+"""What detection and segmentation share, as the tasks whose labels lie within an image."""

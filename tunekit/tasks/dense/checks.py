@@ -1,0 +1,37 @@
+"""Find what would make every trial on a trunk fail, before any starts."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import torch
+
+from tunekit.spec.model import Spec
+from tunekit.tasks.dense.trunk import Trunk
+from tunekit.training.backbones import Backbone
+from tunekit.training.checks import Problems, backbone_problems, cut_problems, recipes_in
+from tunekit.training.freezing import freeze_through
+
+PROBE = (1, 3, 64, 96)
+
+_STRIDES = (4, 8, 16, 32)
+
+
+def check_trunks(spec: Spec) -> None:
+    for recipe in recipes_in(spec.space, any_size=True):
+        use = partial(_trunk_problems, recipe.backbone, spec.space.extremes("freeze"))
+        for key, message in backbone_problems(recipe, spec.search.seed, use):
+            spec.document.complain(("space", key), message)
+
+
+def _trunk_problems(name: str, cuts: Iterable[str], backbone: Backbone) -> Problems:
+    def freeze(cut: str) -> None:
+        trunk = Trunk(backbone.copy(), _STRIDES)
+        freeze_through(trunk, cut, torch.rand(PROBE), within=trunk.network)
+
+    try:
+        with torch.no_grad():
+            Trunk(backbone.network, _STRIDES)(torch.zeros(PROBE))
+    except Exception as error:  # Each architecture objects in its own way.
+        yield "backbone", f"{name} gives no feature maps for images of any size: {error}"
+    else:
+        yield from cut_problems(name, cuts, freeze)

@@ -1,0 +1,77 @@
+"""From rows of a store to batches of whole images, with the views that their labels follow."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from tunekit.data.augmentation import recolour
+from tunekit.data.blobs import Rows
+from tunekit.data.views import JITTERS, Shape, View, paint, plain_view, random_view
+from tunekit.tasks.dense.settings import DenseParams
+from tunekit.tasks.dense.sizing import scaled_shape
+
+
+class Store(Protocol):
+    def original_shapes(self) -> np.ndarray: ...
+
+    def read(self, batches: Iterable[Rows]) -> Iterator[list[np.ndarray]]: ...
+
+
+@dataclass(frozen=True)
+class Painted:
+    rows: Rows
+    images: Tensor
+    views: list[View]
+
+
+class DenseFeed:
+    def __init__(self, store: Store, params: DenseParams, blank: Tensor) -> None:
+        """`blank` has a value for each channel, on the device. It fills what no image covers."""
+        self._store, self._params, self._blank = store, params, blank
+        self.originals = store.original_shapes()
+
+    def shape(self, row: int) -> Shape:
+        """The size at which the model sees the image. Volumes keep their own."""
+        original = self.originals[row].tolist()
+        is_volume = len(original) == 3
+        return tuple(original) if is_volume else scaled_shape(original, self._params.image_size)
+
+    def training(
+        self, batches: Sequence[Rows], plain: bool = False, crop: int | None = None
+    ) -> Iterator[Painted]:
+        """The canvas holds the batch's largest image, or else is `crop` along each axis."""
+        jitter, flip = JITTERS[self._params.augment], self._params.flip
+        for rows, images in zip(batches, self._store.read(batches), strict=True):
+            shapes = list(map(self.shape, rows))
+            canvas = tuple(np.max(shapes, axis=0).clip(max=crop).tolist())
+            views = [
+                plain_view(image.shape[:-1], shape, canvas, shift=0.5)
+                if plain
+                else random_view(image.shape[:-1], shape, canvas, jitter.zoom, flip)
+                for image, shape in zip(images, shapes, strict=True)
+            ]
+            batch = paint(images, views, canvas, self._blank)
+            if jitter.colour and not plain and len(canvas) == 2:
+                batch = recolour(batch, jitter.colour)
+            yield Painted(rows, batch, views)
+
+    def whole(self, rows: Rows, pixels: int) -> Iterator[Painted]:
+        """Batches of up to `pixels`, or one image. Their images have one size, so that padding
+        never makes a score depend on its neighbours. The order is therefore not that of `rows`."""
+        alike = defaultdict(list)
+        for row in rows.tolist():
+            alike[self.shape(row)].append(row)
+        batches = [
+            np.array(members[start : start + size])
+            for shape, members in alike.items()
+            for size in [max(1, pixels // int(np.prod(shape)))]
+            for start in range(0, len(members), size)
+        ]
+        for batch, images in zip(batches, self._store.read(batches), strict=True):
+            shape = self.shape(batch[0])
+            views = [plain_view(image.shape[:-1], shape, shape) for image in images]
+            yield Painted(batch, paint(images, views, shape, self._blank), views)

@@ -1,0 +1,55 @@
+"""The columns that every listing of labelled images has, and the checks on its store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.files import printable, some
+from tunekit.data.groups import group_finder
+from tunekit.data.splits import Mask
+from tunekit.errors import UserError
+from tunekit.tasks.dense.tree import folder_of
+
+_SHAPE_TOLERANCE = 0.02
+
+
+def base_table(names: Sequence[str], splits: Sequence[str | None], group: str | None) -> pa.Table:
+    """The columns `name`, `split` and `group`."""
+    names = list(map(printable, names))
+    find = folder_of if group == "folder" else group_finder(group) if group else lambda _: None
+    columns = {"name": names, "split": splits, "group": list(map(find, names))}
+    return pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string())))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{error.filename or path} cannot be read: {error.strerror}") from None
+
+
+def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
+    """Whether each height and width is the other's, scaled, to within rounding."""
+    scale = shapes.max(axis=1, keepdims=True) / others.max(axis=1, keepdims=True).clip(1)
+    slack = np.maximum(shapes * _SHAPE_TOLERANCE, np.maximum(1, scale))
+    return (abs(others * scale - shapes) <= slack).all(axis=1)
+
+
+def usable_rows(
+    path: Path, table: pa.Table, reasons: Sequence[str | None]
+) -> tuple[Mask, list[str]]:
+    """The rows without a reason to skip them, and the others' names with theirs."""
+    names = table["name"].to_pylist()
+    skipped = [f"{name} ({why})" for name, why in zip(names, reasons, strict=True) if why]
+    if len(skipped) == len(names):
+        raise UserError(f"no image in {path} could be used: {some(skipped)}")
+    return np.array([not why for why in reasons]), skipped
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """An image's width comes first, as people say it."""
+    return "x".join(map(str, shape[::-1] if len(shape) == 2 else shape))

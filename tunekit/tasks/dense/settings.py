@@ -1,0 +1,49 @@
+"""What both a detection and a segmentation spec can say."""
+
+from collections.abc import Hashable, Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from tunekit.spec.model import Spec
+from tunekit.spec.sections import SplitSettings
+from tunekit.spec.settings import Off, Part
+from tunekit.spec.space import Group
+from tunekit.tasks.settings import BackboneParams, Conflicts, common_conflicts, idle_trunk_settings
+from tunekit.training.settings import TrainingSettings, loop_conflicts, unused
+
+Side = Annotated[int, Field(ge=16, le=16384)]
+
+
+class DenseParams(BackboneParams):
+    batch_size: PositiveInt = 8
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    """The channels of what follows the trunk."""
+    image_size: Side | Annotated[list[Side], Field(min_length=2, max_length=2)] = 256
+    """The longer side, or a height and a width."""
+    augment: Literal["none", "light", "medium", "strong"] = "light"
+    flip: Literal["none", "horizontal", "all"] = "horizontal"
+    metric: Off | Part = Off()
+    transform: Off | Part = Off()
+
+    def cost_class(self) -> tuple[Hashable, ...]:
+        size = self.image_size
+        side = round(size / 32) if isinstance(size, int) else tuple(size)
+        return self.backbone, self.freeze, self.width, side, self.batch_size.bit_length()
+
+
+def longest_side(space: Group) -> int:
+    return max(max(s) if isinstance(s, list) else s for s in space.extremes("image_size"))
+
+
+def dense_conflicts(
+    spec: Spec, params: type[DenseParams], reasons: Mapping[str, str | bool]
+) -> Conflicts:
+    """`reasons` say why settings of the task's own would have no effect."""
+    assert isinstance(spec.data, SplitSettings) and isinstance(spec.training, TrainingSettings)
+    given = {key: reason for key, reason in reasons.items() if reason}
+    yield from unused(spec.space, params, idle_trunk_settings(spec.space) | given)
+    yield from loop_conflicts(spec.space, spec.search.epochs)
+    yield from common_conflicts(spec.space, spec.data)
+    if spec.training.loader_workers:
+        yield ("training", "loader_workers"), "no trial could use it: batches come from the store"

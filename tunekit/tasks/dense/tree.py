@@ -1,0 +1,129 @@
+"""The files below a data folder, and which image or split a name that a tool wrote stands for."""
+
+import operator
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from pathlib import Path
+
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import printable, some, split_within, walk
+from tunekit.errors import UserError
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+PIXEL_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+
+_LABEL_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".txt", ".names", ".csv", ".lst")
+_DEPTH = 6
+
+
+class Tree:
+    """Files are named by their path from `root`, with forward slashes."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self._prefix = root, os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
+        found = walk(root, (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES), _DEPTH)
+        self._names = [file[len(self._prefix) :].replace(os.sep, "/") for file in found]
+
+    def path(self, name: str) -> str:
+        return self._prefix + name
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self._names if name.lower().endswith(suffixes)]
+
+    def split_of(self, name: str, by_file_name: bool = False) -> str | None:
+        """The innermost split that the path mentions, below the folder that holds all the data."""
+        return split_named(stem_of(name) * by_file_name, folder_of(name)[len(self._top) :])
+
+    def find(self, written: str, near: str, suffixes: tuple[str, ...]) -> str | None:
+        """The file with one of `suffixes` that the file `near` means, if there is one.
+
+        Lists hold paths of other machines, and suffixes from before a conversion. So the stem has
+        to match, and the folders only choose among namesakes.
+        """
+        written = written.replace("\\", "/")
+        split = self.split_of(near, by_file_name=not near.lower().endswith(".xml"))
+        found = [
+            name
+            for name in self._by_stem.get(comparable(stem_of(written)), [])
+            if name.lower().endswith(suffixes) and not self._is_of_another(name, split, written)
+        ]
+        if len(found) < 2:
+            return next(iter(found), None)
+
+        def likeness(name: str) -> tuple[int, ...]:
+            parts = name.split("/")
+            inward = _shared(parts[-2::-1], written.split("/")[-2::-1])
+            is_exact = parts[-1] == written.rpartition("/")[2]
+            return inward, self.split_of(name) == split, _shared(parts, near.split("/")), is_exact
+
+        best = max(map(likeness, found))
+        if len(tied := [name for name in found if likeness(name) == best]) > 1:
+            raise UserError(f"{self.path(near)}: '{written}' could be any of {shown(tied)}")
+        return tied[0]
+
+    def _is_of_another(self, name: str, split: str | None, written: str) -> bool:
+        """Whether it is only a namesake, in one split's folder, of a file missing in another's."""
+        own = self.split_of(name)
+        has_folders = own is not None and split is not None and split in self._split_folders
+        return has_folders and own not in (split, split_named(folder_of(written)))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.ending(*PIXEL_SUFFIXES):
+            found[comparable(stem_of(name))].append(name)
+        return found
+
+    @cached_property
+    def _split_folders(self) -> set[str | None]:
+        return set(map(self.split_of, self.ending(*PIXEL_SUFFIXES)))
+
+    @cached_property
+    def _top(self) -> str:
+        """A wrapper such as `my-test-data/` says nothing of splits."""
+        return posixpath.commonpath({folder_of(n) for n in self._names if "/" in n} or [""])
+
+
+@lru_cache(maxsize=1024)
+def split_named(*texts: str) -> str | None:
+    """From the first of `texts` that mentions one. CamVid's `trainannot` is `train`."""
+    plain = (re.sub(r"(?i)(?<=[a-z])(annot|set)\b", "", text) for text in texts)
+    return next(filter(None, map(split_within, plain)), None)
+
+
+def folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def stem_of(name: str) -> str:
+    """Only a known suffix is cut, since stems such as `frame.0001` hold dots too."""
+    file = name.rpartition("/")[2]
+    return file.rpartition(".")[0] if file.lower().endswith(_ALL_SUFFIXES) else file
+
+
+def comparable(stem: str) -> str:
+    """Equal for names that macOS or Windows take as one."""
+    return unicodedata.normalize("NFC", stem).casefold()
+
+
+def shown(names: Iterable[str], count: int = 5) -> str:
+    return some(list(map(printable, names)), count)
+
+
+def noted(names: list[str], what: str) -> list[str]:
+    """A note that counts and names files, if there are any."""
+    return [f"{what} ({len(names):,}): {shown(names, 3)}"] if names else []
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many parts are equal from the start."""
+    return sum(takewhile(bool, map(operator.eq, one, other)))
+
+
+_ALL_SUFFIXES = (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES)

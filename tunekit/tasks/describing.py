@@ -1,0 +1,67 @@
+"""What can be said of any data set of images."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tunekit.data.blobs import Rows
+from tunekit.data.files import some
+from tunekit.data.splits import Codes
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What came up while a data set was read."""
+
+    unreadable: list[str] = field(default_factory=list)
+    """Each image that was skipped, with the reason."""
+    notes: list[str] = field(default_factory=list)
+    leaks: dict[str, int] = field(default_factory=dict)
+    """For `val` and `test`, the images that have a duplicate or their group in `train`."""
+
+    def warn(self) -> None:
+        if count := len(self.unreadable):
+            names = some(self.unreadable, shown=20)
+            logger.warning("Skipped %d unreadable image%s: %s", count, "s" * (count > 1), names)
+        for note in [*self.notes, *self._leak_notes()]:
+            logger.warning("%s", note)
+
+    def flaws(self, digests: Codes) -> dict[str, str]:
+        """Facts by heading. `digests` are those of the images in use."""
+        return {
+            "Unreadable": some(self.unreadable, shown=200) or "none",
+            "Duplicates": f"{len(digests) - len(np.unique(digests)):,} images repeat another",
+            "Leaks": "; ".join(self._leak_notes()) or "none between the splits",
+        }
+
+    def _leak_notes(self) -> list[str]:
+        flatters = "have a duplicate or their group in train, which flatters scores"
+        return [
+            f"{count:,} {name} images {flatters}" for name, count in self.leaks.items() if count
+        ]
+
+
+def split_sizes(splits: Mapping[str, Rows]) -> str:
+    return ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items() if len(rows))
+
+
+def in_pixels(lengths: np.ndarray) -> str:
+    least, usual, most = (f"{length:.0f}" for length in np.percentile(lengths, [0, 50, 100]))
+    return f"{least} to {most} pixels, median {usual}" if least != most else f"{most} pixels"
+
+
+def by_frequency(classes: Sequence[str], counts: np.ndarray, form: str = ",") -> str:
+    order = np.argsort(-counts, kind="stable")
+    listed = [f"{classes[code]} ({counts[code]:{form}})" for code in order]
+    return f"{len(classes)} in all: {some(listed, shown=12)}"
+
+
+def absent_classes(classes: Sequence[str], split: str, counts: np.ndarray) -> list[str]:
+    """A note on the classes of which `split`, which is `train` or `val`, has none."""
+    outcome = "it cannot be learned" if split == "train" else "scores say nothing of it"
+    names = some([name for name, count in zip(classes, counts, strict=True) if not count])
+    return [f"The {split} split has no image of {names}, so {outcome}"] if names else []

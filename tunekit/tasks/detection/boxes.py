@@ -1,0 +1,78 @@
+"""The true boxes of all images, as flat arrays."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tunekit.data.blobs import Rows
+from tunekit.data.splits import Codes, Mask
+from tunekit.tasks.detection.formats.table import CORNERS, PLAIN, box_lists
+
+_DECIMALS = 2
+"""Of a pixel. Formats that give fractions then agree with those that give pixels."""
+_SLACK = 1
+"""A box that passes its image's edge by up to this many pixels is clipped without being counted."""
+
+
+class Truth(NamedTuple):
+    """Of one image."""
+
+    corners: NDArray[np.float32]
+    labels: Codes
+    kinds: NDArray[np.int8]
+
+
+@dataclass(frozen=True)
+class Boxes:
+    rows: Rows
+    """For each box, its image. They are in order."""
+    corners: NDArray[np.float32]
+    """Left, top, right and bottom."""
+    labels: Codes
+    kinds: NDArray[np.int8]
+
+    @classmethod
+    def from_arrow(cls, column: pa.ChunkedArray) -> "Boxes":
+        lists = column.combine_chunks()
+        flat = {
+            field.name: lists.values.field(field.name).to_numpy() for field in lists.values.type
+        }
+        rows = np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
+        corners = np.stack([flat[name] for name in CORNERS], axis=1)
+        return cls(rows, corners, flat["label"], flat["kind"])
+
+    def to_arrow(self, images: int) -> pa.Array:
+        columns = dict(zip(CORNERS, self.corners.T.copy(), strict=True))
+        offsets = np.searchsorted(self.rows, np.arange(images + 1))
+        return box_lists(offsets, columns | {"label": self.labels, "kind": self.kinds})
+
+    def of(self, row: int) -> Truth:
+        own = slice(*np.searchsorted(self.rows, [row, row + 1]))
+        return Truth(self.corners[own], self.labels[own], self.kinds[own])
+
+    def where(self, kept: Mask) -> "Boxes":
+        return Boxes(self.rows[kept], self.corners[kept], self.labels[kept], self.kinds[kept])
+
+    def plain_in(self, rows: Rows) -> "Boxes":
+        return self.where(np.isin(self.rows, rows) & (self.kinds == PLAIN))
+
+    def sides(self) -> NDArray[np.float32]:
+        """Width and height."""
+        return self.corners[:, 2:] - self.corners[:, :2]
+
+    def fitted(self, frames: np.ndarray, shapes: np.ndarray) -> tuple["Boxes", Rows, Rows]:
+        """Moved from the `frames` that they were drawn in to their images' `shapes`, and clipped.
+
+        Also gives the image of each box that was dropped, and of each that was clipped.
+        """
+        limits = np.tile(shapes[self.rows, ::-1], 2)
+        with np.errstate(invalid="ignore"):
+            corners = (self.corners * limits / np.tile(frames[self.rows, ::-1], 2)).round(_DECIMALS)
+            clipped = corners.clip(0, limits)
+            kept = np.isfinite(corners).all(1) & (clipped[:, 2:] > clipped[:, :2]).all(1)
+            was_clipped = kept & (abs(clipped - corners) > _SLACK).any(1)
+        boxes = replace(self, corners=clipped.astype(np.float32)).where(kept)
+        return boxes, self.rows[~kept], self.rows[was_clipped]

@@ -1,0 +1,119 @@
+"""A detection data set, ready to train on: stored images, their boxes and the splits."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.blobs import Rows
+from tunekit.data.cache import digest
+from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
+from tunekit.data.splits import Mask
+from tunekit.data.store import ImageStore
+from tunekit.errors import UserError
+from tunekit.tasks.dense.listing import same_aspect, size_text, usable_rows
+from tunekit.tasks.dense.sample import sample_folder
+from tunekit.tasks.dense.tree import noted, shown
+from tunekit.tasks.describing import Findings, absent_classes
+from tunekit.tasks.detection.boxes import Boxes
+from tunekit.tasks.detection.formats import read_listing
+from tunekit.tasks.detection.formats.table import FRACTIONS
+from tunekit.tasks.detection.settings import DetectionData
+from tunekit.tasks.settings import Handle
+from tunekit.tasks.sharing import publish
+
+
+@dataclass(frozen=True)
+class Dataset(Findings):
+    store: ImageStore
+    classes: list[str]
+    ids: list[int | None]
+    """The number that the files have for each class."""
+    boxes: Boxes
+    """In the pixels of the original images."""
+    splits: Splits
+    names: pa.ChunkedArray
+
+    def index(self) -> pa.RecordBatch:
+        count = len(self.names)
+        columns = {"split": split_codes(self.splits, count), "boxes": self.boxes.to_arrow(count)}
+        about = {"classes": json.dumps(self.classes), "ids": json.dumps(self.ids)}
+        return pa.record_batch({"name": self.names.combine_chunks(), **columns}, metadata=about)
+
+    def publish(self) -> Handle:
+        """The fingerprint changes with pixels, boxes and splits, and not with places or times."""
+        arrays: list[np.ndarray] = [self.store.digests(), split_codes(self.splits, len(self.names))]
+        contents = (array.tobytes() for array in [*arrays, *vars(self.boxes).values()])
+        return publish(self.store.entry, digest([self.classes, self.ids, *contents]), self.index())
+
+    def class_counts(self, rows: Rows) -> np.ndarray:
+        return np.bincount(self.boxes.plain_in(rows).labels, minlength=len(self.classes))
+
+
+def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    boxes, splits = Boxes.from_arrow(index["boxes"]), splits_from(index["split"].to_numpy())
+    return Dataset(ImageStore(entry, side), *_classes(index), boxes, splits, index["name"])
+
+
+def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Dataset:
+    path = Path(data.path) if data.path else sample_folder(cache)
+    listing = read_listing(path, data)
+    table, store = listing.table, ImageStore.of(listing, side, cache)
+    shapes, names = store.original_shapes(), np.array(table["name"].to_pylist(), object)
+    frames = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
+    frames = np.where((frames > 0).all(axis=1, keepdims=True), frames, shapes)
+    in_pixels = (frames != FRACTIONS).any(axis=1)
+    usable, skipped = usable_rows(path, table, _reasons_to_skip(store, frames, in_pixels))
+    scaled = names[usable & in_pixels & (frames != shapes).any(axis=1)].tolist()
+
+    found = Boxes.from_arrow(table["boxes"])
+    boxes, dropped, clipped = found.where(usable[found.rows]).fitted(frames, shapes)
+    strata = rarest_classes(boxes.rows, boxes.labels, len(table))
+    parted = partition(table, usable, strata, store.digests(), data, seed)
+    notes = [
+        *listing.notes,
+        *parted.notes,
+        *noted(scaled, "Images that were resized after labelling, whose boxes are scaled too"),
+        *_counted(names[dropped], "no area within the image, and dropped"),
+        *_counted(names[clipped], "an edge outside the image, and clipped"),
+    ]
+    findings = {"unreadable": skipped, "notes": notes, "leaks": parted.leaks}
+    dataset = Dataset(store, *_classes(table), boxes, parted.splits, table["name"], **findings)  # type: ignore[arg-type]
+    notes += _check_splits(dataset, path)
+    return dataset
+
+
+def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:
+    return json.loads(table.schema.metadata[b"classes"]), json.loads(table.schema.metadata[b"ids"])
+
+
+def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> list[str | None]:
+    """Where the labels' frame has another shape than the image, no one can say where boxes lie."""
+    reasons, shapes = store.table["error"].to_pylist(), store.original_shapes()
+    for row in np.flatnonzero(in_pixels & ~same_aspect(shapes, frames)):
+        sizes = f"it is {size_text(shapes[row])}, but its labels are for {size_text(frames[row])}"
+        is_turned = same_aspect(shapes[None, row], frames[None, row, ::-1])[0]
+        hint = "; did the labelling tool ignore its EXIF rotation?" if is_turned else ""
+        reasons[row] = reasons[row] or sizes + hint
+    return reasons
+
+
+def _counted(images: np.ndarray, what: str) -> list[str]:
+    names = shown(dict.fromkeys(images.tolist()), 3)
+    return [f"Boxes with {what} ({len(images):,}): in {names}"] if names else []
+
+
+def _check_splits(dataset: Dataset, path: Path) -> list[str]:
+    """Notes on the classes that a split lacks. A split without any box cannot be scored."""
+    counts = {name: dataset.class_counts(rows) for name, rows in dataset.splits.items()}
+    notes = []
+    for name in ("train", "val"):
+        if not counts[name].any():
+            raise UserError(f"the {name} split of {path} has no box")
+        notes += absent_classes(dataset.classes, name, counts[name])
+    if len(dataset.splits["test"]) and not counts["test"].any():
+        dataset.splits["test"] = dataset.splits["test"][:0]
+        notes.append("The test split has no box, so it is passed over")
+    return notes

@@ -1,0 +1,117 @@
+"""Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.errors import UserError
+from tunekit.tasks.dense.lists import lines_of, split_lists
+from tunekit.tasks.dense.tree import Tree, comparable, folder_of, noted, stem_of
+from tunekit.tasks.detection.formats.table import (
+    DIFFICULT,
+    PLAIN,
+    Annotations,
+    Box,
+    Labels,
+    class_name,
+)
+
+_SNIFFED_BYTES = 1024
+
+
+def find(tree: Tree) -> list[str]:
+    """All XML files of each folder in which one is VOC's, so that a damaged one is not missed."""
+    folders = defaultdict(list)
+    for name in tree.ending(".xml"):
+        folders[folder_of(name)].append(name)
+    wanted = (names for names in folders.values() if any(_is_voc(tree.path(n)) for n in names))
+    return [name for names in wanted for name in names]
+
+
+def read(tree: Tree, files: list[str]) -> Annotations:
+    found, lost, unlisted = Annotations(), [], []
+    lists, claimed = _ImageSets(tree), dict[str, str]()
+    for name in files:
+        if not (splits := lists.splits_of(name)):
+            unlisted.append(name)
+            continue
+        written, labels = _read_file(tree.path(name))
+        guesses = f"JPEGImages/{stem_of(name)}{Path(written).suffix.lower()}", written
+        guesses = guesses if written.lower().endswith(IMAGE_SUFFIXES) else (stem_of(name), written)
+        image = next(filter(None, (tree.find(g, name, IMAGE_SUFFIXES) for g in guesses)), None)
+        if image is None:
+            lost.append(name)
+        elif claimed.setdefault(image, name) != name:
+            raise UserError(f"{tree.path(claimed[image])} and {tree.path(name)} both label {image}")
+        else:
+            for split in splits:
+                found.images.add(image, split, labels)
+    known, stems = set(map(folder_of, claimed)), set(map(stem_of, files))
+    bare = [name for name in tree.ending(*IMAGE_SUFFIXES) if folder_of(name) in known]
+    bare = [name for name in bare if name not in claimed and stem_of(name) not in stems]
+    found.notes += [
+        *noted(lost, "XML files that have no image, and are passed over"),
+        *noted(bare, "Images that have no XML file, and are passed over"),
+        *noted(unlisted, "XML files that no list in ImageSets names, and are passed over"),
+    ]
+    return found
+
+
+class _ImageSets:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._sets: dict[str, dict[str, list[str | None]]] = {}
+        """For each folder that has `ImageSets`, the splits that list each stem."""
+        for name, split in split_lists(tree.ending(".txt")).items():
+            top, marker, below = f"/{name}".rpartition("/ImageSets/")
+            if marker and folder_of(below) in ("", "Main"):
+                stems = self._sets.setdefault(f"{top}/"[1:], defaultdict(list))
+                for _, line in lines_of(tree, name):
+                    stems[comparable(stem_of(line.replace("\\", "/")))].append(split)
+
+    def splits_of(self, file: str) -> list[str | None]:
+        for top in sorted(self._sets, key=len, reverse=True):
+            if file.startswith(top):
+                return self._sets[top].get(comparable(stem_of(file)), [])
+        return [self._tree.split_of(file)]
+
+
+def _is_voc(file: str) -> bool:
+    with Path(file).open("rb") as stream:
+        start = stream.read(_SNIFFED_BYTES).replace(b"\0", b"")
+    return b"<annotation" in start and b"<annotations" not in start
+
+
+def _read_file(file: str) -> tuple[str, Labels]:
+    try:
+        root = ElementTree.parse(file).getroot()
+        sides = (root.findtext(f"size/{side}", "").strip() or 0 for side in ("height", "width"))
+        height, width = (int(float(side)) for side in sides)
+        return root.findtext("filename", "").strip(), Labels(list(_boxes(root)), (height, width))
+    except ElementTree.ParseError as error:
+        cause = str(error).partition(":")[0]
+        raise UserError(f"{file}:{error.position[0]}: not valid XML: {cause}") from None
+    except (LookupError, OverflowError, ValueError) as error:
+        raise UserError(f"{file}: {error}") from None
+
+
+def _boxes(root: ElementTree.Element) -> Iterator[Box]:
+    """An object's parts, such as a person's hands, have boxes too, and are left out."""
+    for number, entry in enumerate(root.iterfind("object"), 1):
+        texts = {
+            key: entry.findtext(key, "").strip()
+            for key in ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
+        }
+        if lacking := [key for key, text in texts.items() if not text]:
+            raise ValueError(f"object {number} has no {lacking[0]}")
+        name, *corners = texts.values()
+        try:
+            left, top, right, bottom = map(float, corners)
+        except ValueError:
+            raise ValueError(
+                f"object {number} has corners that are not numbers: {corners}"
+            ) from None
+        is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
+        yield left, top, right, bottom, class_name(name), DIFFICULT if is_difficult else PLAIN

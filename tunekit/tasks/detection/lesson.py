@@ -1,0 +1,133 @@
+"""A detector with its data: what the loop trains, and how a split is scored."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision import tv_tensors
+
+from tunekit.contract import Context, Metrics
+from tunekit.data.batches import to_device
+from tunekit.data.blobs import Rows
+from tunekit.data.views import View
+from tunekit.tasks.dense.checks import PROBE
+from tunekit.tasks.dense.lesson import DenseLesson, require_same_size
+from tunekit.tasks.detection.assembly import assemble
+from tunekit.tasks.detection.dataset import Dataset
+from tunekit.tasks.detection.formats.table import CROWD, PLAIN
+from tunekit.tasks.detection.metrics import (
+    Found,
+    Matching,
+    Outcome,
+    average_precisions,
+    errors,
+    precisions,
+)
+from tunekit.tasks.detection.model import Detector, Objects
+from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
+from tunekit.training.hardware import Hardware
+from tunekit.training.objective import Terms, as_terms
+from tunekit.training.parts import Parts
+
+_LEAST_VISIBLE = 0.3
+"""A box of which a crop leaves a smaller share is not trained on."""
+_GREY = (124.0, 116.0, 104.0)
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    targets: list[Objects]
+
+
+class DetectionLesson(DenseLesson[Detector]):
+    def __init__(
+        self,
+        params: DetectionParams,
+        dataset: Dataset,
+        settings: TrialSettings,
+        hardware: Hardware,
+        context: Context,
+    ) -> None:
+        assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
+        super().__init__(params, assembly, dataset, settings, hardware, _GREY, PROBE)
+        self.dataset, self._batch_size = dataset, params.batch_size
+        thresholds = settings.training.iou_threshold, params.score_threshold
+        self.matching = Matching(len(dataset.classes), *thresholds)
+
+    def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
+        for painted in self.feed.training(rows, plain):
+            moved = list(map(self._moved, painted.rows, painted.views))
+            counts = [len(labels) for _, labels in moved]
+            boxes, labels = (
+                to_device(np.concatenate(column), self.device).split(counts)
+                for column in zip(*moved, strict=True)
+            )
+            targets = [{"boxes": b, "labels": n} for b, n in zip(boxes, labels, strict=True)]
+            batch = Batch(painted.images, targets)
+            yield self._transformed(batch) if self.transform and not plain else batch
+
+    def losses(self, batch: Batch) -> Terms:
+        terms = as_terms(self.model(*batch), "the model")
+        return {name.removeprefix("loss_"): term for name, term in terms.items()}
+
+    def outcomes(self, rows: Rows) -> dict[int, Outcome]:
+        """By row, in the pixels of the original images."""
+        found, pixels = {}, self._batch_size * int(np.prod(self.feed.shape(rows[0])))
+        for painted in self.feed.whole(rows, pixels):
+            for row, objects in zip(painted.rows.tolist(), self.model(painted.images), strict=True):
+                corners, scores = (
+                    objects[key].float().cpu().numpy() for key in ("boxes", "scores")
+                )
+                scale = np.tile((self.feed.originals[row] / painted.images.shape[2:])[::-1], 2)
+                corners = (corners * scale).astype(np.float32)
+                predicted = Found(corners, objects["labels"].cpu().numpy(), scores)
+                found[row] = self.dataset.boxes.of(row), predicted
+        return dict(sorted(found.items()))
+
+    def evaluate(self, split: str) -> Metrics:
+        outcomes, classes = list(self.outcomes(self.splits[split]).values()), self.dataset.classes
+        scores = average_precisions(precisions(outcomes, len(classes)), classes)
+        scores |= errors(self.matching.confusion(outcomes))
+        return scores | (self.own_metrics(*_as_objects(outcomes)) if self.metric else {})
+
+    def _moved(self, row: int, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The corners on the canvas, and the labels, of the boxes that still show there."""
+        truth, (down, across) = self.dataset.boxes.of(row), view
+        fractions = truth.corners.reshape(-1, 2, 2) / self.feed.originals[row, ::-1]
+        moved = np.stack([across.moved(fractions[..., 0]), down.moved(fractions[..., 1])], axis=2)
+        moved.sort(axis=1)  # A flip swaps the corners.
+        lowest, highest = zip(
+            *((s.target.start, s.target.stop) for s in (across, down)), strict=True
+        )
+        clipped = moved.clip(lowest, highest).astype(np.float32)
+        whole, visible = (
+            np.diff(corners, axis=1).prod(axis=2)[:, 0] for corners in (moved, clipped)
+        )
+        fills_canvas = visible > _LEAST_VISIBLE * len(across.target) * len(down.target)
+        kept = ((visible > _LEAST_VISIBLE * whole) | fills_canvas) & (truth.kinds != CROWD)
+        return clipped[kept].reshape(-1, 4), truth.labels[kept]
+
+    def _transformed(self, batch: Batch) -> Batch:
+        images, targets = [], []
+        for image, target in zip(batch.images / 255, batch.targets, strict=True):
+            size = image.shape[1], image.shape[2]
+            boxes = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=size)
+            image, target = self.transform(tv_tensors.Image(image), target | {"boxes": boxes})
+            corners = target["boxes"].as_subclass(Tensor)
+            solid = (corners[:, 2:] > corners[:, :2]).all(dim=1)
+            images.append(image.as_subclass(Tensor))
+            targets.append({"boxes": corners[solid], "labels": target["labels"][solid]})
+        return Batch(require_same_size(images) * 255, targets)
+
+
+def _as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects]]:
+    """The predictions and the truth, as torchvision and torchmetrics have them."""
+    keys = ("boxes", "labels", "scores")
+    found = [dict(zip(keys, map(torch.tensor, each), strict=True)) for _, each in outcomes]
+    true = [
+        {"boxes": corners, "labels": labels, "iscrowd": (kinds != PLAIN).long()}
+        for corners, labels, kinds in (map(torch.tensor, truth) for truth, _ in outcomes)
+    ]
+    return found, true

@@ -1,0 +1,132 @@
+"""Detection metrics over a whole split: COCO's average precision, and three kinds of error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from faster_coco_eval import COCO, COCOeval_faster
+from scipy.optimize import linear_sum_assignment
+from torchvision.ops import box_iou
+
+from tunekit.contract import Metrics
+from tunekit.tasks.detection.boxes import Truth
+from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT, PLAIN
+
+_AT_50, _AT_75 = 0, 5
+"""Among COCO's ten thresholds of IoU."""
+
+
+class Found(NamedTuple):
+    """What was predicted for one image."""
+
+    corners: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+    def above(self, score: float) -> "Found":
+        return Found(*(column[self.scores > score] for column in self))
+
+
+Outcome = tuple[Truth, Found]
+
+
+def precisions(outcomes: Sequence[Outcome], classes: int) -> np.ndarray:
+    """COCO's interpolated precision, (10 thresholds, 101 recalls, classes).
+
+    It is NaN for a class without a true box.
+    """
+    truths, predictions = [], []
+    for image, (truth, found) in enumerate(outcomes):
+        for entry, kind in zip(_entries(image, truth), truth.kinds.tolist(), strict=True):
+            # A box outside the range of areas is ignored, with its overlap taken as usual.
+            area = {"area": -1} if kind == DIFFICULT else {}
+            truths.append(entry | area | {"iscrowd": int(kind == CROWD)})
+        scored = zip(_entries(image, found), found.scores.tolist(), strict=True)
+        predictions += [entry | {"score": score} for entry, score in scored]
+    sets = (_coco(entries, len(outcomes), classes) for entries in (truths, predictions))
+    scorer = COCOeval_faster(*sets, "bbox")
+    scorer.params.areaRng, scorer.params.areaRngLbl = scorer.params.areaRng[:1], ["all"]
+    scorer.params.maxDets = [100]
+    scorer.evaluate()
+    scorer.accumulate()
+    table = scorer.eval["precision"][..., 0, 0]
+    return np.where(table < 0, np.nan, table)
+
+
+def average_precisions(table: np.ndarray, classes: Sequence[str]) -> Metrics:
+    """From `precisions`."""
+    by_class = zip(classes, table.mean(axis=(0, 1)).tolist(), strict=True)
+    return {
+        "map": float(np.nanmean(table)),
+        "map50": float(np.nanmean(table[_AT_50])),
+        "map75": float(np.nanmean(table[_AT_75])),
+    } | {f"ap/{name}": value for name, value in by_class if not np.isnan(value)}
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Pairs predictions with true boxes, one to one and whatever their class."""
+
+    classes: int
+    least_iou: float
+    least_score: float
+
+    def pairs(self, truth: Truth, found: Found) -> np.ndarray:
+        """Rows of a true and a predicted class. `classes` stands for a missing partner."""
+        found = found.above(self.least_score)
+        overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
+        counts, near = truth.kinds == PLAIN, overlaps >= self.least_iou
+        labels, close = truth.labels[counts], near[counts]
+        # The most matches come first, and then the most of the right class.
+        agree = labels[:, None] == found.labels
+        true, given = linear_sum_assignment(close * (len(labels) + 1 + agree), maximize=True)
+        true, given = true[close[true, given]], given[close[true, given]]
+        excused = near[~counts].any(axis=0) | _within(found.corners, truth, self.least_iou)
+        excused[given] = True
+        missed, invented = np.delete(labels, true), found.labels[~excused]
+        left = [labels[true], missed, np.full(len(invented), self.classes)]
+        right = [found.labels[given], np.full(len(missed), self.classes), invented]
+        return np.stack([np.concatenate(left), np.concatenate(right)], axis=1)
+
+    def confusion(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        """Counts of true by predicted classes, with a last row and column for nothing."""
+        counts = np.zeros((self.classes + 1,) * 2, np.int64)
+        np.add.at(counts, tuple(np.concatenate([self.pairs(*each) for each in outcomes]).T), 1)
+        return counts
+
+
+def errors(confusion: np.ndarray) -> Metrics:
+    boxes = confusion[:-1].sum() + confusion[:, :-1].sum()
+    matches, right = confusion[:-1, :-1].sum(), confusion[:-1, :-1].trace()
+    shares = {"loc_err": (2 * matches, boxes), "clf_err": (right, matches)}
+    shares["det_err"] = 2 * right, boxes
+    return {name: float(1 - part / max(1, whole)) for name, (part, whole) in shares.items()}
+
+
+def _within(corners: np.ndarray, truth: Truth, share: float) -> np.ndarray:
+    """Whether each box has that much of its area in a crowd."""
+    crowds = truth.corners[truth.kinds == CROWD, None]
+    sides = np.minimum(crowds[..., 2:], corners[:, 2:]) - np.maximum(
+        crowds[..., :2], corners[:, :2]
+    )
+    areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    return (sides.clip(0).prod(axis=2) >= share * areas).any(axis=0)
+
+
+def _entries(image: int, boxes: Truth | Found) -> list[dict[str, Any]]:
+    return [
+        {"image_id": image, "category_id": label, "bbox": [x, y, right - x, bottom - y], "area": 1}
+        for (x, y, right, bottom), label in zip(
+            boxes.corners.tolist(), boxes.labels.tolist(), strict=True
+        )
+    ]
+
+
+def _coco(entries: list[dict[str, Any]], images: int, classes: int) -> COCO:
+    for number, entry in enumerate(entries, 1):
+        entry["id"] = number
+    numbered = {"images": images, "categories": classes}
+    sections = {name: [{"id": n} for n in range(count)] for name, count in numbered.items()}
+    return COCO(sections | {"annotations": entries})

@@ -1,0 +1,102 @@
+"""What a detection spec can say."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from tunekit.spec.model import Schema, Spec
+from tunekit.spec.sections import SplitSettings
+from tunekit.spec.settings import Part, Settings
+from tunekit.tasks.dense.settings import DenseParams, dense_conflicts
+from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.training.settings import Fraction, TrainingSettings
+
+Overlap = Annotated[float, Field(gt=0, le=1)]
+
+_TERMS = {
+    "faster": ["classifier", "box_reg", "objectness", "rpn_box_reg"],
+    "fcos": ["classification", "bbox_regression", "bbox_ctrness"],
+    "retinanet": ["classification", "bbox_regression"],
+}
+
+
+class DetectionData(SplitSettings):
+    format: Literal["auto", "coco", "voc", "yolo"] = "auto"
+
+
+class FasterRcnn(Settings):
+    name: Literal["faster_rcnn"] = "faster_rcnn"
+    proposals: PositiveInt = 100
+    """The regions of an image that the second stage looks at."""
+    samples: Annotated[int, Field(ge=4)] = 64
+    """Those that it trains on."""
+
+
+class OneStage(Settings):
+    name: Literal["fcos", "retinanet"] = "fcos"
+    depth: Annotated[int, Field(ge=1, le=4)] = 2
+    """The convolutions in each of the head's two towers."""
+
+
+class CocoDetector(Settings):
+    """torchvision's own, with the weights that it learned on COCO."""
+
+    name: Literal[
+        "fasterrcnn_mobilenet_v3_large_320_fpn",
+        "fasterrcnn_mobilenet_v3_large_fpn",
+        "fasterrcnn_resnet50_fpn",
+        "fasterrcnn_resnet50_fpn_v2",
+        "fcos_resnet50_fpn",
+        "retinanet_resnet50_fpn",
+        "retinanet_resnet50_fpn_v2",
+    ]
+
+
+class DetectionParams(DenseParams):
+    model: FasterRcnn | OneStage | CocoDetector | Part = FasterRcnn()
+    width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
+    nms_iou: Overlap = 0.5
+    score_threshold: Fraction = 0.5
+    """Predictions above it count for the three errors, and are drawn."""
+
+
+class DetectionTraining(TrainingSettings):
+    iou_threshold: Overlap = 0.5
+    """From here on, a prediction matches a true box for the three errors."""
+
+
+class TrialSettings(StoreSettings):
+    data: DetectionData = DetectionData()
+    training: DetectionTraining = DetectionTraining()
+
+
+def is_on_timm(model: str) -> bool:
+    return model in ("faster_rcnn", "fcos", "retinanet")
+
+
+def _conflicts(spec: Spec) -> Conflicts:
+    space, models = spec.space, spec.space.extremes("model")
+    whole = not any(map(is_on_timm, models)) and "every trial's model has a trunk of its own"
+    reasons = dict.fromkeys([*BACKBONE_KEYS, "width"], whole)
+    if len(space.parts("model")) == len(models):
+        reasons |= dict.fromkeys(["trunk_lr", "nms_iou"], "every trial has its own model")
+    yield from dense_conflicts(spec, DetectionParams, reasons)
+    if not space.parts("model"):
+        families = [[t for key in _TERMS if m.startswith(key) for t in _TERMS[key]] for m in models]
+        yield from unknown_terms(space, [t for t in families[0] if all(t in f for f in families)])
+
+
+SCHEMA = Schema(
+    data=DetectionData,
+    space=DetectionParams,
+    training=DetectionTraining,
+    metrics={
+        "map": "max",
+        "map50": "max",
+        "map75": "max",
+        "loc_err": "min",
+        "clf_err": "min",
+        "det_err": "min",
+    },
+    conflicts=_conflicts,
+)

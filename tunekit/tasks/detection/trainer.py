@@ -1,0 +1,31 @@
+"""Detection under the trainer contract."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from PIL.Image import Image
+
+from tunekit.contract import Context
+from tunekit.tasks.detection.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.detection.lesson import DetectionLesson
+from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
+from tunekit.tasks.sharing import shared_dataset
+from tunekit.training.hardware import Hardware
+from tunekit.training.loop import Loop
+from tunekit.training.trainer import LoopTrainer
+
+
+class DetectionTrainer(LoopTrainer):
+    def __init__(self, params: Mapping[str, Any], context: Context) -> None:
+        settings = TrialSettings.model_validate(context.settings)
+        chosen = DetectionParams.model_validate(params)
+        hardware = Hardware(context.device, settings.training)
+        dataset = shared_dataset(settings, context.cache, reopen_dataset, open_dataset)
+        self.lesson = lesson = DetectionLesson(chosen, dataset, settings, hardware, context)
+        loop = Loop(lesson, chosen, settings, hardware, context)
+        super().__init__(loop, lesson.sizes, lesson.config)
+
+    def pictures(self) -> Iterator[tuple[str, Image]]:
+        from tunekit.tasks.detection.pictures import pictures  # It loads matplotlib.
+
+        return pictures(self.lesson)

@@ -1,0 +1,155 @@
+"""A segmentation data set, ready to train on: stored images or volumes, masks and the splits."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tunekit.data.blobs import Rows
+from tunekit.data.cache import digest
+from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
+from tunekit.data.store import ImageStore
+from tunekit.errors import UserError
+from tunekit.tasks.dense.listing import reading, same_aspect, size_text, usable_rows
+from tunekit.tasks.dense.sample import sample_folder
+from tunekit.tasks.describing import Findings, absent_classes
+from tunekit.tasks.segmentation.formats import Pairs, read_pairs
+from tunekit.tasks.segmentation.formats.class_files import find_class_file
+from tunekit.tasks.segmentation.formats.masks import MAX_VALUES
+from tunekit.tasks.segmentation.legend import VOID, Legend, make_legend
+from tunekit.tasks.segmentation.settings import SegmentationData
+from tunekit.tasks.segmentation.stores import MaskStore, VolumeStore
+from tunekit.tasks.segmentation.values import read_values
+from tunekit.tasks.settings import Handle
+from tunekit.tasks.sharing import publish
+
+
+@dataclass(frozen=True)
+class Dataset(Findings):
+    store: ImageStore | VolumeStore
+    masks: MaskStore
+    legend: Legend
+    codes: NDArray[np.uint8]
+    """For each mask, the class of each of its own values, or `VOID`."""
+    splits: Splits
+    names: pa.ChunkedArray
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.legend.classes)
+
+    def mask(self, row: int) -> NDArray[np.uint8]:
+        """Each pixel's class, at the mask's own size."""
+        return self.codes[row].take(self.masks.places(row))
+
+    def pixels(self, rows: Rows) -> tuple[Rows, NDArray[np.uint8], NDArray[np.int64]]:
+        """Columns of a row, a class in its mask, and how many pixels that has there."""
+        counts = self.masks.table["counts"].take(rows).combine_chunks()
+        within = counts.value_parent_indices().to_numpy()
+        classes = self.codes[
+            rows[within], np.arange(len(within)) - counts.offsets.to_numpy()[within]
+        ]
+        kept = classes != VOID
+        return rows[within][kept], classes[kept], counts.flatten().to_numpy()[kept]
+
+    def class_counts(self, rows: Rows) -> np.ndarray:
+        return np.bincount(*self.pixels(rows)[1:], minlength=len(self.classes))
+
+    def publish(self) -> Handle:
+        """The fingerprint changes with pixels, classes and splits, and not with places or times."""
+        split = split_codes(self.splits, len(self.names))
+        arrays = self.store.digests(), self.masks.digests(), self.codes, split
+        fingerprint = digest([self.legend, *(array.tobytes() for array in arrays)])
+        codes = pa.FixedSizeListArray.from_arrays(self.codes.ravel(), MAX_VALUES)
+        about = {"legend": json.dumps(vars(self.legend)), "masks": self.masks.entry.name}
+        about["volumes"] = str(isinstance(self.store, VolumeStore))
+        columns = {"name": self.names.combine_chunks(), "split": split, "codes": codes}
+        return publish(self.store.entry, fingerprint, pa.record_batch(columns, metadata=about))
+
+
+def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    about = index.schema.metadata
+    store = VolumeStore(entry) if about[b"volumes"] == b"True" else ImageStore(entry, side)
+    masks = MaskStore(entry.with_name(about[b"masks"].decode()))
+    codes = index["codes"].combine_chunks().values.to_numpy().reshape(-1, MAX_VALUES)
+    legend, splits = Legend(**json.loads(about[b"legend"])), splits_from(index["split"].to_numpy())
+    return Dataset(store, masks, legend, codes, splits, index["name"])
+
+
+def find_pairs(data: SegmentationData, cache: Path) -> Pairs:
+    return read_pairs(Path(data.path) if data.path else sample_folder(cache), data)
+
+
+def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> Dataset:
+    pairs = find_pairs(data, cache)
+    listing, tree = pairs.images, pairs.tree
+    masks = MaskStore.of(list(map(tree.path, pairs.masks)), cache)
+    store: ImageStore | VolumeStore
+    if pairs.are_volumes:
+        store = VolumeStore.of(list(map(str, listing.files)), masks, cache)
+    else:
+        store = ImageStore.of(listing, side, cache)
+    usable, skipped = usable_rows(tree.root, listing.table, _reasons_to_skip(store, masks, pairs))
+    rows = np.flatnonzero(usable)
+    legend, codes, notes = _decoded(pairs, masks, rows, data)
+
+    unsplit = Dataset(store, masks, legend, codes, {}, listing.table["name"])
+    holders, classes, _ = unsplit.pixels(rows)
+    strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
+    parted = partition(listing.table, usable, strata, store.digests(), data, seed)
+    notes = listing.notes + parted.notes + notes + _check_splits(unsplit, parted.splits)
+    return replace(
+        unsplit, splits=parted.splits, unreadable=skipped, notes=notes, leaks=parted.leaks
+    )
+
+
+def _decoded(
+    pairs: Pairs, masks: MaskStore, rows: Rows, data: SegmentationData
+) -> tuple[Legend, NDArray[np.uint8], list[str]]:
+    table = masks.table.drop_columns("content").take(rows)
+    values = read_values(table, [pairs.masks[row] for row in rows])
+    name = find_class_file(pairs.tree)
+    with reading(pairs.tree.root):
+        file = pairs.tree.root / name if name else None
+        legend, notes = make_legend(values, data, file, pairs.are_volumes)
+    codes, known = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8), legend.codes()
+    for row, own in zip(rows, values.by_mask, strict=True):
+        codes[row, : len(own)] = [known.get(value, VOID) for value in own]
+    return legend, codes, notes
+
+
+def _reasons_to_skip(
+    store: ImageStore | VolumeStore, masks: MaskStore, pairs: Pairs
+) -> list[str | None]:
+    reasons, shapes = store.table["error"].to_pylist(), store.original_shapes()
+    channels = Counter(s[-1] for s in store.shapes if s) if isinstance(store, VolumeStore) else {}
+    usual = max(channels, key=channels.__getitem__, default=None)
+    for row, error in enumerate(masks.table["error"].to_pylist()):
+        own = masks.shapes[row]
+        if error or reasons[row]:
+            reasons[row] = f"its mask, {pairs.masks[row]}: {error}" if error else reasons[row]
+        elif isinstance(store, VolumeStore):
+            found = store.shapes[row][-1]
+            reasons[row] = None if found == usual else f"it has {found} channels, and most {usual}"
+        elif len(own) != 2 or not same_aspect(shapes[None, row], np.array([own]))[0]:
+            reasons[row] = f"it is {size_text(shapes[row])}, but its mask is {size_text(own)}"
+    return reasons
+
+
+def _check_splits(dataset: Dataset, splits: Splits) -> list[str]:
+    """Notes on the classes that a split lacks. A split that is all void cannot be scored."""
+    counts = {name: dataset.class_counts(rows) for name, rows in splits.items()}
+    scored = {name: each[dataset.legend.scored()] for name, each in counts.items()}
+    notes = []
+    for name in ("train", "val"):
+        if not scored[name].any():
+            raise UserError(f"the masks of the {name} split are all void or empty")
+        notes += absent_classes(dataset.classes, name, counts[name])
+    if len(splits["test"]) and not scored["test"].any():
+        splits["test"] = splits["test"][:0]
+        notes.append("The masks of the test split are all void or empty, so it is passed over")
+    return notes

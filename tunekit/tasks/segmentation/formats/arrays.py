@@ -1,0 +1,32 @@
+"""Volumes and masks in NumPy's files, which are never allowed to run code."""
+
+import math
+
+import numpy as np
+
+from tunekit.data.decoding import MAX_PIXELS, TooManyPixels
+from tunekit.data.files import some
+
+VOLUME_KEYS = ("image", "img", "volume", "vol", "data", "input", "x")
+MASK_KEYS = ("mask", "label", "labels", "seg", "segmentation", "semantics", "target", "gt", "y")
+
+_WIDEST_NUMBER = 8
+
+
+def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
+    """Of an archive, the array under one of `keys`, or its only one."""
+    loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+    if not isinstance(loaded, np.ndarray):
+        with loaded as archive:
+            named = [name for key in keys for name in archive.files if name.lower() == key]
+            if not named and len(archive.files) != 1:
+                raise ValueError(f"it has {some(archive.files)}, and none of {some(list(keys), 3)}")
+            name = (named or archive.files)[0]
+            if archive.zip.getinfo(f"{name}.npy").file_size > MAX_PIXELS * _WIDEST_NUMBER:
+                raise TooManyPixels
+            loaded = archive[name]
+    if math.prod(loaded.shape) > MAX_PIXELS:
+        raise TooManyPixels
+    if loaded.dtype.kind not in "biuf" or not loaded.size:
+        raise ValueError(f"it holds no numbers, but {loaded.dtype} of the shape {loaded.shape}")
+    return np.asarray(loaded)

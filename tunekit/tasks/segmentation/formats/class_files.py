@@ -1,0 +1,80 @@
+"""The files in which annotation tools name the classes."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from tunekit.data.files import read_text
+from tunekit.data.sheets import read_sheet
+from tunekit.tasks.dense.tree import Tree
+
+Named = dict[str, int | str]
+"""For each class's name, its index or its colour."""
+
+_NAME = ("name", "class", "classname", "classnames", "label")
+_INDEX = ("pixelvalue", "index", "id", "value")
+
+
+def find_class_file(tree: Tree) -> str | None:
+    """The outermost."""
+    found = [name for name in tree.ending(*_READERS) if Path(name).name.lower() in _READERS]
+    return min(found, key=lambda name: name.count("/"), default=None)
+
+
+def read_class_file(file: Path) -> Named | None:
+    """None if it is not in the form that its name promises."""
+    try:
+        return _READERS[file.name.lower()](file) or None
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        return None
+
+
+def as_colour(red: int | str, green: int | str, blue: int | str) -> str:
+    return "#" + bytes(map(int, (red, green, blue))).hex().upper()
+
+
+def _supervisely(file: Path) -> Named:
+    return {entry["title"]: entry["color"] for entry in json.loads(read_text(file))["classes"]}
+
+
+def _cvat(file: Path) -> Named:
+    """Lines of `name:red,green,blue::`."""
+    lines = (line.split(":") for line in _lines(file) if not line.startswith("#"))
+    return {name.strip(): as_colour(*colour.split(",")) for name, colour, *_ in lines}
+
+
+def _names(file: Path) -> Named:
+    """One a line, from index 0 on. LabelMe starts with a name for void."""
+    return {name: n for n, name in enumerate(name for name in _lines(file) if name != "__ignore__")}
+
+
+def _table(file: Path) -> Named:
+    """A column of names, and either one of indexes or `r`, `g` and `b`."""
+    header, *rows = read_sheet(
+        file, lambda cells: len(cells) > 1 and any(_plain(c) in _NAME for c in cells)
+    )
+    found: Named = {}
+    for row in rows:
+        cells = dict(zip(map(_plain, header.cells), row.cells, strict=False))
+        name = next(cells[key] for key in _NAME if key in cells)
+        channels = [cells.get(key) or cells.get(key[0]) for key in ("red", "green", "blue")]
+        indexes = [cells[key] for key in _INDEX if key in cells]
+        found[name] = as_colour(*map(str, channels)) if all(channels) else int(indexes[0])
+    return found
+
+
+def _lines(file: Path) -> list[str]:
+    return [line.strip() for line in read_text(file).splitlines() if line.strip()]
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+_READERS: dict[str, Callable[[Path], Named]] = {
+    **dict.fromkeys(["classes.json", "meta.json"], _supervisely),
+    "labelmap.txt": _cvat,
+    **dict.fromkeys(["classes.txt", "class_names.txt", "codes.txt"], _names),
+    **dict.fromkeys(["class_dict.csv", "_classes.csv", "classes.csv"], _table),
+}

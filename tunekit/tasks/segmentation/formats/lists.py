@@ -1,0 +1,71 @@
+"""Pairs and splits from list files, where the data has them, and else from names and folders."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from tunekit.data.files import split_called
+from tunekit.tasks.dense.lists import Roster, lines_of, split_lists
+from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of, noted
+from tunekit.tasks.segmentation.formats.naming import File, pair_by_name
+
+_SUFFIX = "|".join(map(re.escape, PIXEL_SUFFIXES))
+_PATH = re.compile(rf"[^\s,;\"'][^\t,;\"]{{0,400}}?(?:{_SUFFIX})(?=[\s,;\"']|$)", re.IGNORECASE)
+_SNIFFED_BYTES = 2048
+
+
+def listed_pairs(tree: Tree, marker: str | None) -> tuple[Roster[str], list[str]]:
+    """Each image with its split and its mask, and notes for the user."""
+    texts = tree.ending(".txt", ".csv", ".lst")
+    if files := [name for name in texts if _lists_pairs(tree.path(name))]:
+        return _from_pair_lists(tree, files, marker)
+    pairs, notes = pair_by_name(tree, marker)
+    lists = split_lists(texts)
+    # VOC's other lists are for its other tasks.
+    lists = {n: s for n, s in lists.items() if folder_of(n).endswith("Segmentation")} or lists
+    if roster := _from_name_lists(tree, lists, pairs):
+        unlisted = [image for image in pairs if image not in roster]
+        return roster, notes + noted(unlisted, "Images that no list names, and are passed over")
+    for image, mask in pairs.items():
+        roster.add(image, tree.split_of(image), mask)
+    return roster, notes + noted(list(lists), "Lists that name none of the images")
+
+
+def _lists_pairs(file: str) -> bool:
+    with Path(file).open("rb") as stream:
+        start = stream.read(_SNIFFED_BYTES).replace(b"\0", b"").decode(errors="replace")
+    return any(len(_PATH.findall(line)) == 2 for line in start.splitlines())
+
+
+def _from_pair_lists(
+    tree: Tree, files: list[str], marker: str | None
+) -> tuple[Roster[str], list[str]]:
+    roster, lost = Roster[str](), []
+    for name in files:
+        for number, line in lines_of(tree, name):
+            if not (written := _PATH.findall(line)):  # A title or a header.
+                continue
+            found = [tree.find(path, name, PIXEL_SUFFIXES) for path in written]
+            if len(both := set(filter(None, found))) != 2:
+                lost.append(f"{name}:{number}")
+                continue
+            image, mask = sorted(both, key=lambda f: (File.of(f, marker).rank[:2], found.index(f)))
+            cells = (split_called(cell) for cell in re.split(r"[\s,;\"]+", _PATH.sub("", line)))
+            split = next(filter(None, cells), None) or tree.split_of(name, by_file_name=True)
+            roster.add(image, split or tree.split_of(image), mask)
+    return roster, noted(lost, "Listed pairs of which a file is missing, and that are passed over")
+
+
+def _from_name_lists(
+    tree: Tree, lists: dict[str, str | None], pairs: dict[str, str]
+) -> Roster[str]:
+    roster, namesakes = Roster[str](), defaultdict(list)
+    for image in map(File.of, pairs if lists else ()):
+        namesakes[image.bare].append(image)
+    for name, split in lists.items():
+        for _, line in lines_of(tree, name):
+            wanted = File.of(line.replace("\\", "/"))
+            found = namesakes.get(wanted.bare, [])
+            for image in [file for file in found if wanted.place <= file.place] or found:
+                roster.add(image.name, split, pairs[image.name])
+    return roster

@@ -1,0 +1,46 @@
+"""Cross-entropy, focal and Dice losses. Void pixels count in none, and a batch may be all void."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunekit.tasks.segmentation.legend import VOID
+from tunekit.training.objective import Terms
+
+
+def loss_terms(
+    names: Sequence[str], logits: Tensor, masks: Tensor, weights: Tensor, gamma: float
+) -> Terms:
+    """`weights` has one for each class, and `gamma` is the focal loss's."""
+    counts = (masks != VOID).flatten(1)
+    labels = masks.flatten(1).where(counts, 0)
+    logs = logits.flatten(2).log_softmax(dim=1, dtype=torch.float32)
+    true = logs.gather(1, labels[:, None])[:, 0]
+    each = weights[labels] * counts
+    shares = each / each.sum().clamp(min=1e-9)
+    terms = {
+        "cross_entropy": lambda: -(true * shares).sum(),
+        "focal": lambda: -((1 - true.exp()).clamp(min=1e-6) ** gamma * true * shares).sum(),
+        "dice": lambda: _dice(logs, true, labels, counts),
+    }
+    return {name: terms[name]() for name in names}
+
+
+def _dice(logs: Tensor, true: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """Over the whole batch, and averaged over the classes that it has."""
+    zeros, flat = logs.new_zeros(logs.shape[1]), labels.flatten()
+    actual = zeros.index_add(0, flat, counts.flatten().float())
+    overlap = zeros.index_add(0, flat, (true.exp() * counts).flatten())
+    predicted = (logs.exp() * counts[:, None]).sum(dim=(0, 2))
+    scores, occurs = 2 * overlap / (actual + predicted).clamp(min=1e-9), actual > 0
+    return ((1 - scores) * occurs).sum() / occurs.sum().clamp(min=1)
+
+
+def class_weights(
+    pixels: np.ndarray, balance: float, classes: Sequence[str], by_name: Mapping[str, float]
+) -> Tensor:
+    """At a `balance` of 1, every class counts as much as any other, however few its `pixels`."""
+    balanced = (pixels.clip(1) / pixels.sum()) ** -balance
+    return torch.tensor(balanced * [by_name.get(name, 1) for name in classes], dtype=torch.float32)

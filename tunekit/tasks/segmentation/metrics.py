@@ -1,0 +1,57 @@
+"""Segmentation metrics, from one confusion matrix over a whole split."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tunekit.contract import Metrics
+from tunekit.tasks.segmentation.legend import VOID, Legend
+
+
+class Tally:
+    """Adds up pixels on their device, and waits for it only when it is read."""
+
+    def __init__(self, classes: int, device: torch.device) -> None:
+        self._classes = classes
+        self._counts = torch.zeros((classes + 1) * classes, dtype=torch.int64, device=device)
+        self._loss = torch.zeros((), dtype=torch.float64, device=device)
+
+    def add(self, logits: Tensor, mask: Tensor) -> None:
+        """Of one image or a part of it. Void pixels go to a last row, which is never read."""
+        mask = mask.long()
+        cells = (
+            mask.clamp(max=self._classes) * self._classes + logits.max(dim=0).indices
+        ).flatten()
+        self._counts.index_add_(0, cells, cells.new_ones(()).expand_as(cells))
+        each = functional.cross_entropy(
+            logits[None], mask[None], ignore_index=VOID, reduction="none"
+        )
+        self._loss += each.sum(dtype=torch.float64)
+
+    def confusion(self) -> np.ndarray:
+        """Pixels, by true and then by predicted class."""
+        return self._counts.view(-1, self._classes)[:-1].cpu().numpy()
+
+    def loss(self) -> float:
+        """Plain cross-entropy whatever a trial trains on, so that trials compare."""
+        if not self._loss.isfinite():
+            raise FloatingPointError("the model's outputs are not finite")
+        return float(self._loss) / max(1, int(self.confusion().sum()))
+
+
+def scores(confusion: np.ndarray, legend: Legend) -> Metrics:
+    """A class that neither occurs nor is predicted has no score, and is in no mean."""
+    right, sizes = confusion.diagonal(), confusion.sum(axis=0) + confusion.sum(axis=1)
+    ious, dices = right / (sizes - right).clip(1), 2 * right / sizes.clip(1)
+    counted = [code for code in legend.scored() if sizes[code]]
+    found = {
+        "miou": ious[counted].sum() / max(1, len(counted)),
+        "pixel_acc": right.sum() / max(1, confusion.sum()),
+        "dice": dices[counted].sum() / max(1, len(counted)),
+    }
+    if legend.empty is not None:
+        both = confusion[np.ix_(legend.scored(), legend.scored())].sum()
+        found["occupied_iou"] = both / max(1, confusion.sum() - right[legend.empty])
+    found |= {f"iou/{name}": ious[code] for code, name in enumerate(legend.classes) if sizes[code]}
+    return {name: float(value) for name, value in found.items()}

@@ -1,0 +1,105 @@
+"""What a segmentation spec can say."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, StrictInt
+
+from tunekit.spec.model import Schema, Spec
+from tunekit.spec.sections import SplitSettings
+from tunekit.spec.settings import Part, Settings
+from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
+from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.training.settings import TrainingSettings
+
+Value = StrictInt | str
+"""What a mask holds for a class: a number, or a colour such as `#6EC1E4`. Or the class's name."""
+
+
+def _has_no_gap(classes: Any) -> Any:
+    if isinstance(classes, dict) and None in classes.values():
+        raise ValueError("has a class without a value; a colour needs quotes, as in '#6EC1E4'")
+    return classes
+
+
+class SegmentationData(SplitSettings):
+    masks: Annotated[str, Field(min_length=1)] | None = None
+    """Text that only the masks' paths hold, where the usual names do not tell them apart."""
+    classes: Annotated[
+        list[str] | dict[str, Value | list[Value]] | None, BeforeValidator(_has_no_gap)
+    ] = None
+    ignore_index: Value | list[Value] | None = "auto"
+    empty_class: Value | None = "auto"
+    """It is left out of the means, and all other classes count as occupied."""
+
+
+class OnEncoder(Settings):
+    name: Literal["fpn", "unet", "deeplabv3plus"] = "fpn"
+
+
+class VolumeUnet(Settings):
+    name: Literal["unet3d"] = "unet3d"
+
+
+class Terms(Settings):
+    name: Literal[
+        "cross_entropy",
+        "dice",
+        "focal",
+        "cross_entropy+dice",
+        "cross_entropy+focal",
+        "focal+dice",
+        "cross_entropy+focal+dice",
+    ] = "cross_entropy"
+
+
+class SegmentationParams(DenseParams):
+    model: OnEncoder | VolumeUnet | Part = OnEncoder()
+    crop_size: Side = 256
+    """Along each axis. What is larger trains on crops, and is scored in tiles."""
+    tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.25
+    loss: Terms | Part = Terms()
+    focal_gamma: NonNegativeFloat = 2.0
+    class_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """A class's weight is its share of the pixels, to the power of minus this."""
+    class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """By name. They multiply those of `class_balance`."""
+
+
+class TrialSettings(StoreSettings):
+    data: SegmentationData = SegmentationData()
+
+
+def is_on_timm(model: str) -> bool:
+    return ":" not in model and model != "unet3d"
+
+
+def _conflicts(spec: Spec) -> Conflicts:
+    space, models = spec.space, spec.space.extremes("model")
+    bare = not any(map(is_on_timm, models)) and "no trial's model has a timm encoder"
+    reasons = dict.fromkeys([*BACKBONE_KEYS, "trunk_lr"], bare)
+    reasons["width"] = all(":" in name for name in models) and "every trial has its own model"
+    sums = [name.split("+") for name in space.extremes("loss") if ":" not in name]
+    terms = [term for each in sums for term in each]
+    reasons["focal_gamma"] = "focal" not in terms and "no loss has a focal term"
+    unweighted = not set(terms) - {"dice"} and "it weights only cross_entropy and focal"
+    reasons |= dict.fromkeys(["class_balance", "class_weights"], unweighted)
+    yield from dense_conflicts(spec, SegmentationParams, reasons)
+    if not space.parts("loss"):
+        yield from unknown_terms(space, terms)
+    if "deeplabv3plus" in models and min(space.extremes("batch_size")) < 2:
+        yield ("space", "batch_size"), "deeplabv3plus needs at least 2, for its pooled batch norm"
+
+
+SCHEMA = Schema(
+    data=SegmentationData,
+    space=SegmentationParams,
+    metrics={
+        "miou": "max",
+        "pixel_acc": "max",
+        "dice": "max",
+        "occupied_iou": "max",
+        "val_loss": "min",
+    },
+    training=TrainingSettings,
+    conflicts=_conflicts,
+)

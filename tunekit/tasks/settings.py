@@ -1,0 +1,67 @@
+"""The settings that the tasks on images have in common."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from tunekit.spec.document import KeyPath
+from tunekit.spec.sections import LocalPath, SplitSettings
+from tunekit.spec.settings import IsFile, Settings
+from tunekit.spec.space import Group
+from tunekit.training.settings import LoopParams, SharedSettings, is_set
+
+Conflicts = Iterator[tuple[KeyPath, str]]
+
+BACKBONE_KEYS = ("backbone", "pretrained", "checkpoint")
+
+
+class BackboneParams(LoopParams):
+    backbone: str = "resnet18.a1_in1k"
+    pretrained: bool = True
+    checkpoint: Annotated[LocalPath | None, IsFile] = None
+    checkpoint_prefix: str | None = None
+    freeze: str = "none"
+    """`all`, `none`, or the last module of the backbone to freeze."""
+
+
+class Handle(Settings):
+    """Names a data set in the cache."""
+
+    store: str
+    fingerprint: str
+
+
+class StoreSettings(SharedSettings):
+    """How a trial finds the data that was prepared. Each task narrows `data` to its own."""
+
+    data: SplitSettings = SplitSettings()
+    side: int = 0
+    """Of the stored images."""
+    split_seed: int = 0
+    handle: Handle | None = None
+    """None where every trial has a data set of its own."""
+
+
+def idle_trunk_settings(space: Group) -> dict[str, str]:
+    """The settings that would have no effect on the trunk, each with the reason."""
+    reasons = {}
+    if not is_set(space, BackboneParams, "checkpoint"):
+        reasons["checkpoint_prefix"] = "there is no checkpoint"
+    if space.extremes("freeze") == ["all"]:
+        reasons["trunk_lr"] = "the trunk is always frozen"
+        if space.extremes("regularizer") == ["l2_sp"]:
+            reasons["regularizer"] = "l2_sp holds a trunk near its start, and this one is frozen"
+    return reasons
+
+
+def unknown_terms(space: Group, terms: Iterable[str]) -> Conflicts:
+    """The keys of `loss_weights` that are none of the loss's `terms`."""
+    known = [*dict.fromkeys(terms), *["regularizer"] * is_set(space, LoopParams, "regularizer")]
+    for name in space.baseline()["loss_weights"].keys() - known:
+        yield ("space", "loss_weights", name), f"no such term; the loss has {', '.join(known)}"
+
+
+def common_conflicts(space: Group, data: SplitSettings) -> Conflicts:
+    if space.parts("model") and "all" in space.extremes("freeze"):
+        yield ("space", "freeze"), "'all' leaves one's own model nothing to train; name a module"
+    if data.val_fraction + data.test_fraction >= 1:
+        yield ("data", "test_fraction"), "with val_fraction, it leaves nothing to train on"

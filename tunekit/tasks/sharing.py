@@ -1,0 +1,50 @@
+"""A data set's labels and splits lie beside its store, so that trials need not list any files."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+
+from tunekit.data.cache import cached_table, map_table
+from tunekit.errors import UserError
+from tunekit.tasks.settings import Handle, StoreSettings
+
+
+class Publishable(Protocol):
+    def publish(self) -> Handle: ...
+
+
+D = TypeVar("D", bound=Publishable)
+
+
+def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> Handle:
+    cached_table(entry / f"{fingerprint}.arrow", lambda: iter([index]))
+    return Handle(store=entry.name, fingerprint=fingerprint)
+
+
+def shared_dataset(
+    settings: StoreSettings,
+    cache: Path,
+    reopen: Callable[[Path, pa.Table, int], D],
+    read: Callable[[Any, int, int, Path], D],
+) -> D:
+    """What was published, by `reopen(entry, index, side)`.
+
+    If the cache has lost it, `read(data, side, seed, cache)` makes it again.
+    """
+    assert settings.handle is not None
+    with suppress(OSError, pa.ArrowInvalid):
+        return _reopened(reopen, settings.handle, settings.side, cache)
+    dataset = read(settings.data, settings.side, settings.split_seed, cache)
+    if dataset.publish().fingerprint != settings.handle.fingerprint:
+        raise UserError(f"the data in {settings.data.path} changed while the search ran")
+    return dataset
+
+
+@lru_cache(maxsize=1)
+def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, cache: Path) -> Any:
+    entry = cache / "images" / handle.store
+    return reopen(entry, map_table(entry / f"{handle.fingerprint}.arrow"), side)
