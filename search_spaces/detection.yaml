@@ -3,7 +3,7 @@
 # docs/detection.md and docs/training.md list every setting.
 task: detection
 space:
-  model: {choice: [faster_rcnn, retinanet]}
+  model: {choice: [faster_rcnn, fcos]}
   augment: {choice: [light, medium]}
   flip: {choice: [horizontal, all]}
   lr: {loguniform: [7e-4, 5e-3], default: 2e-3}

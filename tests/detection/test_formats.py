@@ -123,6 +123,15 @@ def test_a_wrong_coco_entry_is_named(change, message):
         read()
 
 
+def test_a_missing_image_does_not_give_its_boxes_to_a_namesake():
+    scenes = {"one/a": SCENES["train"]["a"], "two/a": SCENES["train"]["b"]}
+    roboflow(ROOT, SCENES | {"train": scenes})
+    (ROOT / "train/one/a.jpg").unlink()
+    dataset = read()
+    assert scenes_of(dataset)["train"] == {"a": scenes["two/a"]}
+    assert "one/a.jpg" in dataset.unreadable[0]
+
+
 def test_truncated_files_are_named_with_their_line():
     for writer, name in [(roboflow, "train/*.json"), (voc, "a.xml")]:
         file = next(writer(Path(writer.__name__)).rglob(name))
@@ -192,6 +201,35 @@ def test_a_wrong_yolo_line_is_named(line, message):
     write(yolo(ROOT) / "labels/train/b.txt", f"1 0.5 0.5 1 1\n\n{line}\n")
     with pytest.raises(UserError, match=rf"labels/train/b\.txt:3: {message}"):
         read()
+
+
+@pytest.mark.parametrize("writer", [voc_in_folders, yolo])
+def test_plain_lists_give_the_splits_where_no_folder_does(writer):
+    writer(ROOT, {"all": SCENES["train"] | SCENES["val"]})
+    (ROOT / "data.yaml").unlink(missing_ok=True)
+    write(ROOT / "obj.names", "cat\ndog\n")
+    for split, scenes in SCENES.items():
+        write(ROOT / f"{split}.txt", "".join(f"/home/data/{name}.jpg\n" for name in scenes))
+    assert scenes_of(read()) == SCENES
+
+
+def test_no_coco_split_is_lost_among_the_files_of_other_tasks():
+    folder = coco(ROOT) / "annotations"
+    (folder / "instances_val2017.json").rename(folder / "val.json")
+    shutil.copy(folder / "val.json", folder / "person_keypoints_val2017.json")
+    assert scenes_of(read()) == scenes_of(read(folder)) == SCENES
+    write(folder / "instances_test2017.json", "")
+    with pytest.raises(UserError, match=r"instances_test2017\.json:1: not valid JSON"):
+        read()
+
+
+def test_labels_that_cannot_be_what_was_meant_are_refused():
+    shutil.rmtree(yolo(ROOT) / "labels/train")
+    with pytest.raises(UserError, match=r"train/a\.jpg has no label file"):
+        read()
+    tiny = {split: {split: [("cat", 0.2, 0.2, 0.5, 0.5)]} for split in SCENES}
+    with pytest.raises(UserError, match="look like fractions"):
+        read(coco(Path("fractions"), tiny))
 
 
 def test_a_folder_without_boxes_says_what_was_expected():

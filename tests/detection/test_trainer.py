@@ -54,6 +54,15 @@ def test_a_batch_without_boxes_trains_as_background(model):
     assert not len(batch.targets[0]["boxes"]) and 0 < trainer.loop.backward(batch)["loss"] < 100
 
 
+def test_a_thin_first_image_does_not_change_later_predictions():
+    first, second = (build().loop.model.eval() for _ in range(2))
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8))
+    first.detect(image.crop((0, 0, 64, 10)))
+    found = first.detect(image)
+    assert len(found["boxes"])
+    torch.testing.assert_close(found, second.detect(image))
+
+
 def test_anchors_follow_the_boxes():
     rng = np.random.default_rng(0)
     small, large = (

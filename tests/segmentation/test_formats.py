@@ -54,6 +54,8 @@ def index_masks(*values):
         ("{}.jpg", "{}.png"),
         ("{}_sat.jpg", "{}_mask.png"),
         ("Tile {}/images/part.jpg", "Tile {}/masks/part.png"),
+        ("case{}/imaging.png", "case{}/segmentation.png"),
+        ("Task1-2_Input/S_{}.jpg", "Task1_GroundTruth/S_{}_segmentation.png"),
         ("imgs/image_{}.png", "gt/mask_{}.png"),
         ("raw/frame{}.png", "labels/frame{}_L.png"),
         ("leftImg8bit/ulm/u_{}_leftImg8bit.png", "gtFine/ulm/u_{}_gtFine_labelIds.png"),
@@ -87,6 +89,25 @@ def test_splits_come_from_folders_or_from_lists_with_foreign_paths(image, mask, 
             write(ROOT / f"{split}.txt", "\ufeff" + "\r\n".join(lines))
     assert_masks(dataset := read())
     assert numbers(dataset) == splits
+
+
+def test_a_listed_mask_that_is_missing_is_not_replaced_by_a_namesake():
+    forms = "cam{0}/img/a.jpg", "cam{0}/mask/a.png"
+    write(
+        pairs(ROOT, *forms, numbers=range(6)) / "pairs.txt",
+        "\n".join(map(" ".join(forms).format, range(6))),
+    )
+    (ROOT / "cam5/mask/a.png").unlink()
+    assert_masks(dataset := read())
+    assert "pairs.txt:6" in dataset.notes[0]
+
+
+def test_lists_of_names_may_have_more_columns_and_other_lists_do_no_harm():
+    write(pairs(ROOT) / "trainval.txt", "0 1 1\n1 1 2\n2 2 1\n3 2 1\nlost 2 1")
+    write(ROOT / "test.txt", "4 1 1")
+    write(ROOT / "renamed.csv", "old.jpg,new.jpg")
+    dataset = read()
+    assert numbers(dataset)["test"] == [4] and "trainval.txt:5" in dataset.notes[1]
 
 
 def test_the_voc_layout_takes_class_masks_and_the_lists_of_segmentation():
@@ -179,6 +200,7 @@ def noise(number):
         ("masks/{}.png", noise, "as photos or smoothly resized masks"),
         ("masks/{}.png", lambda n: (as_index if n else as_colours)(stripes(n)), "others hold ind"),
         ("masks/{}.png", lambda n: as_index(stripes(n, 2) * (255 if n else 1)), "others 0 and 255"),
+        ("masks/{}.png", lambda n: as_index(stripes(n, 2) * (255 - (n == 0))), "a little 254"),
         ("masks/{}.png", lambda n: as_index(stripes(n, 1)), "fewer than two classes"),
     ],
 )
@@ -201,6 +223,20 @@ def test_volumes_come_as_pairs_or_in_one_archive(form):
     assert_masks(dataset := read(), lambda number: scene(number)[1])
     stored = next(dataset.store.read([np.array([3])]))[0]
     assert np.array_equal(stored[..., 0], scene(3)[0]) and dataset.legend.empty == 0
+
+
+def test_an_archive_of_one_array_is_never_its_own_mask():
+    ROOT.mkdir()
+    for name in "abcde":
+        np.savez(ROOT / name, scene(0)[1])
+    with pytest.raises(UserError, match="no image with a mask"):
+        read()
+
+
+def test_images_that_use_little_of_16_bits_get_a_note():
+    for number, file in enumerate(pairs(ROOT, "images/{}.png").glob("images/*")):
+        Image.fromarray(stripes(number).astype(np.uint16) * 1500).save(file)
+    assert "reach only 12 of 255" in read().notes[0]
 
 
 def test_an_array_of_objects_is_never_unpickled():

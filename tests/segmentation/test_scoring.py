@@ -62,6 +62,12 @@ def test_losses_equal_their_references(batch):
     torch.testing.assert_close(focal, ((1 - (-each).exp()) ** 2 * each).mean())
 
 
+def test_dice_stays_exact_over_millions_of_pixels():
+    logits = torch.tensor([0.9, 0.1]).log().view(1, 2, 1).expand(8, 2, 512**2)
+    found = loss_terms(["dice"], logits, torch.zeros(8, 512**2, dtype=int), torch.ones(2), 0)
+    assert float(found["dice"]) == pytest.approx(1 - 1.8 / 1.9, abs=1e-4)
+
+
 @pytest.mark.parametrize("all_void", [False, True])
 def test_void_pixels_get_no_gradient(batch, all_void):
     logits, masks = batch[0], batch[1].fill_(VOID) if all_void else batch[1]

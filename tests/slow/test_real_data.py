@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,39 @@ def test_a_spec_from_init_runs_as_written(real_data):
     result = json.loads(done.stdout)
     assert result["best"]["value"] > 0.84
     assert len(list(Path(result["folder"]).rglob("*.png"))) == 4
+
+
+def trained(task, data, *arguments):
+    brief = "search.epochs=1", "search.epoch_size=64", "space.warmup_epochs=0", "tracking=false"
+    done = run("train", task, "--data", data, *brief, *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["best"], done.stderr
+
+
+def test_bccd_in_the_voc_layout(real_data):
+    budget = "search.trials=2", "search.epochs=2", "search.epoch_size=120", "space.image_size=160"
+    result, notes = search("detection", "--data", real_data / "bccd", *budget)
+    assert "3 classes: Platelets, RBC, WBC" in notes and "and dropped (2)" in notes
+    assert result["best"]["test"]["map50"] > 0.1
+
+
+def test_chess_as_roboflow_exports_it(real_data):
+    best, notes = trained("detection", real_data / "chess", "space.image_size=128")
+    assert "202 train, 58 val, 29 test images" in notes and "ap/white-king" in best["test"]
+
+
+def test_ships_has_class_ids_that_its_list_lacks(real_data):
+    done = run("search", "detection", "--data", real_data / "ships")
+    assert done.returncode == 2 and re.search(r"labels/.+\.txt:\d+: class id \d", done.stderr)
+
+
+def test_camvid_with_its_void(real_data):
+    best, notes = trained("segmentation", real_data / "camvid", "data.ignore_index=11")
+    assert "367 train, 101 val, 233 test images in 11 classes" in notes and "void: 11," in notes
+    assert best["test"]["pixel_acc"] > 0.4
+
+
+def test_dubai_is_read_by_its_colours_and_not_by_its_class_file(real_data):
+    best, notes = trained("segmentation", real_data / "dubai", "data.ignore_index=#9B9B9B")
+    assert "classes.json disagrees with the masks" in notes and "void: #9B9B9B" in notes
+    assert "iou/#E2A929" in best["metrics"]

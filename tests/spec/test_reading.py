@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tunekit.errors import SpecError, UserError
-from tunekit.spec.reading import MAX_BYTES, built_in_specs
+from tunekit.spec.reading import MAX_BYTES, built_in_specs, read_document
 from tunekit.workflows.searching import read_spec
 
 CLEAN = """\
@@ -175,3 +175,8 @@ def test_any_tree_gives_a_spec_or_a_message(task, key, tree):
         assert all(problem.message for problem in error.problems)
     else:
         assert spec.space.params(spec.space.defaults()).keys() == spec.space.members.keys()
+
+
+def test_a_colour_on_the_command_line_is_no_comment():
+    document = read_document({}, ["data.ignore_index=#9B9B9B"])
+    assert document.data["data"]["ignore_index"] == "#9B9B9B"

@@ -114,7 +114,7 @@ CASES = {
     "detection": Case(
         small=DENSE | {"model": {"name": "faster_rcnn", "proposals": 20, "samples": 16}},
         short=DENSE_SHORT,
-        whole={"search.epochs": 4, "space.model": "fcos", "space.image_size": 96},
+        whole={"search.epochs": 4},
         learned=0.3,
         busy=[
             {"augment": "strong", "flip": "all", "ema_decay": 0.9},

@@ -6,7 +6,7 @@ import typer
 
 SpecName = Annotated[
     str,
-    typer.Argument(metavar="SPEC", help="A YAML file, or built in: quickstart, classification."),
+    typer.Argument(metavar="SPEC", help="A YAML file, quickstart, or the name of a built-in task."),
 ]
 Overrides = Annotated[
     list[str] | None,

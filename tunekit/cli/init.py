@@ -10,7 +10,9 @@ from tunekit.cli.terminal import command_line, print_facts
 
 
 def init(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A built-in task: classification.")],
+    task: Annotated[
+        str, typer.Argument(metavar="TASK", help="classification, detection or segmentation.")
+    ],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="How to read the data: data.group=patient."),

@@ -108,8 +108,10 @@ def paint(
 
 def paint_mask(mask: np.ndarray, codes: np.ndarray, view: View, place: np.ndarray) -> None:
     """Write `codes[mask]` into `place`. Each pixel is the nearest one, and never a blend."""
-    for axis, span in enumerate(view):
-        mask = mask.take(span.nearest(mask.shape[axis]), axis)
+    chosen = [span.nearest(length) for span, length in zip(view, mask.shape, strict=True)]
+    mask = mask[tuple(slice(pixels.min(), pixels.max() + 1) for pixels in chosen)]
+    for axis, pixels in enumerate(chosen):
+        mask = mask.take(pixels - pixels.min(), axis)
     place[tuple(_slice(span.target) for span in view)] = codes.take(mask)
 
 

@@ -48,7 +48,9 @@ def read_document(source: Source, overrides: Overrides = ()) -> Document:
         key, equals, text = override.partition("=")
         path = tuple(key.strip().split("."))
         if equals and all(path):
-            document.override(path, converter.from_text(text, path))
+            # To YAML, a colour such as #6EC1E4 would be a comment.
+            read = converter.from_python if text.startswith("#") else converter.from_text
+            document.override(path, read(text, path))
         else:
             hint = "expected key=value, such as search.trials=50"
             document.problems.append(Problem(COMMAND_LINE, None, override, hint))

@@ -27,6 +27,8 @@ class Handle(Settings):
     """Names a data set in the cache."""
 
     store: str
+    index: str
+    """The file beside the store that has the labels and the splits."""
     fingerprint: str
 
 

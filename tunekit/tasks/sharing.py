@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from tunekit.data.cache import cached_table, map_table
+from tunekit.data.cache import cached_table, digest, map_table
 from tunekit.errors import UserError
 from tunekit.tasks.settings import Handle, StoreSettings
 
@@ -21,8 +21,10 @@ D = TypeVar("D", bound=Publishable)
 
 
 def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> Handle:
-    cached_table(entry / f"{fingerprint}.arrow", lambda: iter([index]))
-    return Handle(store=entry.name, fingerprint=fingerprint)
+    """The index's metadata may name other entries, which change while the fingerprint stays."""
+    file = f"{digest([fingerprint, index.schema.metadata])}.arrow"
+    cached_table(entry / file, lambda: iter([index]))
+    return Handle(store=entry.name, index=file, fingerprint=fingerprint)
 
 
 def shared_dataset(
@@ -47,4 +49,4 @@ def shared_dataset(
 @lru_cache(maxsize=1)
 def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, cache: Path) -> Any:
     entry = cache / "images" / handle.store
-    return reopen(entry, map_table(entry / f"{handle.fingerprint}.arrow"), side)
+    return reopen(entry, map_table(entry / handle.index), side)

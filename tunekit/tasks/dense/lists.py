@@ -1,11 +1,12 @@
 """Files such as `train.txt`, which say what belongs to a split."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from tunekit.data.files import read_text, split_called
-from tunekit.tasks.dense.tree import Tree, noted, stem_of
+from tunekit.tasks.dense.tree import Tree, comparable, noted, stem_of
 
 T = TypeVar("T")
 
@@ -27,6 +28,23 @@ def lines_of(tree: Tree, name: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_text(tree.path(name)).splitlines(), 1):
         if (text := line.strip()) and not text.startswith("#"):
             yield number, text
+
+
+def listed_splits(tree: Tree, lists: Mapping[str, str | None]) -> dict[str, list[str | None]]:
+    """For each comparable stem, the splits whose `lists` name it."""
+    found = defaultdict(list)
+    for name, split in lists.items():
+        for _, line in lines_of(tree, name):
+            found[comparable(stem_of(line.replace("\\", "/")))].append(split)
+    return dict(found)
+
+
+def loose_lists(tree: Tree, files: Sequence[str]) -> dict[str, list[str | None]]:
+    """As `listed_splits`, from lists anywhere, if they and no folders say where `files` belong."""
+    if any(map(tree.split_of, files)):
+        return {}
+    found = listed_splits(tree, split_lists(tree.ending(".txt")))
+    return found if any(comparable(stem_of(name)) in found for name in files) else {}
 
 
 @dataclass

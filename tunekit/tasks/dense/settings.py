@@ -33,7 +33,8 @@ class DenseParams(BackboneParams):
 
 
 def longest_side(space: Group) -> int:
-    return max(max(s) if isinstance(s, list) else s for s in space.extremes("image_size"))
+    """That stored images need. A pair may stretch an image's shorter side, so it gets twice."""
+    return max(2 * max(s) if isinstance(s, list) else s for s in space.extremes("image_size"))
 
 
 def dense_conflicts(

@@ -8,7 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
@@ -31,7 +31,7 @@ class Tree:
         self._names = [file[len(self._prefix) :].replace(os.sep, "/") for file in found]
 
     def path(self, name: str) -> str:
-        return self._prefix + name
+        return name if name.startswith("/") else self._prefix + name
 
     def ending(self, *suffixes: str) -> list[str]:
         return [name for name in self._names if name.lower().endswith(suffixes)]
@@ -46,26 +46,58 @@ class Tree:
         Lists hold paths of other machines, and suffixes from before a conversion. So the stem has
         to match, and the folders only choose among namesakes.
         """
-        written = written.replace("\\", "/")
+        return self.find_each([written], near, suffixes)[written]
+
+    def find_each(
+        self, paths: Iterable[str], near: str, suffixes: tuple[str, ...]
+    ) -> dict[str, str | None]:
+        """As `find`, for all that one file lists. A missing file never gets another's namesake."""
         split = self.split_of(near, by_file_name=not near.lower().endswith(".xml"))
+        likeliest = {w: self._likeliest(w.replace("\\", "/"), near, split, suffixes) for w in paths}
+        claims = defaultdict(list)
+        for written, names in likeliest.items():
+            for name in names:
+                claims[name].append(written)
+        for name, rivals in claims.items():
+            if len(rivals) > 1:
+                best = max(_fit(name, written) for written in rivals)
+                for written in (w for w in rivals if _fit(name, w) < best):
+                    likeliest[written].remove(name)
+        for written, names in likeliest.items():
+            if len(names) > 1:
+                raise UserError(f"{self.path(near)}: '{written}' could be any of {shown(names)}")
+        return {written: next(iter(names), None) for written, names in likeliest.items()}
+
+    def _likeliest(
+        self, written: str, near: str, split: str | None, suffixes: tuple[str, ...]
+    ) -> list[str]:
         found = [
             name
-            for name in self._by_stem.get(comparable(stem_of(written)), [])
+            for name in self._namesakes(written, near)
             if name.lower().endswith(suffixes) and not self._is_of_another(name, split, written)
         ]
         if len(found) < 2:
-            return next(iter(found), None)
+            return found
 
         def likeness(name: str) -> tuple[int, ...]:
-            parts = name.split("/")
-            inward = _shared(parts[-2::-1], written.split("/")[-2::-1])
-            is_exact = parts[-1] == written.rpartition("/")[2]
-            return inward, self.split_of(name) == split, _shared(parts, near.split("/")), is_exact
+            inward, is_exact = _fit(name, written)
+            nearness = _shared(name.split("/"), near.split("/"))
+            return inward, self.split_of(name) == split, nearness, is_exact
 
         best = max(map(likeness, found))
-        if len(tied := [name for name in found if likeness(name) == best]) > 1:
-            raise UserError(f"{self.path(near)}: '{written}' could be any of {shown(tied)}")
-        return tied[0]
+        return [name for name in found if likeness(name) == best]
+
+    def _namesakes(self, written: str, near: str) -> list[str]:
+        """Every video can have a `0001.jpg`, so the places where the path leads are tried first."""
+        folders = self._by_stem.get(comparable(stem_of(written)), {})
+        if len(folders) > 1:
+            outer, inner = near.split("/")[:-1], written.split("/")[:-1]
+            for start, depth in product(range(len(inner)), range(len(outer), -1, -1)):
+                if names := folders.get("/".join([*outer[:depth], *inner[start:]])):
+                    return names
+            if not inner and (names := folders.get(folder_of(near))):
+                return names
+        return [name for names in folders.values() for name in names]
 
     def _is_of_another(self, name: str, split: str | None, written: str) -> bool:
         """Whether it is only a namesake, in one split's folder, of a file missing in another's."""
@@ -74,10 +106,11 @@ class Tree:
         return has_folders and own not in (split, split_named(folder_of(written)))
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+    def _by_stem(self) -> dict[str, dict[str, list[str]]]:
+        """And then by folder."""
+        found: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for name in self.ending(*PIXEL_SUFFIXES):
-            found[comparable(stem_of(name))].append(name)
+            found[comparable(stem_of(name))].setdefault(folder_of(name), []).append(name)
         return found
 
     @cached_property
@@ -119,6 +152,12 @@ def shown(names: Iterable[str], count: int = 5) -> str:
 def noted(names: list[str], what: str) -> list[str]:
     """A note that counts and names files, if there are any."""
     return [f"{what} ({len(names):,}): {shown(names, 3)}"] if names else []
+
+
+def _fit(name: str, written: str) -> tuple[int, bool]:
+    """How many folders agree, from the file outward, and whether the suffix does too."""
+    parts, others = name.split("/"), written.replace("\\", "/").split("/")
+    return _shared(parts[-2::-1], others[-2::-1]), parts[-1] == others[-1]
 
 
 def _shared(one: list[str], other: list[str]) -> int:

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from tunekit.data.blobs import Rows
 from tunekit.data.splits import Codes, Mask
-from tunekit.tasks.detection.formats.table import CORNERS, PLAIN, box_lists
+from tunekit.data.views import View
+from tunekit.tasks.detection.formats.table import CORNERS, CROWD, PLAIN, box_lists
 
 _DECIMALS = 2
 """Of a pixel. Formats that give fractions then agree with those that give pixels."""
 _SLACK = 1
 """A box that passes its image's edge by up to this many pixels is clipped without being counted."""
+_LEAST_VISIBLE = 0.3
+"""A box of which a crop leaves a smaller share than it could is not trained on."""
 
 
 class Truth(NamedTuple):
@@ -23,6 +26,21 @@ class Truth(NamedTuple):
     corners: NDArray[np.float32]
     labels: Codes
     kinds: NDArray[np.int8]
+
+    def seen_in(self, view: View, shape: np.ndarray) -> tuple[NDArray[np.float32], Codes]:
+        """The corners on the canvas, and the labels, of the boxes to train on there.
+
+        `shape` is the height and width of the image that the boxes were drawn in.
+        """
+        (down, across), fractions = view, self.corners.reshape(-1, 2, 2) / shape[::-1]
+        moved = np.stack([across.moved(fractions[..., 0]), down.moved(fractions[..., 1])], axis=2)
+        moved.sort(axis=1)  # A flip swaps the corners.
+        window = (across.target.start, down.target.start), (across.target.stop, down.target.stop)
+        clipped = moved.clip(*window).astype(np.float32)
+        whole, visible = (np.diff(points, axis=1).prod(axis=(1, 2)) for points in (moved, clipped))
+        most = np.minimum(whole, len(across.target) * len(down.target))
+        kept = (visible > _LEAST_VISIBLE * most) & (self.kinds != CROWD)
+        return clipped[kept].reshape(-1, 4), self.labels[kept]
 
 
 @dataclass(frozen=True)

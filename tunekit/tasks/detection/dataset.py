@@ -1,7 +1,7 @@
 """A detection data set, ready to train on: stored images, their boxes and the splits."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +13,18 @@ from tunekit.data.partition import Splits, partition, rarest_classes, split_code
 from tunekit.data.splits import Mask
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.dense.listing import same_aspect, size_text, usable_rows
+from tunekit.tasks.dense.listing import darkness, same_aspect, scorable, size_text, usable_rows
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.dense.tree import noted, shown
-from tunekit.tasks.describing import Findings, absent_classes
+from tunekit.tasks.describing import Findings
 from tunekit.tasks.detection.boxes import Boxes
 from tunekit.tasks.detection.formats import read_listing
 from tunekit.tasks.detection.formats.table import FRACTIONS
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
+
+_LARGEST_FRACTION = 2
 
 
 @dataclass(frozen=True)
@@ -70,19 +72,22 @@ def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Data
 
     found = Boxes.from_arrow(table["boxes"])
     boxes, dropped, clipped = found.where(usable[found.rows]).fitted(frames, shapes)
+    if len(boxes.rows) and boxes.corners.max() <= _LARGEST_FRACTION:
+        raise UserError(f"the boxes in {path} look like fractions, but their format takes pixels")
     strata = rarest_classes(boxes.rows, boxes.labels, len(table))
     parted = partition(table, usable, strata, store.digests(), data, seed)
+    unsplit = Dataset(store, *_classes(table), boxes, {}, table["name"])
+    splits, lacking = scorable(parted.splits, unsplit.class_counts, unsplit.classes, "has no box")
     notes = [
         *listing.notes,
         *parted.notes,
         *noted(scaled, "Images that were resized after labelling, whose boxes are scaled too"),
         *_counted(names[dropped], "no area within the image, and dropped"),
         *_counted(names[clipped], "an edge outside the image, and clipped"),
+        *lacking,
+        *darkness(store, splits["train"]),
     ]
-    findings = {"unreadable": skipped, "notes": notes, "leaks": parted.leaks}
-    dataset = Dataset(store, *_classes(table), boxes, parted.splits, table["name"], **findings)  # type: ignore[arg-type]
-    notes += _check_splits(dataset, path)
-    return dataset
+    return replace(unsplit, splits=splits, unreadable=skipped, notes=notes, leaks=parted.leaks)
 
 
 def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:
@@ -103,17 +108,3 @@ def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> 
 def _counted(images: np.ndarray, what: str) -> list[str]:
     names = shown(dict.fromkeys(images.tolist()), 3)
     return [f"Boxes with {what} ({len(images):,}): in {names}"] if names else []
-
-
-def _check_splits(dataset: Dataset, path: Path) -> list[str]:
-    """Notes on the classes that a split lacks. A split without any box cannot be scored."""
-    counts = {name: dataset.class_counts(rows) for name, rows in dataset.splits.items()}
-    notes = []
-    for name in ("train", "val"):
-        if not counts[name].any():
-            raise UserError(f"the {name} split of {path} has no box")
-        notes += absent_classes(dataset.classes, name, counts[name])
-    if len(dataset.splits["test"]) and not counts["test"].any():
-        dataset.splits["test"] = dataset.splits["test"][:0]
-        notes.append("The test split has no box, so it is passed over")
-    return notes

@@ -11,12 +11,11 @@ from torchvision import tv_tensors
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.blobs import Rows
-from tunekit.data.views import View
 from tunekit.tasks.dense.checks import PROBE
 from tunekit.tasks.dense.lesson import DenseLesson, require_same_size
 from tunekit.tasks.detection.assembly import assemble
 from tunekit.tasks.detection.dataset import Dataset
-from tunekit.tasks.detection.formats.table import CROWD, PLAIN
+from tunekit.tasks.detection.formats.table import PLAIN
 from tunekit.tasks.detection.metrics import (
     Found,
     Matching,
@@ -31,9 +30,7 @@ from tunekit.training.hardware import Hardware
 from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts
 
-_LEAST_VISIBLE = 0.3
-"""A box of which a crop leaves a smaller share is not trained on."""
-_GREY = (124.0, 116.0, 104.0)
+_BLANK = (124.0, 116.0, 104.0)
 
 
 class Batch(NamedTuple):
@@ -51,14 +48,17 @@ class DetectionLesson(DenseLesson[Detector]):
         context: Context,
     ) -> None:
         assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
-        super().__init__(params, assembly, dataset, settings, hardware, _GREY, PROBE)
+        super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
         self.dataset, self._batch_size = dataset, params.batch_size
         thresholds = settings.training.iou_threshold, params.score_threshold
         self.matching = Matching(len(dataset.classes), *thresholds)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         for painted in self.feed.training(rows, plain):
-            moved = list(map(self._moved, painted.rows, painted.views))
+            moved = [
+                self.dataset.boxes.of(row).seen_in(view, self.feed.originals[row])
+                for row, view in zip(painted.rows.tolist(), painted.views, strict=True)
+            ]
             counts = [len(labels) for _, labels in moved]
             boxes, labels = (
                 to_device(np.concatenate(column), self.device).split(counts)
@@ -91,23 +91,6 @@ class DetectionLesson(DenseLesson[Detector]):
         scores = average_precisions(precisions(outcomes, len(classes)), classes)
         scores |= errors(self.matching.confusion(outcomes))
         return scores | (self.own_metrics(*_as_objects(outcomes)) if self.metric else {})
-
-    def _moved(self, row: int, view: View) -> tuple[np.ndarray, np.ndarray]:
-        """The corners on the canvas, and the labels, of the boxes that still show there."""
-        truth, (down, across) = self.dataset.boxes.of(row), view
-        fractions = truth.corners.reshape(-1, 2, 2) / self.feed.originals[row, ::-1]
-        moved = np.stack([across.moved(fractions[..., 0]), down.moved(fractions[..., 1])], axis=2)
-        moved.sort(axis=1)  # A flip swaps the corners.
-        lowest, highest = zip(
-            *((s.target.start, s.target.stop) for s in (across, down)), strict=True
-        )
-        clipped = moved.clip(lowest, highest).astype(np.float32)
-        whole, visible = (
-            np.diff(corners, axis=1).prod(axis=2)[:, 0] for corners in (moved, clipped)
-        )
-        fills_canvas = visible > _LEAST_VISIBLE * len(across.target) * len(down.target)
-        kept = ((visible > _LEAST_VISIBLE * whole) | fills_canvas) & (truth.kinds != CROWD)
-        return clipped[kept].reshape(-1, 4), truth.labels[kept]
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []

@@ -14,8 +14,8 @@ from tunekit.contract import Metrics
 from tunekit.tasks.detection.boxes import Truth
 from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT, PLAIN
 
-_AT_50, _AT_75 = 0, 5
-"""Among COCO's ten thresholds of IoU."""
+LEVELS = {0.5: 0, 0.75: 5}
+"""The places of two thresholds of IoU among COCO's ten."""
 
 
 class Found(NamedTuple):
@@ -60,8 +60,8 @@ def average_precisions(table: np.ndarray, classes: Sequence[str]) -> Metrics:
     by_class = zip(classes, table.mean(axis=(0, 1)).tolist(), strict=True)
     return {
         "map": float(np.nanmean(table)),
-        "map50": float(np.nanmean(table[_AT_50])),
-        "map75": float(np.nanmean(table[_AT_75])),
+        "map50": float(np.nanmean(table[LEVELS[0.5]])),
+        "map75": float(np.nanmean(table[LEVELS[0.75]])),
     } | {f"ap/{name}": value for name, value in by_class if not np.isnan(value)}
 
 

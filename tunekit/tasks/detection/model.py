@@ -4,6 +4,7 @@ they can travel with weights."""
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_model
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from torchvision.models.detection.image_list import ImageList
 
 from tunekit.tasks.dense.sizing import as_batch, padded
@@ -37,6 +39,10 @@ class Detector(nn.Module):
         if not self._is_own:
             multiple = max([32, *config.get("anchors", {}).get("strides", [])])
             network.transform = _Normalise(config["mean"], config["std"], multiple)
+            if hasattr(network, "roi_heads"):
+                network.roi_heads.box_roi_pool.register_forward_pre_hook(
+                    partial(_as_padded, multiple)
+                )
         for name in _BEFORE_GEOMETRY:
             with suppress(AttributeError):
                 network.get_submodule(name).register_forward_hook(_to_float32)
@@ -79,14 +85,16 @@ class _Normalise(nn.Module):
         return found
 
 
+def _as_padded(multiple: int, pool: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The pooler guesses each level's stride from the sizes of its first images, and keeps it."""
+    features, boxes, shapes = inputs
+    return features, boxes, [[length + -length % multiple for length in shape] for shape in shapes]
+
+
 def _to_float32(module: nn.Module, inputs: Any, output: Any) -> Any:
     """torchvision lays anchors and boxes out in its features' type, and bfloat16 has no odd
     number above 256."""
-    if isinstance(output, Mapping):
-        return {key: _to_float32(module, inputs, value) for key, value in output.items()}
-    if isinstance(output, list | tuple):
-        return [_to_float32(module, inputs, value) for value in output]
-    return output.float() if isinstance(output, Tensor) and output.is_floating_point() else output
+    return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, output)
 
 
 def load_detector(folder: str | Path, network: nn.Module | None = None) -> Detector:

@@ -11,7 +11,7 @@ from torch import Tensor
 from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
 from tunekit.tasks.detection.formats.table import PLAIN
 from tunekit.tasks.detection.lesson import DetectionLesson
-from tunekit.tasks.detection.metrics import Outcome, precisions
+from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
 from tunekit.training.drawing import class_colours, confusion_matrix
 
 _MAX_CURVES = 15
@@ -87,7 +87,7 @@ def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
     shown = [code for code in np.argsort(means) if not np.isnan(means[code])][:_MAX_CURVES]
     recalls, names = np.linspace(0, 1, table.shape[1]), ["mean"]
     names += [f"{classes[code][:30]} (AP {means[code]:.2f})" for code in shown]
-    for axes, (iou, level) in zip(figure.subplots(1, 2), [(0.5, 0), (0.75, 5)], strict=True):
+    for axes, (iou, level) in zip(figure.subplots(1, 2), LEVELS.items(), strict=True):
         lines = axes.plot(recalls, np.nanmean(table[level], axis=1), "k", linewidth=2.5, zorder=3)
         lines += [
             axes.plot(recalls, table[level, :, code], color=colours[code])[0] for code in shown

@@ -11,12 +11,19 @@ from numpy.typing import NDArray
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.data.files import printable
 from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
 from tunekit.data.store import ImageStore
-from tunekit.errors import UserError
-from tunekit.tasks.dense.listing import reading, same_aspect, size_text, usable_rows
+from tunekit.tasks.dense.listing import (
+    darkness,
+    reading,
+    same_aspect,
+    scorable,
+    size_text,
+    usable_rows,
+)
 from tunekit.tasks.dense.sample import sample_folder
-from tunekit.tasks.describing import Findings, absent_classes
+from tunekit.tasks.describing import Findings
 from tunekit.tasks.segmentation.formats import Pairs, read_pairs
 from tunekit.tasks.segmentation.formats.class_files import find_class_file
 from tunekit.tasks.segmentation.formats.masks import MAX_VALUES
@@ -37,6 +44,8 @@ class Dataset(Findings):
     """For each mask, the class of each of its own values, or `VOID`."""
     splits: Splits
     names: pa.ChunkedArray
+    example: str = ""
+    """One pair in words, by which a user can tell that the right files were taken as masks."""
 
     @property
     def classes(self) -> list[str]:
@@ -101,9 +110,18 @@ def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> D
     holders, classes, _ = unsplit.pixels(rows)
     strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
     parted = partition(listing.table, usable, strata, store.digests(), data, seed)
-    notes = listing.notes + parted.notes + notes + _check_splits(unsplit, parted.splits)
+    scored = legend.scored()
+    splits, lacking = scorable(
+        parted.splits,
+        lambda rows: unsplit.class_counts(rows)[scored],
+        [unsplit.classes[code] for code in scored],
+        "has only void or empty masks",
+    )
+    notes = listing.notes + parted.notes + notes + lacking
+    notes += darkness(store, splits["train"]) if isinstance(store, ImageStore) else []
+    example = f"{unsplit.names[rows[0]]} with {printable(pairs.masks[rows[0]])}"
     return replace(
-        unsplit, splits=parted.splits, unreadable=skipped, notes=notes, leaks=parted.leaks
+        unsplit, splits=splits, example=example, unreadable=skipped, notes=notes, leaks=parted.leaks
     )
 
 
@@ -138,18 +156,3 @@ def _reasons_to_skip(
         elif len(own) != 2 or not same_aspect(shapes[None, row], np.array([own]))[0]:
             reasons[row] = f"it is {size_text(shapes[row])}, but its mask is {size_text(own)}"
     return reasons
-
-
-def _check_splits(dataset: Dataset, splits: Splits) -> list[str]:
-    """Notes on the classes that a split lacks. A split that is all void cannot be scored."""
-    counts = {name: dataset.class_counts(rows) for name, rows in splits.items()}
-    scored = {name: each[dataset.legend.scored()] for name, each in counts.items()}
-    notes = []
-    for name in ("train", "val"):
-        if not scored[name].any():
-            raise UserError(f"the masks of the {name} split are all void or empty")
-        notes += absent_classes(dataset.classes, name, counts[name])
-    if len(splits["test"]) and not scored["test"].any():
-        splits["test"] = splits["test"][:0]
-        notes.append("The masks of the test split are all void or empty, so it is passed over")
-    return notes

@@ -18,6 +18,7 @@ def announce(dataset: Dataset) -> None:
     sizes, classes = split_sizes(dataset.splits), dataset.classes
     noun = "volumes" if isinstance(dataset.store, VolumeStore) else "images"
     logger.info("%s %s in %d classes: %s", sizes, noun, len(classes), some(classes, shown=24))
+    logger.info("Paired like %s", dataset.example)
     logger.info("Taken as void: %s", dataset.legend.void)
     if dataset.legend.empty is not None:
         logger.info("Taken as empty, and left out of the means: %s", classes[dataset.legend.empty])

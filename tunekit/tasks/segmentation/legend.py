@@ -20,7 +20,7 @@ VOID = 255
 Classes = dict[str, list[Value]]
 
 _BINARY: Classes = {"background": [0], "foreground": [255]}
-_TRACE, _MOST_TRACES = 1e-4, 16
+_TRACE, _MOST_TRACES, _STRAY = 1e-4, 16, 0.01
 _MAPPING = "data.classes={road: '#6EC1E4', water: '#E2A929'}"
 
 
@@ -149,6 +149,14 @@ def _refuse_doubtful(
             f"the masks hold at least {len(totals):,} values, as photos or smoothly resized masks "
             f"do. The commonest are {common}. List the true ones, as in {_MAPPING}, and the rest "
             "are void"
+        )
+    others = Counter({value: n for value, n in totals.items() if value not in (0, 255)})
+    are_light = all(isinstance(value, int) and value > 127 for value in others)
+    if is_void_usual and others and others.total() < totals[255] * (1 if are_light else _STRAY):
+        raise UserError(
+            f"the masks hold mostly 0 and 255, and a little {some(list(map(str, others)))}. If 255 "
+            "is void, add data.ignore_index=255; if not, name the classes, as in "
+            "data.classes={background: 0, foreground: 255}"
         )
     has_both = any({1, 255} <= set(each) for each in values.by_mask)
     if is_void_usual and totals.keys() == {0, 1, 255} and not has_both:

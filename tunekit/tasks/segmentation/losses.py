@@ -23,17 +23,16 @@ def loss_terms(
     terms = {
         "cross_entropy": lambda: -(true * shares).sum(),
         "focal": lambda: -((1 - true.exp()).clamp(min=1e-6) ** gamma * true * shares).sum(),
-        "dice": lambda: _dice(logs, true, labels, counts),
+        "dice": lambda: _dice(logs, labels, counts),
     }
     return {name: terms[name]() for name in names}
 
 
-def _dice(logs: Tensor, true: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+def _dice(logs: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
     """Over the whole batch, and averaged over the classes that it has."""
-    zeros, flat = logs.new_zeros(logs.shape[1]), labels.flatten()
-    actual = zeros.index_add(0, flat, counts.flatten().float())
-    overlap = zeros.index_add(0, flat, (true.exp() * counts).flatten())
-    predicted = (logs.exp() * counts[:, None]).sum(dim=(0, 2))
+    classes = torch.arange(logs.shape[1], device=logs.device)[:, None]
+    true, said = (labels[:, None] == classes) & counts[:, None], logs.exp() * counts[:, None]
+    actual, overlap, predicted = (each.sum(dim=(0, 2)) for each in (true, said * true, said))
     scores, occurs = 2 * overlap / (actual + predicted).clamp(min=1e-9), actual > 0
     return ((1 - scores) * occurs).sum() / occurs.sum().clamp(min=1)
 

@@ -10,7 +10,7 @@ from tunekit.tasks.segmentation.legend import VOID, Legend
 
 
 class Tally:
-    """Adds up pixels on their device, and waits for it only when it is read."""
+    """Adds up pixels on their device."""
 
     def __init__(self, classes: int, device: torch.device) -> None:
         self._classes = classes
@@ -20,10 +20,8 @@ class Tally:
     def add(self, logits: Tensor, mask: Tensor) -> None:
         """Of one image or a part of it. Void pixels go to a last row, which is never read."""
         mask = mask.long()
-        cells = (
-            mask.clamp(max=self._classes) * self._classes + logits.max(dim=0).indices
-        ).flatten()
-        self._counts.index_add_(0, cells, cells.new_ones(()).expand_as(cells))
+        cells = mask.clamp(max=self._classes) * self._classes + logits.max(dim=0).indices
+        self._counts += cells.flatten().bincount(minlength=len(self._counts))
         each = functional.cross_entropy(
             logits[None], mask[None], ignore_index=VOID, reduction="none"
         )

@@ -14,6 +14,8 @@ from tunekit.training.settings import TrainingSettings
 Value = StrictInt | str
 """What a mask holds for a class: a number, or a colour such as `#6EC1E4`. Or the class's name."""
 
+_UNWEIGHTED = "it weights only cross_entropy and focal; turn it off, as with space.class_balance=0"
+
 
 def _has_no_gap(classes: Any) -> Any:
     if isinstance(classes, dict) and None in classes.values():
@@ -48,6 +50,9 @@ class Terms(Settings):
         "cross_entropy+dice",
         "cross_entropy+focal",
         "focal+dice",
+        "dice+cross_entropy",
+        "dice+focal",
+        "focal+cross_entropy",
         "cross_entropy+focal+dice",
     ] = "cross_entropy"
 
@@ -81,7 +86,7 @@ def _conflicts(spec: Spec) -> Conflicts:
     sums = [name.split("+") for name in space.extremes("loss") if ":" not in name]
     terms = [term for each in sums for term in each]
     reasons["focal_gamma"] = "focal" not in terms and "no loss has a focal term"
-    unweighted = not set(terms) - {"dice"} and "it weights only cross_entropy and focal"
+    unweighted = not set(terms) - {"dice"} and _UNWEIGHTED
     reasons |= dict.fromkeys(["class_balance", "class_weights"], unweighted)
     yield from dense_conflicts(spec, SegmentationParams, reasons)
     if not space.parts("loss"):

@@ -19,10 +19,10 @@ from tunekit.progress import counted
 from tunekit.tasks.segmentation.formats.arrays import VOLUME_KEYS, read_array
 from tunekit.tasks.segmentation.formats.masks import read_mask
 
-_VERSION = 1
+_VERSION = 2
 _FILE = "arrays.arrow"
 _CODEC = "zstd"
-_MASKS_PER_BATCH = 256
+_MASKS_PER_BATCH, _MOST_COLOURS = 16, 4
 _NUMBERS = pa.list_(pa.int64())
 _COMMON = {
     "content": pa.large_binary(),
@@ -64,7 +64,7 @@ class MaskStore(_Arrays):
     def places(self, row: int) -> NDArray[np.uint8]:
         """For each pixel, a position in the row's `indexes`, `colours` and `counts`."""
         content, shape = next(self._content.take(np.array([row]))), self.shapes[row]
-        plain = pa.decompress(content, int(np.prod(shape)), _CODEC)
+        plain = pa.decompress(content, int(np.prod(shape)), _CODEC) if len(shape) == 2 else content
         return np.frombuffer(plain, np.uint8).reshape(shape)
 
 
@@ -126,7 +126,8 @@ def _mask_row(file: str) -> dict[str, Any]:
     mask = read_mask(file)
     places, values = mask.places.tobytes(), repr([mask.indexes, mask.colours]).encode()
     return mask._asdict() | {
-        "content": pa.compress(places, _CODEC, asbytes=True),
+        # A volume gives so many crops that each must be read without the rest.
+        "content": pa.compress(places, _CODEC, asbytes=True) if mask.places.ndim == 2 else places,
         "shape": mask.places.shape,
         "digest": pixel_digest(places + values, mask.places.shape[-1]),
     }
@@ -134,8 +135,8 @@ def _mask_row(file: str) -> dict[str, Any]:
 
 def _volume_row(file: str, shape: tuple[int, ...]) -> dict[str, Any]:
     volume = read_array(file, VOLUME_KEYS)
-    if len(shape) != 3:
-        raise ValueError(f"its mask has {len(shape)} axes and not 3; save flat images as PNG")
+    if len(shape) != 3 or min(shape) <= _MOST_COLOURS:
+        raise ValueError(f"its mask's shape, {shape}, is not a volume's; save flat images as PNG")
     if shape not in (volume.shape[1:], volume.shape[:-1], volume.shape):
         raise ValueError(f"its shape is {volume.shape}, but its mask's is {shape}")
     volume = np.moveaxis(volume, 0, -1) if volume.shape[1:] == shape else volume.reshape(*shape, -1)

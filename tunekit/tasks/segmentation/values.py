@@ -9,12 +9,11 @@ import pyarrow as pa
 
 from tunekit.errors import UserError
 from tunekit.tasks.dense.tree import shown
-from tunekit.tasks.segmentation.formats.masks import Mask
+from tunekit.tasks.segmentation.formats.masks import GREY_STEP, Mask
 
 Value = int | str | None
 """An index, a colour such as `#6EC1E4`, or None for values that are too many to list."""
 
-_GREY = 0x010101
 _MANY_LEVELS, _SOFT_EDGE, _SURE_SHARE = 16, 32, 0.9
 _DARKEST_COLOUR = 32
 """A grey below this, in a grey file among coloured ones, is surely an index."""
@@ -55,7 +54,7 @@ def read_values(table: pa.Table, names: Sequence[str]) -> Values:
         _refuse_jpeg(masks, names)
         return Values([list(map(_colour, mask.colours)) for mask in masks], counts, True)
 
-    are_grey = all(colour is None or colour % _GREY == 0 for _, colour in pairs)
+    are_grey = all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs)
     by_level = are_grey and not any(map(_repeats_a_colour, masks))
     indexes: list[list[Value]] = [
         _levels(m) if by_level and m.kind == "palette" else [*m.indexes] for m in masks
@@ -73,7 +72,7 @@ def read_values(table: pa.Table, names: Sequence[str]) -> Values:
 
 def _shown_by_colour(masks: list[Mask], pairs: set[tuple[int | None, int | None]]) -> bool:
     """A palette's indexes count only if all files agree on them, which optimised PNGs do not."""
-    if all(colour is None or colour % _GREY == 0 for _, colour in pairs):
+    if all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs):
         return False
     if any(index is None and colour is not None for index, colour in pairs):
         return True
@@ -88,7 +87,7 @@ def _repeats_a_colour(mask: Mask) -> bool:
 
 
 def _levels(mask: Mask) -> list[Value]:
-    return [None if colour is None else colour // _GREY for colour in mask.colours]
+    return [None if colour is None else colour // GREY_STEP for colour in mask.colours]
 
 
 def _are_soft(totals: Counter[Value], has_jpeg: bool) -> bool:
@@ -111,7 +110,8 @@ def _refuse_indexes_among_colours(masks: list[Mask], names: Sequence[str]) -> No
         for mask, name in zip(masks, names, strict=True)
         if mask.kind == "index"
         and any(
-            c is None or (c not in known and 0 < c < _DARKEST_COLOUR * _GREY) for c in mask.colours
+            c is None or (c not in known and 0 < c < _DARKEST_COLOUR * GREY_STEP)
+            for c in mask.colours
         )
     ]
     if strays:

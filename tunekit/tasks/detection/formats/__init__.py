@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import walk
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
 from tunekit.tasks.dense.listing import reading
@@ -22,7 +24,7 @@ def read_listing(path: Path, data: DetectionData) -> Listing:
             name: files
             for name, reader in _FORMATS.items()
             if data.format in ("auto", name)
-            if (files := [f for f in reader.find(tree) if path.is_dir() or tree.root / f == path])
+            if (files := [f for f in reader.find(tree) if (tree.root / f).is_relative_to(path)])
         }
         if len(found) > 1:
             held = " and as ".join(f"{name} ({shown(files, 1)})" for name, files in found.items())
@@ -38,6 +40,7 @@ def read_listing(path: Path, data: DetectionData) -> Listing:
 
 
 def _root(path: Path) -> Path:
-    if path.is_dir():
-        return path
-    return path.parents[1] if path.parent.name.lower().startswith("annot") else path.parent
+    """The images of a folder of annotations lie beside it."""
+    folder = path if path.is_dir() else path.parent
+    is_bare = folder.name.lower().startswith("annot") and not any(walk(folder, IMAGE_SUFFIXES))
+    return folder.parent if is_bare else folder

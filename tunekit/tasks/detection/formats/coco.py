@@ -15,6 +15,8 @@ from tunekit.tasks.detection.formats.table import CROWD, PLAIN, Annotations, Lab
 
 _SECTIONS = ("images", "annotations", "categories")
 _BULK = ("segmentation", "keypoints", "attributes")
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
+"""COCO's own folder has these too, for the same images."""
 _SNIFFED_BYTES = 1 << 16
 
 
@@ -23,16 +25,16 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, files: list[str]) -> Annotations:
-    # COCO's own folder also has captions and keypoints, for the same images.
-    files = [name for name in files if stem_of(name).startswith("instances")] or files
+    files = [name for name in files if not stem_of(name).startswith(_OTHER_TASKS)] or files
     found, sources, empty = Annotations(), {}, []
     for name in files:
         split, images = tree.split_of(name, by_file_name=True), _read_file(tree, name, found.ids)
         if not any(labels.boxes for _, labels in images) and len(files) > 1:
             empty.append(name)
             continue
+        located = tree.find_each((written for written, _ in images), name, IMAGE_SUFFIXES)
         for written, labels in images:
-            image = tree.find(written, name, IMAGE_SUFFIXES) or _beside(name, written)
+            image = located[written] or _beside(name, written)
             if (earlier := found.images.get(image, split)) is None:
                 found.images.add(image, split, labels)
                 sources[image, split] = name
@@ -49,6 +51,8 @@ def read(tree: Tree, files: list[str]) -> Annotations:
 
 def _is_coco(file: Path) -> bool:
     """One of its sections starts within the first pages, so a large file is not parsed twice."""
+    if file.stem.startswith("instances_") or file.stem.endswith(".coco"):
+        return True
     with file.open("rb") as stream:
         start = b"".join(stream.read(_SNIFFED_BYTES).replace(b"\0", b"").split())
     marks = [b'"file_name":', b'"image_id":', b'"supercategory":', b'"categories":[{']
@@ -82,6 +86,8 @@ def _read_file(tree: Tree, name: str, ids: dict[str, int]) -> list[tuple[str, La
             if image not in images or label not in classes:
                 lost = f"image_id {image}" if image not in images else f"category_id {label}"
                 raise ValueError(f"its {lost} is not in the file")
+            if len(entry["bbox"]) != 4:
+                raise ValueError("its bbox is not [left, top, width, height]")
             x, y, width, height = map(float, entry["bbox"])
             kind = CROWD if int(entry.get("iscrowd") or 0) else PLAIN
             images[image][1].boxes.append((x, y, x + width, y + height, classes[label], kind))

@@ -68,7 +68,7 @@ def to_listing(tree: Tree, found: Annotations, group: str | None) -> Listing:
         table = table.append_column(name, pa.array([i.frame[axis] for i in labels], pa.int64()))
     table = table.append_column("boxes", box_lists(np.array(offsets), columns))
     about = {"classes": json.dumps(classes), "ids": json.dumps(list(map(found.ids.get, classes)))}
-    files = [str(tree.root / name) for name in names]
+    files = list(map(tree.path, names))
     notes = found.notes + found.images.notes()
     return Listing(table.replace_schema_metadata(about), lambda: files, files, notes, whole=True)
 

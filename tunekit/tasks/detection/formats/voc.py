@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.errors import UserError
-from tunekit.tasks.dense.lists import lines_of, split_lists
+from tunekit.tasks.dense.lists import listed_splits, loose_lists, split_lists
 from tunekit.tasks.dense.tree import Tree, comparable, folder_of, noted, stem_of
 from tunekit.tasks.detection.formats.table import (
     DIFFICULT,
@@ -32,16 +33,13 @@ def find(tree: Tree) -> list[str]:
 
 def read(tree: Tree, files: list[str]) -> Annotations:
     found, lost, unlisted = Annotations(), [], []
-    lists, claimed = _ImageSets(tree), dict[str, str]()
+    lists, claimed = _ImageSets(tree, files), dict[str, str]()
     for name in files:
         if not (splits := lists.splits_of(name)):
             unlisted.append(name)
             continue
         written, labels = _read_file(tree.path(name))
-        guesses = f"JPEGImages/{stem_of(name)}{Path(written).suffix.lower()}", written
-        guesses = guesses if written.lower().endswith(IMAGE_SUFFIXES) else (stem_of(name), written)
-        image = next(filter(None, (tree.find(g, name, IMAGE_SUFFIXES) for g in guesses)), None)
-        if image is None:
+        if (image := _image_of(tree, name, written)) is None:
             lost.append(name)
         elif claimed.setdefault(image, name) != name:
             raise UserError(f"{tree.path(claimed[image])} and {tree.path(name)} both label {image}")
@@ -54,28 +52,41 @@ def read(tree: Tree, files: list[str]) -> Annotations:
     found.notes += [
         *noted(lost, "XML files that have no image, and are passed over"),
         *noted(bare, "Images that have no XML file, and are passed over"),
-        *noted(unlisted, "XML files that no list in ImageSets names, and are passed over"),
+        *noted(unlisted, "XML files that no list names, and are passed over"),
+        *noted(lists.lacking(files), "Listed names that have no XML file"),
     ]
     return found
 
 
+def _image_of(tree: Tree, file: str, written: str) -> str | None:
+    """The one with the file's own stem, since files are renamed and their `filename` is not."""
+    folder = re.sub(r"(?i)\bannotations\b", "JPEGImages", folder_of(file))
+    suffix = Path(written).suffix if written.lower().endswith(IMAGE_SUFFIXES) else ""
+    guesses = f"{folder}/{stem_of(file)}{suffix}".lstrip("/"), written
+    return next(filter(None, (tree.find(guess, file, IMAGE_SUFFIXES) for guess in guesses)), None)
+
+
 class _ImageSets:
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._sets: dict[str, dict[str, list[str | None]]] = {}
-        """For each folder that has `ImageSets`, the splits that list each stem."""
+    def __init__(self, tree: Tree, files: list[str]) -> None:
+        lists = defaultdict[str, dict[str, str | None]](dict)
         for name, split in split_lists(tree.ending(".txt")).items():
             top, marker, below = f"/{name}".rpartition("/ImageSets/")
             if marker and folder_of(below) in ("", "Main"):
-                stems = self._sets.setdefault(f"{top}/"[1:], defaultdict(list))
-                for _, line in lines_of(tree, name):
-                    stems[comparable(stem_of(line.replace("\\", "/")))].append(split)
+                lists[f"{top}/"[1:]][name] = split
+        self._tree, self._sets = tree, {top: listed_splits(tree, own) for top, own in lists.items()}
+        if not lists and (loose := loose_lists(tree, files)):
+            self._sets[""] = loose
 
     def splits_of(self, file: str) -> list[str | None]:
         for top in sorted(self._sets, key=len, reverse=True):
             if file.startswith(top):
                 return self._sets[top].get(comparable(stem_of(file)), [])
         return [self._tree.split_of(file)]
+
+    def lacking(self, files: list[str]) -> list[str]:
+        """The listed stems that none of `files` has."""
+        listed = {stem for stems in self._sets.values() for stem in stems}
+        return sorted(listed - {comparable(stem_of(name)) for name in files})
 
 
 def _is_voc(file: str) -> bool:

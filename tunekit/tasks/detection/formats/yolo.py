@@ -31,7 +31,12 @@ def read(tree: Tree, files: list[str]) -> Annotations:
     reader, used, bare = _Reader(layout, []), set[Path](), []
     for split, images in layout.images.items():
         labels = {image: _label_file(image) for image in images}
-        if len(layout.images) > 1 and not any(labels.values()):
+        if images and not any(labels.values()) and (split == "train" or len(layout.images) == 1):
+            raise UserError(
+                f"{images[0]} has no label file, nor has any image like it. Expected a .txt of its "
+                "name beside it, or in a folder `labels` in place of `images`"
+            )
+        if not any(labels.values()):
             found.notes.append(f"No {split or 'other'} image has labels, so they are passed over")
             continue
         for image, file in labels.items():
@@ -67,7 +72,7 @@ def _label_file(image: Path) -> Path | None:
         Path(*parts[:depth], labels, *parts[depth + 1 :], file)
         for depth in reversed(range(len(parts)))
         if parts[depth].lower() in ("images", "jpegimages")
-        for labels in ("labels", "Labels")
+        for labels in ("labels", "Labels", "annotations", "Annotations")
     ]
     return next(filter(Path.is_file, [*places, image.with_name(file)]), None)
 

@@ -12,7 +12,8 @@ from ruamel.yaml.error import YAMLError
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import read_text, split_called, walk
 from tunekit.errors import UserError
-from tunekit.tasks.dense.tree import Tree, folder_of, shown
+from tunekit.tasks.dense.lists import loose_lists
+from tunekit.tasks.dense.tree import Tree, comparable, folder_of, noted, shown, stem_of
 from tunekit.tasks.detection.formats.table import class_name
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -44,7 +45,9 @@ def read_layout(tree: Tree, files: list[str]) -> Layout:
     lists = [list(map(class_name, read_text(tree.path(f)).rstrip().splitlines())) for f in files]
     if any(names != lists[0] for names in lists):
         raise UserError(f"the lists of classes in {tree.root} disagree: {shown(files)}")
-    return Layout(tree.path(files[0]), dict(enumerate(lists[0])), _by_folders(tree, ""))
+    images, notes = _by_lists(tree)
+    classes = dict(enumerate(lists[0]))
+    return Layout(tree.path(files[0]), classes, images or _by_folders(tree, ""), notes=notes)
 
 
 def _from_config(tree: Tree, name: str) -> Layout:
@@ -128,6 +131,18 @@ def _images(config: Path, place: Path) -> list[Path]:
         _located(place, "", line) or _located(config, "", line) or place.parent / line
         for line in lines
     ]
+
+
+def _by_lists(tree: Tree) -> tuple[dict[str | None, list[Path]], list[str]]:
+    """Darknet's `train.txt` and its like, with a note on the images that they leave out."""
+    names, images, unlisted = tree.ending(*IMAGE_SUFFIXES), defaultdict(list), []
+    listed = loose_lists(tree, names)
+    for name in names if listed else ():
+        if not (splits := listed.get(comparable(stem_of(name)), [])):
+            unlisted.append(name)
+        for split in splits:
+            images[split].append(tree.root / name)
+    return dict(images), noted(unlisted, "Images that no list names, and are passed over")
 
 
 def _by_folders(tree: Tree, top: str) -> dict[str | None, list[Path]]:

@@ -1,6 +1,8 @@
 """Volumes and masks in NumPy's files, which are never allowed to run code."""
 
 import math
+from contextlib import suppress
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -11,6 +13,13 @@ VOLUME_KEYS = ("image", "img", "volume", "vol", "data", "input", "x")
 MASK_KEYS = ("mask", "label", "labels", "seg", "segmentation", "semantics", "target", "gt", "y")
 
 _WIDEST_NUMBER = 8
+
+
+def holds_several(archive: str) -> bool:
+    """A damaged one might, so that it is named when it is read."""
+    with suppress(BadZipFile), ZipFile(archive) as opened:
+        return len(opened.namelist()) > 1
+    return True
 
 
 def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:

@@ -17,14 +17,19 @@ _SNIFFED_BYTES = 2048
 def listed_pairs(tree: Tree, marker: str | None) -> tuple[Roster[str], list[str]]:
     """Each image with its split and its mask, and notes for the user."""
     texts = tree.ending(".txt", ".csv", ".lst")
-    if files := [name for name in texts if _lists_pairs(tree.path(name))]:
-        return _from_pair_lists(tree, files, marker)
+    files = [name for name in texts if _lists_pairs(tree.path(name))]
+    roster, notes = _from_pair_lists(tree, files, marker)
+    if roster:
+        return roster, notes
     pairs, notes = pair_by_name(tree, marker)
+    notes += noted(files, "Lists of pairs that are not there, which are not used")
     lists = split_lists(texts)
     # VOC's other lists are for its other tasks.
     lists = {n: s for n, s in lists.items() if folder_of(n).endswith("Segmentation")} or lists
-    if roster := _from_name_lists(tree, lists, pairs):
+    roster, lost = _from_name_lists(tree, lists, pairs)
+    if roster:
         unlisted = [image for image in pairs if image not in roster]
+        notes += noted(lost, "Listed names that have no image with a mask")
         return roster, notes + noted(unlisted, "Images that no list names, and are passed over")
     for image, mask in pairs.items():
         roster.add(image, tree.split_of(image), mask)
@@ -42,10 +47,12 @@ def _from_pair_lists(
 ) -> tuple[Roster[str], list[str]]:
     roster, lost = Roster[str](), []
     for name in files:
-        for number, line in lines_of(tree, name):
-            if not (written := _PATH.findall(line)):  # A title or a header.
+        lines = [(number, line, _PATH.findall(line)) for number, line in lines_of(tree, name)]
+        located = tree.find_each((p for *_, paths in lines for p in paths), name, PIXEL_SUFFIXES)
+        for number, line, written in lines:
+            if not written:  # A title or a header.
                 continue
-            found = [tree.find(path, name, PIXEL_SUFFIXES) for path in written]
+            found = [located[path] for path in written]
             if len(both := set(filter(None, found))) != 2:
                 lost.append(f"{name}:{number}")
                 continue
@@ -58,14 +65,18 @@ def _from_pair_lists(
 
 def _from_name_lists(
     tree: Tree, lists: dict[str, str | None], pairs: dict[str, str]
-) -> Roster[str]:
-    roster, namesakes = Roster[str](), defaultdict(list)
+) -> tuple[Roster[str], list[str]]:
+    """With the lines that name no pair. A name may be followed by other columns."""
+    roster, namesakes, lost = Roster[str](), defaultdict(list), []
     for image in map(File.of, pairs if lists else ()):
         namesakes[image.bare].append(image)
     for name, split in lists.items():
-        for _, line in lines_of(tree, name):
-            wanted = File.of(line.replace("\\", "/"))
-            found = namesakes.get(wanted.bare, [])
+        for number, line in lines_of(tree, name):
+            wanted = File.of(line := line.replace("\\", "/"))
+            if wanted.bare not in namesakes:
+                wanted = File.of(re.split(r"[\s,;]", line)[0])
+            if not (found := namesakes.get(wanted.bare, [])):
+                lost.append(f"{name}:{number}")
             for image in [file for file in found if wanted.place <= file.place] or found:
                 roster.add(image.name, split, pairs[image.name])
-    return roster
+    return roster, lost

@@ -11,8 +11,10 @@ from tunekit.tasks.dense.tree import ARRAY_SUFFIXES
 from tunekit.tasks.segmentation.formats.arrays import MASK_KEYS, read_array
 
 MAX_VALUES = 256
+GREY_STEP = 0x010101
+"""From one grey to the next, among packed colours."""
 
-_GREY, _JPEG_TINT = 0x010101, 24
+_JPEG_TINT = 24
 
 
 class Mask(NamedTuple):
@@ -31,6 +33,8 @@ def read_mask(file: str) -> Mask:
     if file.lower().endswith(ARRAY_SUFFIXES):
         return _indexed(_without_channel(read_array(file, MASK_KEYS)), "index")
     with open_image(file) as image:
+        if image.format == "TIFF" and (pages := getattr(image, "n_frames", 1)) > 1:
+            raise ValueError(f"it has {pages} pages; save a volume as .npy")
         is_jpeg = image.format in ("JPEG", "MPO")
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
@@ -50,7 +54,7 @@ def _coloured(image: Image.Image, is_jpeg: bool) -> Mask:
     if is_jpeg and np.ptp(pixels[..., :3], axis=2).max() <= _JPEG_TINT:
         return _indexed(pixels[..., 1], "jpeg")
     places, colours, counts = _tabulated(_packed(pixels) * (pixels[..., 3] > 0))
-    indexes = [None if c is None or c % _GREY else c // _GREY for c in colours]
+    indexes = [None if c is None or c % GREY_STEP else c // GREY_STEP for c in colours]
     return Mask(places, indexes, colours, counts, "jpeg" if is_jpeg else "rgb")
 
 
@@ -58,7 +62,7 @@ def _indexed(values: np.ndarray, kind: str) -> Mask:
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise ValueError("its values are not whole numbers")
     places, indexes, counts = _tabulated(values if values.dtype == np.uint8 else values.astype(int))
-    colours = [i * _GREY if i is not None and 0 <= i < MAX_VALUES else None for i in indexes]
+    colours = [i * GREY_STEP if i is not None and 0 <= i < MAX_VALUES else None for i in indexes]
     return Mask(places, indexes, colours, counts, kind)
 
 

@@ -16,6 +16,7 @@ from tunekit.tasks.dense.tree import (
     shown,
     stem_of,
 )
+from tunekit.tasks.segmentation.formats.arrays import holds_several
 
 _MASK = (
     "masks?|labels?|lbl|annotations?|annot|ann|gts?|groundtruth|truth|segs?|segmentations?|"
@@ -28,7 +29,7 @@ _OTHER = (
 _MASK_ENDS = f"{_MASK}|l|m"
 _PREFIX = re.compile(rf"^({_MASK}|{_OTHER})(?:[-_. ]|(?=\d))")
 _SUFFIX = re.compile(rf"((?:[-_. ]|(?<=\d))({_MASK_ENDS}|{_OTHER})|_0000)$")
-_NEITHER = re.compile(r"segmentationobject|instanceids|visuali[sz]ation|overlay")
+_NEITHER = re.compile(r"segmentationobject|instanceids|visuali[sz]ation|overlay|_viz\.")
 _PREFERRED = ["labeltrainids", "labelids"]
 
 
@@ -62,7 +63,9 @@ class File:
 def pair_by_name(tree: Tree, marker: str | None) -> tuple[dict[str, str], list[str]]:
     """Each image's mask, and notes on the files that are left over."""
     names = [name for name in tree.ending(*PIXEL_SUFFIXES) if not _NEITHER.search(name.lower())]
-    files, pairs = [File.of(name, marker) for name in names], dict[str, str]()
+    pairs = dict(_cases(names, marker))
+    paired = {*pairs, *pairs.values()}
+    files = [File.of(name, marker) for name in names if name not in paired]
     keys: list[Callable[[File], str]] = [lambda file: file.stem, lambda file: file.bare]
     for key in keys:
         namesakes = defaultdict(list)
@@ -76,8 +79,20 @@ def pair_by_name(tree: Tree, marker: str | None) -> tuple[dict[str, str], list[s
             taken.update([image, *masks])
         files = [file for file in files if file not in taken]
     if not pairs:  # Then each archive may hold both.
-        return {name: name for name in tree.ending(".npz")}, []
+        return {name: name for name in tree.ending(".npz") if holds_several(tree.path(name))}, []
     return pairs, _left_over(files, pairs)
+
+
+def _cases(names: list[str], marker: str | None) -> Iterator[tuple[str, str]]:
+    """From folders of just two files, of which one is called no more than `mask` or the like."""
+    folders = defaultdict(list)
+    for name in names:
+        folders[folder_of(name)].append(name)
+    wanted = re.escape(comparable(stem_of(marker))) if marker else _MASK
+    for both in (files for files in folders.values() if len(files) == 2):
+        is_mask = [bool(re.fullmatch(wanted, comparable(stem_of(name)))) for name in both]
+        if sum(is_mask) == 1:
+            yield both[is_mask.index(False)], both[is_mask.index(True)]
 
 
 def _left_over(files: list[File], pairs: dict[str, str]) -> list[str]:
@@ -107,9 +122,8 @@ def _pairs(namesakes: list[File], marker: str | None) -> Iterator[tuple[File, li
         else:
             alone += group
     for image in alone:
-        near = [f for f in alone if f.place < image.place or image.place < f.place]
-        masks = [f for f in _masks_of(image, near, marker) if f.rank[:2] > image.rank[:2]]
-        if masks and not any(_tell_apart(f.place ^ image.place) for f in masks):
+        near = [f for f in alone if _could_pair(image, f, len(namesakes) == 2)]
+        if masks := [f for f in _masks_of(image, near, marker) if f.rank[:2] > image.rank[:2]]:
             yield image, masks
 
 
@@ -121,8 +135,15 @@ def _masks_of(image: File, others: list[File], marker: str | None) -> list[File]
     return named or [file for file in others if file.rank > image.rank]
 
 
-def _tell_apart(words: frozenset[str]) -> bool:
-    return any(word.isdigit() or split_called(word) for word in words)
+def _could_pair(image: File, mask: File, are_unique: bool) -> bool:
+    """Whether their folders allow it. Only a split stands between a unique name and its `_mask`."""
+    differing = image.place ^ mask.place
+    if any(map(split_called, differing)):
+        return False
+    is_nested = image.place < mask.place or mask.place < image.place
+    return (are_unique and image.stem != mask.stem) or (
+        is_nested and not any(map(str.isdigit, differing))
+    )
 
 
 def _choose(image: File, masks: list[File]) -> File:

@@ -1,0 +1,107 @@
+"""Detection and segmentation beside their references. See docs/benchmarks.md.
+
+python benchmarks/dense.py [epochs] [coco] [bccd] [chess] [camvid]
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+
+import large_coco
+from measure import measure
+from speed import peer, search
+
+from tunekit.contract import Recorder
+
+SEARCHES = {
+    "bccd": ["detection", "search.time=30m"],
+    "chess": ["detection", "search.time=10m"],
+    "camvid": ["segmentation", "data.ignore_index=11", "search.time=30m"],
+}
+ON_A_PAR = {"space.augment": "none", "space.flip": "horizontal", "space.batch_size": 8}
+REFERENCES = {
+    "detection": ("bccd", {"space.model": "faster_rcnn", "space.image_size": 256}),
+    "segmentation": ("camvid", {"space.model": "fpn", "data.ignore_index": 11}),
+}
+TIMED_EPOCHS = 3
+
+
+class Latest(Recorder):
+    def __init__(self):
+        self.values = {}
+
+    def log(self, values, step):
+        self.values |= values
+
+    def log_image(self, name, image):
+        pass
+
+
+def data(name):
+    return str(Path(os.environ["TUNEKIT_TEST_DATA"], name).resolve())
+
+
+def reference(task):
+    run = measure(peer(f"{task}.py", data(REFERENCES[task][0]))).result
+    return f"{statistics.median(run['seconds']):.1f} s an epoch; test {run['test']}"
+
+
+def own_epochs(task, precision):
+    from trials import build, trial_of
+
+    name, settings = REFERENCES[task]
+    overrides = ON_A_PAR | settings | {"training.precision": precision, "search.epochs": 6}
+    loader, params, context = trial_of({"task": task}, overrides, data(name))
+    trainer, epochs = build(loader, params, replace(context, recorder=(logs := Latest()))), []
+    for _ in range(TIMED_EPOCHS):
+        began = time.perf_counter()
+        trainer.step()
+        spent = time.perf_counter() - began
+        epochs.append((spent, logs.values["seconds/data"], logs.values["seconds/metrics"]))
+    whole, feeding, scoring = map(statistics.median, zip(*epochs, strict=True))
+    shares = f"data {feeding / (whole - scoring):.1%} of a step, scoring {scoring / whole:.1%}"
+    return f"{whole:.1f} s an epoch; {shares}"
+
+
+def epochs():
+    """Each side runs both tasks at once, on a core each, as a search would keep both busy."""
+    with ThreadPoolExecutor(2) as pool:
+        for task, told in zip(REFERENCES, pool.map(reference, REFERENCES), strict=True):
+            print(f"{task}, reference: {told}", flush=True)
+    for precision in ("bfloat16", "float32"):
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            found = pool.map(own_epochs, REFERENCES, [precision] * 2)
+            for task, told in zip(REFERENCES, found, strict=True):
+                print(f"{task}, tunekit in {precision}: {told}", flush=True)
+
+
+def coco():
+    with tempfile.TemporaryDirectory() as folder:
+        for polygons in (True, False):
+            large_coco.generate(root := Path(folder, str(polygons)), polygons)
+            run = measure([sys.executable, large_coco.__file__, str(root)])
+            kind = "with polygons" if polygons else "of boxes alone"
+            print(f"100 MB {kind}: {run.seconds:.1f} s in all; {run.result}", flush=True)
+
+
+def whole_search(name):
+    run = measure(search(*SEARCHES[name], "--data", data(name)))
+    told = {key: run.result["best"][key] for key in ("number", "value", "test")}
+    print(f"{name}: {run.seconds:.0f} s, {len(run.result['trials'])} trials, {json.dumps(told)}")
+
+
+def main():
+    parts = {"epochs": epochs, "coco": coco}
+    for work in sys.argv[1:] or [*parts, *SEARCHES]:
+        parts[work]() if work in parts else whole_search(work)
+
+
+if __name__ == "__main__":
+    main()
