@@ -15,10 +15,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import large_coco
+import torch
 from measure import measure
 from speed import peer, search
 
 from tunekit.contract import Recorder
+from tunekit.training.hardware import has_native_bfloat16
 
 SEARCHES = {
     "bccd": ["detection", "search.time=30m"],
@@ -75,7 +77,8 @@ def epochs():
     with ThreadPoolExecutor(2) as pool:
         for task, told in zip(REFERENCES, pool.map(reference, REFERENCES), strict=True):
             print(f"{task}, reference: {told}", flush=True)
-    for precision in ("bfloat16", "float32"):
+    native = ["bfloat16"] if has_native_bfloat16(torch.device("cpu")) else []
+    for precision in [*native, "float32"]:
         with ProcessPoolExecutor(2, get_context("spawn")) as pool:
             found = pool.map(own_epochs, REFERENCES, [precision] * 2)
             for task, told in zip(REFERENCES, found, strict=True):
