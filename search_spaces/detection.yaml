@@ -3,7 +3,10 @@
 # docs/detection.md and docs/training.md list every setting.
 task: detection
 space:
-  model: {choice: [faster_rcnn, fcos]}
+  model:
+    choice:
+      faster_rcnn: {samples: 128}
+      fcos: {depth: 2}
   augment: {choice: [light, medium]}
   flip: {choice: [horizontal, all]}
   lr: {loguniform: [7e-4, 5e-3], default: 2e-3}
@@ -13,4 +16,4 @@ space:
       adamw: {weight_decay: {loguniform: [1e-2, 0.3]}}
 search:
   metric: map
-  epochs: 18
+  epochs: 14

@@ -18,25 +18,25 @@ task: detection
 data:
 {data}
 space:  # What shapes the model. A scalar is a constant, and the defaults make trial 0.
-  model: {{choice: [fcos, faster_rcnn, retinanet]}}  # anchors follow the sizes of the boxes
+  model: {{choice: [faster_rcnn, fcos, retinanet]}}  # anchors follow the sizes of the boxes
   backbone: {backbone}  # any timm model; `checkpoint: FILE` loads an encoder of your own
   width: {width}  # the channels of the pyramid and the heads
   image_size: {image_size}  # the longer side; {why_size}
   batch_size: {batch_size}
   augment: {{choice: [light, medium, strong]}}  # zooms, crops and colour
   flip: horizontal  # none if left and right matter; all if up and down do not
-  lr: {{loguniform: [3e-4, 5e-3], default: 1e-3}}  # `tunekit lr-find` suggests a range
+  lr: {{loguniform: [7e-4, 5e-3], default: 2e-3}}  # `tunekit lr-find` suggests a range
   warmup_epochs: 1
   optimizer:  # a choice over a mapping is a branch, with settings of its own
     choice:
       adamw: {{weight_decay: {{loguniform: [1e-3, 0.3]}}}}
 search:
   metric: map  # map50, map75, loc_err, clf_err or det_err
-  epochs: 18  # the most that one trial gets; poor trials stop after 1, 2 or 6
+  epochs: 14  # the most that one trial gets; poor trials stop much sooner
 {epoch_size}  trials: 24  # the search ends with whichever of these comes first
   time: 30m
 """
-_CPU = {"backbone": "resnet18.a1_in1k", "width": 64, "image_size": 256, "batch_size": 8}
+_CPU = {"backbone": "resnet18.a1_in1k", "width": 64, "image_size": 320, "batch_size": 8}
 _GPU = {"backbone": "resnet50.a1_in1k", "width": 256, "image_size": 640, "batch_size": 16}
 _CPU_EPOCH, _GPU_EPOCH = 500, 10_000
 _LEGIBLE = 12
