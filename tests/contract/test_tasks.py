@@ -1,12 +1,13 @@
 """What holds for every task in the registry."""
 
 import io
+from pathlib import Path
 
 import pytest
 import timm
 import torch
 from support.building import build, weights_digest
-from support.cases import CASES
+from support.cases import CASES, TEACHERS
 
 import tunekit
 from tunekit.spec.settings import branches_of
@@ -20,6 +21,7 @@ every_busy_space = pytest.mark.parametrize(
 )
 LEAVE_THE_WEIGHTS_ALONE = {"ema_decay", "metric", "min_epochs", "patience"}
 LEAVE_THE_WEIGHTS_ALONE |= {"nms_iou", "score_threshold", "tile_overlap"}
+LEAVE_THE_WEIGHTS_ALONE |= {"window", "overlap", "smoothing"}
 
 
 def settings_of(task):
@@ -30,6 +32,9 @@ def settings_of(task):
 
 
 def short(task, space, overrides=None, **context):
+    if (teacher := space.get("teacher")) and not Path(teacher).exists():
+        Path(teacher).mkdir()
+        short(task, {}, seed=TEACHERS.index(teacher)).export(Path(teacher))
     return build(task, CASES[task].small | space, CASES[task].short | (overrides or {}), **context)
 
 

@@ -71,3 +71,19 @@ def test_dubai_is_read_by_its_colours_and_not_by_its_class_file(real_data):
     best, notes = trained("segmentation", real_data / "dubai", "data.ignore_index=#9B9B9B")
     assert "classes.json disagrees with the masks" in notes and "void: #9B9B9B" in notes
     assert "iou/#E2A929" in best["metrics"]
+
+
+def test_ucf_crime_teaches_a_student(real_data):
+    common = "--data", real_data / "ucf_crime", "search.epochs=4", "tracking=false"
+    result, notes = search("vad", *common, "search.trials=3")
+    assert "128 train, 32 val, 96 test videos" in notes
+    assert result["best"]["test"]["video_auc"] > 0.7
+    done = run("train", "vad_distil", *common, f"space.teacher={result['folder']}", "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["best"]["test"]["video_auc"] > 0.65
+
+
+def test_upcam_as_raw_videos(real_data):
+    best, notes = trained("vad", real_data / "upcam", "data.image_size=48", "search.epochs=5")
+    assert "Extracting features from 90 of 90 videos" in notes
+    assert best["test"]["frame_auc"] > 0.8

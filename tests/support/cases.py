@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from support.building import DENSE, DENSE_SHORT, SHORT, TINY, part
 
+TEACHERS = ("teacher", "another-teacher")
+"""The folders of exported scorers, which the suite writes where a space names them."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -157,6 +160,46 @@ CASES = {
             "class_balance": change("class_balance", 0.5),
             "class_weights": change("class_weights", {"disc": 5}),
             "metric": change("metric", part("pixels_counted")),
+        },
+    ),
+    "vad": Case(
+        small={"width": 32, "batch_size": 8, "lr": 0.003},
+        short={"search.epochs": 4, "search.epoch_size": 16, "data.val_fraction": 0.05},
+        whole={"search.epochs": 8},
+        learned=0.8,
+        busy=[
+            {"loss": "rtfm", "ema_decay": 0.9, "dropout": 0.5, "accumulate": 2},
+            {"model": "mlp", "loss": "mil", "optimizer": "lamb", "regularizer": "l2_sp"},
+            {"loss": "distil", "teacher": "teacher", "streams": "flow", "schedule": "one_cycle"},
+        ],
+        changes=LOOP_CHANGES
+        | {
+            "batch_size": change("batch_size", 4),
+            "lr": change("lr", 0.01),
+            "patience": change("patience", 1, lr=0),
+            "min_epochs": change("min_epochs", 4, patience=1, lr=0),
+            "model": change("model", "mlp"),
+            "model.heads": within("model", "attention", "heads", 2),
+            "model.reach": within("model", "attention", "reach", 2),
+            "streams": change("streams", "flow"),
+            "width": change("width", 16),
+            "dropout": change("dropout", 0),
+            "standardise": change("standardise", False),
+            "segments": change("segments", 8),
+            "loss": change("loss", part("bags_apart")),
+            "loss.k": within("loss", "top_k", "k", 5),
+            "loss.smoothness": within("loss", "mil", "smoothness", 1),
+            "loss.sparsity": within("loss", "mil", "sparsity", 1),
+            "loss.margin": within("loss", "rtfm", "margin", 1),
+            **{
+                f"loss.{key}": within("loss", "distil", key, 0.2, teacher="teacher")
+                for key in ("alpha", "tau", "threshold")
+            },
+            "teacher": tuple({"loss": "distil", "teacher": name} for name in TEACHERS),
+            "window": change("window", 10),
+            "overlap": change("overlap", 0),
+            "smoothing": change("smoothing", 5),
+            "metric": change("metric", part("frames_counted")),
         },
     ),
 }

@@ -220,3 +220,29 @@ class Mislabelled(Blobs):
 def mirrored(samples):
     images, labels = torch.utils.data.default_collate(samples)
     return images.flip(-1), labels
+
+
+def bags_apart(anomalous, normal):
+    return torch.nn.functional.softplus(normal.amax(dim=1) - anomalous.amax(dim=1))
+
+
+def frames_counted(scores, labels):
+    return {"frames": sum(map(len, scores)), "anomalous": labels.sum()}
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self, channels, hidden=12):
+        super().__init__()
+        self.memory = torch.nn.GRU(channels, hidden, batch_first=True)
+        self.head = torch.nn.Linear(hidden, 1)
+
+    def forward(self, snippets):
+        features, _ = self.memory(snippets)
+        return self.head(features), features
+
+
+class Brightness(torch.nn.Module):
+    """An extractor of two streams."""
+
+    def forward(self, snippets):
+        return {"rgb": snippets.mean(dim=(2, 3, 4)), "top": snippets[..., 0, :].mean(dim=(1, 3))}

@@ -11,7 +11,7 @@ from tunekit.cli.terminal import command_line, print_facts
 
 def init(
     task: Annotated[
-        str, typer.Argument(metavar="TASK", help="classification, detection or segmentation.")
+        str, typer.Argument(metavar="TASK", help="classification, detection, segmentation or vad.")
     ],
     overrides: Annotated[
         list[str] | None,

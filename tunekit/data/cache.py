@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,6 +58,17 @@ def lock_for(file: Path, wait: bool = True) -> FileLock:
     """Without `wait`, entering it raises `filelock.Timeout` while another process holds it."""
     file.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(file.with_name(f".{file.name}.lock"), blocking=wait)
+
+
+def cached_folder(folder: Path, write: Callable[[Path], None]) -> Path:
+    """`folder`, which `write` fills first if it is missing."""
+    with lock_for(folder):
+        if not folder.exists():
+            draft = folder.with_name(f".{folder.name}.draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            write(draft)
+            draft.rename(folder)
+    return folder
 
 
 def is_being_built(folder: Path) -> bool:

@@ -12,7 +12,8 @@ from tunekit.errors import UserError
 
 DEFAULT_LIMIT = "50GB"
 
-_SHELVES = ["images", "features"]
+DATA_SHELVES = ["images", "videos"]
+"""They hold what is made from a data set alone. `features` depend on a trial's settings too."""
 
 
 def cache_limit() -> int:
@@ -43,7 +44,7 @@ def make_room(entry: Path, size: int) -> None:
     A process that has a deleted file mapped keeps reading it.
     """
     others = []
-    for shelf in _SHELVES:
+    for shelf in [*DATA_SHELVES, "features"]:
         for other in set((entry.parents[1] / shelf).glob("*")) - {entry}:
             with suppress(OSError):
                 others.append((other.stat().st_mtime_ns, size_of(other), other))

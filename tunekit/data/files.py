@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
@@ -82,3 +83,17 @@ def printable(name: object) -> str:
 def some(names: list[str], shown: int = 5) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
+
+
+def comparable(stem: str) -> str:
+    """Equal for names that macOS or Windows take as one."""
+    return unicodedata.normalize("NFC", stem).casefold()
+
+
+def shown(names: Iterable[str], count: int = 5) -> str:
+    return some(list(map(printable, names)), count)
+
+
+def noted(names: list[str], what: str) -> list[str]:
+    """A note that counts and names files, if there are any."""
+    return [f"{what} ({len(names):,}): {shown(names, 3)}"] if names else []

@@ -11,17 +11,27 @@ B = TypeVar("B")
 
 
 def map_ahead(
-    function: Callable[[A], B], items: Iterable[A], workers: int, processes: bool = False
+    function: Callable[[A], B],
+    items: Iterable[A],
+    workers: int,
+    processes: bool = False,
+    on_leaving: Callable[[], object] = lambda: None,
 ) -> Iterator[B]:
-    """Threads start at once, but share Python's lock. Processes take a second, and do not."""
+    """Threads start at once, but share Python's lock. Processes take a second, and do not.
+
+    Work that has been handed out is always awaited, so `on_leaving` can tell it to give up.
+    """
     pending: deque[Future[B]] = deque()
     with _processes(workers) if processes else ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            on_leaving()
 
 
 def _processes(workers: int) -> Executor:

@@ -30,15 +30,21 @@ class Partition:
 
 
 def partition(
-    table: pa.Table, usable: Mask, strata: Codes, digests: Codes, data: SplitSettings, seed: int
+    table: pa.Table,
+    usable: Mask,
+    strata: Codes,
+    digests: Codes,
+    data: SplitSettings,
+    seed: int,
+    things: str = "images",
 ) -> Partition:
     """`table` has the columns `split` and `group`. A row without a split is in `train`."""
     named = pc.index_in(table["split"], pa.array(SPLITS)).fill_null(0).to_numpy()
     given = splits_from(np.where(usable, named, -1))
     if not len(given["train"]):
-        raise UserError("the data has val or test images, but none to train on")
+        raise UserError(f"the data has val or test {things}, but none to train on")
     units = link(digests, _group_codes(table["group"]))
-    splits = _filled(given, strata, units, data, np.random.default_rng(seed))
+    splits = _filled(given, strata, units, data, np.random.default_rng(seed), things)
     notes = [
         f"The data has its own {name} split, so data.{name}_fraction is not used"
         for name in SPLITS[1:]
@@ -84,7 +90,12 @@ def _group_codes(groups: pa.ChunkedArray) -> Codes:
 
 
 def _filled(
-    given: Splits, strata: Codes, units: Codes, data: SplitSettings, rng: np.random.Generator
+    given: Splits,
+    strata: Codes,
+    units: Codes,
+    data: SplitSettings,
+    rng: np.random.Generator,
+    things: str,
 ) -> Splits:
     """Take what the data lacks out of `train`. Both fractions are of `train` as it was given."""
     splits = dict(given)
@@ -96,7 +107,7 @@ def _filled(
         held = hold_out(strata[rows], units[rows], share, rng)
         if not held.any():
             raise UserError(
-                f"no {name} split can be made: each class needs at least two different images, "
+                f"no {name} split can be made: each class needs at least two different {things}, "
                 "in different groups"
             )
         splits[name], splits["train"] = rows[held], rows[~held]

@@ -7,13 +7,14 @@ from typing import Any
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
-from tunekit.tasks import classification, detection, own, segmentation
+from tunekit.tasks import classification, detection, own, segmentation, vad
 from tunekit.tasks.task import Prepared, Task
 
 TASKS: dict[str, Task] = {
     "classification": classification.TASK,
     "detection": detection.TASK,
     "segmentation": segmentation.TASK,
+    "vad": vad.TASK,
 }
 
 

@@ -21,7 +21,7 @@ def check_own_models(spec: Spec, **offered: Any) -> None:
         for name, settings in spec.space.parts("model").items():
             part = Part(name=name, **settings.baseline())
             build = partial(Parts(import_folders(spec)).build, part, **offered)
-            for key, message in own_model_problems(build, spec.space.extremes("freeze")):
+            for key, message in own_model_problems(build, _values(spec, "freeze")):
                 spec.document.complain(("space", key), f"{short_name(part)} {message}")
 
 
@@ -51,8 +51,13 @@ def on_the_loop(
     )
 
 
+def _values(spec: Spec, key: str) -> list[Any]:
+    """A task that has no backbone has no settings for one."""
+    return spec.space.extremes(key) if key in spec.space.members else []
+
+
 def _fingerprint(spec: Spec, handle: Handle | None) -> str | None:
     """Trials' checkpoints leave a frozen encoder out, so it must not change under them."""
     data = handle.fingerprint if handle else None
-    encoders = [file_digest(file) for file in spec.space.extremes("checkpoint") if file]
+    encoders = [file_digest(file) for file in _values(spec, "checkpoint") if file]
     return digest([data or spec.data.path, *encoders]) if encoders else data

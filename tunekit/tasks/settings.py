@@ -58,12 +58,17 @@ def idle_trunk_settings(space: Group) -> dict[str, str]:
 def unknown_terms(space: Group, terms: Iterable[str]) -> Conflicts:
     """The keys of `loss_weights` that are none of the loss's `terms`."""
     known = [*dict.fromkeys(terms), *["regularizer"] * is_set(space, LoopParams, "regularizer")]
+    has = f"the loss has {', '.join(known)}" if known else "the space's losses have none in common"
     for name in space.baseline()["loss_weights"].keys() - known:
-        yield ("space", "loss_weights", name), f"no such term; the loss has {', '.join(known)}"
+        yield ("space", "loss_weights", name), f"no such term; {has}"
 
 
 def common_conflicts(space: Group, data: SplitSettings) -> Conflicts:
     if space.parts("model") and "all" in space.extremes("freeze"):
         yield ("space", "freeze"), "'all' leaves one's own model nothing to train; name a module"
+    yield from split_conflicts(data)
+
+
+def split_conflicts(data: SplitSettings) -> Conflicts:
     if data.val_fraction + data.test_fraction >= 1:
         yield ("data", "test_fraction"), "with val_fraction, it leaves nothing to train on"

@@ -32,6 +32,7 @@ def shared_dataset(
     cache: Path,
     reopen: Callable[[Path, pa.Table, int], D],
     read: Callable[[Any, int, int, Path], D],
+    shelf: str = "images",
 ) -> D:
     """What was published, by `reopen(entry, index, side)`.
 
@@ -39,7 +40,7 @@ def shared_dataset(
     """
     assert settings.handle is not None
     with suppress(OSError, pa.ArrowInvalid):
-        return _reopened(reopen, settings.handle, settings.side, cache)
+        return _reopened(reopen, settings.handle, settings.side, cache / shelf)
     dataset = read(settings.data, settings.side, settings.split_seed, cache)
     if dataset.publish().fingerprint != settings.handle.fingerprint:
         raise UserError(f"the data in {settings.data.path} changed while the search ran")
@@ -47,6 +48,6 @@ def shared_dataset(
 
 
 @lru_cache(maxsize=1)
-def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, cache: Path) -> Any:
-    entry = cache / "images" / handle.store
+def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, shelf: Path) -> Any:
+    entry = shelf / handle.store
     return reopen(entry, map_table(entry / handle.index), side)

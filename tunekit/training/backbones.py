@@ -114,8 +114,7 @@ def _create(arguments: dict[str, Any], pretrained: bool) -> Any:
         cause = str(error).strip().partition("\n")[0][:200]
         raise MissingWeights(
             f"the weights of {name} could not be loaded ({type(error).__name__}: {cause}). "
-            "Run once where huggingface.co can be reached, name a copy as local-dir:FOLDER, "
-            "or train from scratch with space.pretrained=false"
+            "Run once where huggingface.co can be reached, or name a copy as local-dir:FOLDER"
         ) from error
 
 

@@ -21,13 +21,20 @@ logger = logging.getLogger(__name__)
 Problems = Iterator[tuple[str, str]]
 """Each setting that is wrong, with a message."""
 
+_FROM_SCRATCH = ". To train from scratch, set space.pretrained=false"
+
 
 def recipes_in(space: Group, any_size: bool = False) -> Iterator[Recipe]:
     values = [[None] if any_size and k == "image_size" else space.extremes(k) for k in RECIPE_KEYS]
     return starmap(Recipe, product(*values))
 
 
-def backbone_problems(recipe: Recipe, seed: int, use: Callable[[Backbone], Problems]) -> Problems:
+def backbone_problems(
+    recipe: Recipe,
+    seed: int,
+    use: Callable[[Backbone], Problems],
+    without_weights: str = _FROM_SCRATCH,
+) -> Problems:
     """Pretrained weights are downloaded on the way. `use` tries a backbone that has loaded."""
     name, size = recipe.backbone, recipe.image_size
     architecture, _, tag = name.partition(".")
@@ -40,7 +47,7 @@ def backbone_problems(recipe: Recipe, seed: int, use: Callable[[Backbone], Probl
         try:
             backbone = load_backbone(recipe, seed)
         except MissingWeights as error:
-            yield "backbone", str(error)
+            yield "backbone", f"{error}{without_weights}"
         except UnusableCheckpoint as error:
             yield "checkpoint", f"for {name}, {error}"
         except Exception as error:  # Each architecture objects to a size in its own way.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from tunekit.data.eviction import DATA_SHELVES
 from tunekit.engine.child import Child
 from tunekit.engine.placement import Placement, place
 from tunekit.engine.rehearsal import Params, rehearse
@@ -44,7 +45,8 @@ def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Ite
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(Child()) as child:
         assignment = assign(SearchFolder(Path(scratch)), spec, prepared, placement)
         if own_features:
-            Path(scratch, "images").symlink_to(assignment.context.cache / "images")
+            for shelf in DATA_SHELVES:
+                Path(scratch, shelf).symlink_to(assignment.context.cache / shelf)
             assignment = replace(
                 assignment, context=replace(assignment.context, cache=Path(scratch))
             )

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from tunekit.data.files import read_text, split_called
-from tunekit.tasks.dense.tree import Tree, comparable, noted, stem_of
+from tunekit.data.files import comparable, noted, read_text, split_called
+from tunekit.tasks.dense.tree import Tree, stem_of
 
 T = TypeVar("T")
 

@@ -1,14 +1,13 @@
 """The built-in sample: generated shapes on mottled ground, with masks and COCO boxes."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tunekit.data.cache import lock_for
+from tunekit.data.cache import cached_folder
 
 SAMPLE_SIDE = 96
 
@@ -18,14 +17,7 @@ _COUNT, _HEIGHT, _CELL = 240, 64, 32
 
 def sample_folder(cache: Path) -> Path:
     """The sample as files, so that it is read like anyone's data."""
-    folder = cache / "samples" / "shapes"
-    with lock_for(folder):
-        if not folder.exists():
-            draft = folder.with_name(".shapes.draft")
-            shutil.rmtree(draft, ignore_errors=True)
-            _write(draft)
-            draft.rename(folder)
-    return folder
+    return cached_folder(cache / "samples" / "shapes", _write)
 
 
 def _write(folder: Path) -> None:

@@ -4,7 +4,6 @@ import operator
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
@@ -12,7 +11,7 @@ from itertools import product, takewhile
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import printable, some, split_within, walk
+from tunekit.data.files import comparable, shown, split_within, walk
 from tunekit.errors import UserError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -138,20 +137,6 @@ def stem_of(name: str) -> str:
     """Only a known suffix is cut, since stems such as `frame.0001` hold dots too."""
     file = name.rpartition("/")[2]
     return file.rpartition(".")[0] if file.lower().endswith(_ALL_SUFFIXES) else file
-
-
-def comparable(stem: str) -> str:
-    """Equal for names that macOS or Windows take as one."""
-    return unicodedata.normalize("NFC", stem).casefold()
-
-
-def shown(names: Iterable[str], count: int = 5) -> str:
-    return some(list(map(printable, names)), count)
-
-
-def noted(names: list[str], what: str) -> list[str]:
-    """A note that counts and names files, if there are any."""
-    return [f"{what} ({len(names):,}): {shown(names, 3)}"] if names else []
 
 
 def _fit(name: str, written: str) -> tuple[int, bool]:

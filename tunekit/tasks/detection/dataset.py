@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.data.files import noted, shown
 from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
 from tunekit.data.splits import Mask
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
 from tunekit.tasks.dense.listing import darkness, same_aspect, scorable, size_text, usable_rows
 from tunekit.tasks.dense.sample import sample_folder
-from tunekit.tasks.dense.tree import noted, shown
 from tunekit.tasks.describing import Findings
 from tunekit.tasks.detection.boxes import Boxes
 from tunekit.tasks.detection.formats import read_listing

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -12,6 +11,7 @@ from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
 from tunekit.tasks.detection.formats.table import PLAIN
 from tunekit.tasks.detection.lesson import DetectionLesson
 from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
+from tunekit.training.charts import rendered
 from tunekit.training.drawing import class_colours, confusion_matrix
 
 _MAX_CURVES = 15
@@ -96,6 +96,4 @@ def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
         axes.grid(alpha=0.3)
     for text in figure.legend(lines, names, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    return rendered(figure)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from tunekit.data.files import shown
 from tunekit.errors import UserError
-from tunekit.tasks.dense.tree import shown
 from tunekit.tasks.segmentation.formats.masks import GREY_STEP, Mask
 
 Value = int | str | None

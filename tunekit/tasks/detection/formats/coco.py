@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import read_text
+from tunekit.data.files import noted, read_text
 from tunekit.errors import UserError
-from tunekit.tasks.dense.tree import Tree, folder_of, noted, stem_of
+from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
 from tunekit.tasks.detection.formats.table import CROWD, PLAIN, Annotations, Labels, class_name
 
 _SECTIONS = ("images", "annotations", "categories")

@@ -7,9 +7,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import comparable, noted
 from tunekit.errors import UserError
 from tunekit.tasks.dense.lists import listed_splits, loose_lists, split_lists
-from tunekit.tasks.dense.tree import Tree, comparable, folder_of, noted, stem_of
+from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
 from tunekit.tasks.detection.formats.table import (
     DIFFICULT,
     PLAIN,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunekit.data.files import read_text, some
+from tunekit.data.files import noted, read_text, shown, some
 from tunekit.errors import UserError
-from tunekit.tasks.dense.tree import Tree, noted, shown
+from tunekit.tasks.dense.tree import Tree
 from tunekit.tasks.detection.formats.table import FRACTIONS, PLAIN, Annotations, Box, Labels
 from tunekit.tasks.detection.formats.yolo_layout import CLASS_LISTS, Layout, is_config, read_layout
 

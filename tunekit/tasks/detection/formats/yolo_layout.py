@@ -10,10 +10,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import read_text, split_called, walk
+from tunekit.data.files import comparable, noted, read_text, shown, split_called, walk
 from tunekit.errors import UserError
 from tunekit.tasks.dense.lists import loose_lists
-from tunekit.tasks.dense.tree import Tree, comparable, folder_of, noted, shown, stem_of
+from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
 from tunekit.tasks.detection.formats.table import class_name
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from tunekit.data.files import split_called
+from tunekit.data.files import noted, split_called
 from tunekit.tasks.dense.lists import Roster, lines_of, split_lists
-from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of, noted
+from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of
 from tunekit.tasks.segmentation.formats.naming import File, pair_by_name
 
 _SUFFIX = "|".join(map(re.escape, PIXEL_SUFFIXES))

@@ -5,17 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tunekit.data.files import split_called
+from tunekit.data.files import comparable, noted, shown, split_called
 from tunekit.errors import UserError
-from tunekit.tasks.dense.tree import (
-    PIXEL_SUFFIXES,
-    Tree,
-    comparable,
-    folder_of,
-    noted,
-    shown,
-    stem_of,
-)
+from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of, stem_of
 from tunekit.tasks.segmentation.formats.arrays import holds_several
 
 _MASK = (

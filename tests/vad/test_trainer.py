@@ -1,0 +1,134 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from support.building import build, part, weights_digest
+from support.videos import write_files
+
+from tunekit.data.cache import cache_folder
+from tunekit.errors import SpecError, UserError
+from tunekit.tasks.vad.model import Scorer, load_scorer
+from tunekit.tasks.vad.sample import sample_folder
+from tunekit.tasks.vad.teacher import load_teacher
+from tunekit.training.probes import overfit
+
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
+
+def trained(epochs=1, overrides=None, **space):
+    trainer = build("vad", {"lr": 0.003} | space, {"search.epochs": epochs} | (overrides or {}))
+    return trainer, [trainer.step() for _ in range(epochs)][-1]
+
+
+def exported(trainer, folder="search/winner"):
+    Path(folder).mkdir(parents=True)
+    trainer.export(Path(folder))
+    return folder
+
+
+@pytest.mark.parametrize("loss", ["mil", "top_k", "rtfm"])
+def test_each_loss_finds_the_anomalous_frames(loss):
+    assert trained(6, loss=loss)[1]["frame_auc"] > 0.85
+
+
+def test_every_pair_has_one_video_of_each_kind_and_all_crops_are_used():
+    files = {f"normal/{n}.npy": np.full((4, 3, 2), -1.0 - n) for n in range(9)}
+    files |= {f"anomalous/{n}.npy": np.ones((5 + n, 3, 2)) * [[1], [2], [3]] for n in range(3)}
+    write_files(files)
+    lesson = build("vad", {}, {"data.path": "data"}).lesson
+    anomalous, normal = next(lesson.batches([lesson.rows.repeat(9)])).bags.chunk(2)
+    assert anomalous.unique().tolist() == [1, 2, 3]
+    assert (normal < 0).all() and len(normal.unique()) == 7
+
+
+def test_a_student_learns_from_a_teacher_that_runs_once(monkeypatch):
+    exported(trained(6, loss="top_k")[0])
+    runs, forward = [], Scorer.forward
+    monkeypatch.setattr(Scorer, "forward", lambda m, x: runs.append(m.streams) or forward(m, x))
+    student = {"loss": "distil", "teacher": "search", "streams": "first"}
+    assert trained(6, **student)[1]["frame_auc"] > 0.8
+    assert ["rgb", "flow"] in runs
+    runs.clear()
+    other, _ = trained(model=part("Recurrent"), **student)
+    assert runs and ["rgb", "flow"] not in runs
+    assert overfit(build("vad", student).loop).problem is None
+    assert other.lesson.model.streams == ["rgb"]
+
+
+def test_a_teacher_is_a_search_its_weights_or_a_checkpoint():
+    trainer, _ = trained(ema_decay=0.9, model=part("Recurrent"))
+    torch.save(trainer.state_dict(), "epoch-1.pt")
+    places = ["epoch-1.pt", exported(trainer), "search", "search/winner/model.safetensors"]
+    assert len({load_teacher(place, []).digest for place in places}) == 1
+
+
+def test_the_exported_scores_are_those_that_were_measured():
+    trainer, _ = trained(2, smoothing=3, ema_decay=0.9)
+    table = pq.read_table(f"{exported(trainer)}/frame_scores.parquet").to_pandas()
+    test = table[table["split"] == "test"]
+    assert roc_auc_score(test["anomalous"], test["score"]) == trainer.test()["frame_auc"]
+    root = sample_folder(cache_folder())
+    video = {name: np.load(root / name / "test/161.npy") for name in ("rgb", "flow")}
+    [scores] = load_scorer("search/winner").score([video])
+    written = test[test["video"].str.endswith("161.npy")]["score"].to_numpy()
+    assert scores.repeat(16) == pytest.approx(written, abs=1e-6)
+    assert {"test_roc.png", "test_timelines.png"} < {
+        f.name for f in Path("search/winner").iterdir()
+    }
+
+
+def test_the_test_videos_shape_neither_training_nor_validation():
+    shutil.copytree(sample_folder(cache_folder()), "data")
+    trainer, metrics = trained(overrides={"data.path": "data"})
+    before = trainer.test()
+    for file in Path("data").glob("*/test/*.npy"):
+        np.save(file, np.load(file) * 3 + 1)
+    other, others = trained(overrides={"data.path": "data"})
+    assert (weights_digest(other), others) == (weights_digest(trainer), metrics)
+    assert other.test() != before
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"streams": "flwo"}, "no stream 'flwo'; did you mean 'flow'"),
+        ({"loss": "distil"}, "distilling needs one"),
+        ({"teacher": "."}, "only the loss 'distil'"),
+        ({"loss": "distil", "teacher": "."}, "holds no winner"),
+        ({"loss": "distil", "teacher": __file__}, "is no model that a vad search saved"),
+        ({"model": "mlp", "window": 8}, "scores each snippet alone"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(space, message):
+    with pytest.raises(SpecError, match=message):
+        build("vad", space)
+
+
+def test_other_data_is_checked_against_the_teacher_and_the_metric():
+    teacher = exported(trained()[0])
+    write_files({f"{kind}/{n}.npy": (6, 4) for kind in ("normal", "anomalous") for n in range(3)})
+    overrides = {"data.path": "data", "search.metric": "frame_auc"}
+    with pytest.raises(SpecError, match="takes the channels") as raised:
+        build("vad", {"loss": "distil", "teacher": teacher}, overrides)
+    assert "the val videos have no frame labels" in str(raised.value)
+
+
+def test_a_teacher_must_not_change_under_its_students():
+    teacher = exported(trained()[0])
+    student = build("vad", {"loss": "distil", "teacher": teacher})
+    trained(2)[0].export(Path(teacher))
+    with pytest.raises(UserError, match="changed while the search ran"):
+        type(student)(student.loop.params.model_dump(), student.loop.context)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("loss", ["bce", "rtfm", "distil"])
+def test_on_a_gpu_it_learns(loss):
+    teacher = {"teacher": exported(trained(6)[0])} if loss == "distil" else {}
+    trainer = build("vad", {"loss": loss, "lr": 0.003} | teacher, device_type="cuda")
+    assert [trainer.step() for _ in range(9)][-1]["frame_auc"] > 0.8

@@ -1,0 +1,153 @@
+import logging
+import struct
+from pathlib import Path
+
+import av
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import timm
+from support.building import PARTS, build
+from support.parts import Brightness
+from support.videos import read, write_video
+
+import tunekit
+from tunekit.errors import UserError
+from tunekit.tasks.vad import extraction
+from tunekit.tasks.vad.model import load_scorer
+from tunekit.tasks.vad.video import BrokenVideo, extract, extract_as_for
+from tunekit.training import backbones
+
+OWN = {"extractor": f"{PARTS}:Brightness", "snippet": 4, "image_size": 16}
+
+
+def features(file):
+    return extract(file, Brightness(), 4, 16)
+
+
+@pytest.fixture
+def clips():
+    for number in range(4):
+        write_video(f"data/normal/n{number}.mp4", [40] * (21 + number))
+        write_video(f"data/anomalous/a{number}.mkv", [40] * 12 + [200] * (9 + number))
+
+
+def test_a_snippet_is_so_many_frames_whatever_their_times():
+    times = np.cumsum([0, *[40] * 5, *[500] * 4]).tolist()
+    found = features(write_video("a.mkv", [20] * 4 + [200] * 6, times))
+    assert found.seconds == pytest.approx(np.array(times) / 1000)
+    dark, bright, last = found.streams["rgb"].mean(axis=1)
+    assert dark < 0.4 and bright > 0.8 and last == pytest.approx(bright, abs=0.02)
+
+
+@pytest.mark.parametrize("stated", [7, 500])
+def test_a_wrong_count_in_the_header_changes_nothing(stated):
+    content = bytearray(write_video("a.avi", [90] * 50).read_bytes())
+    for chunk, offset in [(b"avih", 24), (b"strh", 40)]:
+        struct.pack_into("<I", content, content.index(chunk) + offset, stated)
+    Path("b.avi").write_bytes(content)
+    with av.open("b.avi") as container:
+        assert container.streams.video[0].frames == stated
+    assert np.array_equal(features("b.avi").streams["rgb"], features("a.avi").streams["rgb"])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})],
+)
+def test_a_truncated_video_is_refused(name, options):
+    content = write_video(name, [90] * 200, **options).read_bytes()
+    assert len(features(name).seconds) == 200
+    Path(name).write_bytes(content[: len(content) * 2 // 3])
+    with pytest.raises(BrokenVideo, match="truncated"):
+        features(name)
+
+
+def test_a_phone_video_is_turned_upright():
+    upright, turned = (write_video(f"{r}.mp4", [0] * 4, rotation=r) for r in (0, 180))
+    assert (
+        features(upright).streams["top"].min() > 0.9 > 0.2 > features(turned).streams["top"].max()
+    )
+
+
+def test_extraction_goes_on_where_it_stopped(clips, monkeypatch, caplog):
+    def interrupting(file, *arguments):
+        if file.endswith("n2.mp4"):
+            raise KeyboardInterrupt
+        return extract(file, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(extraction, "extract", interrupting)
+        read(**OWN)
+    with caplog.at_level(logging.INFO):
+        first, again = read(**OWN), read(**OWN)
+    [message] = [m for m in caplog.messages if m.startswith("Extracting")]
+    assert message in {f"Extracting features from {n} of 8 videos" for n in (1, 2)}
+    assert first.facts == again.facts and first.facts.channels == {"rgb": 3, "top": 4}
+    assert [clip.frames for clip in first.clips] == [21, 22, 23, 24] * 2
+
+
+def test_features_follow_the_extractors_weights(clips):
+    Path("own.py").write_text(
+        "import torch\n"
+        "def net():\n"
+        "    scale = torch.nn.PReLU(init=float(open('slope').read()))\n"
+        "    return torch.nn.Sequential(torch.nn.AdaptiveAvgPool3d(1), torch.nn.Flatten(), scale)"
+    )
+    entries = []
+    for slope in "121":
+        Path("slope").write_text(slope)
+        entries.append(read(**OWN | {"extractor": f"{Path.cwd()}/own.py:net"}).entry)
+    assert entries[0] == entries[2] != entries[1]
+
+
+def test_init_extracts_nothing_and_check_extracts_once(clips):
+    Path("counted.py").write_text(
+        "def net():\n"
+        "    print(file=open('built', 'a'))\n"
+        "    return lambda snippets: snippets.mean(dim=(3, 4)).flatten(1)"
+    )
+    file = tunekit.init("vad", {"data.extractor": "counted.py:net", "data.snippet": 4}, data="data")
+    assert "8, of which 4 are anomalous" in file.read_text() and not Path("built").exists()
+    result = tunekit.check(file, {"space.model": "mlp", "space.width": 64, "space.window": 30})
+    assert result.problem is None and result.data["Streams"] == "rgb (12 channels)"
+    assert Path("built").read_text() == "\n"
+
+
+def test_all_broken_videos_are_named_at_once(clips):
+    for name in ("n1", "n3"):
+        Path(f"data/normal/{name}.mp4").write_bytes(b"")
+    with pytest.raises(UserError, match=r"2 of the videos .*n1.mp4 \(it is truncated.*n3.mp4"):
+        read(**OWN)
+
+
+def test_the_winner_scores_a_video_file_as_evaluation_did(clips, monkeypatch):
+    weights = timm.create_model("test_resnet").state_dict()
+    monkeypatch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: weights)
+    data = {"path": "data", "backbone": "test_resnet", "snippet": 4, "image_size": 32}
+    trainer = build("vad", {"lr": 0.01}, {"data": data})
+    backbones._load.cache_clear()
+    assert [trainer.step() for _ in range(5)][-1]["video_auc"] == 1
+    (winner := Path("winner")).mkdir()
+    trainer.export(winner)
+    table = pq.read_table(winner / "frame_scores.parquet").to_pandas()
+    for name, frames in table.groupby("video"):
+        found = extract_as_for(winner, f"data/{name}")
+        [scores] = load_scorer(winner).score([found.streams])
+        assert scores == pytest.approx(frames["score"][::4].to_numpy(), abs=1e-4)
+        assert frames["seconds"].to_numpy() == pytest.approx(np.arange(len(frames)) / 25)
+    assert table["video"].nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("extractor", "message"),
+    [
+        ("gone.py:Net", "gone.py does not exist"),
+        ("torch.nn:Identity", r"should give \(\d+, channels\)"),
+        ("torch.nn:Linear", "the extractor cannot be built"),
+    ],
+)
+def test_a_faulty_extractor_is_explained(clips, extractor, message):
+    with pytest.raises(UserError, match=message):
+        build("vad", {}, {"data.path": "data", "data.extractor": extractor})

@@ -1,0 +1,11 @@
+"""Video anomaly detection: a score for every frame, learned from one label for each video."""
+
+from tunekit.spec.references import Reference
+from tunekit.tasks.task import Task
+from tunekit.tasks.vad.settings import SCHEMA
+
+TASK = Task(
+    SCHEMA,
+    prepare=Reference(f"{__name__}.preparation", "prepare"),
+    scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
+)

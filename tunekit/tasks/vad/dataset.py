@@ -1,0 +1,169 @@
+"""A data set of videos, ready to train on: their features, labels and splits."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.cache import digest
+from tunekit.data.eviction import make_room, size_of
+from tunekit.data.files import noted
+from tunekit.data.partition import Partition, Splits, partition, split_codes, splits_from
+from tunekit.data.splits import Codes
+from tunekit.errors import UserError
+from tunekit.tasks.settings import Handle
+from tunekit.tasks.sharing import publish
+from tunekit.tasks.vad.formats import Entry, Listing, read_listing
+from tunekit.tasks.vad.sample import sample_folder
+from tunekit.tasks.vad.settings import VadData
+from tunekit.tasks.vad.sources import sources_of
+from tunekit.tasks.vad.stream import SECONDS, Stream, Streams, map_array
+from tunekit.tasks.vad.survey import survey
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    streams: Streams
+    is_anomalous: bool
+    frames: int
+    spans: Sequence[Sequence[int]] | None
+    """Of anomalous frames, from 0 and half-open, where they are known."""
+
+    def truth(self) -> np.ndarray | None:
+        if self.spans is None and self.is_anomalous:
+            return None
+        truth = np.zeros(self.frames, bool)
+        for start, end in self.spans or ():
+            truth[start:end] = True
+        return truth
+
+    def seconds(self) -> np.ndarray | None:
+        """When each frame is shown. Only a raw video says that."""
+        return _seconds(self.streams)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What trials know of the data set as a whole."""
+
+    channels: dict[str, int]
+    mean: list[float]
+    std: list[float]
+    """Of each channel in the training videos, with the streams side by side."""
+    snippet: int
+    extraction: dict[str, Any] | None
+    fingerprint: str
+    """Changes with contents, labels and splits, and not with places or times."""
+    survey: str
+    """Changes with the files' places, so that each layout is published apart."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    entry: Path
+    clips: list[Clip]
+    splits: Splits
+    facts: Facts
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([clip.is_anomalous for clip in self.clips])
+
+    def has_frame_labels(self, split: str) -> bool:
+        clips = [self.clips[row] for row in self.splits[split]]
+        return all(clip.spans for clip in clips if clip.is_anomalous)
+
+    def publish(self) -> Handle:
+        columns = {
+            "clip": [json.dumps(asdict(clip)) for clip in self.clips],
+            "split": split_codes(self.splits, len(self.clips)),
+        }
+        index = pa.record_batch(columns, metadata={"facts": json.dumps(asdict(self.facts))})
+        return publish(self.entry, self.facts.fingerprint, index)
+
+
+def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
+    clips = [
+        Clip(**told | {"streams": {name: Stream(**s) for name, s in told["streams"].items()}})
+        for told in map(json.loads, index["clip"].to_pylist())
+    ]
+    facts = Facts(**json.loads(index.schema.metadata[b"facts"]))
+    return Dataset(entry, clips, splits_from(index["split"].to_numpy()), facts)
+
+
+def open_dataset(data: VadData, seed: int, cache: Path, folders: Sequence[str] = ()) -> Dataset:
+    """`folders` are where one's own extractor is looked for."""
+    listing = listing_of(data, cache)
+    entries, sources = listing.entries, sources_of(listing, data, cache, folders)
+    found = survey([entry.name for entry in entries], sources.videos, sources.entry)
+    make_room(sources.entry, size_of(sources.entry))
+    clips = [_clip(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
+    parted = _partition(entries, found.digests, data, seed)
+
+    mean, squares = found.moments[parted.splits["train"]].mean(axis=0)
+    told = [(clip.name, clip.is_anomalous, clip.frames, clip.spans) for clip in clips]
+    contents = sources.digest or found.digests.tobytes()
+    codes = split_codes(parted.splits, len(clips)).tobytes()
+    facts = Facts(
+        channels=found.channels,
+        mean=mean.tolist(),
+        std=np.sqrt((squares - mean**2).clip(0)).tolist(),
+        snippet=data.snippet,
+        extraction=sources.extraction,
+        fingerprint=digest([contents, told, codes, found.channels, data.snippet]),
+        survey=found.key,
+    )
+    flatters = "have a duplicate or their group in train, which flatters scores"
+    leaks = [f"{count:,} {name} videos {flatters}" for name, count in parted.leaks.items() if count]
+    notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips)]
+    return Dataset(sources.entry, clips, parted.splits, facts, notes)
+
+
+def listing_of(data: VadData, cache: Path) -> Listing:
+    return read_listing(Path(data.path) if data.path else sample_folder(cache), data)
+
+
+def _partition(entries: Sequence[Entry], digests: Codes, data: VadData, seed: int) -> Partition:
+    keys, labels = ("split", "group"), np.array([e.is_anomalous for e in entries], np.int64)
+    table = pa.table({k: pa.array([getattr(e, k) for e in entries], pa.string()) for k in keys})
+    parted = partition(table, np.ones(len(entries), bool), labels, digests, data, seed, "videos")
+    if len(set(labels[parted.splits["val"]])) < 2:
+        raise UserError("the val split needs both normal and anomalous videos, to score trials on")
+    return parted
+
+
+def _clip(entry: Entry, streams: Streams, snippet: int) -> Clip:
+    rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
+    frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
+    if entry.spans and entry.spans[0][0] >= frames:
+        guessed = seconds is None and not entry.frames
+        remedy = f", if each of its {rows} rows is {snippet} frames. Set data.snippet, or for rows "
+        remedy += "that are segments, list each video as NAME|FRAMES|[FIRST, LAST]"
+        raise UserError(
+            f"the anomaly in {entry.name} starts at frame {entry.spans[0][0]:,}, but the video has "
+            f"{frames:,}{remedy * guessed}"
+        )
+    return Clip(entry.name, streams, entry.is_anomalous, frames, entry.spans)
+
+
+def _seconds(streams: Streams) -> np.ndarray | None:
+    stream = next(iter(streams.values()))
+    if stream.field is None:
+        return None
+    times = map_array(stream.files[0])[SECONDS].ravel()
+    return times[~np.isnan(times)]
+
+
+def _miscounted(entries: Sequence[Entry], clips: Sequence[Clip]) -> list[str]:
+    names = [
+        f"{clip.name} ({clip.frames:,}, not {entry.frames:,})"
+        for entry, clip in zip(entries, clips, strict=True)
+        if entry.frames not in (None, clip.frames)
+    ]
+    return noted(names, "Videos with another number of frames than their labels have")

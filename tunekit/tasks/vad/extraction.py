@@ -1,0 +1,151 @@
+"""Features of raw videos, computed once: a file in the cache for each video."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from tunekit.data.cache import digest, file_digest, file_stamps, lock_for, staged
+from tunekit.data.files import printable, some
+from tunekit.data.parallel import map_ahead
+from tunekit.errors import UserError
+from tunekit.progress import counted
+from tunekit.spec.references import Reference, user_traceback
+from tunekit.tasks.vad.settings import VadData
+from tunekit.tasks.vad.stream import SECONDS
+from tunekit.tasks.vad.video import BrokenVideo, Extracted, Extractor, LookAndMotion, extract
+
+_SOURCE = ".sha256"
+"""The suffix of a file beside the features, with the digest of their video."""
+
+
+def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, dict[str, Any]]:
+    """The extractor, and what `video.extract_as_for` needs to do the same.
+
+    Its `key` changes with all that the features depend on, besides the video.
+    """
+    sizes = {"snippet": data.snippet, "image_size": data.image_size}
+    if data.extractor:
+        reference = Reference.parse(data.extractor, folders)
+        code = file_digest(inspect.getfile(reference.import_module()))
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            extractor = _called(reference.load(), "cannot be built")
+        key = digest([reference.name, code, sizes, *_weights(extractor)])
+        return extractor, {"extractor": data.extractor, **sizes, "key": key}
+
+    from tunekit.training.backbones import Recipe, load_backbone  # It loads timm.
+    from tunekit.training.checks import backbone_problems
+
+    recipe = Recipe(data.backbone, True, None, None, data.image_size)
+    for setting, message in backbone_problems(recipe, 0, lambda _: iter(()), without_weights=""):
+        raise UserError(f"data.{setting}: {message}")
+    backbone = load_backbone(recipe, 0)
+    key = digest([backbone.weights_digest, sizes])
+    return LookAndMotion(backbone.copy()), {"backbone": backbone.arguments, **sizes, "key": key}
+
+
+def extracted(
+    videos: Sequence[str], extractor: Extractor, how: Mapping[str, Any], entry: Path
+) -> list[tuple[Path, str]]:
+    """For each video, its features' file in `entry` and its own digest. Earlier files are kept."""
+    files = {video: entry / f"{digest(file_stamps([video]))}.npy" for video in videos}
+    if missing := [video for video, file in files.items() if not _is_whole(file)]:
+        message = f"Extracting features from {len(missing):,} of {len(videos):,} videos"
+        with _Crew(extractor, how, min(pa.cpu_count(), len(missing))).at_work() as crew:
+            jobs = [(video, files[video]) for video in missing]
+            results = map_ahead(crew.extract, jobs, crew.size, on_leaving=crew.stop.set)
+            broken = list(filter(None, counted(results, len(missing), message)))
+        if broken:
+            raise UserError(
+                f"{len(broken):,} of the videos cannot be read: {some(broken, 20)}. Replace or "
+                "remove them; the others' features are kept"
+            )
+    return [(file, file.with_suffix(_SOURCE).read_text("ascii")) for file in files.values()]
+
+
+class _Crew:
+    """Threads that each decode a video. On a GPU they take turns with the extractor."""
+
+    def __init__(self, extractor: Extractor, how: Mapping[str, Any], size: int) -> None:
+        self.size, self.stop = size, threading.Event()
+        self._extractor, self._snippet, self._side = extractor, how["snippet"], how["image_size"]
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._turns = threading.Semaphore(1 if self._device == "cuda" else size)
+
+    @contextmanager
+    def at_work(self) -> Iterator["_Crew"]:
+        """Afterwards the GPU's memory is free for the trials."""
+        threads = torch.get_num_threads()
+        module = self._extractor if isinstance(self._extractor, nn.Module) else nn.Identity()
+        torch.set_num_threads(max(1, threads // self.size))
+        module.eval().to(self._device)
+        try:
+            yield self
+        finally:
+            torch.set_num_threads(threads)
+            module.cpu()
+            torch.cuda.empty_cache()
+
+    def extract(self, job: tuple[str, Path]) -> str | None:
+        """What is wrong with the video, if anything."""
+        video, file = job
+        with lock_for(file):
+            if _is_whole(file):  # Another search was at it.
+                return None
+            try:
+                found = extract(video, partial(self._run, video), self._snippet, self._side)
+            except BrokenVideo as error:
+                return f"{printable(video)} ({error})"
+            except ValueError as error:
+                raise UserError(f"data.extractor: {error}") from None
+            with staged(file.with_suffix(_SOURCE)) as draft:
+                draft.write_text(file_digest(video), "ascii")
+            with staged(file) as draft, draft.open("wb") as stream:
+                np.save(stream, _as_records(found, self._snippet))
+        return None
+
+    def _run(self, video: str, snippets: Tensor) -> Any:
+        with self._turns:
+            if self.stop.is_set():
+                raise InterruptedError
+            work = partial(self._extractor, snippets.to(self._device))
+            return _called(work, f"fails on {printable(video)}")
+
+
+def _as_records(found: Extracted, snippet: int) -> np.ndarray:
+    """One for each snippet, with a field for each stream and one for its frames' times."""
+    padded = np.pad(found.seconds, (0, -len(found.seconds) % snippet), constant_values=np.nan)
+    fields = {**found.streams, SECONDS: padded.reshape(-1, snippet)}
+    layout = [(name, values.dtype, values.shape[1:]) for name, values in fields.items()]
+    records = np.empty(len(fields[SECONDS]), layout)
+    for name, values in fields.items():
+        records[name] = values
+    return records
+
+
+def _weights(extractor: Extractor) -> Iterator[bytes]:
+    state = extractor.state_dict() if isinstance(extractor, nn.Module) else {}
+    tensors = (value for value in state.values() if isinstance(value, Tensor))
+    return (tensor.cpu().float().numpy().tobytes() for tensor in tensors)
+
+
+def _called(function: Callable[[], Any], failure: str) -> Any:
+    try:
+        return function()
+    except Exception as error:
+        raise UserError(f"the extractor {failure}:\n{user_traceback(error).rstrip()}") from None
+
+
+def _is_whole(file: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return np.lib.format.open_memmap(file, "r").size > 0 and file.with_suffix(_SOURCE).exists()
+    return False

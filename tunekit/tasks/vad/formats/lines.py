@@ -1,0 +1,72 @@
+"""One line of a list or a label file, in any of the forms that the benchmarks use."""
+
+import re
+from dataclasses import dataclass, replace
+
+from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, label_called
+
+Spans = tuple[tuple[int, int], ...]
+"""Of anomalous frames, from 0 and half-open."""
+
+_FILE = re.compile(rf"(?i).*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})(?=[\s|,;\"]|$)")
+_FIELD = re.compile(r"[^\s|,;\[\]\"]+")
+_FORMS = "after a video's name come a label (0 or 1), or pairs of a first and a last frame"
+
+
+@dataclass(frozen=True)
+class Told:
+    is_anomalous: bool | None = None
+    frames: int | None = None
+    spans: Spans | None = None
+
+
+def divide(line: str) -> tuple[str, str]:
+    """The video's name, and the rest. A name can hold spaces if it has a suffix, or quotes."""
+    named = re.match(r'"[^"]+"', line) or _FILE.match(line) or re.match(r"[^\s|,;]*", line)
+    assert named is not None
+    return named[0].strip('"'), line[named.end() :]
+
+
+def is_a_file(name: str) -> bool:
+    return name.lower().endswith(MEDIA_SUFFIXES)
+
+
+def read_rest(rest: str) -> Told:
+    """Raises `ValueError` with the cause."""
+    fields = _FIELD.findall(rest)
+    kind = fields.pop(0) if fields and not re.fullmatch(r"-?\d+", fields[0]) else None
+    if wrong := [field for field in fields if not re.fullmatch(r"-?\d{1,9}", field)]:
+        raise ValueError(f"'{wrong[0]}' is not the number of a frame")
+    if kind and not re.search(r"[^\W\d]", kind):
+        raise ValueError(f"'{kind}' is neither a label nor the number of a frame")
+    match numbers := list(map(int, fields)):
+        case []:
+            return Told(label_called(kind or ""))
+        case [0 | 1 as label]:
+            return Told(bool(label))
+        case [frames, *bounds] if "[" in rest and not rest.lstrip(' \t|,;"').startswith("["):
+            return replace(_spans(bounds, first=1), frames=_count(frames))
+        case [frames, -1] if frames > 0:
+            return Told(False, frames, ())
+    told = _spans(numbers, first=1 if kind else 0)
+    if kind and (label_called(kind) is not False) != told.is_anomalous:
+        raise ValueError(f"the class {kind} has {'a span' if told.spans else 'no span'}")
+    return told
+
+
+def _count(frames: int) -> int:
+    if frames < 1:
+        raise ValueError(f"a video cannot have {frames} frames")
+    return frames
+
+
+def _spans(bounds: list[int], first: int) -> Told:
+    """Pairs that count from 1 include their end, and those that count from 0 do not."""
+    bounds = [bound for bound in bounds if bound != -1]
+    if len(bounds) % 2:
+        raise ValueError(_FORMS)
+    pairs = list(zip(bounds[::2], bounds[1::2], strict=True))
+    for start, end in pairs:
+        if start < 0 or end <= start - first:
+            raise ValueError(f"no frames lie from {start} to {end}; {_FORMS}")
+    return Told(bool(pairs), spans=tuple((max(0, start - first), end) for start, end in pairs))

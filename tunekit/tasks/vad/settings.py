@@ -1,0 +1,142 @@
+"""What a spec for video anomaly detection can say."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from tunekit.spec.model import Schema, Spec
+from tunekit.spec.sections import LocalPath, SplitSettings
+from tunekit.spec.settings import IsFile, Off, Part, Settings
+from tunekit.tasks.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
+from tunekit.training.settings import (
+    Fraction,
+    LoopParams,
+    TrainingSettings,
+    loop_conflicts,
+    unused,
+)
+
+_TERMS = {
+    "mil": ["ranking", "smoothness", "sparsity"],
+    "top_k": ["ranking", "smoothness", "sparsity"],
+    "bce": ["bce"],
+    "rtfm": ["bce", "magnitude", "smoothness", "sparsity"],
+    "distil": ["bce", "contrast"],
+}
+
+
+class VadData(SplitSettings):
+    format: Literal["auto", "features", "videos"] = "auto"
+    streams: list[str] = Field(default_factory=list)
+    """The folders that each hold one stream, where their names do not say so."""
+    lists: list[str] = Field(default_factory=list)
+    """The list and label files that count, if not all do."""
+    snippet: Annotated[int, Field(ge=1, le=1024)] = 16
+    """The frames that one row of features stands for."""
+    backbone: str = "resnet18.a1_in1k"
+    extractor: str | None = None
+    """One's own, in the backbone's place."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] = 160
+
+
+class Mlp(Settings):
+    name: Literal["mlp"] = "mlp"
+
+
+class Attention(Settings):
+    name: Literal["attention"] = "attention"
+    heads: Literal[1, 2, 4, 8] = 4
+    reach: PositiveInt = 8
+    """The distance in snippets beyond which all distances count alike."""
+
+
+class Mil(Settings):
+    name: Literal["mil"] = "mil"
+    smoothness: NonNegativeFloat = 8e-5
+    sparsity: NonNegativeFloat = 8e-5
+
+
+class TopK(Settings):
+    name: Literal["top_k"] = "top_k"
+    k: PositiveInt = 3
+    smoothness: NonNegativeFloat = 8e-5
+    sparsity: NonNegativeFloat = 8e-5
+
+
+class Bce(Settings):
+    name: Literal["bce"] = "bce"
+    k: PositiveInt = 3
+
+
+class Rtfm(Settings):
+    name: Literal["rtfm"] = "rtfm"
+    k: PositiveInt = 3
+    margin: PositiveFloat = 100.0
+    smoothness: NonNegativeFloat = 8e-4
+    sparsity: NonNegativeFloat = 8e-3
+
+
+class Distil(Settings):
+    name: Literal["distil"] = "distil"
+    alpha: NonNegativeFloat = 0.75
+    tau: PositiveFloat = 10.0
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
+    """The pseudo-label from which a segment counts as anomalous in the contrastive term."""
+
+
+class VadParams(LoopParams):
+    batch_size: PositiveInt = 16
+    """In pairs of an anomalous and a normal video."""
+    model: Attention | Mlp | Part = Attention()
+    streams: str = "all"
+    """`all`, `first`, a name, or names joined by `+`."""
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    dropout: Fraction = 0.3
+    standardise: bool = True
+    segments: Annotated[int, Field(ge=2, le=4096)] = 32
+    loss: Bce | Mil | TopK | Rtfm | Distil | Part = Bce()
+    teacher: Annotated[LocalPath | None, IsFile] = None
+    window: Annotated[int, Field(ge=1, le=4096)] = 30
+    """In snippets."""
+    overlap: Fraction = 0.5
+    smoothing: PositiveInt = 1
+    """The snippets that a moving average of the scores spans."""
+    metric: Off | Part = Off()
+
+
+class TrialSettings(StoreSettings):
+    data: VadData = VadData()
+    teachers: dict[str, str] = Field(default_factory=dict)
+    """The digest of each, by path."""
+
+
+def _conflicts(spec: Spec) -> Conflicts:
+    space, losses = spec.space, spec.space.extremes("loss")
+    own = len(space.parts("model")) == len(space.extremes("model"))
+    alone = space.extremes("model") == ["mlp"] and "an mlp scores each snippet alone"
+    reasons: dict[str, bool | str] = {
+        **dict.fromkeys(["width", "dropout", "trunk_lr"], own and "every trial has its own model"),
+        **dict.fromkeys(["window", "overlap"], alone),
+        "teacher": "distil" not in losses and "only the loss 'distil' learns from it",
+    }
+    yield from unused(space, VadParams, reasons)
+    yield from loop_conflicts(space, spec.search.epochs)
+    if "distil" in losses and None in space.extremes("teacher"):
+        yield ("space", "teacher"), "distilling needs one, as in space.teacher=runs/vad-DATA"
+    if not space.parts("loss"):
+        shared = [t for t in _TERMS[losses[0]] if all(t in _TERMS[loss] for loss in losses)]
+        yield from unknown_terms(space, shared)
+    data = spec.data
+    assert isinstance(data, VadData)
+    if data.extractor and data.backbone != VadData().backbone:
+        yield ("data", "backbone"), "data.extractor takes its place; leave one of them out"
+    yield from split_conflicts(data)
+
+
+SCHEMA = Schema(
+    data=VadData,
+    space=VadParams,
+    training=TrainingSettings,
+    metrics={"smooth_auc": "max", "video_auc": "max", "frame_auc": "max", "frame_ap": "max"},
+    conflicts=_conflicts,
+)
