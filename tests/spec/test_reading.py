@@ -142,7 +142,7 @@ def test_paths_start_where_they_were_typed(tmp_path):
 
 @pytest.mark.parametrize("name", built_in_specs())
 def test_a_resolved_spec_reads_as_itself(name):
-    resolved = read_spec(name).resolved()
+    resolved = read_spec(name, ["space.teacher=."] if name == "vad_distil" else []).resolved()
     assert read_spec(resolved).resolved() == resolved
 
 
