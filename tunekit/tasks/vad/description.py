@@ -35,7 +35,7 @@ def describe(dataset: Dataset) -> dict[str, str]:
             f"{name} ({n:,} channels)" for name, n in dataset.facts.channels.items()
         ),
         "Lengths": lengths + crops,
-        "Frame labels": " and ".join(framed) or "none to score on",
+        "Frames": f"labelled in {' and '.join(framed)}" if framed else "have no labels to score on",
     }
 
 
