@@ -1,15 +1,15 @@
 """A plain torchvision loop: Faster R-CNN on ResNet-18 with a pyramid, on bccd at 192 by 256."""
 
 import contextlib
-import json
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import timm
 import torch
 from PIL import Image
+from plain_loop import run
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision import models, tv_tensors
@@ -17,7 +17,7 @@ from torchvision.models import detection
 from torchvision.transforms import v2
 
 CLASSES = ["Platelets", "RBC", "WBC"]
-EPOCHS, SIZE, WIDTH = 6, (192, 256), 64
+SIZE, WIDTH = (192, 256), 64
 
 
 class Cells(torch.utils.data.Dataset):
@@ -104,25 +104,9 @@ def evaluate(model, batches):
     return {"map": scorer.stats[0], "map50": scorer.stats[1]}
 
 
-def main(root):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    model, train, seconds = build(), loader(root, "train"), []
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(train))
-    for _ in range(EPOCHS):
-        began = time.perf_counter()
-        model.train()
-        for images, targets in train:
-            optimizer.zero_grad()
-            sum(model(images, targets).values()).backward()
-            optimizer.step()
-            schedule.step()
-        val = evaluate(model, loader(root, "val"))
-        seconds.append(time.perf_counter() - began)
-    test = evaluate(model, loader(root, "test"))
-    print(json.dumps({"seconds": seconds, "val": val, "test": test}))
+def loss(model, images, targets):
+    return sum(model(images, targets).values())
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run(build, partial(loader, Path(sys.argv[1])), loss, evaluate)

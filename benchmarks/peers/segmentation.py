@@ -1,13 +1,13 @@
 """A plain torchvision loop: ResNet-18 with a pyramid, on camvid at 144 by 192."""
 
-import json
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import timm
 import torch
 from PIL import Image
+from plain_loop import run
 from torch import nn
 from torch.nn import functional
 from torchvision import models, tv_tensors
@@ -15,7 +15,7 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.transforms import v2
 
 CLASSES = VOID = 11
-EPOCHS, WIDTH = 6, 64
+WIDTH = 64
 
 
 class Streets(torch.utils.data.Dataset):
@@ -73,25 +73,9 @@ def evaluate(model, batches):
     return {"miou": float((matrix.diag() / (matrix.sum(0) + matrix.sum(1) - matrix.diag())).mean())}
 
 
-def main(root):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    model, train, seconds = Network(), loader(root, "train"), []
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(train))
-    for _ in range(EPOCHS):
-        began = time.perf_counter()
-        model.train()
-        for images, masks in train:
-            optimizer.zero_grad()
-            functional.cross_entropy(model(images), masks, ignore_index=VOID).backward()
-            optimizer.step()
-            schedule.step()
-        val = evaluate(model, loader(root, "val"))
-        seconds.append(time.perf_counter() - began)
-    test = evaluate(model, loader(root, "test"))
-    print(json.dumps({"seconds": seconds, "val": val, "test": test}))
+def loss(model, images, masks):
+    return functional.cross_entropy(model(images), masks, ignore_index=VOID)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run(Network, partial(loader, Path(sys.argv[1])), loss, evaluate)

@@ -75,6 +75,13 @@ def read_text(file: str | Path, saved_as: str = "UTF-8") -> str:
         raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as '{saved_as}'") from None
 
 
+def numbered_lines(file: str | Path) -> Iterator[tuple[int, str]]:
+    """Those that are neither empty nor comments."""
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        if (text := line.strip()) and not text.startswith("#"):
+            yield number, text
+
+
 def printable(name: object) -> str:
     """A file's name as valid text, whatever bytes the file system holds."""
     return str(name).encode(errors="backslashreplace").decode()

@@ -27,7 +27,7 @@ class Findings:
         if count := len(self.unreadable):
             names = some(self.unreadable, shown=20)
             logger.warning("Skipped %d unreadable image%s: %s", count, "s" * (count > 1), names)
-        for note in [*self.notes, *self._leak_notes()]:
+        for note in [*self.notes, *leak_notes(self.leaks)]:
             logger.warning("%s", note)
 
     def flaws(self, digests: Codes) -> dict[str, str]:
@@ -35,14 +35,13 @@ class Findings:
         return {
             "Unreadable": some(self.unreadable, shown=200) or "none",
             "Duplicates": f"{len(digests) - len(np.unique(digests)):,} images repeat another",
-            "Leaks": "; ".join(self._leak_notes()) or "none between the splits",
+            "Leaks": "; ".join(leak_notes(self.leaks)) or "none between the splits",
         }
 
-    def _leak_notes(self) -> list[str]:
-        flatters = "have a duplicate or their group in train, which flatters scores"
-        return [
-            f"{count:,} {name} images {flatters}" for name, count in self.leaks.items() if count
-        ]
+
+def leak_notes(leaks: Mapping[str, int], things: str = "images") -> list[str]:
+    flatters = "have a duplicate or their group in train, which flatters scores"
+    return [f"{count:,} {name} {things} {flatters}" for name, count in leaks.items() if count]
 
 
 def split_sizes(splits: Mapping[str, Rows]) -> str:

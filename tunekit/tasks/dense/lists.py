@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from tunekit.data.files import comparable, noted, read_text, split_called
+from tunekit.data.files import comparable, noted, numbered_lines, split_called
 from tunekit.tasks.dense.tree import Tree, stem_of
 
 T = TypeVar("T")
@@ -23,18 +23,11 @@ def split_lists(names: Iterable[str]) -> dict[str, str | None]:
     }
 
 
-def lines_of(tree: Tree, name: str) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are neither empty nor comments."""
-    for number, line in enumerate(read_text(tree.path(name)).splitlines(), 1):
-        if (text := line.strip()) and not text.startswith("#"):
-            yield number, text
-
-
 def listed_splits(tree: Tree, lists: Mapping[str, str | None]) -> dict[str, list[str | None]]:
     """For each comparable stem, the splits whose `lists` name it."""
     found = defaultdict(list)
     for name, split in lists.items():
-        for _, line in lines_of(tree, name):
+        for _, line in numbered_lines(tree.path(name)):
             found[comparable(stem_of(line.replace("\\", "/")))].append(split)
     return dict(found)
 

@@ -15,6 +15,7 @@ from tunekit.data.files import noted
 from tunekit.data.partition import Partition, Splits, partition, split_codes, splits_from
 from tunekit.data.splits import Codes
 from tunekit.errors import UserError
+from tunekit.tasks.describing import leak_notes
 from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
 from tunekit.tasks.vad.formats import Entry, Listing, read_listing
@@ -119,8 +120,7 @@ def open_dataset(data: VadData, seed: int, cache: Path, folders: Sequence[str] =
         fingerprint=digest([contents, told, codes, found.channels, data.snippet]),
         survey=found.key,
     )
-    flatters = "have a duplicate or their group in train, which flatters scores"
-    leaks = [f"{count:,} {name} videos {flatters}" for name, count in parted.leaks.items() if count]
+    leaks = leak_notes(parted.leaks, "videos")
     notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips)]
     return Dataset(sources.entry, clips, parted.splits, facts, notes)
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 from sklearn.metrics import auc, roc_curve
 
+from tunekit.tasks.vad.formats.lines import spans_in
 from tunekit.tasks.vad.metrics import ALARM, Outcome, by_frame, by_video
 from tunekit.training.charts import rendered
 from tunekit.training.drawing import BAD
@@ -47,10 +48,8 @@ def _timeline(axes: Axes, name: str, outcome: Outcome) -> None:
     frames = np.arange(0, count := len(outcome.scores), -(-count // _POINTS))
     axes.plot(frames, np.maximum.reduceat(outcome.scores, frames), linewidth=1.2)
     if outcome.truth is not None:
-        edges = np.flatnonzero(np.diff(outcome.truth, prepend=False, append=False))
-        axes.broken_barh(
-            [(a, b - a) for a, b in edges.reshape(-1, 2)], (-1, 3), color=BAD, alpha=0.2
-        )
+        bars = [(start, end - start) for start, end in spans_in(outcome.truth)]
+        axes.broken_barh(bars, (-1, 3), color=BAD, alpha=0.2)
     axes.axhline(ALARM, color="grey", linewidth=0.6, linestyle=":")
     axes.set(xlim=(0, count), ylim=(-0.03, 1.03), yticks=[0, ALARM, 1])
     axes.tick_params(labelsize=8)

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from tunekit.data.files import noted, split_called
-from tunekit.tasks.dense.lists import Roster, lines_of, split_lists
+from tunekit.data.files import noted, numbered_lines, split_called
+from tunekit.tasks.dense.lists import Roster, split_lists
 from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of
 from tunekit.tasks.segmentation.formats.naming import File, pair_by_name
 
@@ -47,7 +47,9 @@ def _from_pair_lists(
 ) -> tuple[Roster[str], list[str]]:
     roster, lost = Roster[str](), []
     for name in files:
-        lines = [(number, line, _PATH.findall(line)) for number, line in lines_of(tree, name)]
+        lines = [
+            (number, line, _PATH.findall(line)) for number, line in numbered_lines(tree.path(name))
+        ]
         located = tree.find_each((p for *_, paths in lines for p in paths), name, PIXEL_SUFFIXES)
         for number, line, written in lines:
             if not written:  # A title or a header.
@@ -71,7 +73,7 @@ def _from_name_lists(
     for image in map(File.of, pairs if lists else ()):
         namesakes[image.bare].append(image)
     for name, split in lists.items():
-        for number, line in lines_of(tree, name):
+        for number, line in numbered_lines(tree.path(name)):
             wanted = File.of(line := line.replace("\\", "/"))
             if wanted.bare not in namesakes:
                 wanted = File.of(re.split(r"[\s,;]", line)[0])

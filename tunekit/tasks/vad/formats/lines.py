@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, label_called
 
 Spans = tuple[tuple[int, int], ...]
@@ -18,6 +20,12 @@ class Told:
     is_anomalous: bool | None = None
     frames: int | None = None
     spans: Spans | None = None
+
+
+def spans_in(mask: np.ndarray) -> Spans:
+    """`mask` has a 0 or a 1 for each frame."""
+    edges = np.flatnonzero(np.diff(mask.astype(np.int8), prepend=0, append=0)).reshape(-1, 2)
+    return tuple((start, end) for start, end in edges.tolist())
 
 
 def divide(line: str) -> tuple[str, str]:

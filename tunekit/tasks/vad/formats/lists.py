@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tunekit.data.files import Unreadable, noted, printable, read_text, shown
+from tunekit.data.files import Unreadable, noted, numbered_lines, printable, shown
 from tunekit.errors import UserError
-from tunekit.tasks.vad.formats.lines import Told, divide, is_a_file, read_rest
+from tunekit.tasks.vad.formats.lines import Told, divide, is_a_file, read_rest, spans_in
 from tunekit.tasks.vad.formats.media import Media, Video
 from tunekit.tasks.vad.formats.naming import label_within, split_in
 from tunekit.tasks.vad.stream import map_array
@@ -76,14 +76,10 @@ def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
 
 def _lines(file: Path, is_needed: bool) -> Iterator[tuple[int, str]]:
     try:
-        text = read_text(file)
+        yield from numbered_lines(file)
     except Unreadable:
         if is_needed or not file.stem.lower().startswith(("readme", "licen")):
             raise
-        return
-    for number, line in enumerate(text.splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
-            yield number, line
 
 
 def _divided(media: Media, line: str) -> tuple[str, str]:
@@ -102,5 +98,5 @@ def _mask(file: Path) -> Told:
     values = map_array(file)
     if not len(values) or not np.isin(values, (0, 1)).all():
         raise UserError(f"{printable(file)} should hold a 0 or a 1 for each frame")
-    edges = np.flatnonzero(np.diff(values.astype(np.int8), prepend=0, append=0)).reshape(-1, 2)
-    return Told(bool(len(edges)), len(values), tuple((a, b) for a, b in edges.tolist()))
+    spans = spans_in(values)
+    return Told(bool(spans), len(values), spans)
