@@ -8,5 +8,5 @@ def spirals(count, seed):
     labels = torch.arange(count) % 2
     radius = torch.rand(count, generator=generator)
     angle = (3 * radius + labels) * torch.pi
-    points = radius[:, None] * torch.stack([angle.cos(), angle.sin()], dim=1)
-    return points + 0.02 * torch.randn(count, 2, generator=generator), labels
+    points = 5 * radius[:, None] * torch.stack([angle.cos(), angle.sin()], dim=1)
+    return points + 0.1 * torch.randn(count, 2, generator=generator), labels
