@@ -12,6 +12,7 @@ space:
       distil:
         alpha: {loguniform: [1e-3, 1], default: 0.75}
         tau: {loguniform: [0.3, 10], default: 10}
+  smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
   lr: {loguniform: [1e-4, 3e-3], default: 1e-3}
   optimizer:
     choice:

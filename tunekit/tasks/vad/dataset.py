@@ -98,10 +98,12 @@ def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
     return Dataset(entry, clips, splits_from(index["split"].to_numpy()), facts)
 
 
-def open_dataset(data: VadData, seed: int, cache: Path, folders: Sequence[str] = ()) -> Dataset:
+def open_dataset(
+    data: VadData, seed: int, cache: Path, folders: Sequence[str] = (), use_gpu: bool = True
+) -> Dataset:
     """`folders` are where one's own extractor is looked for."""
     listing = listing_of(data, cache)
-    entries, sources = listing.entries, sources_of(listing, data, cache, folders)
+    entries, sources = listing.entries, sources_of(listing, data, cache, folders, use_gpu)
     found = survey([entry.name for entry in entries], sources.videos, sources.entry)
     make_room(sources.entry, size_of(sources.entry))
     clips = [_clip(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]

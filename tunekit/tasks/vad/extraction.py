@@ -54,13 +54,14 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
 
 
 def extracted(
-    videos: Sequence[str], extractor: Extractor, how: Mapping[str, Any], entry: Path
+    videos: Sequence[str], extractor: Extractor, how: Mapping[str, Any], entry: Path, use_gpu: bool
 ) -> list[tuple[Path, str]]:
     """For each video, its features' file in `entry` and its own digest. Earlier files are kept."""
     files = {video: entry / f"{digest(file_stamps([video]))}.npy" for video in videos}
     if missing := [video for video, file in files.items() if not _is_whole(file)]:
         message = f"Extracting features from {len(missing):,} of {len(videos):,} videos"
-        with _Crew(extractor, how, min(pa.cpu_count(), len(missing))).at_work() as crew:
+        device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
+        with _Crew(extractor, how, min(pa.cpu_count(), len(missing)), device).at_work() as crew:
             jobs = [(video, files[video]) for video in missing]
             results = map_ahead(crew.extract, jobs, crew.size, on_leaving=crew.stop.set)
             broken = list(filter(None, counted(results, len(missing), message)))
@@ -75,10 +76,11 @@ def extracted(
 class _Crew:
     """Threads that each decode a video. On a GPU they take turns with the extractor."""
 
-    def __init__(self, extractor: Extractor, how: Mapping[str, Any], size: int) -> None:
-        self.size, self.stop = size, threading.Event()
+    def __init__(
+        self, extractor: Extractor, how: Mapping[str, Any], size: int, device: str
+    ) -> None:
+        self.size, self.stop, self._device = size, threading.Event(), device
         self._extractor, self._snippet, self._side = extractor, how["snippet"], how["image_size"]
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._turns = threading.Semaphore(1 if self._device == "cuda" else size)
 
     @contextmanager

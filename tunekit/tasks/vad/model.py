@@ -63,14 +63,15 @@ class Scorer(nn.Module):
         for run, rows in zip(runs, np.split(snippets, bounds[1:-1]), strict=True):
             side_by_side(videos[run.video], self.streams, run.crop, run.span, rows)
         places = np.concatenate([r.places() + at for r, at in zip(runs, bounds[:-1], strict=True)])
-        encoded = self._encode(torch.from_numpy(snippets).to(self.mean.device))
+        gathered = torch.from_numpy(snippets).to(self.mean.device)
+        encoded = self._encode(gathered, scratch=gathered)
         logits, _ = self._relate(encoded[torch.from_numpy(places).to(encoded.device)])
         # In float32, the scores of confident models would all be 1.
         scores = logits.cpu().double().sigmoid().numpy()
         return np.split(scores, np.cumsum([len(run.starts) for run in runs[:-1]], dtype=int))
 
-    def _encode(self, snippets: Tensor) -> Tensor:
-        standard = torch.addcmul(-self.mean * self.scale, snippets.float(), self.scale)
+    def _encode(self, snippets: Tensor, scratch: Tensor | None = None) -> Tensor:
+        standard = torch.addcmul(-self.mean * self.scale, snippets.float(), self.scale, out=scratch)
         return standard if self._is_own else self.network.encoder(standard)
 
     def _relate(self, encoded: Tensor) -> tuple[Tensor, Tensor]:

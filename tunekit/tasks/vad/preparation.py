@@ -28,7 +28,8 @@ def prepare(spec: Spec) -> Prepared:
     check_parts(spec)
     spec.document.raise_problems()
     with as_in_a_trial(spec):
-        dataset = open_dataset(data, spec.search.seed, cache_folder(), import_folders(spec))
+        folders, use_gpu = import_folders(spec), spec.resources.gpus != 0
+        dataset = open_dataset(data, spec.search.seed, cache_folder(), folders, use_gpu)
         announce(dataset)
         teachers = dict(_checked_teachers(spec, dataset))
     if spec.goal.metric in ("frame_auc", "frame_ap") and not dataset.has_frame_labels("val"):

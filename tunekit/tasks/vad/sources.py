@@ -28,7 +28,9 @@ class Sources:
     """Of raw videos and their extractor, since the features differ a little between machines."""
 
 
-def sources_of(listing: Listing, data: VadData, cache: Path, folders: Sequence[str]) -> Sources:
+def sources_of(
+    listing: Listing, data: VadData, cache: Path, folders: Sequence[str], use_gpu: bool
+) -> Sources:
     """`folders` are where one's own extractor is looked for."""
     other = "features" if listing.is_raw else "raw videos"
     for key in _ONLY_FOR[other]:
@@ -43,5 +45,5 @@ def sources_of(listing: Listing, data: VadData, cache: Path, folders: Sequence[s
     extractor, how = extraction_for(data, folders)
     mark_used(entry := cache / SHELF / digest([_VERSION, listing.root, how["key"]]))
     videos = [file for each in listing.entries for [file] in each.files.values()]
-    files, digests = zip(*extracted(videos, extractor, how, entry), strict=True)
+    files, digests = zip(*extracted(videos, extractor, how, entry, use_gpu), strict=True)
     return Sources(entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests]))

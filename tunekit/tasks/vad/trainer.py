@@ -39,7 +39,8 @@ class VadTrainer(LoopTrainer):
         hardware = Hardware(context.device, settings.training)
 
         def read(data: VadData, _: int, seed: int, cache: Path) -> Dataset:
-            return open_dataset(data, seed, cache, settings.import_folders)
+            use_gpu = context.device_type == "cuda"
+            return open_dataset(data, seed, cache, settings.import_folders, use_gpu)
 
         dataset = shared_dataset(settings, context.cache, reopen_dataset, read, SHELF)
         self.lesson = lesson = VadLesson(chosen, dataset, settings, hardware, context)
