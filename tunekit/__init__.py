@@ -8,6 +8,7 @@ from tunekit.errors import Interrupted, SearchFailed, SpecError, TunekitError, U
 
 if TYPE_CHECKING:
     from tunekit.workflows.checking import CheckResult, check
+    from tunekit.workflows.querying import QueryResult, query
     from tunekit.workflows.rate_finding import RateRange, lr_find
     from tunekit.workflows.result import SearchResult
     from tunekit.workflows.scaffolding import init
@@ -18,6 +19,7 @@ __all__ = [
     "CheckResult",
     "Context",
     "Interrupted",
+    "QueryResult",
     "RateRange",
     "SearchFailed",
     "SearchResult",
@@ -28,6 +30,7 @@ __all__ = [
     "check",
     "init",
     "lr_find",
+    "query",
     "search",
     "show",
     "train",
@@ -35,6 +38,7 @@ __all__ = [
 
 _WORKFLOWS = {
     "checking": ["CheckResult", "check"],
+    "querying": ["QueryResult", "query"],
     "rate_finding": ["RateRange", "lr_find"],
     "result": ["SearchResult"],
     "scaffolding": ["init"],

@@ -13,6 +13,9 @@ Mode = Literal["min", "max"]
 Metrics = dict[str, float]
 JobKind = Literal["train", "illustrate", "deliver"]
 
+FINDINGS = "tunekit-findings.json"
+"""A file that `export` may write, of sentences by heading. They are shown with the result."""
+
 
 class Trainer(Protocol):
     """Anything that a search can tune. It is built as `Trainer(params, context)`.

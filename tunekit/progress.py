@@ -9,11 +9,22 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_TIMED_SECONDS = 0.5
+
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:
     began = time.perf_counter()
     result = work()
     return time.perf_counter() - began, result
+
+
+def typical(work: Callable[[], object]) -> float:
+    """Its seconds. The first run is left out, since it chooses kernels and takes memory."""
+    work()
+    runs: list[float] = []
+    while sum(runs) < _TIMED_SECONDS:
+        runs.append(timed(work)[0])
+    return sum(runs) / len(runs)
 
 
 def counted(

@@ -19,9 +19,6 @@ every_task = pytest.mark.parametrize("task", TASKS)
 every_busy_space = pytest.mark.parametrize(
     ("task", "space"), [(task, space) for task in TASKS for space in CASES[task].busy]
 )
-LEAVE_THE_WEIGHTS_ALONE = {"ema_decay", "metric", "min_epochs", "patience"}
-LEAVE_THE_WEIGHTS_ALONE |= {"nms_iou", "score_threshold", "tile_overlap"}
-LEAVE_THE_WEIGHTS_ALONE |= {"window", "overlap", "smoothing"}
 
 
 def settings_of(task):
@@ -35,11 +32,15 @@ def short(task, space, overrides=None, **context):
     if (teacher := space.get("teacher")) and not Path(teacher).exists():
         Path(teacher).mkdir()
         short(task, {}, seed=TEACHERS.index(teacher)).export(Path(teacher))
-    return build(task, CASES[task].small | space, CASES[task].short | (overrides or {}), **context)
+    return CASES[task].trainer(task, space, overrides or {}, **context)
+
+
+def stepped(trainer):
+    return trainer.step(), hasattr(trainer, "is_done") and trainer.is_done()
 
 
 def outcome(trainer, epochs=4):
-    history = [(trainer.step(), trainer.is_done()) for _ in range(epochs)]
+    history = [stepped(trainer) for _ in range(epochs)]
     return history, weights_digest(trainer)
 
 
@@ -47,9 +48,9 @@ def outcome(trainer, epochs=4):
 def test_it_learns_its_sample(task):
     trainer = build(task, CASES[task].small, CASES[task].whole)
     metric = next(iter(TASKS[task].schema.metrics))
-    last = [trainer.step() for _ in range(trainer.loop.context.epochs)][-1]
+    last = [trainer.step() for _ in range(trainer.context.epochs)][-1]
     assert last[metric] > CASES[task].learned
-    assert last.keys() >= TASKS[task].schema.metrics.keys()
+    assert last.keys() >= TASKS[task].schema.metrics.keys() - CASES[task].other_metrics
 
 
 @every_busy_space
@@ -69,7 +70,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one_to_the_bit(task, space, preci
     whole, weights = outcome(fresh())
     trainer, history = fresh(), []
     for _ in whole:
-        history.append((trainer.step(), trainer.is_done()))
+        history.append(stepped(trainer))
         saved = io.BytesIO()
         torch.save(trainer.state_dict(), saved)
         trainer = fresh()
@@ -85,7 +86,7 @@ def test_metrics_do_not_depend_on_the_batch_size(task):
     for batch_size in (67, 101, 500):
         other = short(task, {"batch_size": batch_size}, settings)
         other.load_state_dict(trained.state_dict())
-        found = other.loop.evaluate("val")
+        found = other.evaluate("val")
         assert found == pytest.approx({name: scores[name] for name in found}, rel=1e-5)
 
 
@@ -108,7 +109,7 @@ def test_every_setting_has_an_effect(task, setting, weights_on_disk):
         outcome(short(task, after)),
     )
     assert history != new_history
-    assert (weights == new_weights) == (setting in LEAVE_THE_WEIGHTS_ALONE)
+    assert (weights == new_weights) == (setting in CASES[task].leave_the_weights_alone)
 
 
 @every_task
@@ -124,7 +125,7 @@ def test_it_draws_pictures_without_changing_the_model(task):
     trainer.step()
     before = weights_digest(trainer)
     trainer.illustrate()
-    pictures = trainer.loop.context.recorder.images.values()
+    pictures = trainer.context.recorder.images.values()
     assert pictures and all(len(picture.getcolors(2**24)) > 10 for picture in pictures)
     assert weights_digest(trainer) == before
 

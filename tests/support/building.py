@@ -13,6 +13,13 @@ TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch
 SHORT = {"search.epochs": 4, "search.epoch_size": 48, "data.val_fraction": 0.05}
 DENSE = TINY | {"image_size": 64, "batch_size": 4, "width": 32, "lr": 0.005}
 DENSE_SHORT = {"search.epochs": 4, "search.epoch_size": 8, "data.val_fraction": 0.03}
+ROUNDS = {"round_size": 2, "round_epochs": 2, "min_batches": 1, "pool_size": 30, "passes": 4}
+CAMPAIGN = {
+    "search.epochs": 4,
+    "data.first_labels": 6,
+    "data.label_budget": 14,
+    "data.val_limit": 20,
+}
 
 
 class Logs(Recorder):
@@ -30,7 +37,7 @@ def build(task, space, overrides=(), **context):
     document = read_document({"task": task, "space": space}, overrides)
     spec = load_spec(document, {name: found.schema for name, found in TASKS.items()})
     if fit := TASKS[task].defaults:
-        spec = with_defaults(spec, fit.load()(spec.data, False))
+        spec = with_defaults(spec, fit.load()(spec, False))
     prepared = prepare(spec)
     context = {"recorder": Logs(), "seed": spec.search.seed} | context
     told = Context(
@@ -45,6 +52,11 @@ def classifier(overrides=None, context=None, **space):
     short = {"search.epochs": 4} if "dataset" in space else SHORT
     space = {"image_size": 16, "batch_size": 16} | timm | space
     return build("classification", space, short | (overrides or {}), **context or {})
+
+
+def campaign(overrides=None, context=None, **space):
+    """A small one, of four steps, on the built-in sample."""
+    return build("active_learning", ROUNDS | space, CAMPAIGN | (overrides or {}), **context or {})
 
 
 def part(name, **settings):

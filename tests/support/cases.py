@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from support.building import DENSE, DENSE_SHORT, SHORT, TINY, part
+from support.building import CAMPAIGN, DENSE, DENSE_SHORT, ROUNDS, SHORT, TINY, build, part
 
 TEACHERS = ("teacher", "another-teacher")
 """The folders of exported scorers, which the suite writes where a space names them."""
@@ -22,6 +22,18 @@ class Case:
     """Spaces with much state, and many random draws."""
     changes: dict
     """For each setting of the task's own, `(space, the same with another value for it)`."""
+    leave_the_weights_alone: frozenset = frozenset(
+        {"ema_decay", "metric", "min_epochs", "patience", "nms_iou", "score_threshold"}
+        | {"tile_overlap", "window", "overlap", "smoothing"}
+    )
+    other_metrics: frozenset = frozenset()
+    """Those that its sample does not give."""
+
+    def trainer(self, task, space, overrides, **context):
+        """A key of `space` that has a dot is an override."""
+        dotted = {key: value for key, value in space.items() if "." in key}
+        space = {key: value for key, value in space.items() if "." not in key}
+        return build(task, self.small | space, self.short | dotted | overrides, **context)
 
 
 def change(key, value, **needs):
@@ -82,6 +94,13 @@ DENSE_CHANGES = BACKBONE_CHANGES | {
     "transform": change("transform", part("darken_labelled")),
 }
 
+CNN_WIDTHS = tuple(
+    {"model": {"choice": {"timm": {}, "cnn": {"channels": channels}}, "default": "cnn"}}
+    for channels in (2, 4)
+)
+MASKS = {"data.task": "segmentation", "image_size": 32, "width": 16, "data.val_limit": 4}
+TWO_BATCHES = {"round_epochs": 4, "min_batches": 2}
+
 CASES = {
     "classification": Case(
         small=TINY | {"image_size": 32, "lr": 0.01},
@@ -112,6 +131,7 @@ CASES = {
             "dataset": change("dataset", instead_of("files", "Blobs")),
             "collate": change("collate", part("mirrored"), dataset=instead_of("files", "Blobs")),
             "transform": change("transform", part("darken")),
+            "model.channels": CNN_WIDTHS,
         },
     ),
     "detection": Case(
@@ -201,5 +221,61 @@ CASES = {
             "smoothing": change("smoothing", 5),
             "metric": change("metric", part("frames_counted")),
         },
+    ),
+    "active_learning": Case(
+        small=TINY | ROUNDS | {"batch_size": 8},
+        short=CAMPAIGN,
+        whole={"search.epochs": 2, "data.label_budget": 100, "data.val_limit": 200}
+        | {
+            "space.round_size": 40,
+            "space.pool_size": 200,
+            "space.min_batches": 40,
+            "space.image_size": 32,
+        },
+        learned=0.6,
+        busy=[
+            {"heuristic": "batch_bald", "augment": "affine", "round_size": 5, "balanced": True},
+            {"sampling": "rank", "reset": "head", "patience": 1, "ema_decay": 0.9},
+            {"heuristic": "typicality", "freeze": "layer2", "average_passes": True},
+            {"heuristic": "bald", "model": "deeplabv3plus", "round_epochs": 1, **MASKS},
+        ],
+        changes=BACKBONE_CHANGES
+        | {
+            "batch_size": change("batch_size", 4),
+            "schedule.t_mult": within("schedule", "cosine_restarts", "t_mult", 1, **TWO_BATCHES),
+            "schedule.peak": within("schedule", "one_cycle", "peak", 0.6, **TWO_BATCHES),
+            "schedule.gamma": within("schedule", "step", "gamma", 0.5, round_epochs=4),
+            "patience": change("patience", 1, round_epochs=3),
+            "min_epochs": change("min_epochs", 4, patience=1, round_epochs=4, lr=0, freeze="all"),
+            "heuristic": change("heuristic", "typicality"),
+            "heuristic.candidates": within("heuristic", "typicality", "candidates", 5),
+            "sampling": change("sampling", "softmax"),
+            "sampling.temperature": within("sampling", "rank", "temperature", 0.1),
+            "reduce": change("reduce", "max", **MASKS),
+            "round_size": change("round_size", 5),
+            "pool_size": change("pool_size", 10),
+            "passes": change("passes", 9, heuristic="bald"),
+            "dropout": change("dropout", 0.1),
+            "average_passes": change("average_passes", True),
+            "reset": change("reset", "head"),
+            "round_epochs": change("round_epochs", 3),
+            "min_batches": change("min_batches", 3),
+            "model": change("model", instead_of("timm", "Net")),
+            "model.channels": CNN_WIDTHS,
+            "head": change("head", "mlp"),
+            "head.width": within("head", "mlp", "width", 8),
+            "head.depth": within("head", "mlp", "depth", 2),
+            "width": change("width", 32, **MASKS),
+            "image_size": change("image_size", 24),
+            "augment": change("augment", "light"),
+            "flip": change("flip", "all", **MASKS),
+            "label_smoothing": change("label_smoothing", 0.1),
+            "balanced": change("balanced", True),
+            "loss": change("loss", part("two_terms")),
+            "metric": change("metric", part("counted")),
+            "transform": change("transform", part("darken")),
+        },
+        leave_the_weights_alone=frozenset({"average_passes", "metric", "min_epochs"}),
+        other_metrics=frozenset({"miou"}),
     ),
 }

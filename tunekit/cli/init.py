@@ -11,7 +11,10 @@ from tunekit.cli.terminal import command_line, print_facts
 
 def init(
     task: Annotated[
-        str, typer.Argument(metavar="TASK", help="classification, detection, segmentation or vad.")
+        str,
+        typer.Argument(
+            metavar="TASK", help="classification, detection, segmentation, vad or active_learning."
+        ),
     ],
     overrides: Annotated[
         list[str] | None,

@@ -46,6 +46,7 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Baseline", _against_baseline(result, best)
         if best.test:
             yield "Test", scores(best.test)
+        yield from best.findings.items()
         if weights := result.folder / "winner" if best.model_uri else best.checkpoint:
             yield "Weights", short_path(weights)
         if (pictures := SearchFolder(result.folder).pictures(best.number)).exists():

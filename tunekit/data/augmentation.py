@@ -22,6 +22,9 @@ class Policy:
     """The most that brightness, contrast and saturation change, as a fraction."""
     erasing: float = 0
     """The chance that a box of an image is blanked out."""
+    margin: float = 0
+    """Crops are larger by this share, and can reach past the image."""
+    mirrors: bool = True
 
 
 POLICIES = {
@@ -29,6 +32,7 @@ POLICIES = {
     "light": Policy(min_area=0.6),
     "medium": Policy(min_area=0.45, degrees=10, colour=0.2),
     "strong": Policy(min_area=0.3, degrees=20, colour=0.4, erasing=0.25),
+    "affine": Policy(min_area=0.6, degrees=15, margin=0.15, mirrors=False),
 }
 
 
@@ -58,10 +62,12 @@ def _random_views(count: int, policy: Policy, device: torch.device) -> Tensor:
     aspect = (aspect * math.log(4 / 3)).exp()
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
     angle = turn * math.radians(policy.degrees)
-    signed_width = width.copysign(flip)
+    reach = 1 + policy.margin
+    width, height, slack = width * reach, height * reach, reach + policy.margin / 2
+    signed_width = width.copysign(flip) if policy.mirrors else width
     entries = [
-        *(signed_width * angle.cos(), -height * angle.sin(), across * (1 - width)),
-        *(signed_width * angle.sin(), height * angle.cos(), down * (1 - height)),
+        *(signed_width * angle.cos(), -height * angle.sin(), across * (slack - width)),
+        *(signed_width * angle.sin(), height * angle.cos(), down * (slack - height)),
     ]
     return torch.stack(entries, dim=1).view(count, 2, 3)
 

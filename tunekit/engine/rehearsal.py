@@ -21,7 +21,7 @@ from tunekit.training.settings import SharedSettings
 
 if TYPE_CHECKING:
     from tunekit.training.probes import Overfit, RangeTest
-    from tunekit.training.trainer import LoopTrainer
+    from tunekit.training.trainer import BuiltInTrainer
 
 Params = dict[str, Any]
 T = TypeVar("T")
@@ -129,7 +129,7 @@ def first_epoch(assignment: Assignment, params: Params) -> tuple[EpochFinished, 
     return epoch, Cost(epoch.seconds, max(0, seconds - epoch.seconds), *_memory())
 
 
-def _build(assignment: Assignment, params: Params, samples: int) -> "LoopTrainer":
+def _build(assignment: Assignment, params: Params, samples: int) -> "BuiltInTrainer":
     settings = {**assignment.context.settings, "epoch_size": None, "sample_limit": samples}
     return assignment.enter()(params, replace(assignment.context, settings=settings))
 

@@ -7,7 +7,7 @@ from typing import Any
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
-from tunekit.tasks import classification, detection, own, segmentation, vad
+from tunekit.tasks import active_learning, classification, detection, own, segmentation, vad
 from tunekit.tasks.task import Prepared, Task
 
 TASKS: dict[str, Task] = {
@@ -15,6 +15,7 @@ TASKS: dict[str, Task] = {
     "detection": detection.TASK,
     "segmentation": segmentation.TASK,
     "vad": vad.TASK,
+    "active_learning": active_learning.TASK,
 }
 
 

@@ -13,7 +13,7 @@ class Prepared:
     """What a search has to know of a task, once its models and data have been checked."""
 
     trainer: Reference
-    """For a built-in task, a `LoopTrainer`."""
+    """For a built-in task, a `BuiltInTrainer`."""
     epochs: int
     """The most that a trial gets."""
     pausable: bool
@@ -28,6 +28,8 @@ class Prepared:
     """Of the store that all trials map."""
     describe: Callable[[], dict[str, str]] = dict
     """Facts about the data, by heading."""
+    delivery_epochs: float = 0
+    """How many of the winner's epochs its export takes, where that trains too."""
     cost_class: Callable[[dict[str, Any]], Hashable] = lambda params: None
     """Equal for parameters whose epochs take about equally long."""
 
@@ -43,4 +45,4 @@ class Task:
     scaffold: Reference
     """`(data settings, path as it is to be written, has_gpu) -> str`: a commented spec."""
     defaults: Reference | None = None
-    """`(data settings, has_gpu) -> dict`: values for the settings that a spec leaves out."""
+    """`(Spec, has_gpu) -> dict`: values for the settings that a spec leaves out."""

@@ -103,19 +103,22 @@ def _rest(
     Those before the cut repeat what they gave for the probe, which keeps the code between them
     running at little cost. The cut then gives `features`, and what follows is real.
     """
-    with _answering({**constants, cut: features}):
+    with answering({**constants, cut: features}):
         return model(probe)
 
 
 @contextmanager
-def _answering(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
+def answering(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
+    """Within the block, each of these modules gives its answer without computing."""
+    before = {module: vars(module).get("forward") for module in answers}
     for module, answer in answers.items():
         vars(module)["forward"] = lambda *_, answer=answer, **__: answer
     try:
         yield
     finally:
-        for module in answers:
+        for module, forward in before.items():
             del vars(module)["forward"]
+            vars(module).update({"forward": forward} if forward else {})
 
 
 def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:

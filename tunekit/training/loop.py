@@ -98,6 +98,11 @@ class Loop:
         self._weights.require_still_frozen()
         self.epoch += 1
 
+    @property
+    def best_epoch(self) -> int:
+        """0 until one has been scored."""
+        return self._best_epoch
+
     def is_done(self) -> bool:
         """Whether patience has run out. That is only decided on an epoch that was evaluated."""
         patience, judged = self.params.patience, self._goal.metric in self.metrics

@@ -165,7 +165,10 @@ def unused(
             yield ("space", key), f"no trial could use it: {reason}"
 
 
-def loop_conflicts(space: Group, epochs: int) -> Iterator[tuple[KeyPath, str]]:
+def loop_conflicts(
+    space: Group, epochs: int, key: str = "search.epochs"
+) -> Iterator[tuple[KeyPath, str]]:
+    """`key` is the setting that gives the `epochs`."""
     reasons = {
         "min_epochs": not is_set(space, LoopParams, "patience")
         and "it limits patience, which is off",
@@ -179,4 +182,4 @@ def loop_conflicts(space: Group, epochs: int) -> Iterator[tuple[KeyPath, str]]:
     if floor > (highest := max(space.extremes("lr"))):
         yield ("space", "schedule", "lr_min"), f"{floor:g} is more than the highest lr, {highest:g}"
     if (warmup := min(space.extremes("warmup_epochs"))) > epochs:
-        yield ("space", "warmup_epochs"), f"{warmup:g} is more than search.epochs, {epochs}"
+        yield ("space", "warmup_epochs"), f"{warmup:g} is more than {key}, {epochs}"

@@ -8,19 +8,19 @@ from typing import Any
 from tunekit.data.features import features_folder
 from tunekit.progress import timed
 from tunekit.training.settings import SharedSettings
-from tunekit.training.trainer import LoopTrainer
+from tunekit.training.trainer import BuiltInTrainer
 
-Build = Callable[[dict[str, Any], int], LoopTrainer]
+Build = Callable[[dict[str, Any], int], BuiltInTrainer]
 """From parameters and the most samples of each split, to a trainer whose epoch is one pass."""
 
-_BATCHES, _SECONDS = 2, 0.5
+_BATCHES = 2
 
 
 @dataclass(frozen=True)
 class Timing:
     """In seconds and bytes, for the whole data."""
 
-    trainer: LoopTrainer
+    trainer: BuiltInTrainer
     building: float
     epoch: float
     """With its share of evaluation."""
@@ -41,26 +41,14 @@ def time_trainer(
     cached_bytes = _feature_bytes(cache) - bytes_before
 
     train, val = trainer.sizes["train"], trainer.sizes["val"]
-    train_timed, val_timed = min(limit, train), min(limit, val)
-    training = _typical(trainer.loop.train_epoch) * (shared.epoch_size or train) / train_timed
-    evaluating = _typical(lambda: trainer.loop.evaluate("val")) * val / val_timed
-    whole = (train + val) / (train_timed + val_timed)
+    whole = (train + val) / (min(limit, train) + min(limit, val))
     return Timing(
         trainer,
         building,
-        epoch=training + evaluating / shared.training.eval_every,
+        epoch=trainer.step_seconds(shared, limit),
         caching=max(0, building_cold - building) * whole if cached_bytes else 0,
         cached_bytes=round(cached_bytes * whole),
     )
-
-
-def _typical(work: Callable[[], object]) -> float:
-    """The first run is left out, since it chooses kernels and takes memory."""
-    work()
-    runs: list[float] = []
-    while sum(runs) < _SECONDS:
-        runs.append(timed(work)[0])
-    return sum(runs) / len(runs)
 
 
 def _feature_bytes(cache: Path) -> int:

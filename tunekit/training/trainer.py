@@ -4,23 +4,39 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from PIL.Image import Image
 from safetensors.torch import save_file
+from torch import nn
 
-from tunekit.contract import Metrics
+from tunekit.contract import Metrics, Trainer
+from tunekit.progress import typical
 from tunekit.training.loop import Loop
+from tunekit.training.settings import SharedSettings
+
+
+class BuiltInTrainer(Trainer, Protocol):
+    """What `check` and `lr-find` need beyond the contract."""
+
+    @property
+    def loop(self) -> Loop: ...
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """The samples in `train`, `val` and `test`."""
+
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        """Of a `step` on the whole data, timed on splits that were cut down to `limit`."""
 
 
 class LoopTrainer(ABC):
-    """Each built-in task's trainer builds its loop, and says what to draw."""
+    """A task whose step is an epoch builds its loop, and says what to draw."""
 
     def __init__(self, loop: Loop, sizes: Mapping[str, int], config: Mapping[str, Any]) -> None:
         """`config` is what the task's `model` module needs to build the model again."""
         self.loop, self._config = loop, config
-        self.sizes = sizes
-        """The samples in `train`, `val` and `test`."""
+        self.sizes, self.context = sizes, loop.context
 
     def step(self) -> Metrics:
         return self.loop.run_epoch()
@@ -34,8 +50,17 @@ class LoopTrainer(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loop.load_state_dict(state)
 
+    def evaluate(self, split: str) -> Metrics:
+        return self.loop.evaluate(split)
+
     def test(self) -> Metrics:
-        return self.loop.evaluate("test") if self.sizes["test"] else {}
+        return self.evaluate("test") if self.sizes["test"] else {}
+
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        train, val = self.sizes["train"], self.sizes["val"]
+        training = typical(self.loop.train_epoch) * (shared.epoch_size or train) / min(limit, train)
+        evaluating = typical(lambda: self.evaluate("val")) * val / min(limit, val)
+        return training + evaluating / shared.training.eval_every
 
     @abstractmethod
     def pictures(self) -> Iterator[tuple[str, Image]]:
@@ -44,12 +69,15 @@ class LoopTrainer(ABC):
     def illustrate(self) -> None:
         with self.loop.evaluating():
             for name, picture in self.pictures():
-                self.loop.context.log_image(name, picture)
+                self.context.log_image(name, picture)
 
     def export(self, folder: Path) -> None:
-        """Write what the task's `model` module loads: all weights, frozen ones too."""
-        (folder / "model.json").write_text(json.dumps(self._config, indent=2), encoding="utf-8")
         with self.loop.evaluating():
-            state = self.loop.model.state_dict()
-            weights = {key: value.cpu().contiguous().clone() for key, value in state.items()}
-        save_file(weights, folder / "model.safetensors")
+            write_model(self.loop.model, self._config, folder)
+
+
+def write_model(model: nn.Module, config: Mapping[str, Any], folder: Path) -> None:
+    """What a task's `model` module loads: all weights, frozen ones too."""
+    (folder / "model.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    weights = {key: value.cpu().contiguous().clone() for key, value in model.state_dict().items()}
+    save_file(weights, folder / "model.safetensors")

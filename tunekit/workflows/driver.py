@@ -166,4 +166,10 @@ class Driver:
             return math.inf
         jobs = self._prepared.delivers + self._illustrated
         closing = jobs * (0.5 + self._slowest_epoch * _EPOCHS_IN_A_CLOSING_JOB)
-        return budget - min(_CLOSING_SECONDS + closing, budget / 5) - self._ledger.elapsed()
+        kept = min(_CLOSING_SECONDS + closing, budget / 5) + min(self._delivery(), budget / 2)
+        return budget - kept - self._ledger.elapsed()
+
+    def _delivery(self) -> float:
+        """The seconds of training that the present leader's export would take."""
+        leader = self._state.winner() if self._prepared.delivery_epochs else None
+        return self._prepared.delivery_epochs * leader.seconds / leader.epochs if leader else 0

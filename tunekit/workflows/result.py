@@ -1,11 +1,12 @@
 """What a search found, as `tunekit.search` returns it and `--json` prints it."""
 
+import json
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tunekit.contract import Metrics, Mode
+from tunekit.contract import FINDINGS, Metrics, Mode
 from tunekit.ledger.events import Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -37,6 +38,8 @@ class Winner:
     checkpoint: Path | None
     model_uri: str | None
     """What the trainer exported: an MLflow artifact, or without tracking a folder."""
+    findings: dict[str, str] = field(default_factory=dict)
+    """By heading: what its export has to tell."""
 
 
 @dataclass(frozen=True)
@@ -115,4 +118,9 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         test=delivery.test if delivery else None,
         checkpoint=checkpoint if checkpoint.exists() else None,
         model_uri=model_uri,
+        findings=_findings(folder.winner / FINDINGS) if delivery else {},
     )
+
+
+def _findings(file: Path) -> dict[str, str]:
+    return json.loads(file.read_bytes()) if file.exists() else {}

@@ -1,4 +1,4 @@
-"""Put a trial's model together: a timm backbone under a head, or a model of one's own."""
+"""Put a trial's model together: a timm backbone or a cnn under a head, or a model of one's own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from torch import nn
 
 from tunekit.data.nested import map_tensors
 from tunekit.spec.settings import Part
-from tunekit.tasks.classification.model import Classifier, build_head
-from tunekit.tasks.classification.settings import ClassificationParams, MlpHead
+from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
+from tunekit.tasks.classification.settings import ClassificationParams, Cnn, MlpHead
 from tunekit.tasks.classification.sources import Source, StoredSource
 from tunekit.training.backbones import Backbone, Recipe, load_backbone
 from tunekit.training.checks import Problems, cut_problems
@@ -32,21 +32,27 @@ class Assembly:
 def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: int) -> Assembly:
     classes, weights = source.classes, None
     config: dict[str, Any] = {"image_size": params.image_size, "classes": classes}
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    seed_everything(seed)
     if isinstance(params.model, Part):
-        seed_everything(seed)
         network = parts.build(params.model, num_classes=len(classes), image_size=params.image_size)
-        head: nn.Module = nn.Identity()
-        mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
-        std: tuple[float, ...] = IMAGENET_DEFAULT_STD
         config["model"] = params.model.model_dump()
+    elif isinstance(params.model, Cnn):
+        network, width = build_cnn(params.model.channels, params.image_size)
+        network.to(memory_format=torch.channels_last)
+        config |= {"cnn": params.model.channels, "width": width}
     else:
         backbone = load_backbone(Recipe.of(params), seed)
         seed_everything(seed)
-        hidden = [params.head.width] * params.head.depth if isinstance(params.head, MlpHead) else []
         network = backbone.copy()
-        head = build_head(backbone.width, hidden, len(classes), params.dropout)
         mean, std, weights = backbone.mean, backbone.std, backbone.weights_digest
-        config |= {"backbone": backbone.arguments, "width": backbone.width, "hidden": hidden}
+        config |= {"backbone": backbone.arguments, "width": backbone.width}
+    head: nn.Module = nn.Identity()
+    if not isinstance(params.model, Part):
+        hidden = [params.head.width] * params.head.depth if isinstance(params.head, MlpHead) else []
+        head = build_head(config["width"], hidden, len(classes), params.dropout)
+        config["hidden"] = hidden
     scaling = (mean, std) if isinstance(source, StoredSource) else (None, None)
     config["mean"], config["std"] = scaling
     return Assembly(Classifier(network, head, classes, *scaling), config, weights)

@@ -1,6 +1,6 @@
 """A classifier with its data: what the loop trains, and how a split is scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +42,7 @@ class ClassificationLesson:
         self.source, self._params, self._hardware = source, params, hardware
         self._cache = context.cache
         self.rows = source.splits["train"]
-        self.chances = _balance(source.train_labels()) if params.balanced else None
+        self.chances = balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
         self.model = hardware.place(self.assembly.model).eval()
         self.trunk = None if isinstance(params.model, Part) else self.model.backbone
@@ -60,15 +60,27 @@ class ClassificationLesson:
             self._loss and wanted_by(getattr(self._loss, "forward", self._loss), {"batch": None})
         )
         self._policy = POLICIES[params.augment]
-        fixed = ["val"] if params.varies_images() else ["train", "val"]
-        cached = {split: self._cached(split) for split in fixed}
-        self._features = {split: table for split, table in cached.items() if table}
+        self._features: dict[str, FeatureTable] = {}
+        for split in ["val"] if params.varies_images() else ["train", "val"]:
+            self.keep_features(split)
+
+    def keep_features(self, split: str) -> None:
+        """From now on, a frozen trunk's output for the plain images comes from the cache."""
+        if split not in self._features and len(self.source.splits[split]):
+            self._features |= {split: table} if (table := self._cached(split)) else {}
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         if plain:
-            return self._plain_batches("train", rows)
-        found = self._plain_batches("train", rows) if "train" in self._features else self.seen(rows)
+            return self.plain_batches("train", rows)
+        is_cached = "train" in self._features and not self._params.varies_images()
+        found = self.plain_batches("train", rows) if is_cached else self.seen(rows)
         return (replace(batch, smoothing=self._params.label_smoothing) for batch in found)
+
+    def plain_batches(self, split: str, rows: Sequence[Rows]) -> Iterator[Batch]:
+        source, table = self.source, self._features.get(split)
+        if table and isinstance(source, StoredSource):
+            return (Batch(table.take(part), source.labels(part), is_features=True) for part in rows)
+        return source.batches(split, rows)
 
     def seen(self, rows: Sequence[Rows]) -> Iterator[Batch]:
         """Training batches as the whole model would see them."""
@@ -86,22 +98,30 @@ class ClassificationLesson:
             yield batch
 
     def losses(self, batch: Batch) -> Terms:
-        outputs = self._outputs(batch)
+        outputs = self.outputs(batch)
         terms = self._terms(outputs, batch.labels, batch)
         if batch.kept == 1:
             return terms
         others = self._terms(outputs, batch.labels.roll(1), batch)
         return {name: batch.kept * terms[name] + (1 - batch.kept) * others[name] for name in terms}
 
+    def outputs(self, batch: Batch) -> Any:
+        if batch.is_features and self._halves:
+            return self._halves.rest(batch.inputs)
+        return self.model(self._model_inputs(batch))
+
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Logits and labels, in the order of the split's rows."""
         size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
-        for batch in self._plain_batches(split, in_batches(self.source.splits[split], size)):
-            yield self._logits(self._outputs(batch), batch.labels), batch.labels
+        for batch in self.plain_batches(split, in_batches(self.source.splits[split], size)):
+            yield self._logits(self.outputs(batch), batch.labels), batch.labels
 
     def evaluate(self, split: str) -> Metrics:
+        return self.measure(split, self.predictions(split))
+
+    def measure(self, split: str, predictions: Iterable[tuple[Tensor, Tensor]]) -> Metrics:
         tally, kept = Tally(len(self.source.classes), self._hardware.device), []
-        for logits, labels in self.predictions(split):
+        for logits, labels in predictions:
             tally.add(logits, labels)
             kept += [(logits, labels)] if self._metric else []
         scores = tally.result()
@@ -115,11 +135,6 @@ class ClassificationLesson:
 
     def _model_inputs(self, batch: Batch) -> Any:
         return main_tensor(batch.inputs, IMAGE_KEYS) if self.trunk else batch.inputs
-
-    def _outputs(self, batch: Batch) -> Any:
-        if batch.is_features and self._halves:
-            return self._halves.rest(batch.inputs)
-        return self.model(self._model_inputs(batch))
 
     def _logits(self, outputs: Any, labels: Tensor) -> Tensor:
         if isinstance(outputs, Mapping) and len(outputs) > 1 and "logits" not in outputs:
@@ -148,12 +163,6 @@ class ClassificationLesson:
         scale = 255 if isinstance(self.source, StoredSource) else 1
         return torch.stack([self._transform(image) for image in images / scale]) * scale
 
-    def _plain_batches(self, split: str, rows: Sequence[Rows]) -> Iterator[Batch]:
-        source, table = self.source, self._features.get(split)
-        if table and isinstance(source, StoredSource):
-            return (Batch(table.take(part), source.labels(part), is_features=True) for part in rows)
-        return source.batches(split, rows)
-
     def _cached(self, split: str) -> FeatureTable | None:
         source, halves, hardware = self.source, self._halves, self._hardware
         if not (halves and self.assembly.weights_digest and isinstance(source, StoredSource)):
@@ -174,7 +183,7 @@ class ClassificationLesson:
         return cached_features(folder, store.entry, rows, size, compute, hardware.device)
 
 
-def _balance(labels: np.ndarray) -> np.ndarray:
+def balance(labels: np.ndarray) -> np.ndarray:
     """Chances under which every class is drawn equally often."""
     weights = 1 / np.bincount(labels)[labels]
     return weights / weights.sum()

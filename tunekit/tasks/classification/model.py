@@ -1,7 +1,9 @@
 """The classifier. This module imports nothing from tunekit, so that it can travel with weights."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,8 @@ import timm
 import torch
 from safetensors.torch import load_model
 from torch import Tensor, nn
+
+_CNN_GRID = 4
 
 
 class Classifier(nn.Module):
@@ -43,6 +47,24 @@ class Classifier(nn.Module):
         return self.head(self.features(inputs))
 
 
+def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
+    """A trunk for small images such as digits, and the number of features that it gives."""
+    layers, widths, grid = (
+        OrderedDict[str, nn.Module](),
+        [3, channels, 2 * channels, 4 * channels],
+        image_size // 8,
+    )
+    for number, (before, after) in enumerate(pairwise(widths), 1):
+        convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        layers[f"layer{number}"] = nn.Sequential(
+            convolution, nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU(inplace=True)
+        )
+    if grid > _CNN_GRID:
+        layers["pool"] = nn.AdaptiveAvgPool2d(grid := _CNN_GRID)
+    layers["flatten"] = nn.Flatten()
+    return nn.Sequential(layers), widths[-1] * grid**2
+
+
 def build_head(width: int, hidden: Sequence[int], classes: int, dropout: float = 0) -> nn.Module:
     layers: list[nn.Module] = []
     for size in hidden:
@@ -60,9 +82,12 @@ def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Cla
     head: nn.Module = nn.Identity()
     if "backbone" in config:
         network = timm.create_model(**config["backbone"])
-        head = build_head(config["width"], config["hidden"], len(config["classes"]))
+    elif "cnn" in config:
+        network, _ = build_cnn(config["cnn"], config["image_size"])
     elif network is None:
         raise ValueError(f"the winner is one's own model; build {config['model']} as `network`")
+    if "hidden" in config:
+        head = build_head(config["width"], config["hidden"], len(config["classes"]))
     model = Classifier(network, head, config["classes"], config["mean"], config["std"])
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

@@ -36,21 +36,37 @@ def prepare(spec: Spec) -> Prepared:
         announce(dataset)
         if spec.goal.metric == "acc5" and len(dataset.classes) <= 5:
             logger.warning("With five classes or fewer, acc5 is 1 for every trial")
-    check_parts(spec)
-    if "timm" in spec.space.extremes("model"):
-        _check_backbones(spec)
-    spec.document.raise_problems()
-    if spec.space.parts("model") and dataset:  # One's own data tells its classes only in a trial.
-        size = spec.space.baseline()["image_size"]
-        check_own_models(spec, num_classes=len(dataset.classes), image_size=size)
-        spec.document.raise_problems()
-
+    check_models(spec, dataset.classes if dataset else None)
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish() if dataset else None),
         data_bytes=dataset.store.table.nbytes if dataset else 0,
         describe=partial(describe, dataset) if dataset else dict,
         cost_class=_cost_class,
     )
+
+
+def check_models(spec: Spec, classes: list[str] | None) -> None:
+    """Raises `SpecError`. One's own data tells its `classes` only in a trial."""
+    check_parts(spec)
+    if "timm" in spec.space.extremes("model"):
+        _check_backbones(spec)
+    if "cnn" in spec.space.extremes("model"):
+        _check_cnn(spec)
+    spec.document.raise_problems()
+    if spec.space.parts("model") and classes:
+        size = spec.space.baseline()["image_size"]
+        check_own_models(spec, num_classes=len(classes), image_size=size)
+        spec.document.raise_problems()
+
+
+def _check_cnn(spec: Spec) -> None:
+    from tunekit.tasks.classification.model import build_cnn
+    from tunekit.training.checks import cut_problems
+    from tunekit.training.freezing import module_called
+
+    find = partial(module_called, build_cnn(1, 8)[0])
+    for key, message in cut_problems("cnn", spec.space.extremes("freeze"), find):
+        spec.document.complain(("space", key), message)
 
 
 def _check_backbones(spec: Spec) -> None:

@@ -1,5 +1,6 @@
 """What a classification spec can say."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -7,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part, Settings
+from tunekit.spec.space import Group
 from tunekit.tasks.settings import (
     BACKBONE_KEYS,
     BackboneParams,
@@ -45,6 +47,12 @@ class TimmModel(Settings):
     name: Literal["timm"] = "timm"
 
 
+class Cnn(Settings):
+    name: Literal["cnn"] = "cnn"
+    channels: PositiveInt = 16
+    """Of the first of three layers. Each of the others doubles them."""
+
+
 class ImageFiles(Settings):
     name: Literal["files"] = "files"
 
@@ -57,12 +65,12 @@ class ClassificationParams(BackboneParams):
     head: LinearHead | MlpHead = LinearHead()
     dropout: Fraction = 0.0
     image_size: Annotated[int, Field(ge=8, le=2048)] = 128
-    augment: Literal["none", "light", "medium", "strong"] = "none"
+    augment: Literal["none", "light", "medium", "strong", "affine"] = "none"
     mixup: NonNegativeFloat = 0.0
     cutmix: NonNegativeFloat = 0.0
     label_smoothing: Fraction = 0.0
     balanced: bool = False
-    model: TimmModel | Part = TimmModel()
+    model: TimmModel | Cnn | Part = TimmModel()
     loss: CrossEntropy | Part = CrossEntropy()
     metric: Off | Part = Off()
     dataset: ImageFiles | Part = ImageFiles()
@@ -79,6 +87,14 @@ class TrialSettings(StoreSettings):
     data: ClassificationData = ClassificationData()
 
 
+def idle_for_models(space: Group, built_in_keys: Sequence[str]) -> dict[str, str | bool]:
+    """Why a backbone's settings, and those of any built-in model, would have no effect."""
+    models = space.extremes("model")
+    own = all(":" in name for name in models) and "every trial has its own model"
+    bare = own or (set(models) <= {"cnn", *space.parts("model")} and "a cnn has no timm backbone")
+    return {key: bare if key in BACKBONE_KEYS else own for key in [*BACKBONE_KEYS, *built_in_keys]}
+
+
 def _conflicts(spec: Spec) -> Conflicts:
     space, data, training = spec.space, spec.data, spec.training
     assert isinstance(data, ClassificationData) and isinstance(training, TrainingSettings)
@@ -86,8 +102,7 @@ def _conflicts(spec: Spec) -> Conflicts:
     def never(key: str, value: str) -> str | bool:
         return value not in space.extremes(key) and f"every trial has its own {key}"
 
-    timm_keys = [*BACKBONE_KEYS, "head", "dropout", "trunk_lr"]
-    reasons = dict.fromkeys(timm_keys, never("model", "timm"))
+    reasons = idle_for_models(space, ["head", "dropout", "trunk_lr"])
     reasons["label_smoothing"] = never("loss", "cross_entropy")
     reasons["augment"] = never("dataset", "files")
     reasons["collate"] = not space.parts("dataset") and "it is for a dataset of one's own"

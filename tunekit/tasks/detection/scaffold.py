@@ -6,6 +6,7 @@ import numpy as np
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side
+from tunekit.spec.model import Spec
 from tunekit.tasks.dense.sample import SAMPLE_SIDE
 from tunekit.tasks.detection.dataset import Dataset, open_dataset
 from tunekit.tasks.detection.description import announce, describe
@@ -43,12 +44,17 @@ _LEGIBLE = 12
 """The side in pixels from which boxes are found well."""
 
 
-def defaults(data: DetectionData, has_gpu: bool) -> dict[str, Any]:
+def defaults(spec: Spec, has_gpu: bool) -> dict[str, Any]:
+    assert isinstance(spec.data, DetectionData)
+    return _fitting(spec.data, has_gpu)
+
+
+def _fitting(data: DetectionData, has_gpu: bool) -> dict[str, Any]:
     return (_GPU if has_gpu else _CPU) | ({} if data.path else {"image_size": SAMPLE_SIDE})
 
 
 def scaffold(data: DetectionData, written_path: str | None, has_gpu: bool) -> str:
-    chosen = defaults(data, has_gpu)
+    chosen = _fitting(data, has_gpu)
     dataset = open_dataset(data, stored_side(chosen["image_size"]), 0, cache_folder())
     announce(dataset)
     size, small = _fitted_size(dataset, chosen["image_size"])

@@ -1,7 +1,7 @@
 """A segmenter with its data: what the loop trains, and how a split is scored."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +22,12 @@ from tunekit.tasks.segmentation.legend import VOID
 from tunekit.tasks.segmentation.losses import class_weights, loss_terms
 from tunekit.tasks.segmentation.metrics import Tally, scores
 from tunekit.tasks.segmentation.model import Segmenter, strips
-from tunekit.tasks.segmentation.settings import SegmentationParams, TrialSettings
+from tunekit.tasks.segmentation.settings import SegmentationParams
 from tunekit.training.hardware import Hardware
 from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts, short_name
 from tunekit.training.sampling import thinned
+from tunekit.training.settings import SharedSettings
 
 
 class Batch(NamedTuple):
@@ -39,7 +40,7 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         self,
         params: SegmentationParams,
         dataset: Dataset,
-        settings: TrialSettings,
+        settings: SharedSettings,
         hardware: Hardware,
         context: Context,
     ) -> None:
@@ -89,8 +90,12 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         return Tally(len(self.dataset.classes), self.device)
 
     def evaluate(self, split: str) -> Metrics:
+        found = self.predictions(self.splits[split])
+        return self.measure(split, ((row, logits) for row, _, logits in found))
+
+    def measure(self, split: str, predictions: Iterable[tuple[int, Tensor]]) -> Metrics:
         tally = self.new_tally()
-        for row, _, logits in self.predictions(self.splits[split]):
+        for row, logits in predictions:
             self.add_to(tally, row, logits)
         confusion = tally.confusion()
         found = {"val_loss" if split == "val" else "loss": tally.loss()}

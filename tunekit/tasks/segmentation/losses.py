@@ -41,5 +41,5 @@ def class_weights(
     pixels: np.ndarray, balance: float, classes: Sequence[str], by_name: Mapping[str, float]
 ) -> Tensor:
     """At a `balance` of 1, every class counts as much as any other, however few its `pixels`."""
-    balanced = (pixels.clip(1) / pixels.sum()) ** -balance
+    balanced = (pixels.clip(1) / max(1, pixels.sum())) ** -balance
     return torch.tensor(balanced * [by_name.get(name, 1) for name in classes], dtype=torch.float32)

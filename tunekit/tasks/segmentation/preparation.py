@@ -41,10 +41,7 @@ def prepare(spec: Spec) -> Prepared:
     announce(dataset)
     for path, message in _conflicts_with_data(spec, dataset):
         spec.document.complain(path, message)
-    check_parts(spec, transform=2, metric=1)
-    spec.document.raise_problems()
-    _check_models(spec, dataset)
-    spec.document.raise_problems()
+    check_models(spec, dataset)
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish()),
         data_bytes=dataset.store.table.nbytes + dataset.masks.table.nbytes,
@@ -71,7 +68,10 @@ def _conflicts_with_data(spec: Spec, dataset: Dataset) -> Conflicts:
         yield ("search", "metric"), "occupied_iou needs data.empty_class"
 
 
-def _check_models(spec: Spec, dataset: Dataset) -> None:
+def check_models(spec: Spec, dataset: Dataset) -> None:
+    """Raises `SpecError`."""
+    check_parts(spec, transform=2, metric=1)
+    spec.document.raise_problems()
     # Imported here, so that mistakes in the data need not wait for timm.
     from tunekit.tasks.dense.checks import check_trunks
     from tunekit.tasks.segmentation.assembly import offered_to_models
@@ -79,6 +79,7 @@ def _check_models(spec: Spec, dataset: Dataset) -> None:
     if any(map(is_on_timm, spec.space.extremes("model"))):
         check_trunks(spec)
     check_own_models(spec, **offered_to_models(dataset, spec.space.baseline()["image_size"]))
+    spec.document.raise_problems()
 
 
 def _cost_class(params: dict[str, Any]) -> Hashable:

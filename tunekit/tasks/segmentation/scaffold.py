@@ -4,6 +4,7 @@ from typing import Any
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
+from tunekit.spec.model import Spec
 from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
 from tunekit.tasks.segmentation.dataset import find_pairs, open_dataset
 from tunekit.tasks.segmentation.description import announce, describe
@@ -54,7 +55,12 @@ _EPOCHS = {False: 500, True: 10_000}
 _LEAST_SIDE = 32
 
 
-def defaults(data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
+def defaults(spec: Spec, has_gpu: bool) -> dict[str, Any]:
+    assert isinstance(spec.data, SegmentationData)
+    return fitting(spec.data, has_gpu)
+
+
+def fitting(data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
     """Images that are smaller than the machine could take keep their size."""
     pairs = find_pairs(data, cache_folder())
     if pairs.are_volumes:
@@ -65,7 +71,7 @@ def defaults(data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
 
 
 def scaffold(data: SegmentationData, written_path: str | None, has_gpu: bool) -> str:
-    chosen = defaults(data, has_gpu)
+    chosen = fitting(data, has_gpu)
     size = chosen.get("image_size", SegmentationParams().image_size)
     dataset = open_dataset(data, stored_side(size), 0, cache_folder())
     announce(dataset)

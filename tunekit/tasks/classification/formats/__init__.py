@@ -12,10 +12,11 @@ from tunekit.tasks.classification.settings import ClassificationData
 _READERS = {"parquet": parquet.read, "csv": sheet.read, "folders": folders.read}
 
 
-def read_listing(path: Path, data: ClassificationData) -> Listing:
+def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False) -> Listing:
+    """With `unlabelled`, files that have no label are listed too, under an empty one."""
     readers = _READERS.values() if data.format == "auto" else [_READERS[data.format]]
     try:
-        listing = next(filter(None, (read(path, data) for read in readers)), None)
+        listing = next(filter(None, (read(path, data, unlabelled) for read in readers)), None)
     except Unreadable as error:
         is_aside = data.format == "auto" and path.is_dir()
         remedy = ". If the labels are the folders' names, add data.format=folders" * is_aside
@@ -28,5 +29,7 @@ def read_listing(path: Path, data: ClassificationData) -> Listing:
         raise UserError(
             f"{path} holds no labelled images. Expected a folder of images for each class, "
             "a CSV of paths and labels, or Parquet files"
+            + ". To query, put the other images into a folder called unlabelled"
+            * unlabelled
         )
     return listing

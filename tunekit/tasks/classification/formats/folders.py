@@ -14,17 +14,25 @@ from tunekit.tasks.classification.formats.table import Example, to_table
 from tunekit.tasks.classification.settings import ClassificationData
 
 
-def read(root: Path, data: ClassificationData) -> Listing | None:
+def read(root: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
     if not root.is_dir():
         return None
     layout, group_of = find_layout(root), _grouping(data.group)
     files: list[str] = []
-    passed_over, empty = layout.passed_over, []
+    wanted = layout.classes | (layout.unlabelled if unlabelled else {})
+    passed_over, empty = (
+        [*layout.passed_over, *(str(f) for f in layout.unlabelled if f not in wanted)],
+        [],
+    )
     start = len(str(root / "x")) - 1
 
     def examples() -> Iterator[Example]:
-        for folder, split in layout.classes.items():
-            label = unicodedata.normalize("NFC", printable(folder.name))
+        for folder, split in wanted.items():
+            label = (
+                unicodedata.normalize("NFC", printable(folder.name))
+                if folder in layout.classes
+                else ""
+            )
             depth, before = len(folder.relative_to(root).parts), len(files)
             for file in walk(folder, IMAGE_SUFFIXES):
                 files.append(file)

@@ -14,6 +14,7 @@ _UNLABELLED = {"unlabelled", "unlabeled"}
 class Layout:
     classes: dict[Path, str | None]
     """Each class folder, with its split."""
+    unlabelled: dict[Path, str | None]
     passed_over: list[str]
 
 
@@ -25,7 +26,9 @@ def find_layout(root: Path) -> Layout:
         for part in parts
     }
     trained = {f.name for part in parts if parts[part] in ("train", None) for f in inside[part]}
-    classes, passed_over = {}, [str(f) for f in folders if f not in parts and root not in parts]
+    passed_over = [str(f) for f in folders if f not in parts and root not in parts]
+    classes: dict[Path, str | None] = {}
+    unlabelled: dict[Path, str | None] = {}
     for part, split in parts.items():
         names = {folder.name for folder in inside[part]}
         # Images to predict lie loose, or in one folder such as `test/unknown`.
@@ -34,11 +37,9 @@ def find_layout(root: Path) -> Layout:
             continue
         passed_over += walk(part, IMAGE_SUFFIXES, depth=0)
         for folder in inside[part]:
-            if folder.name.lower() in _UNLABELLED:
-                passed_over.append(str(folder))
-            else:
-                classes[folder] = split
-    return Layout(classes, passed_over)
+            (unlabelled if folder.name.lower() in _UNLABELLED else classes)[folder] = split
+    unlabelled |= {f: None for f in folders if f.name.lower() in _UNLABELLED}
+    return Layout(classes, unlabelled, [p for p in passed_over if Path(p) not in unlabelled])
 
 
 def _split_folders(root: Path, folders: list[Path]) -> dict[Path, str | None]:

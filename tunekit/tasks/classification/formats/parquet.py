@@ -37,7 +37,7 @@ class _Shard:
                 yield self.file.parent / cell if isinstance(cell, str) else cell or b""
 
 
-def read(path: Path, data: ClassificationData) -> Listing | None:
+def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
     if path.is_dir():
         found = map(Path, walk(path, (".parquet",), depth=2))
         files = [file for file in found if _holds_images(file, data)]
@@ -51,12 +51,12 @@ def read(path: Path, data: ClassificationData) -> Listing | None:
     examples = [example for shard in shards for example in shard.examples if example.label]
     if not examples:
         raise UserError(f"{path} has no row with a label")
-    unlabelled = sum(len(shard.examples) for shard in shards) - len(examples)
+    blank = sum(len(shard.examples) for shard in shards) - len(examples)
     return Listing(
         to_table(examples, shards[0].classes),
         lambda: (image for shard in shards for image in shard.images()),
         files,
-        notes + ([f"Passed over {unlabelled:,} rows that have no label"] if unlabelled else []),
+        notes + ([f"Passed over {blank:,} rows that have no label"] if blank else []),
     )
 
 

@@ -18,7 +18,7 @@ _SUFFIXES = (".csv", ".tsv")
 Sheets = dict[Path, list[Row]]
 
 
-def read(path: Path, data: ClassificationData) -> Listing | None:
+def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
     found = _sheets_in(path, data) if path.is_dir() else _one_sheet(path, data)
     if not found:
         return None
@@ -28,11 +28,12 @@ def read(path: Path, data: ClassificationData) -> Listing | None:
     examples, files = [], []
     for sheet, split in splits.items():
         listed = list(_examples(sheet, found[sheet], split, data))
-        labelled = [example for example in listed if example.label]
-        if unlabelled := [example.name for example in listed if not example.label]:
-            notes.append(f"Passed over, as {sheet.name} gives them no label: {some(unlabelled)}")
-        examples += labelled
-        files += find_images(sheet, [example.name for example in labelled])
+        kept = [example for example in listed if example.label or unlabelled]
+        if len(kept) < len(listed):
+            blank = some([example.name for example in listed if not example.label])
+            notes.append(f"Passed over, as {sheet.name} gives them no label: {blank}")
+        examples += kept
+        files += find_images(sheet, [example.name for example in kept])
     names = some([str(sheet) for sheet in splits])
     if not examples:
         raise UserError(f"{names} lists no labelled image")
@@ -90,7 +91,9 @@ def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> 
         return []
     remedy = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
     pairs = zip(examples, homes, strict=True)
-    if differing := [example.name for example, home in pairs if example.label != names[home]]:
+    if differing := [
+        example.name for example, home in pairs if example.label not in ("", names[home])
+    ]:
         raise UserError(f"{sheets} and the class folders disagree on {some(differing)}; {remedy}")
     missing = sum(1 for home in names for _ in walk(home, IMAGE_SUFFIXES, depth=0)) - len(files)
     return [f"{sheets} leaves out {missing:,} images; {remedy}"] if missing > 0 else []

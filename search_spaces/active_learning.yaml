@@ -1,0 +1,16 @@
+# tunekit search active_learning --data PHOTOS data.label_budget=200 search.time=10m
+# Which way of picking labels needs the fewest. The model fits the data: a small CNN for tiny images,
+# and a frozen ResNet for photos. docs/active-learning.md lists every setting.
+task: active_learning
+space:
+  heuristic: {choice: [margin, typicality, bald, entropy, coreset]}
+  sampling:  # the highest scores, or a draw in which they are likelier
+    choice:
+      top: {}
+      power: {temperature: {loguniform: [0.1, 1]}}
+  round_size: {choice: [10, 20], default: 20}
+  dropout: {uniform: [0.1, 0.6], default: 0.3}
+  lr: {loguniform: [1e-3, 2e-2], default: 5e-3}
+search:
+  metric: label_auc
+  epochs: 9

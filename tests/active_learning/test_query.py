@@ -1,0 +1,196 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+from support.building import ROUNDS
+from support.images import COLOURS, class_folders, picture
+from typer.testing import CliRunner
+
+import tunekit
+from tunekit.cli.main import app
+
+SPEC = {"task": "active_learning", "space": ROUNDS | {"min_batches": 8, "batch_size": 8}}
+
+
+@pytest.fixture
+def photos():
+    """Each class has three labelled images, and four that are not."""
+    root = class_folders(Path("photos"), count=3)
+    (root / "unlabelled").mkdir()
+    for label in COLOURS:
+        for number in range(4):
+            picture(label, 100 + number).save(root / "unlabelled" / f"{label}-{number}.png")
+    return root
+
+
+def query(data="photos", n=4, *overrides):
+    return tunekit.query(SPEC, overrides, data=data, n=n)
+
+
+def truth(name):
+    return Path(name).name.partition("-")[0]
+
+
+def read(file):
+    return list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
+
+
+def write(file, rows, **dialect):
+    with Path(file).open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.DictWriter(stream, rows[0], **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def by_moving(batch):
+    for number, item in enumerate(batch.items):
+        item.file.rename(Path("photos", truth(item.name), f"{batch.labelled + number}.png"))
+
+
+def by_copying(batch):
+    for item in batch.items:
+        shutil.copy(item.file, Path("photos", truth(item.name)))
+
+
+def in_the_list(batch):
+    rows = [row | {"label": f" {truth(row['path'])}"} for row in read(batch.csv)]
+    write(batch.csv, rows[::-1], delimiter=";")
+
+
+def in_label_studio(batch):
+    tasks = json.loads(batch.label_studio.read_text())
+    for task in tasks:
+        value = {"choices": [truth(task["data"]["path"])]}
+        task["annotations"] = [{"result": [{"type": "choices", "value": value}]}]
+    batch.csv.with_name("project-1.json").write_text(json.dumps(tasks))
+
+
+def in_label_studio_s_short_form(batch):
+    tasks = [task["data"] for task in json.loads(batch.label_studio.read_text())]
+    labelled = [task | {"label": truth(task["path"])} for task in tasks]
+    batch.csv.with_name("project-1.json").write_text(json.dumps(labelled))
+
+
+@pytest.mark.parametrize(
+    "label", [by_moving, by_copying, in_the_list, in_label_studio, in_label_studio_s_short_form]
+)
+def test_labels_that_are_filled_in_are_trained_on_and_nothing_is_repeated(photos, label):
+    asked = []
+    for labelled in (9, 14, 19):
+        batch = query(n=5)
+        assert (batch.labelled, batch.classes) == (labelled, list(COLOURS))
+        asked += [item.name for item in batch.items]
+        assert batch.unlabelled == 12 - len(asked)
+        label(batch)
+    assert len(set(asked)) == len(asked) == 12
+    with pytest.raises(tunekit.UserError, match="no image that is left"):
+        query()
+
+
+def test_what_got_no_label_is_not_asked_for_again_even_if_renamed(photos, caplog):
+    first = query(n=8)
+    first.items[0].file.rename(photos / "unlabelled" / "renamed.png")
+    second = query(n=8)
+    assert second.labelled == 9 and len(second.items) == 4
+    assert not {item.name for item in second.items} & {item.name for item in first.items}
+    assert "no label yet, and that are left out (8)" in caplog.text
+
+
+def test_a_csv_with_empty_labels_is_read_and_filled_in(photos):
+    files = sorted(photos.glob("*/*.png"))
+    rows = [{"path": f, "label": f.parent.name.replace("unlabelled", "")} for f in files]
+    write("all.csv", rows)
+    first = query("all.csv")
+    asked = {Path(item.name) for item in first.items}
+    assert {file.parent.name for file in asked} == {"unlabelled"}
+    write("all.csv", [r | {"label": truth(r["path"])} if r["path"] in asked else r for r in rows])
+    second = query("all.csv", 20)
+    assert (second.labelled, len(second.items)) == (13, 8)
+
+
+def test_a_batch_is_ranked_drawn_and_ready_for_label_studio(photos):
+    batch = query(n=12)
+    rows, tasks = read(batch.csv), json.loads(batch.label_studio.read_text())
+    scores = [float(row["score"]) for row in rows]
+    assert scores == sorted(scores, reverse=True) and scores[0] > scores[-1]
+    assert [row["prediction"] for row in rows] == [truth(row["path"]) for row in rows]
+    for row, task in zip(rows, tasks, strict=True):
+        served = unquote(task["data"]["image"].removeprefix("/data/local-files/?d="))
+        assert (batch.document_root / served).samefile(photos / row["path"])
+    choices = ElementTree.parse(batch.label_studio_config).findall("Choices/Choice")
+    assert [choice.get("value") for choice in choices] == list(COLOURS)
+    assert len(Image.open(batch.sheet).getcolors(2**24)) > 100
+
+
+def test_names_that_look_like_formulas_stay_text_and_are_read_back():
+    labels = {"=1+1.png": "", "@sum & #2.png": "", "-a.png": "", "a.png": "=x", "b.png": "+<y>"}
+    for number, name in enumerate(labels):
+        picture("red", number).save(name)
+    write("all.csv", [{"path": name, "label": label} for name, label in labels.items()])
+    rows = read((batch := query("all.csv", 2)).csv)
+    assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
+    assert all(Path(row["path"]).exists() for row in rows)
+    write(batch.csv, [row | {"label": row["prediction"]} for row in rows])
+    second = query("all.csv")
+    assert (second.labelled, second.classes) == (4, ["+<y>", "=x"])
+
+
+def test_without_any_label_it_asks_for_typical_images(photos):
+    for label in COLOURS:
+        shutil.rmtree(photos / label)
+    batch = query(n=3)
+    assert batch.heuristic == "typicality" and batch.items[0].prediction is None
+    assert sorted(truth(item.name) for item in batch.items) == list(COLOURS)
+    in_the_list(batch)
+    assert query().heuristic == "margin"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("more.csv", "path,label\nelse.png,red", "which this batch did not ask for"),
+        ("more.csv", "path,label\n{path},violet", "two labels"),
+        ("labels.csv", "file,kind\n{path},red", "should have the columns path and label"),
+        ("export.json", "[\n{{", "export.json:2: not valid JSON"),
+        ("export.json", "[1]", "not Label Studio's export"),
+        ("asked.json", "", "missing or damaged"),
+    ],
+)
+def test_a_batch_that_cannot_be_read_stops_the_next(photos, name, content, message):
+    in_the_list(batch := query())
+    batch.csv.with_name(name).write_text(content.format(path=batch.items[0].name))
+    with pytest.raises(tunekit.UserError, match=message):
+        query()
+    assert [folder.name for folder in Path("queries/photos").glob("b*")] == ["batch-001"]
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_the_command_goes_by_a_search_s_winner(photos):
+    space = {"heuristic": {"choice": ["coreset", "entropy"]}, "sampling": "rank"}
+    spec = SPEC | {"space": SPEC["space"] | space, "tracking": False}
+    budget = {"data.first_labels": 4, "data.label_budget": 8, "search.epochs": 2}
+    result = tunekit.search(spec, budget | {"search.trials": 1}, out="found")
+    assert result.best.test["acc1"] > 0 and result.best.findings.keys() == {"Random", "Saved"}
+    command = ["query", "found", "--data", "photos", "-n", "3"]
+    assert "3 by coreset, with 9 labelled and 9 left" in CliRunner().invoke(app, command).stdout
+    changed = CliRunner().invoke(app, [*command, "space.heuristic=bald", "--json"])
+    assert json.loads(changed.stdout)["heuristic"] == "bald"
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("classification", {"data": "photos"}, "not of classification"),
+        ("active_learning", {}, "give them with --data"),
+        ("active_learning", {"data": "photos", "n": 0}, "from 1 to 2,000"),
+        ("active_learning", {"data": "photos/unlabelled"}, "a folder called unlabelled"),
+    ],
+)
+def test_a_wrong_request_is_refused(photos, source, options, message):
+    with pytest.raises(tunekit.UserError, match=message):
+        tunekit.query(source, **options)

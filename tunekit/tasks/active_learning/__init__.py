@@ -1,0 +1,15 @@
+"""Active learning: a trial is a labelling campaign, simulated on labelled data."""
+
+from tunekit.spec.model import Schema
+from tunekit.spec.references import Reference
+from tunekit.tasks.active_learning.conflicts import conflicts
+from tunekit.tasks.active_learning.settings import METRICS, ActiveData, ActiveParams
+from tunekit.tasks.task import Task
+from tunekit.training.settings import TrainingSettings
+
+TASK = Task(
+    Schema(ActiveData, ActiveParams, TrainingSettings, METRICS, conflicts),
+    prepare=Reference(f"{__name__}.preparation", "prepare"),
+    scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
+    defaults=Reference(f"{__name__}.scaffold", "defaults"),
+)

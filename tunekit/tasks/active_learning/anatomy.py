@@ -1,0 +1,68 @@
+"""Find the dropout and the head of any model, by watching it run."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+CHANNEL_DROPOUTS = nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
+
+Hook = Callable[[Any, tuple[Any, ...], Any], Any]
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    dropouts: list[nn.Module]
+    """Those that run, at a rate above 0 and outside what is frozen."""
+    last_layer: nn.Module
+    """What it is given counts as an item's features."""
+    head: nn.Module
+    """The module called `head` around the last layer, or else that layer."""
+
+
+def with_dropout(
+    model: nn.Module, frozen: Sequence[nn.Module], rate: float | None, run: Callable[[], object]
+) -> Anatomy:
+    """Set the model's dropout to `rate`. If it has none, it gets one before its last layer."""
+    held = set(nn.ModuleList(frozen).modules())
+    ran: list[nn.Module] = []
+    with torch.no_grad(), hooked(model.modules(), lambda module, *_: ran.append(module)):
+        run()
+    free = [module for module in ran if module not in held]
+    layers = [module for module in free if isinstance(module, nn.Linear | nn.Conv2d)]
+    if not layers:
+        raise ValueError("the model trains no nn.Linear or nn.Conv2d, so it has no known head")
+    last = layers[-1]
+    dropouts = [m for m in free if isinstance(m, (nn.Dropout, *CHANNEL_DROPOUTS)) and m.p]
+    if rate and not dropouts:
+        dropouts = [_add_dropout(last)]
+    for dropout in dropouts:
+        dropout.p = dropout.p if rate is None else rate
+    heads = (m for name, m in model.named_modules() if name.rpartition(".")[2] == "head")
+    head = next((module for module in heads if last in module.modules()), last)
+    return Anatomy([dropout for dropout in dict.fromkeys(dropouts) if dropout.p], last, head)
+
+
+@contextmanager
+def hooked(modules: Iterable[nn.Module], hook: Hook) -> Iterator[None]:
+    """Within the block, each module's output goes through `hook`. Compiled code would skip it."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in modules:
+            stack.enter_context(module.register_forward_hook(hook))
+        yield
+
+
+def _add_dropout(layer: nn.Module) -> nn.Dropout | nn.Dropout2d:
+    """As a child of the layer it follows the model's mode, and no weight changes its name."""
+
+    def drop(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return dropout(inputs[0]), *inputs[1:]
+
+    dropout = nn.Dropout() if isinstance(layer, nn.Linear) else nn.Dropout2d()
+    layer.add_module("dropout", dropout.train(layer.training))
+    layer.register_forward_pre_hook(drop)
+    return dropout

@@ -1,0 +1,86 @@
+"""A campaign beside random labelling with the same model, and the labels that it saves."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tunekit.data.blobs import Rows
+from tunekit.tasks.active_learning.campaign import Plan
+from tunekit.tasks.active_learning.learner import Learner
+from tunekit.tasks.active_learning.settings import RANDOM_RUNS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    """With its split, as in `test acc1`."""
+    labels: list[int]
+    picked: list[float]
+    random: list[list[float]]
+    """A curve for each run."""
+
+    @property
+    def random_mean(self) -> list[float]:
+        return np.mean(self.random, axis=0).tolist()
+
+    def labels_saved(self) -> int:
+        """How much sooner the better curve reaches the other's end. Negative if random is it."""
+        picked, random = self.picked, self.random_mean
+        if picked[-1] >= random[-1]:
+            return self.labels[-1] - labels_to_reach(random[-1], self.labels, picked)
+        return labels_to_reach(picked[-1], self.labels, random) - self.labels[-1]
+
+    def findings(self) -> dict[str, str]:
+        budget, saved, ends = self.labels[-1], self.labels_saved(), [r[-1] for r in self.random]
+        picked, random = self.picked[-1], self.random_mean[-1]
+        spread = f"{min(ends):.3f} to {max(ends):.3f} in {len(ends)} runs"
+        verdict = (
+            f"{saved} of {budget} labels: the winner reaches {random:.3f} with {budget - saved}"
+            if saved > 0
+            else f"none: random labelling reaches {picked:.3f} with {budget + saved} labels"
+        )
+        return {
+            "Random": f"{self.metric} {random:.3f} at {budget} labels ({spread}), "
+            f"against the winner's {picked:.3f}",
+            "Saved": verdict,
+        }
+
+    def write(self, file: Path) -> None:
+        runs = [f"random_{run}" for run in range(1, len(self.random) + 1)]
+        rows = zip(self.labels, self.picked, self.random_mean, *self.random, strict=True)
+        with file.open("w", newline="", encoding="utf-8") as stream:
+            csv.writer(stream).writerows([["labels", "winner", "random", *runs], *rows])
+
+
+def labels_to_reach(target: float, labels: Sequence[int], curve: Sequence[float]) -> int:
+    """From where on `curve` stays at `target` or above, so that a lucky peak does not count."""
+    below = max((place for place, value in enumerate(curve) if value < target), default=None)
+    if below is None:
+        return labels[0]
+    return round(np.interp(target, curve[below : below + 2], labels[below : below + 2]))
+
+
+def compare(learner: Learner, plan: Plan, picked: Rows, split: str, seed: int) -> Comparison:
+    """`learner` has been trained on all of `picked`, and is left as it was trained last here."""
+    last = learner.measure(split)[learner.pool.accuracy]
+    own = [*_curve(learner, plan, picked, split, plan.milestones[:-1]), last]
+    first, rng = picked[: plan.first], np.random.default_rng([seed, RANDOM_RUNS])
+    others = np.setdiff1d(learner.pool.splits["train"], first)
+    orders = (np.concatenate([first, rng.permutation(others)]) for _ in range(RANDOM_RUNS))
+    random = [_curve(learner, plan, order, split, plan.milestones) for order in orders]
+    return Comparison(f"{split} {learner.pool.accuracy}", plan.milestones, own, random)
+
+
+def _curve(learner: Learner, plan: Plan, order: Rows, split: str, at: list[int]) -> list[float]:
+    """Where a trunk is never reset, the rounds between the milestones train too."""
+    rounds = plan.rounds(learner.params.round_size) if learner.params.reset == "head" else []
+    learner.forget()
+    found = {}
+    for labels in sorted({*at, *(start for start in rounds if start < at[-1])}):
+        learner.fit(order[:labels])
+        if labels in at:
+            found[labels] = learner.measure(split)[learner.pool.accuracy]
+    return [found[labels] for labels in at]

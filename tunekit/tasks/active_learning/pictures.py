@@ -1,0 +1,61 @@
+"""Pictures of a campaign: its curve, its calibration, and what it picked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from tunekit.data.blobs import Rows
+from tunekit.tasks.active_learning.calibration import BINS, Calibration
+from tunekit.tasks.active_learning.comparison import Comparison
+from tunekit.tasks.active_learning.pools import Pool
+from tunekit.training.charts import rendered
+from tunekit.training.drawing import INK, contact_sheet
+
+_TILES = 24
+
+
+def curve(labels: Sequence[int], accuracies: Sequence[float], metric: str) -> Image:
+    figure, axes = _chart("The learning curve", "labels", metric)
+    axes.plot(labels, accuracies, marker="o")
+    return rendered(figure)
+
+
+def against_random(found: Comparison, heuristic: str) -> Image:
+    saved, labels = found.labels_saved(), found.labels
+    title = f"{saved} of {labels[-1]} labels saved" if saved > 0 else "No labels saved"
+    figure, axes = _chart(f"{title} against random labelling", "labels", found.metric)
+    axes.plot(labels, found.picked, marker="o", label=f"the winner ({heuristic})")
+    runs = f"random (mean and range of {len(found.random)} runs)"
+    axes.plot(labels, found.random_mean, marker="o", color="grey", label=runs)
+    extremes = np.min(found.random, axis=0), np.max(found.random, axis=0)
+    axes.fill_between(labels, *extremes, color="grey", alpha=0.2, linewidth=0)
+    if saved > 0:
+        axes.hlines(found.random_mean[-1], labels[-1] - saved, labels[-1], INK, ":")
+    axes.legend(loc="lower right", frameon=False)
+    return rendered(figure)
+
+
+def reliability(calibration: Calibration) -> Image:
+    counts, confidences, accuracies = calibration.bins()
+    title = f"Calibration: ECE {calibration.error():.3f}; the bars are each bin's share"
+    figure, axes = _chart(title, "confidence", "accuracy")
+    middles = (np.ceil(np.multiply(confidences, BINS)) - 0.5) / BINS
+    axes.bar(middles, np.divide(counts, sum(counts)), 0.9 / BINS, color="grey", alpha=0.3)
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=0.6, linestyle=":")
+    axes.plot(confidences, accuracies, marker="o")
+    return rendered(figure)
+
+
+def latest_picks(pool: Pool, labelled: Rows) -> Image:
+    images, names = zip(*pool.pictures(labelled[-_TILES:]), strict=True)
+    return contact_sheet("The latest picks", images, [[(name, INK)] for name in names])
+
+
+def _chart(title: str, across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure((6.8, 4.6), layout="constrained")
+    axes = figure.add_subplot(title=title, xlabel=across, ylabel=up)
+    axes.grid(alpha=0.3)
+    return figure, axes

@@ -1,0 +1,134 @@
+"""A task's lesson as a pool to label.
+
+The lesson gets a copy of the data set that lacks the pool's labels. `label` is the one way in.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from tunekit.contract import Context, Metrics
+from tunekit.data.batches import in_batches
+from tunekit.data.blobs import Rows
+from tunekit.data.nested import main_tensor
+from tunekit.data.partition import Splits
+from tunekit.tasks.active_learning.calibration import Calibration
+from tunekit.tasks.active_learning.passes import Forward
+from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
+from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.lesson import ClassificationLesson, balance
+from tunekit.tasks.classification.settings import ClassificationParams
+from tunekit.tasks.classification.sources import Batch, StoredSource
+from tunekit.training.hardware import Hardware
+from tunekit.training.lesson import Lesson
+from tunekit.training.parts import Parts
+from tunekit.training.sampling import thinned
+
+UNKNOWN = -1
+
+Predictions = Iterable[tuple[Rows, Tensor]]
+
+_PIXELS_IN_A_BATCH, _MIN_BATCH = 2**17, 64
+
+
+class Pool(ABC):
+    """Its `train` split is what can be labelled."""
+
+    accuracy: str
+    """The metric that a campaign's curve shows."""
+    lesson: Lesson
+    config: dict[str, Any]
+
+    def __init__(
+        self, splits: Splits, truth: np.ndarray, blank: int, settings: TrialSettings
+    ) -> None:
+        """`truth` has an entry for each row, and `blank` stands for one that is not known."""
+        self._whole = splits | thinned({"val": splits["val"]}, settings.data.val_limit)
+        self.sizes = {split: len(rows) for split, rows in self._whole.items()}
+        self.splits = thinned(self._whole, settings.sample_limit)
+        self._truth, self._blank, self._known = truth, blank, np.full_like(truth, blank)
+        for split in ("val", "test"):
+            self._known[self.splits[split]] = truth[self.splits[split]]
+
+    def label(self, rows: Rows) -> None:
+        """From now on, the lesson knows the labels of these rows of the pool, and no others."""
+        self._known[self.splits["train"]] = self._blank
+        self._known[rows] = self._truth[rows]
+
+    def chances(self, rows: Rows) -> NDArray[np.float64] | None:
+        return None
+
+    def probe(self) -> Forward:
+        return next(self.forwards("train", self.splits["train"][[0, 0]]))
+
+    @abstractmethod
+    def forwards(self, split: str, rows: Rows) -> Iterator[Forward]:
+        """Without augmentation, and in any order."""
+
+    @abstractmethod
+    def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
+        """The task's metrics, with the cross-entropy as `loss`. It also fills `calibration`."""
+
+    @abstractmethod
+    def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
+        """Each with its label, or with its name where that is a mask."""
+
+
+class ClassificationPool(Pool):
+    accuracy = "acc1"
+    lesson: ClassificationLesson
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        params: ActiveParams,
+        settings: TrialSettings,
+        hardware: Hardware,
+        context: Context,
+    ) -> None:
+        super().__init__(dataset.splits, dataset.labels, UNKNOWN, settings)
+        hidden = replace(dataset, labels=self._known, splits=self._whole)
+        self._source = StoredSource(
+            hidden, params.image_size, settings.sample_limit, context.device
+        )
+        chosen = params.for_lesson(ClassificationParams, balanced=False, dropout=0)
+        parts = Parts(settings.import_folders)
+        self.lesson = ClassificationLesson(chosen, self._source, parts, hardware, context)
+        self.config, self._balanced = self.lesson.assembly.config, params.balanced
+        self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
+        self.lesson.keep_features("train")
+
+    def chances(self, rows: Rows) -> NDArray[np.float64] | None:
+        return balance(self._known[rows]) if self._balanced else None
+
+    def forwards(self, split: str, rows: Rows) -> Iterator[Forward]:
+        self.lesson.keep_features(split)
+        parts = in_batches(rows, self._batch_size)
+        for part, batch in zip(parts, self.lesson.plain_batches(split, parts), strict=True):
+            yield Forward(part, partial(self._logits, batch))
+
+    def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
+        def with_labels() -> Iterator[tuple[Tensor, Tensor]]:
+            for rows, logits in predictions:
+                calibration.add(logits, labels := self._source.labels(rows))
+                yield logits, labels
+
+        return self.lesson.measure("test", with_labels())
+
+    def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
+        images = next(self._source.dataset.store.read([rows]))
+        names = [*self._source.classes, ""]  # The last is for `UNKNOWN`.
+        return [
+            (Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3))), names[code])
+            for image, code in zip(images, self._known[rows], strict=True)
+        ]
+
+    def _logits(self, batch: Batch) -> Tensor:
+        return main_tensor(self.lesson.outputs(batch), ("logits",))

@@ -1,0 +1,95 @@
+"""Check the data and the models of an active-learning spec, and build the stores."""
+
+import logging
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tunekit.data.cache import cache_folder
+from tunekit.data.partition import Splits
+from tunekit.data.store import ImageStore, stored_side
+from tunekit.errors import UserError
+from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
+from tunekit.tasks.active_learning.conflicts import model_conflicts
+from tunekit.tasks.active_learning.settings import (
+    RANDOM_RUNS,
+    ActiveData,
+    ActiveParams,
+    TrialSettings,
+)
+from tunekit.tasks.classification import dataset as images
+from tunekit.tasks.classification import description as of_images
+from tunekit.tasks.classification.preparation import check_models as check_classifiers
+from tunekit.tasks.preparing import on_the_loop
+from tunekit.tasks.segmentation import dataset as pairs
+from tunekit.tasks.segmentation import description as of_pairs
+from tunekit.tasks.segmentation.preparation import check_models as check_segmenters
+from tunekit.tasks.settings import Handle
+from tunekit.tasks.task import Prepared
+
+logger = logging.getLogger(__name__)
+
+_TRAINER = Reference("tunekit.tasks.active_learning.trainer", "ActiveLearningTrainer")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The data of either task."""
+
+    splits: Splits
+    bytes: int
+    publish: Callable[[], Handle]
+    describe: Callable[[], dict[str, str]]
+    check_models: Callable[[Spec], None]
+
+
+def prepare(spec: Spec) -> Prepared:
+    data = spec.data
+    assert isinstance(data, ActiveData)
+    for path, message in model_conflicts(spec.space, data):
+        spec.document.complain(path, message)
+    spec.document.raise_problems()
+    if data.path is None:
+        logger.info("No data was given, so this runs on the built-in sample for %s", data.task)
+    side = stored_side(max(spec.space.extremes("image_size")))
+    opened = open_data(data, side, spec.search.seed)
+    if data.label_budget > (pool := len(opened.splits["train"])):
+        message = f"{data.label_budget:,} is more than the {pool:,} images of the train split"
+        spec.document.complain(("data", "label_budget"), message)
+    opened.check_models(spec)
+    campaign = f"from {data.first_labels:,} to {data.label_budget:,} labels of {pool:,}"
+    return replace(
+        on_the_loop(spec, _TRAINER, TrialSettings, side, opened.publish()),
+        data_bytes=opened.bytes,
+        describe=lambda: (
+            opened.describe() | {"Campaign": f"{campaign}, in {spec.search.epochs} steps"}
+        ),
+        delivery_epochs=RANDOM_RUNS * spec.search.epochs,
+        cost_class=_cost_class,
+    )
+
+
+def open_data(data: ActiveData, side: int, seed: int) -> Opened:
+    if data.task == "classification":
+        plain = images.open_dataset(data, side, seed, cache_folder())
+        of_images.announce(plain)
+        describe = partial(of_images.describe, plain)
+        check = partial(check_classifiers, classes=plain.classes)
+        return Opened(plain.splits, plain.store.table.nbytes, plain.publish, describe, check)
+    masked = pairs.open_dataset(data, side, seed, cache_folder())
+    if not isinstance(masked.store, ImageStore):
+        raise UserError(f"{data.path} holds volumes, and active learning takes images")
+    of_pairs.announce(masked)
+    size = masked.store.table.nbytes + masked.masks.table.nbytes
+    describe, check = partial(of_pairs.describe, masked), partial(check_segmenters, dataset=masked)
+    return Opened(masked.splits, size, masked.publish, describe, check)
+
+
+def _cost_class(params: dict[str, Any]) -> Hashable:
+    chosen = ActiveParams.model_validate(params)
+    model = repr(chosen.model), chosen.backbone, chosen.freeze, round(chosen.image_size / 16)
+    steps = chosen.round_epochs * chosen.min_batches * chosen.batch_size
+    rounds = chosen.round_size.bit_length() if chosen.heuristic.name != "random" else None
+    return *model, chosen.augment != "none", steps.bit_length(), rounds

@@ -1,0 +1,139 @@
+"""Train on the labels so far, pick the next batch, and write it out."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tunekit.contract import Context
+from tunekit.data.cache import cache_folder
+from tunekit.data.store import stored_side
+from tunekit.errors import TunekitError, UserError
+from tunekit.spec.model import Spec
+from tunekit.tasks.active_learning.learner import Learner
+from tunekit.tasks.active_learning.picking import Picker, Picks
+from tunekit.tasks.active_learning.pools import ClassificationPool
+from tunekit.tasks.active_learning.query import Item, QueryResult, history, label_studio
+from tunekit.tasks.active_learning.query.reading import PartlyLabelled, read_partly_labelled
+from tunekit.tasks.active_learning.query.spreadsheet import write_sheet
+from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
+from tunekit.tasks.classification.preparation import check_models
+from tunekit.tasks.importing import as_in_a_trial, import_folders
+from tunekit.training.drawing import INK, contact_sheet
+from tunekit.training.hardware import Hardware
+
+logger = logging.getLogger(__name__)
+
+_FILES = {
+    "csv": "labels.csv",
+    "sheet": "sheet.png",
+    "label_studio": "label-studio.json",
+    "label_studio_config": "label-studio.xml",
+}
+
+
+def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
+    """`spec` holds one configuration, and `folder` the earlier batches."""
+    assert isinstance(spec.data, ActiveData) and spec.data.path
+    params, path = ActiveParams.model_validate(spec.space.baseline()), Path(spec.data.path)
+    earlier = history.History(folder)
+    found = read_partly_labelled(path, spec.data, stored_side(params.image_size), earlier)
+    found.dataset.warn()
+    if not len(found.candidates):
+        raise UserError(
+            f"{path} has no image that is left to ask for. Those without a label belong in a "
+            "folder called unlabelled, or have an empty label in the CSV"
+        )
+    classes = list(filter(None, found.dataset.classes))
+    check_models(spec, classes)
+    with as_in_a_trial(spec):
+        learner = _learner(spec, params, found, has_gpu)
+        try:
+            heuristic, picks = _pick(learner, found, count, spec.search.seed)
+        except (FloatingPointError, ValueError) as error:
+            raise TunekitError(str(error)) from error
+        items = _items(learner, found, picks)
+    root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))
+    root = root if path.is_dir() else root.parent
+    images = [image for image, _ in learner.pool.pictures(picks.rows)]
+    _write(earlier.next_batch, items, images, classes, root)
+    left = len(found.candidates) - len(items)
+    files = {key: earlier.next_batch / name for key, name in _FILES.items()}
+    return QueryResult(
+        items, heuristic, classes, len(found.labelled), left, **files, document_root=root
+    )
+
+
+def _learner(spec: Spec, params: ActiveParams, found: PartlyLabelled, has_gpu: bool) -> Learner:
+    given = {"training": spec.training, "import_folders": import_folders(spec), "data": spec.data}
+    settings = TrialSettings.model_validate(given)
+    context = Context(
+        seed=spec.search.seed, cache=cache_folder(), device_type="cuda" if has_gpu else "cpu"
+    )
+    logger.info("Running the model on %s images", f"{len(found.dataset.splits['train']):,}")
+    hardware = Hardware(context.device, settings.training)
+    pool = ClassificationPool(found.dataset, params, settings, hardware, context)
+    return Learner(pool, params, settings, hardware, context)
+
+
+def _pick(learner: Learner, found: PartlyLabelled, count: int, seed: int) -> tuple[str, Picks]:
+    picker, classes = (
+        Picker(learner.predictor, learner.params, found.labelled, seed),
+        found.dataset.classes,
+    )
+    if len(classes) < 2:
+        logger.info("Fewer than two classes have labels, so this batch is of typical images")
+        return "typicality", picker.cover(found.candidates, Coverage(), count, trained=False)
+    logger.info("Training on %s labels in %d classes", f"{len(found.labelled):,}", len(classes))
+    learner.fit(np.random.default_rng(seed).permutation(found.labelled))
+    return learner.params.heuristic.name, picker.pick(found.candidates, count)
+
+
+def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[Item]:
+    classes, rows = found.dataset.classes, np.sort(picks.rows)
+    said: dict[int, tuple[str, float]] = {}
+    if len(classes) > 1:
+        confidences, codes = learner.predictor.probabilities(rows, seed=0).mean(0).max(1)
+        said = {
+            row: (classes[code], float(c))
+            for row, code, c in zip(rows, codes, confidences, strict=True)
+        }
+    scores: Sequence[float | None] = picks.scores or [None] * len(rows)
+    return [
+        Item(found.names[row], _absolute(found.files[row]), score, *said.get(row, (None, None)))
+        for row, score in zip(picks.rows, scores, strict=True)
+    ]
+
+
+def _absolute(file: str) -> Path:
+    return Path(os.path.normpath(file))  # Resolving would follow links out of the data's folder.
+
+
+def _write(
+    batch: Path,
+    items: Sequence[Item],
+    images: Sequence[Image.Image],
+    classes: Sequence[str],
+    root: Path,
+) -> None:
+    """The folder appears whole or not at all, since its items count as asked for from then on."""
+    captions = [
+        [
+            (f"{rank}. {item.file.name}", INK),
+            (f"{item.prediction}? ({item.confidence:.0%})" if item.prediction else "", "grey"),
+        ]
+        for rank, item in enumerate(items, 1)
+    ]
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
+        (draft := Path(scratch, batch.name)).mkdir()
+        write_sheet(draft / _FILES["csv"], items)
+        sheet = contact_sheet(f"To label: {batch.name}", images, captions, columns=10)
+        sheet.save(draft / _FILES["sheet"])
+        label_studio.write_tasks(draft / _FILES["label_studio"], items, root)
+        label_studio.write_config(draft / _FILES["label_studio_config"], classes)
+        history.record(draft, items)
+        draft.rename(batch)

@@ -1,0 +1,86 @@
+"""Partly labelled images, with what earlier batches add to them."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tunekit.data.blobs import Rows
+from tunekit.data.cache import cache_folder
+from tunekit.data.files import natural_order, some
+from tunekit.data.store import ImageStore, Listing
+from tunekit.errors import UserError
+from tunekit.tasks.active_learning.pools import UNKNOWN
+from tunekit.tasks.active_learning.query.history import History
+from tunekit.tasks.classification import doubts
+from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.formats import read_listing
+from tunekit.tasks.classification.settings import ClassificationData
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PartlyLabelled:
+    dataset: Dataset
+    """All that can be used is in its train split."""
+    names: list[str]
+    files: list[str]
+    labelled: Rows
+    candidates: Rows
+    """Unlabelled, never asked for, and no duplicate of any other image."""
+
+
+def read_partly_labelled(
+    path: Path, data: ClassificationData, side: int, history: History
+) -> PartlyLabelled:
+    listing = _listing(path, data)
+    store, files = ImageStore.of(listing, side, cache_folder()), list(map(str, listing.images()))
+    names, labels = (listing.table[column].to_pylist() for column in ("name", "label"))
+    errors, splits = store.table["error"].to_pylist(), listing.table["split"].to_pylist()
+    rows = [n for n, split in enumerate(splits) if split in (None, "train") and not errors[n]]
+    answers = {n: answer for n in rows if (answer := history.answer(Path(files[n]))) is not None}
+    overruled = [
+        names[n] for n, answer in answers.items() if labels[n] and answer not in ("", labels[n])
+    ]
+    for row, answer in answers.items():
+        labels[row] = labels[row] or answer
+
+    classes = sorted({labels[row] for row in rows} - {""}, key=natural_order)
+    codes = {name: code for code, name in enumerate(classes)}
+    known = np.array([codes.get(label, UNKNOWN) for label in labels])
+    used, digests = np.array(rows, np.int64), store.digests()
+    labelled = _one_of_each(used[known[used] != UNKNOWN], digests)
+    taken = {
+        *digests[labelled],
+        *digests[[n for n, s in enumerate(splits) if s in ("val", "test")]],
+    }
+    waiting = [names[row] for row in answers if digests[row] not in taken]
+    candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
+
+    notes = listing.notes + doubts.alike_classes(classes) + _notes(overruled, waiting)
+    unreadable = [f"{name} ({error})" for name, error in zip(names, errors, strict=True) if error]
+    parts = {"train": used, "val": used[:0], "test": used[:0]}
+    # A model needs a head to be built, even if there is nothing to train it on.
+    dataset = Dataset(store, classes or [""], known, parts, unreadable=unreadable, notes=notes)
+    return PartlyLabelled(dataset, names, files, labelled, _one_of_each(candidates, digests))
+
+
+def _listing(path: Path, data: ClassificationData) -> Listing:
+    listing = read_listing(path, data, unlabelled=True)
+    if str(listing.files[0]).lower().endswith(".parquet"):
+        raise UserError(f"{path} holds Parquet, and whoever labels needs image files")
+    return listing
+
+
+def _one_of_each(rows: Rows, digests: np.ndarray) -> Rows:
+    return np.sort(rows[np.unique(digests[rows], return_index=True)[1]])
+
+
+def _notes(overruled: list[str], waiting: list[str]) -> list[str]:
+    found = {
+        "The data and a batch give different labels, and the data's count": overruled,
+        "Earlier batches asked for images that have no label yet, and that are left out": waiting,
+    }
+    return [f"{text} ({len(names):,}): {some(names, 3)}" for text, names in found.items() if names]

@@ -1,0 +1,43 @@
+"""A batch as a CSV to fill in, in which no cell is a formula."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tunekit.data.sheets import read_sheet
+from tunekit.errors import UserError
+from tunekit.tasks.active_learning.query import Item
+
+_FORMULAS = tuple("=+-@")
+
+
+def path_cell(name: str) -> str:
+    """`./` keeps a name from being read as a formula, a number or a date, and it stays a path."""
+    return name if name[0].isalpha() or name[0] in "./" else f"./{name}"
+
+
+def write_sheet(file: Path, items: Sequence[Item]) -> None:
+    """Without the byte-order mark, Excel would not take it for UTF-8."""
+    with file.open("w", newline="", encoding="utf-8-sig") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["rank", "path", "label", "prediction", "confidence", "score"])
+        for rank, item in enumerate(items, 1):
+            said = item.prediction or ""
+            numbers = ("" if n is None else f"{n:.4g}" for n in (item.confidence, item.score))
+            quoted = "'" * said.startswith(_FORMULAS) + said
+            writer.writerow([rank, path_cell(item.name), "", quoted, *numbers])
+
+
+def read_answers(file: Path) -> Iterator[tuple[str, str]]:
+    """Each path with what stands in its cell for a label."""
+    rows = read_sheet(file, lambda cells: {"path", "label"} <= set(map(str.lower, cells)))
+    if not rows:
+        raise UserError(f"{file} should have the columns path and label")
+    header = [cell.lower() for cell in rows[0].cells]
+    for row in rows[1:]:
+        if any(row.cells[len(header) :]) or any("\n" in cell for cell in row.cells[2:]):
+            raise UserError(f"{file}:{row.line}: the row does not fit the header; check its quotes")
+        cells = dict(zip(header, row.cells, strict=False))
+        label = cells.get("label", "")
+        is_quoted = label.startswith("'") and label[1:].startswith(_FORMULAS)
+        yield cells.get("path", ""), label[is_quoted:]

@@ -1,0 +1,116 @@
+"""What an active-learning spec can say."""
+
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from tunekit.contract import Mode
+from tunekit.spec.settings import Off, Part, Settings
+from tunekit.tasks.classification.settings import (
+    ClassificationData,
+    Cnn,
+    LinearHead,
+    MlpHead,
+    TimmModel,
+)
+from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
+from tunekit.tasks.settings import BackboneParams, StoreSettings
+from tunekit.training.settings import Fraction
+
+P = TypeVar("P", bound=BackboneParams)
+
+Score = Literal["bald", "entropy", "margin", "least_confidence", "variance"]
+Reduction = Literal["mean", "sum", "max"]
+
+DISAGREEMENTS = ("bald", "batch_bald", "variance")
+"""The heuristics that measure how passes differ, and so are 0 without dropout."""
+
+RANDOM_RUNS = 3
+"""Of random labelling, beside which the winner is shown."""
+
+METRICS: dict[str, Mode] = {
+    "label_auc": "max",
+    "acc1": "max",
+    "macro_f1": "max",
+    "miou": "max",
+    "ece": "min",
+    "nll": "min",
+}
+
+
+class ActiveData(ClassificationData, SegmentationData):
+    task: Literal["classification", "segmentation"] = "classification"
+    first_labels: Annotated[int, Field(ge=2)] = 20
+    """They are drawn at random, and are the same for all trials."""
+    label_budget: PositiveInt = 200
+    """With the first ones."""
+    val_limit: PositiveInt = 2000
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
+
+
+class Uncertainty(Settings):
+    name: Score = "margin"
+
+
+class BatchBald(Settings):
+    name: Literal["batch_bald"] = "batch_bald"
+    candidates: Annotated[int, Field(ge=1, le=10_000)] = 500
+    """The batch is chosen among this many items with the highest BALD."""
+
+
+class Coverage(Settings):
+    name: Literal["coreset", "typicality"] = "typicality"
+    candidates: Annotated[int, Field(ge=1, le=10_000)] = 2000
+    """A sample of the pool stands for it, since each pair of its items is compared."""
+
+
+class Random(Settings):
+    name: Literal["random"] = "random"
+
+
+class Top(Settings):
+    name: Literal["top"] = "top"
+
+
+class Drawn(Settings):
+    name: Literal["power", "softmax", "rank"] = "power"
+    temperature: PositiveFloat = 1.0
+
+
+class ActiveParams(BackboneParams):
+    heuristic: Uncertainty | BatchBald | Coverage | Random = Uncertainty()
+    sampling: Top | Drawn = Top()
+    reduce: Reduction = "mean"
+    """From the scores of pixels to that of their image."""
+    round_size: PositiveInt = 20
+    pool_size: PositiveInt | None = 4000
+    """A round looks at a new sample of this many unlabelled items, or at all of them."""
+    passes: Annotated[int, Field(ge=2, le=1000)] = 20
+    dropout: Fraction | None = 0.3
+    """Without a rate, the model's own dropout layers keep theirs."""
+    average_passes: bool = False
+    reset: Literal["all", "head"] = "all"
+    round_epochs: PositiveInt = 10
+    min_batches: PositiveInt = 1
+    """An epoch repeats the labels until it has this many batches."""
+
+    model: TimmModel | Cnn | OnEncoder | Part = TimmModel()
+    head: LinearHead | MlpHead = LinearHead()
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    image_size: Annotated[int, Field(ge=16, le=2048)] = 128
+    batch_size: PositiveInt = 32
+    augment: Literal["none", "light", "medium", "strong", "affine"] = "none"
+    flip: Literal["none", "horizontal", "all"] = "horizontal"
+    label_smoothing: Fraction = 0.0
+    balanced: bool = False
+    loss: Terms | Part = Terms()
+    metric: Off | Part = Off()
+    transform: Off | Part = Off()
+
+    def for_lesson(self, kind: type[P], **changes: object) -> P:
+        """Those settings that the task which trains the model has too."""
+        return kind.model_validate(self.model_dump(include=set(kind.model_fields)) | changes)
+
+
+class TrialSettings(StoreSettings):
+    data: ActiveData = ActiveData()

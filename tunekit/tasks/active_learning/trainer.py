@@ -1,0 +1,134 @@
+"""A labelling campaign under the trainer contract."""
+
+import copy
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunekit.contract import FINDINGS, Context, Metrics
+from tunekit.progress import typical
+from tunekit.tasks.active_learning import pictures
+from tunekit.tasks.active_learning.campaign import Campaign, Plan, trains_each_round
+from tunekit.tasks.active_learning.comparison import compare
+from tunekit.tasks.active_learning.learner import Learner
+from tunekit.tasks.active_learning.picking import Picker
+from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
+from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
+from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.sharing import shared_dataset
+from tunekit.training.hardware import Hardware
+from tunekit.training.loop import Loop
+from tunekit.training.settings import SharedSettings
+from tunekit.training.trainer import write_model
+
+
+class ActiveLearningTrainer:
+    def __init__(self, params: Mapping[str, Any], context: Context) -> None:
+        settings = TrialSettings.model_validate(context.settings)
+        self._params = chosen = ActiveParams.model_validate(params)
+        hardware = Hardware(context.device, settings.training)
+        self._pool = pool = _open_pool(chosen, settings, hardware, context)
+        self.context, self.sizes, data = context, pool.sizes, settings.data
+        self._whole_plan = Plan(data.first_labels, data.label_budget, context.epochs)
+        there = len(pool.splits["train"])  # A `sample_limit` can leave less than the budget.
+        first, budget = min(data.first_labels, there), min(data.label_budget, there)
+        self._plan = Plan(first, budget, context.epochs)
+        self.learner = Learner(pool, chosen, settings, hardware, context)
+        self.campaign = Campaign(self.learner, self._plan, context.seed)
+        self._curve: list[float] = []
+
+    def step(self) -> Metrics:
+        if not self._curve:
+            self._advance()
+        metrics = self._advance()
+        progress = {
+            "label_auc": self._plan.area(self._curve),
+            "labels": len(self.campaign.labelled),
+        }
+        return progress | metrics | self.learner.metrics
+
+    def evaluate(self, split: str) -> Metrics:
+        return self.learner.measure(split)
+
+    def test(self) -> Metrics:
+        """At the full budget, even if the search ended before this campaign did."""
+        self._finish()
+        return self.evaluate("test") if self.sizes["test"] else {}
+
+    def export(self, folder: Path) -> None:
+        self._finish()
+        write_model(self._pool.lesson.model, self._pool.config, folder)
+        state, split = copy.deepcopy(self.state_dict()), "test" if self.sizes["test"] else "val"
+        found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)
+        self.load_state_dict(state)
+        found.write(folder / "against_random.csv")
+        picture = pictures.against_random(found, self._params.heuristic.name)
+        picture.save(folder / "against_random.png")
+        self.context.log_image("against_random", picture)
+        (folder / FINDINGS).write_text(json.dumps(found.findings()), encoding="utf-8")
+
+    def illustrate(self) -> None:
+        pool, log = self._pool, self.context.log_image
+        labels = self._plan.milestones[: len(self._curve)]
+        log("curve", pictures.curve(labels, self._curve, f"val {pool.accuracy}"))
+        averaged = self._params.average_passes
+        _, calibration = self.learner.predictor.measure("val", pool.splits["val"], averaged)
+        log("calibration", pictures.reliability(calibration))
+        log("picks", pictures.latest_picks(pool, self.campaign.labelled))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.learner.state_dict() | self.campaign.state_dict() | {"curve": list(self._curve)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.learner.load_state_dict(state)
+        self.campaign.load_state_dict(state)
+        self._curve = list(state["curve"])
+
+    @property
+    def loop(self) -> Loop:
+        """For `check` and `lr-find`: a last round, on random labels."""
+        rng, rows = np.random.default_rng(self.context.seed), self._pool.splits["train"]
+        return self.learner.loop_on(rng.choice(rows, self._plan.budget, replace=False))
+
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        params, plan, splits = self._params, self._whole_plan, self._pool.splits
+        loop, rounds = self.loop, plan.rounds(params.round_size)
+        trained_at = {*plan.milestones, *(rounds if trains_each_round(params) else [])}
+        samples = sum(max(count, params.min_batches * params.batch_size) for count in trained_at)
+        training = (
+            typical(loop.train_epoch) * params.round_epochs * samples / loop.sampler.epoch_size
+        )
+        picker = Picker(self.learner.predictor, params, splits["train"][:1], self.context.seed)
+        looked_at = min(params.pool_size or self.sizes["train"], self.sizes["train"])
+        picking = (
+            typical(lambda: picker.pick(splits["train"], 1)) * looked_at / len(splits["train"])
+        )
+        scoring = typical(lambda: self.evaluate("val")) * self.sizes["val"] / len(splits["val"])
+        return (training + picking * len(rounds) + scoring * len(plan.milestones)) / plan.steps
+
+    def _advance(self) -> Metrics:
+        self.campaign.advance_to(self._plan.milestones[len(self._curve)])
+        metrics = self.evaluate("val")
+        self._curve.append(metrics[self._pool.accuracy])
+        return metrics
+
+    def _finish(self) -> None:
+        while len(self._curve) <= self._plan.steps:
+            self._advance()
+
+
+def _open_pool(
+    params: ActiveParams, settings: TrialSettings, hardware: Hardware, context: Context
+) -> Pool:
+    if settings.data.task == "classification":
+        images = shared_dataset(settings, context.cache, reopen_dataset, open_dataset)
+        return ClassificationPool(images, params, settings, hardware, context)
+    # Imported here, since the decoders take seconds to load.
+    from tunekit.tasks.active_learning.mask_pool import SegmentationPool
+    from tunekit.tasks.segmentation import dataset as masks
+
+    pairs = shared_dataset(settings, context.cache, masks.reopen_dataset, masks.open_dataset)
+    return SegmentationPool(pairs, params, settings, hardware, context)
