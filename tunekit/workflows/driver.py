@@ -32,6 +32,8 @@ MAX_RETRIES = 2
 
 _CLOSING_SECONDS = 4.0
 """Kept back from a time budget, for Ray and MLflow to finish."""
+_CLOSING_SECONDS_A_TRIAL = 0.012
+"""For the table and the study, which are written anew."""
 _EPOCHS_IN_A_CLOSING_JOB = 1 / 10
 """Testing and drawing are each a pass without gradients over a smaller split."""
 
@@ -166,6 +168,7 @@ class Driver:
             return math.inf
         jobs = self._prepared.delivers + self._illustrated
         closing = jobs * (0.5 + self._slowest_epoch * _EPOCHS_IN_A_CLOSING_JOB)
+        closing += len(self._state.trials) * _CLOSING_SECONDS_A_TRIAL
         kept = min(_CLOSING_SECONDS + closing, budget / 5) + min(self._delivery(), budget / 2)
         return budget - kept - self._ledger.elapsed()
 

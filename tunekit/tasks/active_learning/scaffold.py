@@ -21,7 +21,7 @@ data:
   first_labels: {first_labels}  # drawn at random, and the same for all trials
   label_budget: {label_budget}  # with the first ones
 space:  # What shapes a campaign. A scalar is a constant, and the defaults make trial 0.
-  heuristic: {{choice: [margin, bald, entropy, typicality, coreset]}}
+  heuristic: {{choice: [typicality, margin, bald, entropy, coreset]}}
   sampling: {{choice: [top, power]}}  # the highest scores, or a draw in which they are likelier
   round_size: {{choice: [{round_size}, {twice}]}}  # the labels between two trainings
   dropout: {{uniform: [0.1, 0.6], default: 0.3}}  # for training, and for the passes
