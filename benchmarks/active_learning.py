@@ -27,6 +27,7 @@ from large_data import alone, private_mb
 from measure import measure
 from PIL import Image
 from speed import HERE, search
+from torch import nn
 from trials import build, trial_of
 
 from tunekit.contract import FINDINGS
@@ -38,6 +39,7 @@ NETWORKS = {
     "cnn": {},
     "two dropouts": {"space.model": f"{HERE / 'specs/two_dropouts.py'}:network"},
 }
+FLOAT32 = {"training.precision": "float32"}
 MNIST = ["data.first_labels=20", "data.label_budget=300"]
 
 
@@ -53,10 +55,16 @@ def baal_python():
 def for_the_peer(learner, rows):
     """The same network as plain layers, and the tensors that reach it."""
     model, images = learner.pool.lesson.model, []
+    head = model.head
+    if isinstance(head, nn.Sequential):  # Its dropout is a hook, which Baal would not find.
+        head = nn.Sequential(
+            nn.Dropout(learner.params.dropout), nn.Linear(*head[-1].weight.T.shape)
+        )
+        head[-1].load_state_dict(model.head[-1].state_dict())
     with torch.no_grad(), model.backbone.register_forward_pre_hook(lambda _, x: images.extend(x)):
         for forward in learner.pool.forwards("train", rows):
             forward.run()
-    return torch.nn.Sequential(model.backbone, model.head), torch.cat(images).contiguous()
+    return nn.Sequential(model.backbone, head), torch.cat(images).contiguous()
 
 
 def agreement(probabilities, theirs):
@@ -69,7 +77,7 @@ def agreement(probabilities, theirs):
 
 def scoring():
     for name, overrides in NETWORKS.items():
-        trainer = build(*trial_of("active_learning", overrides, data("mnist")))
+        trainer = build(*trial_of("active_learning", overrides | FLOAT32, data("mnist")))
         learner = trainer.learner
         learner.fit(trainer.campaign.labelled)
         predictor, rows = learner.predictor, learner.pool.splits["train"][:POOL]

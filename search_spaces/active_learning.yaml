@@ -3,14 +3,17 @@
 # and a frozen ResNet for photos. docs/active-learning.md lists every setting.
 task: active_learning
 space:
-  heuristic: {choice: [typicality, margin, bald, entropy, coreset]}
-  sampling:  # the highest scores, or a draw in which they are likelier
+  heuristic:
     choice:
-      top: {}
-      power: {temperature: {loguniform: [0.1, 1]}}
+      typicality: {}
+      margin: &drawn
+        sampling:  # the highest scores, or a draw in which they are likelier
+          choice: {top: {}, power: {temperature: {loguniform: [0.1, 1]}}}
+      bald: *drawn
+      entropy: *drawn
+      coreset: {}
   round_size: {choice: [10, 20], default: 20}
   dropout: {uniform: [0.1, 0.6], default: 0.3}
-  label_smoothing: {uniform: [0, 0.2], default: 0.1}
   lr: {loguniform: [1e-3, 2e-2], default: 5e-3}
 search:
   metric: label_auc

@@ -16,6 +16,7 @@ from tunekit.tasks.active_learning.predictor import Predictor
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.segmentation.model import load_segmenter
 from tunekit.training import backbones
+from tunekit.workflows.searching import read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -108,6 +109,23 @@ def test_only_a_trunk_that_is_not_reset_remembers_earlier_rounds(reset, remember
     assert (weights_digest(direct) != weights_digest(trainer)) == remembers
 
 
+@pytest.mark.parametrize("reset", ["all", "head"])
+def test_how_often_a_campaign_is_scored_does_not_change_it(reset):
+    once, often = (campaign({"search.epochs": n}, reset=reset, round_size=3) for n in (1, 4))
+    finished(once), finished(often)
+    assert once.campaign.picked.tolist() == often.campaign.picked.tolist()
+    assert weights_digest(once) == weights_digest(often)
+
+
+@pytest.mark.parametrize(
+    "override", ["data.task=segmentation", "space.heuristic=random", "space.heuristic=batch_bald"]
+)
+def test_the_shipped_spec_takes_another_task_or_heuristic(override):
+    key, value = override.split("=")
+    spec = read_spec("active_learning", [override])
+    assert value in str(spec.resolved()[key.split(".")[0]])
+
+
 def test_patience_restores_the_best_weights_by_acquired_labels():
     labels = {"data.first_labels": 30, "data.label_budget": 40}
     trainer = campaign(labels, patience=2, round_epochs=40, lr=0.03, schedule="constant")
@@ -183,7 +201,7 @@ def test_a_segmentation_campaign_is_scored_drawn_and_exported():
         ({"data.label_budget": 8}, "4 steps cannot share the 2 labels"),
         ({"data.label_budget": 5000}, "5,000 is more than the"),
         ({"space.heuristic": "variance", "space.dropout": 0}, "variance would be 0 for every item"),
-        ({"space.heuristic": "coreset", "space.sampling": "rank"}, "no heuristic scores each item"),
+        ({"space.heuristic": "coreset"}, "no heuristic makes passes"),
         ({"space.pool_size": 2}, "leaves no choice"),
         ({"space.reduce": "max"}, "is for data.task=segmentation"),
         ({"search.metric": "miou"}, "miou is for data.task=segmentation"),

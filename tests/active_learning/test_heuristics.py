@@ -146,4 +146,10 @@ def test_the_area_grows_to_the_mean_accuracy():
 def test_labels_are_saved_from_where_a_curve_stays_ahead(picked, saved):
     found = Comparison("test acc1", [0, 100, 200, 300], picked, [[0.5, 0.6, 0.7, 0.8]])
     assert found.labels_saved() == saved
-    assert found.findings()["Saved"].startswith(f"{saved} of 300" if saved > 0 else "none")
+    assert found.findings()["Saved"].startswith(f"{saved} labels" if saved > 0 else "no labels")
+
+
+def test_a_plateau_saves_no_labels():
+    labels, level = [0, 100, 200, 300], [0.5, 1, 1, 1]
+    assert Comparison("acc1", labels, level, [level]).labels_saved() == 0
+    assert Comparison("acc1", labels, [0.5, 0.6, 1, 1], [level]).labels_saved() == -100

@@ -94,6 +94,14 @@ def test_layers_before_the_first_dropout_run_once(name, memory, monkeypatch):
     assert len(groups) == (1 if memory and name in ("plain", "twice") else 6)
 
 
+def test_a_narrow_layer_s_dropout_is_never_taken_for_none():
+    model = twice()[:4].eval()
+    probe = forward(model, torch.ones(2, 3, 16, 16))
+    assert all(Passes(model, [model[1]], 20, seed, probe).differ for seed in range(20))
+    nn.init.zeros_(model[2].weight)
+    assert not Passes(model, [model[1]], 20, 0, probe).differ
+
+
 def test_the_passes_vary_as_torch_s_own_dropout_does():
     model, image = twice(), 3 * torch.randn(1, 3, 16, 16)
     ours = all_of(passes_of(model, number=1000, rate=None), model, image)[:, 0]

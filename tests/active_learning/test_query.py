@@ -140,6 +140,14 @@ def test_names_that_look_like_formulas_stay_text_and_are_read_back():
     assert (second.labelled, second.classes) == (4, ["+<y>", "=x"])
 
 
+def test_only_the_labelled_images_and_a_sample_reach_the_model(photos, caplog):
+    caplog.set_level("INFO")
+    shutil.copy(next((photos / "red").iterdir()), photos / "blue" / "copy.png")
+    batch = query("photos", 2, "space.pool_size=5")
+    assert "Running the model on 15 images" in caplog.text and batch.unlabelled == 10
+    assert "Equal images have different labels" in caplog.text
+
+
 def test_without_any_label_it_asks_for_typical_images(photos):
     for label in COLOURS:
         shutil.rmtree(photos / label)
@@ -171,15 +179,19 @@ def test_a_batch_that_cannot_be_read_stops_the_next(photos, name, content, messa
 
 @pytest.mark.usefixtures("shared_ray")
 def test_the_command_goes_by_a_search_s_winner(photos):
-    space = {"heuristic": {"choice": ["coreset", "entropy"]}, "sampling": "rank"}
+    space = {"heuristic": "coreset", "lr": {"choice": [1e-9, 5e-3]}, "passes": 20}
     spec = SPEC | {"space": SPEC["space"] | space, "tracking": False}
     budget = {"data.first_labels": 4, "data.label_budget": 8, "search.epochs": 2}
-    result = tunekit.search(spec, budget | {"search.trials": 1}, out="found")
+    budget |= {"search.sampler": "grid", "search.scheduler": "none"}
+    result = tunekit.search(spec, budget | {"search.trials": 2}, out="found")
+    assert result.best.number == 1
     assert result.best.test["acc1"] > 0 and result.best.findings.keys() == {"Random", "Saved"}
     command = ["query", "found", "--data", "photos", "-n", "3"]
     assert "3 by coreset, with 9 labelled and 9 left" in CliRunner().invoke(app, command).stdout
     changed = CliRunner().invoke(app, [*command, "space.heuristic=bald", "--json"])
-    assert json.loads(changed.stdout)["heuristic"] == "bald"
+    found = json.loads(changed.stdout)
+    assert found["heuristic"] == "bald"
+    assert all(item["prediction"] == truth(item["name"]) for item in found["items"])
 
 
 @pytest.mark.parametrize(
@@ -188,6 +200,7 @@ def test_the_command_goes_by_a_search_s_winner(photos):
         ("classification", {"data": "photos"}, "not of classification"),
         ("active_learning", {}, "give them with --data"),
         ("active_learning", {"data": "photos", "n": 0}, "from 1 to 2,000"),
+        ("active_learning", {"data": "photos", "out": "photos/q"}, "read as part of the data"),
         ("active_learning", {"data": "photos/unlabelled"}, "a folder called unlabelled"),
     ],
 )

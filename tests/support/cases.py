@@ -101,6 +101,8 @@ CNN_WIDTHS = tuple(
 MASKS = {"data.task": "segmentation", "image_size": 32, "width": 16, "data.val_limit": 4}
 TWO_BATCHES = {"round_epochs": 4, "min_batches": 2}
 
+DRAWN = {"name": "margin", "sampling": "rank"}
+
 CASES = {
     "classification": Case(
         small=TINY | {"image_size": 32, "lr": 0.01},
@@ -235,7 +237,7 @@ CASES = {
         learned=0.6,
         busy=[
             {"heuristic": "batch_bald", "augment": "affine", "round_size": 5, "balanced": True},
-            {"sampling": "rank", "reset": "head", "patience": 1, "ema_decay": 0.9},
+            {"heuristic": DRAWN, "reset": "head", "patience": 1, "ema_decay": 0.9},
             {"heuristic": "typicality", "freeze": "layer2", "average_passes": True},
             {"heuristic": "bald", "model": "deeplabv3plus", "round_epochs": 1, **MASKS},
         ],
@@ -249,8 +251,7 @@ CASES = {
             "min_epochs": change("min_epochs", 4, patience=1, round_epochs=4, lr=0, freeze="all"),
             "heuristic": change("heuristic", "typicality"),
             "heuristic.candidates": within("heuristic", "typicality", "candidates", 5),
-            "sampling": change("sampling", "softmax"),
-            "sampling.temperature": within("sampling", "rank", "temperature", 0.1),
+            "heuristic.sampling": within("heuristic", "margin", "sampling", "softmax"),
             "reduce": change("reduce", "max", **MASKS),
             "round_size": change("round_size", 5),
             "pool_size": change("pool_size", 10),
@@ -269,7 +270,7 @@ CASES = {
             "image_size": change("image_size", 24),
             "augment": change("augment", "light"),
             "flip": change("flip", "all", **MASKS),
-            "label_smoothing": change("label_smoothing", 0.1),
+            "label_smoothing": change("label_smoothing", 0.3),
             "balanced": change("balanced", True),
             "loss": change("loss", part("two_terms")),
             "metric": change("metric", part("counted")),

@@ -60,6 +60,11 @@ def query(
     assert spec.data.path is not None
     home = path if (path := Path(spec.data.path)).is_dir() else path.parent
     folder = Path(out or Path("queries", home.name)).expanduser().resolve()
+    if path.is_dir() and folder.is_relative_to(path.resolve()):
+        raise UserError(
+            f"the batches would lie in {folder}, and be read as part of the data; "
+            "run this from outside the data's folder, or give --out"
+        )
     with _held(folder):
         from tunekit.tasks.active_learning.query.asking import ask  # It loads torch.
 

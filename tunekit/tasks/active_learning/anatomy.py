@@ -13,6 +13,10 @@ CHANNEL_DROPOUTS = nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
 Hook = Callable[[Any, tuple[Any, ...], Any], Any]
 
 
+class UnfitModel(ValueError):
+    """The model cannot be scored in the way that was asked for."""
+
+
 @dataclass(frozen=True)
 class Anatomy:
     dropouts: list[nn.Module]
@@ -34,7 +38,7 @@ def with_dropout(
     free = [module for module in ran if module not in held]
     layers = [module for module in free if isinstance(module, nn.Linear | nn.Conv2d)]
     if not layers:
-        raise ValueError("the model trains no nn.Linear or nn.Conv2d, so it has no known head")
+        raise UnfitModel("the model trains no nn.Linear or nn.Conv2d, so it has no known head")
     last = layers[-1]
     dropouts = [m for m in free if isinstance(m, (nn.Dropout, *CHANNEL_DROPOUTS)) and m.p]
     if rate and not dropouts:

@@ -71,8 +71,8 @@ class Campaign:
         learner, params = self._learner, self._learner.params
         if trains_each_round(params):
             learner.fit(self.picked)
+            learner.keep_trunk()
         unlabelled = np.delete(self._pool, self._pool.searchsorted(self.picked))
         count = min(params.round_size, self._plan.budget - len(self.picked))
-        return (
-            Picker(learner.predictor, params, self.picked, self._seed).pick(unlabelled, count).rows
-        )
+        picker = Picker(learner.predictor, params, self.picked, self._seed)
+        return picker.pick(unlabelled, count).rows

@@ -26,26 +26,32 @@ class Comparison:
     def random_mean(self) -> list[float]:
         return np.mean(self.random, axis=0).tolist()
 
+    @property
+    def level(self) -> float:
+        """The highest final score that both curves reach."""
+        return min(self.picked[-1], self.random_mean[-1])
+
+    def labels_needed(self) -> tuple[int, int]:
+        """For `level`: by the campaign, and by random labelling."""
+        own, random = (
+            labels_to_reach(self.level, self.labels, curve)
+            for curve in (self.picked, self.random_mean)
+        )
+        return own, random
+
     def labels_saved(self) -> int:
-        """How much sooner the better curve reaches the other's end. Negative if random is it."""
-        picked, random = self.picked, self.random_mean
-        if picked[-1] >= random[-1]:
-            return self.labels[-1] - labels_to_reach(random[-1], self.labels, picked)
-        return labels_to_reach(picked[-1], self.labels, random) - self.labels[-1]
+        """Negative where random labelling needs fewer."""
+        own, random = self.labels_needed()
+        return random - own
 
     def findings(self) -> dict[str, str]:
-        budget, saved, ends = self.labels[-1], self.labels_saved(), [r[-1] for r in self.random]
-        picked, random = self.picked[-1], self.random_mean[-1]
+        (own, random), ends = self.labels_needed(), [run[-1] for run in self.random]
         spread = f"{min(ends):.3f} to {max(ends):.3f} in {len(ends)} runs"
-        verdict = (
-            f"{saved} of {budget} labels: the winner reaches {random:.3f} with {budget - saved}"
-            if saved > 0
-            else f"none: random labelling reaches {picked:.3f} with {budget + saved} labels"
-        )
+        saved = f"{random - own} labels" if own < random else "no labels"
         return {
-            "Random": f"{self.metric} {random:.3f} at {budget} labels ({spread}), "
-            f"against the winner's {picked:.3f}",
-            "Saved": verdict,
+            "Random": f"{self.metric} {self.random_mean[-1]:.3f} at {self.labels[-1]} labels "
+            f"({spread}), against the winner's {self.picked[-1]:.3f}",
+            "Saved": f"{saved}: for {self.level:.3f} the winner needs {own}, and random {random}",
         }
 
     def write(self, file: Path) -> None:
@@ -81,6 +87,8 @@ def _curve(learner: Learner, plan: Plan, order: Rows, split: str, at: list[int])
     found = {}
     for labels in sorted({*at, *(start for start in rounds if start < at[-1])}):
         learner.fit(order[:labels])
+        if labels in rounds:
+            learner.keep_trunk()
         if labels in at:
             found[labels] = learner.measure(split)[learner.pool.accuracy]
     return [found[labels] for labels in at]

@@ -84,8 +84,7 @@ def _of_the_heuristics(space: Group) -> Conflicts:
     unscored = not set(names) & set(get_args(Score)) and "no heuristic scores each item alone"
     averages = True in space.extremes("average_passes")
     single = set(names) <= {"coreset", "random"} and not averages and "no heuristic makes passes"
-    reasons = {"sampling": unscored, "passes": single}
-    reasons["reduce"] = "typicality" not in names and unscored
+    reasons = {"passes": single, "reduce": "typicality" not in names and unscored}
     reasons["pool_size"] = names == ["random"] and "random labelling looks at no item"
     yield from unused(space, ActiveParams, reasons)
     rates = space.extremes("dropout")

@@ -40,7 +40,7 @@ class Learner:
         self._settings, self._hardware, self._context = settings, hardware, context
         modules = nn.ModuleDict({"model": pool.lesson.model, **pool.lesson.extras})
         self._weights = Weights(modules, pool.lesson.frozen)
-        self._first = copy.deepcopy(self._weights.state_dict())
+        self._start = self._first = copy.deepcopy(self._weights.state_dict())
         self._first_head = copy.deepcopy(self.predictor.anatomy.head.state_dict())
         self._labels = self._steps = 0
 
@@ -48,10 +48,8 @@ class Learner:
         """`labelled` begins with the rows of the last call. Without new ones, nothing happens."""
         if len(labelled) == self._labels:
             return
-        if self.params.reset == "all":
-            self._weights.load_state_dict(self._first)
-        else:
-            self.predictor.anatomy.head.load_state_dict(self._first_head)
+        self._weights.load_state_dict(self._start)
+        self.predictor.anatomy.head.load_state_dict(self._first_head)
         loop, best = self.loop_on(labelled), None
         while loop.epoch < self.params.round_epochs and not loop.is_done():
             metrics = loop.run_epoch()
@@ -66,9 +64,16 @@ class Learner:
         self.metrics["trained_epochs"] = loop.epoch
         self._labels, self._steps = len(labelled), self._steps + loop.step
 
+    def keep_trunk(self) -> None:
+        """Unless all weights are reset, later training starts from the present trunk.
+
+        Only a round does this, so that how often a campaign is scored never changes its picks.
+        """
+        if self.params.reset == "head":
+            self._start = copy.deepcopy(self._weights.state_dict())
+
     def forget(self) -> None:
-        self._weights.load_state_dict(self._first)
-        self._labels = 0
+        self._start, self._labels = self._first, 0
 
     def measure(self, split: str) -> Metrics:
         return self.predictor.measure(split, self.pool.splits[split], self.params.average_passes)[0]
@@ -89,11 +94,14 @@ class Learner:
         return Loop(lesson, params, shared, self._hardware, context)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._weights.state_dict() | {"trained_on": self._labels, "steps": self._steps}
+        start = None if self._start is self._first else self._start
+        counts = {"trained_on": self._labels, "steps": self._steps}
+        return self._weights.state_dict() | counts | {"start": start}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._weights.load_state_dict(state)
         self._labels, self._steps = state["trained_on"], state["steps"]
+        self._start = state["start"] or self._first
 
 
 class _Round:

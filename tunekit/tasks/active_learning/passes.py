@@ -44,6 +44,7 @@ class Passes:
         """`probe`, of two items, shows which short cuts this model allows."""
         self._dropouts, self._number, self._seed = dropouts, number, seed
         self._masks: dict[int, Tensor] = {}
+        self._draw = self._opposites
         self._prefix: list[nn.Module] = []
         self._most_at_once = 1
         prefix, self._bytes = _trace(model, dropouts, probe)
@@ -56,6 +57,7 @@ class Passes:
         self._most_at_once = number
         if not self._gives(plain, probe):  # Something bypasses the first dropout.
             self._most_at_once = 1
+        self._masks, self._draw = {}, self._at_random
 
     def probabilities(self, forward: Forward) -> Iterator[Tensor]:
         """As (passes, items, classes, ...), in groups of as many passes as memory allows."""
@@ -97,13 +99,22 @@ class Passes:
             return forward.run().unflatten(0, (len(group), len(forward.rows)))
 
     def _masks_of(self, call: int, dropout: Any, values: Tensor) -> Tensor:
-        shape = [self._number, 1, *values.shape[1:]]
+        """As (passes, 1, ...), for the `call`th dropout that runs."""
+        shape = [1, *values.shape[1:]]
         if isinstance(dropout, CHANNEL_DROPOUTS):
-            shape[3:] = [1] * len(shape[3:])
-        if call not in self._masks or list(self._masks[call].shape) != shape:
-            chances = np.random.default_rng([self._seed, call]).random(shape, np.float32)
-            self._masks[call] = torch.from_numpy(chances >= dropout.p).to(values) / (1 - dropout.p)
+            shape[2:] = [1] * len(shape[2:])
+        if call not in self._masks or list(self._masks[call].shape[1:]) != shape:
+            kept = self._draw(np.random.default_rng([self._seed, call]), shape, dropout.p)
+            self._masks[call] = torch.from_numpy(kept).to(values) / (1 - dropout.p)
         return self._masks[call]
+
+    def _at_random(self, rng: np.random.Generator, shape: list[int], rate: float) -> np.ndarray:
+        return rng.random([self._number, *shape], np.float32) >= rate
+
+    def _opposites(self, rng: np.random.Generator, shape: list[int], rate: float) -> np.ndarray:
+        """For the probe, since two random masks of a narrow layer are often the same."""
+        kept = rng.random(shape) < 0.5
+        return np.stack([kept, ~kept])
 
     def _gives(self, plain: Tensor, probe: Forward) -> bool:
         """Rounding depends on the batch, so it only has to be small beside what dropout does."""

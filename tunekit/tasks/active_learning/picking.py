@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import torch
 
 from tunekit.data.blobs import Rows
 from tunekit.tasks.active_learning.batch_bald import batch_bald
@@ -19,6 +18,9 @@ from tunekit.tasks.active_learning.settings import (
     Top,
     Uncertainty,
 )
+
+_LEAST_CHOICE = 2
+"""A sample has at least this many items for each that is picked from it."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class Picker:
     def pick(self, unlabelled: Rows, count: int) -> Picks:
         """At most `count` of `unlabelled`, which is sorted."""
         count = min(count, len(unlabelled))
-        rows = self._sample(unlabelled, self._params.pool_size, count)
+        rows = sample(unlabelled, self._params.pool_size, count, self._rng)
         match heuristic := self._params.heuristic:
             case Random():
                 return Picks(self._rng.choice(rows, count, replace=False))
             case Uncertainty():
                 scores = self._predictor.scores(heuristic.name, rows, self._masks)
-                places = draw(scores, count, self._params.sampling, self._rng)
+                places = draw(scores, count, heuristic.sampling, self._rng)
                 return Picks(rows[places], scores[places].tolist())
             case BatchBald():
                 return self._jointly(rows, heuristic, count)
@@ -56,28 +58,29 @@ class Picker:
 
     def cover(self, rows: Rows, heuristic: Coverage, count: int, trained: bool = True) -> Picks:
         """A model that is not `trained` has features, but its doubts mean nothing."""
-        rows = self._sample(rows, heuristic.candidates, count)
+        rows = sample(rows, heuristic.candidates, count, self._rng)
         features = self._predictor.features(rows)
         known = self._predictor.features(self._labelled) if len(self._labelled) else features[:0]
         if heuristic.name == "coreset":
             return _picks(rows, list(islice(coreset(features, known), count)))
         doubts = features.new_ones(len(rows))
         if trained:
-            doubts = torch.from_numpy(self._predictor.scores("margin", rows, self._masks)).to(
-                doubts
-            )
+            doubts = features.new_tensor(self._predictor.scores("margin", rows, self._masks))
         return _picks(rows, list(islice(typicality(features, known, doubts, count), count)))
 
     def _jointly(self, rows: Rows, heuristic: BatchBald, count: int) -> Picks:
         alone = self._predictor.scores("bald", rows, self._masks)
-        rows = np.sort(rows[draw(alone, max(heuristic.candidates, count), Top(), self._rng)])
+        candidates = max(heuristic.candidates, _LEAST_CHOICE * count)
+        rows = np.sort(rows[draw(alone, candidates, Top(), self._rng)])
         probabilities = self._predictor.probabilities(rows, self._masks)
         return _picks(rows, list(islice(batch_bald(probabilities, self._rng), count)))
 
-    def _sample(self, rows: Rows, size: int | None, at_least: int) -> Rows:
-        if size is None or (size := max(size, at_least)) >= len(rows):
-            return rows
-        return np.sort(self._rng.choice(rows, size, replace=False))
+
+def sample(rows: Rows, size: int | None, count: int, rng: np.random.Generator) -> Rows:
+    """Those of `rows` among which `count` are to be picked, sorted. Without a `size`, all."""
+    if size is None or (size := max(size, _LEAST_CHOICE * count)) >= len(rows):
+        return rows
+    return np.sort(rng.choice(rows, size, replace=False))
 
 
 def _picks(rows: Rows, chosen: list[tuple[int, float]]) -> Picks:

@@ -25,7 +25,7 @@ def curve(labels: Sequence[int], accuracies: Sequence[float], metric: str) -> Im
 
 def against_random(found: Comparison, heuristic: str) -> Image:
     saved, labels = found.labels_saved(), found.labels
-    title = f"{saved} of {labels[-1]} labels saved" if saved > 0 else "No labels saved"
+    title = f"{saved} labels saved" if saved > 0 else "No labels saved"
     figure, axes = _chart(f"{title} against random labelling", "labels", found.metric)
     axes.plot(labels, found.picked, marker="o", label=f"the winner ({heuristic})")
     runs = f"random (mean and range of {len(found.random)} runs)"
@@ -33,7 +33,7 @@ def against_random(found: Comparison, heuristic: str) -> Image:
     extremes = np.min(found.random, axis=0), np.max(found.random, axis=0)
     axes.fill_between(labels, *extremes, color="grey", alpha=0.2, linewidth=0)
     if saved > 0:
-        axes.hlines(found.random_mean[-1], labels[-1] - saved, labels[-1], INK, ":")
+        axes.hlines(found.level, *found.labels_needed(), INK, ":")
     axes.legend(loc="lower right", frameon=False)
     return rendered(figure)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tunekit.contract import Metrics
 from tunekit.data.blobs import Rows
-from tunekit.tasks.active_learning.anatomy import hooked, with_dropout
+from tunekit.tasks.active_learning.anatomy import UnfitModel, hooked, with_dropout
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.heuristics import per_item, score
 from tunekit.tasks.active_learning.passes import Forward, Passes
@@ -77,7 +77,7 @@ class Predictor:
             passes = Passes(self._model, dropouts, self._params.passes, seed, self._pool.probe())
         if must_differ and not (passes and passes.differ):
             cause = "its dropout does not change its output" if passes else "it has no dropout"
-            raise ValueError(
+            raise UnfitModel(
                 f"{self._params.heuristic.name} would score every item 0 with this model, since "
                 f"{cause}; change space.dropout or space.heuristic"
             )

@@ -66,7 +66,7 @@ def prepare(spec: Spec) -> Prepared:
         describe=lambda: (
             opened.describe() | {"Campaign": f"{campaign}, in {spec.search.epochs} steps"}
         ),
-        delivery_epochs=RANDOM_RUNS * spec.search.epochs,
+        delivery_epochs=(1 + RANDOM_RUNS) * spec.search.epochs,
         cost_class=_cost_class,
     )
 

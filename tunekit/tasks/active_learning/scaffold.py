@@ -21,8 +21,14 @@ data:
   first_labels: {first_labels}  # drawn at random, and the same for all trials
   label_budget: {label_budget}  # with the first ones
 space:  # What shapes a campaign. A scalar is a constant, and the defaults make trial 0.
-  heuristic: {{choice: [typicality, margin, bald, entropy, coreset]}}
-  sampling: {{choice: [top, power]}}  # the highest scores, or a draw in which they are likelier
+  heuristic:
+    choice:
+      typicality: {{}}
+      margin: &drawn  # the highest scores, or a draw in which they are likelier
+        sampling: {{choice: [top, power]}}
+      bald: *drawn
+      entropy: *drawn
+      coreset: {{}}
   round_size: {{choice: [{round_size}, {twice}]}}  # the labels between two trainings
   dropout: {{uniform: [0.1, 0.6], default: 0.3}}  # for training, and for the passes
   passes: 20  # of Monte Carlo dropout
@@ -58,6 +64,8 @@ def defaults(spec: Spec, has_gpu: bool) -> dict[str, Any]:
     chosen = _fitting(spec.data, has_gpu, models)
     if spec.data.task == "classification" and spec.space.extremes("freeze") == ["all"]:
         chosen.pop("augment", None)  # With it, the trunk would run on every step.
+    if "loss" in given:
+        chosen.pop("label_smoothing", None)
     if "trunk_lr" in given or spec.space.extremes("reset") == ["head"]:
         chosen.pop("freeze", None)
     if models and all(model == "cnn" or ":" in model for model in models):
@@ -75,13 +83,14 @@ def _fitting(data: ActiveData, has_gpu: bool, models: list[str]) -> dict[str, An
         return {"model": "fpn", **trunk, "image_size": size, "augment": "light", **schedule}
     usual = usual_side(read_listing(data_path(data, cache_folder()), data, unlabelled=True))
     most, backbone = _PHOTOS[has_gpu]
+    training = {"lr": 5e-3, "label_smoothing": 0.1, "round_epochs": 10}
     size = min(most, max(_LEAST_SIDE, usual))
     if usual >= _SMALL_IMAGE and models in ([], ["timm"]):
         trunk = {"model": "timm", "backbone": backbone, "freeze": "all", "image_size": size}
-        return trunk | {"lr": 5e-3, "round_epochs": 10, "min_batches": 8}
+        return trunk | training | {"min_batches": 8}
     # ImageNet's late features say little about tiny images.
     model = {"model": models[0] if models == ["timm"] else "cnn", "image_size": size}
-    return model | {"augment": "affine", "lr": 5e-3, "round_epochs": 10, "min_batches": 20}
+    return model | training | {"min_batches": 20, "augment": "affine"}
 
 
 def scaffold(data: ActiveData, written_path: str | None, has_gpu: bool) -> str:
@@ -92,7 +101,7 @@ def scaffold(data: ActiveData, written_path: str | None, has_gpu: bool) -> str:
     steps = max(1, min(9, budget - first))
     others = data.model_copy(update={key: getattr(ActiveData(), key) for key in _BUDGET_KEYS})
     lines = [
-        f"  {key}: {value}" + f"  # {_REMARKS.get(key)}" * (key in _REMARKS)
+        f"  {key}: {value}  # {_REMARKS[key]}" if key in _REMARKS else f"  {key}: {value}"
         for key, value in chosen.items()
     ]
     return _TEMPLATE.format(

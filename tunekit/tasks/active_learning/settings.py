@@ -48,8 +48,18 @@ class ActiveData(ClassificationData, SegmentationData):
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
 
 
+class Top(Settings):
+    name: Literal["top"] = "top"
+
+
+class Drawn(Settings):
+    name: Literal["power", "softmax", "rank"] = "power"
+    temperature: PositiveFloat = 1.0
+
+
 class Uncertainty(Settings):
     name: Score = "margin"
+    sampling: Top | Drawn = Top()
 
 
 class BatchBald(Settings):
@@ -68,18 +78,8 @@ class Random(Settings):
     name: Literal["random"] = "random"
 
 
-class Top(Settings):
-    name: Literal["top"] = "top"
-
-
-class Drawn(Settings):
-    name: Literal["power", "softmax", "rank"] = "power"
-    temperature: PositiveFloat = 1.0
-
-
 class ActiveParams(BackboneParams):
     heuristic: Uncertainty | BatchBald | Coverage | Random = Uncertainty()
-    sampling: Top | Drawn = Top()
     reduce: Reduction = "mean"
     """From the scores of pixels to that of their image."""
     round_size: PositiveInt = 20

@@ -16,7 +16,7 @@ from tunekit.tasks.active_learning.comparison import compare
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.picking import Picker
 from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
-from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
+from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
 from tunekit.training.hardware import Hardware
@@ -102,10 +102,10 @@ class ActiveLearningTrainer:
             typical(loop.train_epoch) * params.round_epochs * samples / loop.sampler.epoch_size
         )
         picker = Picker(self.learner.predictor, params, splits["train"][:1], self.context.seed)
-        looked_at = min(params.pool_size or self.sizes["train"], self.sizes["train"])
-        picking = (
-            typical(lambda: picker.pick(splits["train"], 1)) * looked_at / len(splits["train"])
-        )
+        limits = [self.sizes["train"], params.pool_size or self.sizes["train"]]
+        limits += [params.heuristic.candidates] if isinstance(params.heuristic, Coverage) else []
+        picking = typical(lambda: picker.pick(splits["train"], params.round_size))
+        picking *= min(limits) / len(splits["train"])
         scoring = typical(lambda: self.evaluate("val")) * self.sizes["val"] / len(splits["val"])
         return (training + picking * len(rounds) + scoring * len(plan.milestones)) / plan.steps
 

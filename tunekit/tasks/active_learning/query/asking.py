@@ -2,38 +2,30 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side
 from tunekit.errors import TunekitError, UserError
 from tunekit.spec.model import Spec
+from tunekit.tasks.active_learning.anatomy import UnfitModel
 from tunekit.tasks.active_learning.learner import Learner
-from tunekit.tasks.active_learning.picking import Picker, Picks
+from tunekit.tasks.active_learning.picking import Picker, Picks, sample
 from tunekit.tasks.active_learning.pools import ClassificationPool
-from tunekit.tasks.active_learning.query import Item, QueryResult, history, label_studio
+from tunekit.tasks.active_learning.query import Item, QueryResult, history
 from tunekit.tasks.active_learning.query.reading import PartlyLabelled, read_partly_labelled
-from tunekit.tasks.active_learning.query.spreadsheet import write_sheet
+from tunekit.tasks.active_learning.query.writing import write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.preparation import check_models
 from tunekit.tasks.importing import as_in_a_trial, import_folders
-from tunekit.training.drawing import INK, contact_sheet
 from tunekit.training.hardware import Hardware
 
 logger = logging.getLogger(__name__)
-
-_FILES = {
-    "csv": "labels.csv",
-    "sheet": "sheet.png",
-    "label_studio": "label-studio.json",
-    "label_studio_config": "label-studio.xml",
-}
 
 
 def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
@@ -50,22 +42,33 @@ def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
         )
     classes = list(filter(None, found.dataset.classes))
     check_models(spec, classes)
+    left = max(0, len(found.candidates) - count)
+    found = _with_a_sample(found, params.pool_size, count, spec.search.seed)
     with as_in_a_trial(spec):
-        learner = _learner(spec, params, found, has_gpu)
         try:
+            learner = _learner(spec, params, found, has_gpu)
             heuristic, picks = _pick(learner, found, count, spec.search.seed)
-        except (FloatingPointError, ValueError) as error:
+        except (FloatingPointError, UnfitModel) as error:
             raise TunekitError(str(error)) from error
         items = _items(learner, found, picks)
     root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))
     root = root if path.is_dir() else root.parent
     images = [image for image, _ in learner.pool.pictures(picks.rows)]
-    _write(earlier.next_batch, items, images, classes, root)
-    left = len(found.candidates) - len(items)
-    files = {key: earlier.next_batch / name for key, name in _FILES.items()}
+    files = write_batch(earlier.next_batch, items, images, classes, root)
     return QueryResult(
         items, heuristic, classes, len(found.labelled), left, **files, document_root=root
     )
+
+
+def _with_a_sample(
+    found: PartlyLabelled, size: int | None, count: int, seed: int
+) -> PartlyLabelled:
+    """A frozen trunk runs on the whole train split, so what is not looked at has to leave it."""
+    rng = np.random.default_rng([seed, len(found.candidates)])
+    candidates, splits = sample(found.candidates, size, count, rng), found.dataset.splits
+    train = np.setdiff1d(splits["train"], np.setdiff1d(found.candidates, candidates))
+    dataset = replace(found.dataset, splits=splits | {"train": train})
+    return replace(found, dataset=dataset, candidates=candidates)
 
 
 def _learner(spec: Spec, params: ActiveParams, found: PartlyLabelled, has_gpu: bool) -> Learner:
@@ -81,11 +84,8 @@ def _learner(spec: Spec, params: ActiveParams, found: PartlyLabelled, has_gpu: b
 
 
 def _pick(learner: Learner, found: PartlyLabelled, count: int, seed: int) -> tuple[str, Picks]:
-    picker, classes = (
-        Picker(learner.predictor, learner.params, found.labelled, seed),
-        found.dataset.classes,
-    )
-    if len(classes) < 2:
+    picker = Picker(learner.predictor, learner.params, found.labelled, seed)
+    if len(classes := found.dataset.classes) < 2:
         logger.info("Fewer than two classes have labels, so this batch is of typical images")
         return "typicality", picker.cover(found.candidates, Coverage(), count, trained=False)
     logger.info("Training on %s labels in %d classes", f"{len(found.labelled):,}", len(classes))
@@ -111,29 +111,3 @@ def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[Item]:
 
 def _absolute(file: str) -> Path:
     return Path(os.path.normpath(file))  # Resolving would follow links out of the data's folder.
-
-
-def _write(
-    batch: Path,
-    items: Sequence[Item],
-    images: Sequence[Image.Image],
-    classes: Sequence[str],
-    root: Path,
-) -> None:
-    """The folder appears whole or not at all, since its items count as asked for from then on."""
-    captions = [
-        [
-            (f"{rank}. {item.file.name}", INK),
-            (f"{item.prediction}? ({item.confidence:.0%})" if item.prediction else "", "grey"),
-        ]
-        for rank, item in enumerate(items, 1)
-    ]
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
-        (draft := Path(scratch, batch.name)).mkdir()
-        write_sheet(draft / _FILES["csv"], items)
-        sheet = contact_sheet(f"To label: {batch.name}", images, captions, columns=10)
-        sheet.save(draft / _FILES["sheet"])
-        label_studio.write_tasks(draft / _FILES["label_studio"], items, root)
-        label_studio.write_config(draft / _FILES["label_studio_config"], classes)
-        history.record(draft, items)
-        draft.rename(batch)

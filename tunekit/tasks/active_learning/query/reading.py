@@ -51,7 +51,8 @@ def read_partly_labelled(
     codes = {name: code for code, name in enumerate(classes)}
     known = np.array([codes.get(label, UNKNOWN) for label in labels])
     used, digests = np.array(rows, np.int64), store.digests()
-    labelled = _one_of_each(used[known[used] != UNKNOWN], digests)
+    given = used[known[used] != UNKNOWN]
+    labelled = _one_of_each(given, digests)
     taken = {
         *digests[labelled],
         *digests[[n for n, s in enumerate(splits) if s in ("val", "test")]],
@@ -60,6 +61,9 @@ def read_partly_labelled(
     candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
 
     notes = listing.notes + doubts.alike_classes(classes) + _notes(overruled, waiting)
+    notes += doubts.conflicting_labels(
+        listing.table["name"].take(given), digests[given], known[given]
+    )
     unreadable = [f"{name} ({error})" for name, error in zip(names, errors, strict=True) if error]
     parts = {"train": used, "val": used[:0], "test": used[:0]}
     # A model needs a head to be built, even if there is nothing to train it on.

@@ -24,7 +24,7 @@ def write_sheet(file: Path, items: Sequence[Item]) -> None:
         for rank, item in enumerate(items, 1):
             said = item.prediction or ""
             numbers = ("" if n is None else f"{n:.4g}" for n in (item.confidence, item.score))
-            quoted = "'" * said.startswith(_FORMULAS) + said
+            quoted = f"'{said}" if said.startswith(_FORMULAS) else said
             writer.writerow([rank, path_cell(item.name), "", quoted, *numbers])
 
 
@@ -40,4 +40,4 @@ def read_answers(file: Path) -> Iterator[tuple[str, str]]:
         cells = dict(zip(header, row.cells, strict=False))
         label = cells.get("label", "")
         is_quoted = label.startswith("'") and label[1:].startswith(_FORMULAS)
-        yield cells.get("path", ""), label[is_quoted:]
+        yield cells.get("path", ""), label[1:] if is_quoted else label
