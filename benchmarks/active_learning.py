@@ -37,7 +37,7 @@ from tunekit.tasks.active_learning.heuristics import score
 PASSES, POOL, SEEDS = 20, 4000, (1, 2, 3)
 NETWORKS = {
     "cnn": {},
-    "two dropouts": {"space.model": f"{HERE / 'specs/two_dropouts.py'}:network"},
+    "two dropouts": {"space.model": f"{HERE / 'specs/two_dropouts.py'}:network", "space.lr": 1e-3},
 }
 FLOAT32 = {"training.precision": "float32"}
 MNIST = ["data.first_labels=20", "data.label_budget=300"]
@@ -70,9 +70,11 @@ def for_the_peer(learner, rows):
 def agreement(probabilities, theirs):
     names = [name for name in theirs if name != "batch_bald"]
     apart = max(np.abs(score(n, [probabilities]).numpy() - theirs[n]).max() for n in names)
-    wanted = theirs["batch_bald"].tolist()
+    wanted = sorted(theirs["batch_bald"].tolist())
     picks = islice(batch_bald(probabilities, np.random.default_rng(0)), len(wanted))
-    return f"scores within {apart:.0e}; BatchBALD picks {[p for p, _ in picks]}, Baal's {wanted}"
+    return (
+        f"scores within {apart:.0e}; BatchBALD picks {sorted(p for p, _ in picks)}, Baal's {wanted}"
+    )
 
 
 def scoring():

@@ -43,7 +43,7 @@ def scores_of(probabilities):
         "variance": heuristics.Variance().get_uncertainties(probabilities),
         "margin": 1 - heuristics.Margin().get_uncertainties(probabilities),
         "least_confidence": 1 - heuristics.Certainty().get_uncertainties(probabilities),
-        "batch_bald": heuristics.BatchBALD(3).get_ranks(probabilities)[0],
+        "batch_bald": heuristics.BatchBALD(2).get_ranks(probabilities)[0][:3],
     }
 
 

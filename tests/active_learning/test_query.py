@@ -88,7 +88,7 @@ def test_labels_that_are_filled_in_are_trained_on_and_nothing_is_repeated(photos
         assert batch.unlabelled == 12 - len(asked)
         label(batch)
     assert len(set(asked)) == len(asked) == 12
-    with pytest.raises(tunekit.UserError, match="no image that is left"):
+    with pytest.raises(tunekit.UserError, match="no image left"):
         query()
 
 
@@ -99,6 +99,42 @@ def test_what_got_no_label_is_not_asked_for_again_even_if_renamed(photos, caplog
     assert second.labelled == 9 and len(second.items) == 4
     assert not {item.name for item in second.items} & {item.name for item in first.items}
     assert "no label yet, and that are left out (8)" in caplog.text
+
+
+def test_an_edited_image_keeps_its_label_and_a_lost_one_is_named(photos, caplog):
+    in_the_list(first := query(n=8))
+    edited, lost = first.items[:2]
+    Image.open(edited.file).rotate(180).save(edited.file)
+    lost.file.unlink()
+    second = query(n=8)
+    assert (second.labelled, len(second.items)) == (16, 4)
+    assert f"keep their label (1): {edited.name}" in caplog.text
+    assert f"no longer has (1): {lost.name}" in caplog.text
+
+
+def test_a_spreadsheet_s_numbers_find_their_classes_and_a_new_class_is_named(photos, caplog):
+    for number, label in enumerate(COLOURS):
+        (photos / label).rename(photos / f"0{number}")
+    rows = read((batch := query()).csv)
+    write(batch.csv, [row | {"label": label} for row, label in zip(rows, "012?", strict=True)])
+    assert query().classes == ["00", "01", "02", "?"]
+    assert "Only the batches have these classes: '?' (1)" in caplog.text
+
+
+def test_one_export_labels_several_batches_and_a_typed_class_outranks_a_choice(photos):
+    batches = query(), query()
+    tasks = [task for batch in batches for task in json.loads(batch.label_studio.read_text())]
+    result = [{"value": {"choices": ["red"]}}, {"value": {"text": ["violet"]}}]
+    export = [task | {"annotations": [{"result": result}]} for task in tasks]
+    batches[1].csv.with_name("project.json").write_text(json.dumps(export))
+    third = query()
+    assert third.labelled == 17 and "violet" in third.classes
+
+
+def test_a_workbook_is_not_passed_over(photos):
+    query().csv.with_suffix(".xlsx").touch()
+    with pytest.raises(tunekit.UserError, match="save it there as CSV"):
+        query()
 
 
 def test_a_csv_with_empty_labels_is_read_and_filled_in(photos):
@@ -149,8 +185,9 @@ def test_only_the_labelled_images_and_a_sample_reach_the_model(photos, caplog):
 
 
 def test_without_any_label_it_asks_for_typical_images(photos):
-    for label in COLOURS:
-        shutil.rmtree(photos / label)
+    (photos / "unlabelled").rename("loose")
+    shutil.rmtree(photos)
+    Path("loose").rename(photos)
     batch = query(n=3)
     assert batch.heuristic == "typicality" and batch.items[0].prediction is None
     assert sorted(truth(item.name) for item in batch.items) == list(COLOURS)
@@ -161,11 +198,12 @@ def test_without_any_label_it_asks_for_typical_images(photos):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("more.csv", "path,label\nelse.png,red", "which this batch did not ask for"),
+        ("more.csv", "path,label\nelse.png,red", "which no batch asked for"),
         ("more.csv", "path,label\n{path},violet", "two labels"),
         ("labels.csv", "file,kind\n{path},red", "should have the columns path and label"),
         ("export.json", "[\n{{", "export.json:2: not valid JSON"),
         ("export.json", "[1]", "not Label Studio's export"),
+        ("more.csv", 'path,new_class\n{path},"[""a"", ""b""]"', "two labels, '.*' and, in .*, 'a'"),
         ("asked.json", "", "missing or damaged"),
     ],
 )
@@ -201,7 +239,6 @@ def test_the_command_goes_by_a_search_s_winner(photos):
         ("active_learning", {}, "give them with --data"),
         ("active_learning", {"data": "photos", "n": 0}, "from 1 to 2,000"),
         ("active_learning", {"data": "photos", "out": "photos/q"}, "read as part of the data"),
-        ("active_learning", {"data": "photos/unlabelled"}, "a folder called unlabelled"),
     ],
 )
 def test_a_wrong_request_is_refused(photos, source, options, message):

@@ -21,6 +21,7 @@ def by_split(dataset, split):
     [
         ("", Told()),
         (",1", Told(True)),
+        (",test,False", Told(False, split="test")),
         (" Normal", Told(False)),
         ("  Abuse  165  240  -1  -1  ", Told(True, None, ((164, 240),))),
         ("  Normal  -1  -1  -1  -1", Told(False, None, ())),
@@ -116,6 +117,19 @@ def test_only_the_chosen_lists_count():
         read(lists=["tset.txt"])
 
 
+def test_a_negated_folder_a_split_column_and_a_long_span_are_understood():
+    files = {name.replace("normal", "non_anomalous"): shape for name, shape in PLAIN.items()}
+    write_files(files | {"more.csv": "anomalous/0.npy,test,10,900\nnon_anomalous/0.npy,test,0"})
+    dataset = read()
+    assert dataset.labels.sum() == 3 and len(dataset.splits["test"]) == 2
+    assert "anomalous/0.npy (900 of 96)" in dataset.notes[-1]
+
+
+def test_twelve_crop_files_are_one_video():
+    write_files({name.replace(".", f"__{c}."): (3, 4) for name in PLAIN for c in range(12)})
+    assert [clip.streams["rgb"].shape for clip in read().clips] == [[3, 12, 4]] * 6
+
+
 def test_a_group_stays_on_one_side():
     write_files(
         {
@@ -141,6 +155,9 @@ def test_a_group_stays_on_one_side():
         ({"test.txt": "anomalous/0.mp4 1.5 3"}, "test.txt:1: '1.5' is neither"),
         ({"test.txt": "anomalous/0.mp4 500 600"}, "starts at frame 500, but the video has 96"),
         ({"a.txt": "anomalous/0.mp4 1 5", "b.txt": "anomalous/0.mp4 2 5"}, "a.txt:1 and .*b.txt:1"),
+        ({"test.txt": "01_0014\n01_0015"}, r"test.txt:1: .*missing \(2\): 01_0014"),
+        ({"labels.csv": ",video,label\n0,normal/0.npy,0"}, "labels.csv:2: the video.* come first"),
+        ({"a.csv": ',,\nanomalous/0.mp4,"1,275","1,360"'}, "a.csv:2: two spans overlap at 1"),
         ({"val.txt": "normal/0.mp4"}, "val split needs both"),
         ({"normal/0.npy": (6, 5)}, "as many channels, but .*0.npy has"),
         ({"normal/0.npy": (10, 40, 4)}, r"0.npy is \(10, 40, 4\); features are"),

@@ -63,6 +63,15 @@ def test_a_truncated_video_is_refused(name, options):
         features(name)
 
 
+def test_a_long_video_that_lost_a_little_is_refused():
+    content = write_video("a.mkv", [90] * 1500).read_bytes()
+    with av.open("a.mkv") as container:
+        end = [packet.pos for packet in container.demux()][1450]
+    Path("a.mkv").write_bytes(content[:end])
+    with pytest.raises(BrokenVideo, match="truncated"):
+        features("a.mkv")
+
+
 def test_a_phone_video_is_turned_upright():
     upright, turned = (write_video(f"{r}.mp4", [0] * 4, rotation=r) for r in (0, 180))
     assert (

@@ -33,6 +33,7 @@ def query(
     picked = f"{len(found.items):,} by {found.heuristic}"
     facts = {
         "Picked": f"{picked}, with {found.labelled:,} labelled and {found.unlabelled:,} left",
+        "Classes": ", ".join(found.classes) or "none yet",
         "List": short_path(found.csv),
         "Pictures": short_path(found.sheet),
         "Tasks": f"{short_path(found.label_studio)}, for Label Studio",

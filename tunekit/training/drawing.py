@@ -3,8 +3,10 @@
 import colorsys
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -97,9 +99,15 @@ def class_colours(count: int) -> list[Colour]:
 def _canvas(size: tuple[int, int], title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
     sheet = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(sheet)
-    draw.text((_GAP, _GAP), title, INK, ImageFont.load_default(15))
-    draw.font = ImageFont.load_default(12)
+    draw.text((_GAP, _GAP), title, INK, _font(14))
+    draw.font = _font(11)
     return sheet, draw
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents."""
+    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def _fit(draw: ImageDraw.ImageDraw, text: str, width: int) -> str:

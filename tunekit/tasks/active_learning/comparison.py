@@ -1,6 +1,7 @@
 """A campaign beside random labelling with the same model, and the labels that it saves."""
 
 import csv
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,10 +49,17 @@ class Comparison:
         (own, random), ends = self.labels_needed(), [run[-1] for run in self.random]
         spread = f"{min(ends):.3f} to {max(ends):.3f} in {len(ends)} runs"
         saved = f"{random - own} labels" if own < random else "no labels"
+        needs = f"for {self.level:.3f} the winner needs {own}, and random {random}"
+        is_clear = sum(self.picked) > max(map(sum, self.random))
+        doubt = (
+            "; that may be chance, as a random run did as well"
+            if own < random and not is_clear
+            else ""
+        )
         return {
             "Random": f"{self.metric} {self.random_mean[-1]:.3f} at {self.labels[-1]} labels "
             f"({spread}), against the winner's {self.picked[-1]:.3f}",
-            "Saved": f"{saved}: for {self.level:.3f} the winner needs {own}, and random {random}",
+            "Saved": f"{saved}: {needs}{doubt}",
         }
 
     def write(self, file: Path) -> None:
@@ -66,7 +74,9 @@ def labels_to_reach(target: float, labels: Sequence[int], curve: Sequence[float]
     below = max((place for place, value in enumerate(curve) if value < target), default=None)
     if below is None:
         return labels[0]
-    return round(np.interp(target, curve[below : below + 2], labels[below : below + 2]))
+    return math.ceil(
+        round(np.interp(target, curve[below : below + 2], labels[below : below + 2]), 6)
+    )
 
 
 def compare(learner: Learner, plan: Plan, picked: Rows, split: str, seed: int) -> Comparison:

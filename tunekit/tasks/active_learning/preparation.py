@@ -83,7 +83,8 @@ def open_data(data: ActiveData, side: int, seed: int) -> Opened:
         raise UserError(f"{data.path} holds volumes, and active learning takes images")
     of_pairs.announce(masked)
     size = masked.store.table.nbytes + masked.masks.table.nbytes
-    describe, check = partial(of_pairs.describe, masked), partial(check_segmenters, dataset=masked)
+    describe = partial(of_pairs.describe, masked, remedy="a loss with dice")
+    check = partial(check_segmenters, dataset=masked)
     return Opened(masked.splits, size, masked.publish, describe, check)
 
 

@@ -1,9 +1,11 @@
 """Defaults that fit the machine and the data, and a commented active-learning spec."""
 
+from pathlib import Path
 from typing import Any
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
+from tunekit.errors import UserError
 from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.preparation import open_data
 from tunekit.tasks.active_learning.settings import ActiveData
@@ -81,7 +83,11 @@ def _fitting(data: ActiveData, has_gpu: bool, models: list[str]) -> dict[str, An
         trunk = {key: chosen[key] for key in chosen.keys() & {"backbone", "width"}}
         schedule = {"batch_size": 8, "lr": 2e-3, "round_epochs": 5, "min_batches": 8}
         return {"model": "fpn", **trunk, "image_size": size, "augment": "light", **schedule}
-    usual = usual_side(read_listing(data_path(data, cache_folder()), data, unlabelled=True))
+    try:
+        usual = usual_side(read_listing(data_path(data, cache_folder()), data, unlabelled=True))
+    except UserError as error:
+        hint = ". For images with masks, add data.task=segmentation"
+        raise UserError(f"{error}{hint if Path(data.path or '').is_dir() else ''}") from None
     most, backbone = _PHOTOS[has_gpu]
     training = {"lr": 5e-3, "label_smoothing": 0.1, "round_epochs": 10}
     size = min(most, max(_LEAST_SIDE, usual))

@@ -77,7 +77,7 @@ class ActiveLearningTrainer:
         averaged = self._params.average_passes
         _, calibration = self.learner.predictor.measure("val", pool.splits["val"], averaged)
         log("calibration", pictures.reliability(calibration))
-        log("picks", pictures.latest_picks(pool, self.campaign.labelled))
+        log("picks", pictures.latest_picks(pool, self.campaign.labelled[self._plan.first :]))
 
     def state_dict(self) -> dict[str, Any]:
         return self.learner.state_dict() | self.campaign.state_dict() | {"curve": list(self._curve)}

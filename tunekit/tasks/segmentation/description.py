@@ -25,12 +25,14 @@ def announce(dataset: Dataset) -> None:
     dataset.warn()
 
 
-def describe(dataset: Dataset) -> dict[str, str]:
-    """Facts by heading."""
+def describe(
+    dataset: Dataset, remedy: str = "space.class_balance, or a loss with dice"
+) -> dict[str, str]:
+    """Facts by heading. `remedy` is for imbalanced classes."""
     rows = used_rows(dataset.splits)
     counts = dataset.class_counts(rows)
     ratio = counts.max() / counts[counts > 0].min()
-    advice = "; try space.class_balance, or a loss with dice" if ratio >= _IMBALANCED else ""
+    advice = f"; try {remedy}" if ratio >= _IMBALANCED else ""
     return {
         "Images": split_sizes(dataset.splits),
         "Classes": by_frequency(dataset.classes, counts / counts.sum(), ".1%"),

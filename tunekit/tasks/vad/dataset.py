@@ -25,6 +25,8 @@ from tunekit.tasks.vad.sources import sources_of
 from tunekit.tasks.vad.stream import SECONDS, Stream, Streams, map_array
 from tunekit.tasks.vad.survey import survey
 
+_MOST_OVERRUN = 1.25
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -123,7 +125,7 @@ def open_dataset(
         survey=found.key,
     )
     leaks = leak_notes(parted.leaks, "videos")
-    notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips)]
+    notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips), *_overrun(clips)]
     return Dataset(sources.entry, clips, parted.splits, facts, notes)
 
 
@@ -160,6 +162,17 @@ def _seconds(streams: Streams) -> np.ndarray | None:
         return None
     times = map_array(stream.files[0])[SECONDS].ravel()
     return times[~np.isnan(times)]
+
+
+def _overrun(clips: Sequence[Clip]) -> list[str]:
+    """The benchmarks' own spans pass the last frame by a few."""
+    ends = [(clip, max(end for _, end in clip.spans)) for clip in clips if clip.spans]
+    names = [
+        f"{clip.name} ({end:,} of {clip.frames:,})"
+        for clip, end in ends
+        if end > clip.frames * _MOST_OVERRUN
+    ]
+    return noted(names, "Videos whose spans are cut off by their end; is data.snippet right?")
 
 
 def _miscounted(entries: Sequence[Entry], clips: Sequence[Clip]) -> list[str]:

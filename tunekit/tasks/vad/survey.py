@@ -78,7 +78,8 @@ def _channels(names: Sequence[str], videos: Sequence[Streams]) -> dict[str, int]
     streams = sorted({name for video in videos for name in video}, key=lambda n: (n != "rgb", n))
     for name, video in zip(names, videos, strict=True):
         if lacking := [stream for stream in streams if stream not in video]:
-            raise UserError(f"{name} has no file for the stream {lacking[0]}, which others have")
+            other = printable(next(v[lacking[0]].files[0] for v in videos if lacking[0] in v))
+            raise UserError(f"{name} has no file for the stream {lacking[0]}, as {other} is one")
         lengths = {stream.shape[0]: stream.files[0] for stream in video.values()}
         if len(lengths) > 1:
             each = " and ".join(f"{file} has {rows:,}" for rows, file in lengths.items())

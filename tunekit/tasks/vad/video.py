@@ -126,7 +126,8 @@ def _whole_packets(container: Any, stream: Any) -> Iterator[Any]:
             yield packet
     # Where there is a count of frames, the duration follows from it and is no more reliable.
     stated = 0 if stream.frames else (container.duration or 0) / av.time_base
-    if end and stated - end > max(_SLACK_SECONDS, _SLACK_SHARE * stated):
+    is_exact = "matroska" in container.format.name  # Others may be estimated from the bit rate.
+    if end and stated - end > max(_SLACK_SECONDS, 0 if is_exact else _SLACK_SHARE * stated):
         raise BrokenVideo(f"it is truncated: {end:.1f} of {stated:.1f} s")
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+NEW_CLASS = "new_class"
+"""The field in Label Studio for a label that is none of the choices. It outranks them."""
+
 
 @dataclass(frozen=True)
 class Item:

@@ -36,10 +36,13 @@ def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
     found = read_partly_labelled(path, spec.data, stored_side(params.image_size), earlier)
     found.dataset.warn()
     if not len(found.candidates):
-        raise UserError(
-            f"{path} has no image that is left to ask for. Those without a label belong in a "
-            "folder called unlabelled, or have an empty label in the CSV"
+        hint = (
+            ". Those without a label belong in a folder called unlabelled, or have an empty label "
+            "in the CSV"
         )
+        raise UserError(f"{path} has no image left to ask for{hint if earlier.is_empty else ''}")
+    if earlier.is_empty:
+        logger.info("%s has no earlier batch, so this starts a new series", folder)
     classes = list(filter(None, found.dataset.classes))
     check_models(spec, classes)
     left = max(0, len(found.candidates) - count)
@@ -53,8 +56,7 @@ def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
         items = _items(learner, found, picks)
     root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))
     root = root if path.is_dir() else root.parent
-    images = [image for image, _ in learner.pool.pictures(picks.rows)]
-    files = write_batch(earlier.next_batch, items, images, classes, root)
+    files = write_batch(earlier.next_batch, items, classes, root)
     return QueryResult(
         items, heuristic, classes, len(found.labelled), left, **files, document_root=root
     )

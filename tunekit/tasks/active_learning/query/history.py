@@ -1,21 +1,23 @@
 """What earlier batches asked for, and the labels that were filled into them.
 
-An image is known by its file's content, so it can be renamed, moved or copied in between.
+An image is known by its file's content, so it can be renamed, moved or copied in between. Only one
+whose content is gone is known by its name, as after it was turned or tagged.
 """
 
 import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tunekit.data.files import read_text, walk
+from tunekit.data.files import noted, read_text, walk
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import Item, label_studio, spreadsheet
 from tunekit.tasks.classification.formats.table import clean_label
 
 _ASKED = "asked.json"
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 Content = tuple[int, str]
 """A file's size and its SHA-256."""
@@ -24,14 +26,48 @@ Content = tuple[int, str]
 class History:
     def __init__(self, folder: Path) -> None:
         found = (re.fullmatch(r"batch-(\d+)", entry.name) for entry in folder.iterdir())
-        batches = {int(match[1]): folder / match[0] for match in found if match}
+        batches = dict(sorted((int(match[1]), folder / match[0]) for match in found if match))
+        self.is_empty = not batches
         self.next_batch = folder / f"batch-{max(batches, default=0) + 1:03}"
-        self._labels = {c: label for batch in batches.values() for c, label in _read(batch).items()}
-        self._sizes = {size for size, _ in self._labels}
+        asked = {batch: _asked_in(batch) for batch in batches.values()}
+        self._names = {c: name for listed in asked.values() for name, c in listed.items()}
+        self._labels = dict.fromkeys(self._names, "")
+        everything = {name: content for content, name in self._names.items()}
+        for place in [*asked, folder]:  # One export can hold the tasks of many batches.
+            self._read(place, everything | asked.get(place, {}))
 
-    def answer(self, file: Path) -> str | None:
-        """None if no batch has asked for this image, and empty if it got no label there."""
-        return self._labels.get(_content(file)) if file.stat().st_size in self._sizes else None
+    def answers(self, files: Mapping[int, tuple[str, str]]) -> tuple[dict[int, str], list[str]]:
+        """From each row's name and file, the labels of the rows that were asked for, and notes.
+
+        A label is empty where none was given.
+        """
+        sizes = {size for size, _ in self._labels}
+        likely = {row: Path(f) for row, (_, f) in files.items() if Path(f).stat().st_size in sizes}
+        known = {row: c for row, file in likely.items() if (c := _content(file)) in self._labels}
+        gone = {self._names[c]: c for c in self._labels.keys() - set(known.values())}
+        names = {_comparable(spreadsheet.path_cell(files[n][0])): n for n in files.keys() - known}
+        edited = {names[name]: gone.pop(name) for name in sorted(gone.keys() & names.keys())}
+        lost = sorted(name for name, content in gone.items() if self._labels[content])
+        changed = [files[row][0] for row in edited]
+        notes = noted(
+            changed, "Images that changed since they were asked for, and keep their label"
+        )
+        notes += noted(lost, "Batches label images that the data no longer has")
+        return {row: self._labels[content] for row, content in (known | edited).items()}, notes
+
+    def _read(self, folder: Path, asked: Mapping[str, Content]) -> None:
+        answers = list(_answers(folder))
+        if not answers and (workbook := next(walk(folder, _WORKBOOKS, depth=0), None)):
+            raise UserError(f"{workbook} cannot be read; save it there as CSV, or move it away")
+        for file, path, label in answers:
+            if (content := asked.get(_comparable(path))) is None:
+                raise UserError(f"{file} labels '{path}', which no batch asked for")
+            if (other := self._labels[content]) not in ("", label):
+                raise UserError(
+                    f"the batches give {path} two labels, '{other}' and, in {file}, '{label}'; "
+                    "remove one"
+                )
+            self._labels[content] = label
 
 
 def record(batch: Path, items: Sequence[Item]) -> None:
@@ -44,27 +80,18 @@ def _content(file: Path) -> Content:
     return len(content), hashlib.sha256(content).hexdigest()
 
 
-def _read(batch: Path) -> dict[Content, str]:
+def _asked_in(batch: Path) -> dict[str, Content]:
     try:
         listed = json.loads(read_text(batch / _ASKED)).items()
-        asked = {_comparable(path): (size, sha) for path, (size, sha) in listed}
+        return {_comparable(path): (size, sha) for path, (size, sha) in listed}
     except (OSError, ValueError):
         raise UserError(
             f"{batch / _ASKED} is missing or damaged; restore it, or move {batch} away"
         ) from None
-    labels = dict.fromkeys(asked.values(), "")
-    for file, path, label in _answers(batch):
-        if (content := asked.get(_comparable(path))) is None:
-            raise UserError(f"{file} labels '{path}', which this batch did not ask for")
-        if labels[content] not in ("", label):
-            both = f"'{labels[content]}' and '{label}'"
-            raise UserError(f"{batch} gives {path} two labels, {both}; remove one")
-        labels[content] = label
-    return labels
 
 
-def _answers(batch: Path) -> Iterator[tuple[Path, str, str]]:
-    for file in map(Path, walk(batch, (".csv", ".tsv", ".json"), depth=0)):
+def _answers(folder: Path) -> Iterator[tuple[Path, str, str]]:
+    for file in map(Path, walk(folder, (".csv", ".tsv", ".json"), depth=0)):
         if file.name != _ASKED:
             reader = label_studio if file.suffix.lower() == ".json" else spreadsheet
             for path, cell in reader.read_answers(file):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from tunekit.data.files import read_text
 from tunekit.errors import UserError
-from tunekit.tasks.active_learning.query import Item
+from tunekit.tasks.active_learning.query import NEW_CLASS, Item
 from tunekit.tasks.active_learning.query.spreadsheet import path_cell
 
 
@@ -21,13 +21,14 @@ def write_tasks(file: Path, items: Sequence[Item], root: Path) -> None:
 
 
 def write_config(file: Path, classes: Sequence[str]) -> None:
-    """Until there are classes to choose from, labels are typed."""
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
-    kind = "Choices" if len(classes) > 1 else "TextArea"
-    control = ElementTree.SubElement(view, kind, name="label", toName="image")
-    for name in classes if kind == "Choices" else []:
-        ElementTree.SubElement(control, "Choice", value=name)
+    if classes:
+        choices = ElementTree.SubElement(view, "Choices", name="label", toName="image")
+        choices.extend(ElementTree.Element("Choice", value=name) for name in classes)
+    ElementTree.SubElement(
+        view, "TextArea", name=NEW_CLASS, toName="image", placeholder="New class"
+    )
     ElementTree.indent(view)
     ElementTree.ElementTree(view).write(file, encoding="unicode")
 
@@ -37,11 +38,16 @@ def read_answers(file: Path) -> Iterator[tuple[str, str]]:
     try:
         for task in json.loads(read_text(file)):
             if "data" not in task:  # The format JSON-MIN.
-                yield task["path"], task.get("label", "").strip()
+                given = task.get(NEW_CLASS) or task.get("label", "")
+                for label in given if isinstance(given, list) else [given]:
+                    yield task["path"], label.strip()
             for annotation in task.get("annotations", []):
-                for result in [] if annotation.get("was_cancelled") else annotation["result"]:
-                    for label in result["value"].get("choices") or result["value"]["text"]:
-                        yield task["data"]["path"], label.strip()
+                results = [] if annotation.get("was_cancelled") else annotation["result"]
+                values = {
+                    key: value for result in results for key, value in result["value"].items()
+                }
+                for label in (values.get("text") or values["choices"]) if values else []:
+                    yield task["data"]["path"], label.strip()
     except json.JSONDecodeError as error:
         raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (KeyError, TypeError, AttributeError):

@@ -1,6 +1,7 @@
 """Partly labelled images, with what earlier batches add to them."""
 
-import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,6 @@ from tunekit.tasks.classification import doubts
 from tunekit.tasks.classification.dataset import Dataset
 from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,10 @@ def read_partly_labelled(
     names, labels = (listing.table[column].to_pylist() for column in ("name", "label"))
     errors, splits = store.table["error"].to_pylist(), listing.table["split"].to_pylist()
     rows = [n for n, split in enumerate(splits) if split in (None, "train") and not errors[n]]
-    answers = {n: answer for n in rows if (answer := history.answer(Path(files[n]))) is not None}
+    answers, notes = history.answers({row: (names[row], files[row]) for row in rows})
+    own = sorted({labels[row] for row in rows} - {""})
+    answers = {row: _as_spelled_in(own, answer) for row, answer in answers.items()}
+    notes += listing.notes + _new_classes(own, answers.values())
     overruled = [
         names[n] for n, answer in answers.items() if labels[n] and answer not in ("", labels[n])
     ]
@@ -60,7 +62,7 @@ def read_partly_labelled(
     waiting = [names[row] for row in answers if digests[row] not in taken]
     candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
 
-    notes = listing.notes + doubts.alike_classes(classes) + _notes(overruled, waiting)
+    notes += doubts.alike_classes(classes) + _notes(overruled, waiting)
     notes += doubts.conflicting_labels(
         listing.table["name"].take(given), digests[given], known[given]
     )
@@ -76,6 +78,19 @@ def _listing(path: Path, data: ClassificationData) -> Listing:
     if str(listing.files[0]).lower().endswith(".parquet"):
         raise UserError(f"{path} holds Parquet, and whoever labels needs image files")
     return listing
+
+
+def _as_spelled_in(classes: Sequence[str], label: str) -> str:
+    """A spreadsheet saves `01` as `1`."""
+    equal = [name for name in classes if name.isdecimal() and name.lstrip("0") == label.lstrip("0")]
+    return equal[0] if label and label not in classes and len(equal) == 1 else label
+
+
+def _new_classes(classes: Sequence[str], labels: Iterable[str]) -> list[str]:
+    """A slip of the keys looks like one."""
+    counts = Counter(label for label in labels if label and label not in classes)
+    new = [f"'{label}' ({count:,})" for label, count in counts.most_common()[::-1]]
+    return [f"Only the batches have these classes: {some(new, 10)}"] if classes and new else []
 
 
 def _one_of_each(rows: Rows, digests: np.ndarray) -> Rows:

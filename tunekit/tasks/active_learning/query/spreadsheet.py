@@ -1,12 +1,14 @@
 """A batch as a CSV to fill in, in which no cell is a formula."""
 
 import csv
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tunekit.data.sheets import read_sheet
 from tunekit.errors import UserError
-from tunekit.tasks.active_learning.query import Item
+from tunekit.tasks.active_learning.query import NEW_CLASS, Item
 
 _FORMULAS = tuple("=+-@")
 
@@ -30,7 +32,7 @@ def write_sheet(file: Path, items: Sequence[Item]) -> None:
 
 def read_answers(file: Path) -> Iterator[tuple[str, str]]:
     """Each path with what stands in its cell for a label."""
-    rows = read_sheet(file, lambda cells: {"path", "label"} <= set(map(str.lower, cells)))
+    rows = read_sheet(file, lambda cells: _is_header({cell.lower() for cell in cells}))
     if not rows:
         raise UserError(f"{file} should have the columns path and label")
     header = [cell.lower() for cell in rows[0].cells]
@@ -38,6 +40,17 @@ def read_answers(file: Path) -> Iterator[tuple[str, str]]:
         if any(row.cells[len(header) :]) or any("\n" in cell for cell in row.cells[2:]):
             raise UserError(f"{file}:{row.line}: the row does not fit the header; check its quotes")
         cells = dict(zip(header, row.cells, strict=False))
-        label = cells.get("label", "")
-        is_quoted = label.startswith("'") and label[1:].startswith(_FORMULAS)
-        yield cells.get("path", ""), label[1:] if is_quoted else label
+        for label in _labels(cells.get(NEW_CLASS) or cells.get("label", "")):
+            yield cells.get("path", ""), label
+
+
+def _is_header(names: set[str]) -> bool:
+    return "path" in names and not names.isdisjoint({"label", NEW_CLASS})
+
+
+def _labels(cell: str) -> list[str]:
+    with suppress(ValueError):
+        if cell.startswith('["'):  # As Label Studio exports several entries.
+            return list(map(str, json.loads(cell)))
+    is_quoted = cell.startswith("'") and cell[1:].startswith(_FORMULAS)
+    return [cell[1:] if is_quoted else cell]

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from tunekit.data.decoding import decode
 from tunekit.tasks.active_learning.query import Item, history, label_studio
 from tunekit.tasks.active_learning.query.spreadsheet import write_sheet
 from tunekit.training.drawing import INK, contact_sheet
 
+_TILE = 160
 _FILES = {
     "csv": "labels.csv",
     "sheet": "sheet.png",
@@ -21,7 +23,6 @@ _FILES = {
 def write_batch(
     batch: Path,
     items: Sequence[Item],
-    images: Sequence[Image.Image],
     classes: Sequence[str],
     root: Path,
 ) -> dict[str, Path]:
@@ -36,10 +37,15 @@ def write_batch(
         ]
         for rank, item in enumerate(items, 1)
     ]
+    images = [
+        Image.fromarray(decode(str(item.file), _TILE, whole=True)[0].squeeze()) for item in items
+    ]
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
         (draft := Path(scratch, batch.name)).mkdir()
         write_sheet(draft / _FILES["csv"], items)
-        sheet = contact_sheet(f"To label: {batch.name}", images, captions, columns=10)
+        sheet = contact_sheet(
+            f"To label: {batch.name}", images, captions, (_TILE, _TILE), columns=10
+        )
         sheet.save(draft / _FILES["sheet"])
         label_studio.write_tasks(draft / _FILES["label_studio"], items, root)
         label_studio.write_config(draft / _FILES["label_studio_config"], classes)

@@ -26,9 +26,8 @@ def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False)
     if listing is None and data.format != "auto":
         raise UserError(f"data.format is {data.format}, but {path} holds no such data")
     if listing is None:
-        hint = ". To query, put the other images into a folder called unlabelled"
         raise UserError(
             f"{path} holds no labelled images. Expected a folder of images for each class, "
-            f"a CSV of paths and labels, or Parquet files{hint if unlabelled else ''}"
+            "a CSV of paths and labels, or Parquet files"
         )
     return listing

@@ -20,13 +20,14 @@ def read(root: Path, data: ClassificationData, unlabelled: bool) -> Listing | No
     layout, group_of = find_layout(root), _grouping(data.group)
     files: list[str] = []
     wanted = layout.classes | (layout.unlabelled if unlabelled else {})
-    passed_over, empty = (
-        [*layout.passed_over, *(str(f) for f in layout.unlabelled if f not in wanted)],
-        [],
-    )
+    loose = dict.fromkeys(walk(root, IMAGE_SUFFIXES, depth=0) if unlabelled else [])
+    unused = [*layout.passed_over, *(str(f) for f in layout.unlabelled if f not in wanted)]
+    passed_over, empty = [path for path in unused if path not in loose], []
     start = len(str(root / "x")) - 1
 
     def examples() -> Iterator[Example]:
+        files.extend(loose)
+        yield from (Example(printable(file[start:]), "", None, None) for file in loose)
         for folder, split in wanted.items():
             label = (
                 unicodedata.normalize("NFC", printable(folder.name))

@@ -131,7 +131,8 @@ def _agreed(video: Video, mentions: Sequence[Mention], fact: str) -> Any:
     if len(places) > 1:
         what = {"is_anomalous": "label", "frames": "length", "spans": "anomalous frames"}[fact]
         both = " and ".join(list(places.values())[:2])
-        raise UserError(f"{both} disagree on the {what} of {printable(video.name)}")
+        remedy = "; a video's spans go on one line" if fact == "spans" else ""
+        raise UserError(f"{both} disagree on the {what} of {printable(video.name)}{remedy}")
     return next(iter(places), None)
 
 

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
+from tunekit.data.files import split_called
 from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, label_called
 
 Spans = tuple[tuple[int, int], ...]
@@ -12,6 +14,7 @@ Spans = tuple[tuple[int, int], ...]
 
 _FILE = re.compile(rf"(?i).*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})(?=[\s|,;\"]|$)")
 _FIELD = re.compile(r"[^\s|,;\[\]\"]+")
+_TRUTHS = {"true": "1", "false": "0"}
 _FORMS = "after a video's name come a label (0 or 1), or pairs of a first and a last frame"
 
 
@@ -20,6 +23,7 @@ class Told:
     is_anomalous: bool | None = None
     frames: int | None = None
     spans: Spans | None = None
+    split: str | None = None
 
 
 def spans_in(mask: np.ndarray) -> Spans:
@@ -41,7 +45,12 @@ def is_a_file(name: str) -> bool:
 
 def read_rest(rest: str) -> Told:
     """Raises `ValueError` with the cause."""
-    fields = _FIELD.findall(rest)
+    fields = [_TRUTHS.get(field.lower(), field) for field in _FIELD.findall(rest)]
+    split = next(filter(None, map(split_called, fields)), None)
+    return replace(_read_fields([f for f in fields if not split_called(f)], rest), split=split)
+
+
+def _read_fields(fields: list[str], rest: str) -> Told:
     kind = fields.pop(0) if fields and not re.fullmatch(r"-?\d+", fields[0]) else None
     if wrong := [field for field in fields if not re.fullmatch(r"-?\d{1,9}", field)]:
         raise ValueError(f"'{wrong[0]}' is not the number of a frame")
@@ -77,4 +86,7 @@ def _spans(bounds: list[int], first: int) -> Told:
     for start, end in pairs:
         if start < 0 or end <= start - first:
             raise ValueError(f"no frames lie from {start} to {end}; {_FORMS}")
+    for (_, end), (start, _) in pairwise(sorted(pairs)):
+        if start < end:
+            raise ValueError(f"two spans overlap at {start}; write numbers without separators")
     return Told(bool(pairs), spans=tuple((max(0, start - first), end) for start, end in pairs))

@@ -1,5 +1,6 @@
 """What list files, label files and frame masks say of each video."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -51,11 +52,15 @@ def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
     """Nothing for other text, such as a licence."""
     file = media.root / name
     split, hint = split_in(file.stem), label_within(file.stem)
-    lines = {n: _divided(media, line) for n, line in _lines(file, is_needed=split is not None)}
+    text = {n: line for n, line in _lines(file, is_needed=split is not None) if line.strip(",; ")}
+    lines = {number: _divided(media, line) for number, line in text.items()}
     found = {number: media.find(written, split) for number, (written, _) in lines.items()}
     files = [number for number, (written, _) in lines.items() if is_a_file(written)]
-    if not any(found.values()) and not (split and files):
-        return
+    _require_names_first(media, file, text)
+    if not any(found.values()):
+        are_ids = bool(lines) and all(re.fullmatch(r"\S*\d\S*", line) for line in text.values())
+        if not (split and (files or are_ids)):
+            return
     first = min(lines)
     if file.suffix.lower() == ".csv" and not found[first] and first not in files:
         del lines[first]  # It is a header.
@@ -71,7 +76,14 @@ def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
             told = read_rest(rest)
         except ValueError as error:
             raise UserError(f"{place}: {error}") from None
-        yield _only(found[number], place, written), Mention(place, told, split, hint)
+        yield _only(found[number], place, written), Mention(place, told, told.split or split, hint)
+
+
+def _require_names_first(media: Media, file: Path, text: dict[int, str]) -> None:
+    for number, line in text.items():
+        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", line)[1:]]
+        if name := next((cell for cell in cells if is_a_file(cell) and media.find(cell)), None):
+            raise UserError(f"{printable(file)}:{number}: the video, {name}, should come first")
 
 
 def _lines(file: Path, is_needed: bool) -> Iterator[tuple[int, str]]:

@@ -18,10 +18,12 @@ _NETWORKS = ("i3d", "c3d", "s3d", "x3d", "clip", "swin", "videomae", "slowfast")
 _SUFFIXES = "|".join(map(re.escape, MEDIA_SUFFIXES))
 _ENDING = re.compile(
     rf"(?:{_SUFFIXES}|(?:_c)?\.txt"
-    rf"|__(?P<crop>\d)|[_-]+(?P<mode>{'|'.join(_MODES)})|_(?:i3d|c3d))$"
+    rf"|__(?P<crop>1[0-5]|\d)|[_-]+(?P<mode>{'|'.join(_MODES)})|_(?:i3d|c3d))$"
 )
 _LABEL_WORDS = dict.fromkeys(["normal", "normals"], False)
 _LABEL_WORDS |= dict.fromkeys(["anomaly", "anomalies", "anomalous", "abnormal"], True)
+_NEGATIONS = ("no", "non", "not")
+_LABEL_WORDS |= {no + word: not label for word, label in _LABEL_WORDS.items() for no in _NEGATIONS}
 _UCF_CLASSES = (
     "abuse|arrest|arson|assault|burglary|explosion|fighting|roadaccidents|robbery|shooting"
     "|shoplifting|stealing|vandalism"
@@ -70,12 +72,13 @@ def split_in(name: str) -> str | None:
 
 def label_called(word: str) -> bool | None:
     """Whether it says anomalous, if it is one of the words for a label."""
-    return _LABEL_WORDS.get(word.lower())
+    return _LABEL_WORDS.get(re.sub(r"[ _-]", "", word.lower()))
 
 
 def label_within(name: str) -> bool | None:
     """UCF-Crime keeps its normal videos in `Training_Normal_Videos_Anomaly`, so normal wins."""
-    return min((_LABEL_WORDS[w] for w in _words(name) if w in _LABEL_WORDS), default=None)
+    words = re.sub(rf"\b({'|'.join(_NEGATIONS)}) ", r"\1", " ".join(_words(name))).split()
+    return min((_LABEL_WORDS[word] for word in words if word in _LABEL_WORDS), default=None)
 
 
 def label_by_convention(key: str, convention: Mapping[str, bool]) -> bool | None:
