@@ -4,7 +4,6 @@ python benchmarks/active_learning.py [scoring] [memory] [mnist] [flowers]
 """
 
 import io
-import json
 import os
 import resource
 import subprocess
@@ -30,7 +29,6 @@ from speed import HERE, search
 from torch import nn
 from trials import build, trial_of
 
-from tunekit.contract import FINDINGS
 from tunekit.tasks.active_learning.batch_bald import batch_bald
 from tunekit.tasks.active_learning.heuristics import score
 
@@ -128,10 +126,13 @@ def memory():
         print(f"a pool of {count:,}: {private:.0f} MB private, {peak:.0f} MB in all", flush=True)
 
 
-def searched(name, folder, *overrides):
-    run = measure(search("active_learning", "--data", data(name), "--out", folder, *overrides))
-    best, findings = run.result["best"], json.loads(Path(folder, "winner", FINDINGS).read_text())
-    print(f"{name}: {len(run.result['trials'])} trials in {run.seconds:.0f} s; {best}; {findings}")
+def searched(name, *overrides):
+    """The search is kept, for its pictures."""
+    folder = tempfile.mkdtemp(prefix=f"{name}-")
+    places = ["--out", f"{folder}/search", f"tracking.uri=sqlite:///{folder}/mlflow.db"]
+    run = measure(search("active_learning", "--data", data(name), *places, *overrides))
+    best, trials = run.result["best"], len(run.result["trials"])
+    print(f"{folder}: {trials} trials in {run.seconds:.0f} s; {best}", flush=True)
     return best["params"]
 
 
@@ -146,8 +147,7 @@ def accuracies(trial):
 
 def mnist():
     """The winner is trained again on seeds that the search did not see."""
-    with tempfile.TemporaryDirectory() as folder:
-        winner = searched("mnist", folder, *MNIST, "search.time=30m")
+    winner = searched("mnist", *MNIST, "search.time=30m")
     trainer, _, context = trial_of("active_learning", MNIST, data("mnist"))
     random = winner | {"heuristic": {"name": "random"}}
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
@@ -158,8 +158,7 @@ def mnist():
 
 
 def flowers():
-    with tempfile.TemporaryDirectory() as folder:
-        searched("flowers", folder, "data.label_budget=200", "search.time=5m")
+    searched("flowers", "data.label_budget=200", "search.time=5m")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from baal.bayesian.dropout import MCDropoutModule
 from baal.modelwrapper import ModelWrapper, TrainingArgs
 from torch.utils.data import TensorDataset
 
-TRIED_IMAGES = 256
+TRIED_IMAGES = 1024
 
 
 def milliseconds(network, images, passes, batch_size, layout, repeat):
@@ -53,7 +53,7 @@ def main(file, passes):
     network, images, probabilities = torch.load(file, weights_only=False)
     np.savez(f"{file}.npz", **scores_of(probabilities.permute(1, 2, 0).numpy()))
     settings = product([16, 32, 64, 128, 256], [torch.contiguous_format, torch.channels_last])
-    best = min(settings, key=lambda s: milliseconds(network, images[:TRIED_IMAGES], passes, *s, 2))
+    best = min(settings, key=lambda s: milliseconds(network, images[:TRIED_IMAGES], passes, *s, 1))
     print(json.dumps({"ms": milliseconds(network, images, passes, *best, 3), "with": str(best)}))
 
 

@@ -40,10 +40,11 @@ class SegmentationPool(Pool):
         chosen = params.for_lesson(SegmentationParams, crop_size=params.image_size)
         self.lesson = SegmentationLesson(chosen, hidden, settings, hardware, context)
         self.config = self.lesson.config
-        self._pixels = max(2, params.batch_size) * params.image_size**2
+        self._batch_size, self._pixels = max(2, params.batch_size), params.image_size**2
 
-    def forwards(self, split: str, rows: Rows) -> Iterator[Forward]:
-        for painted in self.lesson.feed.whole(rows, self._pixels):
+    def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
+        count = min(self._batch_size, most or self._batch_size)
+        for painted in self.lesson.feed.whole(rows, count * self._pixels):
             yield Forward(painted.rows, partial(self.lesson.model, painted.images))
 
     def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:

@@ -24,6 +24,7 @@ MEMORY = {"cpu": 2**26, "cuda": 2**32}
 """The bytes that the activations of a group of passes may take."""
 
 _PROBED_PASSES = range(2)
+_LEAST_BATCH = 16
 
 
 class Forward(NamedTuple):
@@ -59,6 +60,11 @@ class Passes:
             self._most_at_once = 1
         self._masks, self._draw = {}, self._at_random
 
+    @property
+    def batch_size(self) -> int:
+        """The most items of which all passes can be stacked, unless that is too few to be quick."""
+        return max(_LEAST_BATCH, self._memory // (self._bytes * self._most_at_once))
+
     def probabilities(self, forward: Forward) -> Iterator[Tensor]:
         """As (passes, items, classes, ...), in groups of as many passes as memory allows."""
         fitting = max(1, self._memory // (self._bytes * len(forward.rows)))
@@ -91,6 +97,8 @@ class Passes:
 
         def drop(dropout: nn.Module, inputs: Any, output: Tensor) -> Tensor:
             call = next(calls)
+            if isinstance(dropout, nn.Dropout):  # Flattening would otherwise copy every pass.
+                output = output.contiguous()
             by_pass = output.unflatten(0, (len(group) if call else 1, -1))
             masks = self._masks_of(call, dropout, output)[group.start : group.stop]
             return (by_pass * masks).flatten(0, 1)

@@ -69,8 +69,8 @@ class Pool(ABC):
         return next(self.forwards("train", self.splits["train"][[0, 0]]))
 
     @abstractmethod
-    def forwards(self, split: str, rows: Rows) -> Iterator[Forward]:
-        """Without augmentation, and in any order."""
+    def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
+        """Without augmentation, in any order, and in batches of at `most` items."""
 
     @abstractmethod
     def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
@@ -108,9 +108,9 @@ class ClassificationPool(Pool):
     def chances(self, rows: Rows) -> NDArray[np.float64] | None:
         return balance(self._known[rows]) if self._balanced else None
 
-    def forwards(self, split: str, rows: Rows) -> Iterator[Forward]:
+    def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
         self.lesson.keep_features(split)
-        parts = in_batches(rows, self._batch_size)
+        parts = in_batches(rows, min(self._batch_size, most or self._batch_size))
         for part, batch in zip(parts, self.lesson.plain_batches(split, parts), strict=True):
             yield Forward(part, partial(self._logits, batch))
 

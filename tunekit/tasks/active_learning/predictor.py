@@ -44,7 +44,9 @@ class Predictor:
         found = np.empty(len(rows), np.float32)
         with self._evaluating():
             passes = self._passes(seed, must_differ=name in DISAGREEMENTS)
-            for forward in self._pool.forwards("train", rows):
+            for forward in self._pool.forwards(
+                "train", rows, passes.batch_size if passes else None
+            ):
                 scores = per_item(score(name, _groups(passes, forward)), self._params.reduce)
                 found[rows.searchsorted(forward.rows)] = scores.cpu()
         if not np.isfinite(found).all():
