@@ -65,8 +65,10 @@ class Context:
     """A folder on this machine that all trials share, for what can be computed again."""
     device_type: Literal["cpu", "cuda"] = "cpu"
     micro_batches: int = 1
+    """It grows when the trial runs out of GPU memory: split each batch into so many parts."""
     rank: int = 0
     world_size: int = 1
+    """Above 1, `torch.distributed` is ready, and every rank steps. Rank 0 reports and is saved."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What a built-in task's preparation passes on to its trials."""
     recorder: Recorder = field(default_factory=Recorder, repr=False)
@@ -117,3 +119,9 @@ class Job:
     kind: JobKind = "train"
     best: float | None = None
     """The trial's best score in the epochs up to `start`."""
+    gpus: float = 0
+    """For each of its workers."""
+    workers: int = 1
+    micro_batches: int = 1
+    home: str | None = None
+    """The node that wrote the checkpoint of `start`."""

@@ -7,7 +7,8 @@ from support import TRAINERS
 from support.trainers import true_score
 
 from tunekit.contract import Context, Goal, Job
-from tunekit.engine.worker import Assignment, run_job
+from tunekit.engine.assignment import Assignment
+from tunekit.engine.worker import run_job
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.references import Reference
 

@@ -70,6 +70,32 @@ def test_a_process_whose_device_broke_gets_no_other_trial():
     assert [trial.state for trial in result.trials] == ["complete", "failed", "complete"]
 
 
+def test_a_trial_that_runs_out_of_memory_goes_on_with_more_micro_batches():
+    space = {"x": 0.5, "needs": {"choice": [1, 4, 99]}}
+    result = tunekit.search(own_spec("Hungry", space, sampler="grid", scheduler="none"))
+    assert [trial.value for trial in result.trials] == [true_score(0.5, 3)] * 2 + [None]
+    table = pq.read_table(result.folder / "trials.parquet")
+    assert table["metrics.micro_batches"].to_pylist() == [1, 4, None]
+    assert "out of memory" in result.trials[2].error
+
+
+@pytest.mark.parametrize(
+    ("spec", "overrides", "message"),
+    [
+        ("vad", ["resources.workers=2"], "should be 1, since"),
+        ("active_learning", ["resources.workers=2"], "should be 1, since"),
+        ("quickstart", ["resources.workers=2", "resources.gpus=0.5"], "for each of the workers"),
+        ("quickstart", ["resources.gpus=1.5"], "or a whole number"),
+        ("quickstart", ["resources.gpus=1", "resources.trials_per_gpu=2"], "is for gpus: auto"),
+        ("quickstart", ["resources.gpus=1"], "there are 2 CPUs and 0 GPUs"),
+    ],
+)
+def test_resources_that_cannot_be_had_are_refused(spec, overrides, message):
+    with pytest.raises(tunekit.UserError, match=message):
+        tunekit.search(spec, overrides)
+    assert not Path(".cache").exists()
+
+
 def test_a_misspelt_metric_stops_the_search_at_once():
     with pytest.raises(tunekit.SearchFailed, match="it has score") as failure:
         tunekit.search(own_spec("Curve", metric="scoer", trials=30, concurrency=1))

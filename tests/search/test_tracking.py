@@ -5,7 +5,8 @@ from support import own_spec
 from support.runs import artifacts, mirrored
 
 import tunekit
-from tunekit.tracking.stores import resolve_uri, without_secrets
+from tunekit.redaction import without_secrets
+from tunekit.tracking.stores import resolve_uri
 
 
 def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):

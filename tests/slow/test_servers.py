@@ -1,22 +1,17 @@
 import json
 import os
 import signal
-import socket
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from support import own_spec
+from support.clusters import free_port
 from support.commands import run, start, wait_for, write_spec
 from support.runs import artifacts, mirrored
 
 pytestmark = pytest.mark.slow
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def answer(url):

@@ -3,10 +3,13 @@ from collections import Counter
 
 import pytest
 from support import own_spec
-from support.replay import replay
+from support.replay import opening, replay
 from support.trainers import true_score
 
+from tunekit.ledger.events import EpochFinished, TrialProposed
+from tunekit.ledger.state import SearchState
 from tunekit.strategy.halving import rungs_for
+from tunekit.strategy.planner import Planner
 from tunekit.workflows.searching import read_spec
 
 
@@ -123,3 +126,18 @@ def test_a_function_that_time_cut_short_runs_again_in_an_extension_unlike_a_prun
     assert jobs == [(number, 0, 9) for number in range(12)]
     assert Counter(trial.state for trial in state.trials)["pruned"] > 2
     assert replay(spec(trials=12, time=2000), curve, state=state, pausable=False)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("node", "promoted"), [(None, 5), ("node 5", 5), ("node 4", 4), ("node 0", 5)]
+)
+def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, promoted):
+    searched = spec(trials=9)
+    state = SearchState(opening(searched))
+    for n in range(6):
+        state.apply(TrialProposed(trial=n, point={"x": n / 9}, params={"x": n / 9}))
+        state.apply(
+            EpochFinished(trial=n, epoch=1, metrics={"score": n}, seconds=1, node=f"node {n}")
+        )
+    planner = Planner(searched.space, searched.goal, searched.search, 9, pausable=True)
+    assert planner.next_plan(state, node=node).trial == promoted

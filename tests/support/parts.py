@@ -1,5 +1,7 @@
 """Parts of one's own for the built-in loop, sound and faulty."""
 
+import time
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -246,3 +248,15 @@ class Brightness(torch.nn.Module):
 
     def forward(self, snippets):
         return {"rgb": snippets.mean(dim=(2, 3, 4)), "top": snippets[..., 0, :].mean(dim=(1, 3))}
+
+
+class Slow:
+    def on_epoch_end(self, loop):
+        time.sleep(1)
+
+
+class FrozenNorms:
+    def on_epoch_start(self, loop):
+        for module in loop.model.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.Dropout | nn.Dropout2d):
+                module.eval()

@@ -106,6 +106,38 @@ class Chatty(Curve):
         return super().step() | {"acc@1": 0.5, "grad norm": float("inf")}
 
 
+class Ranked(Tested):
+    """Only rank 1 has faults. In a trial that starts afresh, it dies in epoch 3."""
+
+    def __init__(self, params, context):
+        super().__init__(params, context)
+        self.fault, self.is_mortal = self.fault if context.rank == 1 else None, context.rank == 1
+
+    def step(self):
+        import torch
+
+        metrics = super().step()
+        if self.is_mortal and self.epoch == 3:
+            os._exit(1)
+        torch.distributed.all_reduce(total := torch.tensor(self.context.rank))
+        return {} if self.context.rank else metrics | {"sum_of_ranks": total}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.is_mortal = False
+
+
+class Hungry(Curve):
+    """It runs out of memory in epoch 2, with fewer micro-batches than it `needs`."""
+
+    def step(self):
+        import torch
+
+        if self.epoch and self.context.micro_batches < self.params["needs"]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().step() | {"micro_batches": self.context.micro_batches}
+
+
 def plain(params):
     return true_score(params["x"], 1)
 

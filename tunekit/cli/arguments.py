@@ -12,6 +12,12 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec: search.time=10m."),
 ]
-Data = Annotated[str | None, typer.Option(metavar="PATH", help="The labelled data.")]
+Data = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The labelled data, here or at a URI.")
+]
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="auto|HOST:PORT", help="A Ray cluster that this machine belongs to."),
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Move what is in that folder aside.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

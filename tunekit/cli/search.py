@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import AsJson, Data, Fresh, Overrides, SpecName
+from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides, SpecName
 
 
 def search(
@@ -17,9 +17,11 @@ def search(
         str | None, typer.Option(metavar="DIR", help="The search's folder; by default runs/NAME.")
     ] = None,
     fresh: Fresh = False,
+    address: Address = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for the best model. The same command again resumes."""
     from tunekit.cli.watching import watch
 
-    watch(partial(tunekit.search, spec, overrides or [], data=data, out=out, fresh=fresh), as_json)
+    run = partial(tunekit.search, data=data, out=out, fresh=fresh, address=address)
+    watch(partial(run, spec, overrides or []), as_json)

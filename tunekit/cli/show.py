@@ -1,6 +1,5 @@
 """`tunekit show`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from tunekit.cli.arguments import AsJson
 
 
 def show(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A search's folder.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A search's folder, or its URI.")],
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="The number of trials to list.")] = 20,
 ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tunekit.cli.leaderboard import leaderboard, score, scores, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
 from tunekit.contract import Goal
-from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.stored import folder_at
 from tunekit.spec.durations import format_duration
 from tunekit.workflows.result import SearchResult, Winner
 
@@ -47,9 +47,10 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         if best.test:
             yield "Test", scores(best.test)
         yield from best.findings.items()
-        if weights := result.folder / "winner" if best.model_uri else best.checkpoint:
+        found = folder_at(result.folder)
+        if weights := found.address(found.winner) if best.model_uri else best.checkpoint:
             yield "Weights", short_path(weights)
-        if (pictures := SearchFolder(result.folder).pictures(best.number)).exists():
+        if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
     folder = short_path(result.folder)
     yield "Folder", folder

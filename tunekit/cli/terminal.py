@@ -32,8 +32,9 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
         results.print(plain(f"{heading:<12}", "bold") + plain(text))
 
 
-def short_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def short_path(path: Path | str) -> str:
+    is_below = isinstance(path, Path) and path.is_relative_to(Path.cwd())
+    return str(Path(path).relative_to(Path.cwd()) if is_below else path)
 
 
 def command_line(*arguments: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import AsJson, Data, Fresh, Overrides, SpecName
+from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides, SpecName
 
 
 def train(
@@ -17,9 +17,11 @@ def train(
         str | None, typer.Option(metavar="DIR", help="Its folder; by default runs/NAME-train.")
     ] = None,
     fresh: Fresh = False,
+    address: Address = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a spec's defaults. The same command again resumes."""
     from tunekit.cli.watching import watch
 
-    watch(partial(tunekit.train, spec, overrides or [], data=data, out=out, fresh=fresh), as_json)
+    run = partial(tunekit.train, data=data, out=out, fresh=fresh, address=address)
+    watch(partial(run, spec, overrides or []), as_json)

@@ -1,7 +1,6 @@
 """`tunekit ui`."""
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ import typer
 
 def ui(
     folder: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(metavar="[DIR]", help="A search's folder; by default, this folder's store."),
     ] = None,
     port: Annotated[

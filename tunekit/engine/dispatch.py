@@ -3,35 +3,53 @@
 import logging
 import os
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import ray
 from ray import tune
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tunekit.contract import Job
-from tunekit.engine.director import CANCELLED, PROCESS_DIED, Director
-from tunekit.engine.placement import Placement
+from tunekit.engine.assignment import Assignment
+from tunekit.engine.depot import serving
+from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director
+from tunekit.engine.runners import Order, Step
+from tunekit.engine.slots import Slots
 from tunekit.engine.trainable import JobTrainable
-from tunekit.engine.worker import Assignment
+from tunekit.engine.worker import one_line
+from tunekit.ledger.events import EpochFinished
+from tunekit.redaction import Censor
+
+_OVERDUE_SECONDS = 30.0
+"""A job that has waited this long for a node to be launched takes the next free actor."""
 
 
-def run_jobs(director: Director, assignment: Assignment, placement: Placement) -> None:
-    running: dict[str, Job] = {}
-    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _quiet_tune(placement.slots):
+def run_jobs(director: Director, assignment: Assignment, slots: Slots, is_cluster: bool) -> None:
+    floor = _Floor(director, slots)
+    with (
+        tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
+        serving(assignment.folder.path) if is_cluster else nullcontext() as depot,
+        _quiet_tune(),
+    ):
+
+        def order(job: Job) -> Order:
+            return Order(job, assignment, slots.placement(job.gpus), depot)
+
         tune.run(
             JobTrainable,
             name="jobs",
-            config={"assignment": assignment},
-            search_alg=_Supplier(director, running, placement.slots),
-            scheduler=_Supervisor(director, running),
-            resources_per_trial={"cpu": placement.cpus, "gpu": placement.gpus},
+            search_alg=_Supplier(floor, order),
+            scheduler=_Supervisor(floor),
             num_samples=-1,
             reuse_actors=True,
             raise_on_failed_trial=False,
@@ -41,18 +59,37 @@ def run_jobs(director: Director, assignment: Assignment, placement: Placement) -
         )
 
 
+@dataclass
+class _Floor:
+    """What Tune's searcher and scheduler both know."""
+
+    director: Director
+    slots: Slots
+    running: dict[str, Job] = field(default_factory=dict)
+    latest_node: str | None = None
+    """Of the latest report. A slot that has just become free is on it."""
+
+    def has_lost_a_node(self, now: bool = False) -> bool:
+        if has_left := self.slots.refresh(now):
+            self.director.excuse_losses()
+        return has_left
+
+
 class _Supplier(Searcher):
     """Fills the free slots."""
 
-    def __init__(self, director: Director, running: dict[str, Job], slots: int) -> None:
+    def __init__(self, floor: _Floor, order: Callable[[Job], Order]) -> None:
         super().__init__()
-        self._director, self._running, self._slots = director, running, slots
+        self._floor, self._order = floor, order
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self._running) < self._slots and (job := self._director.next_job()):
-            self._running[trial_id] = job
-            return {"job": job}
-        return None if self._running else Searcher.FINISHED
+        floor, director = self._floor, self._floor.director
+        floor.has_lost_a_node()
+        has_room = floor.slots.has_room(floor.running.values(), director.usual_gpus)
+        if has_room and (job := director.next_job(floor.latest_node)):
+            floor.running[trial_id] = job
+            return {"order": self._order(job)}
+        return None if floor.running else Searcher.FINISHED
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         pass
@@ -64,58 +101,81 @@ class _Supplier(Searcher):
 class _Supervisor(FIFOScheduler):
     """Hands on what jobs report, and ends them."""
 
-    def __init__(self, director: Director, running: dict[str, Job]) -> None:
+    def __init__(self, floor: _Floor) -> None:
         super().__init__()
-        self._director, self._running = director, running
-        self._trials: dict[str, Trial] = {}
-        self._killed: set[str] = set()
+        self._floor, self._director, self._running = floor, floor.director, floor.running
+        self._trials: dict[Trial, float] = {}
+        """With the time at which each was added."""
+        self._killed: set[Trial] = set()
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._trials[trial.trial_id] = trial
+        self._trials[trial] = time.monotonic()
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on each turn of its loop, ten times a second or more."""
-        for trial in list(self._trials.values()):
+        for trial in list(self._trials):
             if self._director.cancels(self._running[trial.trial_id]):
                 if actor := trial.temporary_state.ray_actor:
-                    self._killed.add(trial.trial_id)
+                    self._killed.add(trial)
                     ray.kill(actor)
                 else:
                     tune_controller.stop_trial(trial)
         # A freed actor goes to the newest job. The oldest would give up the actor that is starting
         # for it, and with short jobs no second actor would ever get to run.
-        pending = (trial for trial in reversed(self._trials.values()) if trial.status == "PENDING")
-        return next(pending, None)
+        pending = [
+            t for t in self._trials if t.status == "PENDING" and not t.temporary_state.ray_actor
+        ]
+        is_overdue = pending and time.monotonic() - self._trials[pending[0]] > _OVERDUE_SECONDS
+        if is_overdue and self._floor.slots.is_short_of_nodes(self._running.values()):
+            return pending[0]
+        return pending[-1] if pending else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         """Tune reuses the actor of a trial that stops. An unfit one goes on into an error."""
-        if trial.trial_id in self._killed:
+        if trial in self._killed:
             return self.CONTINUE
-        if self._director.advance(self._running[trial.trial_id], result["events"]):
+        step: Step = result["step"]
+        if isinstance(epoch := step.events[0], EpochFinished):
+            self._floor.latest_node = epoch.node
+        if self._director.advance(self._running[trial.trial_id], step.events):
             return self.CONTINUE
         self._end(trial)
-        return self.STOP if result["reusable"] else self.CONTINUE
+        return self.STOP if step.reusable else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        if trial.trial_id in self._trials:
-            self._director.lose(self._end(trial), PROCESS_DIED)
+        if trial in self._trials:
+            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else _reason(trial)
+            self._director.lose(self._end(trial), reason)
 
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
         self._director.lose(self._end(trial), CANCELLED)
 
     def _end(self, trial: Trial) -> Job:
-        del self._trials[trial.trial_id]
+        del self._trials[trial]
         return self._running.pop(trial.trial_id)
 
 
+def _reason(trial: Trial) -> str:
+    """An error that reaches Ray is not the trainer's, whose own are reported."""
+    file = trial.pickled_error_file
+    error = ray.cloudpickle.loads(Path(file).read_bytes()) if file else None
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return (
+        PROCESS_DIED
+        if error is None or isinstance(error, RayActorError)
+        else one_line(error, Censor({}))
+    )
+
+
 @contextmanager
-def _quiet_tune(slots: int) -> Iterator[None]:
+def _quiet_tune() -> Iterator[None]:
     environment = {
         "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
-        "TUNE_MAX_PENDING_TRIALS_PG": str(2 * slots),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
     }
     logger = logging.getLogger("ray")
     level = logger.level

@@ -1,34 +1,50 @@
-"""The two ways to run jobs. Each is a context manager that gives an `Engine`."""
+"""The ways to run jobs. Each is a context manager that gives an `Engine`."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from tunekit.engine.assignment import Assignment
 from tunekit.engine.director import Director
-from tunekit.engine.placement import Placement
-from tunekit.engine.worker import Assignment
+from tunekit.engine.machines import Machine, this_machine
+from tunekit.engine.slots import Slots
 
 
 @dataclass(frozen=True)
 class Engine:
-    cpus: float
-    gpus: float
-    run_jobs: Callable[[Director, Assignment, Placement], None]
+    survey: Callable[[], list[Machine]]
+    run_jobs: Callable[[Director, Assignment, Slots], None]
+
+
+def cluster_address() -> str | None:
+    """The one that `ray job submit` leaves for its job. A URL is only for submitting."""
+    address = os.environ.get("RAY_ADDRESS", "local")
+    return None if address in ("", "local") or "://" in address else address
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
-def on_ray() -> Iterator[Engine]:
-    from tunekit.engine.cluster import cluster_size, local_ray
+def on_ray(address: str | None = None) -> Iterator[Engine]:
+    """The Ray that this process is connected to, else the one at `address`, else a new one."""
+    from tunekit.engine import cluster
 
-    with local_ray():
+    with cluster.joined_ray(address) if address else cluster.local_ray():
         from tunekit.engine.dispatch import run_jobs
 
-        yield Engine(*cluster_size(), run_jobs)
+        is_cluster = not cluster.is_local()
+        config = cluster.autoscaling_config() if is_cluster else {}
+        yield Engine(partial(cluster.survey, config), partial(run_jobs, is_cluster=is_cluster))
 
 
 @contextmanager
 def without_ray() -> Iterator[Engine]:
     """It fills one slot."""
-    from tunekit.engine.solo import machine_size, run_jobs
+    from tunekit.engine.solo import run_jobs
 
-    yield Engine(*machine_size(), run_jobs)
+    yield Engine(this_machine, run_jobs)

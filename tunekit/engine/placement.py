@@ -1,16 +1,22 @@
 """How many trials run at once, and what each one gets."""
 
-import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from tunekit.engine.machines import Machine, counted, described
 from tunekit.errors import UserError
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
-logger = logging.getLogger(__name__)
-
 MAX_AUTO_SLOTS = 8
-"""On CPUs. More trials at once would leave the sampler little to learn from."""
+"""For each machine, on CPUs. More trials at once would leave the sampler little to learn from."""
+
+_RESOLUTION = 10_000
+"""Ray counts resources in such parts."""
+
+
+class DoesNotFit(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -18,41 +24,77 @@ class Placement:
     slots: int
     cpus: float
     gpus: float
+    """Both are for each of a trial's workers."""
+    workers: int = 1
+    accelerator: str | None = None
 
     @property
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
+    def room_on(self, machine: Machine) -> int:
+        """How many workers fit."""
+        if self.accelerator not in (None, machine.accelerator):
+            return 0
+        fitting = [_whole(machine.cpus / self.cpus)]
+        if self.gpus:  # A fraction cannot span two GPUs.
+            each = (
+                machine.gpus * _whole(1 / self.gpus) if self.gpus < 1 else machine.gpus / self.gpus
+            )
+            fitting.append(_whole(each))
+        return min(fitting)
+
+    def trials_on(self, machines: Sequence[Machine]) -> int:
+        return sum(map(self.room_on, machines)) // self.workers
+
+    @property
+    def share(self) -> str:
+        kind = f" ({self.accelerator})" if self.accelerator else ""
+        gpus = f" and {counted(self.gpus, 'GPU')}{kind}" if self.gpus else ""
+        workers = f"{self.workers} workers of " if self.workers > 1 else ""
+        return f"{workers}{counted(self.cpus, 'CPU')}{gpus}"
+
     def __str__(self) -> str:
-        share = _count(self.cpus, "CPU") + (f" and {_count(self.gpus, 'GPU')}" if self.gpus else "")
-        return f"{_count(self.slots, 'trial')} at a time, with {share}{' each' * (self.slots > 1)}"
+        each = " each" if self.slots > 1 else ""
+        return f"{counted(self.slots, 'trial')} at a time, with {self.share}{each}"
 
 
-def place(cpus: float, gpus: float, asked: ResourceSettings, search: SearchSettings) -> Placement:
-    """Share `cpus` and `gpus` among as many trials as fit."""
-    trial_gpus = min(1, gpus) if asked.gpus == "auto" else asked.gpus
-    trial_cpus = min(1, cpus) if asked.cpus == "auto" else asked.cpus
-    if not trial_cpus or trial_cpus > cpus or trial_gpus > gpus:
-        raise UserError(
-            f"a trial asks for {_count(trial_cpus or 1, 'CPU')} and {_count(trial_gpus, 'GPU')}, "
-            f"but there are {_count(cpus, 'CPU')} and {_count(gpus, 'GPU')}; lower `resources`"
+def place(
+    machines: Sequence[Machine], asked: ResourceSettings, search: SearchSettings
+) -> Placement:
+    """Share the machines among as many trials as fit. `auto` takes a whole GPU if there is one."""
+    has_gpu = asked.accelerator or any(machine.gpus for machine in machines)
+    gpus = float(bool(has_gpu)) if asked.gpus == "auto" else asked.gpus
+    least = Placement(0, 1 / _RESOLUTION, gpus, asked.workers, asked.accelerator)
+    usable = [machine for machine in machines if least.room_on(machine)]
+    least = replace(least, cpus=_least_cpus(usable, least) if asked.cpus == "auto" else asked.cpus)
+    limits = [least.trials_on(usable), search.trials or math.inf]
+    if not limits[0]:
+        raise DoesNotFit(
+            f"a trial asks for {least.share}, but {described(machines)}; lower `resources`"
         )
-    if trial_gpus > 1 and trial_gpus % 1:
-        raise UserError("resources.gpus should be a fraction of one GPU, or a whole number")
-    limits = [cpus / trial_cpus, search.trials or math.inf]
-    if trial_gpus:
-        limits.append(gpus * math.floor(1 / trial_gpus) if trial_gpus < 1 else gpus / trial_gpus)
     if search.concurrency != "auto":
         limits.append(search.concurrency)
-    elif not trial_gpus and asked.cpus == "auto":
-        limits.append(MAX_AUTO_SLOTS)
-    slots = int(min(limits))
-    if search.concurrency != "auto" and slots < min(search.concurrency, search.trials or math.inf):
-        logger.warning("search.concurrency is more than fits; lower `resources` to fit more trials")
-    if asked.cpus == "auto":
-        trial_cpus = max(trial_cpus, cpus // slots)
-    return Placement(slots, trial_cpus, trial_gpus)
+    elif not gpus and asked.cpus == "auto":
+        limits.append(MAX_AUTO_SLOTS * len(usable))
+    found = replace(least, slots=int(min(limits)))
+    if asked.cpus != "auto":
+        return found
+    # Each takes as many whole CPUs as leave room for all, and fit on any of the machines.
+    wider = (replace(found, cpus=n) for n in range(int(min(m.cpus for m in usable)), 1, -1))
+    return next((each for each in wider if each.trials_on(usable) >= found.slots), found)
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'s' * (number != 1)}"
+def fraction(number: float) -> float:
+    """Rounded down to what Ray can count, so that three thirds fit into one."""
+    return _whole(number * _RESOLUTION) / _RESOLUTION
+
+
+def _least_cpus(machines: Sequence[Machine], share: Placement) -> float:
+    """One, unless a GPU would then stand idle for lack of them."""
+    each = [machine.cpus / share.room_on(machine) for machine in machines if share.gpus]
+    return fraction(min([1, *each]))
+
+
+def _whole(number: float) -> int:
+    return math.floor(number + 1e-9)

@@ -42,17 +42,6 @@ def _import(trainer: Reference, threads: int) -> Any:
     return loaded
 
 
-def has_broken_device() -> bool:
-    """After an error inside a kernel, CUDA refuses all further work of the process."""
-    torch = sys.modules.get("torch")
-    try:
-        if torch and torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
-
-
 @contextmanager
 def output_to(file: Path) -> Iterator[None]:
     """Add all that is printed to `file`, from Python, from C libraries and from child processes."""

@@ -28,7 +28,8 @@ def finite(metrics: Metrics) -> Metrics:
 class TrialRecorder(Recorder):
     """Holds what a trainer logs until its epoch ends."""
 
-    def __init__(self, pictures: Path) -> None:
+    def __init__(self, pictures: Path | None) -> None:
+        """Without a folder, pictures are dropped."""
         self.on_report: Callable[[Any], None] | None = None
         self.warnings: set[str] = set()
         self._folder = pictures
@@ -43,6 +44,8 @@ class TrialRecorder(Recorder):
         self._steps.append((int(step), finite(self.numbers(values, "value"))))
 
     def log_image(self, name: str, image: "Image") -> None:
+        if self._folder is None:
+            return
         file = re.sub(r"[^\w-]+", "_", name.removesuffix(".png"))[:100] + ".png"
         self._folder.mkdir(parents=True, exist_ok=True)
         image.save(self._folder / file, compress_level=1)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import psutil
 
 from tunekit.contract import Job, Metrics
+from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.child import Child, ChildLost
 from tunekit.engine.director import PROCESS_DIED
 from tunekit.engine.process import output_to
-from tunekit.engine.worker import Assignment, run_job
+from tunekit.engine.worker import run_job
 from tunekit.errors import TunekitError
 from tunekit.ledger.events import EpochFinished, JobEnded
 from tunekit.progress import timed

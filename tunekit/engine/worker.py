@@ -5,16 +5,18 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunekit.contract import Context, Goal, Job, Metrics
+from tunekit.contract import Job, Metrics
+from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
+from tunekit.engine.device import claim_gpu, is_out_of_memory, peak_share
 from tunekit.engine.functions import FunctionRun
-from tunekit.engine.process import enter_process, output_to
+from tunekit.engine.process import output_to
 from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.ledger.events import (
     EpochFinished,
@@ -24,65 +26,53 @@ from tunekit.ledger.events import (
     TrialState,
     WinnerDelivered,
 )
-from tunekit.ledger.folder import SearchFolder
-from tunekit.spec.references import Reference, user_traceback
+from tunekit.redaction import Censor
+from tunekit.spec.references import user_traceback
 from tunekit.training.seeding import seed_everything
 
 Report = list[TrialEvent]
 
 _MAX_ERROR_LENGTH = 500
+_NO_GPU = "A trial was given a GPU that torch cannot see, so it trains on the CPU"
 _CUT_SHORT = (
     "The function was stopped after {} reports, which is search.epochs. "
     "Raise that, or loop over context.epochs"
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Assignment:
-    """What all jobs of a search have in common."""
-
-    trainer: Reference
-    goal: Goal
-    context: Context
-    """Without the trial's own number and recorder."""
-    folder: SearchFolder
-    working_dir: Path
-    threads: int
-    checkpoint_every: int = 1
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-    def enter(self) -> Any:
-        """Set this process up for trials, and return the trainer's class or function."""
-        return enter_process(self.trainer, self.working_dir, self.env, self.threads)
-
-
 def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
     """A report for each epoch. The last always ends with the event that ends such a job."""
-    with output_to(assignment.folder.output(job.trial)):
+    output, censor, censored = assignment.folder.output(job.trial), Censor(assignment.env), 0
+    with output_to(output):
         try:
             for report in _Worker(job, assignment).run():
                 sys.stdout.flush()
+                censored = censor.rewrite(output, censored)
                 yield report
             return
         except GeneratorExit:
             raise
         except BaseException as error:
             print(user_traceback(error), file=sys.stderr, flush=True)
-            ending = failure_of(job, one_line(error), hopeless=isinstance(error, NeverScored))
+            ending = failure_of(job, one_line(error, censor))
+            if isinstance(ending, JobEnded):
+                hopeless, is_full = isinstance(error, NeverScored), is_out_of_memory(error)
+                ending = replace(ending, hopeless=hopeless, out_of_memory=is_full)
+    censor.rewrite(output, censored)
     yield [ending]
 
 
-def failure_of(job: Job, error: str, hopeless: bool = False) -> TrialEvent:
+def failure_of(job: Job, error: str) -> TrialEvent:
     if job.kind == "deliver":
         return WinnerDelivered(trial=job.trial, epoch=job.start, error=error)
     if job.kind == "illustrate":
         return TrialIllustrated(trial=job.trial, epoch=job.start, error=error)
-    return JobEnded(trial=job.trial, state="failed", error=error, hopeless=hopeless)
+    return JobEnded(trial=job.trial, state="failed", error=error)
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: BaseException, censor: Censor) -> str:
     kind = "" if isinstance(error, TrialError) else f"{type(error).__name__}: "
-    return (kind + " ".join(str(error).split())).removesuffix(": ")[:_MAX_ERROR_LENGTH]
+    return (kind + " ".join(censor(str(error)).split())).removesuffix(": ")[:_MAX_ERROR_LENGTH]
 
 
 class _Worker:
@@ -90,9 +80,18 @@ class _Worker:
         self._job, self._assignment = job, assignment
         self._goal, self._folder = assignment.goal, assignment.folder
         self._factory = assignment.enter()
-        self._recorder = TrialRecorder(assignment.folder.pictures(job.trial))
+        self._rank, wants_gpu = assignment.context.rank, assignment.context.device_type == "cuda"
+        self._recorder = TrialRecorder(None if self._rank else self._folder.pictures(job.trial))
+        self._has_gpu = wants_gpu and claim_gpu(job.gpus)
+        if wants_gpu and not self._has_gpu:
+            self._recorder.warnings.add(_NO_GPU)
         self._context = replace(
-            assignment.context, trial=job.trial, seed=job.seed, recorder=self._recorder
+            assignment.context,
+            trial=job.trial,
+            seed=job.seed,
+            device_type="cuda" if self._has_gpu else "cpu",
+            micro_batches=job.micro_batches,
+            recorder=self._recorder,
         )
         self._best = job.best
 
@@ -114,14 +113,15 @@ class _Worker:
         for epoch in range(job.start + 1, job.stop + 1):
             began, best = time.perf_counter(), self._best
             # With this, a trainer that draws from the global generators resumes exactly.
-            seed_everything(job.seed, epoch)
+            seed_everything(job.seed, epoch, rank=self._rank)
             metrics = self._checked(trainer.step(), epoch)
             is_done = hasattr(trainer, "is_done") and trainer.is_done()
             complete = is_done or epoch == self._context.epochs
             if complete:
                 self._require_score(metrics)
             ends = complete or epoch == job.stop
-            if ends or self._best != best or epoch % self._assignment.checkpoint_every == 0:
+            is_due = ends or self._best != best or epoch % self._assignment.checkpoint_every == 0
+            if is_due and self._rank == 0:
                 save_checkpoint(trainer.state_dict(), self._checkpoint(epoch), not verified)
                 verified = True
             finished = self._epoch_finished(epoch, metrics, began)
@@ -181,7 +181,7 @@ class _Worker:
         return finite(metrics)
 
     def _require_score(self, metrics: Metrics) -> None:
-        if self._best is None:
+        if self._best is None and self._rank == 0:
             found = f"it has {', '.join(metrics)}" if metrics else "it is empty"
             raise NeverScored(f"the result lacks search.metric, '{self._goal.metric}'; {found}")
 
@@ -192,6 +192,8 @@ class _Worker:
             metrics=metrics,
             seconds=round(time.perf_counter() - began, 4),
             steps=self._recorder.take_steps(),
+            node=self._assignment.node,
+            gpu_share=peak_share() if self._has_gpu else None,
         )
 
     def _ended(self, state: TrialState) -> JobEnded:

@@ -63,6 +63,10 @@ class EpochFinished(TrialEvent):
     metrics: Metrics
     seconds: float
     steps: list[tuple[int, Metrics]] = field(default_factory=list)
+    node: str | None = None
+    """Ray's id of the node that it ran on."""
+    gpu_share: float | None = None
+    """The most of its GPU's memory that the job has needed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +76,17 @@ class JobEnded(TrialEvent):
     """One line. The traceback is in the trial's output."""
     hopeless: bool = False
     """Whether other parameters would fail in the same way."""
+    out_of_memory: bool = False
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialResized(TrialEvent):
+    """It ran out of memory, and goes on with these."""
+
+    micro_batches: int
+    gpus: float
+    """The least that it gets."""
 
 
 @dataclass(frozen=True, kw_only=True)

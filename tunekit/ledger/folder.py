@@ -1,7 +1,8 @@
 """The folder of a search. Nothing in it names its own place, so it can be moved."""
 
+import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +17,17 @@ from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
 
 _SAVED = "epoch-[0-9]*.pt"
+
+
+def epoch_in(name: str) -> int | None:
+    """If `name`, a path within a search folder, is that of a checkpoint."""
+    found = re.fullmatch(r"trials/\d+/epoch-(\d+)\.pt", name)
+    return int(found[1]) if found else None
+
+
+def names_aside(name: str) -> Iterator[str]:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    return (f"{name}.{stamp}{f'-{n}' if n else ''}" for n in count())
 
 
 @dataclass(frozen=True)
@@ -59,14 +71,35 @@ class SearchFolder:
     def checkpoint(self, trial: int, epoch: int) -> Path:
         return self.trial(trial) / f"epoch-{epoch}.pt"
 
+    def name_of(self, file: Path) -> str:
+        return file.relative_to(self.path).as_posix()
+
+    def address(self, file: Path | None = None) -> Path | str:
+        """Where users find the folder, or one of its files."""
+        return file or self.path
+
+    def has(self, file: Path) -> bool:
+        return file.exists()
+
+    def read(self, file: Path) -> bytes | None:
+        return file.read_bytes() if file.exists() else None
+
+    def fetch_checkpoint(self, trial: int, epoch: int) -> None:
+        """See that it is on this machine, if it exists."""
+
     def latest_checkpoint(self, trial: int, until: int) -> int:
         """The last epoch up to `until` whose checkpoint is there and whole, or 0."""
+        return self._latest_here(trial, until)
+
+    def _latest_here(self, trial: int, until: int) -> int:
         epochs = (int(file.stem.removeprefix("epoch-")) for file in self.trial(trial).glob(_SAVED))
         candidates = sorted((epoch for epoch in epochs if epoch <= until), reverse=True)
         return next((n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n))), 0)
 
-    def drop_checkpoints(self, trial: int, keep: Collection[int]) -> None:
-        kept = {self.checkpoint(trial, epoch) for epoch in keep}
+    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
+        """All but that of the `best` epoch and, if `resumable`, the latest up to `until`."""
+        keep = [best, self._latest_here(trial, until) if resumable else None]
+        kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
             file.unlink()
 
@@ -114,15 +147,14 @@ class SearchFolder:
             return isinstance(error, Timeout)
         return False
 
-    def move_aside(self) -> Path:
-        stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-        names = (f"{self.path.name}.{stamp}{f'-{n}' if n else ''}" for n in count())
-        aside = next(path for path in map(self.path.with_name, names) if not path.exists())
-        return self.path.rename(aside)
+    def move_aside(self) -> Path | str:
+        places = map(self.path.with_name, names_aside(self.path.name))
+        return self.path.rename(next(path for path in places if not path.exists()))
 
     @property
     def _lock_file(self) -> Path:
         return self.path / ".driver.lock"
 
     def _busy(self) -> UserError:
-        return UserError(f"another search is running in {self.path}; wait, or give another --out")
+        place = self.address()
+        return UserError(f"another search is running in {place}; wait, or give another --out")

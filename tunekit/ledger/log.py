@@ -8,12 +8,15 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from tunekit.errors import UserError
 from tunekit.ledger import events
 from tunekit.ledger.events import Event
 from tunekit.spec.model import FORMAT
 
+_SEGMENT_BYTES = 2**19
+"""Object storage cannot append, so the growing segment is sent whole each time."""
 _KINDS = {
     name: kind
     for name, kind in vars(events).items()
@@ -28,11 +31,14 @@ def segments(folder: Path) -> list[Path]:
 class LedgerWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        number = max((int(file.stem) for file in segments(folder)), default=0) + 1
-        self._stream = (folder / f"{number:06}.jsonl").open("xb")
+        self._folder = folder
+        self._stream = self._new_segment()
 
     def append(self, batch: Sequence[Event]) -> None:
         """The events are on disk when this returns."""
+        if self._stream.tell() > _SEGMENT_BYTES:
+            self._stream.close()
+            self._stream = self._new_segment()
         lines = (json.dumps({"event": type(event).__name__, **vars(event)}) for event in batch)
         self._stream.write("".join(f"{line}\n" for line in lines).encode())
         self._stream.flush()
@@ -40,6 +46,10 @@ class LedgerWriter:
 
     def close(self) -> None:
         self._stream.close()
+
+    def _new_segment(self) -> BinaryIO:
+        number = max((int(file.stem) for file in segments(self._folder)), default=0) + 1
+        return (self._folder / f"{number:06}.jsonl").open("xb")
 
 
 class LedgerReader:

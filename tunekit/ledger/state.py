@@ -14,6 +14,7 @@ from tunekit.ledger.events import (
     TrialEvent,
     TrialIllustrated,
     TrialProposed,
+    TrialResized,
     TrialState,
     WinnerDelivered,
 )
@@ -36,6 +37,8 @@ class Trial:
     """Whether the scheduler pruned it, and not the end of the search."""
     illustrated: int | None = None
     """The epoch that its pictures show."""
+    micro_batches: int = 1
+    least_gpus: float = 0
     revision: int = 0
     """Grows with each change."""
     history: list[EpochFinished] = field(default_factory=list)
@@ -57,6 +60,10 @@ class Trial:
     @property
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.history)
+
+    def node_at(self, epochs: int) -> str | None:
+        """The one that wrote the checkpoint of that epoch, and may still have it."""
+        return self.history[epochs - 1].node if epochs else None
 
     def value_after(self, epochs: int) -> float | None:
         """The best score within the first `epochs`, which is what rungs compare."""
@@ -142,6 +149,8 @@ class SearchState:
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
                 trial.dismissed = event.state == "pruned"
+            case TrialResized():
+                trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerDelivered():

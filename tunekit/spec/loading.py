@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tunekit.contract import Goal
+from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, did_you_mean
 from tunekit.spec.model import FORMAT, Schema, Spec
 from tunekit.spec.references import Reference, read_reference
@@ -22,6 +23,7 @@ DEFAULT_TRIALS = 32
 DEFAULT_METRIC = "value"
 """The name of the number that a function returns, unless the spec gives another."""
 
+_WHOLE = "should be a fraction of one {}, or a whole number"
 _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
 
 
@@ -32,10 +34,7 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     space = read_space(document, schema.space)
     _check_top_level(document, space)
     search = _read_search(document, space)
-    resources = read_settings(document, ("resources",), ResourceSettings)
-    runtime = _read_with_path(document, "runtime", RuntimeSettings, "working_dir")
-    if runtime.working_dir and not Path(runtime.working_dir).is_dir():
-        document.complain(("runtime", "working_dir"), f"{runtime.working_dir} is not a folder")
+    resources, runtime = _read_resources(document, schema), _read_runtime(document)
     tracking = None
     if document.data.get("tracking") is True:
         tracking = TrackingSettings()
@@ -95,13 +94,48 @@ def _read_task(document: Document, schemas: Mapping[str, Schema]) -> str | Refer
 
 def _read_with_path(document: Document, section: str, model: type[S], key: str) -> S:
     settings = read_settings(document, (section,), model)
-    if (written := getattr(settings, key)) is None:
+    if (written := getattr(settings, key)) is None or "://" in written:
         return settings
     return settings.model_copy(update={key: str(document.existing((section, key), written))})
 
 
+def _read_resources(document: Document, schema: Schema) -> ResourceSettings:
+    asked = read_settings(document, ("resources",), ResourceSettings)
+    gpus, is_auto = (1, True) if asked.gpus == "auto" else (asked.gpus, False)
+    mistakes = {
+        "cpus": asked.cpus != "auto" and asked.cpus > 1 and asked.cpus % 1 and _WHOLE.format("CPU"),
+        "gpus": gpus > 1 and gpus % 1 and _WHOLE.format("GPU"),
+        "accelerator": asked.accelerator and not gpus and "is a type of GPU, and gpus is 0",
+    }
+    if asked.workers > 1:
+        mistakes["workers"] = schema.no_workers and f"should be 1, since {schema.no_workers}"
+        mistakes["gpus"] = gpus not in (0, 1) and "is for each of the workers: 1, 0 or auto"
+    if "trials_per_gpu" in asked.model_fields_set and (asked.workers > 1 or not is_auto):
+        packs = asked.trials_per_gpu != ResourceSettings().trials_per_gpu
+        mistakes["trials_per_gpu"] = packs and "is for gpus: auto, with one worker"
+    for key, message in mistakes.items():
+        if message:
+            document.complain(("resources", key), str(message))
+    return asked
+
+
+def _read_runtime(document: Document) -> RuntimeSettings:
+    runtime = _read_with_path(document, "runtime", RuntimeSettings, "working_dir")
+    if runtime.working_dir and not Path(runtime.working_dir).is_dir():
+        document.complain(("runtime", "working_dir"), f"{runtime.working_dir} is not a folder")
+    path = ("runtime", "pip")
+    pip = [
+        str(document.existing(path, line)) if line.endswith(".whl") and "://" not in line else line
+        for line in runtime.pip
+    ]
+    return runtime.model_copy(update={"pip": pip})
+
+
 def _read_search(document: Document, space: Group) -> SearchSettings:
     search = read_settings(document, ("search",), SearchSettings)
+    if search.storage and "://" not in search.storage:
+        folder = document.resolve(("search", "storage"), search.storage)
+        search = search.model_copy(update={"storage": str(folder)})
     if search.sampler == "grid":
         if endless := space.continuous():
             message = f"a grid needs a choice, or a range with a step, for: {', '.join(endless)}"
@@ -137,7 +171,9 @@ def _read_name(document: Document, task: str | Reference, data: str | None) -> s
         file = document.lines and Path(document.source).stem
         parts = [file or (task if isinstance(task, str) else task.name)]
         if data:
-            parts.append(Path(data).name if Path(data).is_dir() else Path(data).parent.name)
+            path = Path(without_secrets(data).partition("?")[0] if "://" in data else data)
+            is_folder = not path.suffix if "://" in data else path.is_dir()
+            parts.append(path.name if is_folder else path.parent.name)
         return (
             re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts))).strip("-.")[:100] or "search"
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunekit.contract import Goal, Mode
+from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, KeyPath
 from tunekit.spec.references import Reference
 from tunekit.spec.sections import (
@@ -33,6 +34,8 @@ class Schema:
     """The first is the default."""
     conflicts: Callable[["Spec"], Iterable[tuple[KeyPath, str]]] = lambda spec: ()
     """Finds the settings that are sound alone, but that no trial of this spec could use."""
+    no_workers: str | None = None
+    """Why a trial cannot be spread over several workers, if it cannot."""
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,24 @@ class Spec:
     tracking: TrackingSettings | None
     document: Document = field(compare=False, repr=False)
     """Where it was written, so that checks of models and data can name the line too."""
+    data_uri: str | None = None
+    """What `data.path` is a copy of."""
 
     def resolved(self) -> dict[str, Any]:
         """The spec with every default and path written out. It is itself a valid spec."""
+        data, search, runtime = (s.model_dump() for s in (self.data, self.search, self.runtime))
+        data["path"] = self.data_uri or data["path"]
+        search["storage"] = search["storage"] and without_secrets(search["storage"])
+        runtime["pip"] = list(map(without_secrets, runtime["pip"]))
         return {
             "format": FORMAT,
             "name": self.name,
             "task": str(self.task),
-            "data": self.data.model_dump(),
+            "data": data,
             "space": self.space.as_written(),
             "training": self.training.model_dump(),
-            "search": self.search.model_dump() | vars(self.goal),
+            "search": search | vars(self.goal),
             "resources": self.resources.model_dump(),
-            "runtime": self.runtime.model_dump(),
+            "runtime": runtime,
             "tracking": self.tracking.model_dump(by_alias=True) if self.tracking else False,
         }

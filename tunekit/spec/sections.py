@@ -28,19 +28,25 @@ def _only(*allowed: Any, because: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _local(path: str) -> str:
-    if "://" in path:
-        raise ValueError("should be a path on this machine; storage URIs are not supported")
+def _place(path: str) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("should be a path")
     return path
 
 
-LocalPath = Annotated[str, AfterValidator(_local)]
+def _local(path: str) -> str:
+    if "://" in path:
+        raise ValueError("should be a path on this machine, and not a URI")
+    return path
+
+
+Place = Annotated[str, AfterValidator(_place)]
+"""A path, or a storage URI."""
+LocalPath = Annotated[Place, AfterValidator(_local)]
 
 
 class DataSettings(Settings):
-    path: LocalPath | None = None
+    path: Place | None = None
 
 
 class SplitSettings(DataSettings):
@@ -75,20 +81,24 @@ class SearchSettings(Settings):
         _only("auto", False, because="winners are not confirmed over seeds; use auto or false"),
     ] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    storage: Place | None = None
+    """The folder or URI below which the search lives, unless it is given a folder of its own."""
 
 
 class ResourceSettings(Settings):
-    """What one trial gets."""
+    """What one trial gets, or each of its workers."""
 
     cpus: Auto | PositiveFloat = "auto"
     gpus: Auto | NonNegativeFloat = "auto"
-    workers: Annotated[int, _only(1, because="a trial runs in one process; use 1")] = 1
+    workers: PositiveInt = 1
+    accelerator: str | None = None
+    """Ray's name for a type of GPU, such as A10G."""
+    trials_per_gpu: PositiveInt = 4
+    """The most that `gpus: auto` packs onto one."""
 
 
 class RuntimeSettings(Settings):
-    pip: Annotated[
-        list[str], _only([], because="trials use tunekit's environment; install packages there")
-    ] = Field(default_factory=list)
+    pip: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict, exclude=True)
     """Left out of everything that is stored, since it often holds secrets."""
     working_dir: LocalPath | None = None

@@ -6,6 +6,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from tunekit.redaction import holds_a_password
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 from tunekit.spec.ranges import RANGE_OPTIONS, RangeError, read_range
 from tunekit.spec.references import read_reference
@@ -182,10 +183,12 @@ class _SpaceReader:
 
     def _value(self, value: Any, path: KeyPath, field: FieldInfo | None) -> Any:
         try:
-            json.dumps(value, allow_nan=False)
+            text = json.dumps(value, allow_nan=False)
         except ValueError:
             self._complain(path, "should be a finite number")
             return value
+        if holds_a_password(text):
+            self._complain(path, "holds a password, which would be stored; use runtime.env")
         try:
             value = convert(field, value) if field else value
         except ValueError as error:

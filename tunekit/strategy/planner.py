@@ -33,8 +33,10 @@ class Planner:
         self._rungs = [epochs] if search.scheduler == "none" else rungs_for(epochs)
         self._proposer = Proposer(space, goal, search.sampler, search.seed)
 
-    def next_plan(self, state: SearchState, seconds_left: float = math.inf) -> Plan | None:
-        """None if a free slot has nothing to do until another job ends, or ever."""
+    def next_plan(
+        self, state: SearchState, seconds_left: float = math.inf, node: str | None = None
+    ) -> Plan | None:
+        """None if a free slot, on `node`, has nothing to do until another job ends, or ever."""
         if seconds_left <= 0:
             return None
         trials = state.trials
@@ -46,7 +48,7 @@ class Planner:
             return plan
         if closing and seconds_left < _LAST_SHARE * (self._search.time or 0):
             return None
-        if plan := self._promotion(trials, seconds_left, at_least=0):
+        if plan := self._promotion(trials, seconds_left, node, at_least=0):
             return plan
         first_stop = self._rungs[0] if trials and self._pausable else self._epochs
         affordable = seconds_left > quick * first_stop * _MARGIN
@@ -55,7 +57,7 @@ class Planner:
             if point is not None:
                 return Plan(len(trials), first_stop, point)
         # No more trials will arrive, so the leader of a small rung need not wait for rivals.
-        return self._promotion(trials, seconds_left, at_least=1)
+        return self._promotion(trials, seconds_left, node, at_least=1)
 
     def prunes(self, state: SearchState, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
@@ -93,14 +95,17 @@ class Planner:
                     return Plan(trial.number, self._epochs)
         return None
 
-    def _promotion(self, trials: list[Trial], seconds_left: float, at_least: int) -> Plan | None:
+    def _promotion(
+        self, trials: list[Trial], seconds_left: float, node: str | None, at_least: int
+    ) -> Plan | None:
+        """Of the trials that a rung promotes, those whose checkpoint is on `node` come first."""
         for rung in self._rungs_from_top():
             ranked = standings(trials, rung)
-            for trial in ranked[: max(at_least, len(ranked) // REDUCTION)]:
-                if self._waits_at(trial, rung):
-                    stop = self._next_rung(trial)
-                    if _cost(trial, stop) < seconds_left:
-                        return Plan(trial.number, stop)
+            best = ranked[: max(at_least, len(ranked) // REDUCTION)]
+            waiting = [trial for trial in best if self._waits_at(trial, rung)]
+            for trial in sorted(waiting, key=lambda trial: trial.node_at(rung) != node):
+                if _cost(trial, stop := self._next_rung(trial)) < seconds_left:
+                    return Plan(trial.number, stop)
         return None
 
     def _rungs_from_top(self) -> list[int]:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from tunekit.data.cache import cache_folder
+from tunekit.data.packages import use_packages
 from tunekit.errors import UserError
 from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
@@ -41,6 +43,7 @@ def as_in_a_trial(spec: Spec) -> Iterator[None]:
         redirect_stdout(sys.stderr),
     ):
         try:
+            use_packages(spec.runtime.pip, cache_folder())
             follow_python_path(spec.runtime.env)
             yield
         finally:

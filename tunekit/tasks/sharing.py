@@ -19,6 +19,9 @@ class Publishable(Protocol):
 
 D = TypeVar("D", bound=Publishable)
 
+_rebuilt: dict[Handle, Handle] = {}
+"""On another node the data has other paths, and so another entry."""
+
 
 def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> Handle:
     """The index's metadata may name other entries, which change while the fingerprint stays."""
@@ -38,12 +41,14 @@ def shared_dataset(
 
     If the cache has lost it, `read(data, side, seed, cache)` makes it again.
     """
-    assert settings.handle is not None
+    handle = settings.handle
+    assert handle is not None
     with suppress(OSError, pa.ArrowInvalid):
-        return _reopened(reopen, settings.handle, settings.side, cache / shelf)
+        return _reopened(reopen, _rebuilt.get(handle, handle), settings.side, cache / shelf)
     dataset = read(settings.data, settings.side, settings.split_seed, cache)
-    if dataset.publish().fingerprint != settings.handle.fingerprint:
+    if (rebuilt := dataset.publish()).fingerprint != handle.fingerprint:
         raise UserError(f"the data in {settings.data.path} changed while the search ran")
+    _rebuilt[handle] = rebuilt
     return dataset
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tunekit.spec.model import Schema
@@ -26,6 +27,8 @@ class Prepared:
     """Plain values, which each trial finds in `Context.settings`."""
     data_bytes: int = 0
     """Of the store that all trials map."""
+    stores: tuple[Path, ...] = ()
+    """Entries of the cache with all that trials need of the data. Without any, they read it."""
     describe: Callable[[], dict[str, str]] = dict
     """Facts about the data, by heading."""
     delivery_epochs: float = 0

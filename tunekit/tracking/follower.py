@@ -13,15 +13,15 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
+from tunekit.redaction import without_secrets
 from tunekit.tracking.client import new_database
 from tunekit.tracking.mirror import Mirror
-from tunekit.tracking.stores import without_secrets
 
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
 
 
-def follow(folder: SearchFolder, uri: str, driver_gone: threading.Event) -> None:
+def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.Event) -> None:
     """Errors are retried while the driver lives. The last attempt's is raised."""
     reader = LedgerReader(folder.ledger)
     opened = next(reader.read())
@@ -34,7 +34,7 @@ def follow(folder: SearchFolder, uri: str, driver_gone: threading.Event) -> None
         if last:
             state.settle()
         try:
-            mirror = mirror or Mirror(folder, state, uri)
+            mirror = mirror or Mirror(folder, state, uri, address)
             mirror.sync(last)
         except Exception:
             if last:
@@ -49,12 +49,13 @@ def main() -> None:
     uri, scratch = json.loads(sys.stdin.readline())
     try:
         with new_database(uri, Path(scratch)):
-            folder = SearchFolder(Path(json.loads(sys.stdin.readline())))
+            path, address = json.loads(sys.stdin.readline())
+        folder = SearchFolder(Path(path))
         driver_gone = threading.Event()
         threading.Thread(target=_await_end_of_input, args=[driver_gone], daemon=True).start()
         # The follower of a driver that was killed may still be finishing.
         with FileLock(folder.path / ".tracking.lock"):
-            follow(folder, uri, driver_gone)
+            follow(folder, uri, address, driver_gone)
     except Exception as error:
         sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
     os._exit(0)  # The driver is waiting, and MLflow's modules take long to take apart.

@@ -13,6 +13,7 @@ from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.ledger.views import flatten
+from tunekit.redaction import without_secrets
 from tunekit.tracking.client import (
     connect,
     delete_artifacts,
@@ -22,10 +23,11 @@ from tunekit.tracking.client import (
     milliseconds,
     runs_tagged,
 )
-from tunekit.tracking.stores import Location, without_secrets
+from tunekit.tracking.stores import Location
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
+_BUDGET = ("trials", "time", "concurrency", "storage")
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -59,8 +61,9 @@ class _Mirrored:
 
 
 class Mirror:
-    def __init__(self, folder: SearchFolder, state: SearchState, uri: str) -> None:
-        self._folder, self._state = folder, state
+    def __init__(self, folder: SearchFolder, state: SearchState, uri: str, address: str) -> None:
+        """`address` is where users find `folder`."""
+        self._folder, self._state, self._address = folder, state, address
         self._client = connect(uri)
         spec, search_id = state.opened.spec, state.opened.search_id
         self._keep = spec["tracking"]["keep"]
@@ -98,10 +101,10 @@ class Mirror:
         spec, parent = self._state.opened.spec, self._parent
         # A parameter cannot change, so what a resume may change is in tags.
         search = dict(spec["search"])
-        tags = {f"tunekit.{key}": search.pop(key) for key in ("trials", "time", "concurrency")}
+        tags = {f"tunekit.{key}": search.pop(key, None) for key in _BUDGET}
         params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
         params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
-        log(self._client, parent.run_id, (), params, tags | {"tunekit.folder": self._folder.path})
+        log(self._client, parent.run_id, (), params, tags | {"tunekit.folder": self._address})
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
         self._set_status(parent, "running", self._state.latest.time)
 

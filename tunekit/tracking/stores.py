@@ -15,7 +15,6 @@ QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": 
 """Without these, MLflow contacts its makers."""
 
 _SQLITE = "sqlite:///"
-_SECRET_OPTION = re.compile(r"(?i)(?<=[?&])\w*(password|passwd|pwd|token|secret|key)=[^&\s]*&?")
 
 
 def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Path()) -> str:
@@ -44,11 +43,6 @@ def sqlite_uri(file: Path) -> str:
     return _SQLITE + quote(file.as_posix(), safe="/: ")
 
 
-def without_secrets(text: str) -> str:
-    """`text` without the user, password or token of any URI in it."""
-    return _SECRET_OPTION.sub("", re.sub(r"(?<=://)[^/\s]*@", "", text))
-
-
 @dataclass(frozen=True)
 class Location:
     uri: str
@@ -67,5 +61,5 @@ class Location:
     @classmethod
     def read(cls, folder: SearchFolder, uri: str | None) -> Self | None:
         """None until the mirror has reached the store at `uri`."""
-        found = cls(**json.loads(folder.tracking.read_text())) if folder.tracking.exists() else None
+        found = cls(**json.loads(text)) if (text := folder.read(folder.tracking)) else None
         return found if found and found.uri == uri else None

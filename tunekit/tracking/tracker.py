@@ -42,7 +42,7 @@ class Tracker:
 
     def follow(self, folder: SearchFolder) -> None:
         self._following = True
-        self._send(str(folder.path))
+        self._send([str(folder.path), str(folder.address())])
 
     def hang_up(self) -> None:
         """Say that the ledger is complete."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from tunekit.training.diagnostics import Journal, norms
 from tunekit.training.hardware import Hardware, compile_trainable
 from tunekit.training.hooks import checked_hooks
 from tunekit.training.lesson import Lesson
-from tunekit.training.objective import build_regularizer, weighted_sum
+from tunekit.training.objective import Terms, build_regularizer, weighted_sum
 from tunekit.training.optimizers import build_optimizer
 from tunekit.training.parts import Parts
+from tunekit.training.ranks import Gradients, Ranks
 from tunekit.training.sampling import Sampler
 from tunekit.training.schedules import rate_share
 from tunekit.training.seeding import seed_everything
@@ -60,6 +62,8 @@ class Loop:
         self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
         self._hardware, self._scaler = hardware, hardware.scaler()
         self._average = Average(self._weights.tensors(), params.ema_decay)
+        self._ranks = Ranks.of(context)
+        self._gradients = Gradients(self._modules, self._ranks)
         self._journal = Journal(context, shared.training.log_every)
         hooks = params.hooks
         self._hooks = checked_hooks(parts.build(hooks)) if isinstance(hooks, Part) else None
@@ -86,15 +90,21 @@ class Loop:
         return self.metrics
 
     def train_epoch(self) -> None:
-        seed_everything(self.context.seed, self.epoch)
+        seed_everything(self.context.seed, self.epoch, rank=self._ranks.rank)
         self.set_training_mode()
         self._call_hook("on_epoch_start")
         steps = self._steps(self.sampler.batches(self.epoch))
-        loaded = self.lesson.batches([rows for step in steps for rows in step])
+        loaded = self.lesson.batches(
+            [self._ranks.training_part(rows)[0] for step in steps for rows in step]
+        )
         for step in steps:
             rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
             self._train_step(step, loaded, rate)
         self._journal.read()
+        # Each rank's batch norm has seen other samples, and all have to score the same model.
+        self._ranks.follow_the_first(
+            [*self._modules.buffers(), *self._average.state_dict().values()]
+        )
         self._weights.require_still_frozen()
         self.epoch += 1
 
@@ -134,15 +144,12 @@ class Loop:
         timing = self._journal.stopwatch.timing
         with torch.autograd.set_detect_anomaly(self._training.detect_anomaly):
             with timing("forward"):
-                with self._hardware.autocast():
-                    terms = self.lesson.losses(batch)
-                if self._regularizer is not None:
-                    terms["regularizer"] = self._regularizer(self.model)
-                total = weighted_sum(terms, self.params.loss_weights)
+                total, terms = self._gradients.through(partial(self._forward, batch))
             if not total.requires_grad:
                 raise ValueError("the loss depends on no weight; is the model's output detached?")
             with timing("backward"):
-                self._scaler.scale(total if share == 1 else total * share).backward()
+                weight = share * self._ranks.size  # The ranks' gradients are averaged.
+                self._scaler.scale(total if weight == 1 else total * weight).backward()
         losses = {f"loss/{name}": term for name, term in terms.items()} | {"loss": total}
         return {name: value.detach() * share for name, value in losses.items()}
 
@@ -177,14 +184,26 @@ class Loop:
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
 
+    def _forward(self, batch: Any) -> tuple[Tensor, Terms]:
+        with self._hardware.autocast():
+            terms = self.lesson.losses(batch)
+        if self._regularizer is not None:
+            terms["regularizer"] = self._regularizer(self.model)
+        total = weighted_sum(terms, self.params.loss_weights)
+        return total, {name: term.detach() for name, term in terms.items()}
+
     def _steps(self, batches: list[Rows]) -> list[list[Rows]]:
         """For each step of the optimiser, the batches that are run one after another for it."""
-        each, pieces = self.params.accumulate, self.context.micro_batches
+        each, pieces, least = (
+            self.params.accumulate,
+            self.context.micro_batches,
+            2 * self._ranks.size,
+        )
         return [
             [
                 piece
                 for rows in batches[step * each : (step + 1) * each]
-                for piece in np.array_split(rows, max(1, min(pieces, len(rows) // 2)))
+                for piece in np.array_split(rows, max(1, min(pieces, len(rows) // least)))
             ]
             for step in range(math.ceil(len(batches) / each))
         ]
@@ -193,11 +212,14 @@ class Loop:
         timing, samples = self._journal.stopwatch.timing, sum(map(len, step))
         self._call_hook("on_step_start")
         self.losses = {}
-        for rows in step:
+        for number, rows in enumerate(step, 1):
             with timing("data"):
                 batch = next(loaded)
-            for name, value in self.backward(batch, len(rows) / samples).items():
+            with self._gradients.accumulating(is_last=number == len(step)):
+                losses = self.backward(batch, self._ranks.training_part(rows)[1] / samples)
+            for name, value in losses.items():
                 self.losses[name] = self.losses[name] + value if name in self.losses else value
+        self.losses = {name: self._ranks.total(value) for name, value in self.losses.items()}
         self.step += 1
         with timing("optimizer"):
             measured = self.update(rate, self._journal.logs(self.step))

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 
-def seed_everything(*entropy: int) -> None:
+def seed_everything(*entropy: int, rank: int = 0) -> None:
     """Seed Python's and NumPy's global generators, and torch's if it is in use."""
-    seed = int(np.random.SeedSequence([len(entropy), *entropy]).generate_state(1)[0])
+    seed = int(np.random.SeedSequence([len(entropy), *entropy]).generate_state(rank + 1)[rank])
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):

@@ -4,8 +4,10 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from tunekit.contract import Job, JobKind
+from tunekit.engine.packing import Packer, with_more_room
 from tunekit.engine.worker import failure_of
 from tunekit.ledger.events import (
     EpochFinished,
@@ -14,10 +16,12 @@ from tunekit.ledger.events import (
     TrialEvent,
     TrialIllustrated,
     TrialProposed,
+    TrialResized,
     TrialState,
 )
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.state import Trial
+from tunekit.redaction import Censor
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import TrackingSettings
 from tunekit.strategy.planner import Plan, Planner
@@ -39,7 +43,9 @@ _EPOCHS_IN_A_CLOSING_JOB = 1 / 10
 
 
 class Driver:
-    def __init__(self, ledger: Ledger, spec: Spec, prepared: Prepared, stop: StopRequest) -> None:
+    def __init__(
+        self, ledger: Ledger, spec: Spec, prepared: Prepared, stop: StopRequest, packer: Packer
+    ) -> None:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
         self._planner = Planner(
@@ -54,11 +60,18 @@ class Driver:
         self._hopeless = False
         self._closing: Iterator[Job] | None = None
         self._warned: set[str] = set()
+        self._packer, self._censor = packer, Censor(spec.runtime.env)
+        for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
+            self._measure(epoch)
 
-    def next_job(self) -> Job | None:
+    @property
+    def usual_gpus(self) -> float:
+        return self._packer.share
+
+    def next_job(self, node: str | None = None) -> Job | None:
         if self._stop:
             return None
-        if self._closing is None and (plan := self._plan()):
+        if self._closing is None and (plan := self._plan(node)):
             job: Job | None = self._start(plan)
         elif self._running:
             # Closing jobs go one at a time too. They are shorter than a second worker's start.
@@ -70,12 +83,13 @@ class Driver:
         return job
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
+        events = self._with_another_attempt(job, events)
         self._ledger.record(*events)
         trial = self._state.trials[job.trial]
         for event in events:
             self._take_note(event)
         if job.kind == "train":
-            if trial.state == "running" and (state := self._early_end(trial)):
+            if trial.state == "running" and (state := self._early_end(job, trial)):
                 self._ledger.record(JobEnded(trial=job.trial, state=state))
             self._drop_checkpoints(trial)
         goes_on = trial.state == "running"
@@ -86,20 +100,42 @@ class Driver:
         return bool(self._stop) or (job.kind == "train" and self._seconds_left() <= 0)
 
     def lose(self, job: Job, reason: str) -> None:
+        if (output := self._folder.output(job.trial)).exists():
+            self._censor.rewrite(output)
         if not self.cancels(job):
-            if job.kind != "train" or self._retries[job.trial] == MAX_RETRIES:
+            if self._retries[job.trial] == MAX_RETRIES:
                 self.advance(job, [failure_of(job, reason)])
                 return
             self._retries[job.trial] += 1
             logger.warning("Trial %d is tried again: %s", job.trial, reason)
         if job.kind == "train":
             self.advance(job, [JobEnded(trial=job.trial, state="paused")])
+        else:
+            self._closing = chain([job], self._closing or [])
+            self._running -= 1
 
-    def _plan(self) -> Plan | None:
+    def excuse_losses(self) -> None:
+        self._retries.clear()
+
+    def _with_another_attempt(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
+        """A trial that ran out of memory is paused, and goes on from its checkpoint."""
+        ended = events[-1]
+        if not (isinstance(ended, JobEnded) and ended.out_of_memory):
+            return events
+        if (attempt := with_more_room(job)) is None:
+            return events
+        pieces, gpus = attempt
+        more = f"{gpus:.2g} of a GPU" if gpus > job.gpus else f"{pieces} micro-batches"
+        logger.warning("Trial %d ran out of memory, and is tried again with %s", job.trial, more)
+        least = gpus if gpus > job.gpus else self._state.trials[job.trial].least_gpus
+        resized = TrialResized(trial=job.trial, micro_batches=pieces, gpus=least)
+        return [resized, JobEnded(trial=job.trial, state="paused")]
+
+    def _plan(self, node: str | None) -> Plan | None:
         in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
         if in_vain and not self._state.winner():
             return None
-        return self._planner.next_plan(self._state, self._seconds_left())
+        return self._planner.next_plan(self._state, self._seconds_left(), node)
 
     def _start(self, plan: Plan) -> Job:
         events: list[TrialEvent] = []
@@ -132,12 +168,25 @@ class Driver:
             start=start,
             stop=stop,
             best=trial.value,
+            gpus=self._gpus_for(trial),
+            workers=self._spec.resources.workers if kind == "train" else 1,
+            micro_batches=trial.micro_batches,
+            home=trial.node_at(start),
         )
+
+    def _gpus_for(self, trial: Trial) -> float:
+        return max(self._packer.share, trial.least_gpus)
+
+    def _measure(self, epoch: EpochFinished) -> None:
+        """A trial that needed a larger share is no guide to the others."""
+        if epoch.gpu_share and not self._state.trials[epoch.trial].least_gpus:
+            self._packer.observe(epoch.gpu_share)
 
     def _take_note(self, event: TrialEvent) -> None:
         match event:
             case EpochFinished():
                 self._slowest_epoch = max(self._slowest_epoch, event.seconds)
+                self._measure(event)
             case JobEnded():
                 self._failures += event.state == "failed"
                 self._hopeless |= event.hopeless
@@ -147,20 +196,22 @@ class Driver:
             case TrialIllustrated(error=str()):
                 logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
-    def _early_end(self, trial: Trial) -> TrialState | None:
+    def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         if self._planner.prunes(self._state, trial):
             return "pruned"
         out_of_time = self._seconds_left() < trial.history[-1].seconds
-        return "paused" if self._stop or out_of_time else None
+        is_saved = (
+            self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
+        )
+        makes_room = is_saved and self._gpus_for(trial) < job.gpus
+        return "paused" if self._stop or out_of_time or makes_room else None
 
     def _drop_checkpoints(self, trial: Trial) -> None:
         """Only now that the ledger has the trial's news can the checkpoints it replaces go."""
         if trial.state == "failed":  # Its weights may be all that is left of hours of work.
             return
-        keep = {trial.best.epoch} if trial.best else set()
-        if trial.state != "complete":
-            keep.add(self._folder.latest_checkpoint(trial.number, trial.epochs))
-        self._folder.drop_checkpoints(trial.number, keep)
+        best = trial.best.epoch if trial.best else None
+        self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.state != "complete")
 
     def _seconds_left(self) -> float:
         """For training, with what has to follow it set aside."""

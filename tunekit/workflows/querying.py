@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tunekit.errors import UserError
-from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.stored import folder_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
@@ -18,7 +18,7 @@ from tunekit.tasks.active_learning.conflicts import model_conflicts
 from tunekit.tasks.active_learning.query import QueryResult as QueryResult
 from tunekit.tasks.active_learning.settings import ActiveData
 from tunekit.workflows.fitting import fitted, has_gpu
-from tunekit.workflows.searching import PathLike, read_spec
+from tunekit.workflows.searching import PathLike, read_spec, with_local_data
 
 MAX_ITEMS = 2000
 
@@ -48,10 +48,8 @@ def query(
     """
     if not 1 <= n <= MAX_ITEMS:
         raise UserError(f"a batch can have from 1 to {MAX_ITEMS:,} images, not {n:,}")
-    is_search = (
-        isinstance(source, str | os.PathLike)
-        and SearchFolder(Path(source).expanduser()).ledger.is_dir()
-    )
+    found = folder_at(source) if isinstance(source, str | os.PathLike) else None
+    is_search = found and found.has(found.ledger)
     spec = (
         _of_the_winner(str(source), overrides, data)
         if is_search
@@ -83,7 +81,7 @@ def _of_a_spec(source: Source, overrides: Overrides, data: PathLike | None) -> S
 
 def _of_the_winner(folder: str, overrides: Overrides, data: PathLike | None) -> Spec:
     """Of the settings that have no effect on the winner, only those typed here are refused."""
-    state = SearchFolder(Path(folder).expanduser()).read_state()
+    state = folder_at(folder).read_state()
     if state is None or (winner := state.winner()) is None:
         raise UserError(f"the search in {folder} has no winner yet")
     stored = state.opened.spec
@@ -103,7 +101,7 @@ def _of_the_winner(folder: str, overrides: Overrides, data: PathLike | None) -> 
         if any(typed[:2] == path[:2] for typed in document.overridden):
             document.complain(path, message)
     document.raise_problems()
-    return replace(spec, space=spec.space.at_defaults())
+    return with_local_data(replace(spec, space=spec.space.at_defaults()))
 
 
 def _pool_settings(spec: Spec) -> ActiveData:

@@ -35,7 +35,7 @@ class Winner:
     confirmed: None
     """Always None: the winner is not retrained on other seeds."""
     test: Metrics | None
-    checkpoint: Path | None
+    checkpoint: Path | str | None
     model_uri: str | None
     """What the trainer exported: an MLflow artifact, or without tracking a folder."""
     findings: dict[str, str] = field(default_factory=dict)
@@ -52,7 +52,8 @@ class SearchResult:
     seconds: float
     epochs: int
     """The most that a trial gets."""
-    folder: Path
+    folder: Path | str
+    """A URI is text, here and in `Winner.checkpoint`."""
     tracking_uri: str | None
     run_id: str | None
     best: Winner | None
@@ -90,7 +91,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         status=state.closed.outcome if state.closed else "running" if running else "interrupted",
         seconds=state.latest.elapsed,
         epochs=state.opened.epochs,
-        folder=folder.path,
+        folder=folder.address(),
         tracking_uri=uri,
         run_id=location.run_id if location else None,
         best=_winner(folder, state, location),
@@ -106,8 +107,10 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
     if trial is None or trial.best is None:
         return None
     checkpoint, model_uri = folder.checkpoint(trial.number, trial.best.epoch), None
-    if delivery and folder.winner.exists():
-        model_uri = f"runs:/{location.run_id}/winner" if location else str(folder.winner)
+    if delivery and folder.has(folder.winner):
+        model_uri = (
+            f"runs:/{location.run_id}/winner" if location else str(folder.address(folder.winner))
+        )
     return Winner(
         number=trial.number,
         params=trial.params,
@@ -116,11 +119,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         epoch=trial.best.epoch,
         confirmed=None,
         test=delivery.test if delivery else None,
-        checkpoint=checkpoint if checkpoint.exists() else None,
+        checkpoint=folder.address(checkpoint) if folder.has(checkpoint) else None,
         model_uri=model_uri,
-        findings=_findings(folder.winner / FINDINGS) if delivery else {},
+        findings=json.loads(folder.read(folder.winner / FINDINGS) or "{}") if delivery else {},
     )
-
-
-def _findings(file: Path) -> dict[str, str]:
-    return json.loads(file.read_bytes()) if file.exists() else {}

@@ -13,13 +13,13 @@ from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 
 _MAY_CHANGE = {
-    *("search.trials", "search.time", "search.concurrency"),
+    *("search.trials", "search.time", "search.concurrency", "search.storage"),
     *("format", "resources", "runtime", "tracking"),
 }
 _REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 
 
-def check_same_spec(folder: Path, earlier: SearchState, spec: Spec) -> None:
+def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> None:
     now = json.loads(json.dumps(spec.resolved()))
     before = earlier.opened.spec
     # Data that has a fingerprint is judged by that, wherever it lies.
@@ -31,7 +31,7 @@ def check_same_spec(folder: Path, earlier: SearchState, spec: Spec) -> None:
         raise UserError(f"{folder} holds a search with another spec:\n{changes}{_REMEDY}")
 
 
-def check_same_data(folder: Path, earlier: SearchState, fingerprint: str | None) -> None:
+def check_same_data(folder: Path | str, earlier: SearchState, fingerprint: str | None) -> None:
     if earlier.opened.fingerprint != fingerprint:
         changed = "the data has changed, or a file of weights that the spec names,"
         raise UserError(f"{changed} since the search in {folder} began. {_REMEDY}")

@@ -3,20 +3,20 @@
 import logging
 import uuid
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 
-from tunekit.engine.engines import on_ray, without_ray
-from tunekit.engine.placement import place
+from tunekit.engine.engines import Engine
+from tunekit.engine.slots import Slots
 from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import write_spec, write_table
+from tunekit.redaction import without_secrets
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.strategy.study import write_study
 from tunekit.tasks.task import Prepared
-from tunekit.tracking.stores import without_secrets
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
@@ -36,39 +36,53 @@ class Turn:
     tracker: Tracker | None
     stop: StopRequest
 
-    def run(self, started: float, watch: Watcher | None, with_ray: bool) -> SearchState:
+    def run(
+        self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
+    ) -> SearchState:
+        """A search that is finished starts no engine."""
         folder, spec, tracker = self.folder, self.spec, self.tracker
         if earlier := folder.read_state():
-            check_same_spec(folder.path, earlier, spec)
-            check_same_data(folder.path, earlier, self.prepared.fingerprint)
+            check_same_spec(folder.address(), earlier, spec)
+            check_same_data(folder.address(), earlier, self.prepared.fingerprint)
         finished = is_finished(earlier, spec)
         with ExitStack() as stack:
             if finished:
                 logger.info("%s is finished; --fresh starts it anew", spec.name)
             else:
-                engine = stack.enter_context(on_ray() if with_ray else without_ray())
-                placement = place(engine.cpus, engine.gpus, spec.resources, spec.search)
-                logger.info(
-                    "%s %s: %s", "Resuming" if earlier else "Starting", spec.name, placement
-                )
-                for file in edited_code(earlier, spec) if earlier else []:
-                    logger.warning("%s has changed since the last run; --fresh starts anew", file)
+                engine = stack.enter_context(starting)
+                slots = Slots(engine.survey, spec.resources, spec.search)
+                self._announce(earlier, slots)
             opened = self._opening(earlier)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
             write_spec(folder, ledger.state)
             if tracker:
                 tracker.follow(folder)
             if not finished:
-                driver = Driver(ledger, spec, self.prepared, self.stop)
-                engine.run_jobs(driver, assign(folder, spec, self.prepared, placement), placement)
+                driver = Driver(ledger, spec, self.prepared, self.stop, slots.packer())
+                assignment = assign(folder, spec, self.prepared, slots.first, opened.search_id)
+                engine.run_jobs(driver, assignment, slots)
             ledger.record(_closing(folder, ledger.state, bool(self.stop) and not finished))
             write_table(folder, ledger.state)
             if tracker:
+                self._fetch_kept(ledger.state)
                 tracker.hang_up()  # MLflow catches up while Ray shuts down.
             write_study(folder.study, ledger.state, spec.space)
         if tracker and (behind := tracker.wait(in_a_hurry=lambda: bool(self.stop))):
             logger.warning("MLflow is behind: %s. The same command brings it up to date", behind)
         return ledger.state
+
+    def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
+        logger.info("%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.first)
+        slots.announce()
+        for file in edited_code(earlier, self.spec) if earlier else []:
+            logger.warning("%s has changed since the last run; --fresh starts anew", file)
+
+    def _fetch_kept(self, state: SearchState) -> None:
+        """MLflow is given them from this machine."""
+        assert self.spec.tracking is not None
+        for trial in state.ranked()[: self.spec.tracking.keep]:
+            assert trial.best is not None
+            self.folder.fetch_checkpoint(trial.number, trial.best.epoch)
 
     def _opening(self, earlier: SearchState | None) -> SearchOpened:
         resolved = self.spec.resolved()
@@ -91,7 +105,8 @@ def _closing(folder: SearchFolder, state: SearchState, interrupted: bool) -> Sea
     if (delivered := state.delivered) and delivered.error and delivered.time > state.opened.time:
         error = (
             f"the winner's test or export failed: {delivered.error}\n"
-            f"The traceback is in {folder.output(delivered.trial)}. The same command tries again"
+            f"The traceback is in {folder.address(folder.output(delivered.trial))}. "
+            "The same command tries again"
         )
         return SearchClosed(outcome="failed", error=error)
     return SearchClosed(outcome="finished")
@@ -105,5 +120,6 @@ def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
     first = next(trial for trial in failed if trial.error == error)
     return (
         f"no trial gave a score. {count} of {len(state.trials)} failed with: {error}\n"
-        f"Its output is in {folder.output(first.number)}. Once it is mended, add --fresh"
+        f"Its output is in {folder.address(folder.output(first.number))}. "
+        "Once it is mended, add --fresh"
     )

@@ -7,6 +7,7 @@ from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.reading import Overrides
 from tunekit.tasks import TASKS
+from tunekit.workflows.fitting import has_gpu
 from tunekit.workflows.searching import PathLike, read_spec
 
 
@@ -31,10 +32,8 @@ def init(
     if os.path.lexists(file):
         raise UserError(f"{file} exists; name a new file with --out")
 
-    from tunekit.engine.solo import machine_size
-
     written = spec.data.path and _as_seen_from(file.resolve().parent, Path(spec.data.path))
-    text = TASKS[task].scaffold.load()(spec.data, written, machine_size()[1] > 0)
+    text = TASKS[task].scaffold.load()(spec.data, spec.data_uri or written, has_gpu(spec))
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:

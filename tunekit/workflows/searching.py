@@ -3,17 +3,24 @@
 import logging
 import os
 import time
-from contextlib import closing, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tunekit.data.cache import cache_folder
+from tunekit.data.downloads import local_copy
+from tunekit.data.storage import Storage, is_uri
+from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
+from tunekit.engine.machines import this_machine
+from tunekit.engine.placement import place
 from tunekit.errors import Interrupted, SearchFailed, SpecError
-from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.stored import folder_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
+from tunekit.spec.sections import ResourceSettings
 from tunekit.tasks import TASKS, prepare
 from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
@@ -28,6 +35,15 @@ logger = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class _Request:
+    started: float
+    out: PathLike | None
+    fresh: bool
+    watch: Watcher | None
+    address: str | None
+
+
 def search(
     spec: Source,
     overrides: Overrides = (),
@@ -36,6 +52,7 @@ def search(
     out: PathLike | None = None,
     fresh: bool = False,
     watch: Watcher | None = None,
+    address: str | None = None,
 ) -> SearchResult:
     """Start the search that `spec` describes, or resume or extend the one that is in its folder.
 
@@ -43,17 +60,18 @@ def search(
         spec: A YAML file, the name of a built-in spec, or a mapping.
         overrides: Texts such as `"search.trials=50"`, or a mapping from such keys to values.
         data: Replaces `data.path`.
-        out: The search's folder, by default `runs/<name>`.
+        out: The search's folder or URI, by default `<name>` in `search.storage` or `runs`.
         fresh: Move an earlier search in that folder aside.
         watch: Called with the state and each event, once the ledger holds it.
+        address: Of a Ray cluster to run on: `auto`, or `HOST:PORT`. By default `RAY_ADDRESS`.
 
     Raises:
         UserError: The spec, the data or the folder is wrong.
         SearchFailed: No trial gave a score, or the winner's test or export failed.
         Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
     """
-    started = time.monotonic()
-    return _run(read_spec(spec, overrides, data), out, fresh, watch, started, with_ray=True)
+    request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
+    return _run(read_spec(spec, overrides, data), request, with_ray=True)
 
 
 def train(
@@ -64,14 +82,16 @@ def train(
     out: PathLike | None = None,
     fresh: bool = False,
     watch: Watcher | None = None,
+    address: str | None = None,
 ) -> SearchResult:
-    """Train the defaults of `spec`, without Ray. In all else it is a `search` of one trial.
+    """Train the defaults of `spec`, as a `search` of one trial.
 
     Its folder is by default `runs/<name>-train`. Only a `search.time` in `overrides` limits it.
+    It needs no Ray, unless it has a cluster or several workers.
     """
-    started = time.monotonic()
+    request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
     alone = _baseline_alone(read_spec(spec, overrides, data))
-    return _run(alone, out, fresh, watch, started, with_ray=False)
+    return _run(alone, request, with_ray=bool(request.address) or alone.resources.workers > 1)
 
 
 def _baseline_alone(spec: Spec) -> Spec:
@@ -89,32 +109,33 @@ def _baseline_alone(spec: Spec) -> Spec:
     )
 
 
-def _run(
-    checked: Spec,
-    out: PathLike | None,
-    fresh: bool,
-    watch: Watcher | None,
-    started: float,
-    with_ray: bool,
-) -> SearchResult:
+def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
     refuse_while_importing()
-    folder = SearchFolder(Path(out or Path("runs", checked.name)).expanduser().resolve())
+    folder = folder_at(request.out or _usual_place(checked))
     folder.check_usable()
-    earlier = None if fresh else folder.read_state()
-    checked = fitted(checked, earlier)
-    if earlier:
-        check_same_spec(folder.path, earlier, checked)
-    uri = _tracking_uri(checked, earlier)
-
-    with closing(Tracker(uri)) if uri else nullcontext() as tracker:
+    earlier = None if request.fresh else folder.read_state()
+    with ExitStack() as stack:
+        engine: AbstractContextManager[Engine] = on_ray() if with_ray else without_ray()
+        machines = []
+        if with_ray and (request.address or is_connected()):
+            cluster = stack.enter_context(on_ray(request.address))
+            engine, machines = nullcontext(cluster), cluster.survey()
+        if checked.resources != ResourceSettings():  # Refused before the data takes its time.
+            place(machines or this_machine(), checked.resources, checked.search)
+        checked = fitted(checked, earlier, machines)
+        if earlier:
+            check_same_spec(folder.address(), earlier, checked)
+        uri = _tracking_uri(checked, earlier)
+        tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
         prepared = prepare(checked)
-        if fresh and folder.ledger.exists():
+        if request.fresh and folder.has(folder.ledger):
             folder.check_usable()
             logger.info("The earlier search is now in %s", folder.move_aside())
         with folder.held(), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            state = Turn(folder, checked, prepared, tracker, stop).run(started, watch, with_ray)
+            turn = Turn(folder, checked, prepared, tracker, stop)
+            state = turn.run(request.started, request.watch, engine)
 
     result = summarise(folder, state)
     assert state.closed is not None
@@ -129,7 +150,21 @@ def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None =
     document = read_document(source, overrides)
     if data is not None:
         document.override(("data", "path"), os.fspath(data))
-    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
+    return with_local_data(load_spec(document, {name: task.schema for name, task in TASKS.items()}))
+
+
+def with_local_data(spec: Spec) -> Spec:
+    if not is_uri(spec.data.path):
+        return spec
+    source = Storage(str(spec.data.path))
+    lists_others = isinstance(spec.task, str) and not source.name.lower().endswith(".parquet")
+    copy = str(local_copy(source, cache_folder(), with_neighbours=lists_others))
+    return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
+
+
+def _usual_place(spec: Spec) -> PathLike:
+    home = spec.search.storage or os.environ.get("TUNEKIT_STORAGE") or "runs"
+    return (Storage(home) / spec.name).uri if is_uri(home) else Path(home, spec.name)
 
 
 def _tracking_uri(spec: Spec, earlier: SearchState | None) -> str | None:

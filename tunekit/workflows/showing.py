@@ -4,18 +4,21 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from tunekit.data.storage import is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.stored import folder_at
+from tunekit.redaction import without_secrets
 from tunekit.spec.document import did_you_mean
 from tunekit.tracking.server import Server, ui_server
-from tunekit.tracking.stores import Location, resolve_uri, sqlite_file, without_secrets
+from tunekit.tracking.stores import Location, resolve_uri, sqlite_file
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 
 
 def show(folder: str | os.PathLike[str]) -> SearchResult:
     """The search in `folder`, as far as it has come."""
-    found, state = _open(Path(folder))
+    found, state = _open(folder)
     running = found.is_held()
     if not running:
         state.settle()
@@ -29,7 +32,7 @@ class UserInterface:
     """What has to run for `url` to answer. A tracking server is its own UI."""
 
 
-def user_interface(folder: Path | None, port: int | None) -> UserInterface:
+def user_interface(folder: str | os.PathLike[str] | None, port: int | None) -> UserInterface:
     """The MLflow UI for the search in `folder`, or for the store that a new search would use."""
     uri, page = None, ""
     if folder is not None:
@@ -52,10 +55,12 @@ def user_interface(folder: Path | None, port: int | None) -> UserInterface:
     return UserInterface(server.address + page, server)
 
 
-def _open(path: Path) -> tuple[SearchFolder, SearchState]:
-    folder = SearchFolder(path.expanduser().resolve())
+def _open(place: str | os.PathLike[str]) -> tuple[SearchFolder, SearchState]:
+    folder, path = folder_at(place), Path(place)
     if state := folder.read_state():
         return folder, state
+    if is_uri(place):
+        raise UserError(f"there is no search in {folder.address()}")
     searches = {
         str(ledger.parent) for ledger in [*path.glob("*/ledger"), *Path().glob("runs/*/ledger")]
     }

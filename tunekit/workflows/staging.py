@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from tunekit.data.eviction import DATA_SHELVES
+from tunekit.engine.assignment import Assignment
 from tunekit.engine.child import Child
+from tunekit.engine.machines import this_machine
 from tunekit.engine.placement import Placement, place
 from tunekit.engine.rehearsal import Params, rehearse
-from tunekit.engine.solo import machine_size
-from tunekit.engine.worker import Assignment
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.model import Spec
 from tunekit.tasks.task import Prepared
@@ -41,11 +41,11 @@ class Stage:
 @contextmanager
 def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Iterator[Stage]:
     """With `own_features`, a frozen trunk's output is computed anew, and then thrown away."""
-    placement = place(*machine_size(), spec.resources, spec.search)
+    placement = place(this_machine(), spec.resources, spec.search)
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(Child()) as child:
         assignment = assign(SearchFolder(Path(scratch)), spec, prepared, placement)
         if own_features:
-            for shelf in DATA_SHELVES:
+            for shelf in [*DATA_SHELVES, "packages"]:
                 Path(scratch, shelf).symlink_to(assignment.context.cache / shelf)
             assignment = replace(
                 assignment, context=replace(assignment.context, cache=Path(scratch))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tunekit.data.cache import cache_folder
@@ -40,6 +41,7 @@ class Opened:
 
     splits: Splits
     bytes: int
+    stores: tuple[Path, ...]
     publish: Callable[[], Handle]
     describe: Callable[[], dict[str, str]]
     check_models: Callable[[Spec], None]
@@ -63,6 +65,7 @@ def prepare(spec: Spec) -> Prepared:
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, opened.publish()),
         data_bytes=opened.bytes,
+        stores=opened.stores,
         describe=lambda: (
             opened.describe() | {"Campaign": f"{campaign}, in {spec.search.epochs} steps"}
         ),
@@ -77,7 +80,8 @@ def open_data(data: ActiveData, side: int, seed: int) -> Opened:
         of_images.announce(plain)
         describe = partial(of_images.describe, plain)
         check = partial(check_classifiers, classes=plain.classes)
-        return Opened(plain.splits, plain.store.table.nbytes, plain.publish, describe, check)
+        size, stores = plain.store.table.nbytes, (plain.store.entry,)
+        return Opened(plain.splits, size, stores, plain.publish, describe, check)
     masked = pairs.open_dataset(data, side, seed, cache_folder())
     if not isinstance(masked.store, ImageStore):
         raise UserError(f"{data.path} holds volumes, and active learning takes images")
@@ -85,7 +89,8 @@ def open_data(data: ActiveData, side: int, seed: int) -> Opened:
     size = masked.store.table.nbytes + masked.masks.table.nbytes
     describe = partial(of_pairs.describe, masked, remedy="a loss with dice")
     check = partial(check_segmenters, dataset=masked)
-    return Opened(masked.splits, size, masked.publish, describe, check)
+    entries = masked.store.entry, masked.masks.entry
+    return Opened(masked.splits, size, entries, masked.publish, describe, check)
 
 
 def _cost_class(params: dict[str, Any]) -> Hashable:

@@ -25,6 +25,7 @@ from tunekit.tasks.classification.sources import Batch, Source, StoredSource
 from tunekit.training.hardware import Hardware
 from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts, short_name, wanted_by
+from tunekit.training.ranks import Ranks
 
 IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 _MIN_EVALUATION_BATCH = 64
@@ -40,7 +41,7 @@ class ClassificationLesson:
         context: Context,
     ) -> None:
         self.source, self._params, self._hardware = source, params, hardware
-        self._cache = context.cache
+        self._cache, self._ranks = context.cache, Ranks.of(context)
         self.rows = source.splits["train"]
         self.chances = balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
@@ -111,9 +112,10 @@ class ClassificationLesson:
         return self.model(self._model_inputs(batch))
 
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
-        """Logits and labels, in the order of the split's rows."""
+        """Logits and labels, in the order of this rank's part of the split."""
         size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
-        for batch in self.plain_batches(split, in_batches(self.source.splits[split], size)):
+        rows = self._ranks.part(self.source.splits[split])
+        for batch in self.plain_batches(split, in_batches(rows, size) if len(rows) else []):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels
 
     def evaluate(self, split: str) -> Metrics:
@@ -123,11 +125,14 @@ class ClassificationLesson:
         tally, kept = Tally(len(self.source.classes), self._hardware.device), []
         for logits, labels in predictions:
             tally.add(logits, labels)
-            kept += [(logits, labels)] if self._metric else []
+            kept += [(logits.cpu(), labels.cpu())] if self._metric else []
+        tally.join(self._ranks)
         scores = tally.result()
         scores["val_loss" if split == "val" else "loss"] = scores.pop("loss")
         if self._metric and isinstance(self._params.metric, Part):
-            scores |= own_metrics(self._metric, short_name(self._params.metric), kept)
+            scores |= own_metrics(
+                self._metric, short_name(self._params.metric), self._ranks.gathered(kept)
+            )
         return scores
 
     def _first_inputs(self) -> Any:

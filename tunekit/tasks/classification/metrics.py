@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from tunekit.contract import Metrics
 from tunekit.training.objective import as_metrics
+from tunekit.training.ranks import Ranks
 
 
 class Tally:
@@ -28,6 +29,11 @@ class Tally:
         self._right.index_add_(0, labels, right)
         self._in_top_five += (top == labels[:, None]).sum()
         self._loss += functional.cross_entropy(logits.double(), labels, reduction="sum")
+
+    def join(self, ranks: Ranks) -> None:
+        """Add what the other ranks have counted."""
+        for count in (self._true, self._predicted, self._right, self._in_top_five, self._loss):
+            count.copy_(ranks.total(count))
 
     def result(self) -> Metrics:
         """F1 is averaged over the classes that occur or were predicted."""

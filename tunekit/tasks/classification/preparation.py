@@ -40,6 +40,9 @@ def prepare(spec: Spec) -> Prepared:
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish() if dataset else None),
         data_bytes=dataset.store.table.nbytes if dataset else 0,
+        stores=(dataset.store.entry,)
+        if dataset and len(spec.space.extremes("dataset")) == 1
+        else (),
         describe=partial(describe, dataset) if dataset else dict,
         cost_class=_cost_class,
     )

@@ -29,6 +29,7 @@ from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
 from tunekit.training.hardware import Hardware
 from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts
+from tunekit.training.ranks import Ranks
 
 _BLANK = (124.0, 116.0, 104.0)
 
@@ -50,6 +51,7 @@ class DetectionLesson(DenseLesson[Detector]):
         assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
         super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
         self.dataset, self._batch_size = dataset, params.batch_size
+        self._ranks = Ranks.of(context)
         thresholds = settings.training.iou_threshold, params.score_threshold
         self.matching = Matching(len(dataset.classes), *thresholds)
 
@@ -87,7 +89,8 @@ class DetectionLesson(DenseLesson[Detector]):
         return dict(sorted(found.items()))
 
     def evaluate(self, split: str) -> Metrics:
-        outcomes, classes = list(self.outcomes(self.splits[split]).values()), self.dataset.classes
+        rows, classes = self._ranks.part(self.splits[split]), self.dataset.classes
+        outcomes = self._ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
         scores = average_precisions(precisions(outcomes, len(classes)), classes)
         scores |= errors(self.matching.confusion(outcomes))
         return scores | (self.own_metrics(*_as_objects(outcomes)) if self.metric else {})

@@ -44,6 +44,7 @@ def prepare(spec: Spec) -> Prepared:
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish()),
         data_bytes=dataset.store.table.nbytes,
+        stores=(dataset.store.entry,),
         describe=partial(describe, dataset),
         cost_class=_cost_class,
     )

@@ -26,6 +26,7 @@ from tunekit.tasks.segmentation.settings import SegmentationParams
 from tunekit.training.hardware import Hardware
 from tunekit.training.objective import Terms, as_terms
 from tunekit.training.parts import Parts, short_name
+from tunekit.training.ranks import Ranks
 from tunekit.training.sampling import thinned
 from tunekit.training.settings import SharedSettings
 
@@ -48,7 +49,7 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         mean, self._is_flat = assembly.config["mean"], assembly.config["axes"] == 2
         probe = PROBE if self._is_flat else (1, len(mean), 16, 16, 16)
         super().__init__(params, assembly, dataset, settings, hardware, mean, probe)
-        self.dataset, self._params = dataset, params
+        self.dataset, self._params, self._ranks = dataset, params, Ranks.of(context)
         # An epoch sees each pixel about once, so a large image gives many crops.
         crops = np.repeat(dataset.splits["train"], list(map(self._crops, dataset.splits["train"])))
         self.sizes["train"], self.rows = len(crops), thinned({"": crops}, settings.sample_limit)[""]
@@ -71,7 +72,8 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         if isinstance(chosen, Part):
             return as_terms(self._loss(logits, batch.masks), short_name(chosen))
         names = chosen.name.split("+")
-        return loss_terms(names, logits, batch.masks, self._weights, self._params.focal_gamma)
+        gamma = self._params.focal_gamma
+        return loss_terms(names, logits, batch.masks, self._weights, gamma, self._ranks.total)
 
     def predictions(self, rows: Rows) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Each row with its image and its logits, at the size that the model sees."""
@@ -90,13 +92,15 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         return Tally(len(self.dataset.classes), self.device)
 
     def evaluate(self, split: str) -> Metrics:
-        found = self.predictions(self.splits[split])
+        rows = self._ranks.part(self.splits[split])
+        found = self.predictions(rows) if len(rows) else []
         return self.measure(split, ((row, logits) for row, _, logits in found))
 
     def measure(self, split: str, predictions: Iterable[tuple[int, Tensor]]) -> Metrics:
         tally = self.new_tally()
         for row, logits in predictions:
             self.add_to(tally, row, logits)
+        tally.join(self._ranks)
         confusion = tally.confusion()
         found = {"val_loss" if split == "val" else "loss": tally.loss()}
         own = self.own_metrics(torch.from_numpy(confusion)) if self.metric else {}

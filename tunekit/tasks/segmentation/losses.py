@@ -1,6 +1,6 @@
 """Cross-entropy, focal and Dice losses. Void pixels count in none, and a batch may be all void."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -9,30 +9,40 @@ from torch import Tensor
 from tunekit.tasks.segmentation.legend import VOID
 from tunekit.training.objective import Terms
 
+Total = Callable[[Tensor], Tensor]
+
 
 def loss_terms(
-    names: Sequence[str], logits: Tensor, masks: Tensor, weights: Tensor, gamma: float
+    names: Sequence[str],
+    logits: Tensor,
+    masks: Tensor,
+    weights: Tensor,
+    gamma: float,
+    total: Total = lambda own: own,
 ) -> Terms:
-    """`weights` has one for each class, and `gamma` is the focal loss's."""
+    """`weights` has one for each class, and `gamma` is the focal loss's.
+
+    `total` adds up over ranks, since every term is a ratio of sums over the whole batch.
+    """
     counts = (masks != VOID).flatten(1)
     labels = masks.flatten(1).where(counts, 0)
     logs = logits.flatten(2).log_softmax(dim=1, dtype=torch.float32)
     true = logs.gather(1, labels[:, None])[:, 0]
     each = weights[labels] * counts
-    shares = each / each.sum().clamp(min=1e-9)
+    shares = each / total(each.sum()).clamp(min=1e-9)
     terms = {
-        "cross_entropy": lambda: -(true * shares).sum(),
-        "focal": lambda: -((1 - true.exp()).clamp(min=1e-6) ** gamma * true * shares).sum(),
-        "dice": lambda: _dice(logs, labels, counts),
+        "cross_entropy": lambda: -total((true * shares).sum()),
+        "focal": lambda: -total(((1 - true.exp()).clamp(min=1e-6) ** gamma * true * shares).sum()),
+        "dice": lambda: _dice(logs, labels, counts, total),
     }
     return {name: terms[name]() for name in names}
 
 
-def _dice(logs: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+def _dice(logs: Tensor, labels: Tensor, counts: Tensor, total: Total) -> Tensor:
     """Over the whole batch, and averaged over the classes that it has."""
     classes = torch.arange(logs.shape[1], device=logs.device)[:, None]
     true, said = (labels[:, None] == classes) & counts[:, None], logs.exp() * counts[:, None]
-    actual, overlap, predicted = (each.sum(dim=(0, 2)) for each in (true, said * true, said))
+    actual, overlap, predicted = (total(each.sum(dim=(0, 2))) for each in (true, said * true, said))
     scores, occurs = 2 * overlap / (actual + predicted).clamp(min=1e-9), actual > 0
     return ((1 - scores) * occurs).sum() / occurs.sum().clamp(min=1)
 

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from tunekit.contract import Metrics
 from tunekit.tasks.segmentation.legend import VOID, Legend
+from tunekit.training.ranks import Ranks
 
 
 class Tally:
@@ -26,6 +27,10 @@ class Tally:
             logits[None], mask[None], ignore_index=VOID, reduction="none"
         )
         self._loss += each.sum(dtype=torch.float64)
+
+    def join(self, ranks: Ranks) -> None:
+        """Add what the other ranks have counted."""
+        self._counts, self._loss = ranks.total(self._counts), ranks.total(self._loss)
 
     def confusion(self) -> np.ndarray:
         """Pixels, by true and then by predicted class."""

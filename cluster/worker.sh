@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Join the head at $RAY_HEAD_IP, which Ray's launcher sets: worker.sh [options for `ray start`]
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+# For trainers that log to MLflow themselves.
+export MLFLOW_TRACKING_URI=http://$RAY_HEAD_IP:$mlflow_port
+
+exec ray start --address "$RAY_HEAD_IP:$ray_port" "$@"

@@ -1,0 +1,83 @@
+"""A `file://` URI takes the way of any storage, with no server."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from support import own_spec
+from support.images import class_folders
+from support.trainers import true_score
+
+import tunekit
+from tunekit.data.downloads import local_copy
+from tunekit.data.storage import Stamp, Storage
+from tunekit.ledger import lease, log
+from tunekit.ledger.stored import folder_at
+
+
+def test_a_stored_search_goes_on_without_its_working_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "_SEGMENT_BYTES", 2000)
+    monkeypatch.setenv("TUNEKIT_STORAGE", (tmp_path / "store").as_uri())
+    spec = own_spec("Tested", trials=6, epochs=9)
+    first = tunekit.search(spec)
+    assert first.folder == (tmp_path / "store/test").as_uri() and not Path("runs").exists()
+    assert len(log.segments(Path("store/test/ledger"))) > 2
+    assert len(list(Path("store/test").rglob("*.pt"))) == 6
+    shutil.rmtree(".cache")
+    assert tunekit.show(first.folder) == first
+    assert tunekit.show("store/test").trials == first.trials
+    second = tunekit.search(spec, ["search.trials=18"])
+    assert all(t.value == true_score(t.params["x"], t.epochs) for t in second.trials)
+    for trial in second.trials:
+        lines = Path(f"store/test/trials/{trial.number:04}/output.log").read_text().splitlines()
+        assert len(lines) == trial.epochs
+    assert Path("store/test/winner/x.txt").read_text() == str(second.best.params["x"])
+    assert len(tunekit.train(spec, out=first.folder, fresh=True).trials) == 1
+    assert [len(tunekit.show(old).trials) for old in Path("store").glob("test.*")] == [18]
+
+
+def test_a_living_holder_keeps_others_out_and_a_silent_one_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "_SILENT_SECONDS", 3)
+    here = folder_at(uri := (tmp_path / "store").as_uri())
+    monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path / "elsewhere"))
+    with here.held():
+        with pytest.raises(tunekit.UserError, match="is running"), folder_at(uri).held():
+            pass
+        signed = Path("store", lease.FILE).read_text()
+    Path("store", lease.FILE).write_text(json.dumps(json.loads(signed) | {"time": time.time()}))
+    with folder_at(uri).held():
+        assert here.is_held()
+    assert not here.is_held()
+
+
+def test_storage_that_holds_other_files_or_is_unknown_is_refused(tmp_path):
+    Path("thesis").mkdir()
+    Path("thesis/draft.txt").touch()
+    with pytest.raises(tunekit.UserError, match="holds other files"):
+        tunekit.search(own_spec("plain"), out=(tmp_path / "thesis").as_uri(), fresh=True)
+    with pytest.raises(tunekit.UserError, match="nowhere://host/x: Unrecognized") as refusal:
+        tunekit.search(own_spec("plain"), out="nowhere://me:sesame@host/x")
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_copy_of_stored_data_follows_it(tmp_path):
+    source = Storage(class_folders(tmp_path / "photos", count=2).as_uri())
+    copy = local_copy(source, tmp_path / "cache", with_neighbours=True)
+    gone, changed, kept, *_ = (file.relative_to(copy) for file in sorted(copy.glob("*/*")))
+    inode = (copy / kept).stat().st_ino
+    Path("photos", gone).unlink()
+    Path("photos", changed).write_text("new")
+    assert local_copy(source, tmp_path / "cache", with_neighbours=True) == copy
+    assert not (copy / gone).exists() and (copy / changed).read_text() == "new"
+    assert (copy / kept).stat().st_ino == inode and Stamp.of(copy / kept) == Stamp.of(
+        "photos" / kept
+    )
+    Path("photos/labels.csv").touch()
+    for with_neighbours, entries in [(True, 4), (False, 1)]:
+        file = local_copy(source / "labels.csv", tmp_path / "cache", with_neighbours)
+        assert file.is_file() and len(list(file.parent.iterdir())) == entries
+    with pytest.raises(tunekit.UserError, match="there is no file"):
+        local_copy(source / "else", tmp_path / "cache", with_neighbours=True)

@@ -1,0 +1,53 @@
+"""A job's share of its GPU: held to, and measured. torch has been imported."""
+
+import gc
+import sys
+
+_CONTEXT_BYTES = 600 * 2**20
+"""What CUDA itself takes for each process, outside torch's count."""
+
+
+def claim_gpu(share: float) -> bool:
+    """Whether torch sees one. What an earlier job left is freed."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return False
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    cap = max(share / 2, share - _CONTEXT_BYTES / _total_bytes()) if 0 < share < 1 else 1.0
+    torch.cuda.set_per_process_memory_fraction(cap)
+    return True
+
+
+def peak_share() -> float | None:
+    """Since `claim_gpu`. None for a trainer that uses the GPU without torch, or not at all."""
+    import torch
+
+    peak = torch.cuda.max_memory_reserved()
+    return round((peak + _CONTEXT_BYTES) / _total_bytes(), 4) if peak else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA's libraries allocate too, and raise errors of their own."""
+    signs = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    is_torchs = (torch := sys.modules.get("torch")) and isinstance(error, torch.OutOfMemoryError)
+    return bool(is_torchs) or any(sign in str(error) for sign in signs)
+
+
+def has_broken_device() -> bool:
+    """After an error inside a kernel, CUDA refuses all further work of the process."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _total_bytes() -> int:
+    import torch
+
+    return torch.cuda.get_device_properties(0).total_memory

@@ -1,0 +1,42 @@
+"""The ranks of one trial find one another, and become torch's default process group."""
+
+import os
+import socket
+from datetime import timedelta
+from typing import Any
+
+import psutil
+
+_TIMEOUT = timedelta(minutes=30)
+"""For a rank that is alive but never comes. One that dies is noticed by Ray at once."""
+
+
+def listen(host: str, size: int) -> Any:
+    """Rank 0's store, which has a `port`. On its own, torch would listen on every interface."""
+    from torch.distributed import TCPStore
+
+    server = socket.create_server((host, 0))
+    port, options = server.getsockname()[1], {"wait_for_workers": False, "timeout": _TIMEOUT}
+    return TCPStore(host, port, size, True, master_listen_fd=server.detach(), **options)
+
+
+def connect(host: str, port: int, size: int) -> Any:
+    from torch.distributed import TCPStore
+
+    return TCPStore(host, port, size, timeout=_TIMEOUT)
+
+
+def join(store: Any, rank: int, size: int, own_address: str, has_gpu: bool) -> None:
+    """Each rank sees only its own GPU."""
+    import torch
+    from torch import distributed
+
+    # Gloo would go by the host's name, which often stands for loopback.
+    for interface, addresses in psutil.net_if_addrs().items():
+        if own_address in (each.address for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": "0"}
+    backend = "nccl" if has_gpu and torch.cuda.is_available() else "gloo"
+    distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT
+    )

@@ -1,0 +1,123 @@
+"""A search folder on storage. That is the record, while its driver works in a copy."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tunekit.data.cache import cache_folder, digest
+from tunekit.data.storage import Storage, StorageError, at_once, is_uri
+from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
+from tunekit.ledger.lease import Lease
+from tunekit.ledger.replica import Replica
+from tunekit.ledger.state import SearchState
+
+
+def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
+    if not is_uri(place):
+        return SearchFolder(Path(place).expanduser().resolve())
+    storage = Storage(str(place))
+    return StoredFolder(cache_folder() / "searches" / digest([str(storage)]), storage)
+
+
+@dataclass(frozen=True)
+class StoredFolder(SearchFolder):
+    storage: Storage
+    _replicas: list[Replica] = field(default_factory=list)
+    """One, while this process holds the folder."""
+
+    def address(self, file: Path | None = None) -> str:
+        return str(self.storage / self.name_of(file) if file else self.storage)
+
+    def has(self, file: Path) -> bool:
+        return bool(self.storage.stamp(name := self.name_of(file)) or self.storage.files(name))
+
+    def read(self, file: Path) -> bytes | None:
+        return self.storage.read(self.name_of(file))
+
+    def read_state(self) -> SearchState | None:
+        if self._replicas:
+            return super().read_state()
+        with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _as_the_users_mistake():
+            self._fetch(self.storage.files(self.ledger.name), Path(scratch))
+            return SearchFolder(Path(scratch)).read_state()
+
+    def latest_checkpoint(self, trial: int, until: int) -> int:
+        for replica in self._replicas:
+            replica.settle(trial)
+        return max((epoch for epoch in self._stored(trial) if epoch <= until), default=0)
+
+    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
+        super().drop_checkpoints(trial, until, best, resumable)
+        [replica] = self._replicas
+        replica.after_sending(trial, partial(self._drop_stored, trial, until, best, resumable))
+
+    def fetch_checkpoint(self, trial: int, epoch: int) -> None:
+        name = self.name_of(file := self.checkpoint(trial, epoch))
+        if not file.exists() and self.storage.stamp(name):
+            self.storage.get(name, file)
+
+    def check_usable(self) -> None:
+        if super().is_held():
+            raise self._busy()
+        with _as_the_users_mistake():
+            if not self.has(self.ledger) and any(n[0] != "." for n in self.storage.files()):
+                raise UserError(f"{self.storage} holds other files; give a new folder with --out")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with super().held():
+            with _as_the_users_mistake():
+                (lease := self._lease()).require_free()
+                lease.sign()
+                for entry in self.path.glob("[!.]*"):
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                names = (name for name in self.storage.files() if name[0] != ".")
+                self._fetch([name for name in names if epoch_in(name) is None], self.path)
+            with closing(Replica(self, self.storage, lease)) as replica:
+                self._replicas.append(replica)
+                try:
+                    yield
+                finally:
+                    self._replicas.clear()
+            shutil.rmtree(self.path / "trials", ignore_errors=True)
+
+    def is_held(self) -> bool:
+        return super().is_held() or self._lease().is_fresh()
+
+    def move_aside(self) -> str:
+        self._lease().require_free()
+        places = map(self.storage.beside, names_aside(self.storage.name))
+        self.storage.move_to(aside := next(place for place in places if not place.files()))
+        return str(aside)
+
+    def _lease(self) -> Lease:
+        return Lease(self.storage, self.path)
+
+    def _fetch(self, names: Iterable[str], folder: Path) -> None:
+        safe = [name for name in names if ".." not in name.split("/") and name[0] != "/"]
+        at_once(lambda name: self.storage.get(name, folder / name), safe)
+
+    def _stored(self, trial: int) -> list[int]:
+        names = self.storage.files(self.name_of(self.trial(trial)), recursive=False)
+        return [epoch for name in names if (epoch := epoch_in(name)) is not None]
+
+    def _drop_stored(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
+        """The trial may have gone on since, so later epochs stay."""
+        epochs = sorted(epoch for epoch in self._stored(trial) if epoch <= until)
+        for epoch in set(epochs[:-1] if resumable else epochs) - {best}:
+            self.storage.delete(self.name_of(self.checkpoint(trial, epoch)))
+
+
+@contextmanager
+def _as_the_users_mistake() -> Iterator[None]:
+    """Storage that fails before the search has begun has a wrong address, or wrong keys."""
+    try:
+        yield
+    except StorageError as error:
+        raise UserError(str(error)) from None
