@@ -49,12 +49,9 @@ def main(slots=32):
     jobs = sum(isinstance(event, JobStarted) for event, _ in events)
     offered, cost = slots * (last.elapsed - first.elapsed), (cpu_after - cpu_before) / jobs
     print(f"{slots} slots, started after {first.elapsed:.0f} s, were {slept / offered:.1%} busy")
-    print(
-        f"{jobs} jobs of {slept / jobs:.1f} epochs, idle {(offered - slept) / jobs * 1e3:.0f} ms each"
-    )
-    print(
-        f"A job takes {cost * 1e3:.1f} ms of the driver: enough for {slept / jobs / cost:.0f} slots"
-    )
+    length, idle = slept / jobs, (offered - slept) / jobs
+    print(f"{jobs} jobs of {length:.1f} epochs left their slots idle for {idle * 1e3:.0f} ms each")
+    print(f"A job takes {cost * 1e3:.1f} ms of the driver: enough for {length / cost:.0f} slots")
 
 
 if __name__ == "__main__":
