@@ -13,17 +13,17 @@ _TIMEOUT = timedelta(minutes=30)
 
 def listen(host: str, size: int) -> Any:
     """Rank 0's store, which has a `port`. On its own, torch would listen on every interface."""
-    from torch.distributed import TCPStore
-
     server = socket.create_server((host, 0))
-    port, options = server.getsockname()[1], {"wait_for_workers": False, "timeout": _TIMEOUT}
-    return TCPStore(host, port, size, True, master_listen_fd=server.detach(), **options)
+    port = server.getsockname()[1]
+    return connect(
+        host, port, size, is_master=True, wait_for_workers=False, master_listen_fd=server.detach()
+    )
 
 
-def connect(host: str, port: int, size: int) -> Any:
-    from torch.distributed import TCPStore
+def connect(host: str, port: int, size: int, **options: Any) -> Any:
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-    return TCPStore(host, port, size, timeout=_TIMEOUT)
+    return TCPStore(host, port, size, timeout=_TIMEOUT, **options)
 
 
 def join(store: Any, rank: int, size: int, own_address: str, has_gpu: bool) -> None:

@@ -74,6 +74,7 @@ class Team:
 
     def __init__(self, order: Order) -> None:
         size, group = order.job.workers, ray.util.get_current_placement_group()
+        assert group is not None
         actor = ray.remote(num_cpus=order.placement.cpus, num_gpus=order.placement.gpus)(_Rank)
         self._ranks: list[Any] = [
             actor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, n)).remote()

@@ -1,7 +1,7 @@
 """Make a job at home on a node that is not the driver's. What is fetched serves the whole node."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ JOBS = "jobs"
 """The folder in a node's cache in which jobs write."""
 
 
-class Depot(Protocol):
+class Depot(Hashable, Protocol):
     """The driver's disk. A `name` is a path within the search's folder."""
 
     def manifest(self, parcel: Parcel) -> Manifest: ...
