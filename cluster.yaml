@@ -37,19 +37,20 @@ available_node_types:
 
 file_mounts:
   ~/tunekit: .
-  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
 setup_commands:
+  - sudo apt-get update -qq || true  # A new machine may be holding the lock, to do the same.
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv
-  - bash ~/tunekit/cluster/setup.sh
-head_setup_commands: []
-worker_setup_commands: []
+head_setup_commands:
+  - bash ~/tunekit/cluster/setup.sh head
+worker_setup_commands:
+  - bash ~/tunekit/cluster/setup.sh worker
 
 head_start_ray_commands:
   - ray stop
   - TUNEKIT_MLFLOW_HOST=0.0.0.0 bash ~/tunekit/cluster/head.sh s3://BUCKET
 worker_start_ray_commands:
   - ray stop
-  - bash ~/tunekit/cluster/worker.sh
+  - TUNEKIT_MLFLOW_HOST=$RAY_HEAD_IP bash ~/tunekit/cluster/worker.sh

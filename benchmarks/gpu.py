@@ -13,12 +13,13 @@ from pathlib import Path
 
 import timm
 import torch
+from loky import cpu_count
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from trials import trial_of
 
-from tunekit.engine.device import claim_gpu, peak_share
+from tunekit.engine.device import claim_gpu, take_peak_share
 from tunekit.engine.packing import Packer
 from tunekit.spec.sections import ResourceSettings
 
@@ -54,7 +55,7 @@ def ordinary_loop():
     steps = [transforms.RandomResizedCrop(SIZE, (0.6, 1.0)), transforms.RandomHorizontalFlip()]
     steps += [transforms.ToTensor(), transforms.Normalize((0.5,) * 3, (0.25,) * 3)]
     dataset = ImageFolder(flowers(), transforms.Compose(steps))
-    options = {"num_workers": os.cpu_count(), "persistent_workers": True, "pin_memory": True}
+    options = {"num_workers": cpu_count(), "persistent_workers": True, "pin_memory": True}
     loader = DataLoader(dataset, BATCH, shuffle=True, **options)
     model = timm.create_model("resnet18", num_classes=5).to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -80,12 +81,13 @@ def images():
 
 def run_trial(trial, share):
     trainer, params, context = trial
-    torch.set_num_threads(max(1, int(os.cpu_count() * share)))
+    torch.set_num_threads(max(1, int(cpu_count() * share)))
     has_gpu = claim_gpu(share)
     built = trainer.load()(params, context)
     for _ in range(EPOCHS):
         built.step()
-    return peak_share() if has_gpu else None
+        peak = take_peak_share() if has_gpu else None
+    return peak
 
 
 def trials_an_hour(trial, share):
@@ -107,7 +109,10 @@ def packing():
 
 if __name__ == "__main__":
     if not getattr(torch, DEVICE).is_available():
-        sys.exit("There is no CUDA device")
+        print("Skipped: there is no CUDA device")
+        sys.exit()
+    if "TUNEKIT_TEST_DATA" not in os.environ:
+        sys.exit("TUNEKIT_TEST_DATA should name the folder that holds flowers")
     parts = {"images": images, "packing": packing}
     for part in sys.argv[1:] or parts:
         parts[part]()

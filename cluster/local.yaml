@@ -13,12 +13,14 @@ auth:
 
 file_mounts:
   ~/tunekit: .
-  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
-setup_commands:
-  - bash ~/tunekit/cluster/setup.sh
+setup_commands: []
+head_setup_commands:
+  - bash ~/tunekit/cluster/setup.sh head
+worker_setup_commands:
+  - bash ~/tunekit/cluster/setup.sh worker
 
 head_start_ray_commands:
   - ray stop

@@ -4,6 +4,8 @@ set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 # For trainers that log to MLflow themselves.
-export MLFLOW_TRACKING_URI=http://$RAY_HEAD_IP:$mlflow_port
+if [ -n "${TUNEKIT_MLFLOW_HOST:-}" ]; then
+  export MLFLOW_TRACKING_URI=http://$TUNEKIT_MLFLOW_HOST:$mlflow_port
+fi
 
 exec ray start --address "$RAY_HEAD_IP:$ray_port" "$@"

@@ -12,6 +12,12 @@ from tunekit.redaction import Censor, without_secrets
     [
         ("s3://id:a/b+c@bucket/x?region=eu", "s3://bucket/x?region=eu"),
         ("s3://bucket/x?secret_key=abc&region=eu", "s3://bucket/x?region=eu"),
+        ("s3://id:123/abc@bucket", "s3://bucket"),
+        (
+            "https://host/a.whl?X-Amz-Security-Token=t&X-Amz-Signature=s&v=1",
+            "https://host/a.whl?v=1",
+        ),
+        ("abfs://box@account/x?sig=abc&sv=1", "abfs://box@account/x?sv=1"),
         ("git+https://token@host/repo@main", "git+https://host/repo@main"),
         ("http://host:80/me@home", "http://host:80/me@home"),
     ],
@@ -34,7 +40,8 @@ def test_a_log_is_censored_in_place(monkeypatch):
     )
 
 
-def test_a_password_in_the_space_is_refused():
+@pytest.mark.parametrize("uri", ["postgresql://me:sesame@host/db", "https://sesame@host/repo"])
+def test_a_password_in_the_space_is_refused(uri):
     with pytest.raises(tunekit.SpecError, match="holds a password") as refusal:
-        tunekit.search(own_spec("plain", {"database": "postgresql://me:sesame@host/db"}))
+        tunekit.search(own_spec("plain", {"database": uri}))
     assert "sesame" not in str(refusal.value)

@@ -6,8 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 # A secret key can hold slashes, and is not always typed with escapes.
-_LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
-_OPTION = re.compile(r"(?i)(?<=[?&])\w*(?:password|passwd|pwd|token|secret|key)=[^&\s]*&?")
+_LOGIN = re.compile(
+    r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@"
+    r"|(?<=s3://)[^/\s:]+:[^\s@]*@"  # A bucket has no port. In abfs, the "user" is a container.
+)
+_OPTION = re.compile(
+    r"(?i)(?<=[?&])[\w-]*(?:password|passwd|pwd|token|secret|key|sig|signature|credential)"
+    r"=[^&\s]*&?"
+)
 _SECRET_NAME = re.compile(r"(?i)password|passwd|token|secret|credential|key($|_)")
 _SHORTEST_SECRET = 8
 
@@ -18,7 +24,10 @@ def without_secrets(text: str) -> str:
 
 
 def holds_a_password(text: str) -> bool:
-    has_login = any(":" in login for login in _LOGIN.findall(text))
+    has_login = any(
+        ":" in login[0] or text.endswith(("http://", "https://"), 0, login.start())
+        for login in _LOGIN.finditer(text)
+    )
     return has_login or ("://" in text and _OPTION.search(text) is not None)
 
 
@@ -37,12 +46,15 @@ class Censor:
             text = pattern.sub(lambda found: "*" * len(os.fsencode(found[0])), text)
         return text
 
+    def in_bytes(self, content: bytes) -> bytes:
+        return os.fsencode(self(os.fsdecode(content)))
+
     def rewrite(self, file: Path, start: int = 0) -> int:
         """Censor `file` from `start` on, while others may be adding to it. Returns its end."""
         with file.open("r+b") as stream:
             stream.seek(start)
             content = stream.read()
-            if (censored := os.fsencode(self(os.fsdecode(content)))) != content:
+            if (censored := self.in_bytes(content)) != content:
                 stream.seek(start)
                 stream.write(censored)
         return start + len(content)

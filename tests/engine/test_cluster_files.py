@@ -3,7 +3,7 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from support import ROOT
 
-from tunekit.engine.machines import Machine, launchable
+from tunekit.engine.machines import Machine, launchable, undescribed
 
 
 def prepared(name):
@@ -25,3 +25,11 @@ def test_on_aws_gpus_scale_from_zero_and_no_port_is_opened():
     assert launchable(config, []) == [Machine(8, 1, "A10G", is_up=False)] * 4
     assert config["available_node_types"]["gpu"]["min_workers"] == 0
     assert "security_group" not in config["provider"]
+    assert "--dashboard-host 127.0.0.1" in (ROOT / "cluster/head.sh").read_text()
+
+
+def test_ones_own_machines_are_waited_for():
+    assert [undescribed(prepared(name)) for name in ("cluster/local.yaml", "cluster.yaml")] == [
+        2,
+        0,
+    ]

@@ -127,6 +127,14 @@ def test_the_share_follows_the_largest_peak():
     assert [*shares, packer.share] == [1, 0.25, 0.3333, 0.3333, 0.5, 1]
 
 
+def test_first_epochs_count_only_until_a_later_one_is_measured():
+    packer, shares = Packer(1, most=4), []
+    for peak, is_warm in [(0.35, False), (0.1, True), (0.9, False)]:
+        packer.observe(peak, is_warm)
+        shares.append(packer.share)
+    assert shares == [0.5, 0.25, 0.25]
+
+
 def test_out_of_memory_brings_more_micro_batches_and_then_a_larger_share():
     job, attempts = replace(JOB, gpus=0.25), []
     while attempt := with_more_room(job):

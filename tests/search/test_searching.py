@@ -87,7 +87,7 @@ def test_a_trial_that_runs_out_of_memory_goes_on_with_more_micro_batches():
         ("quickstart", ["resources.workers=2", "resources.gpus=0.5"], "for each of the workers"),
         ("quickstart", ["resources.gpus=1.5"], "or a whole number"),
         ("quickstart", ["resources.gpus=1", "resources.trials_per_gpu=2"], "is for gpus: auto"),
-        ("quickstart", ["resources.gpus=1"], "there are 2 CPUs and 0 GPUs"),
+        ("quickstart", ["resources.gpus=99"], r"99 GPUs, but there are \d+ CPUs? and"),
     ],
 )
 def test_resources_that_cannot_be_had_are_refused(spec, overrides, message):

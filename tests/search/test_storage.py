@@ -13,7 +13,7 @@ from support.trainers import true_score
 import tunekit
 from tunekit.data.downloads import local_copy
 from tunekit.data.storage import Stamp, Storage
-from tunekit.ledger import lease, log
+from tunekit.ledger import lease, log, stored
 from tunekit.ledger.stored import folder_at
 
 
@@ -39,7 +39,7 @@ def test_a_stored_search_goes_on_without_its_working_copy(tmp_path, monkeypatch)
 
 
 def test_a_living_holder_keeps_others_out_and_a_silent_one_does_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
     monkeypatch.setattr(lease, "_SILENT_SECONDS", 3)
     here = folder_at(uri := (tmp_path / "store").as_uri())
     monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path / "elsewhere"))
@@ -51,6 +51,41 @@ def test_a_living_holder_keeps_others_out_and_a_silent_one_does_not(tmp_path, mo
     with folder_at(uri).held():
         assert here.is_held()
     assert not here.is_held()
+
+
+def test_a_driver_that_was_taken_for_dead_writes_no_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
+
+    def usurp(state, event):
+        if len(state.trials) == 2:
+            signed = {"holder": {"host": "elsewhere"}, "token": "", "time": time.time()}
+            Storage(uri).write(lease.FILE, json.dumps(signed).encode())
+
+    uri, spec = (tmp_path / "store").as_uri(), own_spec("Curve", {"sleep": 0.1}, trials=999)
+    with pytest.raises(tunekit.TunekitError, match="a driver on elsewhere has taken"):
+        tunekit.search(spec, out=uri, watch=usurp)
+    assert len(tunekit.show("store").trials) < 9
+
+
+def test_storage_that_fails_stops_the_search_and_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "PATIENCE_SECONDS", 1)
+    recorded = []
+
+    def break_storage(state, event):
+        recorded.append(event)
+        if len(state.trials) == 4 and Path("place").is_dir():
+            Path("place").rename("away")
+            Path("place").touch()
+
+    uri, spec = (tmp_path / "place/store").as_uri(), own_spec("Curve", trials=12)
+    with pytest.raises(tunekit.TunekitError, match=r"Not a directory|File exists"):
+        tunekit.search(spec, out=uri, watch=break_storage)
+    Path("place").unlink()
+    Path("away").rename("place")
+    result = tunekit.search(spec, out=uri)
+    assert len(result.trials) == 12 and "failed" not in result.counts()
+    kept = list(log.LedgerReader(Path("place/store/ledger")).read())
+    assert [e.time for e in kept[: len(recorded)]] == [e.time for e in recorded]
 
 
 def test_storage_that_holds_other_files_or_is_unknown_is_refused(tmp_path):

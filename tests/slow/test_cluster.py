@@ -90,8 +90,8 @@ def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
     assert len(result["trials"]) == 2 and "trains on the CPU" in result["log"]
     assert Path(result["best"]["model_uri"], "model.safetensors").exists()
     assert list(Path(result["folder"]).glob("trials/*/pictures/*.png"))
-    assert list(cluster.cache("one").glob("videos/*" if task == "vad" else "images/*"))
-    assert not list(cluster.cache("two").glob("videos/*"))
+    data = "videos/*" if task == "vad" else "images/*"
+    assert list(cluster.cache("one").glob(data)) and not list(cluster.cache("two").glob(data))
 
 
 def test_code_data_packages_and_variables_reach_trials_that_each_see_one_gpu(cluster):
@@ -213,3 +213,11 @@ def test_an_error_on_any_rank_fails_its_trial_alone():
     first, second = json.loads(run("search", write_spec(spec), "--json").stdout)["trials"]
     assert first["error"] == "RuntimeError: it broke <here> (rank 1)"
     assert second["value"] == true_score(0.2, 2)
+
+
+def test_a_built_in_task_trains_on_two_ranks_through_ray():
+    space = TINY | {"image_size": 16, "batch_size": 64, "augment": "none", "optimizer": "sgd"}
+    spec = {"task": "classification", "space": space, "search": {"epochs": 2}, "tracking": False}
+    result = search(spec, "resources.workers=2", command="train")
+    first, second = events(result["folder"])
+    assert second.metrics["val_loss"] < first.metrics["val_loss"] and result["best"]["model_uri"]

@@ -29,11 +29,13 @@ def call(*command):
 
 def set_up(home):
     """The dependencies are borrowed, so that only the checkout is installed."""
-    venv.create(home / "tunekit-env", with_pip=True)
+    venv.create(home / "tunekit-env")
     [packages] = home.glob("tunekit-env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     shutil.copytree(ROOT, home / "tunekit", ignore=shutil.ignore_patterns(".*", "runs", "*.db"))
-    call("env", "PIP_NO_BUILD_ISOLATION=0", home / "tunekit/cluster/setup.sh")
+    for role in ("head", "worker"):
+        call("env", "PIP_NO_BUILD_ISOLATION=0", home / "tunekit/cluster/setup.sh", role)
+    assert "\ntorch==" in (home / "tunekit/cluster/on-the-head.txt").read_text()
     assert (packages / "tunekit").is_dir() and "tunekit-env" in (home / ".bashrc").read_text()
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 from pyarrow.fs import S3FileSystem
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from support import ROOT
 from support.commands import wait_for
@@ -55,7 +56,7 @@ def s3_server():
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
     env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "a-dummy/secret"}
-    env |= {"AWS_EC2_METADATA_DISABLED": "true"}
+    env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL_S3": env["AWS_ENDPOINT_URL"]}
     server = subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL)
     try:
         wait_for(lambda: is_listening(port))
@@ -87,6 +88,7 @@ class Cluster:
             "HOME": str(self.home),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "HF_HUB_OFFLINE": "1",
+            "PIP_NO_INDEX": "1",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_TMPDIR": str(self.folder),
@@ -95,7 +97,7 @@ class Cluster:
         }
         self.home.mkdir()
 
-    def start_head(self, storage, node_types=None, env=None):
+    def start_head(self, storage, node_types=None):
         """With `node_types`, the autoscaler starts workers as processes of the head."""
         head = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}}}
         config = {
@@ -114,8 +116,10 @@ class Cluster:
         options = ["--num-cpus=0", f"--dashboard-port={self.ports['dashboard']}"]
         options += ["--ray-client-server-port", str(free_port())]
         options += [] if node_types else ["--no-monitor"]
-        fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"} if node_types else {}
-        self._start("head", ["head.sh", storage, *options], fake | (env or {}))
+        fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+        fake |= {"RAY_enable_autoscaler_v2": "1", "RAY_NODE_TYPE_NAME": "ray.head.default"}
+        fake |= {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}
+        self._start("head", ["head.sh", storage, *options], fake if node_types else {})
 
     def add_worker(self, name, cpus=2, gpus=2, accelerator="T4"):
         """Ray would take 127.0.0.1 for this machine's outer address."""

@@ -35,8 +35,6 @@ def _update(copy: Path, folder: Storage, files: dict[str, Stamp]) -> None:
         folder.get(name, copy / name)
         os.utime(copy / name, ns=(files[name].nanoseconds,) * 2)
 
-    if unsafe := next((name for name in files if ".." in name.split("/") or name[0] == "/"), None):
-        raise UserError(f"{folder} holds '{unsafe}', which cannot be the name of a file")
     for file in copy.rglob("*"):
         if file.is_file() and file.relative_to(copy).as_posix() not in files:
             file.unlink()

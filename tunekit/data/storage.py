@@ -1,10 +1,12 @@
 """Files under a URI, such as `s3://bucket/photos`, and copies of them on this machine."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TRANSFERS_AT_ONCE = 16
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
 
 
 class StorageError(TunekitError):
@@ -43,13 +46,15 @@ class Storage:
     """Files are named by their path below the URI. Each appears whole, or not at all."""
 
     uri: str = field(repr=False)
+    patience: float = 0
+    """The seconds for which an operation that fails is tried again."""
 
     def __str__(self) -> str:
         return without_secrets(self.uri).removesuffix("?")
 
     def __truediv__(self, name: str) -> "Storage":
         place, mark, options = self.uri.partition("?")
-        return Storage(f"{place.rstrip('/')}/{name}{mark}{options}")
+        return replace(self, uri=f"{place.rstrip('/')}/{name}{mark}{options}")
 
     @property
     def name(self) -> str:
@@ -57,68 +62,87 @@ class Storage:
 
     def beside(self, name: str) -> "Storage":
         place, mark, options = self.uri.partition("?")
-        return Storage(f"{place.rstrip('/').rpartition('/')[0]}/{name}{mark}{options}")
+        return replace(self, uri=f"{place.rstrip('/').rpartition('/')[0]}/{name}{mark}{options}")
 
     def files(self, folder: str = "", recursive: bool = True) -> dict[str, Stamp]:
+        """A name that would lead out of a folder that it is copied to is refused."""
         from pyarrow.fs import FileSelector
 
-        with self._opened() as (system, root):
+        def listing(system: "FileSystem", root: str) -> dict[str, Stamp]:
             selector = FileSelector(f"{root}/{folder}".rstrip("/"), True, recursive)
             found = (info for info in system.get_file_info(selector) if info.is_file)
             return {i.path[len(root) + 1 :]: Stamp(i.size, i.mtime_ns) for i in found}
 
+        files = self._do(listing)
+        if unsafe := next((name for name in files if {"..", ""} & {*name.split("/")}), None):
+            raise StorageError(f"{self} holds '{unsafe}', which cannot be the name of a file")
+        return files
+
     def stamp(self, name: str) -> Stamp | None:
-        with self._opened() as (system, root):
-            info = system.get_file_info(f"{root}/{name}".rstrip("/"))
-            return Stamp(info.size, info.mtime_ns) if info.is_file else None
+        info = self._do(lambda system, root: system.get_file_info(f"{root}/{name}".rstrip("/")))
+        return Stamp(info.size, info.mtime_ns) if info.is_file else None
 
     def read(self, name: str) -> bytes | None:
-        with (
-            self._opened() as (system, root),
-            suppress(FileNotFoundError),
-            system.open_input_stream(f"{root}/{name}", compression=None) as stream,
-        ):
-            return stream.read()
-        return None
+        def content(system: "FileSystem", root: str) -> bytes | None:
+            with suppress(FileNotFoundError), system.open_input_file(f"{root}/{name}") as stream:
+                return stream.read()
+            return None
+
+        return self._do(content)
+
+    def write(self, name: str, content: bytes) -> None:
+        with tempfile.NamedTemporaryFile(prefix="tunekit-") as file:
+            file.write(content)
+            file.flush()
+            self.put(Path(file.name), name)
 
     def get(self, name: str, file: Path) -> None:
         from pyarrow.fs import copy_files
 
-        with self._opened() as (system, root), staged(file) as draft:
-            copy_files(f"{root}/{name}", str(draft), source_filesystem=system)
+        with staged(file) as draft:
+            self._do(lambda system, root: copy_files(f"{root}/{name}", str(draft), system))
 
     def put(self, file: Path, name: str) -> None:
         from pyarrow.fs import copy_files
 
-        with self._opened() as (system, root):
+        def upload(system: "FileSystem", root: str) -> None:
             if system.type_name == "local":
                 with staged(Path(root, name)) as draft:
                     copy_files(str(file), str(draft))
             else:
                 copy_files(str(file), f"{root}/{name}", destination_filesystem=system)
 
+        self._do(upload)
+
     def delete(self, name: str) -> None:
-        with self._opened() as (system, root), suppress(FileNotFoundError):
-            system.delete_file(f"{root}/{name}")
+        def remove(system: "FileSystem", root: str) -> None:
+            with suppress(FileNotFoundError):
+                system.delete_file(f"{root}/{name}")
+
+        self._do(remove)
 
     def move_to(self, other: "Storage") -> None:
         """`other` is on the same service."""
-        with self._opened() as (system, root), other._opened() as (_, target):
-            if system.type_name == "local":
-                system.move(root, target)
-            else:
-                at_once(
-                    lambda name: system.move(f"{root}/{name}", f"{target}/{name}"), self.files()
-                )
 
-    @contextmanager
-    def _opened(self) -> Iterator[tuple["FileSystem", str]]:
+        def move(system: "FileSystem", root: str) -> None:
+            _, target = _open(other.uri)
+            names = [""] if system.type_name == "local" else [f"/{name}" for name in self.files()]
+            at_once(lambda name: system.move(root + name, target + name), names)
+
+        self._do(move)
+
+    def _do(self, operation: Callable[["FileSystem", str], T]) -> T:
         import pyarrow as pa
 
-        try:
-            yield _open(self.uri)
-        except (OSError, pa.ArrowException) as error:
-            raise StorageError(f"{self}: {without_secrets(str(error))}") from None
+        deadline, pause = time.monotonic() + self.patience, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return operation(*_open(self.uri))
+            except (OSError, pa.ArrowException) as error:
+                if isinstance(error, FileNotFoundError) or time.monotonic() + pause > deadline:
+                    raise StorageError(f"{self}: {without_secrets(str(error))}") from None
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 def is_uri(place: object) -> bool:

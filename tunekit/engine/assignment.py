@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.contract import Context, Goal
-from tunekit.data.packages import use_packages
 from tunekit.data.storage import Storage
-from tunekit.engine.parcels import Parcel
 from tunekit.engine.process import enter_process
+from tunekit.engine.shipping.parcels import Parcel
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.references import Reference
+from tunekit.tasks.packages import use_packages
 
 
 @dataclass(frozen=True, kw_only=True)

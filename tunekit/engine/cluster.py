@@ -9,19 +9,17 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray._private.node import Node
 from ray.exceptions import RayError
-from ruamel.yaml import YAML
 
-from tunekit.engine.machines import Machine, launchable
 from tunekit.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 _ENVIRONMENT = {
     # Despite its name, this keeps every port on loopback on Linux too.
@@ -35,7 +33,6 @@ _ENVIRONMENT = {
 _NEVER_STARTED = ["start_api_server", "start_monitor", "start_log_monitor"]
 # Only small records pass through Ray's object store.
 _OBJECT_STORE_BYTES = 100 * 2**20
-_HEAD = "node:__internal_head__"
 _CONNECT_SECONDS = 10
 
 _is_local = ContextVar("is_local", default=False)
@@ -52,6 +49,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _relay))
         stack.callback(ray.shutdown)
         stack.callback(_is_local.reset, _is_local.set(True))
         with ExitStack() as starting:
@@ -78,6 +76,7 @@ def joined_ray(address: str) -> Iterator[None]:
         return
     _require_listening(address)
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _relay))
         stack.callback(ray.shutdown)
         try:
             with _own_sigterm():
@@ -93,30 +92,11 @@ def is_local() -> bool:
     return _is_local.get()
 
 
-def survey(autoscaling: Mapping[str, Any]) -> list[Machine]:
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    machines = [Machine.of(node["Resources"], node["NodeID"]) for node in nodes]
-    workers = [m for m, node in zip(machines, nodes, strict=True) if _HEAD not in node["Resources"]]
-    return machines + launchable(autoscaling, workers)
-
-
-def autoscaling_config() -> dict[str, Any]:
-    """Empty without an autoscaler. Ray has no call for it, so the head's own file is read."""
-    read = ray.remote(num_cpus=0, resources={_HEAD: 0.001})(_config_on_the_head)
-    return ray.get(read.remote())
-
-
-def _config_on_the_head() -> dict[str, Any]:
-    port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
-    for process in psutil.process_iter(["cmdline"]):
-        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or [])
-        file = options.get("--autoscaling-config")
-        if file and options.get("--gcs-address", "").endswith(f":{port}"):
-            config = YAML(typ="safe").load(Path(file).expanduser())
-            kinds = config.get("available_node_types", {})
-            kinds.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
-            return {"max_workers": config.get("max_workers", 0), "available_node_types": kinds}
-    return {}
+def _relay(message: Mapping[str, Any], **_: Any) -> None:
+    """Ray would print its news among the results. Of lost workers and nodes, the search tells."""
+    for line in message["lines"]:
+        if "autoscaler" in line.lower():
+            logger.warning("%s", line)
 
 
 def _require_listening(address: str) -> None:

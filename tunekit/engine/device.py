@@ -5,6 +5,12 @@ import sys
 
 _CONTEXT_BYTES = 600 * 2**20
 """What CUDA itself takes for each process, outside torch's count."""
+_OUT_OF_MEMORY = (
+    "CUDA error: out of memory",
+    "_STATUS_ALLOC_FAILED",
+    "unable to find an engine",
+    "Unable to find a valid cuDNN algorithm",
+)
 
 
 def claim_gpu(share: float) -> bool:
@@ -21,19 +27,19 @@ def claim_gpu(share: float) -> bool:
     return True
 
 
-def peak_share() -> float | None:
-    """Since `claim_gpu`. None for a trainer that uses the GPU without torch, or not at all."""
+def take_peak_share() -> float | None:
+    """Since the last call. None for a trainer that uses the GPU without torch, or not at all."""
     import torch
 
-    peak = torch.cuda.max_memory_reserved()
+    peak = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
     return round((peak + _CONTEXT_BYTES) / _total_bytes(), 4) if peak else None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     """CUDA's libraries allocate too, and raise errors of their own."""
-    signs = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
     is_torchs = (torch := sys.modules.get("torch")) and isinstance(error, torch.OutOfMemoryError)
-    return bool(is_torchs) or any(sign in str(error) for sign in signs)
+    return bool(is_torchs) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 def has_broken_device() -> bool:

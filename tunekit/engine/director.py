@@ -1,10 +1,12 @@
 """What an engine needs from whoever decides on the jobs."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from tunekit.contract import Job
 from tunekit.ledger.events import TrialEvent
+
+T = TypeVar("T")
 
 PROCESS_DIED = "its process died, from a crash or a lack of memory"
 NODE_LEFT = "a node left the cluster"
@@ -35,3 +37,47 @@ class Director(Protocol):
 
     def excuse_losses(self) -> None:
         """A node has left. That may be known only after its jobs were lost."""
+
+
+class Guarded:
+    """A `Director` whose first error cancels all jobs, and is kept until they have ended.
+
+    Ray Tune would take it for a trial's, or leave its actors running.
+    """
+
+    def __init__(self, director: Director) -> None:
+        self._director = director
+        self._error: Exception | None = None
+
+    @property
+    def usual_gpus(self) -> float:
+        return self._director.usual_gpus
+
+    def next_job(self, node: str | None = None) -> Job | None:
+        return self._call(self._director.next_job, node)
+
+    def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
+        return bool(self._call(self._director.advance, job, events))
+
+    def cancels(self, job: Job) -> bool:
+        return self._call(self._director.cancels, job) is not False
+
+    def lose(self, job: Job, reason: str) -> None:
+        self._call(self._director.lose, job, reason)
+
+    def excuse_losses(self) -> None:
+        self._director.excuse_losses()
+
+    def halt(self, error: Exception) -> None:
+        self._error = self._error or error
+
+    def raise_error(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _call(self, method: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return None if self._error else method(*arguments)
+        except Exception as error:
+            self.halt(error)
+            return None

@@ -20,10 +20,11 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tunekit.contract import Job
+from tunekit.data.storage import StorageError
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.depot import serving
-from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director
+from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director, Guarded
 from tunekit.engine.runners import Order, Step
+from tunekit.engine.shipping.depot import serving
 from tunekit.engine.slots import Slots
 from tunekit.engine.trainable import JobTrainable
 from tunekit.engine.worker import one_line
@@ -35,7 +36,7 @@ _OVERDUE_SECONDS = 30.0
 
 
 def run_jobs(director: Director, assignment: Assignment, slots: Slots, is_cluster: bool) -> None:
-    floor = _Floor(director, slots)
+    floor = _Floor(Guarded(director), slots)
     with (
         tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
         serving(assignment.folder.path) if is_cluster else nullcontext() as depot,
@@ -57,13 +58,14 @@ def run_jobs(director: Director, assignment: Assignment, slots: Slots, is_cluste
             trial_dirname_creator=str,
             verbose=0,
         )
+    floor.director.raise_error()
 
 
 @dataclass
 class _Floor:
     """What Tune's searcher and scheduler both know."""
 
-    director: Director
+    director: Guarded
     slots: Slots
     running: dict[str, Job] = field(default_factory=dict)
     latest_node: str | None = None
@@ -144,7 +146,9 @@ class _Supervisor(FIFOScheduler):
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         if trial in self._trials:
-            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else _reason(trial)
+            if isinstance(error := _error_of(trial), StorageError):
+                self._director.halt(error)
+            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else _reason(error)
             self._director.lose(self._end(trial), reason)
 
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
@@ -155,17 +159,19 @@ class _Supervisor(FIFOScheduler):
         return self._running.pop(trial.trial_id)
 
 
-def _reason(trial: Trial) -> str:
+def _error_of(trial: Trial) -> Exception | None:
     """An error that reaches Ray is not the trainer's, whose own are reported."""
     file = trial.pickled_error_file
     error = ray.cloudpickle.loads(Path(file).read_bytes()) if file else None
     while isinstance(error, RayTaskError):
         error = error.cause
-    return (
-        PROCESS_DIED
-        if error is None or isinstance(error, RayActorError)
-        else one_line(error, Censor({}))
-    )
+    return error
+
+
+def _reason(error: Exception | None) -> str:
+    if error is None or isinstance(error, RayActorError):
+        return PROCESS_DIED
+    return one_line(error, Censor({}))
 
 
 @contextmanager

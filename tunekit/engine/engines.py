@@ -32,14 +32,15 @@ def is_connected() -> bool:
 @contextmanager
 def on_ray(address: str | None = None) -> Iterator[Engine]:
     """The Ray that this process is connected to, else the one at `address`, else a new one."""
-    from tunekit.engine import cluster
+    from tunekit.engine import autoscaler, cluster
 
     with cluster.joined_ray(address) if address else cluster.local_ray():
         from tunekit.engine.dispatch import run_jobs
 
         is_cluster = not cluster.is_local()
-        config = cluster.autoscaling_config() if is_cluster else {}
-        yield Engine(partial(cluster.survey, config), partial(run_jobs, is_cluster=is_cluster))
+        config = autoscaler.autoscaling_config() if is_cluster else {}
+        autoscaler.await_fixed_workers(config)
+        yield Engine(partial(autoscaler.survey, config), partial(run_jobs, is_cluster=is_cluster))
 
 
 @contextmanager

@@ -50,6 +50,12 @@ def launchable(config: Mapping[str, Any], workers: Sequence[Machine]) -> list[Ma
     return sorted(found, key=lambda machine: -machine.gpus)[: max(0, most - len(workers))]
 
 
+def undescribed(config: Mapping[str, Any]) -> int:
+    """How many workers the autoscaler keeps up without knowing what they have."""
+    kinds = config.get("available_node_types", {}).values()
+    return sum(kind.get("min_workers", 0) for kind in kinds if not kind.get("resources"))
+
+
 def described(machines: Sequence[Machine]) -> str:
     if len(machines) == 1 and machines[0].is_up:
         return f"there are {machines[0]}"

@@ -21,9 +21,14 @@ class Packer:
     most: int = 1
     """Trials on one GPU."""
     _peak: float | None = None
+    _is_warm: bool = False
 
-    def observe(self, share_of_a_gpu: float) -> None:
-        self._peak = max(share_of_a_gpu, self._peak or 0)
+    def observe(self, share_of_a_gpu: float, is_warm: bool = True) -> None:
+        """First epochs, in which cuDNN tries algorithms, count only until a later one does."""
+        if is_warm > self._is_warm:
+            self._peak, self._is_warm = None, True
+        if is_warm == self._is_warm:
+            self._peak = max(share_of_a_gpu, self._peak or 0)
 
     @property
     def share(self) -> float:

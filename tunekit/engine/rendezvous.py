@@ -27,7 +27,7 @@ def connect(host: str, port: int, size: int, **options: Any) -> Any:
 
 
 def join(store: Any, rank: int, size: int, own_address: str, has_gpu: bool) -> None:
-    """Each rank sees only its own GPU."""
+    """Each rank's own GPU is the first that it sees."""
     import torch
     from torch import distributed
 
@@ -36,7 +36,7 @@ def join(store: Any, rank: int, size: int, own_address: str, has_gpu: bool) -> N
         if own_address in (each.address for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": "0"}
-    backend = "nccl" if has_gpu and torch.cuda.is_available() else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if has_gpu and torch.cuda.is_available() else "gloo"
     distributed.init_process_group(
         backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT
     )

@@ -12,16 +12,20 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from tunekit.contract import Job
 from tunekit.engine import rendezvous
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.depot import RayDepot
 from tunekit.engine.device import has_broken_device
-from tunekit.engine.exchange import run_anywhere
 from tunekit.engine.placement import Placement
+from tunekit.engine.shipping.depot import RayDepot
+from tunekit.engine.shipping.exchange import run_anywhere
 from tunekit.engine.worker import Report
 from tunekit.ledger.events import JobEnded
 
 _GRACE_SECONDS = 5.0
 """After a rank has failed, for the others to say whether they are the cause."""
 _CAUSED_BY_A_PEER = re.compile(r"Dist\w+Error|NCCL|/gloo/")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+Seat = tuple[str, str]
+"""A rank's node and GPU."""
 
 
 class RankLost(Exception):
@@ -63,8 +67,15 @@ class _Rank(Runner):
         self._store = rendezvous.listen(host := ray.util.get_node_ip_address(), size)
         return host, self._store.port
 
-    def join(self, first: tuple[str, int], rank: int, size: int, order: Order) -> None:
+    def seat(self) -> Seat:
+        return ray.get_runtime_context().get_node_id(), os.environ.get(_VISIBLE, "")
+
+    def join(self, first: tuple[str, int], rank: int, order: Order, *seats: Seat) -> None:
         os.environ.update(order.assignment.env)
+        size, (node, own) = len(seats), seats[rank]
+        if order.job.gpus:  # NCCL uses the links between GPUs only if it sees both ends.
+            near = [gpu for place, gpu in seats if place == node and gpu != own]
+            os.environ[_VISIBLE] = ",".join([own, *near])
         store = rendezvous.connect(*first, size) if rank else self._store
         rendezvous.join(store, rank, size, ray.util.get_node_ip_address(), bool(order.job.gpus))
 
@@ -81,7 +92,8 @@ class Team:
             for n in range(size)
         ]
         first = self._ranks[0].listen.remote(size)
-        self._due = [rank.join.remote(first, n, size, order) for n, rank in enumerate(self._ranks)]
+        seats = [rank.seat.remote() for rank in self._ranks]
+        self._due = [r.join.remote(first, n, order, *seats) for n, r in enumerate(self._ranks)]
 
     def begin(self, order: Order) -> None:
         for number, rank in enumerate(self._ranks):

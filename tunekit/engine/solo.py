@@ -6,7 +6,7 @@ from functools import partial
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.child import Child, ChildLost
 from tunekit.engine.director import CANCELLED, PROCESS_DIED, Director
-from tunekit.engine.exchange import run_anywhere
+from tunekit.engine.shipping.exchange import run_anywhere
 from tunekit.engine.slots import Slots
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from tunekit.contract import Job, Metrics
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
-from tunekit.engine.device import claim_gpu, is_out_of_memory, peak_share
+from tunekit.engine.device import claim_gpu, is_out_of_memory, take_peak_share
 from tunekit.engine.functions import FunctionRun
 from tunekit.engine.process import output_to
 from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
@@ -82,7 +82,8 @@ class _Worker:
         self._factory = assignment.enter()
         self._rank, wants_gpu = assignment.context.rank, assignment.context.device_type == "cuda"
         self._recorder = TrialRecorder(None if self._rank else self._folder.pictures(job.trial))
-        self._has_gpu = wants_gpu and claim_gpu(job.gpus)
+        # The jobs that close a search run alone.
+        self._has_gpu = wants_gpu and claim_gpu(job.gpus if job.kind == "train" else 1)
         if wants_gpu and not self._has_gpu:
             self._recorder.warnings.add(_NO_GPU)
         self._context = replace(
@@ -121,10 +122,11 @@ class _Worker:
                 self._require_score(metrics)
             ends = complete or epoch == job.stop
             is_due = ends or self._best != best or epoch % self._assignment.checkpoint_every == 0
+            size = 0
             if is_due and self._rank == 0:
-                save_checkpoint(trainer.state_dict(), self._checkpoint(epoch), not verified)
-                verified = True
-            finished = self._epoch_finished(epoch, metrics, began)
+                save_checkpoint(trainer.state_dict(), file := self._checkpoint(epoch), not verified)
+                size, verified = file.stat().st_size, True
+            finished = replace(self._epoch_finished(epoch, metrics, began), checkpoint_bytes=size)
             if ends:
                 yield [finished, self._ended("complete" if complete else "paused")]
                 return
@@ -193,7 +195,7 @@ class _Worker:
             seconds=round(time.perf_counter() - began, 4),
             steps=self._recorder.take_steps(),
             node=self._assignment.node,
-            gpu_share=peak_share() if self._has_gpu else None,
+            gpu_share=take_peak_share() if self._has_gpu else None,
         )
 
     def _ended(self, state: TrialState) -> JobEnded:

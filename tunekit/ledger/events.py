@@ -66,7 +66,9 @@ class EpochFinished(TrialEvent):
     node: str | None = None
     """Ray's id of the node that it ran on."""
     gpu_share: float | None = None
-    """The most of its GPU's memory that the job has needed."""
+    """The most of its GPU's memory that the epoch needed."""
+    checkpoint_bytes: int = 0
+    """0 if it was not saved."""
 
 
 @dataclass(frozen=True, kw_only=True)

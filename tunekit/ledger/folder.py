@@ -4,7 +4,6 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -15,6 +14,7 @@ from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
+from tunekit.redaction import Censor
 
 _SAVED = "epoch-[0-9]*.pt"
 
@@ -30,9 +30,9 @@ def names_aside(name: str) -> Iterator[str]:
     return (f"{name}.{stamp}{f'-{n}' if n else ''}" for n in count())
 
 
-@dataclass(frozen=True)
 class SearchFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     @property
     def ledger(self) -> Path:
@@ -87,8 +87,11 @@ class SearchFolder:
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
         """See that it is on this machine, if it exists."""
 
-    def latest_checkpoint(self, trial: int, until: int) -> int:
-        """The last epoch up to `until` whose checkpoint is there and whole, or 0."""
+    def latest_checkpoint(self, trial: int, until: int, just_saved: bool = False) -> int:
+        """The last epoch up to `until` whose checkpoint is there and whole, or 0.
+
+        `just_saved` says that a worker of this driver has reported saving that of `until`.
+        """
         return self._latest_here(trial, until)
 
     def _latest_here(self, trial: int, until: int) -> int:
@@ -126,8 +129,11 @@ class SearchFolder:
             raise self._busy()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Be the folder's only driver. The system frees the lock of a driver that dies."""
+    def held(self, censor: Censor | None = None) -> Iterator[None]:
+        """Be the folder's only driver. The system frees the lock of a driver that dies.
+
+        `censor` is for logs that leave this machine.
+        """
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self._lock_file).acquire(timeout=1)

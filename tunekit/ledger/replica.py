@@ -1,16 +1,16 @@
 """A thread that keeps storage level with a driver's working copy, so that no job waits for it."""
 
-import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from tunekit.data.storage import Stamp, Storage, StorageError, at_once
+from tunekit.data.storage import Stamp, Storage, at_once
+from tunekit.ledger.events import TrialEvent, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder, epoch_in
-from tunekit.ledger.lease import Lease, LeaseLost
-from tunekit.ledger.log import segments
-
-logger = logging.getLogger(__name__)
+from tunekit.ledger.lease import Lease
+from tunekit.ledger.log import LedgerReader, segments
+from tunekit.redaction import Censor
 
 _ROUND_SECONDS = 1.0
 
@@ -18,20 +18,33 @@ _ROUND_SECONDS = 1.0
 class Replica:
     """Checkpoints are not its to send: each worker stores its own."""
 
-    def __init__(self, folder: SearchFolder, storage: Storage, lease: Lease) -> None:
-        """`folder` has just been fetched from `storage`."""
-        self._folder, self._storage, self._lease = folder, storage, lease
-        self._sent = {file: Stamp.of(file) for file in self._files_in(folder.path)}
+    def __init__(self, folder: SearchFolder, storage: Storage, censor: Censor) -> None:
+        self._folder, self._storage, self._censor = folder, storage, censor
+        self._reader = LedgerReader(folder.ledger)
+        self._sent: dict[Path, Stamp | None] = {}
         self._due: dict[int, Callable[[], None]] = {}
-        self._round, self._closed = threading.Lock(), threading.Event()
-        self._lost: LeaseLost | None = None
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._round = threading.Lock()
+        self._error: Exception | None = None
+
+    @contextmanager
+    def following(self, lease: Lease) -> Iterator[None]:
+        """The folder has just been fetched. When the block ends, storage has all of it."""
+        self._sent = {file: Stamp.of(file) for file in self._files_in(self._folder.path)}
+        ended = threading.Event()
+        thread = threading.Thread(target=self._run, args=[lease, ended], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            self._require_health()
+            lease.require_held()
+            self.send_all()
 
     def after_sending(self, trial: int, action: Callable[[], None]) -> None:
         """Do this, in place of the trial's earlier one, once storage has the present ledger."""
-        if self._lost:
-            raise self._lost
+        self._require_health()
         self._due[trial] = action
 
     def settle(self, trial: int) -> None:
@@ -39,58 +52,62 @@ class Replica:
         with self._round:
             self._due.pop(trial, None)
 
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
-        if self._lost:
-            raise self._lost
-        self._send_round()
+    def send_all(self) -> None:
         files = self._files_in(self._folder.path)
-        self._send(files)
-        at_once(self._storage.delete, map(self._name, self._sent.keys() - set(files)))
-        self._lease.release()
+        self._send(file for file in files if file.parent != self._folder.ledger)
+        self._send_round()
+        at_once(self._storage.delete, map(self._folder.name_of, self._sent.keys() - set(files)))
 
-    def _run(self) -> None:
-        is_behind = False
-        while not self._closed.wait(_ROUND_SECONDS):
-            try:
+    def _run(self, lease: Lease, ended: threading.Event) -> None:
+        try:
+            while not ended.wait(_ROUND_SECONDS):
+                lease.require_held()
                 self._send_round()
-                is_behind = False
-            except LeaseLost as error:
-                self._lost = error
-                return
-            except StorageError as error:
-                if not is_behind:
-                    logger.warning("Storage is behind, and is tried again: %s", error)
-                is_behind = True
+        except Exception as error:
+            self._error = error
 
     def _send_round(self) -> None:
-        self._lease.renew()
+        """Files go before the events that tell of them, and segments go in order."""
         with self._round:
             due = dict(self._due)
-            for segment in segments(self._folder.ledger):  # In order, so that it has no gaps.
-                self._send([segment])
-            trials = (file for n in due for file in self._files_in(self._folder.trial(n)))
-            self._send([self._folder.spec, self._folder.tracking, *trials])
+            ledger = {
+                file: file.read_bytes() for file in self._changed(segments(self._folder.ledger))
+            }
+            self._send([self._folder.spec, self._folder.tracking, *self._files_with_news()])
+            for file, content in ledger.items():
+                stamp = Stamp.of(file)
+                self._storage.write(self._folder.name_of(file), content)
+                self._sent[file] = stamp if stamp and stamp.size == len(content) else None
             at_once(lambda action: action(), due.values())
             for trial, action in due.items():
                 if self._due[trial] is action:
                     del self._due[trial]
 
+    def _files_with_news(self) -> list[Path]:
+        folder, places = self._folder, set()
+        for event in self._reader.read():
+            places |= {folder.trial(event.trial)} if isinstance(event, TrialEvent) else set()
+            places |= {folder.winner} if isinstance(event, WinnerDelivered) else set()
+        return [file for place in places for file in self._files_in(place)]
+
     def _send(self, files: Iterable[Path]) -> None:
         def send(file: Path) -> None:
-            self._storage.put(file, self._name(file))
-            self._sent[file] = stamps[file]
+            stamp, name = Stamp.of(file), self._folder.name_of(file)
+            if file.suffix == ".log":  # Its worker censors it only after each epoch.
+                self._storage.write(name, self._censor.in_bytes(file.read_bytes()))
+            else:
+                self._storage.put(file, name)
+            self._sent[file] = stamp
 
-        stamps = {file: Stamp.of(file) for file in files}
-        at_once(
-            send,
-            [file for file, stamp in stamps.items() if stamp not in (None, self._sent.get(file))],
-        )
+        at_once(send, self._changed(files))
+
+    def _changed(self, files: Iterable[Path]) -> list[Path]:
+        return [file for file in files if Stamp.of(file) not in (None, self._sent.get(file))]
 
     def _files_in(self, folder: Path) -> list[Path]:
         files = (file for file in folder.rglob("[!.]*") if file.is_file())
-        return [file for file in files if epoch_in(self._name(file)) is None]
+        return [file for file in files if epoch_in(self._folder.name_of(file)) is None]
 
-    def _name(self, file: Path) -> str:
-        return self._folder.name_of(file)
+    def _require_health(self) -> None:
+        if self._error:
+            raise self._error

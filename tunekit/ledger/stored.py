@@ -4,8 +4,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,10 @@ from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
 from tunekit.ledger.lease import Lease
 from tunekit.ledger.replica import Replica
 from tunekit.ledger.state import SearchState
+from tunekit.redaction import Censor
+
+PATIENCE_SECONDS = 120.0
+"""For storage that fails during a search."""
 
 
 def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
@@ -25,11 +29,12 @@ def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
     return StoredFolder(cache_folder() / "searches" / digest([str(storage)]), storage)
 
 
-@dataclass(frozen=True)
 class StoredFolder(SearchFolder):
-    storage: Storage
-    _replicas: list[Replica] = field(default_factory=list)
-    """One, while this process holds the folder."""
+    def __init__(self, path: Path, storage: Storage) -> None:
+        super().__init__(path)
+        self.storage = storage
+        self._replica: Replica | None = None
+        """While this process holds the folder."""
 
     def address(self, file: Path | None = None) -> str:
         return str(self.storage / self.name_of(file) if file else self.storage)
@@ -41,21 +46,25 @@ class StoredFolder(SearchFolder):
         return self.storage.read(self.name_of(file))
 
     def read_state(self) -> SearchState | None:
-        if self._replicas:
+        if self._replica:
             return super().read_state()
         with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _as_the_users_mistake():
             self._fetch(self.storage.files(self.ledger.name), Path(scratch))
             return SearchFolder(Path(scratch)).read_state()
 
-    def latest_checkpoint(self, trial: int, until: int) -> int:
-        for replica in self._replicas:
-            replica.settle(trial)
+    def latest_checkpoint(self, trial: int, until: int, just_saved: bool = False) -> int:
+        if just_saved:  # No slot should wait for a listing.
+            return until
+        if self._replica:
+            self._replica.settle(trial)
         return max((epoch for epoch in self._stored(trial) if epoch <= until), default=0)
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
         super().drop_checkpoints(trial, until, best, resumable)
-        [replica] = self._replicas
-        replica.after_sending(trial, partial(self._drop_stored, trial, until, best, resumable))
+        assert self._replica is not None
+        self._replica.after_sending(
+            trial, partial(self._drop_stored, trial, until, best, resumable)
+        )
 
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
         name = self.name_of(file := self.checkpoint(trial, epoch))
@@ -70,21 +79,21 @@ class StoredFolder(SearchFolder):
                 raise UserError(f"{self.storage} holds other files; give a new folder with --out")
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        with super().held():
+    def held(self, censor: Censor | None = None) -> Iterator[None]:
+        patient = replace(self.storage, patience=PATIENCE_SECONDS)
+        censor = censor or Censor({})
+        with super().held(), ExitStack() as stack:
             with _as_the_users_mistake():
-                (lease := self._lease()).require_free()
-                lease.sign()
-                for entry in self.path.glob("[!.]*"):
-                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                self._clear_the_copy(censor)
+                lease = Lease(patient, self.path)
+                stack.enter_context(lease.held())
                 names = (name for name in self.storage.files() if name[0] != ".")
                 self._fetch([name for name in names if epoch_in(name) is None], self.path)
-            with closing(Replica(self, self.storage, lease)) as replica:
-                self._replicas.append(replica)
-                try:
-                    yield
-                finally:
-                    self._replicas.clear()
+            replica = Replica(self, patient, censor)
+            stack.callback(vars(self).update, storage=self.storage, _replica=None)
+            self.storage, self._replica = patient, replica
+            with replica.following(lease):
+                yield
             shutil.rmtree(self.path / "trials", ignore_errors=True)
 
     def is_held(self) -> bool:
@@ -96,12 +105,18 @@ class StoredFolder(SearchFolder):
         self.storage.move_to(aside := next(place for place in places if not place.files()))
         return str(aside)
 
+    def _clear_the_copy(self, censor: Censor) -> None:
+        (lease := self._lease()).require_free()
+        if lease.was_left_here():  # The copy may be ahead of storage.
+            Replica(self, self.storage, censor).send_all()
+        for entry in self.path.glob("[!.]*"):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
     def _lease(self) -> Lease:
         return Lease(self.storage, self.path)
 
     def _fetch(self, names: Iterable[str], folder: Path) -> None:
-        safe = [name for name in names if ".." not in name.split("/") and name[0] != "/"]
-        at_once(lambda name: self.storage.get(name, folder / name), safe)
+        at_once(lambda name: self.storage.get(name, folder / name), names)
 
     def _stored(self, trial: int) -> list[int]:
         names = self.storage.files(self.name_of(self.trial(trial)), recursive=False)

@@ -11,11 +11,11 @@ from typing import Any
 from unittest import mock
 
 from tunekit.data.cache import cache_folder
-from tunekit.data.packages import use_packages
 from tunekit.errors import UserError
 from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, follow_python_path, user_traceback
+from tunekit.tasks.packages import use_packages
 from tunekit.training.hooks import misnamed_hook
 from tunekit.training.parts import unanswered
 

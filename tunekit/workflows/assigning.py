@@ -10,8 +10,8 @@ from typing import Any
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.parcels import Parcel
 from tunekit.engine.placement import Placement
+from tunekit.engine.shipping.parcels import Parcel
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.stored import StoredFolder
 from tunekit.spec.model import Spec

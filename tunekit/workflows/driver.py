@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 MAX_FAILURES_WITHOUT_A_SCORE = 16
 MAX_RETRIES = 2
 """For each trial whose process dies."""
+MAX_LOSSES = 10
+"""Without an epoch between them, even if nodes left: a trial may be what brings them down."""
 
 _CLOSING_SECONDS = 4.0
 """Kept back from a time budget, for Ray and MLflow to finish."""
@@ -55,7 +57,7 @@ class Driver:
             (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         )
         self._running = self._failures = 0
-        self._retries: Counter[int] = Counter()
+        self._retries, self._losses = Counter[int](), Counter[int]()
         self._slowest_epoch = 0.0
         self._hopeless = False
         self._closing: Iterator[Job] | None = None
@@ -103,7 +105,8 @@ class Driver:
         if (output := self._folder.output(job.trial)).exists():
             self._censor.rewrite(output)
         if not self.cancels(job):
-            if self._retries[job.trial] == MAX_RETRIES:
+            self._losses[job.trial] += 1
+            if self._retries[job.trial] == MAX_RETRIES or self._losses[job.trial] == MAX_LOSSES:
                 self.advance(job, [failure_of(job, reason)])
                 return
             self._retries[job.trial] += 1
@@ -144,11 +147,14 @@ class Driver:
             params = self._spec.space.params(plan.point)
             events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         else:
-            start = self._folder.latest_checkpoint(
-                plan.trial, self._state.trials[plan.trial].epochs
-            )
+            start = self._resumable_epoch(self._state.trials[plan.trial])
         self._ledger.record(*events, JobStarted(trial=plan.trial, start=start, stop=plan.stop))
         return self._job("train", self._state.trials[plan.trial], start, plan.stop)
+
+    def _resumable_epoch(self, trial: Trial) -> int:
+        since = self._state.opened.time
+        just_saved = any(e.checkpoint_bytes and e.time > since for e in trial.history[-1:])
+        return self._folder.latest_checkpoint(trial.number, trial.epochs, just_saved)
 
     def _closing_jobs(self) -> Iterator[Job]:
         for place, trial in enumerate(self._state.ranked()):
@@ -178,15 +184,16 @@ class Driver:
         return max(self._packer.share, trial.least_gpus)
 
     def _measure(self, epoch: EpochFinished) -> None:
-        """A trial that needed a larger share is no guide to the others."""
-        if epoch.gpu_share and not self._state.trials[epoch.trial].least_gpus:
-            self._packer.observe(epoch.gpu_share)
+        """A trial that has run out of memory is no guide to the others."""
+        if epoch.gpu_share and self._state.trials[epoch.trial].micro_batches == 1:
+            self._packer.observe(epoch.gpu_share, is_warm=epoch.epoch > 1)
 
     def _take_note(self, event: TrialEvent) -> None:
         match event:
             case EpochFinished():
                 self._slowest_epoch = max(self._slowest_epoch, event.seconds)
                 self._measure(event)
+                del self._losses[event.trial]
             case JobEnded():
                 self._failures += event.state == "failed"
                 self._hopeless |= event.hopeless

@@ -13,10 +13,11 @@ from tunekit.data.storage import Storage, is_uri
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
 from tunekit.engine.machines import this_machine
 from tunekit.engine.placement import place
-from tunekit.errors import Interrupted, SearchFailed, SpecError
+from tunekit.errors import Interrupted, SearchFailed, SpecError, UserError
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored import folder_at
+from tunekit.redaction import Censor
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
@@ -112,6 +113,11 @@ def _baseline_alone(spec: Spec) -> Spec:
 def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
     refuse_while_importing()
     folder = folder_at(request.out or _usual_place(checked))
+    if "runtime_resources" in folder.path.parts:
+        raise UserError(
+            "the search would live in a submitted job's folder, which Ray deletes; "
+            "give --out, or search.storage, as a URI or an absolute path"
+        )
     folder.check_usable()
     earlier = None if request.fresh else folder.read_state()
     with ExitStack() as stack:
@@ -131,7 +137,7 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         if request.fresh and folder.has(folder.ledger):
             folder.check_usable()
             logger.info("The earlier search is now in %s", folder.move_aside())
-        with folder.held(), stop_on_signals() as stop:
+        with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
             turn = Turn(folder, checked, prepared, tracker, stop)

@@ -1,5 +1,6 @@
 """A classifier with its data: what the loop trains, and how a split is scored."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,6 +43,7 @@ class ClassificationLesson:
     ) -> None:
         self.source, self._params, self._hardware = source, params, hardware
         self._cache, self._ranks = context.cache, Ranks.of(context)
+        self._micro_batches = context.micro_batches
         self.rows = source.splits["train"]
         self.chances = balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
@@ -114,6 +116,7 @@ class ClassificationLesson:
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Logits and labels, in the order of this rank's part of the split."""
         size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
+        size = math.ceil(size / self._micro_batches)
         rows = self._ranks.part(self.source.splits[split])
         for batch in self.plain_batches(split, in_batches(rows, size) if len(rows) else []):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels

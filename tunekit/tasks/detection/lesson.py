@@ -1,5 +1,6 @@
 """A detector with its data: what the loop trains, and how a split is scored."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,8 +51,8 @@ class DetectionLesson(DenseLesson[Detector]):
     ) -> None:
         assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
         super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
-        self.dataset, self._batch_size = dataset, params.batch_size
-        self._ranks = Ranks.of(context)
+        self.dataset, self._ranks = dataset, Ranks.of(context)
+        self._batch_size = math.ceil(params.batch_size / context.micro_batches)
         thresholds = settings.training.iou_threshold, params.score_threshold
         self.matching = Matching(len(dataset.classes), *thresholds)
 

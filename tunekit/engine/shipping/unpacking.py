@@ -11,7 +11,7 @@ from tunekit.contract import Job
 from tunekit.data.cache import cache_folder, cached_folder, digest, lock_for, staged
 from tunekit.data.eviction import make_room
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.parcels import Manifest, Parcel, is_here, relocated
+from tunekit.engine.shipping.parcels import Manifest, Parcel, is_here, relocated
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.references import Reference
 

@@ -31,7 +31,8 @@ def _install(requirements: Sequence[str], folder: Path) -> None:
     venv.create(folder, symlinks=True)
     Path(_path_in(folder, "purelib"), "outer.pth").write_text("\n".join(site.getsitepackages()))
     python = Path(_path_in(folder, "scripts"), "python")
-    command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", *requirements]
+    command = [str(python), "-m", "pip", "install", "--quiet", "--no-input"]
+    command += ["--disable-pip-version-check", *requirements]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         cause = "\n".join(done.stderr.splitlines()[-_SHOWN_LINES:])

@@ -13,7 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tunekit.data.cache import lock_for, staged
-from tunekit.engine.parcels import Manifest, Parcel
+from tunekit.engine.shipping.parcels import Manifest, Parcel
 
 _BYTES_A_CALL, _FILES_A_CALL = 2**24, 1024
 _CALLS_AT_ONCE = 8

@@ -2,20 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import Path
+
+from filelock import Timeout
 
 from tunekit.contract import Job
 from tunekit.data.cache import lock_for
 from tunekit.data.storage import Stamp, Storage
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.unpacking import JOBS, Depot, unpacked
+from tunekit.engine.shipping.unpacking import JOBS, Depot, unpacked
 from tunekit.engine.worker import Report, run_job
 from tunekit.ledger.events import EpochFinished
+from tunekit.redaction import Censor
 
 KEPT_ON_A_NODE = 32
 """Checkpoints, in case their trials come back."""
+_LOADING = "loading"
+"""Its lock keeps a trial's checkpoints on the node."""
 
 
 def run_anywhere(
@@ -27,9 +33,12 @@ def run_anywhere(
         job, assignment = unpacked(job, assignment, depot)
     checkpoints = assignment.storage or depot
     courier = _Courier(job, assignment, depot) if depot else None
-    if checkpoints and job.start:
-        _fetch_start(job, assignment, checkpoints)
-    with closing(run_job(job, assignment)) as reports:
+    with ExitStack() as stack:
+        reports: Iterator[Report] = stack.enter_context(closing(run_job(job, assignment)))
+        if checkpoints and job.start:
+            with lock_for(assignment.folder.trial(job.trial) / _LOADING):
+                _fetch_start(job, assignment, checkpoints)
+                reports = chain([next(reports)], reports)
         for report in reports:
             epochs = [event.epoch for event in report if isinstance(event, EpochFinished)]
             for file in (assignment.folder.checkpoint(job.trial, epoch) for epoch in epochs):
@@ -43,11 +52,10 @@ def run_anywhere(
 def _fetch_start(job: Job, assignment: Assignment, checkpoints: Storage | Depot) -> None:
     """A copy on any node but the job's home may be of an attempt that was given up."""
     file = assignment.folder.checkpoint(job.trial, job.start)
-    with lock_for(file.with_name("fetching")):
-        if job.home and job.home == assignment.node and file.exists():
-            file.touch()
-        else:
-            checkpoints.get(assignment.folder.name_of(file), file)
+    if job.home and job.home == assignment.node and file.exists():
+        file.touch()
+    else:
+        checkpoints.get(assignment.folder.name_of(file), file)
 
 
 class _Courier:
@@ -56,20 +64,18 @@ class _Courier:
     def __init__(self, job: Job, assignment: Assignment, depot: Depot) -> None:
         self._job, self._folder, self._depot = job, assignment.folder, depot
         self._jobs = assignment.context.cache / JOBS
-        self._output, self._sent = 0, dict[Path, Stamp | None]()
+        self._censor, self._sent = Censor(assignment.env), dict[Path, Stamp | None]()
         self._folder.drop_checkpoints(job.trial, job.start, best=job.start, resumable=False)
-        self._folder.output(job.trial).unlink(missing_ok=True)
+        self._send_output()  # The last words of an attempt that died here.
+        for file in self._folder.trial(job.trial).glob("output.*"):
+            file.unlink()
         shutil.rmtree(self._folder.pictures(job.trial), ignore_errors=True)
         if job.kind == "deliver":
             depot.remove_folder(self._folder.name_of(self._folder.winner))
 
     def send(self) -> None:
         job, folder = self._job, self._folder
-        with (output := folder.output(job.trial)).open("rb") as stream:
-            stream.seek(self._output)
-            if content := stream.read():
-                self._depot.append(folder.name_of(output), content)
-                self._output += len(content)
+        self._send_output()
         for place in [folder.pictures(job.trial), *[folder.winner] * (job.kind == "deliver")]:
             for file in filter(Path.is_file, place.rglob("*")):
                 if (stamp := Stamp.of(file)) != self._sent.get(file):
@@ -78,8 +84,19 @@ class _Courier:
         folder.drop_checkpoints(job.trial, job.stop, best=None, resumable=True)
         self._drop_the_oldest()
 
+    def _send_output(self) -> None:
+        output = self._folder.output(self._job.trial)
+        mark = output.with_suffix(".sent")
+        if output.exists():
+            with output.open("rb") as stream:
+                stream.seek(int(self._folder.read(mark) or 0))
+                if content := stream.read():
+                    self._depot.append(self._folder.name_of(output), self._censor.in_bytes(content))
+                    mark.write_text(str(stream.tell()))
+
     def _drop_the_oldest(self) -> None:
         with suppress(FileNotFoundError):  # Another job is doing the same.
             files = sorted(self._jobs.glob("*/trials/*/epoch-*.pt"), key=os.path.getmtime)
             for file in files[:-KEPT_ON_A_NODE]:
-                file.unlink()
+                with suppress(Timeout), lock_for(file.with_name(_LOADING), wait=False):
+                    file.unlink()
