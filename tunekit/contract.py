@@ -114,6 +114,8 @@ class Job:
     trial: int
     params: Mapping[str, Any]
     seed: int
+    rerun_of: int | None = None
+    """The trial that it confirms. Its own number is then negative."""
     start: int
     stop: int
     kind: JobKind = "train"

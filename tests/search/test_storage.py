@@ -57,14 +57,15 @@ def test_a_driver_that_was_taken_for_dead_writes_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
 
     def usurp(state, event):
-        if len(state.trials) == 2:
+        if len(state.trials) >= 2:
             signed = {"holder": {"host": "elsewhere"}, "token": "", "time": time.time()}
-            Storage(uri).write(lease.FILE, json.dumps(signed).encode())
+            Path("signed").write_text(json.dumps(signed))
+            Path("signed").replace(Path("store", lease.FILE))
 
     uri, spec = (tmp_path / "store").as_uri(), own_spec("Curve", {"sleep": 0.1}, trials=999)
     with pytest.raises(tunekit.TunekitError, match="a driver on elsewhere has taken"):
         tunekit.search(spec, out=uri, watch=usurp)
-    assert len(tunekit.show("store").trials) < 9
+    assert len(list(Path("store").glob("trials/*/output.log"))) < 9
 
 
 def test_storage_that_fails_stops_the_search_and_loses_nothing(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from support.commands import wait_for
 SMALL = ["--object-store-memory", str(200 * 2**20), "--block"]
 ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 HIDING = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
+COMMANDS = ["setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
+COMMANDS += ["initialization"]
 FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 
 
@@ -47,6 +50,8 @@ def kill_family(process):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
     process.wait()
+    with suppress(ProcessLookupError):  # What it left behind, if it had died by itself.
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 @contextmanager
@@ -110,7 +115,8 @@ class Cluster:
             "head_node_type": "ray.head.default",
             "idle_timeout_minutes": 0.2,
             "auth": {},
-        }
+            "file_mounts": {},
+        } | {f"{kind}_commands": [] for kind in COMMANDS}
         # Ray asks no cloud's metadata address who it is, since this file says so.
         (self.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
         options = ["--num-cpus=0", f"--dashboard-port={self.ports['dashboard']}"]
@@ -142,9 +148,10 @@ class Cluster:
         log = self.folder / f"{name}.log"
         command = [*before, ROOT / "cluster" / words[0], *words[1:], *SMALL, *ANY_PORTS]
         env = os.environ | self.env | env | {"TUNEKIT_CACHE": str(self.cache(name))}
+        env["PYTHONUNBUFFERED"] = "1"
         with log.open("w") as stream:
             self.nodes[name] = process = subprocess.Popen(
-                command, env=env | {"PYTHONUNBUFFERED": "1"}, stdout=stream, stderr=stream, cwd="/"
+                command, env=env, stdout=stream, stderr=stream, cwd="/", start_new_session=True
             )
         wait_for(lambda: "runtime started" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()

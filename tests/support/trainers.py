@@ -85,6 +85,14 @@ class Tested(Curve):
         (folder / "x.txt").write_text(str(self.params["x"]))
 
 
+class Lucky(Tested):
+    """On the search's own seed, a higher x looks better than it is."""
+
+    def step(self):
+        luck = 2 * self.params["x"] if self.context.seed == 0 else random.gauss(0, 0.001)
+        return {"score": super().step()["score"] + luck}
+
+
 class Impatient(Curve):
     def is_done(self):
         return self.epoch == 2

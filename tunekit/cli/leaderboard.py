@@ -10,6 +10,7 @@ from rich.table import Table
 from tunekit.cli.terminal import plain
 from tunekit.contract import Goal
 from tunekit.ledger.state import Trial
+from tunekit.ledger.story import score
 from tunekit.ledger.views import flatten
 from tunekit.workflows.result import TrialResult
 
@@ -20,18 +21,6 @@ def _brief(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     return PurePath(value).name if str(value).startswith("/") else str(value)
-
-
-def score(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.4g}"
-
-
-def scores(metrics: Mapping[str, float]) -> str:
-    """Without those of single classes, which MLflow and `--json` have."""
-    shown = (name for name in metrics if not name.startswith(("ap/", "iou/")))
-    return ", ".join(f"{name} {score(metrics[name])}" for name in shown)
 
 
 def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:

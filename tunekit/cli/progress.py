@@ -6,15 +6,24 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
-from tunekit.cli.leaderboard import leaderboard, score, scores
+from tunekit.cli.leaderboard import leaderboard
 from tunekit.cli.terminal import plain, progress
-from tunekit.ledger.events import EpochFinished, Event, JobEnded, SearchClosed, SearchOpened
+from tunekit.ledger.events import (
+    ConfirmationPlanned,
+    EpochFinished,
+    Event,
+    JobEnded,
+    SearchClosed,
+    SearchOpened,
+)
 from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.story import score, scores
 from tunekit.spec.durations import format_duration
 
 _LIVE_ROWS = 8
 _QUIET_SECONDS = 30
 """Without a terminal, an epoch gets a line of its own after this long a silence."""
+_FRESH_SECONDS_A_TRIAL = 0.001
 
 
 class Progress:
@@ -22,7 +31,8 @@ class Progress:
 
     def __init__(self) -> None:
         self._live: Live | None = None
-        self._last_line = 0.0
+        self._last_line = self._worked_out = 0.0
+        self._status = ""
 
     def __call__(self, state: SearchState, event: Event) -> None:
         if isinstance(event, SearchOpened) and progress.is_interactive:
@@ -39,15 +49,24 @@ class Progress:
             self._last_line = event.elapsed
         elif isinstance(event, SearchClosed):
             self.close()
+        elif isinstance(event, ConfirmationPlanned):
+            trials = ", ".join(map(str, event.candidates))
+            progress.print(f"Confirming trials {trials} on {len(event.seeds)} fresh seeds")
         elif state.opened.spec["search"]["trials"] == 1:
             if isinstance(event, EpochFinished):
                 progress.print(plain(_epoch_line(state, event)))
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
-            trial = state.trials[event.trial]
+            trial = state.trial(event.trial)
             overdue = event.elapsed - self._last_line > _QUIET_SECONDS
             if isinstance(event, JobEnded) or (overdue and trial.epochs < trial.target):
                 self._last_line = event.elapsed
-                progress.print(plain(_line(state, trial)))
+                progress.print(plain(f"{_line(state, trial)}{self._budget(state)}"))
+
+    def _budget(self, state: SearchState) -> str:
+        """Working it out takes a pass over all trials, which is too much for each line."""
+        if time.monotonic() - self._worked_out > len(state.trials) * _FRESH_SECONDS_A_TRIAL:
+            self._status, self._worked_out = _status(state)[1], time.monotonic()
+        return self._status
 
     def close(self) -> None:
         if self._live:
@@ -60,7 +79,7 @@ def _line(state: SearchState, trial: Trial) -> str:
         trial.error or f"epoch {trial.epochs}/{state.opened.epochs}, {metric} {score(trial.value)}"
     )
     best = f"best {score(winner.value)} (trial {winner.number}), " if winner else ""
-    return f"trial {trial.number} {trial.state}: {news} | {best}{_status(state)[1]}"
+    return f"{trial} {trial.state}: {news} | {best}"
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
@@ -84,6 +103,10 @@ def _status(state: SearchState) -> tuple[float, str]:
     begun = len(state.trials)
     parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else f"{begun} trials"]
     parts.append(f"{format_duration(elapsed)} used")
+    if reruns := state.planned_reruns():
+        done = sum(rerun.epochs for rerun in reruns) / (len(reruns) * state.opened.epochs)
+        ended = sum(rerun.state in ("complete", "failed") for rerun in reruns)
+        return done, f"{ended}/{len(reruns)} reruns, {parts[-1]}"
     share, left = 0.0, []
     if budget["time"]:
         share = elapsed / budget["time"]

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterator
 
-from tunekit.cli.leaderboard import leaderboard, score, scores, searched_keys, settings
+from tunekit.cli.leaderboard import leaderboard, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
 from tunekit.contract import Goal
+from tunekit.ledger import story
 from tunekit.ledger.stored import folder_at
+from tunekit.ledger.story import score, scores
 from tunekit.spec.durations import format_duration
 from tunekit.workflows.result import SearchResult, Winner
 
@@ -43,9 +45,13 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         else:
             yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
-            yield "Baseline", _against_baseline(result, best)
+            yield from _evidence(result, best)
+        if result.trained_on_val:
+            yield "", "these scores are on data that it was trained on"
         if best.test:
             yield "Test", scores(best.test)
+        if best.test and result.test_uses > 1:
+            yield "", story.uses_of_test(result.test_uses)
         yield from best.findings.items()
         found = folder_at(result.folder)
         if weights := found.address(found.winner) if best.model_uri else best.checkpoint:
@@ -58,6 +64,16 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "Next", command_line("ui", folder)
     elif result.status == "finished":
         yield "Next", command_line("show", folder, "--json")
+
+
+def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
+    if best.confirmed:
+        yield "Confirmed", story.confirmation(best.confirmed, result.metric)
+        yield "Baseline", story.gain(best.confirmed, result.metric)
+        return
+    yield "Baseline", _against_baseline(result, best)
+    if result.unconfirmed:
+        yield "Unconfirmed", f"one seed each, so partly luck: {result.unconfirmed}"
 
 
 def _against_baseline(result: SearchResult, best: Winner) -> str:

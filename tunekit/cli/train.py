@@ -6,22 +6,27 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides, SpecName
+from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides
 
 
 def train(
-    spec: SpecName,
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC|DIR", help="A spec, or the folder of a search.")
+    ],
     overrides: Overrides = None,
     data: Data = None,
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Its folder; by default runs/NAME-train.")
+        str | None, typer.Option(metavar="DIR", help="By default runs/NAME-train, or -winner.")
     ] = None,
+    with_val: Annotated[
+        bool, typer.Option("--with-val", help="Train on the validation split too.")
+    ] = False,
     fresh: Fresh = False,
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a spec's defaults. The same command again resumes."""
+    """Train a spec's defaults, or a search's winner again. The same command again resumes."""
     from tunekit.cli.watching import watch
 
     run = partial(tunekit.train, data=data, out=out, fresh=fresh, address=address)
-    watch(partial(run, spec, overrides or []), as_json)
+    watch(partial(run, spec, overrides or [], with_val=with_val), as_json)

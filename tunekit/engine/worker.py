@@ -88,7 +88,7 @@ class _Worker:
             self._recorder.warnings.add(_NO_GPU)
         self._context = replace(
             assignment.context,
-            trial=job.trial,
+            trial=job.trial if job.rerun_of is None else job.rerun_of,
             seed=job.seed,
             device_type="cuda" if self._has_gpu else "cpu",
             micro_batches=job.micro_batches,

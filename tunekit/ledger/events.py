@@ -27,6 +27,10 @@ class SearchOpened(Event):
     spec: dict[str, Any]
     epochs: int
     fingerprint: str | None
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """What it takes to repeat this driver's work. Empty if it had none to do."""
+    earlier_test_uses: int = 0
+    """By the search whose winner this one trains again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +101,35 @@ class TrialIllustrated(TrialEvent):
 
     epoch: int
     error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfirmationPlanned(Event):
+    """The search is over, and each of these trials gets a rerun on each seed."""
+
+    candidates: list[int]
+    seeds: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfirmationSkipped(Event):
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class WinnerConfirmed(TrialEvent):
+    """It had the best mean over the reruns. Intervals allow for its having been picked by that."""
+
+    seeds: list[int]
+    candidates: list[int]
+    """Without those that failed on a seed."""
+    scores: list[list[float]]
+    """For each candidate and seed."""
+    mean: float
+    interval: list[float]
+    gain: float | None
+    """Over the baseline's mean, and positive if better. None if the baseline failed."""
+    gain_interval: list[float] | None
 
 
 @dataclass(frozen=True, kw_only=True)

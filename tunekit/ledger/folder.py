@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,7 +21,7 @@ _SAVED = "epoch-[0-9]*.pt"
 
 def epoch_in(name: str) -> int | None:
     """If `name`, a path within a search folder, is that of a checkpoint."""
-    found = re.fullmatch(r"trials/\d+/epoch-(\d+)\.pt", name)
+    found = re.fullmatch(r"(?:trials|reruns)/\d+/epoch-(\d+)\.pt", name)
     return int(found[1]) if found else None
 
 
@@ -56,11 +56,15 @@ class SearchFolder:
         return self.path / "tracking.json"
 
     @property
+    def provenance(self) -> Path:
+        return self.path / "provenance.json"
+
+    @property
     def winner(self) -> Path:
         return self.path / "winner"
 
     def trial(self, number: int) -> Path:
-        return self.path / "trials" / f"{number:04}"
+        return self.path / ("trials" if number >= 0 else "reruns") / f"{abs(number):04}"
 
     def output(self, trial: int) -> Path:
         return self.trial(trial) / "output.log"
@@ -113,7 +117,7 @@ class SearchFolder:
         if not isinstance(first, SearchOpened):
             raise UserError(f"the ledger in {self.ledger} has lost its beginning")
         state = SearchState(first)
-        for event in events:
+        for event in chain([first], events):
             state.apply(event)
         return state
 

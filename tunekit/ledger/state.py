@@ -1,10 +1,15 @@
 """What the events of a ledger add up to."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from itertools import chain, islice
 from typing import Any
 
 from tunekit.contract import Goal
+from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import (
+    ConfirmationPlanned,
+    ConfirmationSkipped,
     EpochFinished,
     Event,
     JobEnded,
@@ -15,70 +20,16 @@ from tunekit.ledger.events import (
     TrialIllustrated,
     TrialProposed,
     TrialResized,
-    TrialState,
+    WinnerConfirmed,
     WinnerDelivered,
 )
-from tunekit.spec.space import Point
+from tunekit.ledger.ranking import Ranking
+from tunekit.ledger.trial import Trial as Trial
 
 
-@dataclass
-class Trial:
-    number: int
-    point: Point
-    params: dict[str, Any]
-    goal: Goal
-    started: float
-    changed: float
-    state: TrialState = "paused"
-    target: int = 0
-    """The epoch at which its latest job was to stop."""
-    error: str | None = None
-    dismissed: bool = False
-    """Whether the scheduler pruned it, and not the end of the search."""
-    illustrated: int | None = None
-    """The epoch that its pictures show."""
-    micro_batches: int = 1
-    least_gpus: float = 0
-    revision: int = 0
-    """Grows with each change."""
-    history: list[EpochFinished] = field(default_factory=list)
-    _best_so_far: list[EpochFinished | None] = field(default_factory=lambda: [None])
-
-    @property
-    def epochs(self) -> int:
-        return len(self.history)
-
-    @property
-    def best(self) -> EpochFinished | None:
-        """The epoch with the best score, the earliest among equals. A failed trial has none."""
-        return None if self.state == "failed" else self._best_so_far[-1]
-
-    @property
-    def value(self) -> float | None:
-        return self.best.metrics[self.goal.metric] if self.best else None
-
-    @property
-    def seconds(self) -> float:
-        return sum(epoch.seconds for epoch in self.history)
-
-    def node_at(self, epochs: int) -> str | None:
-        """The one that wrote the checkpoint of that epoch, and may still have it."""
-        return self.history[epochs - 1].node if epochs else None
-
-    def value_after(self, epochs: int) -> float | None:
-        """The best score within the first `epochs`, which is what rungs compare."""
-        best = self._best_so_far[min(epochs, self.epochs)]
-        return best.metrics[self.goal.metric] if best else None
-
-    def add(self, epoch: EpochFinished) -> None:
-        self.rewind(epoch.epoch - 1)
-        value = epoch.metrics.get(self.goal.metric)
-        better = value is not None and self.goal.improves(value, self.value_after(self.epochs))
-        self._best_so_far.append(epoch if better else self._best_so_far[-1])
-        self.history.append(epoch)
-
-    def rewind(self, epochs: int) -> None:
-        del self.history[epochs:], self._best_so_far[epochs + 1 :]
+def has_grown(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Whether the budget in one spec's `search` is larger than in an earlier one's."""
+    return any((now[key] or math.inf) > (before[key] or math.inf) for key in ("trials", "time"))
 
 
 class SearchState:
@@ -87,47 +38,80 @@ class SearchState:
         self.started = opened.time
         self.opened = opened
         """The latest, whose spec holds the present budget."""
+        self.extended = 0.0
+        """The seconds that were used when the budget last grew."""
+        self.provenance: list[dict[str, Any]] = []
+        """Of each driver that ran jobs."""
         self.latest: Event = opened
         self.closed: SearchClosed | None = None
-        self.delivered: WinnerDelivered | None = None
         self.trials: list[Trial] = []
+        self.reruns: list[Trial] = []
+        """Of all confirmations, numbered -1, -2 and so on."""
+        self.confirmation: ConfirmationPlanned | None = None
+        self.confirmed: Confirmed | None = None
+        self.unconfirmed: str | None = None
+        """Why the confirmation was skipped."""
+        self.former_winner: int | None = None
+        """The one that was confirmed before the search was extended."""
+        self.delivered: WinnerDelivered | None = None
+        self.test_uses = opened.earlier_test_uses
+        self.changes: list[int] = []
+        """A trial's number for each change to it. Followers remember how far they have read."""
+        self._ranking = Ranking()
+
+    def trial(self, number: int) -> Trial:
+        return self.trials[number] if number >= 0 else self.reruns[-number - 1]
 
     def apply(self, event: Event) -> None:
         self.latest = event
         match event:
             case SearchOpened():
-                self.opened, self.closed = event, None
-                self.settle()
+                self._open(event)
             case SearchClosed():
                 self.closed = event
                 self.settle(final=event.outcome == "finished")
             case TrialProposed(trial=number, time=time):
-                self.trials.append(Trial(number, event.point, event.params, self.goal, time, time))
+                seed = self.opened.spec["search"]["seed"]
+                trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
+                self.trials.append(trial)
+                self.changes.append(number)
+            case ConfirmationPlanned():
+                self._plan_reruns(event)
+            case ConfirmationSkipped():
+                self.unconfirmed = event.reason
             case TrialEvent():
-                self._apply_to(self.trials[event.trial], event)
+                self._apply_to(self.trial(event.trial), event)
 
     def settle(self, final: bool = False) -> None:
         """No driver is running any trial. If the search is over, those that wait are pruned."""
-        for trial in self.trials:
+        for trial in chain(self.trials, self.reruns):
             state = trial.state
             if state in ("running", "paused"):
                 state = "pruned" if final else "paused"
                 state = "complete" if trial.epochs >= self.opened.epochs else state
             if state != trial.state:
                 trial.state = state
-                trial.revision += 1
+                self._note_change(trial)
+
+    def leaders(self, count: int | None = None) -> list[Trial]:
+        """The trials that have a score, best first. Among equals, the one that was trained most."""
+        return [self.trials[number] for number in islice(self._ranking, count)]
 
     def ranked(self) -> list[Trial]:
-        """The trials that have a score, best first. Among equals, the one that was trained most."""
-        scored = [
-            (self.goal.loss(value), -trial.epochs, trial.number)
-            for trial in self.trials
-            if (value := trial.value) is not None
-        ]
-        return [self.trials[number] for *_, number in sorted(scored)]
+        """The winner, and then the other `leaders`."""
+        winner = self.winner()
+        return sorted(self.leaders(), key=lambda trial: trial is not winner)
 
     def winner(self) -> Trial | None:
-        return next(iter(self.ranked()), None)
+        """The confirmed one, or else the leader."""
+        if self.confirmed:
+            return self.trials[self.confirmed.number]
+        return next(iter(self.leaders(1)), None)
+
+    def planned_reruns(self) -> list[Trial]:
+        """Those of the present confirmation, seed by seed."""
+        plan = self.confirmation
+        return self.reruns[-len(plan.seeds) * len(plan.candidates) :] if plan else []
 
     def delivery(self) -> WinnerDelivered | None:
         """The test and export of the present winner, if they have been done."""
@@ -137,8 +121,23 @@ class SearchState:
             return delivered if same else None
         return None
 
+    def _open(self, event: SearchOpened) -> None:
+        if has_grown(self.opened.spec["search"], event.spec["search"]):
+            self.former_winner = self.confirmed.number if self.confirmed else self.former_winner
+            self.confirmation = self.confirmed = self.unconfirmed = self.delivered = None
+            self.extended = self.closed.elapsed if self.closed else event.elapsed
+        self.opened, self.closed = event, None
+        self.provenance += [event.provenance] if event.provenance else []
+        self.settle()
+
+    def _plan_reruns(self, plan: ConfirmationPlanned) -> None:
+        self.confirmation = plan
+        for seed in plan.seeds:
+            for first in map(self.trial, plan.candidates):
+                described = first.point, first.params, self.goal, plan.time, plan.time
+                self.reruns.append(Trial(-len(self.reruns) - 1, *described, seed, first.number))
+
     def _apply_to(self, trial: Trial, event: TrialEvent) -> None:
-        trial.revision += 1
         match event:
             case JobStarted():
                 trial.rewind(event.start)
@@ -153,5 +152,16 @@ class SearchState:
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialIllustrated():
                 trial.illustrated = event.epoch
+            case WinnerConfirmed():
+                self.confirmed = Confirmed.of(event)
             case WinnerDelivered():
                 self.delivered = event
+                self.test_uses += event.test is not None
+        self._note_change(trial)
+
+    def _note_change(self, trial: Trial) -> None:
+        trial.revision += 1
+        if trial.number >= 0:
+            key = None if trial.value is None else (self.goal.loss(trial.value), -trial.epochs)
+            self._ranking.update(trial.number, key)
+            self.changes.append(trial.number)

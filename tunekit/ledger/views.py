@@ -42,6 +42,13 @@ def write_spec(folder: SearchFolder, state: SearchState) -> None:
         yaml.dump(state.opened.spec, draft)
 
 
+def write_provenance(folder: SearchFolder, state: SearchState) -> None:
+    seeds = {"search": state.opened.spec["search"]["seed"]}
+    seeds["confirmation"] = sorted({rerun.seed for rerun in state.reruns})
+    with staged(folder.provenance) as draft:
+        draft.write_text(json.dumps({"seeds": seeds, "runs": state.provenance}, indent=2))
+
+
 def write_table(folder: SearchFolder, state: SearchState) -> None:
     """A row for each trial, with its parameters and the metrics of its best epoch."""
     rows = [_row(trial) for trial in state.trials]

@@ -28,6 +28,10 @@ def _only(*allowed: Any, because: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _true_is_auto(value: Any) -> Any:
+    return "auto" if value is True else value
+
+
 def _place(path: str) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("should be a path")
@@ -56,6 +60,8 @@ class SplitSettings(DataSettings):
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
     group: str | None = None
     """A column, `folder`, or a regular expression on each image's path."""
+    train_on_val: bool = Field(default=False, exclude_if=lambda value: not value)
+    """For `train`: learn from the validation split too."""
 
 
 class CheckpointSettings(Settings):
@@ -63,6 +69,12 @@ class CheckpointSettings(Settings):
 
     checkpoint_every: PositiveInt = 1
     """In epochs. The best epoch, and the last of each job, are saved too."""
+
+
+class ConfirmSettings(Settings):
+    top: Annotated[int, Field(ge=1, le=100)] = 3
+    """Besides the baseline."""
+    seeds: Annotated[int, Field(ge=2, le=100)] = 3
 
 
 class SearchSettings(Settings):
@@ -76,10 +88,9 @@ class SearchSettings(Settings):
     epoch_size: PositiveInt | None = None
     sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
     scheduler: Literal["auto", "none"] = "auto"
-    confirm: Annotated[
-        Auto | Literal[False],
-        _only("auto", False, because="winners are not confirmed over seeds; use auto or false"),
-    ] = "auto"
+    confirm: Annotated[Auto | Literal[False] | ConfirmSettings, BeforeValidator(_true_is_auto)] = (
+        "auto"
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     storage: Place | None = None
     """The folder or URI below which the search lives, unless it is given a folder of its own."""

@@ -1,5 +1,6 @@
 """Typed settings, and how the values in a document are checked against them."""
 
+import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -53,7 +54,7 @@ def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
     return {
         name: model
         for model in get_args(field.annotation)
-        if isinstance(model, type) and issubclass(model, Settings)
+        if _is_settings(model)
         for name in get_args(model.model_fields["name"].annotation)
     }
 
@@ -68,14 +69,16 @@ def convert(field: FieldInfo, value: Any) -> Any:
         converted = _adapter(field).validate_python(value)
     except ValidationError as error:
         raise ValueError(_explain(error, field, value)) from None
-    if isinstance(value, bool) and not isinstance(converted, bool):
+    if isinstance(value, bool) and not isinstance(converted, bool | str):
         raise ValueError(f"should be a number, not {str(value).lower()}")
     return converted
 
 
 def read_settings(document: Document, path: KeyPath, model: type[S]) -> S:
     """The section at `path`. A wrong value is complained about, and gives way to the default."""
-    section = document.data.get(str(path[0])) if path else None
+    section: Any = document.data
+    for key in path:
+        section = section.get(key)
     if section is not None and not isinstance(section, Mapping):
         hint = _INSTEAD_OF_A_SECTION.get(str(path[0]), "")
         document.complain(path, f"should hold keys and values, not {reprlib.repr(section)}{hint}")
@@ -87,11 +90,19 @@ def read_settings(document: Document, path: KeyPath, model: type[S]) -> S:
             hint = did_you_mean(key, fields) or "; this trainer has no such settings"
             document.complain((*path, key), f"unknown key{hint}")
             continue
+        inner = [kind for kind in get_args(fields[key].annotation) if _is_settings(kind)]
+        if inner and isinstance(value, Mapping):
+            values[key] = read_settings(document, (*path, key), inner[0])
+            continue
         try:
             values[key] = convert(fields[key], value)
         except ValueError as error:
             document.complain((*path, key), str(error))
     return model.model_construct(**values)
+
+
+def _is_settings(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Settings)
 
 
 @cache
@@ -115,6 +126,7 @@ def _explain(error: ValidationError, field: FieldInfo, value: Any) -> str:
 def _wanted(message: str) -> str:
     wanted = message.removeprefix("Input should be ").replace("a valid ", "a ")
     wanted = wanted.split(", unable")[0].split(", got")[0]
+    wanted = re.sub(r"a dictionary or instance of \w+", "keys and values", wanted)
     return wanted.replace("a integer", "a whole number").replace("a boolean", "true or false")
 
 

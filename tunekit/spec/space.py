@@ -171,19 +171,28 @@ class Group:
         groups = node.groups if isinstance(node, Branch) else {}
         return {name: group for name, group in groups.items() if ":" in name}
 
-    def at_defaults(self) -> "Group":
-        """The space that holds the baseline alone."""
+    def nearest(self, point: Point) -> Point:
+        """`point`, which may be of another space, with the defaults for what it has not of this."""
+        return self.draw(lambda name, d: point[name] if _offers(d, point, name) else d.default)
+
+    def at(self, point: Point, prefix: str = "") -> "Group":
+        """The space that holds `point` alone."""
         members: dict[str, Node] = {}
         for key, node in self.members.items():
+            name = prefix + key
             match node:
                 case Branch():
-                    only = node.groups[node.default].at_defaults()
-                    members[key] = Branch({node.default: only}, node.default)
+                    chosen = str(point[name])
+                    only = node.groups[chosen].at(point, f"{name}.{chosen}.")
+                    members[key] = Branch({chosen: only}, chosen)
                 case Group():
-                    members[key] = node.at_defaults()
+                    members[key] = node.at(point, f"{name}.")
                 case _:
-                    members[key] = Constant(Group({key: node}).baseline()[key])
+                    members[key] = Constant(Group({key: node}).params(point, prefix)[key])
         return Group(members)
+
+    def at_defaults(self) -> "Group":
+        return self.at(self.defaults())
 
     def baseline(self) -> dict[str, Any]:
         return self.params(self.defaults())
@@ -197,6 +206,11 @@ class Group:
 
 
 Node = Constant | Dimension | Group
+
+
+def _offers(dimension: Dimension, point: Point, name: str) -> bool:
+    values = dimension if isinstance(dimension, Range) else list(dimension.options())
+    return name in point and point[name] in values
 
 
 def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:

@@ -8,13 +8,14 @@ from tunekit.contract import Goal
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point
-from tunekit.strategy.halving import REDUCTION, rungs_for, standings
+from tunekit.strategy.halving import REDUCTION, Ladder, rungs_for
 from tunekit.strategy.proposer import Proposer
 
-_MARGIN = 1.15
+MARGIN = 1.15
 """Jobs are planned to take this much longer than their trial's epochs so far."""
 _LAST_SHARE = 0.15
 """In this last share of a time budget, no trial starts unless a quick one could finish."""
+_RECENT_TRIALS = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Planner:
     ) -> None:
         self._search, self._epochs, self._pausable = search, epochs, pausable
         self._rungs = [epochs] if search.scheduler == "none" else rungs_for(epochs)
+        self._ladder = Ladder(self._rungs)
         self._proposer = Proposer(space, goal, search.sampler, search.seed)
 
     def next_plan(
@@ -40,10 +42,11 @@ class Planner:
         if seconds_left <= 0:
             return None
         trials = state.trials
+        self._ladder.follow(state)
         if plan := self._unfinished(trials, seconds_left):
             return plan
-        quick = _quick_epoch(trials) if seconds_left < math.inf else 0
-        closing = seconds_left < quick * self._epochs * _MARGIN
+        quick = _quick_epoch(trials[-_RECENT_TRIALS:]) if seconds_left < math.inf else 0
+        closing = seconds_left < quick * self._epochs * MARGIN
         if plan := self._finishing(trials, seconds_left, closing):
             return plan
         if closing and seconds_left < _LAST_SHARE * (self._search.time or 0):
@@ -51,7 +54,7 @@ class Planner:
         if plan := self._promotion(trials, seconds_left, node, at_least=0):
             return plan
         first_stop = self._rungs[0] if trials and self._pausable else self._epochs
-        affordable = seconds_left > quick * first_stop * _MARGIN
+        affordable = seconds_left > quick * first_stop * MARGIN
         if affordable and len(trials) < (self._search.trials or math.inf):
             point = self._proposer.propose(trials)
             if point is not None:
@@ -61,23 +64,21 @@ class Planner:
 
     def prunes(self, state: SearchState, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
-        if self._pausable or trial.number == 0 or trial.epochs not in self._rungs[:-1]:
+        if self._pausable or trial.number <= 0 or trial.epochs not in self._rungs[:-1]:
             return False
-        ranked = [other.number for other in standings(state.trials, trial.epochs)]
-        going_on = ranked[: math.ceil(len(ranked) / REDUCTION)]
-        return len(ranked) >= REDUCTION and trial.number in ranked and trial.number not in going_on
+        self._ladder.follow(state)
+        ranked = self._ladder.standings[trial.epochs]
+        if len(ranked) < REDUCTION or trial.number not in ranked:
+            return False
+        return ranked.place(trial.number) >= math.ceil(len(ranked) / REDUCTION)
 
     def _unfinished(self, trials: list[Trial], seconds_left: float) -> Plan | None:
-        """A job that was cut short, or a trial that reached its rung without evaluating."""
-        for trial in trials:
-            cut_short = trial.epochs < trial.target or not trial.history
-            if not self._waits(trial) or not (cut_short or trial.value is None):
-                continue
+        for trial in (trials[number] for number in self._ladder.unfinished):
             whole = trial.number == 0 or not self._pausable
             stop = self._epochs if whole else max(trial.target, self._next_rung(trial))
             # What cannot be paused starts over, and is only worth that if it can end.
             needed = 1 if self._pausable else self._epochs
-            if _epoch_seconds(trial) * needed * _MARGIN < seconds_left:
+            if _epoch_seconds(trial) * needed * MARGIN < seconds_left:
                 return Plan(trial.number, stop)
         return None
 
@@ -86,13 +87,12 @@ class Planner:
         if seconds_left == math.inf:
             return None
         for rung in self._rungs_from_top():
-            ranked = standings(trials, rung)
-            share = math.ceil(len(ranked) / 2) if closing else max(1, len(ranked) // REDUCTION)
-            for trial in ranked[:share]:
-                needed = _cost(trial, self._epochs)
-                urgent = closing or seconds_left < 2 * needed
-                if self._waits_at(trial, rung) and urgent and needed < seconds_left:
-                    return Plan(trial.number, self._epochs)
+            count = len(self._ladder.standings[rung])
+            share = math.ceil(count / 2) if closing else max(1, count // REDUCTION)
+            for number in self._ladder.waiting_among(share, rung):
+                needed = _cost(trials[number], self._epochs)
+                if (closing or seconds_left < 2 * needed) and needed < seconds_left:
+                    return Plan(number, self._epochs)
         return None
 
     def _promotion(
@@ -100,9 +100,8 @@ class Planner:
     ) -> Plan | None:
         """Of the trials that a rung promotes, those whose checkpoint is on `node` come first."""
         for rung in self._rungs_from_top():
-            ranked = standings(trials, rung)
-            best = ranked[: max(at_least, len(ranked) // REDUCTION)]
-            waiting = [trial for trial in best if self._waits_at(trial, rung)]
+            share = max(at_least, len(self._ladder.standings[rung]) // REDUCTION)
+            waiting = [trials[number] for number in self._ladder.waiting_among(share, rung)]
             for trial in sorted(waiting, key=lambda trial: trial.node_at(rung) != node):
                 if _cost(trial, stop := self._next_rung(trial)) < seconds_left:
                     return Plan(trial.number, stop)
@@ -114,20 +113,13 @@ class Planner:
     def _next_rung(self, trial: Trial) -> int:
         return next(rung for rung in self._rungs if rung > trial.epochs)
 
-    def _waits(self, trial: Trial) -> bool:
-        # When a search is extended, the trials that its end had pruned are candidates again.
-        return trial.state == "paused" or (trial.state == "pruned" and not trial.dismissed)
-
-    def _waits_at(self, trial: Trial, rung: int) -> bool:
-        return self._waits(trial) and trial.epochs == rung
-
 
 def _epoch_seconds(trial: Trial) -> float:
     return trial.history[-1].seconds if trial.history else 0
 
 
 def _cost(trial: Trial, stop: int) -> float:
-    return (stop - trial.epochs) * _epoch_seconds(trial) * _MARGIN
+    return (stop - trial.epochs) * _epoch_seconds(trial) * MARGIN
 
 
 def _quick_epoch(trials: list[Trial]) -> float:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tunekit.data.cache import cached_table, digest, map_table
@@ -41,6 +43,20 @@ def shared_dataset(
 
     If the cache has lost it, `read(data, side, seed, cache)` makes it again.
     """
+    dataset: Any = _published(settings, cache, reopen, read, shelf)
+    if settings.data.train_on_val:
+        both = np.union1d(dataset.splits["train"], dataset.splits["val"])
+        return replace(dataset, splits=dataset.splits | {"train": both})
+    return dataset
+
+
+def _published(
+    settings: StoreSettings,
+    cache: Path,
+    reopen: Callable[..., D],
+    read: Callable[..., D],
+    shelf: str,
+) -> D:
     handle = settings.handle
     assert handle is not None
     with suppress(OSError, pa.ArrowInvalid):

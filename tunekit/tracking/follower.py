@@ -23,8 +23,7 @@ _RETRY_SECONDS = 10.0
 
 def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.Event) -> None:
     """Errors are retried while the driver lives. The last attempt's is raised."""
-    reader = LedgerReader(folder.ledger)
-    opened = next(reader.read())
+    reader, opened = LedgerReader(folder.ledger), next(LedgerReader(folder.ledger).read())
     assert isinstance(opened, SearchOpened)
     state, mirror = SearchState(opened), None
     while True:

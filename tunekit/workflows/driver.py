@@ -1,13 +1,13 @@
 """The driver asks the strategy what to run, and writes what the engine reports to the ledger."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from tunekit.contract import Job, JobKind
-from tunekit.engine.packing import Packer, with_more_room
+from tunekit.engine.packing import with_more_room
+from tunekit.engine.slots import Slots
 from tunekit.engine.worker import failure_of
 from tunekit.ledger.events import (
     EpochFinished,
@@ -24,8 +24,10 @@ from tunekit.ledger.state import Trial
 from tunekit.redaction import Censor
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import TrackingSettings
+from tunekit.strategy.confirmation import Confirmer
 from tunekit.strategy.planner import Plan, Planner
 from tunekit.tasks.task import Prepared
+from tunekit.workflows.clock import Clock
 from tunekit.workflows.signals import StopRequest
 
 logger = logging.getLogger(__name__)
@@ -36,17 +38,10 @@ MAX_RETRIES = 2
 MAX_LOSSES = 10
 """Without an epoch between them, even if nodes left: a trial may be what brings them down."""
 
-_CLOSING_SECONDS = 4.0
-"""Kept back from a time budget, for Ray and MLflow to finish."""
-_CLOSING_SECONDS_A_TRIAL = 0.012
-"""For the table and the study, which are written anew."""
-_EPOCHS_IN_A_CLOSING_JOB = 1 / 10
-"""Testing and drawing are each a pass without gradients over a smaller split."""
-
 
 class Driver:
     def __init__(
-        self, ledger: Ledger, spec: Spec, prepared: Prepared, stop: StopRequest, packer: Packer
+        self, ledger: Ledger, spec: Spec, prepared: Prepared, stop: StopRequest, slots: Slots
     ) -> None:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
@@ -56,13 +51,14 @@ class Driver:
         self._illustrated = (
             (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         )
+        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots)
+        self._clock = Clock(ledger, prepared, self._confirmer, self._illustrated)
         self._running = self._failures = 0
         self._retries, self._losses = Counter[int](), Counter[int]()
-        self._slowest_epoch = 0.0
         self._hopeless = False
         self._closing: Iterator[Job] | None = None
         self._warned: set[str] = set()
-        self._packer, self._censor = packer, Censor(spec.runtime.env)
+        self._packer, self._censor = slots.packer(), Censor(spec.runtime.env)
         for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
             self._measure(epoch)
 
@@ -73,7 +69,10 @@ class Driver:
     def next_job(self, node: str | None = None) -> Job | None:
         if self._stop:
             return None
-        if self._closing is None and (plan := self._plan(node)):
+        plan = self._plan(node)
+        if plan is None and not self._running:
+            plan = self._begin_confirming()
+        if plan:
             job: Job | None = self._start(plan)
         elif self._running:
             # Closing jobs go one at a time too. They are shorter than a second worker's start.
@@ -87,19 +86,20 @@ class Driver:
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
         events = self._with_another_attempt(job, events)
         self._ledger.record(*events)
-        trial = self._state.trials[job.trial]
+        trial = self._state.trial(job.trial)
         for event in events:
             self._take_note(event)
         if job.kind == "train":
             if trial.state == "running" and (state := self._early_end(job, trial)):
                 self._ledger.record(JobEnded(trial=job.trial, state=state))
             self._drop_checkpoints(trial)
+            self._clock.reconsider()
         goes_on = trial.state == "running"
         self._running -= not goes_on
         return goes_on
 
     def cancels(self, job: Job) -> bool:
-        return bool(self._stop) or (job.kind == "train" and self._seconds_left() <= 0)
+        return bool(self._stop) or (job.kind == "train" and self._seconds_left(job) <= 0)
 
     def lose(self, job: Job, reason: str) -> None:
         if (output := self._folder.output(job.trial)).exists():
@@ -110,7 +110,7 @@ class Driver:
                 self.advance(job, [failure_of(job, reason)])
                 return
             self._retries[job.trial] += 1
-            logger.warning("Trial %d is tried again: %s", job.trial, reason)
+            logger.warning("Trying %s again: %s", self._state.trial(job.trial), reason)
         if job.kind == "train":
             self.advance(job, [JobEnded(trial=job.trial, state="paused")])
         else:
@@ -129,16 +129,31 @@ class Driver:
             return events
         pieces, gpus = attempt
         more = f"{gpus:.2g} of a GPU" if gpus > job.gpus else f"{pieces} micro-batches"
-        logger.warning("Trial %d ran out of memory, and is tried again with %s", job.trial, more)
-        least = gpus if gpus > job.gpus else self._state.trials[job.trial].least_gpus
+        trial = self._state.trial(job.trial)
+        logger.warning("Trying %s again with %s: it ran out of memory", trial, more)
+        least = gpus if gpus > job.gpus else trial.least_gpus
         resized = TrialResized(trial=job.trial, micro_batches=pieces, gpus=least)
         return [resized, JobEnded(trial=job.trial, state="paused")]
 
     def _plan(self, node: str | None) -> Plan | None:
-        in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
-        if in_vain and not self._state.winner():
+        state = self._state
+        if self._closing or state.confirmed or state.unconfirmed:
             return None
-        return self._planner.next_plan(self._state, self._seconds_left(), node)
+        if state.confirmation:
+            return self._confirmer.next_plan(state, self._clock.for_reruns())
+        in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
+        if in_vain and not state.winner():
+            return None
+        return self._planner.next_plan(state, self._clock.for_trials(), node)
+
+    def _begin_confirming(self) -> Plan | None:
+        """Its first rerun, if that is what comes next."""
+        state = self._state
+        if state.confirmation or state.unconfirmed or not state.winner():
+            return None
+        if self._spec.search.confirm:
+            self._ledger.record(self._confirmer.plan(state, self._clock.for_reruns()))
+        return self._plan(None) if state.confirmation else None
 
     def _start(self, plan: Plan) -> Job:
         events: list[TrialEvent] = []
@@ -147,9 +162,9 @@ class Driver:
             params = self._spec.space.params(plan.point)
             events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         else:
-            start = self._resumable_epoch(self._state.trials[plan.trial])
+            start = self._resumable_epoch(self._state.trial(plan.trial))
         self._ledger.record(*events, JobStarted(trial=plan.trial, start=start, stop=plan.stop))
-        return self._job("train", self._state.trials[plan.trial], start, plan.stop)
+        return self._job("train", self._state.trial(plan.trial), start, plan.stop)
 
     def _resumable_epoch(self, trial: Trial) -> int:
         since = self._state.opened.time
@@ -157,6 +172,8 @@ class Driver:
         return self._folder.latest_checkpoint(trial.number, trial.epochs, just_saved)
 
     def _closing_jobs(self) -> Iterator[Job]:
+        if self._state.confirmation and not (self._state.confirmed or self._state.unconfirmed):
+            self._ledger.record(self._confirmer.conclude(self._state))
         for place, trial in enumerate(self._state.ranked()):
             assert trial.best is not None
             epoch = trial.best.epoch
@@ -170,7 +187,8 @@ class Driver:
             kind=kind,
             trial=trial.number,
             params=trial.params,
-            seed=self._spec.search.seed,
+            seed=trial.seed,
+            rerun_of=trial.rerun_of,
             start=start,
             stop=stop,
             best=trial.value,
@@ -185,13 +203,13 @@ class Driver:
 
     def _measure(self, epoch: EpochFinished) -> None:
         """A trial that has run out of memory is no guide to the others."""
-        if epoch.gpu_share and self._state.trials[epoch.trial].micro_batches == 1:
+        if epoch.gpu_share and self._state.trial(epoch.trial).micro_batches == 1:
             self._packer.observe(epoch.gpu_share, is_warm=epoch.epoch > 1)
 
     def _take_note(self, event: TrialEvent) -> None:
         match event:
             case EpochFinished():
-                self._slowest_epoch = max(self._slowest_epoch, event.seconds)
+                self._clock.observe(event)
                 self._measure(event)
                 del self._losses[event.trial]
             case JobEnded():
@@ -206,7 +224,7 @@ class Driver:
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         if self._planner.prunes(self._state, trial):
             return "pruned"
-        out_of_time = self._seconds_left() < trial.history[-1].seconds
+        out_of_time = self._seconds_left(job) < trial.history[-1].seconds
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
@@ -217,20 +235,8 @@ class Driver:
         """Only now that the ledger has the trial's news can the checkpoints it replaces go."""
         if trial.state == "failed":  # Its weights may be all that is left of hours of work.
             return
-        best = trial.best.epoch if trial.best else None
+        best = trial.best.epoch if trial.best and trial.rerun_of is None else None
         self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.state != "complete")
 
-    def _seconds_left(self) -> float:
-        """For training, with what has to follow it set aside."""
-        if (budget := self._spec.search.time) is None:
-            return math.inf
-        jobs = self._prepared.delivers + self._illustrated
-        closing = jobs * (0.5 + self._slowest_epoch * _EPOCHS_IN_A_CLOSING_JOB)
-        closing += len(self._state.trials) * _CLOSING_SECONDS_A_TRIAL
-        kept = min(_CLOSING_SECONDS + closing, budget / 5) + min(self._delivery(), budget / 2)
-        return budget - kept - self._ledger.elapsed()
-
-    def _delivery(self) -> float:
-        """The seconds of training that the present leader's export would take."""
-        leader = self._state.winner() if self._prepared.delivery_epochs else None
-        return self._prepared.delivery_epochs * leader.seconds / leader.epochs if leader else 0
+    def _seconds_left(self, job: Job) -> float:
+        return self._clock.for_trials() if job.rerun_of is None else self._clock.for_reruns()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tunekit.contract import FINDINGS, Metrics, Mode
+from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -32,8 +33,7 @@ class Winner:
     metrics: Metrics
     epoch: int
     """The one that `value`, `metrics` and the weights belong to."""
-    confirmed: None
-    """Always None: the winner is not retrained on other seeds."""
+    confirmed: Confirmed | None
     test: Metrics | None
     checkpoint: Path | str | None
     model_uri: str | None
@@ -58,6 +58,12 @@ class SearchResult:
     run_id: str | None
     best: Winner | None
     trials: list[TrialResult]
+    unconfirmed: str | None = None
+    """Why the confirmation was skipped."""
+    test_uses: int = 0
+    """How often the test split has been scored, also by the search that a winner came from."""
+    trained_on_val: bool = False
+    """If so, only `best.test` tells how good the model is."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -99,6 +105,9 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
             TrialResult(t.number, t.state, t.params, t.epochs, t.value, t.error)
             for t in state.trials
         ],
+        unconfirmed=state.unconfirmed,
+        test_uses=state.test_uses,
+        trained_on_val=spec["data"].get("train_on_val", False),
     )
 
 
@@ -117,7 +126,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         value=trial.best.metrics[state.goal.metric],
         metrics=trial.best.metrics,
         epoch=trial.best.epoch,
-        confirmed=None,
+        confirmed=state.confirmed,
         test=delivery.test if delivery else None,
         checkpoint=folder.address(checkpoint) if folder.has(checkpoint) else None,
         model_uri=model_uri,

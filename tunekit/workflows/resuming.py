@@ -1,14 +1,13 @@
 """Whether a command continues the search that is in its folder."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tunekit.errors import UserError
-from tunekit.ledger.state import SearchState
+from tunekit.ledger.state import SearchState, has_grown
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 
@@ -50,9 +49,7 @@ def is_finished(earlier: SearchState | None, spec: Spec) -> bool:
     """Whether the search ended, and the budget has not grown since."""
     if earlier is None or earlier.closed is None or earlier.closed.outcome != "finished":
         return False
-    before = earlier.opened.spec["search"]
-    budgets = [(spec.search.trials, before["trials"]), (spec.search.time, before["time"])]
-    return all((now or math.inf) <= (then or math.inf) for now, then in budgets)
+    return not has_grown(earlier.opened.spec["search"], spec.search.model_dump())
 
 
 def _has_moved(before: str | None, now: str | None) -> bool:

@@ -12,7 +12,7 @@ from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.views import write_spec, write_table
+from tunekit.ledger.views import write_provenance, write_spec, write_table
 from tunekit.redaction import without_secrets
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.strategy.study import write_study
@@ -20,6 +20,7 @@ from tunekit.tasks.task import Prepared
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
+from tunekit.workflows.provenance import provenance
 from tunekit.workflows.resuming import check_same_data, check_same_spec, edited_code, is_finished
 from tunekit.workflows.signals import StopRequest
 
@@ -35,6 +36,7 @@ class Turn:
     prepared: Prepared
     tracker: Tracker | None
     stop: StopRequest
+    earlier_test_uses: int = 0
 
     def run(
         self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
@@ -52,17 +54,19 @@ class Turn:
                 engine = stack.enter_context(starting)
                 slots = Slots(engine.survey, spec.resources, spec.search)
                 self._announce(earlier, slots)
-            opened = self._opening(earlier)
+            opened = self._opening(earlier, None if finished else slots)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
             write_spec(folder, ledger.state)
+            write_provenance(folder, ledger.state)
             if tracker:
                 tracker.follow(folder)
             if not finished:
-                driver = Driver(ledger, spec, self.prepared, self.stop, slots.packer())
+                driver = Driver(ledger, spec, self.prepared, self.stop, slots)
                 assignment = assign(folder, spec, self.prepared, slots.first, opened.search_id)
                 engine.run_jobs(driver, assignment, slots)
             ledger.record(_closing(folder, ledger.state, bool(self.stop) and not finished))
             write_table(folder, ledger.state)
+            write_provenance(folder, ledger.state)
             if tracker:
                 self._fetch_kept(ledger.state)
                 tracker.hang_up()  # MLflow catches up while Ray shuts down.
@@ -84,7 +88,7 @@ class Turn:
             assert trial.best is not None
             self.folder.fetch_checkpoint(trial.number, trial.best.epoch)
 
-    def _opening(self, earlier: SearchState | None) -> SearchOpened:
+    def _opening(self, earlier: SearchState | None, slots: Slots | None) -> SearchOpened:
         resolved = self.spec.resolved()
         if self.tracker:
             resolved["tracking"]["uri"] = without_secrets(self.tracker.uri)
@@ -94,6 +98,8 @@ class Turn:
             spec=resolved,
             epochs=self.prepared.epochs,
             fingerprint=self.prepared.fingerprint,
+            provenance=provenance(self.spec, self.prepared, slots.machines) if slots else {},
+            earlier_test_uses=self.earlier_test_uses,
         )
 
 

@@ -22,10 +22,12 @@ from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
 from tunekit.spec.sections import ResourceSettings
+from tunekit.spec.space import Point
 from tunekit.tasks import TASKS, prepare
 from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
+from tunekit.workflows import single
 from tunekit.workflows.fitting import fitted
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 from tunekit.workflows.resuming import check_same_spec
@@ -43,6 +45,7 @@ class _Request:
     fresh: bool
     watch: Watcher | None
     address: str | None
+    earlier_test_uses: int = 0
 
 
 def search(
@@ -72,7 +75,9 @@ def search(
         Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
-    return _run(read_spec(spec, overrides, data), request, with_ray=True)
+    if single.trains_on_val(checked := read_spec(spec, overrides, data)):
+        raise UserError("data.train_on_val is for train; a search has to compare its trials")
+    return _run(checked, request, with_ray=True)
 
 
 def train(
@@ -84,30 +89,26 @@ def train(
     fresh: bool = False,
     watch: Watcher | None = None,
     address: str | None = None,
+    with_val: bool = False,
 ) -> SearchResult:
-    """Train the defaults of `spec`, as a `search` of one trial.
+    """Train the defaults of `spec`, or the winner of a search's folder, as a search of one trial.
 
-    Its folder is by default `runs/<name>-train`. Only a `search.time` in `overrides` limits it.
-    It needs no Ray, unless it has a cluster or several workers.
+    Its folder is by default `runs/<name>-train`, or `-winner`. Only a `search.time` in `overrides`
+    limits it. It needs no Ray, unless it has a cluster or several workers. `with_val` trains on the
+    validation split too, and keeps the last epoch.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
-    alone = _baseline_alone(read_spec(spec, overrides, data))
+    point, suffix = Point(), "train"
+    if isinstance(spec, str | os.PathLike) and (found := folder_at(spec)).has(found.ledger):
+        if (state := found.read_state()) is None or (winner := state.winner()) is None:
+            raise UserError(f"the search in {found.address()} has no winner yet")
+        spec, point, suffix = state.opened.spec, winner.point, "winner"
+        request = replace(request, earlier_test_uses=state.test_uses)
+    checked = read_spec(spec, overrides, data)
+    if with_val or single.trains_on_val(checked):
+        checked = single.with_val(checked)
+    alone = single.alone(checked, point, suffix)
     return _run(alone, request, with_ray=bool(request.address) or alone.resources.workers > 1)
-
-
-def _baseline_alone(spec: Spec) -> Spec:
-    limit = spec.search.time if ("search", "time") in spec.document.overridden else None
-    search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none"}
-    tracking = spec.tracking
-    if tracking and not tracking.experiment:  # Beside the search of the same spec.
-        tracking = tracking.model_copy(update={"experiment": spec.name})
-    return replace(
-        spec,
-        name=f"{spec.name[:94]}-train",
-        space=spec.space.at_defaults(),
-        search=spec.search.model_copy(update=search),
-        tracking=tracking,
-    )
 
 
 def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
@@ -140,7 +141,7 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            turn = Turn(folder, checked, prepared, tracker, stop)
+            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses)
             state = turn.run(request.started, request.watch, engine)
 
     result = summarise(folder, state)

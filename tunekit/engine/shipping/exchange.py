@@ -96,7 +96,7 @@ class _Courier:
 
     def _drop_the_oldest(self) -> None:
         with suppress(FileNotFoundError):  # Another job is doing the same.
-            files = sorted(self._jobs.glob("*/trials/*/epoch-*.pt"), key=os.path.getmtime)
+            files = sorted(self._jobs.glob("*/*/*/epoch-*.pt"), key=os.path.getmtime)
             for file in files[:-KEPT_ON_A_NODE]:
                 with suppress(Timeout), lock_for(file.with_name(_LOADING), wait=False):
                     file.unlink()

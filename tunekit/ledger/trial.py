@@ -1,0 +1,76 @@
+"""One training of one configuration, as far as it has come."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunekit.contract import Goal
+from tunekit.ledger.events import EpochFinished, TrialState
+from tunekit.spec.space import Point
+
+
+@dataclass
+class Trial:
+    number: int
+    """Negative for a rerun, which trains a trial's configuration again to confirm it."""
+    point: Point
+    params: dict[str, Any]
+    goal: Goal
+    started: float
+    changed: float
+    seed: int
+    rerun_of: int | None = None
+    state: TrialState = "paused"
+    target: int = 0
+    """The epoch at which its latest job was to stop."""
+    error: str | None = None
+    dismissed: bool = False
+    """Whether the scheduler pruned it, and not the end of the search."""
+    illustrated: int | None = None
+    """The epoch that its pictures show."""
+    micro_batches: int = 1
+    least_gpus: float = 0
+    revision: int = 0
+    """Grows with each change."""
+    history: list[EpochFinished] = field(default_factory=list)
+    _best_so_far: list[EpochFinished | None] = field(default_factory=lambda: [None])
+
+    def __str__(self) -> str:
+        if self.rerun_of is None:
+            return f"trial {self.number}"
+        return f"trial {self.rerun_of} on seed {self.seed}"
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def best(self) -> EpochFinished | None:
+        """The epoch with the best score, the earliest among equals. A failed trial has none."""
+        return None if self.state == "failed" else self._best_so_far[-1]
+
+    @property
+    def value(self) -> float | None:
+        return self.best.metrics[self.goal.metric] if self.best else None
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.history)
+
+    def node_at(self, epochs: int) -> str | None:
+        """The one that wrote the checkpoint of that epoch, and may still have it."""
+        return self.history[epochs - 1].node if epochs else None
+
+    def value_after(self, epochs: int) -> float | None:
+        """The best score within the first `epochs`, which is what rungs compare."""
+        best = self._best_so_far[min(epochs, self.epochs)]
+        return best.metrics[self.goal.metric] if best else None
+
+    def add(self, epoch: EpochFinished) -> None:
+        self.rewind(epoch.epoch - 1)
+        value = epoch.metrics.get(self.goal.metric)
+        better = value is not None and self.goal.improves(value, self.value_after(self.epochs))
+        self._best_so_far.append(epoch if better else self._best_so_far[-1])
+        self.history.append(epoch)
+
+    def rewind(self, epochs: int) -> None:
+        del self.history[epochs:], self._best_so_far[epochs + 1 :]

@@ -1,0 +1,50 @@
+"""Which of several candidates is best, and by how much, from their scores on fresh seeds."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tunekit.contract import Goal
+from tunekit.ledger.events import WinnerConfirmed
+
+LEVEL = 0.95
+BASELINE = 0
+
+
+def judge(scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal) -> WinnerConfirmed:
+    """`scores` has a value for each of at least two `seeds`, by trial. A tie goes to the first."""
+    losses = {trial: np.array([goal.loss(v) for v in values]) for trial, values in scores.items()}
+    winner = min(losses, key=lambda trial: losses[trial].mean())
+    freedom = len(losses) * (len(seeds) - 1)
+    # A few seeds say little about one candidate's noise, so all share theirs. A winner that looks
+    # noisier than the rest keeps its own, since being so is a way to win by luck.
+    pooled = float(np.mean([each.var(ddof=1) for each in losses.values()]))
+    noise = {trial: max(pooled, each.var(ddof=1)) / len(seeds) for trial, each in losses.items()}
+
+    merit = -float(losses[winner].mean())
+    low, high = _interval(merit, noise[winner], freedom, rivals=len(losses))
+    gain = gain_interval = None
+    if BASELINE in losses:
+        gain = merit + float(losses[BASELINE].mean())
+        variance = 0 if winner == BASELINE else noise[winner] + noise[BASELINE]
+        gain_interval = _interval(gain, variance, freedom, rivals=max(1, len(losses) - 1))
+    return WinnerConfirmed(
+        trial=winner,
+        seeds=seeds,
+        candidates=list(scores),
+        scores=[list(values) for values in scores.values()],
+        mean=goal.loss(-merit),
+        interval=sorted([goal.loss(-low), goal.loss(-high)]),
+        gain=gain,
+        gain_interval=gain_interval,
+    )
+
+
+def _interval(estimate: float, variance: float, freedom: int, rivals: int) -> list[float]:
+    """For the highest of so many `rivals`. Picking it errs upward only, so only the lower bound
+    has to hold for all of them at once."""
+    from scipy.special import stdtrit
+
+    tail, error = (1 - LEVEL) / 2, variance**0.5
+    below, above = (float(stdtrit(freedom, 1 - p) * error) for p in (tail / rivals, tail))
+    return [estimate - below, estimate + above]

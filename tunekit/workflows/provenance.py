@@ -1,0 +1,83 @@
+"""What it takes to repeat a search, besides its spec and seeds."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import distributions
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tunekit.data.cache import digest
+from tunekit.data.storage import Stamp
+from tunekit.engine.machines import Machine, described
+from tunekit.spec.model import Spec
+from tunekit.tasks.task import Prepared
+
+_MOST_FILES = 100_000
+_GIT_SECONDS = 10
+
+
+def provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> dict[str, Any]:
+    code = Path.cwd() if isinstance(spec.task, str) else spec.task.folders[0]
+    fingerprint = prepared.fingerprint
+    if spec.data.path and not fingerprint:
+        fingerprint = digest(islice(_sizes(Path(spec.data.path)), _MOST_FILES))
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "python": platform.python_version(),
+        "git": _git(code),
+        "data_fingerprint": fingerprint,
+        "hardware": _hardware(machines),
+        "packages": _packages(),
+    }
+
+
+def _sizes(data: Path) -> Iterator[tuple[str, int]]:
+    """Of the data of one's own trainer, only the files' names and sizes are known."""
+    if data.is_file():
+        yield data.name, data.stat().st_size
+    for folder, folders, files in os.walk(data):
+        folders.sort()
+        for file in (Path(folder, name) for name in sorted(files)):
+            if stamp := Stamp.of(file):
+                yield file.relative_to(data).as_posix(), stamp.size
+
+
+def _git(folder: Path) -> dict[str, Any] | None:
+    """None outside a repository."""
+
+    def ask(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *words]
+        options: dict[str, Any] = {"stderr": subprocess.DEVNULL, "timeout": _GIT_SECONDS}
+        return subprocess.check_output(command, **options).decode(errors="replace").strip()
+
+    with suppress(OSError, subprocess.SubprocessError):
+        edited = ask("status", "--porcelain", "--untracked-files=no")
+        return {"commit": ask("rev-parse", "HEAD"), "uncommitted_changes": bool(edited)}
+    return None
+
+
+def _hardware(machines: Sequence[Machine]) -> dict[str, Any]:
+    """The driver's own, and the nodes that it could use."""
+    processor = platform.machine()
+    with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        processor = next(line for line in lines if "model name" in line).partition(":")[2].strip()
+    return {
+        "system": platform.platform(),
+        "processor": processor,
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "nodes": described(machines).removeprefix("there are "),
+    }
+
+
+def _packages() -> dict[str, str]:
+    """Of two copies of a package, the one that Python finds first."""
+    headers = [each.metadata for each in distributions()]
+    found = {each["Name"].lower(): each["Version"] for each in reversed(headers) if each["Name"]}
+    return dict(sorted(found.items()))

@@ -1,0 +1,40 @@
+"""The spec of `train`: one configuration, be it the defaults or a search's winner."""
+
+from dataclasses import replace
+
+from tunekit.errors import UserError
+from tunekit.spec.model import Spec
+from tunekit.spec.space import Point
+from tunekit.training.settings import TrainingSettings
+
+
+def alone(spec: Spec, point: Point, suffix: str) -> Spec:
+    """A search of one trial, with the defaults for what `point` leaves open."""
+    limit = spec.search.time if ("search", "time") in spec.document.overridden else None
+    search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none", "confirm": False}
+    tracking, training = spec.tracking, spec.training
+    if tracking and not tracking.experiment:  # Beside the search of the same spec.
+        tracking = tracking.model_copy(update={"experiment": spec.name})
+    if trains_on_val(spec):  # No epoch can be picked by a score on what it was trained on.
+        assert isinstance(training, TrainingSettings)
+        training = training.model_copy(update={"eval_every": spec.search.epochs})
+    return replace(
+        spec,
+        name=f"{spec.name[: 99 - len(suffix)]}-{suffix}",
+        space=spec.space.at(spec.space.nearest(point)),
+        search=spec.search.model_copy(update=search),
+        training=training,
+        tracking=tracking,
+    )
+
+
+def trains_on_val(spec: Spec) -> bool:
+    return getattr(spec.data, "train_on_val", False)
+
+
+def with_val(spec: Spec) -> Spec:
+    if not isinstance(spec.task, str) or spec.space.parts("dataset"):
+        raise UserError("one's own code splits the data here, so --with-val cannot join its splits")
+    if spec.task == "active_learning":
+        raise UserError("a campaign learns from the labels that it asks for, and not --with-val")
+    return replace(spec, data=spec.data.model_copy(update={"train_on_val": True}))
