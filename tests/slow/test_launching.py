@@ -22,7 +22,7 @@ COUNT_GPUS = "import ray; ray.init('auto'); print(ray.cluster_resources().get('G
 
 
 def call(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -116,6 +116,7 @@ class Cluster:
             "idle_timeout_minutes": 0.2,
             "auth": {},
             "file_mounts": {},
+            "cluster_synced_files": [],
         } | {f"{kind}_commands": [] for kind in COMMANDS}
         # Ray asks no cloud's metadata address who it is, since this file says so.
         (self.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
