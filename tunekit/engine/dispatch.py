@@ -1,16 +1,12 @@
 """Ray Tune as the executor of jobs that are decided elsewhere: one Tune trial for each job."""
 
-import logging
-import os
 import tempfile
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import tune
@@ -22,6 +18,7 @@ from ray.tune.search import Searcher
 from tunekit.contract import Job
 from tunekit.data.storage import StorageError
 from tunekit.engine.assignment import Assignment
+from tunekit.engine.bare_tune import bare_tune
 from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director, Guarded
 from tunekit.engine.runners import Order, Step
 from tunekit.engine.shipping.depot import serving
@@ -40,7 +37,7 @@ def run_jobs(director: Director, assignment: Assignment, slots: Slots, is_cluste
     with (
         tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
         serving(assignment.folder.path) if is_cluster else nullcontext() as depot,
-        _quiet_tune(),
+        bare_tune(),
     ):
 
         def order(job: Job) -> Order:
@@ -172,23 +169,3 @@ def _reason(error: Exception | None) -> str:
     if error is None or isinstance(error, RayActorError):
         return PROCESS_DIED
     return one_line(error, Censor({}))
-
-
-@contextmanager
-def _quiet_tune() -> Iterator[None]:
-    environment = {
-        "RAY_AIR_NEW_OUTPUT": "0",
-        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-        "TUNE_DISABLE_SIGINT_HANDLER": "1",
-        "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
-        "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
-    }
-    logger = logging.getLogger("ray")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with mock.patch.dict(os.environ, environment), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="ray")
-            yield
-    finally:
-        logger.setLevel(level)
