@@ -39,7 +39,7 @@ def test_intervals_cover_as_often_as_they_claim(spread, seeds, noises, mode):
         )
         if verdict.trial:
             gains.append(verdict.gain_interval[0] <= true - truth[0] <= verdict.gain_interval[1])
-    assert 0.95 <= np.mean(means) < 0.995 and 0.95 <= np.mean(gains) < 0.995
+    assert 0.95 <= np.mean(means) < 0.99 and 0.95 <= np.mean(gains) < 0.99
 
 
 def test_the_confirmed_pick_is_better_than_the_raw_best():

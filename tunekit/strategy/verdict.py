@@ -16,17 +16,15 @@ def judge(scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal) -
     losses = {trial: np.array([goal.loss(v) for v in values]) for trial, values in scores.items()}
     winner = min(losses, key=lambda trial: losses[trial].mean())
     freedom = len(losses) * (len(seeds) - 1)
-    # A few seeds say little about one candidate's noise, so all share theirs. A winner that looks
-    # noisier than the rest keeps its own, since being so is a way to win by luck.
-    pooled = float(np.mean([each.var(ddof=1) for each in losses.values()]))
-    noise = {trial: max(pooled, each.var(ddof=1)) / len(seeds) for trial, each in losses.items()}
+    # A few seeds say little about one candidate's noise, so all share theirs.
+    noise = float(np.mean([each.var(ddof=1) for each in losses.values()])) / len(seeds)
 
     merit = -float(losses[winner].mean())
-    low, high = _interval(merit, noise[winner], freedom, rivals=len(losses))
+    low, high = _interval(merit, noise, freedom, rivals=len(losses))
     gain = gain_interval = None
     if BASELINE in losses:
         gain = merit + float(losses[BASELINE].mean())
-        variance = 0 if winner == BASELINE else noise[winner] + noise[BASELINE]
+        variance = 0 if winner == BASELINE else 2 * noise
         gain_interval = _interval(gain, variance, freedom, rivals=max(1, len(losses) - 1))
     return WinnerConfirmed(
         trial=winner,
