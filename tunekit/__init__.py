@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tunekit.workflows.result import SearchResult
     from tunekit.workflows.scaffolding import init
     from tunekit.workflows.searching import search, train
-    from tunekit.workflows.showing import show
+    from tunekit.workflows.showing import show, write_report
 
 __all__ = [
     "CheckResult",
@@ -34,6 +34,7 @@ __all__ = [
     "search",
     "show",
     "train",
+    "write_report",
 ]
 
 _WORKFLOWS = {
@@ -43,7 +44,7 @@ _WORKFLOWS = {
     "result": ["SearchResult"],
     "scaffolding": ["init"],
     "searching": ["search", "train"],
-    "showing": ["show"],
+    "showing": ["show", "write_report"],
 }
 
 

@@ -1,7 +1,6 @@
 """The table of the best trials."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from rich import box
@@ -10,22 +9,16 @@ from rich.table import Table
 from tunekit.cli.terminal import plain
 from tunekit.contract import Goal
 from tunekit.ledger.state import Trial
-from tunekit.ledger.story import score
+from tunekit.ledger.story import brief, score
 from tunekit.ledger.views import flatten
 from tunekit.workflows.result import TrialResult
 
 _STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 
 
-def _brief(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return PurePath(value).name if str(value).startswith("/") else str(value)
-
-
 def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
     flat = flatten(params)
-    return " ".join(f"{key}={_brief(flat[key])}" for key in keys if key in flat)
+    return " ".join(f"{key}={brief(flat[key])}" for key in keys if key in flat)
 
 
 def searched_keys(trials: Sequence[Trial | TrialResult]) -> list[str]:

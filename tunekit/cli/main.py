@@ -10,6 +10,7 @@ from tunekit.cli.init import init
 from tunekit.cli.lr_find import lr_find
 from tunekit.cli.notes import show_notes
 from tunekit.cli.query import query
+from tunekit.cli.report import report
 from tunekit.cli.search import search
 from tunekit.cli.show import show
 from tunekit.cli.terminal import print_error
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (search, show, ui, init, check, lr_find, train, query):
+for command in (search, show, report, ui, init, check, lr_find, train, query):
     app.command()(command)
 
 

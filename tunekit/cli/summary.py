@@ -58,6 +58,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Weights", short_path(weights)
         if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
+    if result.report:
+        yield "Report", short_path(result.report)
     folder = short_path(result.folder)
     yield "Folder", folder
     if result.tracking_uri:

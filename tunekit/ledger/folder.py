@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tunekit.data.cache import lock_for, staged
 from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
@@ -60,6 +61,15 @@ class SearchFolder:
         return self.path / "provenance.json"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def narrowed(self) -> Path:
+        """The spec that the report suggests for the next search."""
+        return self.path / "narrowed.yaml"
+
+    @property
     def winner(self) -> Path:
         return self.path / "winner"
 
@@ -87,6 +97,14 @@ class SearchFolder:
 
     def read(self, file: Path) -> bytes | None:
         return file.read_bytes() if file.exists() else None
+
+    def files(self, folder: Path) -> list[Path]:
+        return sorted(file for file in folder.glob("*") if file.is_file())
+
+    def write(self, file: Path, content: bytes) -> None:
+        """For a file that others than the driver may write too."""
+        with lock_for(file), staged(file) as draft:
+            draft.write_bytes(content)
 
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
         """See that it is on this machine, if it exists."""

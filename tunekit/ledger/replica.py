@@ -73,7 +73,9 @@ class Replica:
             ledger = {
                 file: file.read_bytes() for file in self._changed(segments(self._folder.ledger))
             }
-            self._send([self._folder.spec, self._folder.tracking, *self._files_with_news()])
+            folder = self._folder
+            views = folder.spec, folder.tracking, folder.report, folder.narrowed
+            self._send([*views, *self._files_with_news()])
             for file, content in ledger.items():
                 stamp = Stamp.of(file)
                 self._storage.write(self._folder.name_of(file), content)

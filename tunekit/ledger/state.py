@@ -141,6 +141,7 @@ class SearchState:
         match event:
             case JobStarted():
                 trial.rewind(event.start)
+                trial.spans.append((event.elapsed, event.elapsed))
                 trial.state, trial.target, trial.changed = "running", event.stop, event.time
             case EpochFinished():
                 trial.add(event)
@@ -157,6 +158,8 @@ class SearchState:
             case WinnerDelivered():
                 self.delivered = event
                 self.test_uses += event.test is not None
+        if trial.spans and isinstance(event, EpochFinished | JobEnded):
+            trial.spans[-1] = trial.spans[-1][0], event.elapsed
         self._note_change(trial)
 
     def _note_change(self, trial: Trial) -> None:

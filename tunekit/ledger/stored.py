@@ -45,6 +45,13 @@ class StoredFolder(SearchFolder):
     def read(self, file: Path) -> bytes | None:
         return self.storage.read(self.name_of(file))
 
+    def files(self, folder: Path) -> list[Path]:
+        names = self.storage.files(self.name_of(folder), recursive=False)
+        return [self.path / name for name in sorted(names)]
+
+    def write(self, file: Path, content: bytes) -> None:
+        self.storage.write(self.name_of(file), content)
+
     def read_state(self) -> SearchState | None:
         if self._replica:
             return super().read_state()

@@ -1,8 +1,24 @@
 """What a search has shown, in the words that the terminal, the report and MLflow all use."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
 
 from tunekit.ledger.confirmed import Confirmed
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.durations import format_duration
+
+
+def brief(value: Any) -> str:
+    """A parameter's value."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return PurePath(value).name if str(value).startswith("/") else str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def score(value: float | None) -> str:
@@ -41,3 +57,65 @@ def uses_of_test(count: int) -> str:
     if count == 1:
         return "the test split has been used once"
     return f"the test split has been used {count} times, so it flatters any choice made by it"
+
+
+def headline(state: SearchState) -> str:
+    """The answer, claiming no more than was shown."""
+    winner, verdict = state.winner(), state.confirmed
+    if winner is None:
+        return "No trial gave a score" if state.closed else "No trial has a score yet"
+    reached = f"{state.goal.metric} {score(verdict.mean if verdict else winner.value)}"
+    if verdict is None and (state.closed is None or state.closed.outcome == "interrupted"):
+        return f"Trial {winner.number} leads so far, with {reached}"
+    if len(state.trials) == 1:
+        return f"One configuration was trained, and reached {reached}"
+    if winner.number == 0:
+        return f"No trial beat the defaults, which reach {reached}"
+    if verdict is None:
+        return f"Trial {winner.number} scored best, with {reached}, but is not confirmed"
+    if verdict.gain is None:
+        return f"Trial {winner.number} wins with {reached}, and the defaults failed"
+    if verdict.within_noise:
+        return f"Trial {winner.number} wins with {reached}, but its gain is within the noise"
+    return f"Trial {winner.number} beats the defaults by {score(verdict.gain)}, with {reached}"
+
+
+def facts(state: SearchState) -> Iterator[tuple[str, str]]:
+    """What stands behind the `headline`, by heading."""
+    metric, delivery = state.goal.metric, state.delivery()
+    if (winner := state.winner()) and winner.best:
+        yield (
+            "Best epoch",
+            f"{metric} {score(winner.value)} at epoch {winner.best.epoch} of {winner}",
+        )
+        if state.confirmed:
+            yield "Confirmed", confirmation(state.confirmed, metric)
+            yield "Baseline", gain(state.confirmed, metric)
+        elif len(state.trials) > 1:
+            reason = f": {state.unconfirmed}" if state.unconfirmed else ""
+            yield "Baseline", _baseline(state.trials[0], state.opened.epochs)
+            yield "Unconfirmed", f"one seed each, so partly luck{reason}"
+        if state.opened.spec["data"].get("train_on_val"):
+            yield "Caution", "these scores are on data that it was trained on"
+    if delivery and delivery.test:
+        yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
+    if state.closed and state.closed.error:
+        yield "Error", state.closed.error.partition("\n")[0]
+    yield "Cost", _cost(state)
+
+
+def _baseline(trial: Trial, epochs: int) -> str:
+    if trial.value is None:
+        return f"failed: {trial.error}" if trial.error else "has no score"
+    short = f" after only {trial.epochs} of {epochs} epochs" * (trial.state != "complete")
+    return f"{trial.goal.metric} {score(trial.value)}{short}"
+
+
+def _cost(state: SearchState) -> str:
+    states = sorted(Counter(trial.state for trial in state.trials).items())
+    text = counted(len(state.trials), "trial")
+    text += f" ({', '.join(f'{count:,} {name}' for name, count in states)})" if states else ""
+    if reruns := [rerun for rerun in state.reruns if rerun.spans]:
+        text += f" and {counted(len(reruns), 'rerun')}"
+    epochs = counted(sum(trial.epochs for trial in [*state.trials, *reruns]), "epoch")
+    return f"{format_duration(state.latest.elapsed)} for {text}, {epochs} in all"

@@ -32,6 +32,8 @@ class Trial:
     revision: int = 0
     """Grows with each change."""
     history: list[EpochFinished] = field(default_factory=list)
+    spans: list[tuple[float, float]] = field(default_factory=list)
+    """For each job, the search's elapsed seconds at its start and at the last news of it."""
     _best_so_far: list[EpochFinished | None] = field(default_factory=lambda: [None])
 
     def __str__(self) -> str:

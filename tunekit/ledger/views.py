@@ -1,5 +1,6 @@
 """Files that present the ledger to people and other tools. Each can be written again from it."""
 
+import io
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -34,12 +35,17 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def write_spec(folder: SearchFolder, state: SearchState) -> None:
+def as_yaml(spec: Mapping[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(spec, text := io.StringIO())
+    return text.getvalue()
+
+
+def write_spec(folder: SearchFolder, state: SearchState) -> None:
     with staged(folder.spec) as draft:
-        yaml.dump(state.opened.spec, draft)
+        draft.write_text(as_yaml(state.opened.spec), encoding="utf-8")
 
 
 def write_provenance(folder: SearchFolder, state: SearchState) -> None:

@@ -1,1 +1,1 @@
-"""Plots."""
+"""The HTML report of a search, and other plots."""

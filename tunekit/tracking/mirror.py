@@ -6,6 +6,7 @@ difference. So it can start at any point, and whatever it was doing when it died
 
 import getpass
 from dataclasses import dataclass
+from time import monotonic
 
 from mlflow.entities import Metric, Run
 
@@ -23,10 +24,14 @@ from tunekit.tracking.client import (
     milliseconds,
     runs_tagged,
 )
+from tunekit.tracking.description import data_input, description, origin, run_name
 from tunekit.tracking.stores import Location
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
+_NOTE = "mlflow.note.content"
+_COMPARED = 30
+_NOTE_SECONDS = 10
 _BUDGET = ("trials", "time", "concurrency", "storage")
 _STATUS = {
     "running": "RUNNING",
@@ -78,6 +83,9 @@ class Mirror:
             for number, child in found.items()
             if child.tags.get("mlflow.parentRunId") == self._parent.run_id
         }
+        self._reruns: dict[int, int] = {}
+        """The revision that was sent, by number."""
+        self._told = self._sent_report = 0.0
         self._describe_search()
         Location(without_secrets(uri), self._experiment, self._parent.run_id).write(folder)
 
@@ -87,7 +95,11 @@ class Mirror:
             child = self._children.get(trial.number)
             if child is None or not child.is_level_with(trial):
                 self._sync_trial(trial, child)
+        self._sync_reruns()
+        if last or monotonic() > self._told + _NOTE_SECONDS:
+            self._tell()
         if last:
+            self._sync_verdict()
             self._sync_kept()
             self._conclude()
 
@@ -95,6 +107,8 @@ class Mirror:
         tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
         tags |= {"mlflow.source.name": "tunekit"}
         run = self._client.create_run(self._experiment, milliseconds(time), tags, name)
+        if data := data_input(self._state):
+            self._client.log_inputs(run.info.run_id, [data])
         return _Mirrored.of(run)
 
     def _describe_search(self) -> None:
@@ -104,17 +118,19 @@ class Mirror:
         tags = {f"tunekit.{key}": search.pop(key, None) for key in _BUDGET}
         params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
         params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
-        log(self._client, parent.run_id, (), params, tags | {"tunekit.folder": self._address})
+        tags |= origin(self._state) | {"tunekit.folder": self._address}
+        log(self._client, parent.run_id, (), params, tags)
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
         self._set_status(parent, "running", self._state.latest.time)
 
     def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
         tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
+        tags |= {"tunekit.rung": str(trial.epochs if trial.dismissed else trial.target)}
         tags |= {"tunekit.error": trial.error} if trial.error else {}
         tags |= {_REVISION: str(trial.revision)}
         if child is None:
             place = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
-            name = f"trial-{trial.number}{' (baseline)' * (trial.number == 0)}"
+            name = run_name(trial)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
         if trial.state != "running" and output.exists() and output.stat().st_size:
@@ -141,6 +157,47 @@ class Mirror:
             for step, values in epoch.steps:
                 metrics += metrics_at(values, epoch.time, step, "step/")
         return metrics
+
+    def _sync_reruns(self) -> None:
+        """They are curves on their trial's run: runs of their own would count as more trials."""
+        state, name = self._state, self._state.goal.metric
+        for rerun in state.reruns:
+            if rerun.rerun_of is None or self._reruns.get(rerun.number, 0) == rerun.revision:
+                continue
+            metrics, key = [], f"rerun/{name}/seed_{rerun.seed}"
+            for epoch in (each for each in rerun.history if name in each.metrics):
+                metrics += metrics_at({key: epoch.metrics[name]}, epoch.time, epoch.epoch)
+            log(self._client, self._children[rerun.rerun_of].run_id, metrics)
+            self._reruns[rerun.number] = rerun.revision
+
+    def _tell(self) -> None:
+        """The parent's description and report."""
+        state, parent, report = self._state, self._parent, self._folder.report
+        if report.exists() and (written := report.stat().st_mtime) != self._sent_report:
+            for file in (report, self._folder.narrowed):
+                if file.exists():
+                    self._client.log_artifact(parent.run_id, str(file))
+            self._sent_report = written
+        best = [self._children[trial.number].run_id for trial in state.ranked()[:_COMPARED]]
+        note = description(state, self._experiment, parent.run_id, best)
+        if parent.tags.get(_NOTE) != note:
+            log(self._client, parent.run_id, tags={_NOTE: note})
+        parent.tags[_NOTE], self._told = note, monotonic()
+
+    def _sync_verdict(self) -> None:
+        state, name = self._state, self._state.goal.metric
+        if (verdict := state.confirmed) is None:
+            return
+        when, step = max(rerun.changed for rerun in state.reruns), len(state.trials)
+        for each in verdict.candidates:
+            mean = metrics_at({name: each.mean}, when, step, "confirmed_")
+            log(self._client, self._children[each.number].run_id, mean)
+        low, high = verdict.interval
+        found = {name: verdict.mean, f"{name}_low": low, f"{name}_high": high}
+        if verdict.gain is not None and verdict.gain_interval:
+            low, high = verdict.gain_interval
+            found |= {"gain": verdict.gain, "gain_low": low, "gain_high": high}
+        log(self._client, self._parent.run_id, metrics_at(found, when, step, "confirmed_"))
 
     def _sync_kept(self) -> None:
         """The best trials hold their best checkpoint and their pictures, and no others do."""
@@ -180,8 +237,9 @@ class Mirror:
             delete_artifacts(self._client, parent.run_id, ["winner"])
             self._client.log_artifacts(parent.run_id, str(self._folder.winner), "winner")
             self._set_tag(parent, _KEPT, exported)
-        if state.closed and self._folder.table.exists():
-            self._client.log_artifact(parent.run_id, str(self._folder.table))
+        for file in (self._folder.table, self._folder.provenance):
+            if state.closed and file.exists():
+                self._client.log_artifact(parent.run_id, str(file))
         self._set_status(parent, outcome, state.latest.time)
 
     def _set_status(self, run: _Mirrored, state: str, time: float) -> None:

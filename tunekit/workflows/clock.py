@@ -7,10 +7,10 @@ from tunekit.ledger.ledger import Ledger
 from tunekit.strategy.confirmation import Confirmer
 from tunekit.tasks.task import Prepared
 
-_CLOSING_SECONDS = 4.0
-"""For Ray and MLflow to finish."""
-_CLOSING_SECONDS_A_TRIAL = 0.012
-"""For the table and the study, which are written anew."""
+_CLOSING_SECONDS = 6.0
+"""For the report, and for Ray and MLflow to finish."""
+_CLOSING_SECONDS_A_TRIAL = 0.013
+"""For the table, the study and the report, which are written anew."""
 _EPOCHS_IN_A_CLOSING_JOB = 1 / 10
 """Testing and drawing are each a pass without gradients over a smaller split."""
 

@@ -64,6 +64,8 @@ class SearchResult:
     """How often the test split has been scored, also by the search that a winner came from."""
     trained_on_val: bool = False
     """If so, only `best.test` tells how good the model is."""
+    report: Path | str | None = None
+    """The HTML report, once there is one."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -108,6 +110,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         unconfirmed=state.unconfirmed,
         test_uses=state.test_uses,
         trained_on_val=spec["data"].get("train_on_val", False),
+        report=folder.address(folder.report) if folder.has(folder.report) else None,
     )
 
 

@@ -14,6 +14,7 @@ from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import write_provenance, write_spec, write_table
 from tunekit.redaction import without_secrets
+from tunekit.report.writing import refreshing, write_report
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.strategy.study import write_study
 from tunekit.tasks.task import Prepared
@@ -63,10 +64,12 @@ class Turn:
             if not finished:
                 driver = Driver(ledger, spec, self.prepared, self.stop, slots)
                 assignment = assign(folder, spec, self.prepared, slots.first, opened.search_id)
-                engine.run_jobs(driver, assignment, slots)
+                with refreshing(folder.path):
+                    engine.run_jobs(driver, assignment, slots)
             ledger.record(_closing(folder, ledger.state, bool(self.stop) and not finished))
             write_table(folder, ledger.state)
             write_provenance(folder, ledger.state)
+            write_report(folder.path, ledger.state)
             if tracker:
                 self._fetch_kept(ledger.state)
                 tracker.hang_up()  # MLflow catches up while Ray shuts down.

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunekit.data.storage import is_uri
+from tunekit.data.storage import StorageError, is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -23,6 +23,35 @@ def show(folder: str | os.PathLike[str]) -> SearchResult:
     if not running:
         state.settle()
     return summarise(found, state, running)
+
+
+def write_report(
+    folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
+) -> Path | str:
+    """Write the report of the search in `folder`, as far as it has come, and return its place.
+
+    With `out`, it goes to that file and the search's folder is left alone.
+    """
+    if is_uri(out):
+        raise UserError("--out should be a file on this machine, and not a URI")
+    found, state = _open(folder)
+    if not (running := found.is_held()):
+        state.settle()
+    from tunekit.report.page import build  # It loads matplotlib.
+
+    files = build(found, state, running)
+    place = found.address(found.report) if out is None else Path(out).expanduser().resolve()
+    try:
+        if out is None:
+            for file, content in files.items():
+                found.write(file, content)
+        else:
+            Path(place).parent.mkdir(parents=True, exist_ok=True)
+            Path(place).write_bytes(files[found.report])
+    except (OSError, StorageError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{place} cannot be written: {reason}; give a file with --out") from None
+    return place
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,230 @@
+"""The report's charts, each as the bytes of an SVG file."""
+
+import heapq
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from tunekit.ledger.confirmed import Confirmed
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.story import brief
+from tunekit.spec.space import Dimension, Range
+
+P = ParamSpec("P")
+
+COLOURS = {
+    "winner": "#d55e00",
+    "defaults": "#1f2328",
+    "complete": "#0072b2",
+    "pruned": "#a9b4bf",
+    "unfinished": "#56b4e9",
+    "failed": "#cc79a7",
+    "rerun": "#009e73",
+}
+"""By the role of a trial. They stay apart for the colour-blind."""
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tunekit",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8c959f",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eaeef2",
+}
+_MOST_CURVES = 300
+_MOST_LABELS = 12
+
+
+def _chart(
+    width: float = 4.8, height: float = 2.9
+) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, bytes]]:
+    """Margins are fixed, in inches, since fitting them would double the time of each chart."""
+
+    def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, bytes]:
+        @wraps(draw)
+        def render(*arguments: P.args, **options: P.kwargs) -> bytes:
+            with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
+                figure, svg = Figure(figsize=(width, height)), io.BytesIO()
+                box = 0.7 / width, 0.45 / height, 1 - 0.9 / width, 1 - 0.6 / height
+                draw(figure.add_axes(box), *arguments, **options)
+                figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+            return svg.getvalue()
+
+        return render
+
+    return decorate
+
+
+@_chart()
+def seeds(axes: Axes, state: SearchState, verdict: Confirmed) -> None:
+    """Each candidate's reruns, and their mean."""
+    shown = sorted(verdict.candidates, key=lambda each: state.goal.loss(each.mean))
+    shown = [each for place, each in enumerate(shown) if place < 6 or each.number == 0]
+    for place, each in enumerate(shown):
+        colour = COLOURS[_role(state.trials[each.number], state.winner())]
+        axes.plot([place] * len(each.values), each.values, "o", color=colour, alpha=0.6, ms=5)
+        axes.hlines(each.mean, place - 0.25, place + 0.25, color=colour)
+    names = [f"trial {each.number}" if each.number else "defaults" for each in shown]
+    axes.set_xticks(range(len(shown)), names)
+    axes.set(xlim=(-0.6, len(shown) - 0.4), ylabel=_label(state.goal.metric))
+
+
+@_chart()
+def progress(axes: Axes, state: SearchState) -> None:
+    metric, scored = state.goal.metric, state.leaders()
+    epochs = [e for trial in scored for e in trial.history if metric in e.metrics]
+    epochs.sort(key=lambda epoch: epoch.elapsed)
+    unit, last = _time_axis(axes, state), state.latest.elapsed
+    records = epochs[:1]
+    for epoch in epochs:
+        if state.goal.improves(epoch.metrics[metric], records[-1].metrics[metric]):
+            records.append(epoch)
+    times, values = [e.elapsed / unit for e in records], [e.metrics[metric] for e in records]
+    axes.step([*times, last / unit], [*values, values[-1]], where="post", color="#57606a", lw=1)
+    _dots(axes, state, scored, [trial.best.elapsed / unit for trial in scored if trial.best])
+
+
+@_chart()
+def curves(axes: Axes, state: SearchState) -> None:
+    """Of very many trials, the best and an even sample of the rest."""
+    metric, ranked, winner = state.goal.metric, state.ranked(), state.winner()
+    every = len(ranked) // _MOST_CURVES + 1
+    shown = [t for place, t in enumerate(ranked) if place < 20 or not place % every or not t.number]
+    scores = []
+    for role in reversed(COLOURS):
+        lines = [
+            [(e.epoch, e.metrics[metric]) for e in trial.history if metric in e.metrics]
+            for trial in shown
+            if _role(trial, winner) == role
+        ]
+        if lines:
+            width = 2 if role in ("winner", "defaults") else 0.8
+            axes.add_collection(LineCollection(lines, color=COLOURS[role], linewidth=width))
+            ends = np.array([line[-1] for line in lines])
+            axes.plot(*ends.T, "o", color=COLOURS[role], ms=2 + width, zorder=2)
+            scores += [value for line in lines for _, value in line]
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel("epoch")
+    _score_axis(axes, state, scores)
+
+
+@_chart(3.6, 2.4)
+def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimension) -> None:
+    """Failed trials are crosses along the bottom."""
+    trials = [trial for trial in state.trials if name in trial.point]
+    places: list[Any] = [trial.point[name] for trial in trials]
+    if not isinstance(dimension, Range):
+        options = list(dimension.options())
+        jitter = np.random.default_rng(0).uniform(-0.18, 0.18, len(trials))
+        places = [options.index(value) + by for value, by in zip(places, jitter, strict=True)]
+        ticks = range(0, len(options), len(options) // _MOST_LABELS + 1)
+        room = max(3, 36 // len(ticks))
+        labels = [textwrap.wrap(_label(options[n], 2 * room), room)[:2] for n in ticks]
+        axes.set_xticks(ticks, ["\n".join(lines) for lines in labels])
+        axes.set_xlim(-0.5, len(options) - 0.5)
+    else:
+        _range_axis(axes, dimension)
+    placed = list(zip(trials, places, strict=True))
+    scored = [(trial, place) for trial, place in placed if trial.value is not None]
+    _dots(axes, state, [trial for trial, _ in scored], [place for _, place in scored])
+    failed, floor = (
+        [p for trial, p in placed if trial.state == "failed"],
+        axes.get_xaxis_transform(),
+    )
+    axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS["failed"], transform=floor)
+
+
+@_chart(9.8, 2.2)
+def timeline(axes: Axes, state: SearchState) -> None:
+    """The ledger does not name slots, so each job is drawn in the first that was free."""
+    unit, winner = _time_axis(axes, state), state.winner()
+    trials = [*state.trials, *state.reruns]
+    jobs = sorted((*span, _role(trial, winner)) for trial in trials for span in trial.spans)
+    free, busy = list[int](), list[tuple[float, int]]()
+    bars: dict[str, list[list[tuple[float, float]]]] = {}
+    for start, end, role in jobs:
+        while busy and busy[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        slot = heapq.heappop(free) if free else len(busy) + 1
+        heapq.heappush(busy, (end, slot))
+        left, right, top, bottom = start / unit, end / unit, slot - 0.4, slot + 0.4
+        bar = [(left, top), (right, top), (right, bottom), (left, bottom)]
+        bars.setdefault(role, []).append(bar)
+    gap = 0.6 if len(jobs) < _MOST_CURVES else 0
+    for role, shapes in bars.items():
+        axes.add_collection(PolyCollection(shapes, fc=COLOURS[role], ec="white", linewidth=gap))
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.set(ylim=(len(free) + len(busy) + 0.6, 0.4), ylabel="slot")
+    axes.grid(False)
+
+
+def _role(trial: Trial, winner: Trial | None) -> str:
+    if trial is winner or trial.state == "failed":
+        return "winner" if trial is winner else "failed"
+    if trial.number <= 0:
+        return "rerun" if trial.number else "defaults"
+    return trial.state if trial.state in COLOURS else "unfinished"
+
+
+def _dots(axes: Axes, state: SearchState, trials: Sequence[Trial], places: Sequence[float]) -> None:
+    winner, points = state.winner(), dict[str, list[Any]]()
+    for trial, place in zip(trials, places, strict=True):
+        points.setdefault(_role(trial, winner), []).append((place, trial.value))
+    for role in filter(points.__contains__, reversed(COLOURS)):
+        usual = "o", 5 if len(trials) < 100 else 2.5
+        marker, size = {"winner": ("*", 13), "defaults": ("D", 6)}.get(role, usual)
+        axes.plot(*np.array(points[role]).T, marker, color=COLOURS[role], ms=size, mew=0)
+    _score_axis(axes, state, [trial.value for trial in trials if trial.value is not None])
+
+
+def _score_axis(axes: Axes, state: SearchState, scores: Sequence[float]) -> None:
+    """A few diverged trials would flatten all the others, so losses may get a log scale."""
+    if scores and state.goal.mode == "min" and 0 < 100 * min(scores) < max(scores):
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter("{x:.5g}")
+    axes.set_ylabel(_label(state.goal.metric))
+    axes.margins(y=0.08)
+
+
+def _range_axis(axes: Axes, span: Range) -> None:
+    if span.log:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+        steps = (1, 3) if span.high / span.low < 500 else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=6))
+    if not span.log or span.high / span.low < 10:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=span.whole))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.update_datalim([(span.low, 0), (span.high, 0)], updatey=False)
+
+
+def _time_axis(axes: Axes, state: SearchState) -> int:
+    """Returns the seconds in its unit."""
+    seconds = max(state.latest.elapsed, 1e-3)
+    units = [(3600, "hours"), (60, "minutes")]
+    unit, name = next((each for each in units if seconds > 3 * each[0]), (1, "seconds"))
+    axes.set(xlim=(0, 1.02 * seconds / unit), xlabel=f"{name} since the start")
+    return unit
+
+
+def _label(value: Any, most: int = 30) -> str:
+    """XML cannot hold control characters."""
+    text = "".join(each if each.isprintable() else " " for each in brief(value))
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,0 +1,117 @@
+"""The spec of the next search: around the best trials, with the winner as its baseline."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tunekit.errors import UserError
+from tunekit.ledger.state import SearchState, Trial
+from tunekit.report.scales import position, searched, value_at
+from tunekit.spec.loading import load_spec
+from tunekit.spec.reading import read_document
+from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range
+from tunekit.tasks import TASKS
+
+LEAST_TRIALS = 5
+"""With fewer scores, the best trials say nothing about where to look."""
+_BEST_SHARE, _LEAST_BEST, _MOST_BEST = 0.2, 3, 20
+_EDGE, _MARGIN, _BEYOND = 0.05, 0.1, 0.25
+"""As shares of a range."""
+
+
+def edge(span: Range, value: float) -> int:
+    """-1 or 1 if `value` is at the low or high end and there are values beyond it, or else 0."""
+    place = position(span, value)
+    side = (place >= 1 - _EDGE) - (place <= _EDGE)
+    is_pair = span.step is not None and span.high - span.low < 1.5 * span.step
+    bound = span.high if side > 0 else span.low
+    return side if side and not is_pair and _beyond(span, side) != bound else 0
+
+
+def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
+    """None if there is too little to go by."""
+    ranked, spec = state.ranked(), state.opened.spec
+    if len(ranked) < LEAST_TRIALS or not searched(space):
+        return None
+    best = ranked[: min(_MOST_BEST, max(_LEAST_BEST, round(len(ranked) * _BEST_SHARE)))]
+    stem, turn = re.findall(r"^(.*?)(?:-narrowed(?:-(\d+))?)?$", spec["name"])[0]
+    again = f"-{int(turn or 1) + 1}" if stem != spec["name"] else ""
+    named = spec | {"name": f"{stem[:80]}-narrowed{again}"}
+    # A task may refuse values past a bound, or a setting whose only user was dropped.
+    changes = (
+        partial(_narrow, widen=widen, drop=drop)
+        for drop in (True, False)
+        for widen in (True, False)
+    )
+    specs = [named | {"space": _changed(space, best, each).as_written()} for each in changes]
+    return min(specs, key=_problems)
+
+
+def _problems(spec: dict[str, Any]) -> int:
+    document = read_document(spec)
+    with suppress(UserError):
+        load_spec(document, {name: task.schema for name, task in TASKS.items()})
+    return len(document.problems)
+
+
+def _changed(
+    group: Group,
+    best: Sequence[Trial],
+    change: Callable[[Dimension, list[Any]], Dimension],
+    prefix: str = "",
+) -> Group:
+    members: dict[str, Node] = {}
+    for key, node in group.members.items():
+        name = prefix + key
+        if isinstance(node, Group):
+            node = _changed(node, best, change, f"{name}.")
+        elif not isinstance(node, Constant):
+            values = [trial.point[name] for trial in best if name in trial.point]
+            node = change(node, values) if values else node
+        if isinstance(node, Branch):
+            inner = {n: _changed(g, best, change, f"{name}.{n}.") for n, g in node.groups.items()}
+            node = replace(node, groups=inner)
+        members[key] = node
+    return Group(members)
+
+
+def _narrow(dimension: Dimension, values: list[Any], widen: bool, drop: bool) -> Dimension:
+    """`values` are those of the best trials, the very best first."""
+    match dimension:
+        case Choice(values=options):
+            return Choice({k: v for k, v in options.items() if k in values or not drop}, values[0])
+        case Branch(groups=groups):
+            return Branch({k: g for k, g in groups.items() if k in values or not drop}, values[0])
+    span = dimension
+    if span.low == span.high or len(values) < _LEAST_BEST:
+        return replace(span, default=values[0])
+    places = [position(span, value) for value in values]
+    low = max(span.low, min(_rounded(span, min(places) - _MARGIN, math.floor), *values))
+    high = min(span.high, max(_rounded(span, max(places) + _MARGIN, math.ceil), *values))
+    side = edge(span, values[0]) if widen else 0
+    low, high = _beyond(span, -1) if side < 0 else low, _beyond(span, 1) if side > 0 else high
+    return replace(span, low=low, high=high, default=values[0])
+
+
+def _beyond(span: Range, side: int) -> float:
+    """A bound further out. Many settings must not reach 0 or 1, so it stays this side of those."""
+    bound = span.high if side > 0 else span.low
+    place, rounding = (1 + _BEYOND, math.ceil) if side > 0 else (-_BEYOND, math.floor)
+    further = _rounded(span, place, rounding)
+    limits = (0,) if span.whole or span.high > 1 else (0, 1)
+    crosses = any(min(bound, further) <= limit <= max(bound, further) for limit in limits)
+    return bound if crosses else further
+
+
+def _rounded(span: Range, place: float, rounding: Callable[[float], int]) -> float:
+    """The value at `place`, on a step of the range, or else with few digits."""
+    value = value_at(span, place)
+    if span.step:
+        return span.nearest(span.low + rounding((value - span.low) / span.step) * span.step)
+    width = span.high - span.low
+    digit = math.floor(math.log10(min(value, width) if span.log else width)) - 1
+    return float(f"{rounding(value / 10**digit)}e{digit}")

@@ -1,0 +1,66 @@
+"""Writes the report of a search that this process drives: now and then, and at its end."""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
+
+logger = logging.getLogger(__name__)
+
+_LEAST_PAUSE_SECONDS = 60.0
+_PAUSE_IN_BUILDS = 50
+"""So that refreshing takes at most 2% of one core."""
+_NICENESS = 19
+
+
+def write_report(path: Path, state: SearchState) -> None:
+    """Into the driver's own copy of the folder. No search fails for want of a report."""
+    try:
+        from tunekit.report.page import build  # It loads matplotlib.
+
+        folder = SearchFolder(path)
+        for file, content in build(folder, state, running=True).items():
+            folder.write(file, content)
+    except Exception as error:
+        logger.warning("The report could not be written: %r. `tunekit report` tries again", error)
+
+
+@contextmanager
+def refreshing(path: Path) -> Iterator[None]:
+    """Each refresh is a process of low priority, which shares no lock with the driver."""
+    ended = threading.Event()
+    thread = threading.Thread(target=_refresh, args=[path, ended], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _refresh(path: Path, ended: threading.Event) -> None:
+    command, pause = [sys.executable, "-P", "-m", __name__, str(path)], _LEAST_PAUSE_SECONDS
+    quiet = subprocess.DEVNULL
+    while not ended.wait(pause):
+        started = time.monotonic()
+        with suppress(OSError), subprocess.Popen(command, stdout=quiet, stderr=quiet) as process:
+            with suppress(psutil.Error):
+                psutil.Process(process.pid).nice(_NICENESS)
+            while process.poll() is None and not ended.wait(0.2):
+                pass
+            process.kill()
+        pause = max(_LEAST_PAUSE_SECONDS, _PAUSE_IN_BUILDS * (time.monotonic() - started))
+
+
+if __name__ == "__main__":
+    if found := SearchFolder(Path(sys.argv[1])).read_state():
+        write_report(Path(sys.argv[1]), found)

@@ -1,0 +1,82 @@
+"""How a search reads in the MLflow UI: its description, its runs' names, its data and origin."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from mlflow.entities import Dataset, DatasetInput
+
+from tunekit.data.cache import digest
+from tunekit.ledger import story
+from tunekit.ledger.state import SearchState, Trial
+
+_NAMED_PARAMETERS = 3
+_DESCRIBED_PARAMETERS = 20
+_LONGEST_TEXT = 400
+"""A description is a tag, and MLflow limits those."""
+_PACKAGES = ("tunekit", "torch", "ray", "optuna", "mlflow")
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def run_name(trial: Trial) -> str:
+    if trial.number == 0:
+        return "trial-0 (baseline)"
+    named = list(trial.point.items())[:_NAMED_PARAMETERS]
+    settings = (f"{name.rpartition('.')[2]}={story.brief(value)[:24]}" for name, value in named)
+    return " ".join([f"trial-{trial.number}", *settings])[:100]
+
+
+def description(state: SearchState, experiment: str, run: str, best: Sequence[str]) -> str:
+    """Markdown. `best` are the ids of the runs to compare, the winner's first."""
+    lines = [f"**{_text(story.headline(state))}**", ""]
+    links = []
+    if state.closed:
+        links.append(f"[Report](#/experiments/{experiment}/runs/{run}/artifacts/report.html)")
+    if best:
+        links.append(f"[Winner](#/experiments/{experiment}/runs/{best[0]})")
+    if len(best) > 1:
+        runs, experiments = (quote(json.dumps(list(ids))) for ids in (best, [experiment]))
+        page = f"#/compare-runs?runs={runs}&experiments={experiments}"
+        links.append(f"[Compare the best {len(best)} trials]({page})")
+    lines += [" · ".join(links), ""]
+    lines += [f"- **{heading}**: {_text(text)}" for heading, text in story.facts(state)]
+    if (winner := state.winner()) and winner.point:
+        named = list(winner.point.items())[:_DESCRIBED_PARAMETERS]
+        settings = ", ".join(f"{name} = {story.brief(value)}" for name, value in named)
+        lines.append(f"- **Settings**: {_text(settings)}")
+    return "\n".join(lines)
+
+
+def origin(state: SearchState) -> dict[str, Any]:
+    """Tags, from the latest driver that ran jobs."""
+    if not state.provenance:
+        return {}
+    latest = state.provenance[-1]
+    versions = {name: latest["packages"].get(name) for name in _PACKAGES}
+    versions["python"] = latest["python"]
+    tags = {f"tunekit.version.{name}": found for name, found in versions.items() if found}
+    if git := latest["git"]:
+        tags["mlflow.source.git.commit"] = git["commit"]
+        tags["mlflow.source.git.dirty"] = str(git["uncommitted_changes"]).lower()
+    return tags
+
+
+def data_input(state: SearchState) -> DatasetInput | None:
+    """None for one's own trainer that names no data."""
+    path, fingerprint = state.opened.spec["data"]["path"], state.opened.fingerprint
+    if state.provenance:
+        fingerprint = state.provenance[-1]["data_fingerprint"]
+    if not (path or fingerprint):
+        return None
+    name = path.rstrip("/").rpartition("/")[2] if path else "built-in sample"
+    kind = path.partition("://")[0] if "://" in (path or "") else "local"
+    source = json.dumps({"uri": path or name})
+    return DatasetInput(Dataset(name or path, (fingerprint or digest([path]))[:32], kind, source))
+
+
+def _text(text: str) -> str:
+    """Entities, since the UI's Markdown does not honour a backslash before every character."""
+    line = " ".join(text.split())[:_LONGEST_TEXT]
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", line)
