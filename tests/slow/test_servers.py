@@ -1,36 +1,13 @@
 import json
-import os
-import signal
-import urllib.request
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from support import own_spec
 from support.clusters import free_port
-from support.commands import run, start, wait_for, write_spec
+from support.commands import answer, run, ui, write_spec
 from support.runs import artifacts, mirrored
 
 pytestmark = pytest.mark.slow
-
-
-def answer(url):
-    try:
-        with urllib.request.urlopen(url, timeout=5) as response:
-            return response.read()
-    except OSError:
-        return None
-
-
-@contextmanager
-def ui(folder, port):
-    process = start("ui", folder, "--port", str(port))
-    try:
-        wait_for(lambda: answer(f"http://127.0.0.1:{port}/health"))
-        yield process.stdout.readline()
-    finally:
-        os.killpg(process.pid, signal.SIGTERM)
-        process.communicate(timeout=60)
 
 
 def test_the_ui_opens_the_searchs_store_and_serves_as_a_tracking_server(monkeypatch):

@@ -1,9 +1,13 @@
 """Run the real command, which starts a Ray of its own."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
+import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 TUNEKIT = str(Path(sys.executable).with_name("tunekit"))
@@ -30,3 +34,22 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+def answer(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5) as response:
+            return response.read()
+    except OSError:
+        return None
+
+
+@contextmanager
+def ui(folder, port):
+    process = start("ui", folder, "--port", str(port))
+    try:
+        wait_for(lambda: answer(f"http://127.0.0.1:{port}/health"))
+        yield process.stdout.readline()
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+        process.communicate(timeout=60)

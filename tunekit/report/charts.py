@@ -171,6 +171,7 @@ def timeline(axes: Axes, state: SearchState) -> None:
         axes.add_collection(PolyCollection(shapes, fc=COLOURS[role], ec="white", linewidth=gap))
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.set(ylim=(len(free) + len(busy) + 0.6, 0.4), ylabel="slot")
+    axes.set_xlim(left=jobs[0][0] / unit if jobs else 0)
     axes.grid(False)
 
 

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from tunekit.errors import UserError
+from tunekit.ledger.spaces import searched
 from tunekit.ledger.state import SearchState, Trial
-from tunekit.report.scales import position, searched, value_at
+from tunekit.report.scales import position, value_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import read_document
 from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range

@@ -13,13 +13,13 @@ from PIL import Image
 from tunekit.contract import FINDINGS
 from tunekit.ledger import story
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import as_yaml, flatten
 from tunekit.report import charts
 from tunekit.report.advice import advise, failures
 from tunekit.report.importance import LEAST_TRIALS, importances
 from tunekit.report.narrowing import narrowed_spec
-from tunekit.report.scales import searched, space_of
 from tunekit.spec.durations import format_duration
 from tunekit.spec.space import Dimension, Range
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +11,7 @@ from mlflow.entities import Dataset, DatasetInput
 from tunekit.data.cache import digest
 from tunekit.ledger import story
 from tunekit.ledger.state import SearchState, Trial
+from tunekit.tracking.stores import VIEW
 
 _NAMED_PARAMETERS = 3
 _DESCRIBED_PARAMETERS = 20
@@ -20,30 +21,32 @@ _PACKAGES = ("tunekit", "torch", "ray", "optuna", "mlflow")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
-def run_name(trial: Trial) -> str:
+def run_name(trial: Trial, searched: Container[str]) -> str:
     if trial.number == 0:
         return "trial-0 (baseline)"
-    named = list(trial.point.items())[:_NAMED_PARAMETERS]
+    named = [item for item in trial.point.items() if item[0] in searched][:_NAMED_PARAMETERS]
     settings = (f"{name.rpartition('.')[2]}={story.brief(value)[:24]}" for name, value in named)
     return " ".join([f"trial-{trial.number}", *settings])[:100]
 
 
-def description(state: SearchState, experiment: str, run: str, best: Sequence[str]) -> str:
+def description(
+    state: SearchState, searched: Container[str], experiment: str, run: str, best: Sequence[str]
+) -> str:
     """Markdown. `best` are the ids of the runs to compare, the winner's first."""
     lines = [f"**{_text(story.headline(state))}**", ""]
-    links = []
+    links, pages = [], f"#/experiments/{experiment}/runs"
     if state.closed:
-        links.append(f"[Report](#/experiments/{experiment}/runs/{run}/artifacts/report.html)")
+        links.append(f"[Report]({pages}/{run}/artifacts/report.html?{VIEW})")
     if best:
-        links.append(f"[Winner](#/experiments/{experiment}/runs/{best[0]})")
+        links.append(f"[Winner]({pages}/{best[0]}?{VIEW})")
     if len(best) > 1:
         runs, experiments = (quote(json.dumps(list(ids))) for ids in (best, [experiment]))
-        page = f"#/compare-runs?runs={runs}&experiments={experiments}"
+        page = f"#/compare-runs?runs={runs}&experiments={experiments}&{VIEW}"
         links.append(f"[Compare the best {len(best)} trials]({page})")
     lines += [" · ".join(links), ""]
     lines += [f"- **{heading}**: {_text(text)}" for heading, text in story.facts(state)]
-    if (winner := state.winner()) and winner.point:
-        named = list(winner.point.items())[:_DESCRIBED_PARAMETERS]
+    point = winner.point if (winner := state.winner()) else {}
+    if named := [item for item in point.items() if item[0] in searched][:_DESCRIBED_PARAMETERS]:
         settings = ", ".join(f"{name} = {story.brief(value)}" for name, value in named)
         lines.append(f"- **Settings**: {_text(settings)}")
     return "\n".join(lines)

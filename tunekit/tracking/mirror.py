@@ -12,6 +12,7 @@ from mlflow.entities import Metric, Run
 
 from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.ledger.views import flatten
 from tunekit.redaction import without_secrets
@@ -71,7 +72,7 @@ class Mirror:
         self._folder, self._state, self._address = folder, state, address
         self._client = connect(uri)
         spec, search_id = state.opened.spec, state.opened.search_id
-        self._keep = spec["tracking"]["keep"]
+        self._keep, self._searched = spec["tracking"]["keep"], searched(space_of(spec))
         name = spec["tracking"]["experiment"] or spec["name"]
         self._experiment = experiment_called(self._client, name)
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
@@ -107,8 +108,6 @@ class Mirror:
         tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
         tags |= {"mlflow.source.name": "tunekit"}
         run = self._client.create_run(self._experiment, milliseconds(time), tags, name)
-        if data := data_input(self._state):
-            self._client.log_inputs(run.info.run_id, [data])
         return _Mirrored.of(run)
 
     def _describe_search(self) -> None:
@@ -121,6 +120,8 @@ class Mirror:
         tags |= origin(self._state) | {"tunekit.folder": self._address}
         log(self._client, parent.run_id, (), params, tags)
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
+        if data := data_input(self._state):
+            self._client.log_inputs(parent.run_id, [data])
         self._set_status(parent, "running", self._state.latest.time)
 
     def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
@@ -130,7 +131,7 @@ class Mirror:
         tags |= {_REVISION: str(trial.revision)}
         if child is None:
             place = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
-            name = run_name(trial)
+            name = run_name(trial, self._searched)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
         if trial.state != "running" and output.exists() and output.stat().st_size:
@@ -151,9 +152,10 @@ class Mirror:
         )
         metrics = []
         for epoch in trial.history[start:]:
-            metrics += metrics_at(epoch.metrics, epoch.time, epoch.epoch)
+            # The UI's parallel coordinates open on the metric that was logged first.
             if (best := trial.value_after(epoch.epoch)) is not None:
                 metrics += metrics_at({trial.goal.metric: best}, epoch.time, epoch.epoch, "best_")
+            metrics += metrics_at(epoch.metrics, epoch.time, epoch.epoch)
             for step, values in epoch.steps:
                 metrics += metrics_at(values, epoch.time, step, "step/")
         return metrics
@@ -179,7 +181,7 @@ class Mirror:
                     self._client.log_artifact(parent.run_id, str(file))
             self._sent_report = written
         best = [self._children[trial.number].run_id for trial in state.ranked()[:_COMPARED]]
-        note = description(state, self._experiment, parent.run_id, best)
+        note = description(state, self._searched, self._experiment, parent.run_id, best)
         if parent.tags.get(_NOTE) != note:
             log(self._client, parent.run_id, tags={_NOTE: note})
         parent.tags[_NOTE], self._told = note, monotonic()

@@ -14,6 +14,9 @@ from tunekit.ledger.folder import SearchFolder
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these, MLflow contacts its makers."""
 
+VIEW = "workflowType=machine_learning"
+"""Without this in its address, a page of the UI opens among those for language models."""
+
 _SQLITE = "sqlite:///"
 
 
@@ -52,7 +55,7 @@ class Location:
     @property
     def page(self) -> str:
         """The search's runs in the MLflow UI, from the UI's address."""
-        return f"/#/experiments/{self.experiment_id}/runs?workflowType=machine_learning"
+        return f"/#/experiments/{self.experiment_id}/runs?{VIEW}"
 
     def write(self, folder: SearchFolder) -> None:
         with staged(folder.tracking) as draft:

@@ -1,0 +1,169 @@
+"""Reports of simulated searches."""
+
+import base64
+import html
+import math
+import random
+import re
+from contextlib import closing
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support import own_spec
+from support.commands import wait_for
+from support.replay import opening, replay
+
+import tunekit
+from tunekit.ledger import story
+from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.log import LedgerWriter
+from tunekit.ledger.spaces import searched
+from tunekit.report import page, writing
+from tunekit.report.advice import advise
+from tunekit.report.importance import importances
+from tunekit.report.narrowing import narrowed_spec
+from tunekit.tracking.description import description
+from tunekit.workflows.searching import read_spec
+
+UNIT = {"uniform": [0, 1]}
+HOSTILE = "=<script>alert('a')</script> \"$\\b{$\" **c** [d](e) \x01 猫"
+
+
+def simulated(curve, space=None, **search):
+    search = {"trials": 20, "epochs": 9, "sampler": "random"} | search
+    spec = read_spec(own_spec("Curve", space, **search))
+    return replay(spec, curve, slots=2)[0], spec.space
+
+
+def hill(params, epoch):
+    return (1 - (params["x"] - 0.6) ** 2) * epoch / (epoch + 1)
+
+
+def rendered(state):
+    folder = SearchFolder(Path("search"))
+    return page.build(folder, state, running=False)[folder.report].decode()
+
+
+def advice_on(state, space):
+    return " ".join(f"{a.finding} {a.remedy}" for a in advise(state, searched(space), {}))
+
+
+@pytest.fixture
+def running():
+    """A folder whose first trial has finished an epoch."""
+    folder = SearchFolder(Path("search").resolve())
+    epoch = EpochFinished(trial=0, epoch=1, metrics={"score": 0.25}, seconds=1)
+    events = [opening(read_spec(own_spec("Curve"))), TrialProposed(trial=0, point={}, params={})]
+    with folder.held(), closing(LedgerWriter(folder.ledger)) as writer:
+        writer.append([*events, JobStarted(trial=0, start=0, stop=3), epoch])
+        yield folder
+
+
+@pytest.mark.parametrize("sampler", ["random", "tpe"])
+def test_importance_finds_what_matters_in_branches_and_among_pruned_trials(sampler):
+    def curve(params, epoch):
+        return hill(params, epoch) - 0.1 * params["kind"].get("z", 0.5) + noise.gauss(0, 0.005)
+
+    noise, kinds = random.Random(0), {"choice": {"a": {"z": UNIT}, "b": {"idle": UNIT}}}
+    space = {"idle": UNIT, "mixed": {"choice": [None, "a", 2]}, "kind": kinds}
+    state, space = simulated(curve, space, trials=120, sampler=sampler)
+    found = importances(state.trials, searched(space))
+    assert {"x", "kind.a.z"} <= found.keys() <= {"x", "kind.a.z", "kind"}
+
+
+def test_importance_seldom_sees_anything_in_noise():
+    noise, alarms = random.Random(0), 0
+    for seed in range(20):
+        state, space = simulated(lambda *_: noise.random(), {"y": UNIT, "z": UNIT}, seed=seed)
+        alarms += bool(importances(state.trials, searched(space)))
+    assert alarms <= 3
+
+
+def test_advice_names_an_edge_a_rising_curve_and_what_the_failures_share():
+    def curve(params, epoch):
+        return math.nan if params["kind"] == "bad" else params["n"] * epoch
+
+    space = {"x": 0, "n": {"int": [2, 7]}, "kind": {"choice": ["good", "bad"]}}
+    state, space = simulated(curve, space, trials=30)
+    advice = advice_on(state, space)
+    assert "n, 7, is at the top" in advice and "still improving" in advice
+    assert "Only they had kind = bad" in advice
+    narrowed = narrowed_spec(state, space)["space"]
+    assert narrowed["n"]["int"][1] == 9 and narrowed["kind"]["choice"] == ["good"]
+
+
+def test_a_gain_within_the_noise_is_said_first_and_last():
+    state, space = simulated(lambda params, epoch: hill(params, 1))
+    assert advice_on(state, space).startswith("The winner was picked on one seed")
+    best = state.winner().number
+    reruns = {"seeds": [1, 2], "candidates": [0, best], "scores": [[0.3, 0.5], [0.4, 0.6]]}
+    found = {"mean": 0.5, "interval": [0.2, 0.8], "gain": 0.1, "gain_interval": [-0.2, 0.4]}
+    state.apply(WinnerConfirmed(trial=best, **reruns, **found))
+    assert story.headline(state).endswith("its gain is within the noise")
+    assert advice_on(state, space).startswith("The gain is within the noise")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_narrowed_spec_is_valid_and_starts_from_the_winner(seed):
+    kinds = {"adamw": {"weight_decay": {"loguniform": [1e-4, 0.3]}}}
+    kinds["sgd"] = {"momentum": {"uniform": [0.8, 0.99]}}
+    space = {
+        "lr": {"loguniform": [1e-5, 1e-1]},
+        "dropout": {"uniform": [0.1, 0.9], "step": 0.2},
+        "batch_size": {"int": [2, 64], "log": True},
+        "optimizer": {"choice": kinds},
+    }
+    search = {"trials": 20, "sampler": "random", "seed": seed}
+    spec = read_spec({"task": "classification", "space": space, "search": search})
+    state, _ = replay(spec, lambda params, _: (-1) ** seed * (params["dropout"] + params["lr"]))
+    following = read_spec(narrowed_spec(state, spec.space))
+    assert following.space.baseline() == state.winner().params
+    assert following.name == "classification-narrowed" and following.space != spec.space
+
+
+def test_hostile_text_stays_text():
+    space = {"<script>$a{$": {"choice": [HOSTILE, 1.5, None, {"value": [1, 2]}]}}
+    state, _ = simulated(lambda params, epoch: 1 / hill(params, epoch) ** 9, space, mode="min")
+    state.opened.spec["name"] = state.winner().point["<script>$a{$"] = HOSTILE
+    failed = state.trials[state.leaders()[-1].number]
+    failed.state, failed.error = "failed", HOSTILE
+    state._note_change(failed)
+    text = rendered(state)
+    assert "<script" not in text and html.unescape(text).count(HOSTILE) >= 4
+    charts = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
+    assert "=<script>" in "".join("".join(ElementTree.fromstring(c).itertext()) for c in charts)
+    note = description(state, state.winner().point, "1", "run", [])
+    assert not re.search(r"<|\$|\[d|\*c", note) and HOSTILE in html.unescape(note)
+
+
+def test_searches_without_a_winner_have_a_report():
+    nothing, _ = simulated(hill, trials=None, time=0.001)
+    failed, _ = simulated(lambda *_: math.nan, trials=3)
+    assert "No trial gave a score" in rendered(nothing)
+    assert "3 of 3 trials failed" in rendered(failed)
+
+
+def test_a_running_search_has_a_report_on_demand_wherever_it_lies(running):
+    text = tunekit.write_report("search").read_text()
+    assert "Trial 0 leads so far, with score 0.2500" in text and "status running" in text
+    uri = Path("search").rename("moved").resolve().as_uri()
+    Path("moved/report.html").unlink()
+    assert tunekit.write_report(uri) == tunekit.show(uri).report == f"{uri}/report.html"
+    with pytest.raises(tunekit.UserError, match="cannot be written"):
+        tunekit.write_report("moved", out="moved")
+
+
+def test_a_running_search_is_refreshed_by_another_process(running, monkeypatch):
+    monkeypatch.setattr(writing, "_LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writing, "_NICENESS", 0)
+    with writing.refreshing(running.path):
+        wait_for(running.report.exists)
+    assert "leads so far" in running.report.read_text()
+
+
+def test_a_report_that_fails_is_only_a_warning(running, caplog):
+    running.report.mkdir()
+    writing.write_report(running.path, running.read_state())
+    assert "could not be written" in caplog.text

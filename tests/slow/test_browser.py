@@ -1,0 +1,127 @@
+"""The report, the MLflow UI and optuna-dashboard, as a browser shows them."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from support import own_spec
+from support.clusters import free_port
+from support.commands import answer, run, ui, wait_for, write_spec
+from support.runs import mirrored
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH"),
+]
+playwright = pytest.importorskip("playwright.sync_api")
+
+NAME = "=<img src=x onerror=alert(1)> 'a' \"b\" $c$"
+MARKUP = "<script>alert(1)</script> **a** [b](c) $d^$"
+SEALED = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searched")
+    (folder / "photos").mkdir()
+    space = {"kind": {"choice": [MARKUP, f"={MARKUP}"]}, "fault": "raise", "above": 0.85}
+    search = {"trials": 9, "sampler": "random", "seed": 1, "confirm": {"top": 1, "seeds": 2}}
+    spec = own_spec("Tested", space, {"uri": "sqlite:///mlflow.db"}, **search)
+    file = write_spec(spec | {"name": NAME, "data": {"path": "photos"}}, folder / "spec.yaml")
+    done = run("search", file, "--json", cwd=folder, env=os.environ | {"TUNEKIT_CACHE": folder})
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def page():
+    """It leaves a screenshot in the test's folder, and fails the test if a script opens a box."""
+    alerts = []
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=SEALED)
+        page = browser.new_page(viewport={"width": 1400, "height": 900})
+        page.set_default_timeout(60_000)
+        page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
+        yield page
+        page.screenshot(path="last.png", full_page=True)
+    assert not alerts
+
+
+@contextmanager
+def dashboard(journal, port):
+    program = Path(sys.executable).with_name("optuna-dashboard")
+    process = subprocess.Popen([program, journal, "--host", "127.0.0.1", "--port", str(port)])
+    try:
+        yield json.loads(wait_for(lambda: answer(f"http://127.0.0.1:{port}/api/studies/0")))
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.wait(60)
+
+
+def test_the_report_needs_nothing_else_and_fits_a_phone(result, page):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.set_viewport_size({"width": 380, "height": 800})
+    page.goto(Path(result["report"]).as_uri())
+    assert page.title() == f"{NAME} · tunekit" and MARKUP in page.inner_text("body")
+    assert page.inner_text("h1").startswith(f"Trial {result['best']['number']} beats the defaults")
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 6 and all(widths)
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+    assert len([url for url in asked if not url.startswith("data:")]) == 1
+
+
+def test_mlflow_holds_the_confirmation_and_the_data(result):
+    client, parent, children = mirrored(result)
+    confirmed, winner = result["best"]["confirmed"], children[result["best"]["number"]]
+    assert parent.data.metrics["confirmed_gain"] == confirmed["gain"]
+    assert winner.data.metrics["confirmed_score"] == confirmed["mean"]
+    assert len(client.get_metric_history(winner.info.run_id, "rerun/score/seed_2")) == 3
+    assert [each.dataset.name for each in parent.inputs.dataset_inputs] == ["photos"]
+    assert parent.data.tags["tunekit.version.torch"]
+
+
+def test_the_mlflow_ui_leads_from_the_story_to_the_comparison_and_the_report(result, page):
+    with ui(result["folder"], free_port()) as url:
+        page.goto(url.strip())
+        parent = page.get_by_role("gridcell").get_by_role("link", name=NAME)
+        parent.wait_for()
+        assert not page.get_by_role("link", name="Judges").count()  # Of the GenAI view.
+        parent.click()
+        page.get_by_text("beats the defaults by").wait_for()
+        page.get_by_text("trial-0 (baseline)").wait_for()
+        page.screenshot(path="parent.png")
+        assert MARKUP in page.locator("li", has_text="Settings:").inner_text()
+
+        links = page.locator("p", has_text="Compare the best").locator("a")
+        report, _, comparison = (link.evaluate("a => a.href") for link in links.all())
+        page.goto(comparison)
+        page.locator(".axis-title").first.wait_for()
+        page.screenshot(path="comparison.png")
+        axes = page.locator(".axis-title").all_text_contents()
+        assert axes == ["kind", "x", "best_score"]
+
+        page.goto(report)
+        page.frame_locator("iframe").get_by_text("Timeline of slots").wait_for()
+        assert not page.get_by_role("link", name="Judges").count()
+
+
+def test_the_study_opens_in_optuna_dashboard(result, page):
+    with dashboard(Path(result["folder"], "optuna.journal"), port := free_port()) as study:
+        assert len(study["trials"]) == 9 and study["name"] == NAME
+        page.goto(f"http://127.0.0.1:{port}/dashboard/studies/0")
+        page.get_by_text("Best Trial").first.wait_for()
