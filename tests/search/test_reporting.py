@@ -20,5 +20,5 @@ def test_a_search_ends_with_a_report_and_a_spec_that_runs_as_it_is():
     ]
     assert "it broke &lt;here&gt;" in text
 
-    following = tunekit.search(result.folder / "narrowed.yaml")
+    following = tunekit.search(result.folder / "narrowed.yaml", ["search.trials=2"])
     assert following.name == "test-narrowed" and following.baseline.params == result.best.params

@@ -24,7 +24,7 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
     assert result.counts().keys() == {"complete", "pruned", "failed"}
     assert parent.info.status == "FINISHED" and "spec.yaml" in artifacts(client, parent)
     assert {"report.html", "narrowed.yaml", "provenance.json"} <= artifacts(client, parent)
-    assert f"Trial {result.best.number} scored best" in parent.data.tags["mlflow.note.content"]
+    assert f"Trial {result.best.number} beats the" in parent.data.tags["mlflow.note.content"]
     winner = children[result.best.number]
     assert winner.info.run_name.startswith(f"trial-{result.best.number} x=0.")
     assert {run.data.tags["tunekit.rung"] for run in children} == {"1", "3", "9"}

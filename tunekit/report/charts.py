@@ -47,6 +47,7 @@ _STYLE = {
     "grid.color": "#eaeef2",
 }
 _MOST_CURVES = 300
+_MOST_DOTS = 800
 _MOST_LABELS = 12
 
 
@@ -102,10 +103,8 @@ def progress(axes: Axes, state: SearchState) -> None:
 
 @_chart()
 def curves(axes: Axes, state: SearchState) -> None:
-    """Of very many trials, the best and an even sample of the rest."""
-    metric, ranked, winner = state.goal.metric, state.ranked(), state.winner()
-    every = len(ranked) // _MOST_CURVES + 1
-    shown = [t for place, t in enumerate(ranked) if place < 20 or not place % every or not t.number]
+    metric, winner = state.goal.metric, state.winner()
+    shown = [trial for trial in _sample(state, _MOST_CURVES) if trial.value is not None]
     scores = []
     for role in reversed(COLOURS):
         lines = [
@@ -127,7 +126,7 @@ def curves(axes: Axes, state: SearchState) -> None:
 @_chart(3.6, 2.4)
 def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimension) -> None:
     """Failed trials are crosses along the bottom."""
-    trials = [trial for trial in state.trials if name in trial.point]
+    trials = [trial for trial in _sample(state, _MOST_DOTS) if name in trial.point]
     places: list[Any] = [trial.point[name] for trial in trials]
     if not isinstance(dimension, Range):
         options = list(dimension.options())
@@ -173,6 +172,12 @@ def timeline(axes: Axes, state: SearchState) -> None:
     axes.set(ylim=(len(free) + len(busy) + 0.6, 0.4), ylabel="slot")
     axes.set_xlim(left=jobs[0][0] / unit if jobs else 0)
     axes.grid(False)
+
+
+def _sample(state: SearchState, most: int) -> list[Trial]:
+    """Of very many trials, the best and an even sample, which starts with the baseline."""
+    best, every = {t.number for t in state.ranked()[:20]}, (len(state.trials) - 1) // most + 1
+    return [trial for trial in state.trials if trial.number in best or not trial.number % every]
 
 
 def _role(trial: Trial, winner: Trial | None) -> str:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -38,13 +39,12 @@ def write_report(path: Path, state: SearchState) -> None:
 def refreshing(path: Path) -> Iterator[None]:
     """Each refresh is a process of low priority, which shares no lock with the driver."""
     ended = threading.Event()
-    thread = threading.Thread(target=_refresh, args=[path, ended], daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_refresh, path, ended)
+        try:
+            yield
+        finally:
+            ended.set()
 
 
 def _refresh(path: Path, ended: threading.Event) -> None:
