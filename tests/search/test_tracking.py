@@ -39,6 +39,9 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
         "noise",
         "acc_1",
         "step/loss",
+        "confirmed_score",
+        "rerun/score/seed_2",
+        "rerun/score/seed_3",
     }
     failed = next(run for run in children if run.info.status == "FAILED")
     output = client.download_artifacts(failed.info.run_id, "output.log", str(tmp_path))
