@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-# The tests' own MLflow clients must not contact anyone either.
+# The tests' own MLflow clients and ONNX Runtime must not contact anyone either.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(autouse=True)

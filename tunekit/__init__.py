@@ -8,6 +8,8 @@ from tunekit.errors import Interrupted, SearchFailed, SpecError, TunekitError, U
 
 if TYPE_CHECKING:
     from tunekit.workflows.checking import CheckResult, check
+    from tunekit.workflows.evaluating import EvaluateResult, evaluate
+    from tunekit.workflows.predicting import PredictResult, predict
     from tunekit.workflows.querying import QueryResult, query
     from tunekit.workflows.rate_finding import RateRange, lr_find
     from tunekit.workflows.result import SearchResult
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckResult",
     "Context",
+    "EvaluateResult",
     "Interrupted",
+    "PredictResult",
     "QueryResult",
     "RateRange",
     "SearchFailed",
@@ -28,8 +32,10 @@ __all__ = [
     "TunekitError",
     "UserError",
     "check",
+    "evaluate",
     "init",
     "lr_find",
+    "predict",
     "query",
     "search",
     "show",
@@ -39,6 +45,8 @@ __all__ = [
 
 _WORKFLOWS = {
     "checking": ["CheckResult", "check"],
+    "evaluating": ["EvaluateResult", "evaluate"],
+    "predicting": ["PredictResult", "predict"],
     "querying": ["QueryResult", "query"],
     "rate_finding": ["RateRange", "lr_find"],
     "result": ["SearchResult"],

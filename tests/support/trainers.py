@@ -85,6 +85,16 @@ class Tested(Curve):
         (folder / "x.txt").write_text(str(self.params["x"]))
 
 
+class Shipped(Curve):
+    def export(self, folder):
+        import mlflow
+
+        x = self.params["x"]
+        mlflow.pyfunc.save_model(
+            folder / "model", python_model=lambda rows: [x * n for n in rows], pip_requirements=[]
+        )
+
+
 class Lucky(Tested):
     """On the search's own seed, a higher x looks better than it is."""
 

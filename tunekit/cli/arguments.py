@@ -8,6 +8,7 @@ SpecName = Annotated[
     str,
     typer.Argument(metavar="SPEC", help="A YAML file, quickstart, or the name of a built-in task."),
 ]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A search's folder, or its URI.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec: search.time=10m."),

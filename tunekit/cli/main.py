@@ -6,9 +6,11 @@ import sys
 import typer
 
 from tunekit.cli.check import check
+from tunekit.cli.evaluate import evaluate
 from tunekit.cli.init import init
 from tunekit.cli.lr_find import lr_find
 from tunekit.cli.notes import show_notes
+from tunekit.cli.predict import predict
 from tunekit.cli.query import query
 from tunekit.cli.report import report
 from tunekit.cli.search import search
@@ -26,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (search, show, report, ui, init, check, lr_find, train, query):
+for command in (search, show, report, ui, init, check, lr_find, train, evaluate, predict, query):
     app.command()(command)
 
 

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import AsJson
+from tunekit.cli.arguments import AsJson, Folder
 
 
 def show(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A search's folder, or its URI.")],
+    folder: Folder,
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="The number of trials to list.")] = 20,
 ) -> None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from tunekit.data.augmentation import Policy, augment, resize
 from tunekit.data.blobs import Rows
+from tunekit.data.decoding import square
 from tunekit.data.store import ImageStore, Pixels
 
 
@@ -43,18 +43,8 @@ class ImageFeed:
             yield augment(squares, self.size, policy) if policy else resize(squares, self.size)
 
     def _squares(self, images: list[Pixels], shifts: list[float]) -> Tensor:
-        """A shift of 0 takes the square from the start of the longer side, and 1 from its end."""
         full = self.store.side
         batch = staging((len(images), full, full, 3), torch.uint8, self.device)
         for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
-            height, width, _ = image.shape
-            side = min(height, width)
-            top, left = round((height - side) * shift), round((width - side) * shift)
-            square = image[top : top + side, left : left + side]
-            place[:] = square if side == full else _enlarge(square, full)
+            place[:] = square(image, full, shift)
         return batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-
-
-def _enlarge(square: Pixels, side: int) -> Pixels:
-    image = Image.fromarray(square[..., 0] if square.shape[2] == 1 else square)
-    return np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))

@@ -67,6 +67,18 @@ def decode(
         return np.atleast_3d(np.asarray(image)), original
 
 
+def square(pixels: NDArray[np.uint8], side: int, shift: float = 0.5) -> NDArray[np.uint8]:
+    """The largest one, resized. A shift of 0 is the start of the longer side, and 1 its end."""
+    height, width, channels = pixels.shape
+    own = min(height, width)
+    top, left = round((height - own) * shift), round((width - own) * shift)
+    kept = pixels[top : top + own, left : left + own]
+    if own == side:
+        return kept
+    image = Image.fromarray(kept[..., 0] if channels == 1 else kept)
+    return np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))
+
+
 def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(image, np.float32))

@@ -39,8 +39,7 @@ def partition(
     things: str = "images",
 ) -> Partition:
     """`table` has the columns `split` and `group`. A row without a split is in `train`."""
-    named = pc.index_in(table["split"], pa.array(SPLITS)).fill_null(0).to_numpy()
-    given = splits_from(np.where(usable, named, -1))
+    given = given_splits(table, usable)
     if not len(given["train"]):
         raise UserError(f"the data has val or test {things}, but none to train on")
     units = link(digests, _group_codes(table["group"]))
@@ -53,6 +52,12 @@ def partition(
     trained = units[splits["train"]]
     leaks = {name: int(np.isin(units[splits[name]], trained).sum()) for name in SPLITS[1:]}
     return Partition(splits, notes, leaks)
+
+
+def given_splits(table: pa.Table, usable: Mask) -> Splits:
+    """Those that the data brings, of which any can be empty."""
+    named = pc.index_in(table["split"], pa.array(SPLITS)).fill_null(0).to_numpy()
+    return splits_from(np.where(usable, named, -1))
 
 
 def rarest_classes(rows: Rows, classes: Codes, count: int) -> Codes:

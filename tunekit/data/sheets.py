@@ -10,6 +10,9 @@ from pathlib import Path
 from tunekit.data.files import read_text
 from tunekit.errors import UserError
 
+FORMULAS = tuple("=+-@")
+"""What a spreadsheet takes as the start of one."""
+
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 
@@ -32,6 +35,15 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
             if starts_table(row.cells):
                 return list(islice(_rows(file, text, delimiter), skipped, None))
     return []
+
+
+def path_cell(name: str) -> str:
+    """`./` keeps a name from being read as a formula, a number or a date, and it stays a path."""
+    return name if name[0].isalpha() or name[0] in "./" else f"./{name}"
+
+
+def text_cell(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(FORMULAS) else text
 
 
 def _rows(file: Path, text: str, delimiter: str) -> Iterator[Row]:

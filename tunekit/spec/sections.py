@@ -1,5 +1,6 @@
 """The sections that every spec has, whatever its task."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -19,17 +20,15 @@ from tunekit.spec.settings import Settings
 Auto = Literal["auto"]
 
 
-def _only(*allowed: Any, because: str) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        if value not in allowed:
-            raise ValueError(because)
-        return value
-
-    return BeforeValidator(check)
-
-
 def _true_is_auto(value: Any) -> Any:
     return "auto" if value is True else value
+
+
+def _model_name(name: str) -> str:
+    """MLflow refuses `/` and `:`, and reads `@` in a model's URI as the start of an alias."""
+    if not re.fullmatch(r"\w([\w. -]{0,254}\w)?", name):
+        raise ValueError("should be a model's name, of letters, digits, spaces, '.', '-' and '_'")
+    return name
 
 
 def _place(path: str) -> str:
@@ -119,6 +118,6 @@ class TrackingSettings(Settings):
     uri: str | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=500)] | None = None
     keep: NonNegativeInt = 3
-    register_as: Annotated[
-        str | None, _only(None, because="models are not registered; leave it out")
-    ] = Field(default=None, alias="register")
+    register_as: Annotated[str, AfterValidator(_model_name)] | None = Field(
+        default=None, alias="register"
+    )

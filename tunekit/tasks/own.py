@@ -55,6 +55,9 @@ def _inspect(spec: Spec, reference: Reference) -> Prepared:
     elif not reference.accepts(1 + reference.wants_context()):
         forms = "a class, or a function of (params) or (params, context)"
         spec.document.complain(("task",), f"{reference.name} should be {forms}")
+    if spec.tracking and spec.tracking.register_as and not hasattr(trainer, "export"):
+        message = f"there is nothing to register, since {reference.name} has no method export"
+        spec.document.complain(("tracking", "register"), message)
     spec.document.raise_problems()
 
     has_epochs = is_class or reference.wants_context()

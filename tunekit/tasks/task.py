@@ -37,6 +37,22 @@ class Prepared:
     """Equal for parameters whose epochs take about equally long."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Uses:
+    """What can be done with a model of the task, whose package has a module `inference`."""
+
+    predict: Reference
+    """`(Predictor, Order) -> str`: it writes the predictions, and sums them up."""
+    evaluate: Reference
+    """`(Predictor, Exam) -> Marks`."""
+    options: tuple[str, ...]
+    """Those of `predict` that only some tasks take."""
+    data_keys: tuple[str, ...]
+    """The keys of `data` that say how labelled data is read."""
+    input_keys: tuple[str, ...] = ()
+    """Those that say how inputs are read. They keep the search's values unless they are set."""
+
+
 @dataclass(frozen=True)
 class Task:
     """Its functions are named and not imported, so that a spec is checked without loading them."""
@@ -49,3 +65,5 @@ class Task:
     """`(data settings, path as it is to be written, has_gpu) -> str`: a commented spec."""
     defaults: Reference | None = None
     """`(Spec, has_gpu) -> dict`: values for the settings that a spec leaves out."""
+    uses: Uses | None = None
+    """None for a task that exports the model of another."""

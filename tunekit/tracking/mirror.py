@@ -26,6 +26,7 @@ from tunekit.tracking.client import (
     runs_tagged,
 )
 from tunekit.tracking.description import data_input, description, origin, run_name
+from tunekit.tracking.models import log_winner
 from tunekit.tracking.stores import Location
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
@@ -243,6 +244,7 @@ class Mirror:
             if state.closed and file.exists():
                 self._client.log_artifact(parent.run_id, str(file))
         self._set_status(parent, outcome, state.latest.time)
+        log_winner(self._client, self._folder, state, parent.run_id)
 
     def _set_status(self, run: _Mirrored, state: str, time: float) -> None:
         if run.status == _STATUS[state] == "RUNNING":

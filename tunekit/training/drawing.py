@@ -87,6 +87,18 @@ def with_key(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Image:
     return key
 
 
+def labelled_boxes(
+    picture: Image.Image, boxes: Sequence[tuple[Sequence[float], str, Colour]]
+) -> Image.Image:
+    """Draw on `picture`. Each box has its corners, a text and a colour."""
+    draw, font = ImageDraw.Draw(picture), _font(11)
+    for corners, text, colour in boxes:
+        draw.rectangle(corners, outline=colour, width=2)
+        place, line = (corners[0] + 2, max(0, corners[1] - _LINE + 2)), " ".join(text.split())
+        draw.text(place, line, "white", font, stroke_width=2, stroke_fill=colour)
+    return picture
+
+
 def class_colours(count: int) -> list[Colour]:
     """Steps of the golden angle keep any number of hues apart."""
     shades = [(0.85, 0.95), (0.55, 0.7), (0.95, 0.55)]

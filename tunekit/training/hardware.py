@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tunekit.training.precision import chosen_dtype
 from tunekit.training.settings import TrainingSettings
 
 M = TypeVar("M", bound=nn.Module)
@@ -19,14 +20,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 class Hardware:
     def __init__(self, device: torch.device, training: TrainingSettings) -> None:
         self.device = device
-        if training.precision == "auto":
-            self.dtype = torch.bfloat16 if has_native_bfloat16(device) else torch.float32
-        else:
-            self.dtype = getattr(torch, training.precision)
+        self.dtype = chosen_dtype(training.precision, device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         else:
-            _keep_freed_memory()
+            keep_freed_memory()
 
     def place(self, model: M) -> M:
         """Move `model` to the device, and make it safe to train at this precision."""
@@ -68,15 +66,8 @@ def compile_trainable(module: nn.Module) -> None:
             compile_trainable(child)
 
 
-def has_native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 runs too, but slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc from returning large tensors to the kernel, which would zero them on each step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

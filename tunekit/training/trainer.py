@@ -79,5 +79,9 @@ class LoopTrainer(ABC):
 def write_model(model: nn.Module, config: Mapping[str, Any], folder: Path) -> None:
     """What a task's `model` module loads: all weights, frozen ones too."""
     (folder / "model.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    write_weights(model, folder / "model.safetensors")
+
+
+def write_weights(model: nn.Module, file: Path) -> None:
     weights = {key: value.cpu().contiguous().clone() for key, value in model.state_dict().items()}
-    save_file(weights, folder / "model.safetensors")
+    save_file(weights, file)

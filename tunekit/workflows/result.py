@@ -11,6 +11,7 @@ from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
+from tunekit.tracking.logged import find_model
 from tunekit.tracking.stores import Location
 
 
@@ -37,7 +38,9 @@ class Winner:
     test: Metrics | None
     checkpoint: Path | str | None
     model_uri: str | None
-    """What the trainer exported: an MLflow artifact, or without tracking a folder."""
+    """What the trainer exported: a logged MLflow model, or without tracking a folder."""
+    registered: str | None = None
+    """The URI of its version in MLflow's registry."""
     findings: dict[str, str] = field(default_factory=dict)
     """By heading: what its export has to tell."""
 
@@ -118,11 +121,9 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
     trial, delivery = state.winner(), state.delivery()
     if trial is None or trial.best is None:
         return None
-    checkpoint, model_uri = folder.checkpoint(trial.number, trial.best.epoch), None
+    checkpoint, model = folder.checkpoint(trial.number, trial.best.epoch), None
     if delivery and folder.has(folder.winner):
-        model_uri = (
-            f"runs:/{location.run_id}/winner" if location else str(folder.address(folder.winner))
-        )
+        model = find_model(folder, delivery, location.run_id if location else None)
     return Winner(
         number=trial.number,
         params=trial.params,
@@ -132,6 +133,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         confirmed=state.confirmed,
         test=delivery.test if delivery else None,
         checkpoint=folder.address(checkpoint) if folder.has(checkpoint) else None,
-        model_uri=model_uri,
+        model_uri=model.uri if model else None,
+        registered=model.registered if model else None,
         findings=json.loads(folder.read(folder.winner / FINDINGS) or "{}") if delivery else {},
     )

@@ -22,9 +22,9 @@ def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> Non
     now = json.loads(json.dumps(spec.resolved()))
     before = earlier.opened.spec
     # Data that has a fingerprint is judged by that, wherever it lies.
-    if earlier.opened.fingerprint or _has_moved(before["data"]["path"], now["data"]["path"]):
+    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
         now["data"]["path"] = before["data"]["path"]
-    if _has_moved(before["task"], now["task"]):
+    if has_moved(before["task"], now["task"]):
         now["task"] = before["task"]
     if changes := "".join(f"  {change}\n" for change in _changes(before, now, "")):
         raise UserError(f"{folder} holds a search with another spec:\n{changes}{_REMEDY}")
@@ -52,7 +52,7 @@ def is_finished(earlier: SearchState | None, spec: Spec) -> bool:
     return not has_grown(earlier.opened.spec["search"], spec.search.model_dump())
 
 
-def _has_moved(before: str | None, now: str | None) -> bool:
+def has_moved(before: str | None, now: str | None) -> bool:
     """Whether a path, or a `file.py:name`, is gone from its place and has the same name now."""
     if before is None or now is None or Path(before).name != Path(now).name:
         return False

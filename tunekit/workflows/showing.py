@@ -18,7 +18,7 @@ from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 
 def show(folder: str | os.PathLike[str]) -> SearchResult:
     """The search in `folder`, as far as it has come."""
-    found, state = _open(folder)
+    found, state = open_search(folder)
     running = found.is_held()
     if not running:
         state.settle()
@@ -65,7 +65,7 @@ def user_interface(folder: str | os.PathLike[str] | None, port: int | None) -> U
     """The MLflow UI for the search in `folder`, or for the store that a new search would use."""
     uri, page = None, ""
     if folder is not None:
-        found, state = _open(folder)
+        found, state = open_search(folder)
         if (uri := tracking_uri(state)) is None:
             raise UserError(f"the search in {folder} ran with tracking off")
         page = location.page if (location := Location.read(found, uri)) else ""
@@ -84,7 +84,7 @@ def user_interface(folder: str | os.PathLike[str] | None, port: int | None) -> U
     return UserInterface(server.address + page, server)
 
 
-def _open(place: str | os.PathLike[str]) -> tuple[SearchFolder, SearchState]:
+def open_search(place: str | os.PathLike[str]) -> tuple[SearchFolder, SearchState]:
     folder, path = folder_at(place), Path(place)
     if state := folder.read_state():
         return folder, state

@@ -36,7 +36,7 @@ def with_dropout(
     with torch.no_grad(), hooked(model.modules(), lambda module, *_: ran.append(module)):
         run()
     free = [module for module in ran if module not in held]
-    layers = [module for module in free if isinstance(module, nn.Linear | nn.Conv2d)]
+    layers = [module for module in free if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d)]
     if not layers:
         raise UnfitModel("the model trains no nn.Linear or nn.Conv2d, so it has no known head")
     last = layers[-1]
@@ -60,13 +60,14 @@ def hooked(modules: Iterable[nn.Module], hook: Hook) -> Iterator[None]:
         yield
 
 
-def _add_dropout(layer: nn.Module) -> nn.Dropout | nn.Dropout2d:
+def _add_dropout(layer: nn.Module) -> Any:
     """As a child of the layer it follows the model's mode, and no weight changes its name."""
 
     def drop(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return dropout(inputs[0]), *inputs[1:]
 
-    dropout = nn.Dropout() if isinstance(layer, nn.Linear) else nn.Dropout2d()
+    by_channel = nn.Dropout3d if isinstance(layer, nn.Conv3d) else nn.Dropout2d
+    dropout = nn.Dropout() if isinstance(layer, nn.Linear) else by_channel()
     layer.add_module("dropout", dropout.train(layer.training))
     layer.register_forward_pre_hook(drop)
     return dropout

@@ -17,9 +17,11 @@ from tunekit.tasks.active_learning.pools import Pool, Predictions
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.dense.sheets import as_picture
 from tunekit.tasks.segmentation.dataset import Dataset
+from tunekit.tasks.segmentation.export import shipment
 from tunekit.tasks.segmentation.legend import VOID
 from tunekit.tasks.segmentation.lesson import SegmentationLesson
 from tunekit.tasks.segmentation.settings import SegmentationParams
+from tunekit.tasks.winner.packaging import Shipment
 from tunekit.training.hardware import Hardware
 
 
@@ -62,6 +64,9 @@ class SegmentationPool(Pool):
             for painted in self.lesson.feed.whole(rows, pixels=1)
             for row, image in zip(painted.rows.tolist(), painted.images, strict=True)
         ]
+
+    def shipment(self, dropout: float | None) -> Shipment:
+        return shipment(self.lesson, dropout)
 
     def _pixels_of(self, row: int, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and classes of those that are not void, at the size that the model sees."""

@@ -23,9 +23,11 @@ from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.passes import Forward
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.export import shipment
 from tunekit.tasks.classification.lesson import ClassificationLesson, balance
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch, StoredSource
+from tunekit.tasks.winner.packaging import Shipment
 from tunekit.training.hardware import Hardware
 from tunekit.training.lesson import Lesson
 from tunekit.training.parts import Parts
@@ -80,6 +82,9 @@ class Pool(ABC):
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         """Each with its label, or with its name where that is a mask."""
 
+    @abstractmethod
+    def shipment(self, dropout: float | None) -> Shipment: ...
+
 
 class ClassificationPool(Pool):
     accuracy = "acc1"
@@ -129,6 +134,9 @@ class ClassificationPool(Pool):
             (Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3))), names[code])
             for image, code in zip(images, self._known[rows], strict=True)
         ]
+
+    def shipment(self, dropout: float | None) -> Shipment:
+        return shipment(self.lesson, dropout)
 
     def _logits(self, batch: Batch) -> Tensor:
         return main_tensor(self.lesson.outputs(batch), ("logits",))

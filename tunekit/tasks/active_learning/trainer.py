@@ -1,14 +1,13 @@
 """A labelling campaign under the trainer contract."""
 
 import copy
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tunekit.contract import FINDINGS, Context, Metrics
+from tunekit.contract import Context, Metrics
 from tunekit.progress import typical
 from tunekit.tasks.active_learning import pictures
 from tunekit.tasks.active_learning.campaign import Campaign, Plan, trains_each_round
@@ -19,6 +18,7 @@ from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
+from tunekit.tasks.winner.packaging import add_findings, package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.settings import SharedSettings
@@ -61,6 +61,7 @@ class ActiveLearningTrainer:
     def export(self, folder: Path) -> None:
         self._finish()
         write_model(self._pool.lesson.model, self._pool.config, folder)
+        package(folder, self._pool.shipment(self._params.dropout), self.context)
         state, split = copy.deepcopy(self.state_dict()), "test" if self.sizes["test"] else "val"
         found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)
         self.load_state_dict(state)
@@ -68,7 +69,7 @@ class ActiveLearningTrainer:
         picture = pictures.against_random(found, self._params.heuristic.name)
         picture.save(folder / "against_random.png")
         self.context.log_image("against_random", picture)
-        (folder / FINDINGS).write_text(json.dumps(found.findings()), encoding="utf-8")
+        add_findings(folder, found.findings())
 
     def illustrate(self) -> None:
         pool, log = self._pool, self.context.log_image

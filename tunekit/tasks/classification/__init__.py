@@ -2,10 +2,16 @@
 
 from tunekit.spec.references import Reference
 from tunekit.tasks.classification.settings import SCHEMA
-from tunekit.tasks.task import Task
+from tunekit.tasks.task import Task, Uses
 
 TASK = Task(
     SCHEMA,
     prepare=Reference(f"{__name__}.preparation", "prepare"),
     scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
+    uses=Uses(
+        predict=Reference(f"{__name__}.prediction", "predict"),
+        evaluate=Reference(f"{__name__}.evaluation", "evaluate"),
+        options=("uncertainty",),
+        data_keys=("format", "image_column", "label_column"),
+    ),
 )

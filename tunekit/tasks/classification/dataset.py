@@ -1,7 +1,7 @@
 """A classification data set, ready to train on: stored images, their classes and the splits."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from tunekit.data.cache import digest
 from tunekit.data.files import some, subfolders
-from tunekit.data.partition import Splits, partition, split_codes, splits_from
+from tunekit.data.partition import Splits, given_splits, partition, split_codes, splits_from
 from tunekit.data.splits import Codes
-from tunekit.data.store import ImageStore
+from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 from tunekit.tasks.classification import doubts
 from tunekit.tasks.classification.formats import read_listing
@@ -52,11 +52,33 @@ def data_path(data: ClassificationData, cache: Path) -> Path:
     return Path(data.path) if data.path else sample_file(cache)
 
 
+def read_dataset(data: ClassificationData, side: int, cache: Path) -> Dataset:
+    """With the splits that the data brings, and the classes that have a readable image."""
+    path = data_path(data, cache)
+    return _stored(path, read_listing(path, data), side, cache)
+
+
 def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
     path = data_path(data, cache)
     listing = read_listing(path, data)
+    _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
+    whole = _stored(path, listing, side, cache)
+    table, store, classes, labels = listing.table, whole.store, whole.classes, whole.labels
+    _require_classes(path, classes)
+
+    readable = store.table["error"].is_null().to_numpy()
+    parted = partition(table, readable, labels, store.digests(), data, seed)
+    _require_trained(labels[parted.splits["train"]], classes)
+    notes = listing.notes + parted.notes + doubts.alike_classes(classes)
+    scored = np.bincount(labels[parted.splits["val"]], minlength=len(classes))
+    notes += absent_classes(classes, "val", scored)
+    names, digests = table["name"].filter(readable), store.digests()[readable]
+    notes += doubts.conflicting_labels(names, digests, labels[readable])
+    return replace(whole, splits=parted.splits, notes=notes, leaks=parted.leaks)
+
+
+def _stored(path: Path, listing: Listing, side: int, cache: Path) -> Dataset:
     table, label = listing.table, listing.table["label"].chunk(0)
-    _require_classes(path, label.dictionary.to_pylist())
     store = ImageStore.of(listing, side, cache)
     readable = store.table["error"].is_null().to_numpy()
     failed = zip(table["name"].filter(~readable), store.table["error"].drop_null(), strict=True)
@@ -67,25 +89,9 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     codes = label.indices.to_numpy()
     present = np.flatnonzero(np.bincount(codes[readable]))
     classes = label.dictionary.take(present).to_pylist()
-    _require_classes(path, classes)
     labels = np.searchsorted(present, codes).clip(max=len(classes) - 1)
-
-    parted = partition(table, readable, labels, store.digests(), data, seed)
-    _require_trained(labels[parted.splits["train"]], classes)
-    notes = listing.notes + parted.notes + doubts.alike_classes(classes)
-    scored = np.bincount(labels[parted.splits["val"]], minlength=len(classes))
-    notes += absent_classes(classes, "val", scored)
-    names, digests = table["name"].filter(readable), store.digests()[readable]
-    notes += doubts.conflicting_labels(names, digests, labels[readable])
-    return Dataset(
-        store,
-        classes,
-        labels,
-        parted.splits,
-        unreadable=unreadable,
-        notes=notes,
-        leaks=parted.leaks,
-    )
+    splits = given_splits(table, readable)
+    return Dataset(store, classes, labels, splits, unreadable=unreadable, notes=listing.notes)
 
 
 def _require_classes(path: Path, classes: list[str]) -> None:

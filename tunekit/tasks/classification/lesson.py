@@ -43,13 +43,14 @@ class ClassificationLesson:
     ) -> None:
         self.source, self._params, self._hardware = source, params, hardware
         self._cache, self._ranks = context.cache, Ranks.of(context)
-        self._micro_batches = context.micro_batches
         self.rows = source.splits["train"]
         self.chances = balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
         self.model = hardware.place(self.assembly.model).eval()
         self.trunk = None if isinstance(params.model, Part) else self.model.backbone
-        frozen = freeze(self.model, params.freeze, self._first_inputs)
+        size = max(params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
+        self.scored_at_once = math.ceil(size / context.micro_batches)
+        frozen = freeze(self.model, params.freeze, self.first_inputs)
         self.frozen, self._halves = frozen.modules, frozen.halves
         self._loss, self._metric, self._transform = (
             parts.callable(part, num_classes=len(source.classes))
@@ -115,9 +116,7 @@ class ClassificationLesson:
 
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Logits and labels, in the order of this rank's part of the split."""
-        size = max(self._params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
-        size = math.ceil(size / self._micro_batches)
-        rows = self._ranks.part(self.source.splits[split])
+        rows, size = self._ranks.part(self.source.splits[split]), self.scored_at_once
         for batch in self.plain_batches(split, in_batches(rows, size) if len(rows) else []):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels
 
@@ -138,7 +137,7 @@ class ClassificationLesson:
             )
         return scores
 
-    def _first_inputs(self) -> Any:
+    def first_inputs(self) -> Any:
         return self._model_inputs(next(self.source.batches("train", [self.rows[:2]])))
 
     def _model_inputs(self, batch: Batch) -> Any:

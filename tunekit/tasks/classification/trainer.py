@@ -1,6 +1,7 @@
 """Classification under the trainer contract."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
@@ -8,12 +9,14 @@ from PIL.Image import Image
 from tunekit.contract import Context
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.classification.export import shipment
 from tunekit.tasks.classification.lesson import ClassificationLesson
 from tunekit.tasks.classification.own_data import OwnSource
 from tunekit.tasks.classification.pictures import pictures
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
 from tunekit.tasks.classification.sources import Source, StoredSource
 from tunekit.tasks.sharing import shared_dataset
+from tunekit.tasks.winner.packaging import package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.parts import Parts
@@ -30,11 +33,16 @@ class ClassificationTrainer(LoopTrainer):
         source = _open_source(chosen, settings, context)
         parts = Parts(settings.import_folders)
         self.lesson = ClassificationLesson(chosen, source, parts, hardware, context)
+        self._dropout = chosen.dropout
         loop = Loop(self.lesson, chosen, settings, hardware, context)
         super().__init__(loop, source.sizes, self.lesson.assembly.config)
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
         return pictures(self.lesson)
+
+    def export(self, folder: Path) -> None:
+        super().export(folder)
+        package(folder, shipment(self.lesson, self._dropout), self.context)
 
 
 def _open_source(params: ClassificationParams, settings: TrialSettings, context: Context) -> Source:

@@ -10,7 +10,14 @@ import pyarrow as pa
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
 from tunekit.data.files import noted, shown
-from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
+from tunekit.data.partition import (
+    Splits,
+    given_splits,
+    partition,
+    rarest_classes,
+    split_codes,
+    splits_from,
+)
 from tunekit.data.splits import Mask
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
@@ -60,6 +67,17 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
 
 
 def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Dataset:
+    whole, table = read_dataset(data, side, cache)
+    store, usable = whole.store, split_codes(whole.splits, len(table)) >= 0
+    strata = rarest_classes(whole.boxes.rows, whole.boxes.labels, len(table))
+    parted = partition(table, usable, strata, store.digests(), data, seed)
+    splits, lacking = scorable(parted.splits, whole.class_counts, whole.classes, "has no box")
+    notes = [*whole.notes, *parted.notes, *lacking, *darkness(store, splits["train"])]
+    return replace(whole, splits=splits, notes=notes, leaks=parted.leaks)
+
+
+def read_dataset(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+    """With the splits that the data brings, and its listing's table."""
     path = Path(data.path) if data.path else sample_folder(cache)
     listing = read_listing(path, data)
     table, store = listing.table, ImageStore.of(listing, side, cache)
@@ -74,20 +92,14 @@ def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Data
     boxes, dropped, clipped = found.where(usable[found.rows]).fitted(frames, shapes)
     if len(boxes.rows) and boxes.corners.max() <= _LARGEST_FRACTION:
         raise UserError(f"the boxes in {path} look like fractions, but their format takes pixels")
-    strata = rarest_classes(boxes.rows, boxes.labels, len(table))
-    parted = partition(table, usable, strata, store.digests(), data, seed)
-    unsplit = Dataset(store, *_classes(table), boxes, {}, table["name"])
-    splits, lacking = scorable(parted.splits, unsplit.class_counts, unsplit.classes, "has no box")
     notes = [
         *listing.notes,
-        *parted.notes,
         *noted(scaled, "Images that were resized after labelling, whose boxes are scaled too"),
         *_counted(names[dropped], "no area within the image, and dropped"),
         *_counted(names[clipped], "an edge outside the image, and clipped"),
-        *lacking,
-        *darkness(store, splits["train"]),
     ]
-    return replace(unsplit, splits=splits, unreadable=skipped, notes=notes, leaks=parted.leaks)
+    contents = store, *_classes(table), boxes, given_splits(table, usable), table["name"]
+    return Dataset(*contents, unreadable=skipped, notes=notes), table
 
 
 def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:

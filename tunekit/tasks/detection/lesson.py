@@ -52,7 +52,7 @@ class DetectionLesson(DenseLesson[Detector]):
         assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
         super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
         self.dataset, self._ranks = dataset, Ranks.of(context)
-        self._batch_size = math.ceil(params.batch_size / context.micro_batches)
+        self.scored_at_once = math.ceil(params.batch_size / context.micro_batches)
         thresholds = settings.training.iou_threshold, params.score_threshold
         self.matching = Matching(len(dataset.classes), *thresholds)
 
@@ -77,7 +77,7 @@ class DetectionLesson(DenseLesson[Detector]):
 
     def outcomes(self, rows: Rows) -> dict[int, Outcome]:
         """By row, in the pixels of the original images."""
-        found, pixels = {}, self._batch_size * int(np.prod(self.feed.shape(rows[0])))
+        found, pixels = {}, self.scored_at_once * int(np.prod(self.feed.shape(rows[0])))
         for painted in self.feed.whole(rows, pixels):
             for row, objects in zip(painted.rows.tolist(), self.model(painted.images), strict=True):
                 corners, scores = (
@@ -94,7 +94,7 @@ class DetectionLesson(DenseLesson[Detector]):
         outcomes = self._ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
         scores = average_precisions(precisions(outcomes, len(classes)), classes)
         scores |= errors(self.matching.confusion(outcomes))
-        return scores | (self.own_metrics(*_as_objects(outcomes)) if self.metric else {})
+        return scores | (self.own_metrics(*as_objects(outcomes)) if self.metric else {})
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []
@@ -109,7 +109,7 @@ class DetectionLesson(DenseLesson[Detector]):
         return Batch(require_same_size(images) * 255, targets)
 
 
-def _as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects]]:
+def as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects]]:
     """The predictions and the truth, as torchvision and torchmetrics have them."""
     keys = ("boxes", "labels", "scores")
     found = [dict(zip(keys, map(torch.tensor, each), strict=True)) for _, each in outcomes]

@@ -1,6 +1,7 @@
 """Detection under the trainer contract."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
@@ -10,9 +11,13 @@ from tunekit.tasks.detection.dataset import open_dataset, reopen_dataset
 from tunekit.tasks.detection.lesson import DetectionLesson
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
+from tunekit.tasks.winner.mlmodel import NUMBER, TEXT, list_of
+from tunekit.tasks.winner.packaging import Shipment, example_image, package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.trainer import LoopTrainer
+
+_OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores": list_of(NUMBER)}
 
 
 class DetectionTrainer(LoopTrainer):
@@ -29,3 +34,9 @@ class DetectionTrainer(LoopTrainer):
         from tunekit.tasks.detection.pictures import pictures  # It loads matplotlib.
 
         return pictures(self.lesson)
+
+    def export(self, folder: Path) -> None:
+        super().export(folder)
+        facts, example = {"batch_size": self.lesson.scored_at_once}, example_image()
+        shipment = Shipment(task="detection", facts=facts, example=example, outputs=_OUTPUTS)
+        package(folder, shipment, self.context)

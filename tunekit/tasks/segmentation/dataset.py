@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
 from tunekit.data.files import printable
-from tunekit.data.partition import Splits, partition, rarest_classes, split_codes, splits_from
+from tunekit.data.partition import (
+    Splits,
+    given_splits,
+    partition,
+    rarest_classes,
+    split_codes,
+    splits_from,
+)
 from tunekit.data.store import ImageStore
 from tunekit.tasks.dense.listing import (
     darkness,
@@ -94,6 +101,25 @@ def find_pairs(data: SegmentationData, cache: Path) -> Pairs:
 
 
 def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> Dataset:
+    whole, table = read_dataset(data, side, cache)
+    store, usable = whole.store, split_codes(whole.splits, len(table)) >= 0
+    holders, classes, _ = whole.pixels(np.flatnonzero(usable))
+    strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
+    parted = partition(table, usable, strata, store.digests(), data, seed)
+    scored = whole.legend.scored()
+    splits, lacking = scorable(
+        parted.splits,
+        lambda rows: whole.class_counts(rows)[scored],
+        [whole.classes[code] for code in scored],
+        "has only void or empty masks",
+    )
+    notes = whole.notes + parted.notes + lacking
+    notes += darkness(store, splits["train"]) if isinstance(store, ImageStore) else []
+    return replace(whole, splits=splits, notes=notes, leaks=parted.leaks)
+
+
+def read_dataset(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+    """With the splits that the data brings, and its listing's table."""
     pairs = find_pairs(data, cache)
     listing, tree = pairs.images, pairs.tree
     masks = MaskStore.of(list(map(tree.path, pairs.masks)), cache)
@@ -105,24 +131,10 @@ def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> D
     usable, skipped = usable_rows(tree.root, listing.table, _reasons_to_skip(store, masks, pairs))
     rows = np.flatnonzero(usable)
     legend, codes, notes = _decoded(pairs, masks, rows, data)
-
-    unsplit = Dataset(store, masks, legend, codes, {}, listing.table["name"])
-    holders, classes, _ = unsplit.pixels(rows)
-    strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
-    parted = partition(listing.table, usable, strata, store.digests(), data, seed)
-    scored = legend.scored()
-    splits, lacking = scorable(
-        parted.splits,
-        lambda rows: unsplit.class_counts(rows)[scored],
-        [unsplit.classes[code] for code in scored],
-        "has only void or empty masks",
-    )
-    notes = listing.notes + parted.notes + notes + lacking
-    notes += darkness(store, splits["train"]) if isinstance(store, ImageStore) else []
-    example = f"{unsplit.names[rows[0]]} with {printable(pairs.masks[rows[0]])}"
-    return replace(
-        unsplit, splits=splits, example=example, unreadable=skipped, notes=notes, leaks=parted.leaks
-    )
+    splits, names = given_splits(listing.table, usable), listing.table["name"]
+    example = f"{names[rows[0]]} with {printable(pairs.masks[rows[0]])}"
+    contents = store, masks, legend, codes, splits, names, example
+    return Dataset(*contents, unreadable=skipped, notes=listing.notes + notes), listing.table
 
 
 def _decoded(

@@ -50,7 +50,7 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         probe = PROBE if self._is_flat else (1, len(mean), 16, 16, 16)
         super().__init__(params, assembly, dataset, settings, hardware, mean, probe)
         self.dataset, self._params, self._ranks = dataset, params, Ranks.of(context)
-        self._batch_size = math.ceil(params.batch_size / context.micro_batches)
+        self.scored_at_once = math.ceil(params.batch_size / context.micro_batches)
         # An epoch sees each pixel about once, so a large image gives many crops.
         crops = np.repeat(dataset.splits["train"], list(map(self._crops, dataset.splits["train"])))
         self.sizes["train"], self.rows = len(crops), thinned({"": crops}, settings.sample_limit)[""]
@@ -79,8 +79,8 @@ class SegmentationLesson(DenseLesson[Segmenter]):
     def predictions(self, rows: Rows) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Each row with its image and its logits, at the size that the model sees."""
         tile = math.prod(min(n, self._params.crop_size) for n in self.feed.shape(rows[0]))
-        for painted in self.feed.whole(rows, self._batch_size * tile):
-            logits = self.model.tiled(painted.images, self._batch_size)
+        for painted in self.feed.whole(rows, self.scored_at_once * tile):
+            logits = self.model.tiled(painted.images, self.scored_at_once)
             yield from zip(painted.rows.tolist(), painted.images, logits, strict=True)
 
     def add_to(self, tally: Tally, row: int, logits: Tensor) -> Tally:

@@ -3,7 +3,7 @@ they can travel with weights."""
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -55,25 +55,28 @@ class Segmenter(nn.Module):
             logits = functional.interpolate(logits, batch.shape[2:], mode=mode)
         return logits[..., *map(slice, inputs.shape[2:])]
 
-    def tiled(self, inputs: Tensor, batch_size: int = 8) -> Tensor:
+    def tiled(
+        self, inputs: Tensor, batch_size: int = 8, run: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
         """Logits for inputs of any size, from overlapping tiles of `crop_size`.
 
-        Where tiles overlap, each counts less towards its edge, at which it sees least.
+        Where tiles overlap, each counts less towards its edge, at which it sees least. `run`
+        gives other values for each pixel than the logits, and at most as many.
         """
-        shape = inputs.shape[2:]
+        shape, run = inputs.shape[2:], run or self
         if max(shape) <= self.crop_size:
-            return self(inputs).float()
+            return run(inputs).float()
         tiles = list(product(range(len(inputs)), product(*map(self._spans, shape))))
         sums = inputs.new_zeros(len(inputs), len(self.classes), *shape)
         totals = inputs.new_zeros(len(inputs), 1, *shape)
         weights = _tent([min(length, self.crop_size) for length in shape], inputs.device)
         for start in range(0, len(tiles), batch_size):
             chosen = tiles[start : start + batch_size]
-            found = self(torch.stack([inputs[n, :, *spans] for n, spans in chosen]))
+            found = run(torch.stack([inputs[n, :, *spans] for n, spans in chosen]))
             for (n, spans), logits in zip(chosen, found, strict=True):
-                sums[n, :, *spans] += logits * weights
+                sums[n, : len(logits), *spans] += logits * weights
                 totals[n, :, *spans] += weights
-        return sums.div_(totals)
+        return sums.div_(totals)[:, : found.shape[1]]
 
     @torch.no_grad()
     def segment(self, source: Image.Image | Tensor) -> Tensor:

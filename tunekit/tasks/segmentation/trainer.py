@@ -1,16 +1,19 @@
 """Segmentation under the trainer contract."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
 
 from tunekit.contract import Context
 from tunekit.tasks.segmentation.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.segmentation.export import shipment
 from tunekit.tasks.segmentation.lesson import SegmentationLesson
 from tunekit.tasks.segmentation.pictures import pictures
 from tunekit.tasks.segmentation.settings import SegmentationParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
+from tunekit.tasks.winner.packaging import package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.trainer import LoopTrainer
@@ -28,3 +31,7 @@ class SegmentationTrainer(LoopTrainer):
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
         return pictures(self.lesson)
+
+    def export(self, folder: Path) -> None:
+        super().export(folder)
+        package(folder, shipment(self.lesson), self.context)

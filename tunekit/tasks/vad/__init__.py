@@ -3,11 +3,18 @@
 from dataclasses import replace
 
 from tunekit.spec.references import Reference
-from tunekit.tasks.task import Task
+from tunekit.tasks.task import Task, Uses
 from tunekit.tasks.vad.settings import SCHEMA
 
 TASK = Task(
     replace(SCHEMA, no_workers="its models are too small to gain from more"),
     prepare=Reference(f"{__name__}.preparation", "prepare"),
     scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
+    uses=Uses(
+        predict=Reference(f"{__name__}.prediction", "predict"),
+        evaluate=Reference(f"{__name__}.evaluation", "evaluate"),
+        options=("threshold", "fps"),
+        data_keys=("lists", "streams", "snippet"),
+        input_keys=("streams", "snippet"),
+    ),
 )

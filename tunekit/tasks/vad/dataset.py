@@ -108,7 +108,7 @@ def open_dataset(
     entries, sources = listing.entries, sources_of(listing, data, cache, folders, use_gpu)
     found = survey([entry.name for entry in entries], sources.videos, sources.entry)
     make_room(sources.entry, size_of(sources.entry))
-    clips = [_clip(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
+    clips = [clip_of(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
     parted = _partition(entries, found.digests, data, seed)
 
     mean, squares = found.moments[parted.splits["train"]].mean(axis=0)
@@ -142,7 +142,7 @@ def _partition(entries: Sequence[Entry], digests: Codes, data: VadData, seed: in
     return parted
 
 
-def _clip(entry: Entry, streams: Streams, snippet: int) -> Clip:
+def clip_of(entry: Entry, streams: Streams, snippet: int) -> Clip:
     rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
     frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
     if entry.spans and entry.spans[0][0] >= frames:

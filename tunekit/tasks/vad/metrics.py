@@ -38,10 +38,15 @@ def measure(outcomes: Sequence[Outcome], smooth_by_frame: bool = False) -> Metri
     return {name: float(value) for name, value in found.items()}
 
 
+def video_score(frames: np.ndarray) -> float:
+    """A maximum would grow with the length, so it is the top's mean."""
+    return float(np.sort(frames)[-max(1, round(len(frames) * _TOP_SHARE)) :].mean())
+
+
 def by_video(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and scores. A maximum would grow with the length, so a score is the top's mean."""
-    tops = [np.sort(o.scores)[-max(1, round(len(o.scores) * _TOP_SHARE)) :] for o in outcomes]
-    return np.array([o.is_anomalous for o in outcomes]), np.array([top.mean() for top in tops])
+    """Labels and scores."""
+    scores = [video_score(outcome.scores) for outcome in outcomes]
+    return np.array([outcome.is_anomalous for outcome in outcomes]), np.array(scores)
 
 
 def by_frame(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray] | None:

@@ -37,7 +37,7 @@ def sources_of(
         if getattr(data, key) != getattr(VadData(), key):
             raise UserError(f"data.{key} is for {other}, which {listing.root} is not read as")
     if not listing.is_raw:
-        mark_used(entry := cache / SHELF / digest([_VERSION, listing.root]))
+        entry = features_entry(listing.root, cache)
         return Sources(entry, [given_streams(each.files, entry) for each in listing.entries])
 
     from tunekit.tasks.vad.extraction import extracted, extraction_for  # It loads torch and PyAV.
@@ -47,3 +47,9 @@ def sources_of(
     videos = [file for each in listing.entries for [file] in each.files.values()]
     files, digests = zip(*extracted(videos, extractor, how, entry, use_gpu), strict=True)
     return Sources(entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests]))
+
+
+def features_entry(root: Path, cache: Path) -> Path:
+    """For what is derived from the features below `root`."""
+    mark_used(entry := cache / SHELF / digest([_VERSION, root]))
+    return entry

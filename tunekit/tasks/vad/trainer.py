@@ -13,6 +13,7 @@ from PIL.Image import Image
 from tunekit.contract import Context
 from tunekit.tasks.sharing import shared_dataset
 from tunekit.tasks.vad.dataset import Clip, Dataset, open_dataset, reopen_dataset
+from tunekit.tasks.vad.export import package_scorer
 from tunekit.tasks.vad.lesson import VadLesson
 from tunekit.tasks.vad.metrics import Outcome
 from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
@@ -57,6 +58,7 @@ class VadTrainer(LoopTrainer):
     def export(self, folder: Path) -> None:
         """Only the winner's test scores are ever shown, so that no one can choose by them."""
         super().export(folder)
+        package_scorer(folder, self.lesson, self.context)
         file = folder / "frame_scores.parquet"
         with self.loop.evaluating(), pq.ParquetWriter(file, _FRAME_SCORES) as writer:
             for split in (name for name in ("val", "test") if self.sizes[name]):

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tunekit.data.files import noted, read_text, walk
+from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import Item, label_studio, spreadsheet
 from tunekit.tasks.classification.formats.table import clean_label
@@ -45,7 +46,7 @@ class History:
         likely = {row: Path(f) for row, (_, f) in files.items() if Path(f).stat().st_size in sizes}
         known = {row: c for row, file in likely.items() if (c := _content(file)) in self._labels}
         gone = {self._names[c]: c for c in self._labels.keys() - set(known.values())}
-        names = {_comparable(spreadsheet.path_cell(files[n][0])): n for n in files.keys() - known}
+        names = {_comparable(path_cell(files[n][0])): n for n in files.keys() - known}
         edited = {names[name]: gone.pop(name) for name in sorted(gone.keys() & names.keys())}
         lost = sorted(name for name, content in gone.items() if self._labels[content])
         changed = [files[row][0] for row in edited]
@@ -71,7 +72,7 @@ class History:
 
 
 def record(batch: Path, items: Sequence[Item]) -> None:
-    asked = {spreadsheet.path_cell(item.name): _content(item.file) for item in items}
+    asked = {path_cell(item.name): _content(item.file) for item in items}
     (batch / _ASKED).write_text(json.dumps(asked), encoding="utf-8")
 
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from tunekit.data.files import read_text
+from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import NEW_CLASS, Item
-from tunekit.tasks.active_learning.query.spreadsheet import path_cell
 
 
 def write_tasks(file: Path, items: Sequence[Item], root: Path) -> None:

@@ -6,16 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tunekit.data.sheets import read_sheet
+from tunekit.data.sheets import FORMULAS, path_cell, read_sheet, text_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import NEW_CLASS, Item
-
-_FORMULAS = tuple("=+-@")
-
-
-def path_cell(name: str) -> str:
-    """`./` keeps a name from being read as a formula, a number or a date, and it stays a path."""
-    return name if name[0].isalpha() or name[0] in "./" else f"./{name}"
 
 
 def write_sheet(file: Path, items: Sequence[Item]) -> None:
@@ -24,10 +17,9 @@ def write_sheet(file: Path, items: Sequence[Item]) -> None:
         writer = csv.writer(stream)
         writer.writerow(["rank", "path", "label", "prediction", "confidence", "score"])
         for rank, item in enumerate(items, 1):
-            said = item.prediction or ""
+            said = text_cell(item.prediction or "")
             numbers = ("" if n is None else f"{n:.4g}" for n in (item.confidence, item.score))
-            quoted = f"'{said}" if said.startswith(_FORMULAS) else said
-            writer.writerow([rank, path_cell(item.name), "", quoted, *numbers])
+            writer.writerow([rank, path_cell(item.name), "", said, *numbers])
 
 
 def read_answers(file: Path) -> Iterator[tuple[str, str]]:
@@ -52,5 +44,5 @@ def _labels(cell: str) -> list[str]:
     with suppress(ValueError):
         if cell.startswith('["'):  # As Label Studio exports several entries.
             return list(map(str, json.loads(cell)))
-    is_quoted = cell.startswith("'") and cell[1:].startswith(_FORMULAS)
+    is_quoted = cell.startswith("'") and cell[1:].startswith(FORMULAS)
     return [cell[1:] if is_quoted else cell]

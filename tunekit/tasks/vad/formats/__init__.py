@@ -44,7 +44,7 @@ class Listing:
     notes: list[str]
 
 
-def read_listing(root: Path, data: VadData) -> Listing:
+def read_listing(root: Path, data: VadData, to_train: bool = True) -> Listing:
     if not root.is_dir():
         raise UserError(f"{root} is a file; give the folder that holds the videos and their lists")
     media = Media(root, data)
@@ -55,7 +55,7 @@ def read_listing(root: Path, data: VadData) -> Listing:
     entries = [
         Entry(
             name=printable(video.name),
-            files={s: [str(root / fs[c]) for c in sorted(fs)] for s, fs in video.files.items()},
+            files=video.paths(root),
             is_anomalous=labels[video] is not False,
             split=split,
             group=_group(video, data.group),
@@ -64,7 +64,8 @@ def read_listing(root: Path, data: VadData) -> Listing:
         )
         for video, split in splits.items()
     ]
-    _require_both_labels(root, entries)
+    if to_train:
+        _require_both_labels(root, entries)
     notes += noted(unlabelled, "Videos that nothing calls normal, and that are taken as anomalous")
     return Listing(root, entries, media.is_raw, [*media.notes, *records.notes, *notes])
 

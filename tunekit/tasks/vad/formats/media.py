@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -41,16 +42,21 @@ class Video:
     def folders(self) -> list[str]:
         return self.name.split("/")[:-1]
 
+    def paths(self, root: Path) -> dict[str, list[str]]:
+        """For each stream, its one file or its crops."""
+        return {s: [str(root / fs[crop]) for crop in sorted(fs)] for s, fs in self.files.items()}
+
 
 class Media:
     """Files are named by their path from `root`, with forward slashes."""
 
-    def __init__(self, root: Path, data: VadData) -> None:
+    def __init__(self, root: Path, data: VadData, names: Sequence[str] = ()) -> None:
+        """Of all that `root` holds, or only of the files `names`."""
         self.root, self._given = root, data.streams
         found = walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES), _DEPTH)
         kinds = defaultdict(list)
-        for name in (os.path.relpath(file, root).replace(os.sep, "/") for file in found):
-            kinds[self._kind(name)].append(name)
+        for name in names or (os.path.relpath(file, root).replace(os.sep, "/") for file in found):
+            kinds[kind_of(root / name)].append(name)
         self.masks, self.lists = kinds["masks"], self._chosen(kinds["lists"], data.lists)
         kind = data.format
         if kind == "auto":
@@ -104,20 +110,6 @@ class Media:
                 return [f"{names} are read as different videos; for streams, set data.streams"]
         return []
 
-    def _kind(self, name: str) -> str:
-        if name.lower().endswith(VIDEO_SUFFIXES):
-            return "videos"
-        if name.lower().endswith(_TEXT_SUFFIXES):
-            with (self.root / name).open("rb") as stream:
-                return "features" if _NUMBERS.match(stream.readline(4096)) else "lists"
-        with (self.root / name).open("rb") as stream:
-            if b"'|O'" in stream.readline(4096):  # The header of a pickle, which is never loaded.
-                return "others"
-        array = map_array(self.root / name)
-        if array.ndim == 1:
-            return "masks"
-        return "features" if array.ndim in (2, 3) and array.dtype.kind == "f" else "others"
-
     def _grouped(self, names: list[str]) -> list[Video]:
         """Files belong together by their key, and where that is not enough by their folders too."""
         parsed = {name: self._parse(name) for name in names}
@@ -143,6 +135,22 @@ class Media:
         if self._given and by_folder is None:
             raise UserError(f"{self.root / printable(name)} is in none of the data.streams")
         return key, (None if self._given else stream) or by_folder or DEFAULT_STREAM, crop or 0
+
+
+def kind_of(file: Path) -> str:
+    """`videos`, `features`, `lists`, `masks` or `others`."""
+    if file.name.lower().endswith(VIDEO_SUFFIXES):
+        return "videos"
+    if file.name.lower().endswith(_TEXT_SUFFIXES):
+        with file.open("rb") as stream:
+            return "features" if _NUMBERS.match(stream.readline(4096)) else "lists"
+    with file.open("rb") as stream:
+        if b"'|O'" in stream.readline(4096):  # The header of a pickle, which is never loaded.
+            return "others"
+    array = map_array(file)
+    if array.ndim == 1:
+        return "masks"
+    return "features" if array.ndim in (2, 3) and array.dtype.kind == "f" else "others"
 
 
 def _rgb_first(item: tuple[str, tuple[str, str, int]]) -> bool:

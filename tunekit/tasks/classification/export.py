@@ -1,0 +1,41 @@
+"""What a classifier's folder needs besides its weights."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunekit.tasks.classification.lesson import ClassificationLesson
+from tunekit.tasks.classification.sources import StoredSource
+from tunekit.tasks.winner.mlmodel import NUMBER, TEXT, by_name
+from tunekit.tasks.winner.packaging import Shipment, example_image
+from tunekit.tasks.winner.predictor import array_file
+
+_OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
+_NO_FILES = (
+    "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
+    "load it with load_classifier"
+)
+
+
+def shipment(lesson: ClassificationLesson, dropout: float | None) -> Shipment:
+    facts = {"batch_size": lesson.scored_at_once, "dropout": dropout}
+    shipped = partial(Shipment, task="classification", facts=facts, outputs=_OUTPUTS)
+    if isinstance(source := lesson.source, StoredSource):
+        facts["square_side"] = source.dataset.store.side
+        return shipped(example=example_image(), onnx_shape=(3, source.feed.size, source.feed.size))
+    inputs = lesson.first_inputs()
+    if isinstance(inputs, Tensor):
+        shape = inputs.shape[1:] if inputs.dtype == torch.float32 else None
+        return shipped(example={"input": array_file(_blank(inputs))}, onnx_shape=shape)
+    if isinstance(inputs, Mapping) and all(isinstance(each, Tensor) for each in inputs.values()):
+        return shipped(example={"input": array_file({k: _blank(v) for k, v in inputs.items()})})
+    return shipped(example={"input": array_file({})}, caveat=_NO_FILES)
+
+
+def _blank(batch: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16."""
+    dtype = torch.float32 if batch.dtype == torch.bfloat16 else None
+    return torch.zeros_like(batch[0], dtype=dtype, device="cpu").numpy()

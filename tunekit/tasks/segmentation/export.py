@@ -1,0 +1,37 @@
+"""What a segmenter's folder needs besides its weights."""
+
+import numpy as np
+from PIL import ImageColor
+
+from tunekit.tasks.segmentation.lesson import SegmentationLesson
+from tunekit.tasks.winner.mlmodel import FILE
+from tunekit.tasks.winner.packaging import Shipment, example_image
+from tunekit.tasks.winner.predictor import array_file
+from tunekit.training.drawing import class_colours
+
+
+def shipment(lesson: SegmentationLesson, dropout: float | None = None) -> Shipment:
+    """Predicted masks have the numbers or the colours of the true ones, as far as bytes can."""
+    config, channels = lesson.config, len(lesson.config["mean"])
+    values = [each[0] for each in config["values"]]
+    are_bytes = all(isinstance(value, int) and 0 <= value < 256 for value in values)
+    are_colours = all(isinstance(value, str) for value in values)
+    facts = {
+        "batch_size": lesson.scored_at_once,
+        "dropout": dropout,
+        "empty": lesson.dataset.legend.empty,
+        "mask_values": values if are_bytes else list(range(len(values))),
+        "colours": list(map(ImageColor.getrgb, values))
+        if are_colours
+        else class_colours(len(values)),
+    }
+    volume = {"volume": array_file(np.zeros((channels, 8, 8, 8), np.float32))}
+    tile = (min(length, config["crop_size"]) for length in lesson.feed.shape(lesson.rows[0]))
+    return Shipment(
+        task="segmentation",
+        facts=facts,
+        example=example_image() if config["axes"] == 2 else volume,
+        outputs={"mask": FILE},
+        onnx_shape=(channels, *tile),
+        any_size=True,
+    )

@@ -1,0 +1,86 @@
+"""`evaluate` for a scorer."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from tunekit.data.cache import cache_folder
+from tunekit.data.files import some
+from tunekit.data.partition import given_splits
+from tunekit.errors import UserError
+from tunekit.progress import counted
+from tunekit.tasks.vad.dataset import Clip, clip_of, open_dataset
+from tunekit.tasks.vad.formats import Entry, read_listing
+from tunekit.tasks.vad.inference import Predictor
+from tunekit.tasks.vad.metrics import Outcome, measure
+from tunekit.tasks.vad.settings import VadData
+from tunekit.tasks.vad.sources import features_entry
+from tunekit.tasks.vad.survey import given_streams
+from tunekit.tasks.vad.video import BrokenVideo
+from tunekit.tasks.winner.exam import Exam, Marks
+from tunekit.tasks.winner.predictor import Item
+
+
+def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
+    skipped: list[str] = []
+    if exam.seed is None:
+        scored = list(_other_videos(predictor, exam, skipped))
+    else:
+        data = exam.data.model_copy(update={"extractor": _extractor_of(exam)})
+        dataset = open_dataset(data, exam.seed, cache_folder(), exam.parts.import_folders)
+        clips = [dataset.clips[row] for row in exam.validation_rows(dataset)]
+        found = predictor.predict([_item(clip, data.snippet) for clip in clips])
+        scored = [(clip, each.scores) for clip, each in zip(clips, found, strict=True)]
+    if not scored:
+        raise UserError(f"no video in {exam.data.path} could be used: {some(skipped)}")
+    outcomes = [Outcome(clip.is_anomalous, scores, clip.truth()) for clip, scores in scored]
+    metrics = measure(outcomes, exam.config["smooth_by_frame"])
+    labels = torch.tensor([outcome.is_anomalous for outcome in outcomes]).long()
+    metrics |= exam.own_metrics([torch.from_numpy(scores) for _, scores in scored], labels)
+    if not metrics:
+        raise UserError(f"{exam.data.path} has neither normal videos nor frame labels to score by")
+    return Marks(metrics, len(outcomes), skipped)
+
+
+def _extractor_of(exam: Exam[VadData]) -> str | None:
+    """The spec has its path as it was written, and the winner as it was found."""
+    name = (exam.config["extraction"] or {}).get("extractor")
+    if name and (file := name.rpartition(":")[0]).endswith(".py") and not Path(file).exists():
+        raise UserError(f"the search's extractor, {file}, has gone; give other data with --data")
+    return name
+
+
+def _other_videos(
+    predictor: Predictor, exam: Exam[VadData], skipped: list[str]
+) -> Iterator[tuple[Clip, np.ndarray]]:
+    data = exam.data.model_copy(
+        update={"format": "videos" if predictor.takes_videos else "features"}
+    )
+    listing = read_listing(Path(str(data.path)), data, to_train=False)
+    splits = pa.table({"split": pa.array([e.split for e in listing.entries], pa.string())})
+    rows = exam.rows_in(given_splits(splits, np.ones(len(splits), bool)))
+    read = partial(_read, predictor, data, features_entry(listing.root, cache_folder()))
+    snippet = exam.config["snippet"] if predictor.takes_videos else data.snippet
+    for row in counted(rows, len(rows), f"Scoring the winner on {len(rows):,} videos"):
+        try:
+            clip = read(listing.entries[row])
+            yield clip, predictor.predict([_item(clip, snippet)])[0].scores
+        except (BrokenVideo, UserError, ValueError) as error:
+            skipped.append(f"{listing.entries[row].name} ({error})")
+
+
+def _read(predictor: Predictor, data: VadData, shelf: Path, entry: Entry) -> Clip:
+    if not predictor.takes_videos:
+        streams = predictor.item(given_streams(entry.files, shelf)).inputs
+        return clip_of(entry, streams, data.snippet)
+    [[file]] = entry.files.values()
+    item = predictor.read(file)
+    return Clip(entry.name, item.inputs, entry.is_anomalous, item.original[0], entry.spans)
+
+
+def _item(clip: Clip, snippet: int) -> Item:
+    return Item(clip.streams, None, (clip.frames, snippet, None))

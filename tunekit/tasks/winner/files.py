@@ -1,0 +1,127 @@
+"""The files that `predict` is given, and the folder that it writes."""
+
+import json
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import chain, count
+from pathlib import Path
+from typing import NamedTuple
+
+from tunekit.data.cache import cache_folder
+from tunekit.data.downloads import local_copy
+from tunekit.data.files import comparable, printable, walk
+from tunekit.data.storage import Storage, is_uri
+from tunekit.errors import UserError
+
+_WRITTEN = ".tunekit-predictions.json"
+"""It lists what a folder of predictions got from tunekit, and so what may be replaced."""
+_OUTPUTS = (
+    *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
+    *("classes.json", "masks", "uncertainty", "pictures"),
+)
+
+
+class Input(NamedTuple):
+    name: str
+    """As the user would write it."""
+    file: str
+    """Absolute."""
+    stem: str
+    """For the files that are written for it: a relative path that no other input has."""
+
+
+def find_inputs(
+    given: Sequence[str], suffixes: tuple[str, ...], skipped: dict[str, str]
+) -> list[Input]:
+    """A folder gives its files that have one of `suffixes`, and a file counts whatever its name."""
+    names: dict[str, str] = {}
+    homes, is_output = [], cache(_is_output)
+    for written in given:
+        shown, place = _located(written)
+        try:
+            is_folder = stat.S_ISDIR(place.stat().st_mode)
+            files = list(walk(place, suffixes)) if is_folder else [str(place)]
+        except OSError as error:
+            skipped[printable(shown)] = error.strerror or str(error)
+            continue
+        if is_folder and not is_output(place):
+            files = [file for file in files if not is_output(Path(file).parent)]
+        if not files:
+            skipped[printable(shown)] = f"it holds no {', '.join(suffixes[:4])} or the like"
+        homes += [place if is_folder else place.parent] * bool(files)
+        for file in files:
+            below = file.removeprefix(str(place).rstrip(os.sep))
+            names.setdefault(file, printable(shown.rstrip("/") + below))
+    root = os.path.commonpath(homes) if homes else ""
+    stems = _stems([file.removeprefix(root).lstrip(os.sep) for file in names])
+    return [
+        Input(name, file, stem) for (file, name), stem in zip(names.items(), stems, strict=True)
+    ]
+
+
+def new_folder(name: str) -> Path:
+    numbered = (Path("predictions", f"{name}-{n}" if n > 1 else name) for n in count(1))
+    return next(folder for folder in numbered if not folder.exists())
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """A place to write to. At the end, what it holds replaces the earlier predictions in `folder`.
+
+    Nothing else there is touched: a `masks` that is the user's own might be their labels.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = tempfile.TemporaryDirectory(prefix=".draft-", dir=folder)
+    except OSError as error:
+        raise UserError(f"{folder} cannot be written: {error.strerror}") from None
+    try:
+        earlier = _written_in(folder)
+        for name in _OUTPUTS:
+            if name not in earlier and os.path.lexists(folder / name):
+                raise UserError(f"{folder} has its own {name}; give another folder with --out")
+        yield Path(draft.name)
+        for old in (folder / name for name in earlier):
+            shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
+        written = sorted(Path(draft.name).iterdir())
+        (folder / _WRITTEN).write_text(json.dumps([entry.name for entry in written]))
+        for entry in written:
+            entry.rename(folder / entry.name)
+    finally:
+        draft.cleanup()
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _located(written: str) -> tuple[str, Path]:
+    if is_uri(written):
+        return str(source := Storage(written)), local_copy(source, cache_folder(), False)
+    return written, Path(os.path.normpath(Path(written).expanduser().absolute()))
+
+
+def _stems(paths: Sequence[str]) -> Iterator[str]:
+    """Of `a.jpg` and `a.png`, the second is `a-2`. Some file systems take `A` for `a` too."""
+    stems = [str(Path(path).with_suffix("")) for path in paths]
+    own, taken = set(map(comparable, stems)), set[str]()
+    for stem in stems:
+        numbered = (f"{stem}-{n}" for n in count(2) if comparable(f"{stem}-{n}") not in own)
+        free = next(each for each in chain([stem], numbered) if comparable(each) not in taken)
+        taken.add(comparable(free))
+        yield free
+
+
+def _written_in(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError):
+        listed = json.loads((folder / _WRITTEN).read_text())
+        return [name for name in _OUTPUTS if name in listed]
+    return []
+
+
+def _is_output(folder: Path) -> bool:
+    inside = (each for each in [folder, *folder.parents] if each.name in _OUTPUTS)
+    return any(each.name in _written_in(each.parent) for each in inside)
