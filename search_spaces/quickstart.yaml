@@ -17,3 +17,4 @@ space:
 search:
   trials: 9
   epochs: 6
+  confirm: {top: 1, seeds: 3}

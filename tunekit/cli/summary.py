@@ -56,6 +56,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         found = folder_at(result.folder)
         if weights := found.address(found.winner) if best.model_uri else best.checkpoint:
             yield "Weights", short_path(weights)
+        if best.registered:
+            yield "Registered", best.registered
         if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
     if result.report:
@@ -66,6 +68,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "Next", command_line("ui", folder)
     elif result.status == "finished":
         yield "Next", command_line("show", folder, "--json")
+    if result.status == "finished" and ":" not in result.task:
+        yield "", command_line("predict", folder, "FILES")
 
 
 def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:

@@ -24,7 +24,7 @@ def counted(count: int, noun: str) -> str:
 def score(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.4g}"
+    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
 def scores(metrics: Mapping[str, float]) -> str:

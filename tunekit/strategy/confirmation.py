@@ -10,7 +10,7 @@ from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.durations import format_duration
 from tunekit.spec.sections import ConfirmSettings, SearchSettings
 from tunekit.strategy.planner import MARGIN, Plan
-from tunekit.strategy.verdict import BASELINE, judge
+from tunekit.strategy.verdict import BASELINE, as_fraction, judge
 
 _LEAST_SEEDS = 2
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 4, 1 / 2
@@ -21,11 +21,13 @@ _SCANNED_LEADERS = 200
 
 
 class Confirmer:
-    def __init__(self, search: SearchSettings, epochs: int, slots: int) -> None:
+    def __init__(
+        self, search: SearchSettings, epochs: int, slots: int, is_fraction: bool = False
+    ) -> None:
         self._search, self._epochs, self._slots = search, epochs, slots
-        self._is_auto = search.confirm == "auto"
-        is_given = isinstance(search.confirm, ConfirmSettings)
-        self._wanted = search.confirm if is_given else ConfirmSettings()
+        self._is_auto, self._is_fraction = search.confirm == "auto", is_fraction
+        given = search.confirm
+        self._wanted = given if isinstance(given, ConfirmSettings) else ConfirmSettings()
 
     def reserve(self, state: SearchState) -> float:
         """The seconds that the search has to leave, as its trials stand."""
@@ -65,11 +67,11 @@ class Confirmer:
                     scores.setdefault(rerun.rerun_of, []).append(rerun.value)
         if len(seeds) < _LEAST_SEEDS:
             return ConfirmationSkipped(reason="the time ran out before two seeds had been trained")
-        return judge(scores, seeds, state.goal)
+        verdict = judge(scores, seeds, state.goal)
+        return as_fraction(verdict) if self._is_fraction else verdict
 
     def _designs(self, state: SearchState) -> Iterator[tuple[list[Trial], int]]:
         """Candidates and a count of seeds, from what is wanted down to the least."""
-        assert isinstance(self._wanted, ConfirmSettings)
         others = _contenders(state)[: self._wanted.top]
         baseline = [trial for trial in state.trials[:1] if trial.value is not None]
         tops = range(1, len(others) + 1) if others else [0] * len(baseline)

@@ -1,6 +1,7 @@
 """Which of several candidates is best, and by how much, from their scores on fresh seeds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +37,11 @@ def judge(scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal) -
         gain=gain,
         gain_interval=gain_interval,
     )
+
+
+def as_fraction(verdict: WinnerConfirmed) -> WinnerConfirmed:
+    """For a score that cannot leave the range from 0 to 1."""
+    return replace(verdict, interval=np.clip(verdict.interval, 0, 1).tolist())
 
 
 def _interval(estimate: float, variance: float, freedom: int, rivals: int) -> list[float]:

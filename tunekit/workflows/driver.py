@@ -51,7 +51,9 @@ class Driver:
         self._illustrated = (
             (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         )
-        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots)
+        is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
+        is_fraction = is_built_in and spec.goal.mode == "max"
+        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots, is_fraction)
         self._clock = Clock(ledger, prepared, self._confirmer, self._illustrated)
         self._running = self._failures = 0
         self._retries, self._losses = Counter[int](), Counter[int]()
