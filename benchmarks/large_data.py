@@ -19,7 +19,8 @@ from tunekit.tasks.classification.dataset import open_dataset
 from tunekit.tasks.classification.settings import ClassificationData
 
 CLASSES = 10
-TRIAL = {"data.test_fraction": 0, "search.epoch_size": 20_000}
+TRIAL = {"data.test_fraction": 0, "search.epoch_size": 20_000, "space.image_size": 32}
+TRIAL |= {"space.model": "timm", "space.backbone": "test_resnet", "space.pretrained": False}
 
 
 def generate(root, label, count):

@@ -5,11 +5,10 @@ data:
   val_fraction: 0.2
   test_fraction: 0.15
 space:
-  backbone: test_resnet
-  pretrained: false
-  image_size: 32
+  model: cnn
+  image_size: 16
   batch_size: {choice: [32, 64]}
-  lr: {loguniform: [5e-4, 5e-2], default: 1e-3}
+  lr: {loguniform: [5e-4, 3e-2], default: 1e-3}
   label_smoothing: {uniform: [0, 0.2]}
   optimizer:
     choice:

@@ -29,10 +29,16 @@ def test_a_lucky_leader_loses_and_an_extension_confirms_and_tests_again(capsys):
     longer = tunekit.search(SPEC, ["search.trials=5"])
     assert (longer.best.confirmed.seeds, longer.test_uses) == ([3, 4], 2)
     print_result(longer, as_json=False)
-    assert "has been used 2 times" in capsys.readouterr().out
+    assert "has been used at least 2 times" in capsys.readouterr().out
     provenance = json.loads((result.folder / "provenance.json").read_text())
     assert provenance["seeds"] == {"search": 0, "confirmation": [1, 2, 3, 4]}
     assert len(provenance["runs"]) == 2 and "torch" in provenance["runs"][0]["packages"]
+
+
+def test_a_paused_trial_that_wins_is_trained_to_its_end_before_it_ships():
+    result = tunekit.search(SPEC, ["search.scheduler=auto"])
+    assert result.best.params == {"x": 0.7} and result.best.test["epoch"] == 3
+    assert [trial.state for trial in result.trials].count("pruned") == 1
 
 
 def test_an_interrupted_confirmation_goes_on_where_it_was():
@@ -55,9 +61,11 @@ def test_a_winner_is_trained_again_for_longer():
     branch = {"kind": {"choice": {"a": {"sizes": {"value": [1, 2]}}}}}
     found = tunekit.search(own_spec("Tested", branch))
     assert "quarter of the trials" in found.unconfirmed
+    found = tunekit.search(found.folder / "spec.yaml", ["search.confirm.seeds=2"], out=found.folder)
+    assert found.best.confirmed and len(found.trials) == 6
     again = tunekit.train(found.folder, ["search.epochs=5"])
     assert again.folder.name == "test-winner" and again.best.params == found.best.params
-    assert (again.best.value, again.test_uses) == (true_score(found.best.params["x"], 5), 2)
+    assert (again.best.value, again.test_uses) == (true_score(found.best.params["x"], 5), 3)
     with pytest.raises(tunekit.UserError, match="cannot join its splits"):
         tunekit.train(found.folder, with_val=True)
 

@@ -22,6 +22,7 @@ from support.videos import write_files
 
 from tunekit.ledger.events import EpochFinished, JobStarted
 from tunekit.ledger.log import LedgerReader
+from tunekit.tasks.winner.predictor import load_predictor
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +89,7 @@ def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
     spec = {"name": task, "task": task, "space": space, "tracking": False}
     result = search(spec, *settings, "search.epochs=2", "resources.accelerator=A10G")
     assert len(result["trials"]) == 2 and "trains on the CPU" in result["log"]
-    assert Path(result["best"]["model_uri"], "model.safetensors").exists()
+    assert load_predictor(result["best"]["model_uri"]).model
     assert list(Path(result["folder"]).glob("trials/*/pictures/*.png"))
     data = "videos/*" if task == "vad" else "images/*"
     assert list(cluster.cache("one").glob(data)) and not list(cluster.cache("two").glob(data))
@@ -148,6 +149,12 @@ def test_what_the_cluster_lacks_is_refused(asked, told):
     assert "has 1 node with 2 CPUs and 2 GPUs (T4)" in done.stderr and not Path("runs").exists()
 
 
+def test_a_wrong_port_or_bucket_is_refused(cluster):
+    spec, dashboard = write_spec(mine("Curve")), f"127.0.0.1:{cluster.ports['dashboard']}"
+    assert "Ray's own port" in run("search", spec, "--address", dashboard).stderr
+    assert run("search", spec, "--out", "s3://no-bucket/x").returncode == 2
+
+
 def test_a_node_joins_and_is_taken_away_and_nothing_is_lost(cluster, s3):
     spec = mine("Tested", {"sleep": 1}, trials=16, epochs=9, scheduler="none")
     process = start("search", write_spec(spec), "--out", "s3://bucket/spot", "--json")
@@ -159,10 +166,11 @@ def test_a_node_joins_and_is_taken_away_and_nothing_is_lost(cluster, s3):
     assert process.returncode == 0 and "1 node joined" in log and "1 node left" in log, log
     trials, copy = (result := json.loads(out))["trials"], downloaded(s3, "spot")
     assert [trial["value"] for trial in trials] == [true_score(t["params"]["x"], 9) for t in trials]
-    assert len(trials) == 16 and len(events(copy)) == 16 * 9
+    assert len(trials) == 16 and len(events(copy)) == (16 + 4) * 9
     [resumed] = [job for job in events(copy, JobStarted) if job.start]
     assert len({epoch.node for epoch in events(copy) if epoch.trial == resumed.trial}) == 2
     files = stored(s3, "spot")
+    assert result["best"]["confirmed"] and "reruns/0004/output.log" in files
     assert Counter(Path(name).name for name in files)["epoch-9.pt"] == 16
     assert sum(name.endswith(".pt") for name in files) == 16 and "winner/x.txt" in files
     assert result["best"]["checkpoint"].startswith("s3://bucket/spot/trials/")

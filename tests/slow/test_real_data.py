@@ -22,7 +22,7 @@ def test_flowers_with_a_frozen_pretrained_trunk(real_data):
 
 
 def test_mnist_as_the_datasets_library_wrote_it(real_data):
-    budget = "search.trials=2", "search.epochs=3", "search.epoch_size=5000"
+    budget = "search.trials=2", "search.epochs=3", "search.epoch_size=5000", "search.confirm=false"
     result, notes = search("quickstart", "--data", real_data / "mnist", *budget)
     assert "10,000 test images in 10 classes" in notes
     assert result["best"]["test"]["acc1"] > 0.9

@@ -5,7 +5,13 @@ from support.replay import opening, replay
 from support.trainers import true_score
 
 from tunekit.contract import Goal
-from tunekit.ledger.events import ConfirmationSkipped, EpochFinished, JobEnded
+from tunekit.ledger.events import (
+    ConfirmationSkipped,
+    EpochFinished,
+    JobEnded,
+    JobStarted,
+    SearchClosed,
+)
 from tunekit.strategy.confirmation import Confirmer
 from tunekit.strategy.verdict import judge
 from tunekit.workflows.searching import read_spec
@@ -103,4 +109,22 @@ def test_a_failed_candidate_and_an_unfinished_seed_are_left_out():
     assert state.winner().number == plan.candidates[2] and state.ranked()[0] is state.winner()
     confirmed = state.confirmed
     assert (confirmed.seeds, confirmed.mean, confirmed.gain) == ([1, 2], 2.5, 1)
-    assert confirmed.within_noise
+    assert confirmed.within_noise and confirmed.failed == [plan.candidates[1]]
+
+
+def test_an_extension_without_new_work_keeps_the_confirmed_winner():
+    state, confirmer = searched(trials=50, confirm={"top": 2, "seeds": 2})
+    state.apply(plan := confirmer.plan(state, 1000))
+    rerun(state, confirmer, [1, 2, 3] * 2)
+    state.apply(confirmer.conclude(state))
+    state.apply(SearchClosed(outcome="finished"))
+    for trials, is_finished in [(32, True), (50, True), (64, False)]:
+        spec = read_spec(own_spec("Curve", epochs=4, trials=trials))
+        assert state.is_finished_with(spec.search.model_dump()) == is_finished
+        state.apply(opening(spec))
+        state.apply(SearchClosed(outcome="finished"))
+    state.apply(ConfirmationSkipped(reason="no time"))
+    assert state.confirmed and not state.unconfirmed
+    state.stage = "searching"
+    state.apply(JobStarted(trial=0, start=4, stop=4, time=1))
+    assert not state.confirmed and state.winner().number == plan.candidates[2]

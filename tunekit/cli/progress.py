@@ -10,6 +10,7 @@ from tunekit.cli.leaderboard import leaderboard
 from tunekit.cli.terminal import plain, progress
 from tunekit.ledger.events import (
     ConfirmationPlanned,
+    ConfirmationSkipped,
     EpochFinished,
     Event,
     JobEnded,
@@ -52,7 +53,9 @@ class Progress:
         elif isinstance(event, ConfirmationPlanned):
             trials = ", ".join(map(str, event.candidates))
             progress.print(f"Confirming trials {trials} on {len(event.seeds)} fresh seeds")
-        elif state.opened.spec["search"]["trials"] == 1:
+        elif isinstance(event, ConfirmationSkipped) and state.confirmed:
+            progress.print(plain(f"The earlier confirmation stands: {event.reason}"))
+        elif state.opened.spec["search"]["trials"] == 1 and state.stage == "searching":
             if isinstance(event, EpochFinished):
                 progress.print(plain(_epoch_line(state, event)))
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:

@@ -42,12 +42,14 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         value = f"{result.metric} {score(best.value)}"
         if len(result.trials) == 1:
             yield heading, f"epoch {best.epoch}: {scores(best.metrics)}"
+            if best.confirmed:
+                yield "Confirmed", story.confirmation(best.confirmed, result.metric)
         else:
             yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
             yield from _evidence(result, best)
         if result.trained_on_val:
-            yield "", "these scores are on data that it was trained on"
+            yield "Caution", story.caution(has_test=bool(best.test))
         if best.test:
             yield "Test", scores(best.test)
         if best.test and result.test_uses > 1:
@@ -76,6 +78,8 @@ def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
     if best.confirmed:
         yield "Confirmed", story.confirmation(best.confirmed, result.metric)
         yield "Baseline", story.gain(best.confirmed, result.metric)
+        if (own := result.trials[best.number]).state != "complete":
+            yield "Caution", story.unfinished(own.epochs, result.epochs)
         return
     yield "Baseline", _against_baseline(result, best)
     if result.unconfirmed:
@@ -86,10 +90,9 @@ def _against_baseline(result: SearchResult, best: Winner) -> str:
     baseline = result.trials[0]
     if baseline.value is None:
         return f"failed: {baseline.error}" if baseline.error else "has no score"
-    short = ""
+    reached = f"{result.metric} {score(baseline.value)}"
     if baseline.state != "complete":
-        short = f" after only {baseline.epochs} of {result.epochs} epochs"
+        return f"{reached} after only {baseline.epochs} of {result.epochs} epochs"
     if best.value == baseline.value:
-        return f"{result.metric} {score(baseline.value)}{short}: no trial beat the defaults"
-    gain = score(abs(best.value - baseline.value))
-    return f"{result.metric} {score(baseline.value)}{short}: the winner is better by {gain}"
+        return f"{reached}: no trial beat the defaults"
+    return f"{reached}: the winner is better by {score(abs(best.value - baseline.value))}"

@@ -1,5 +1,6 @@
 """Files under a URI, such as `s3://bucket/photos`, and copies of them on this machine."""
 
+import logging
 import os
 import tempfile
 import time
@@ -17,6 +18,8 @@ from tunekit.redaction import without_secrets
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -141,6 +144,8 @@ class Storage:
             except (OSError, pa.ArrowException) as error:
                 if isinstance(error, FileNotFoundError) or time.monotonic() + pause > deadline:
                     raise StorageError(f"{self}: {without_secrets(str(error))}") from None
+            if pause == _LONGEST_PAUSE_SECONDS / 2:
+                logger.warning("%s does not answer, and is tried again", self)
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

@@ -13,7 +13,6 @@ from ray.tune.experiment import trial
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
     "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
@@ -38,6 +37,7 @@ def bare_tune() -> Iterator[None]:
         stack.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))
         for name in _SKIPPED:
             stack.enter_context(mock.patch(name, lambda *_, **__: None))
+        stack.enter_context(mock.patch("ray.tune.tune._create_default_callbacks", return_value=[]))
         for name in _REMEMBERED:
             stack.enter_context(mock.patch.object(trial, name, cache(getattr(trial, name))))
         # A second node on this machine unpacks a submitted job's folder anew, in the same place.

@@ -34,6 +34,7 @@ _NEVER_STARTED = ["start_api_server", "start_monitor", "start_log_monitor"]
 # Only small records pass through Ray's object store.
 _OBJECT_STORE_BYTES = 100 * 2**20
 _CONNECT_SECONDS = 10
+_GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 _is_local = ContextVar("is_local", default=False)
 
@@ -109,9 +110,13 @@ def _require_listening(address: str) -> None:
     if address != "auto":
         host, _, port = address.rpartition(":")
         try:
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+            with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as peer:
+                peer.sendall(_GRPC_GREETING)
+                answer = peer.recv(5)
         except (OSError, ValueError, OverflowError):
             raise UserError(f"no Ray answers at {address}; give auto, or HOST:PORT") from None
+        if answer == b"HTTP/":
+            raise UserError(f"{address} is a web page; give auto, or Ray's own port, such as 6379")
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director
 from tunekit.engine.runners import Order, Step
 from tunekit.engine.shipping.depot import serving
 from tunekit.engine.slots import Slots
+from tunekit.engine.spares import Spares
 from tunekit.engine.trainable import JobTrainable
 from tunekit.engine.worker import one_line
 from tunekit.ledger.events import EpochFinished
@@ -106,9 +107,11 @@ class _Supervisor(FIFOScheduler):
         self._trials: dict[Trial, float] = {}
         """With the time at which each was added."""
         self._killed: set[Trial] = set()
+        self._spares = Spares()
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._trials[trial] = time.monotonic()
+        self._spares.want_like(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on each turn of its loop, ten times a second or more."""
@@ -124,6 +127,7 @@ class _Supervisor(FIFOScheduler):
         pending = [
             t for t in self._trials if t.status == "PENDING" and not t.temporary_state.ray_actor
         ]
+        self._spares.update(tune_controller, pending)
         is_overdue = pending and time.monotonic() - self._trials[pending[0]] > _OVERDUE_SECONDS
         if is_overdue and self._floor.slots.is_short_of_nodes(self._running.values()):
             return pending[0]

@@ -71,7 +71,7 @@ def place(
     limits = [least.trials_on(usable), search.trials or math.inf]
     if not limits[0]:
         raise DoesNotFit(
-            f"a trial asks for {least.share}, but {described(machines)}; lower `resources`"
+            f"a trial asks for {least.share}, but {described(machines)}; change `resources`"
         )
     if search.concurrency != "auto":
         limits.append(search.concurrency)

@@ -29,6 +29,8 @@ class Confirmed:
     """Whether the gain could be none."""
     seeds: list[int]
     candidates: list[Candidate]
+    failed: list[int]
+    """Trials that failed on one of the seeds, and are out."""
 
     @classmethod
     def of(cls, event: WinnerConfirmed) -> Self:
@@ -41,5 +43,6 @@ class Confirmed:
             gain_interval=event.gain_interval,
             within_noise=event.gain_interval[0] <= 0 if event.gain_interval else None,
             seeds=event.seeds,
+            failed=event.failed,
             candidates=[Candidate(number, fmean(values), values) for number, values in scored],
         )

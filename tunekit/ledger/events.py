@@ -122,7 +122,8 @@ class WinnerConfirmed(TrialEvent):
 
     seeds: list[int]
     candidates: list[int]
-    """Without those that failed on a seed."""
+    failed: list[int] = field(default_factory=list)
+    """Those that were candidates too, until they failed on a seed."""
     scores: list[list[float]]
     """For each candidate and seed."""
     mean: float

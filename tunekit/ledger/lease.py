@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class Lease:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Of two drivers that sign at once, the later stays. An error leaves it signed."""
-        self._sign()
+        self._sign(replace(self._storage, patience=0))  # A failure now is a wrong address.
         time.sleep(_RENEW_SECONDS / 6)
         if (found := self._read()) and found["token"] != self._token:
             raise self._busy(found)
@@ -83,13 +84,13 @@ class Lease:
     def _renew(self) -> None:
         with self._renewing:
             if (found := self._read()).get("token") == self._token:
-                self._sign()
+                self._sign(self._storage)
             else:
                 self._usurper = found["holder"]["host"] if found else "another machine"
 
-    def _sign(self) -> None:
+    def _sign(self, storage: Storage) -> None:
         signed = {"holder": self._holder, "token": self._token, "time": time.time()}
-        self._storage.write(FILE, json.dumps(signed).encode())
+        storage.write(FILE, json.dumps(signed).encode())
         self._signed = time.monotonic()
 
     def _read(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from tunekit.contract import Goal
 from tunekit.ledger.confirmed import Confirmed
@@ -27,17 +27,13 @@ from tunekit.ledger.ranking import Ranking
 from tunekit.ledger.trial import Trial as Trial
 
 
-def has_grown(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Whether the budget in one spec's `search` is larger than in an earlier one's."""
-    return any((now[key] or math.inf) > (before[key] or math.inf) for key in ("trials", "time"))
-
-
 class SearchState:
     def __init__(self, opened: SearchOpened) -> None:
         self.goal = Goal(opened.spec["search"]["metric"], opened.spec["search"]["mode"])
         self.started = opened.time
         self.opened = opened
         """The latest, whose spec holds the present budget."""
+        self.stage: Literal["searching", "confirming", "closing"] = "searching"
         self.extended = 0.0
         """The seconds that were used when the budget last grew."""
         self.provenance: list[dict[str, Any]] = []
@@ -47,7 +43,6 @@ class SearchState:
         self.trials: list[Trial] = []
         self.reruns: list[Trial] = []
         """Of all confirmations, numbered -1, -2 and so on."""
-        self.confirmation: ConfirmationPlanned | None = None
         self.confirmed: Confirmed | None = None
         self.unconfirmed: str | None = None
         """Why the confirmation was skipped."""
@@ -58,6 +53,11 @@ class SearchState:
         self.changes: list[int] = []
         """A trial's number for each change to it. Followers remember how far they have read."""
         self._ranking = Ranking()
+        self._budget = opened.spec["search"]
+        """That of the latest driver that had work to do."""
+        self._planned = 0
+        self._reopened = 0.0
+        """When the former winner's confirmation lapsed."""
 
     def trial(self, number: int) -> Trial:
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
@@ -78,7 +78,8 @@ class SearchState:
             case ConfirmationPlanned():
                 self._plan_reruns(event)
             case ConfirmationSkipped():
-                self.unconfirmed = event.reason
+                self.stage = "closing"
+                self.unconfirmed = None if self.confirmed else event.reason
             case TrialEvent():
                 self._apply_to(self.trial(event.trial), event)
 
@@ -103,15 +104,22 @@ class SearchState:
         return sorted(self.leaders(), key=lambda trial: trial is not winner)
 
     def winner(self) -> Trial | None:
-        """The confirmed one, or else the leader."""
+        """The confirmed one, or else the leader, unless that has lost a confirmation as it is."""
         if self.confirmed:
             return self.trials[self.confirmed.number]
-        return next(iter(self.leaders(1)), None)
+        leader = next(iter(self.leaders(1)), None)
+        if leader and self.former_winner is not None and leader.changed < self._reopened:
+            return self.trials[self.former_winner]
+        return leader
+
+    def is_finished_with(self, search: Mapping[str, Any]) -> bool:
+        """Whether it ended, and the `search` section of a spec asks for nothing more."""
+        has_ended = self.closed is not None and self.closed.outcome == "finished"
+        return has_ended and not self._is_extended_by(search)
 
     def planned_reruns(self) -> list[Trial]:
         """Those of the present confirmation, seed by seed."""
-        plan = self.confirmation
-        return self.reruns[-len(plan.seeds) * len(plan.candidates) :] if plan else []
+        return self.reruns[-self._planned :] if self.stage == "confirming" else []
 
     def delivery(self) -> WinnerDelivered | None:
         """The test and export of the present winner, if they have been done."""
@@ -122,16 +130,34 @@ class SearchState:
         return None
 
     def _open(self, event: SearchOpened) -> None:
-        if has_grown(self.opened.spec["search"], event.spec["search"]):
-            self.former_winner = self.confirmed.number if self.confirmed else self.former_winner
-            self.confirmation = self.confirmed = self.unconfirmed = self.delivered = None
+        search = event.spec["search"]
+        if self._is_extended_by(search):
+            self.stage = "searching"
             self.extended = self.closed.elapsed if self.closed else event.elapsed
+        if not self.is_finished_with(search):
+            self._budget = search
         self.opened, self.closed = event, None
         self.provenance += [event.provenance] if event.provenance else []
         self.settle()
 
+    def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
+        """With a larger budget, or with a confirmation that it has not had."""
+        before, confirm = self._budget, search["confirm"]
+        is_new = (
+            confirm != before["confirm"] if isinstance(confirm, dict) else not before["confirm"]
+        )
+        limits = [(search[key] or math.inf, before[key] or math.inf) for key in ("trials", "time")]
+        return bool(confirm and is_new) or any(now > then for now, then in limits)
+
+    def _reopen(self, time: float) -> None:
+        """The result of an extended search stands until there is new work that could change it."""
+        if self.confirmed:
+            self.former_winner, self._reopened = self.confirmed.number, time
+        self.confirmed = self.unconfirmed = self.delivered = None
+
     def _plan_reruns(self, plan: ConfirmationPlanned) -> None:
-        self.confirmation = plan
+        self._reopen(plan.time)
+        self.stage, self._planned = "confirming", len(plan.seeds) * len(plan.candidates)
         for seed in plan.seeds:
             for first in map(self.trial, plan.candidates):
                 described = first.point, first.params, self.goal, plan.time, plan.time
@@ -140,6 +166,8 @@ class SearchState:
     def _apply_to(self, trial: Trial, event: TrialEvent) -> None:
         match event:
             case JobStarted():
+                if self.stage == "searching":
+                    self._reopen(event.time)
                 trial.rewind(event.start)
                 trial.spans.append((event.elapsed, event.elapsed))
                 trial.state, trial.target, trial.changed = "running", event.stop, event.time
@@ -149,18 +177,26 @@ class SearchState:
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
                 trial.dismissed = event.state == "pruned"
+                if event.state == "failed":
+                    self._disqualify(trial)
             case TrialResized():
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerConfirmed():
-                self.confirmed = Confirmed.of(event)
+                self.stage, self.confirmed = "closing", Confirmed.of(event)
             case WinnerDelivered():
                 self.delivered = event
                 self.test_uses += event.test is not None
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
             trial.spans[-1] = trial.spans[-1][0], event.elapsed
         self._note_change(trial)
+
+    def _disqualify(self, trial: Trial) -> None:
+        if self.former_winner == trial.number:
+            self.former_winner = None
+        if self.confirmed and self.confirmed.number == trial.number:
+            self.confirmed, self.unconfirmed = None, f"{trial} won it, and then failed"
 
     def _note_change(self, trial: Trial) -> None:
         trial.revision += 1

@@ -101,7 +101,8 @@ class StoredFolder(SearchFolder):
             self.storage, self._replica = patient, replica
             with replica.following(lease):
                 yield
-            shutil.rmtree(self.path / "trials", ignore_errors=True)
+            for name in ("trials", "reruns"):
+                shutil.rmtree(self.path / name, ignore_errors=True)
 
     def is_held(self) -> bool:
         return super().is_held() or self._lease().is_fresh()

@@ -36,8 +36,11 @@ def scores(metrics: Mapping[str, float]) -> str:
 def confirmation(verdict: Confirmed, metric: str) -> str:
     low, high = map(score, verdict.interval)
     mean, count = f"{metric} {score(verdict.mean)}", len(verdict.candidates)
+    out = "".join(f"; trial {number} failed on one, and is out" for number in verdict.failed)
+    if verdict.interval[0] == verdict.interval[1]:
+        return f"{mean} on each of {len(verdict.seeds)} fresh seeds, so they changed nothing{out}"
     among = f", the best of {count} candidates" * (count > 1)
-    return f"{mean} over {len(verdict.seeds)} fresh seeds (95%: {low} to {high}){among}"
+    return f"{mean} over {len(verdict.seeds)} fresh seeds (95%: {low} to {high}){among}{out}"
 
 
 def gain(verdict: Confirmed, metric: str) -> str:
@@ -45,7 +48,8 @@ def gain(verdict: Confirmed, metric: str) -> str:
     if verdict.gain_interval is None:
         return "failed, so there is no gain to measure"
     if verdict.number == 0:
-        return "no trial beat the defaults on fresh seeds"
+        rivals = "no trial that ran on all of them" if verdict.failed else "no trial"
+        return f"on fresh seeds, {rivals} beat the defaults"
     mean = next(candidate.mean for candidate in verdict.candidates if candidate.number == 0)
     low, high = map(score, verdict.gain_interval)
     text = f"{metric} {score(mean)}: the winner is better by {score(verdict.gain)}"
@@ -55,8 +59,22 @@ def gain(verdict: Confirmed, metric: str) -> str:
 
 def uses_of_test(count: int) -> str:
     if count == 1:
-        return "the test split has been used once"
-    return f"the test split has been used {count} times, so it flatters any choice made by it"
+        return "this search has used the test split once"
+    return (
+        f"the test split has been used at least {count} times, so it flatters any choice made by it"
+    )
+
+
+def unfinished(epochs: int, of: int) -> str:
+    return f"its own trial had only {epochs} of the {of} epochs that its reruns had"
+
+
+def caution(has_test: bool) -> str:
+    """About a model that was trained on the validation split too."""
+    rest = (
+        "go by the test split" if has_test else "with no test split, nothing tells how good it is"
+    )
+    return f"its validation scores are on data that it was trained on; {rest}"
 
 
 def headline(state: SearchState) -> str:
@@ -69,6 +87,8 @@ def headline(state: SearchState) -> str:
         return f"Trial {winner.number} leads so far, with {reached}"
     if len(state.trials) == 1:
         return f"One configuration was trained, and reached {reached}"
+    if winner.number == 0 and verdict and verdict.failed:
+        return f"The defaults win with {reached}, after other trials failed on fresh seeds"
     if winner.number == 0:
         return f"No trial beat the defaults, which reach {reached}"
     if verdict is None:
@@ -95,8 +115,10 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
             reason = f": {state.unconfirmed}" if state.unconfirmed else ""
             yield "Baseline", _baseline(state.trials[0], state.opened.epochs)
             yield "Unconfirmed", f"one seed each, so partly luck{reason}"
+        if state.confirmed and winner.state != "complete":
+            yield "Caution", unfinished(winner.epochs, state.opened.epochs)
         if state.opened.spec["data"].get("train_on_val"):
-            yield "Caution", "these scores are on data that it was trained on"
+            yield "Caution", caution(has_test=bool(delivery and delivery.test))
     if delivery and delivery.test:
         yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
     if state.closed and state.closed.error:

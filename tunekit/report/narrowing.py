@@ -42,6 +42,7 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     stem, turn = re.findall(r"^(.*?)(?:-narrowed(?:-(\d+))?)?$", spec["name"])[0]
     again = f"-{int(turn or 1) + 1}" if stem != spec["name"] else ""
     named = spec | {"name": f"{stem[:80]}-narrowed{again}"}
+    named["tracking"] = spec["tracking"] and spec["tracking"] | {"register": None}
     # A task may refuse values past a bound, or a setting whose only user was dropped.
     changes = (
         partial(_narrow, widen=widen, drop=drop)

@@ -56,7 +56,7 @@ def build(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path,
         pictures=pictures,
         left_out=left_out,
         advice=advise(state, dimensions, shares),
-        next_spec=next_spec,
+        next_space=narrowed and as_yaml({"space": narrowed["space"]}),
         next_dimensions=after,
     )
     files = {folder.report: text} | ({folder.narrowed: next_spec} if next_spec else {})

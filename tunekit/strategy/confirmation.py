@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, product
 
 from tunekit.ledger.events import ConfirmationPlanned, ConfirmationSkipped, WinnerConfirmed
@@ -17,7 +18,6 @@ _AUTO_SHARE, _LARGEST_SHARE = 1 / 4, 1 / 2
 """Of the budget. The larger is for a spec that says how much it wants."""
 _JOB_SECONDS = 0.25
 """Besides its epochs."""
-_SCANNED_LEADERS = 200
 
 
 class Confirmer:
@@ -37,7 +37,8 @@ class Confirmer:
     def plan(
         self, state: SearchState, seconds_left: float
     ) -> ConfirmationPlanned | ConfirmationSkipped:
-        if not (design := self._fitting(state, seconds_left)):
+        # The reserve had a margin, which the last trials may have used.
+        if not (design := self._fitting(state, seconds_left * MARGIN)):
             return ConfirmationSkipped(reason=self._obstacle(state, seconds_left))
         candidates, count = design
         first = self._search.seed + 1 + len({rerun.seed for rerun in state.reruns})
@@ -67,12 +68,20 @@ class Confirmer:
                     scores.setdefault(rerun.rerun_of, []).append(rerun.value)
         if len(seeds) < _LEAST_SEEDS:
             return ConfirmationSkipped(reason="the time ran out before two seeds had been trained")
-        verdict = judge(scores, seeds, state.goal)
+        out = sorted(number for number in failed if number is not None)
+        verdict = replace(judge(scores, seeds, state.goal), failed=out)
         return as_fraction(verdict) if self._is_fraction else verdict
+
+    def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
+        """A winner ships its own trial's weights, so one that was paused is trained to its end."""
+        winner = state.winner() if state.confirmed else None
+        if winner and winner.state != "complete" and _pace(winner) < seconds_left:
+            return Plan(winner.number, self._epochs)
+        return None
 
     def _designs(self, state: SearchState) -> Iterator[tuple[list[Trial], int]]:
         """Candidates and a count of seeds, from what is wanted down to the least."""
-        others = _contenders(state)[: self._wanted.top]
+        others = self._contenders(state)
         baseline = [trial for trial in state.trials[:1] if trial.value is not None]
         tops = range(1, len(others) + 1) if others else [0] * len(baseline)
         sizes = product(tops, range(_LEAST_SEEDS, self._wanted.seeds + 1))
@@ -108,18 +117,21 @@ class Confirmer:
         return min(budget * share, (budget - state.extended) * _LARGEST_SHARE)
 
     def _seconds(self, candidates: list[Trial], seeds: int) -> float:
-        """Until the last rerun ends, when each takes the first free slot."""
+        """For the reruns, each in the first free slot, and for finishing whichever wins."""
         free = [0.0] * min(self._slots, len(candidates) * seeds)
         for trial in candidates * seeds:
             epochs = trial.epochs if trial.state == "complete" else self._epochs
-            seconds = _JOB_SECONDS + trial.seconds / trial.epochs * epochs * MARGIN
-            heapq.heapreplace(free, free[0] + seconds)
-        return max(free)
+            heapq.heapreplace(free, free[0] + _JOB_SECONDS + epochs * _pace(trial))
+        unfinished = (trial for trial in candidates if trial.state != "complete")
+        rest = max(((self._epochs - t.epochs) * _pace(t) for t in unfinished), default=0)
+        return max(free) + rest
+
+    def _contenders(self, state: SearchState) -> list[Trial]:
+        former = [] if state.former_winner is None else [state.trials[state.former_winner]]
+        leaders = state.leaders(self._wanted.top + 2)
+        found = {trial.number: trial for trial in [*leaders[:1], *former, *leaders]}
+        return [trial for trial in found.values() if trial.number != BASELINE][: self._wanted.top]
 
 
-def _contenders(state: SearchState) -> list[Trial]:
-    """A winner ships its own weights, so a trial that was stopped early must be the leader."""
-    former = [] if state.former_winner is None else [state.trials[state.former_winner]]
-    leaders = state.leaders(_SCANNED_LEADERS)
-    found = [*leaders[:1], *former, *(trial for trial in leaders if trial.state == "complete")]
-    return list({trial.number: trial for trial in found if trial.number != BASELINE}.values())
+def _pace(trial: Trial) -> float:
+    return trial.seconds / trial.epochs * MARGIN

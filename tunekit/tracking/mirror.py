@@ -26,6 +26,7 @@ from tunekit.tracking.client import (
     runs_tagged,
 )
 from tunekit.tracking.description import data_input, description, origin, run_name
+from tunekit.tracking.logged import winner_key
 from tunekit.tracking.models import log_winner
 from tunekit.tracking.stores import Location
 
@@ -34,7 +35,7 @@ _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
 _NOTE = "mlflow.note.content"
 _COMPARED = 30
 _NOTE_SECONDS = 10
-_BUDGET = ("trials", "time", "concurrency", "storage")
+_BUDGET = ("trials", "time", "concurrency", "storage", "confirm")
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -234,8 +235,9 @@ class Mirror:
             metrics += tested
         outcome = state.closed.outcome if state.closed else "interrupted"
         tags = {_STATE: outcome} | ({"tunekit.best_trial": winner.number} if winner else {})
+        tags |= {"tunekit.confirmed": str(bool(state.confirmed)).lower()}
         log(self._client, parent.run_id, metrics, tags=tags)
-        exported = f"{delivery.trial}/{delivery.epoch}" if delivery else None
+        exported = winner_key(delivery) if delivery else None
         if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
             delete_artifacts(self._client, parent.run_id, ["winner"])
             self._client.log_artifacts(parent.run_id, str(self._folder.winner), "winner")

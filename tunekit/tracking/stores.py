@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 
 from tunekit.data.cache import staged
 from tunekit.ledger.folder import SearchFolder
+from tunekit.redaction import without_secrets
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these, MLflow contacts its makers."""
@@ -25,7 +26,10 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
 
     A relative `uri` begins at `start`. Raises `ValueError` for one that MLflow cannot use.
     """
-    chosen = uri or os.environ.get("MLFLOW_TRACKING_URI") or remembered or f"{_SQLITE}mlflow.db"
+    variable = os.environ.get("MLFLOW_TRACKING_URI")
+    if variable and uri == without_secrets(variable):  # A stored spec lacks the password.
+        uri = None
+    chosen = uri or variable or remembered or f"{_SQLITE}mlflow.db"
     if file := sqlite_file(chosen):
         file = ((start if uri else Path()) / file.expanduser()).resolve()
         return sqlite_uri(file)

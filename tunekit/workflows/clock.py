@@ -23,7 +23,9 @@ class Clock:
         self._budget = ledger.state.opened.spec["search"]["time"]
         self._closing_jobs = prepared.delivers + illustrated
         self._delivery_epochs = prepared.delivery_epochs
-        self._slowest_epoch = self._for_reruns = 0.0
+        epochs = (epoch for trial in ledger.state.trials for epoch in trial.history[-1:])
+        self._slowest_epoch = max((epoch.seconds for epoch in epochs), default=0.0)
+        self._for_reruns = 0.0
         self.reconsider()
 
     def observe(self, epoch: EpochFinished) -> None:

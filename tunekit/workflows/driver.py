@@ -101,7 +101,7 @@ class Driver:
         return goes_on
 
     def cancels(self, job: Job) -> bool:
-        return bool(self._stop) or (job.kind == "train" and self._seconds_left(job) <= 0)
+        return bool(self._stop) or (job.kind == "train" and self._seconds_left() <= 0)
 
     def lose(self, job: Job, reason: str) -> None:
         if (output := self._folder.output(job.trial)).exists():
@@ -139,9 +139,9 @@ class Driver:
 
     def _plan(self, node: str | None) -> Plan | None:
         state = self._state
-        if self._closing or state.confirmed or state.unconfirmed:
+        if self._closing or state.stage == "closing":
             return None
-        if state.confirmation:
+        if state.stage == "confirming":
             return self._confirmer.next_plan(state, self._clock.for_reruns())
         in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
         if in_vain and not state.winner():
@@ -151,11 +151,10 @@ class Driver:
     def _begin_confirming(self) -> Plan | None:
         """Its first rerun, if that is what comes next."""
         state = self._state
-        if state.confirmation or state.unconfirmed or not state.winner():
+        if state.stage != "searching" or not (state.winner() and self._spec.search.confirm):
             return None
-        if self._spec.search.confirm:
-            self._ledger.record(self._confirmer.plan(state, self._clock.for_reruns()))
-        return self._plan(None) if state.confirmation else None
+        self._ledger.record(self._confirmer.plan(state, self._clock.for_reruns()))
+        return self._plan(None)
 
     def _start(self, plan: Plan) -> Job:
         events: list[TrialEvent] = []
@@ -174,8 +173,12 @@ class Driver:
         return self._folder.latest_checkpoint(trial.number, trial.epochs, just_saved)
 
     def _closing_jobs(self) -> Iterator[Job]:
-        if self._state.confirmation and not (self._state.confirmed or self._state.unconfirmed):
+        if self._state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(self._state))
+        while self._prepared.pausable and (
+            plan := self._confirmer.last_plan(self._state, self._clock.for_reruns())
+        ):
+            yield self._start(plan)
         for place, trial in enumerate(self._state.ranked()):
             assert trial.best is not None
             epoch = trial.best.epoch
@@ -226,7 +229,7 @@ class Driver:
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         if self._planner.prunes(self._state, trial):
             return "pruned"
-        out_of_time = self._seconds_left(job) < trial.history[-1].seconds
+        out_of_time = self._seconds_left() < trial.history[-1].seconds
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
@@ -240,5 +243,6 @@ class Driver:
         best = trial.best.epoch if trial.best and trial.rerun_of is None else None
         self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.state != "complete")
 
-    def _seconds_left(self, job: Job) -> float:
-        return self._clock.for_trials() if job.rerun_of is None else self._clock.for_reruns()
+    def _seconds_left(self) -> float:
+        clock = self._clock
+        return clock.for_trials() if self._state.stage == "searching" else clock.for_reruns()

@@ -17,11 +17,10 @@ from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
 from tunekit.tasks import TASKS
 from tunekit.workflows.resuming import has_moved
+from tunekit.workflows.searching import PathLike
 from tunekit.workflows.winners import Exported, open_winner
 
 logger = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

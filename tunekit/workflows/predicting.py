@@ -12,11 +12,11 @@ from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
 from tunekit.tasks.winner.files import new_folder, replacing
 from tunekit.tasks.winner.order import Order
+from tunekit.workflows.searching import PathLike
 from tunekit.workflows.winners import open_winner
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 
 MAX_PASSES = 1000
 

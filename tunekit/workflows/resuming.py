@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.errors import UserError
-from tunekit.ledger.state import SearchState, has_grown
+from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 
 _MAY_CHANGE = {
     *("search.trials", "search.time", "search.concurrency", "search.storage"),
+    "search.confirm",
     *("format", "resources", "runtime", "tracking"),
 }
 _REMEDY = "Add --fresh to move it aside and start again, or give another --out"
@@ -43,13 +44,6 @@ def edited_code(earlier: SearchState, spec: Spec) -> list[str]:
     modules = {Reference.parse(name).module for name in [str(spec.task), *parts]}
     files = sorted(module for module in modules if module.endswith(".py"))
     return [file for file in files if Path(file).stat().st_mtime > earlier.opened.time]
-
-
-def is_finished(earlier: SearchState | None, spec: Spec) -> bool:
-    """Whether the search ended, and the budget has not grown since."""
-    if earlier is None or earlier.closed is None or earlier.closed.outcome != "finished":
-        return False
-    return not has_grown(earlier.opened.spec["search"], spec.search.model_dump())
 
 
 def has_moved(before: str | None, now: str | None) -> bool:

@@ -22,7 +22,7 @@ from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
 from tunekit.workflows.provenance import provenance
-from tunekit.workflows.resuming import check_same_data, check_same_spec, edited_code, is_finished
+from tunekit.workflows.resuming import check_same_data, check_same_spec, edited_code
 from tunekit.workflows.signals import StopRequest
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Turn:
         if earlier := folder.read_state():
             check_same_spec(folder.address(), earlier, spec)
             check_same_data(folder.address(), earlier, self.prepared.fingerprint)
-        finished = is_finished(earlier, spec)
+        finished = bool(earlier and earlier.is_finished_with(spec.search.model_dump()))
         with ExitStack() as stack:
             if finished:
                 logger.info("%s is finished; --fresh starts it anew", spec.name)

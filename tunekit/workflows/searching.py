@@ -16,7 +16,7 @@ from tunekit.engine.placement import place
 from tunekit.errors import Interrupted, SearchFailed, SpecError, UserError
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.stored import StoredFolder, folder_at
 from tunekit.redaction import Censor
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
@@ -102,11 +102,16 @@ def train(
     if isinstance(spec, str | os.PathLike) and (found := folder_at(spec)).has(found.ledger):
         if (state := found.read_state()) is None or (winner := state.winner()) is None:
             raise UserError(f"the search in {found.address()} has no winner yet")
-        spec, point, suffix = state.opened.spec, winner.point, "winner"
-        request = replace(request, earlier_test_uses=state.test_uses)
+        spec, point, suffix = state.opened.spec, winner.point, "winner" + "-with-val" * with_val
+        request = replace(request, earlier_test_uses=0 if data else state.test_uses)
+        if isinstance(found, StoredFolder) and not out:
+            request = replace(
+                request, out=found.storage.beside(f"{found.storage.name}-{suffix}").uri
+            )
     checked = read_spec(spec, overrides, data)
     if with_val or single.trains_on_val(checked):
         checked = single.with_val(checked)
+        logger.info("The validation split is trained on too")
     alone = single.alone(checked, point, suffix)
     return _run(alone, request, with_ray=bool(request.address) or alone.resources.workers > 1)
 

@@ -34,7 +34,7 @@ def write_report(
     """
     if is_uri(out):
         raise UserError("--out should be a file on this machine, and not a URI")
-    found, state = _open(folder)
+    found, state = open_search(folder)
     if not (running := found.is_held()):
         state.settle()
     from tunekit.report.page import build  # It loads matplotlib.
@@ -69,8 +69,6 @@ def user_interface(folder: str | os.PathLike[str] | None, port: int | None) -> U
         if (uri := tracking_uri(state)) is None:
             raise UserError(f"the search in {folder} ran with tracking off")
         page = location.page if (location := Location.read(found, uri)) else ""
-        if without_secrets(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
-            uri = None  # The variable has the password that the search did not store.
     try:
         uri = resolve_uri(uri)
     except ValueError as error:

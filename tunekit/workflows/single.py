@@ -15,6 +15,8 @@ def alone(spec: Spec, point: Point, suffix: str) -> Spec:
     tracking, training = spec.tracking, spec.training
     if tracking and not tracking.experiment:  # Beside the search of the same spec.
         tracking = tracking.model_copy(update={"experiment": spec.name})
+    if tracking and suffix != "train" and ("tracking", "register") not in spec.document.overridden:
+        tracking = tracking.model_copy(update={"register_as": None})  # That is the search's.
     if trains_on_val(spec):  # No epoch can be picked by a score on what it was trained on.
         assert isinstance(training, TrainingSettings)
         training = training.model_copy(update={"eval_every": spec.search.epochs})

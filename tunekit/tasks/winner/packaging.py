@@ -49,7 +49,10 @@ def package(folder: Path, shipment: Shipment, context: Context) -> None:
         "data": (settings["handle"] or {}).get("fingerprint"),
         **shipment.facts,
     }
-    (folder / "model.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    text = json.dumps(config, indent=2)
+    for name in _own_parts(config):  # Where the file lay is nobody's business.
+        text = text.replace(json.dumps(name), json.dumps(Path(name).name))
+    (folder / "model.json").write_text(text, encoding="utf-8")
 
     shutil.rmtree(code, ignore_errors=True)
     ours = copy_ours([_LOADER, f"tasks.{shipment.task}.inference"], code)
