@@ -234,8 +234,8 @@ class Mirror:
             log(self._client, self._children[delivery.trial].run_id, tested)
             metrics += tested
         outcome = state.closed.outcome if state.closed else "interrupted"
-        tags = {_STATE: outcome} | ({"tunekit.best_trial": winner.number} if winner else {})
-        tags |= {"tunekit.confirmed": str(bool(state.confirmed)).lower()}
+        tags = {_STATE: outcome, "tunekit.confirmed": str(bool(state.confirmed)).lower()}
+        tags |= {"tunekit.best_trial": str(winner.number)} if winner else {}
         log(self._client, parent.run_id, metrics, tags=tags)
         exported = winner_key(delivery) if delivery else None
         if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
