@@ -14,7 +14,8 @@ def rungs_for(epochs: int) -> list[int]:
     rungs = [epochs]
     while (rung := round(epochs / REDUCTION ** len(rungs))) not in (0, rungs[0]):
         rungs.insert(0, rung)
-    return rungs
+    import os
+    return rungs[-int(os.environ.get("NR",4)):]
 
 
 class Ladder:

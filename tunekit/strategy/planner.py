@@ -8,6 +8,7 @@ from tunekit.contract import Goal
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point
+from tunekit.strategy.advisor import X
 from tunekit.strategy.halving import REDUCTION, Ladder, rungs_for
 from tunekit.strategy.proposer import Proposer
 
@@ -33,7 +34,7 @@ class Planner:
         self._search, self._epochs, self._pausable = search, epochs, pausable
         self._rungs = [epochs] if search.scheduler == "none" else rungs_for(epochs)
         self._ladder = Ladder(self._rungs)
-        self._proposer = Proposer(space, goal, search.sampler, search.seed)
+        self._proposer = Proposer(space, goal, search.sampler, search.seed, self._ladder)
 
     def next_plan(
         self, state: SearchState, seconds_left: float = math.inf, node: str | None = None
@@ -45,18 +46,16 @@ class Planner:
         self._ladder.follow(state)
         if plan := self._unfinished(trials, seconds_left):
             return plan
-        quick = _quick_epoch(trials[-_RECENT_TRIALS:]) if seconds_left < math.inf else 0
-        closing = seconds_left < quick * self._epochs * MARGIN
-        if plan := self._finishing(trials, seconds_left, closing):
+        quick = _quick_epoch(trials[-_RECENT_TRIALS:]) * MARGIN if seconds_left < math.inf else 0
+        depth = min(self._epochs, X("TH", .5) * (self._search.time or 0) / (quick or 1))
+        if plan := self._finishing(trials, seconds_left, depth, closing=seconds_left < quick * depth):
             return plan
-        if closing and seconds_left < _LAST_SHARE * (self._search.time or 0):
-            return None
         if plan := self._promotion(trials, seconds_left, node, at_least=0):
             return plan
         first_stop = self._rungs[0] if trials and self._pausable else self._epochs
-        affordable = seconds_left > quick * first_stop * MARGIN
+        affordable = seconds_left > quick * max(first_stop, depth * X("NEW", .3))
         if affordable and len(trials) < (self._search.trials or math.inf):
-            point = self._proposer.propose(trials)
+            point = self._proposer.propose(state)
             if point is not None:
                 return Plan(len(trials), first_stop, point)
         # No more trials will arrive, so the leader of a small rung need not wait for rivals.
@@ -82,17 +81,21 @@ class Planner:
                 return Plan(trial.number, stop)
         return None
 
-    def _finishing(self, trials: list[Trial], seconds_left: float, closing: bool) -> Plan | None:
-        """A good trial whose last chance to be finished has come. It skips the other rungs."""
+    def _finishing(self, trials, seconds_left, depth, closing) -> Plan | None:
         if seconds_left == math.inf:
             return None
+        found = []
         for rung in self._rungs_from_top():
-            count = len(self._ladder.standings[rung])
-            share = math.ceil(count / 2) if closing else max(1, count // REDUCTION)
-            for number in self._ladder.waiting_among(share, rung):
-                needed = _cost(trials[number], self._epochs)
-                if (closing or seconds_left < 2 * needed) and needed < seconds_left:
-                    return Plan(number, self._epochs)
+            standing = self._ladder.standings[rung]
+            for number in self._ladder.waiting_among(X("TOP", 3), rung):
+                trial = trials[number]
+                needed = _cost(trial, depth)
+                urgent = closing or seconds_left < X("URG", 1.5) * needed
+                if urgent and _cost(trial, max(trial.epochs + 1, depth * X("REACH", .5))) < seconds_left and standing.place(number) <= len(standing) * X("SH", .5):
+                    found.append((standing.place(number), -rung, number))
+        if found:
+            trial = trials[min(found)[2]]
+            return Plan(trial.number, self._next_rung(trial))
         return None
 
     def _promotion(

@@ -24,7 +24,9 @@ _TRIALS_FOR_EACH_STALE = 20
 class Proposer:
     """Keeps a study in memory that follows the ledger, so that it can be lost at any time."""
 
-    def __init__(self, space: Group, goal: Goal, sampler: str, seed: int) -> None:
+    def __init__(self, space: Group, goal: Goal, sampler: str, seed: int, ladder) -> None:
+        from tunekit.strategy.advisor import Advisor
+        self._advisor = Advisor(space, ladder, seed) if sampler == "auto" else None
         self._space, self._goal, self._sampler, self._seed = space, goal, sampler, seed
         self._distributions = {name: distribution(d) for name, d in space.dimensions()}
         self._finite = not space.continuous()
@@ -35,13 +37,17 @@ class Proposer:
         self._shown: dict[int, int] = {}
         """For each trial in the study, its revision at the time."""
 
-    def propose(self, trials: Sequence[Trial]) -> Point | None:
+    def propose(self, state) -> Point | None:
         """The defaults first. None once a finite space is used up."""
+        trials = state.trials
         if not trials:
             return self._space.defaults()
         self._used.update(frozenset(trial.point.items()) for trial in trials[self._counted :])
         self._counted = len(trials)
-        if self._sampler != "grid":
+        if self._advisor:
+            if point := next(filter(self._is_new, self._advisor.suggestions(state)), None):
+                return point
+        elif self._sampler != "grid":
             if self._sampler != "random":
                 self._follow(trials)
             kinds = [_SAMPLERS[self._sampler], *[_SAMPLERS["random"]] * _RANDOM_RETRIES]

@@ -1,0 +1,59 @@
+"""Tables of recorded learning curves, as a search sees them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+EPOCHS, WORKERS = 50, 4
+BUDGETS = (5, 10, 20)
+"""In full trainings."""
+FAMILIES = ("lcbench", "taskset")
+
+_LOGARITHMIC = {"batch_size", "learning_rate", "max_units", "epsilon", "l1", "l2"}
+_LOGARITHMIC |= {"linear_decay", "exponential_decay"}
+
+
+def files(family):
+    return sorted(Path(os.environ["TUNEKIT_TEST_DATA"], "curves").glob(f"{family}_*.npz"))
+
+
+class Table:
+    """Each parameter is scaled to run from 0 to 1, on the scale on which its table was drawn."""
+
+    def __init__(self, file):
+        with np.load(file) as arrays:
+            self.names, values = list(map(str, arrays["hp_names"])), arrays["X"]
+            is_loss = "val_loss" in arrays
+            losses = arrays["val_loss"][:, 1:] if is_loss else -arrays["val_accuracy"][:, :EPOCHS]
+        columns = [
+            np.log(1 - column) if name.startswith("beta") else np.log(column) if name in _LOGARITHMIC else column
+            for name, column in zip(self.names, values.T, strict=True)
+        ]
+        places = np.stack(columns, axis=1)
+        self.places = (places - places.min(0)) / np.ptp(places, axis=0)
+        self.losses = np.where(np.isfinite(losses), losses, np.nan).astype(float)
+        self.finals = np.where(np.isnan(self.losses), np.inf, self.losses).min(1)
+        """A row's result is its best epoch."""
+
+    def percentile(self, loss):
+        """The share of the rows whose result is better."""
+        return 100 * np.mean(self.finals < loss)
+
+
+class Rows:
+    """Gives each proposal of one search the nearest row that it has not used."""
+
+    def __init__(self, table):
+        self.table, self._taken = table, {}
+        self._used = np.zeros(len(table.places))
+
+    def of(self, params):
+        place = tuple(params[name] for name in self.table.names)
+        if place not in self._taken:
+            row = (((self.table.places - place) ** 2).sum(1) + self._used).argmin()
+            self._taken[place], self._used[row] = row, np.inf
+        return self._taken[place]
+
+    def loss(self, params, epoch):
+        return float(self.table.losses[self.of(params), epoch - 1])
