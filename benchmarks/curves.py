@@ -27,7 +27,11 @@ class Table:
             is_loss = "val_loss" in arrays
             losses = arrays["val_loss"][:, 1:] if is_loss else -arrays["val_accuracy"][:, :EPOCHS]
         columns = [
-            np.log(1 - column) if name.startswith("beta") else np.log(column) if name in _LOGARITHMIC else column
+            np.log(1 - column)
+            if name.startswith("beta")
+            else np.log(column)
+            if name in _LOGARITHMIC
+            else column
             for name, column in zip(self.names, values.T, strict=True)
         ]
         places = np.stack(columns, axis=1)

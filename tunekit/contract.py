@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from tunekit.goal import Goal as Goal
+from tunekit.goal import Mode as Mode
+from tunekit.goal import Rank
+
 if TYPE_CHECKING:
     import torch
     from PIL.Image import Image
 
-Mode = Literal["min", "max"]
 Metrics = dict[str, float]
 JobKind = Literal["train", "illustrate", "deliver"]
 
@@ -92,21 +95,6 @@ class Context:
         self.recorder.log_image(name, image)
 
 
-@dataclass(frozen=True)
-class Goal:
-    """The metric that a search improves."""
-
-    metric: str
-    mode: Mode
-
-    def loss(self, value: float) -> float:
-        """`value` turned so that lower is better."""
-        return value if self.mode == "min" else -value
-
-    def improves(self, value: float, best: float | None) -> bool:
-        return best is None or self.loss(value) < self.loss(best)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Train one trial from epoch `start` to epoch `stop`, or use it as it stood at `start`."""
@@ -119,8 +107,10 @@ class Job:
     start: int
     stop: int
     kind: JobKind = "train"
-    best: float | None = None
-    """The trial's best score in the epochs up to `start`."""
+    best: Rank | None = None
+    """Of the trial's best epoch up to `start`."""
+    seconds: float | None = None
+    """What is left of the trial's time, if that is limited."""
     gpus: float = 0
     """For each of its workers."""
     workers: int = 1

@@ -23,7 +23,7 @@ def spec(space=None, **search):
 
 def test_rungs():
     assert [rungs_for(n) for n in (1, 2, 3, 9, 50)] == [
-        *([1], [1, 2], [1, 3], [1, 3, 9], [1, 2, 6, 17, 50])
+        *([1], [1, 2], [1, 3], [1, 3, 9], [2, 6, 17, 50])
     ]
 
 
@@ -139,5 +139,5 @@ def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, pro
         state.apply(
             EpochFinished(trial=n, epoch=1, metrics={"score": n}, seconds=1, node=f"node {n}")
         )
-    planner = Planner(searched.space, searched.goal, searched.search, 9, pausable=True)
-    assert planner.next_plan(state, node=node).trial == promoted
+    planner = Planner(searched.space, searched.search, state, pausable=True)
+    assert planner.next_plan(node=node).trial == promoted

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tunekit.contract import Job
-from tunekit.engine import rendezvous
+from tunekit.engine import alarm, rendezvous
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.device import has_broken_device
 from tunekit.engine.placement import Placement
@@ -56,7 +56,7 @@ class Runner:
         self._reports: Generator[Report, None, None] = run_anywhere(order.job, assignment, away)
 
     def step(self) -> Step:
-        return Step(next(self._reports), not has_broken_device())
+        return Step(next(self._reports), not (has_broken_device() or alarm.has_rung))
 
     def end(self) -> None:
         self._reports.close()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.contract import Job, Metrics
+from tunekit.engine.alarm import TimeIsUp, within
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.device import claim_gpu, is_out_of_memory, take_peak_share
@@ -94,13 +95,17 @@ class _Worker:
             micro_batches=job.micro_batches,
             recorder=self._recorder,
         )
-        self._best = job.best
+        self._best = self._reported_best = job.best
 
     def run(self) -> Iterator[Report]:
         seed_everything(self._job.seed)
-        if inspect.isclass(self._factory):
-            return self._use_class()
-        return self._call_function()
+        reports = self._use_class() if inspect.isclass(self._factory) else self._call_function()
+        try:
+            yield from within(self._job.seconds, reports)
+        except TimeIsUp:
+            if self._reported_best is None:
+                raise TrialError("it had no score when search.trial_timeout ran out") from None
+            yield [self._ended("pruned")]
 
     def _use_class(self) -> Iterator[Report]:
         trainer = self._factory(dict(self._job.params), self._context)
@@ -178,8 +183,12 @@ class _Worker:
         if (score := metrics.get(self._goal.metric)) is not None:
             if not math.isfinite(score):
                 raise TrialError(f"{self._goal.metric} became {score} in epoch {epoch}")
-            if self._goal.improves(score, self._best):
-                self._best = score
+            if missing := [name for name in self._goal.metrics if name not in finite(metrics)]:
+                raise NeverScored(
+                    f"the result lacks '{missing[0]}', which an objective or a constraint needs "
+                    f"in each evaluated epoch; it has {', '.join(finite(metrics))}"
+                )
+            self._best = min(filter(None, [self._best, self._goal.rank(metrics)]))
         return finite(metrics)
 
     def _require_score(self, metrics: Metrics) -> None:
@@ -188,6 +197,7 @@ class _Worker:
             raise NeverScored(f"the result lacks search.metric, '{self._goal.metric}'; {found}")
 
     def _epoch_finished(self, epoch: int, metrics: Metrics, began: float) -> EpochFinished:
+        self._reported_best = self._best
         return EpochFinished(
             trial=self._job.trial,
             epoch=epoch,

@@ -40,6 +40,16 @@ class SearchClosed(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EarlierSearch(Event):
+    """What a warm start takes from it, so that its folder is not needed again."""
+
+    points: list[Point]
+    """Best first. They have the dimensions that both spaces share, perhaps out of range."""
+    places: list[float]
+    """For each, the share of that search's trials that did better."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrialEvent(Event):
     trial: int
 

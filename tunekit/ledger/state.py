@@ -1,15 +1,17 @@
 """What the events of a ledger add up to."""
 
 import math
+import operator
 from collections.abc import Mapping
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any, Literal
 
-from tunekit.contract import Goal
+from tunekit.goal import Goal
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
+    EarlierSearch,
     EpochFinished,
     Event,
     JobEnded,
@@ -29,7 +31,7 @@ from tunekit.ledger.trial import Trial as Trial
 
 class SearchState:
     def __init__(self, opened: SearchOpened) -> None:
-        self.goal = Goal(opened.spec["search"]["metric"], opened.spec["search"]["mode"])
+        self.goal = Goal.of(opened.spec["search"])
         self.started = opened.time
         self.opened = opened
         """The latest, whose spec holds the present budget."""
@@ -52,12 +54,15 @@ class SearchState:
         self.test_uses = opened.earlier_test_uses
         self.changes: list[int] = []
         """A trial's number for each change to it. Followers remember how far they have read."""
-        self._ranking = Ranking()
         self._budget = opened.spec["search"]
         """That of the latest driver that had work to do."""
         self._planned = 0
         self._reopened = 0.0
         """When the former winner's confirmation lapsed."""
+        self.improved = 0
+        """How many trials had begun when the best score was reached."""
+        self.earlier: list[EarlierSearch] = []
+        self._ranking, self._record = Ranking(), (math.inf, math.inf)
 
     def trial(self, number: int) -> Trial:
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
@@ -75,6 +80,8 @@ class SearchState:
                 trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
                 self.trials.append(trial)
                 self.changes.append(number)
+            case EarlierSearch():
+                self.earlier.append(event)
             case ConfirmationPlanned():
                 self._plan_reruns(event)
             case ConfirmationSkipped():
@@ -95,8 +102,23 @@ class SearchState:
                 self._note_change(trial)
 
     def leaders(self, count: int | None = None) -> list[Trial]:
-        """The trials that have a score, best first. Among equals, the one that was trained most."""
+        """Those that meet the constraints, best first. Among equals, the one trained most."""
+        return list(takewhile(lambda trial: trial.meets_constraints, self.scored(count)))
+
+    def scored(self, count: int | None = None) -> list[Trial]:
+        """The `leaders`, and then those that come nearest to meeting the constraints."""
         return [self.trials[number] for number in islice(self._ranking, count)]
+
+    def pareto(self) -> list[Trial]:
+        """The `leaders` that no other matches in every objective, by the first."""
+        front: list[tuple[list[float], Trial]] = []
+        found = [
+            (self.goal.losses(trial.best.metrics), trial) for trial in self.leaders() if trial.best
+        ]
+        for losses, trial in sorted(found, key=lambda pair: pair[0]):
+            if not any(all(map(operator.le, better, losses)) for better, _ in reversed(front)):
+                front.append((losses, trial))
+        return [trial for _, trial in front]
 
     def ranked(self) -> list[Trial]:
         """The winner, and then the other `leaders`."""
@@ -141,11 +163,13 @@ class SearchState:
         self.settle()
 
     def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
-        """With a larger budget, or with a confirmation that it has not had."""
+        """With a larger budget, another reason to end, or a confirmation that it has not had."""
         before, confirm = self._budget, search["confirm"]
         is_new = (
             confirm != before["confirm"] if isinstance(confirm, dict) else not before["confirm"]
         )
+        if any(search.get(key) != before.get(key) for key in ("target", "plateau")):
+            return True
         limits = [(search[key] or math.inf, before[key] or math.inf) for key in ("trials", "time")]
         return bool(confirm and is_new) or any(now > then for now, then in limits)
 
@@ -201,6 +225,8 @@ class SearchState:
     def _note_change(self, trial: Trial) -> None:
         trial.revision += 1
         if trial.number >= 0:
-            key = None if trial.value is None else (self.goal.loss(trial.value), -trial.epochs)
-            self._ranking.update(trial.number, key)
+            rank = trial.rank
+            self._ranking.update(trial.number, rank and (*rank, -trial.epochs))
+            if rank and rank < self._record:
+                self._record, self.improved = rank, len(self.trials)
             self.changes.append(trial.number)

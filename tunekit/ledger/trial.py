@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunekit.contract import Goal
+from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import EpochFinished, TrialState
 from tunekit.spec.space import Point
 
@@ -47,12 +47,20 @@ class Trial:
 
     @property
     def best(self) -> EpochFinished | None:
-        """The epoch with the best score, the earliest among equals. A failed trial has none."""
+        """The earliest with the best score, of those nearest the constraints. None if it failed."""
         return None if self.state == "failed" else self._best_so_far[-1]
 
     @property
     def value(self) -> float | None:
         return self.best.metrics[self.goal.metric] if self.best else None
+
+    @property
+    def rank(self) -> Rank | None:
+        return self.goal.rank(self.best.metrics) if self.best else None
+
+    @property
+    def meets_constraints(self) -> bool:
+        return (rank := self.rank) is not None and not rank[0]
 
     @property
     def seconds(self) -> float:
@@ -62,16 +70,22 @@ class Trial:
         """The one that wrote the checkpoint of that epoch, and may still have it."""
         return self.history[epochs - 1].node if epochs else None
 
+    def best_within(self, epochs: int) -> EpochFinished | None:
+        """It is what rungs compare."""
+        return self._best_so_far[min(epochs, self.epochs)]
+
     def value_after(self, epochs: int) -> float | None:
-        """The best score within the first `epochs`, which is what rungs compare."""
-        best = self._best_so_far[min(epochs, self.epochs)]
+        best = self.best_within(epochs)
         return best.metrics[self.goal.metric] if best else None
 
     def add(self, epoch: EpochFinished) -> None:
         self.rewind(epoch.epoch - 1)
-        value = epoch.metrics.get(self.goal.metric)
-        better = value is not None and self.goal.improves(value, self.value_after(self.epochs))
-        self._best_so_far.append(epoch if better else self._best_so_far[-1])
+        best, rank = self._best_so_far[-1], self.goal.rank
+        if self.goal.metric in epoch.metrics and (
+            not best or rank(epoch.metrics) < rank(best.metrics)
+        ):
+            best = epoch
+        self._best_so_far.append(best)
         self.history.append(epoch)
 
     def rewind(self, epochs: int) -> None:

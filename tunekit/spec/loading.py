@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from tunekit.contract import Goal
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, did_you_mean
+from tunekit.spec.goals import read_goal
 from tunekit.spec.model import FORMAT, Schema, Spec
+from tunekit.spec.points import problems_of
 from tunekit.spec.references import Reference, read_reference
 from tunekit.spec.sections import (
     ResourceSettings,
@@ -20,8 +21,6 @@ from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
 
 DEFAULT_TRIALS = 32
-DEFAULT_METRIC = "value"
-"""The name of the number that a function returns, unless the spec gives another."""
 
 _WHOLE = "should be a fraction of one {}, or a whole number"
 _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
@@ -47,7 +46,7 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     spec = Spec(
         name=_read_name(document, task, data.path),
         task=task,
-        goal=_read_goal(document, search, schema, space),
+        goal=read_goal(document, search, schema, space),
         data=data,
         space=space,
         training=read_settings(document, ("training",), schema.training),
@@ -136,6 +135,13 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     if search.storage and "://" not in search.storage:
         folder = document.resolve(("search", "storage"), search.storage)
         search = search.model_copy(update={"storage": str(folder)})
+    for index, params in enumerate(search.try_first or [] if not document.problems else []):
+        for path, message in problems_of(space, params):
+            document.complain(("search", "try_first", index, *path), message)
+    if search.warm_start:
+        path = ("search", "warm_start")
+        places = [p if "://" in p else str(document.resolve(path, p)) for p in search.warm_start]
+        search = search.model_copy(update={"warm_start": places})
     if search.sampler == "grid":
         if endless := space.continuous():
             message = f"a grid needs a choice, or a range with a step, for: {', '.join(endless)}"
@@ -143,26 +149,6 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     elif search.trials is None and search.time is None:
         return search.model_copy(update={"trials": DEFAULT_TRIALS})
     return search
-
-
-def _read_goal(document: Document, search: SearchSettings, schema: Schema, space: Group) -> Goal:
-    if not schema.metrics:
-        if search.mode is None and not any(p.key == "search.mode" for p in document.problems):
-            document.complain(("search", "mode"), "is required for one's own trainer: min or max")
-        if search.epoch_size is not None:
-            document.complain(("search", "epoch_size"), "one's own trainer sizes its own epochs")
-        return Goal(search.metric or DEFAULT_METRIC, search.mode or "min")
-    metric = search.metric or next(iter(schema.metrics))
-    mode = schema.metrics.get(metric)
-    if mode is None and space.parts("metric"):
-        if (mode := search.mode) is None:
-            document.complain(("search", "mode"), "is required for one's own metric: min or max")
-    elif mode is None:
-        hint = did_you_mean(metric, schema.metrics)
-        document.complain(("search", "metric"), f"unknown metric '{metric}'{hint}")
-    elif search.mode not in (None, mode):
-        document.complain(("search", "mode"), f"{metric} is best at its {mode}; leave mode out")
-    return Goal(metric, mode or "min")
 
 
 def _read_name(document: Document, task: str | Reference, data: str | None) -> str:

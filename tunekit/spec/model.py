@@ -56,11 +56,19 @@ class Spec:
     data_uri: str | None = None
     """What `data.path` is a copy of."""
 
+    def goal_as_written(self) -> dict[str, Any]:
+        goal = self.goal
+        objectives = {each.metric: each.mode for each in goal.objectives} if goal.others else None
+        return {"metric": goal.metric, "mode": goal.mode, "objectives": objectives}
+
     def resolved(self) -> dict[str, Any]:
         """The spec with every default and path written out. It is itself a valid spec."""
         data, search, runtime = (s.model_dump() for s in (self.data, self.search, self.runtime))
         data["path"] = self.data_uri or data["path"]
         search["storage"] = search["storage"] and without_secrets(search["storage"])
+        search["warm_start"] = search["warm_start"] and [
+            *map(without_secrets, search["warm_start"])
+        ]
         runtime["pip"] = list(map(without_secrets, runtime["pip"]))
         return {
             "format": FORMAT,
@@ -69,7 +77,7 @@ class Spec:
             "data": data,
             "space": self.space.as_written(),
             "training": self.training.model_dump(),
-            "search": search | vars(self.goal),
+            "search": search | self.goal_as_written(),
             "resources": self.resources.model_dump(),
             "runtime": runtime,
             "tracking": self.tracking.model_dump(by_alias=True) if self.tracking else False,

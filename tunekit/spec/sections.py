@@ -13,7 +13,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from tunekit.contract import Mode
+from tunekit.goal import Constraint, Mode
 from tunekit.spec.durations import parse_duration
 from tunekit.spec.settings import Settings
 
@@ -31,6 +31,24 @@ def _model_name(name: str) -> str:
     return name
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value or None
+
+
+def _by_name(objectives: Any) -> Any:
+    """A list may hold names, and mappings from a name to its mode."""
+    if not isinstance(objectives, list | str):
+        return objectives
+    named = (
+        each if isinstance(each, dict) else {str(each): None} for each in _listed(objectives) or []
+    )
+    return {name: mode for each in named for name, mode in each.items()}
+
+
+def _constraint(text: str) -> str:
+    return str(Constraint.parse(text))
+
+
 def _place(path: str) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("should be a path")
@@ -45,6 +63,7 @@ def _local(path: str) -> str:
 
 Place = Annotated[str, AfterValidator(_place)]
 """A path, or a storage URI."""
+Seconds = Annotated[PositiveFloat | None, BeforeValidator(parse_duration)]
 LocalPath = Annotated[Place, AfterValidator(_local)]
 
 
@@ -80,8 +99,7 @@ class SearchSettings(Settings):
     metric: str | None = None
     mode: Mode | None = None
     trials: PositiveInt | None = None
-    time: Annotated[PositiveFloat | None, BeforeValidator(parse_duration)] = None
-    """In seconds."""
+    time: Seconds = None
     concurrency: Auto | PositiveInt = "auto"
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 9
     epoch_size: PositiveInt | None = None
@@ -91,6 +109,16 @@ class SearchSettings(Settings):
         "auto"
     )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    objectives: Annotated[dict[str, Mode | None] | None, BeforeValidator(_by_name)] = None
+    constraints: Annotated[
+        list[Annotated[str, AfterValidator(_constraint)]] | None, BeforeValidator(_listed)
+    ] = None
+    warm_start: Annotated[list[Place] | None, BeforeValidator(_listed)] = None
+    try_first: Annotated[list[dict[str, Any]] | None, BeforeValidator(_listed)] = None
+    target: float | None = None
+    plateau: PositiveInt | None = None
+    """In trials."""
+    trial_timeout: Seconds = None
     storage: Place | None = None
     """The folder or URI below which the search lives, unless it is given a folder of its own."""
 

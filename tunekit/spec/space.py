@@ -172,8 +172,19 @@ class Group:
         return {name: group for name, group in groups.items() if ":" in name}
 
     def nearest(self, point: Point) -> Point:
-        """`point`, which may be of another space, with the defaults for what it has not of this."""
-        return self.draw(lambda name, d: point[name] if _offers(d, point, name) else d.default)
+        """`point`, which may be of another space: within this one's ranges, or at its defaults."""
+
+        def pick(name: str, dimension: Dimension) -> Scalar:
+            value = point.get(name, dimension.default)
+            if not isinstance(dimension, Range):
+                return next(
+                    (each for each in dimension.options() if each == value), dimension.default
+                )
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                return dimension.default
+            return dimension.nearest(float(min(max(value, dimension.low), dimension.high)))
+
+        return self.draw(pick)
 
     def at(self, point: Point, prefix: str = "") -> "Group":
         """The space that holds `point` alone."""
@@ -206,11 +217,6 @@ class Group:
 
 
 Node = Constant | Dimension | Group
-
-
-def _offers(dimension: Dimension, point: Point, name: str) -> bool:
-    values = dimension if isinstance(dimension, Range) else list(dimension.options())
-    return name in point and point[name] in values
 
 
 def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:

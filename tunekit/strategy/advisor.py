@@ -1,110 +1,119 @@
 """`sampler: auto`: the configuration with the highest expected improvement, from partial curves."""
 
-import os
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
+from scipy.special import ndtr
 
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.space import Group, Point
 from tunekit.strategy.encoding import Array, Cube
-from tunekit.strategy.halving import Ladder
-from tunekit.strategy.surrogate import Kernel, Posterior, Sites
+from tunekit.strategy.evidence import results_of, scores_of
+from tunekit.strategy.hints import Hints
+from tunekit.strategy.surrogate import Indices, Kernel, Posterior, Sites
 
-X = lambda name, default: float(os.environ.get(name, default))
-_FIRST_RESULTS = X("INIT", 6)
-_SHOWN_TRIALS = 110
+Worth = Callable[[Array], Array]
+"""Of places in the cube, as a logarithm."""
+
+_FIRST_RESULTS = 6
+"""Trials that need a score before there is a model."""
+_RESULTS_AT_A_RUNG = 3
+"""Before the model aims at it."""
+_SHOWN_TRIALS = 108
 _CANDIDATES = 200
-_GROWTH = 1.25
-_PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, X("PRIOR", 3)
-_NEW = -1
+_GROWTH, _MOST_BETWEEN_FITS = 1.25, 50
+_PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
+"""Around the defaults. Its pull is divided by the count of trials."""
+_RANDOM_EVERY = 1000
 
 
 class Advisor:
-    def __init__(self, space: Group, ladder: Ladder, seed: int) -> None:
-        self._cube, self._ladder, self._seed = Cube(space), ladder, seed
-        self._rungs = list(ladder.standings)
+    def __init__(self, space: Group, rungs: Sequence[int], seed: int, state: SearchState) -> None:
+        self._cube, self._rungs, self._seed, self._state = Cube(space), rungs, seed, state
+        self._hints = Hints(self._cube, state.earlier)
         self._places: list[Array] = []
-        self._usual = self._kernel = Kernel.usual(self._cube.owners, len(self._rungs))
-        self._fitted_at = 0
+        self._usual = self._kernel = Kernel.usual(self._cube.owners, len(rungs))
+        self._fit_at = 0.0
 
-    def suggestions(self, state: SearchState) -> Iterator[Point]:
-        """The most promising first."""
-        trials, cube = state.trials, self._cube
+    def suggestions(self, thrift: float) -> Iterator[Point]:
+        """The most promising first. Promise is divided by cost to the power of `thrift`."""
+        trials, cube = self._state.trials, self._cube
         self._places += [cube.place(trial.point) for trial in trials[len(self._places) :]]
         rng = np.random.default_rng([self._seed, len(trials)])
-        shown = self._shown(state, rng)
         anywhere = rng.random((_CANDIDATES, len(cube.default)))
         usual = cube.around(np.tile(cube.default, (_CANDIDATES // 4, 1)), _PRIOR_SPREAD, rng)
+        shown = self._shown(rng)
         if sum(trial.value is not None for trial in shown) < _FIRST_RESULTS:
+            if self._state.earlier:
+                return map(cube.point, anywhere[self._hints(cube.features(anywhere)).argsort()])
             return map(cube.point, usual if len(trials) % 2 and _PRIOR_TRIALS else anywhere)
-        posterior, rung, best, leaders = self._model(shown, len(trials))
+        if len(trials) % _RANDOM_EVERY == 0:
+            return map(cube.point, anywhere)
+        promise, leaders = self._promise(shown, rng)
+        cost = self._cost(shown)
 
         def worth(places: Array) -> Array:
-            mean, deviation = posterior.mean_and_deviation(self._sites(places, rung))
-            z = (best - mean) / deviation
-            improvement = deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / (2 * np.pi) ** 0.5)
-            away = ((cube.features(places) - cube.features(cube.default[None])) ** 2).sum(1)
-            prior = -away / (2 * _PRIOR_SPREAD**2) * _PRIOR_TRIALS / len(trials)
-            return np.log(improvement.clip(1e-300)) + prior * X("PW", 0.3)
+            features = cube.features(places)
+            return promise(features) + self._prior(features) - thrift * cost(features)
 
         near = cube.around(np.resize(leaders, (_CANDIDATES // 2, len(cube.default))), 0.15, rng)
-        places = np.vstack([anywhere, usual, near])
-        worths = worth(places)
-        closer = cube.around(np.repeat(places[np.argsort(-worths)[:5]], 20, 0), 0.08, rng)
-        places, worths = np.vstack([places, closer]), np.r_[worths, worth(closer)]
-        return map(cube.point, places[np.argsort(-worths)])
+        worths = worth(places := np.vstack([anywhere, usual, near]))
+        closer = cube.around(np.repeat(places[np.argsort(-worths)[:5]], 20, axis=0), 0.08, rng)
+        order = np.argsort(-np.r_[worths, worth(closer)])
+        return map(cube.point, np.vstack([places, closer])[order])
 
-    def _shown(self, state: SearchState, rng: np.random.Generator) -> list[Trial]:
-        trials = state.trials
+    def _shown(self, rng: np.random.Generator) -> list[Trial]:
+        """Of many, a third each of the best, the latest and any, so that the cost stays level."""
+        trials, third = self._state.trials, _SHOWN_TRIALS // 3
         if len(trials) <= _SHOWN_TRIALS:
             return trials
-        third = _SHOWN_TRIALS // 3
-        numbers = {trial.number for trial in state.leaders(third)}
-        numbers |= {*range(len(trials) - third, len(trials)), *rng.integers(len(trials), size=third)}
+        numbers = {trial.number for trial in self._state.scored(third)}
+        numbers |= {
+            *range(len(trials) - third, len(trials)),
+            *rng.integers(len(trials), size=third),
+        }
         return [trials[number] for number in sorted(numbers)]
 
-    def _model(self, shown: Sequence[Trial], count: int) -> tuple[Posterior, int, float, Array]:
-        known = [(t.number, r, loss) for t in shown for r, loss in self._losses(t)]
-        numbers, rungs, losses = map(np.array, zip(*known, strict=True))
-        scores = ndtri((rankdata(losses) - 0.5) / len(losses))
-        places = np.array([self._places[number] for number in numbers])
-        sites = self._sites(places, rungs, numbers)
-        if count >= min(self._fitted_at * _GROWTH, self._fitted_at + 50):
-            self._kernel, self._fitted_at = self._usual.fitted(sites, scores), count
-        posterior = Posterior(self._kernel, sites, scores)
-        enough = np.flatnonzero(np.bincount(rungs) >= X("ENOUGH", 3))
-        rung = int(enough[-1]) if len(enough) else 0
-        numbers_ = np.array([t.number for t in shown])
-        all_places = np.array([self._places[n] for n in numbers_])
-        means = posterior.mean(self._sites(all_places, rung, numbers_))
-        running = np.array([t.state == "running" or t.value is None for t in shown])
-        if running.any():
-            sites = self._sites(
-                np.vstack([places, all_places[running]]),
-                np.r_[rungs, [rung] * running.sum()],
-                np.r_[numbers, numbers_[running]],
-            )
-            posterior = Posterior(self._kernel, sites, np.r_[scores, means[running]])
-        return posterior, rung, means.min(), all_places[np.argsort(means)[:5]]
+    def _promise(self, shown: Sequence[Trial], rng: np.random.Generator) -> tuple[Worth, Array]:
+        """The expected improvement at the highest rung that is known, and the best places."""
+        results = [result for trial in shown for result in results_of(trial, self._rungs)]
+        numbers, rungs = np.array([result[:2] for result in results]).T
+        sites, scores = self._sites(numbers, rungs), scores_of(results, self._state.goal, rng)
+        if (count := len(self._state.trials)) >= self._fit_at:
+            self._kernel = self._usual.fitted(sites, scores)
+            self._fit_at = min(count * _GROWTH, count + _MOST_BETWEEN_FITS)
+        model = Posterior(self._kernel, sites, scores)
+        aim = max(np.flatnonzero(np.bincount(rungs) >= _RESULTS_AT_A_RUNG), default=0)
+        numbers = np.array([trial.number for trial in shown])
+        expected = model.mean(self._sites(numbers, aim))
+        # Running trials are taken to end as expected, so that no slot tries what another does.
+        if (running := np.array([trial.state == "running" for trial in shown])).any():
+            sites += self._sites(numbers[running], aim)
+            model = Posterior(self._kernel, sites, np.r_[scores, expected[running]])
 
-    def _losses(self, trial: Trial) -> Iterator[tuple[int, float]]:
-        for index, rung in enumerate(self._rungs):
-            if trial.state == "failed" and trial.epochs < rung:
-                yield index, np.inf
-                return
-            if trial.epochs >= rung or trial.state == "complete":
-                if (value := trial.value_after(rung)) is not None:
-                    yield index, trial.goal.loss(value)
+        def promise(features: Array) -> Array:
+            wanted = Sites.of(features, aim, hints=self._hints(features))
+            mean, deviation = model.mean_and_deviation(wanted)
+            z = (expected.min() - mean) / deviation
+            gain = deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+            return np.log(gain.clip(1e-300))
 
-    def _sites(self, places: Array, rungs, trials=_NEW) -> Sites:
-        count = len(places)
-        return Sites(
-            self._cube.features(places),
-            np.broadcast_to(rungs, count),
-            np.broadcast_to(trials, count),
-            np.zeros(count),
-        )
+        return promise, np.array([self._places[n] for n in numbers[expected.argsort()[:5]]])
+
+    def _cost(self, shown: Sequence[Trial]) -> Worth:
+        """Settings mostly multiply an epoch's time, so its logarithm is fitted as their sum."""
+        timed = [trial for trial in shown if trial.history]
+        known = self._cube.features(np.array([self._places[trial.number] for trial in timed]))
+        seconds = np.log([max(trial.history[-1].seconds, 1e-3) for trial in timed])
+        centred = known - known.mean(0)
+        ridge = centred.T @ centred + 0.1 * np.eye(known.shape[1])
+        slopes = np.linalg.solve(ridge, centred.T @ seconds)
+        return lambda features: features @ slopes
+
+    def _prior(self, features: Array) -> Array:
+        away = ((features - self._cube.features(self._cube.default[None])) ** 2).sum(1)
+        return -away / (2 * _PRIOR_SPREAD**2) * _PRIOR_TRIALS / len(self._state.trials)
+
+    def _sites(self, numbers: Indices, rungs: Indices | int) -> Sites:
+        features = self._cube.features(np.array([self._places[number] for number in numbers]))
+        return Sites.of(features, rungs, numbers, self._hints(features))

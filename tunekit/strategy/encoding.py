@@ -104,4 +104,7 @@ def _snapped(dimension: Range, units: Array) -> Array:
     if dimension.step is None:
         return units
     steps = np.round((_value(dimension, units) - dimension.low) / dimension.step)
-    return _unit(dimension, np.minimum(dimension.low + steps * dimension.step, dimension.high).clip(dimension.low))
+    return _unit(
+        dimension,
+        np.minimum(dimension.low + steps * dimension.step, dimension.high).clip(dimension.low),
+    )

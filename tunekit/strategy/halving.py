@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from tunekit.ledger.ranking import Ranking
+import numpy as np
+
+from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.ranking import Key, Ranking
 from tunekit.ledger.state import SearchState, Trial
 
 REDUCTION = 3
+
+_MOST_RUNGS = 4
+"""Less than a 27th of a training says too little about its end."""
+_MOST_RIVALS, _GROWTH = 500, 1.1
 
 
 def rungs_for(epochs: int) -> list[int]:
@@ -14,8 +21,7 @@ def rungs_for(epochs: int) -> list[int]:
     rungs = [epochs]
     while (rung := round(epochs / REDUCTION ** len(rungs))) not in (0, rungs[0]):
         rungs.insert(0, rung)
-    import os
-    return rungs[-int(os.environ.get("NR",4)):]
+    return rungs[-_MOST_RUNGS:]
 
 
 class Ladder:
@@ -27,28 +33,58 @@ class Ladder:
         self.unfinished = Ranking()
         """Those that wait, but were cut short or reached their rung without evaluating."""
         self._waiting = {rung: Ranking() for rung in rungs}
+        self._rivals = {rung: np.empty((0, 0)) for rung in rungs}
+        """With several objectives, the losses that trials at the rung are compared with."""
+        self._compared = dict.fromkeys(rungs, 0)
         self._read = 0
 
     def follow(self, state: SearchState) -> None:
         for trial in map(state.trial, set(state.changes[self._read :])):
-            self._place(trial)
+            is_open = trial.epochs < trial.target or trial.value is None
+            self.unfinished.update(trial.number, () if _waits(trial) and is_open else None)
+            for rung in self.standings:
+                self._place(trial, rung)
         self._read = len(state.changes)
+        for rung, standing in self.standings.items() if state.goal.others else ():
+            if len(standing) > self._compared[rung] * _GROWTH:
+                self._compare_anew([state.trials[number] for number in standing], rung)
 
     def waiting_among(self, best: int, rung: int) -> list[int]:
         """Those that wait at `rung`, of the so many `best` there."""
         place = self.standings[rung].place
         return list(takewhile(lambda number: place(number) < best, self._waiting[rung]))
 
-    def _place(self, trial: Trial) -> None:
-        # When a search is extended, the trials that its end had pruned are candidates again.
-        waits = trial.state == "paused" or (trial.state == "pruned" and not trial.dismissed)
-        is_open = trial.epochs < trial.target or trial.value is None
-        self.unfinished.update(trial.number, () if waits and is_open else None)
-        for rung, standing in self.standings.items():
-            counts = trial.state == "complete" or (trial.epochs >= rung and trial.state != "failed")
-            value = trial.value_after(rung) if counts else None
-            key = None if value is None else (trial.goal.loss(value),)
-            standing.update(trial.number, key)
-            self._waiting[rung].update(
-                trial.number, key if waits and trial.epochs == rung else None
-            )
+    def key(self, trial: Trial, rung: int) -> Key | None:
+        """How far it is from the constraints, the share of rivals that beat it in every objective,
+        and its loss."""
+        if (epoch := result_at(trial, rung)) is None:
+            return None
+        (excess, loss), rivals, beaten = trial.goal.rank(epoch.metrics), self._rivals[rung], 0.0
+        if len(rivals):
+            losses = trial.goal.losses(epoch.metrics)
+            beaten = float(np.mean((rivals <= losses).all(1) & (rivals < losses).any(1)))
+        return excess, beaten, loss
+
+    def _place(self, trial: Trial, rung: int) -> None:
+        key = None if trial.state == "failed" else self.key(trial, rung)
+        self.standings[rung].update(trial.number, key)
+        is_here = _waits(trial) and trial.epochs == rung
+        self._waiting[rung].update(trial.number, key if is_here else None)
+
+    def _compare_anew(self, trials: list[Trial], rung: int) -> None:
+        goal, sample = trials[0].goal, trials[:: len(trials) // _MOST_RIVALS + 1]
+        results = [epoch.metrics for trial in sample if (epoch := result_at(trial, rung))]
+        self._rivals[rung] = np.array([goal.losses(m) for m in results if not goal.rank(m)[0]])
+        self._compared[rung] = len(trials)
+        for trial in trials:
+            self._place(trial, rung)
+
+
+def result_at(trial: Trial, rung: int) -> EpochFinished | None:
+    """Its best epoch by then, if it has reached the rung or ended before it."""
+    return trial.best_within(rung) if trial.epochs >= rung or trial.state == "complete" else None
+
+
+def _waits(trial: Trial) -> bool:
+    """When a search is extended, the trials that its end had pruned are candidates again."""
+    return trial.state == "paused" or (trial.state == "pruned" and not trial.dismissed)

@@ -4,18 +4,21 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from tunekit.contract import Goal
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point
-from tunekit.strategy.advisor import X
 from tunekit.strategy.halving import REDUCTION, Ladder, rungs_for
 from tunekit.strategy.proposer import Proposer
 
 MARGIN = 1.15
 """Jobs are planned to take this much longer than their trial's epochs so far."""
-_LAST_SHARE = 0.15
-"""In this last share of a time budget, no trial starts unless a quick one could finish."""
+
+_URGENCY = 1.5
+"""A leader goes on without rivals once the time left is only so many times what it needs."""
+_LAST_SHARE = 0.3
+"""Of a time budget. Before it, a leader that could never be finished still waits for rivals."""
+_WORTH_STARTING = 0.3
+"""The least share of a training that a new trial must have time for."""
 _RECENT_TRIALS = 200
 
 
@@ -29,86 +32,99 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, space: Group, goal: Goal, search: SearchSettings, epochs: int, pausable: bool
+        self, space: Group, search: SearchSettings, state: SearchState, pausable: bool
     ) -> None:
-        self._search, self._epochs, self._pausable = search, epochs, pausable
-        self._rungs = [epochs] if search.scheduler == "none" else rungs_for(epochs)
+        self._search, self._state, self._pausable = search, state, pausable
+        self._epochs = state.opened.epochs
+        self._rungs = [self._epochs] if search.scheduler == "none" else rungs_for(self._epochs)
         self._ladder = Ladder(self._rungs)
-        self._proposer = Proposer(space, goal, search.sampler, search.seed, self._ladder)
+        self._proposer = Proposer(space, search, self._ladder, state)
 
-    def next_plan(
-        self, state: SearchState, seconds_left: float = math.inf, node: str | None = None
-    ) -> Plan | None:
+    def next_plan(self, seconds_left: float = math.inf, node: str | None = None) -> Plan | None:
         """None if a free slot, on `node`, has nothing to do until another job ends, or ever."""
-        if seconds_left <= 0:
+        if seconds_left <= 0 or self.has_reached_target():
             return None
-        trials = state.trials
-        self._ladder.follow(state)
-        if plan := self._unfinished(trials, seconds_left):
-            return plan
-        quick = _quick_epoch(trials[-_RECENT_TRIALS:]) * MARGIN if seconds_left < math.inf else 0
-        depth = min(self._epochs, X("TH", .5) * (self._search.time or 0) / (quick or 1))
-        if plan := self._finishing(trials, seconds_left, depth, closing=seconds_left < quick * depth):
-            return plan
-        if plan := self._promotion(trials, seconds_left, node, at_least=0):
-            return plan
-        first_stop = self._rungs[0] if trials and self._pausable else self._epochs
-        affordable = seconds_left > quick * max(first_stop, depth * X("NEW", .3))
-        if affordable and len(trials) < (self._search.trials or math.inf):
-            point = self._proposer.propose(state)
-            if point is not None:
-                return Plan(len(trials), first_stop, point)
-        # No more trials will arrive, so the leader of a small rung need not wait for rivals.
-        return self._promotion(trials, seconds_left, node, at_least=1)
+        self._ladder.follow(self._state)
+        return (
+            self._unfinished(seconds_left)
+            or self._finishing(seconds_left)
+            or self._promotion(seconds_left, node, at_least=0)
+            or self._new(seconds_left)
+            # No more trials will arrive, so the leader of a small rung need not wait for rivals.
+            or self._promotion(seconds_left, node, at_least=1)
+        )
 
-    def prunes(self, state: SearchState, trial: Trial) -> bool:
+    def has_reached_target(self) -> bool:
+        goal, target = self._state.goal, self._search.target
+        values = [leader.value for leader in self._state.leaders(1)] if target is not None else []
+        return any(not goal.improves(target, value) for value in values if target is not None)
+
+    def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
         if self._pausable or trial.number <= 0 or trial.epochs not in self._rungs[:-1]:
             return False
-        self._ladder.follow(state)
+        self._ladder.follow(self._state)
         ranked = self._ladder.standings[trial.epochs]
         if len(ranked) < REDUCTION or trial.number not in ranked:
             return False
         return ranked.place(trial.number) >= math.ceil(len(ranked) / REDUCTION)
 
-    def _unfinished(self, trials: list[Trial], seconds_left: float) -> Plan | None:
-        for trial in (trials[number] for number in self._ladder.unfinished):
+    def _unfinished(self, seconds_left: float) -> Plan | None:
+        for trial in map(self._state.trial, self._ladder.unfinished):
             whole = trial.number == 0 or not self._pausable
             stop = self._epochs if whole else max(trial.target, self._next_rung(trial))
             # What cannot be paused starts over, and is only worth that if it can end.
             needed = 1 if self._pausable else self._epochs
-            if _epoch_seconds(trial) * needed * MARGIN < seconds_left:
+            if _epoch_seconds(trial) * needed < seconds_left:
                 return Plan(trial.number, stop)
         return None
 
-    def _finishing(self, trials, seconds_left, depth, closing) -> Plan | None:
-        if seconds_left == math.inf:
-            return None
-        found = []
-        for rung in self._rungs_from_top():
-            standing = self._ladder.standings[rung]
-            for number in self._ladder.waiting_among(X("TOP", 3), rung):
-                trial = trials[number]
-                needed = _cost(trial, depth)
-                urgent = closing or seconds_left < X("URG", 1.5) * needed
-                if urgent and _cost(trial, max(trial.epochs + 1, depth * X("REACH", .5))) < seconds_left and standing.place(number) <= len(standing) * X("SH", .5):
-                    found.append((standing.place(number), -rung, number))
-        if found:
-            trial = trials[min(found)[2]]
-            return Plan(trial.number, self._next_rung(trial))
+    def _finishing(self, seconds_left: float) -> Plan | None:
+        """A rung's leader that has to go on now, to be finished or to get as far as it can."""
+        for rung in self._rungs_from_top() if seconds_left < math.inf else ():
+            for trial in map(self._state.trial, self._ladder.waiting_among(1, rung)):
+                needed, epoch = _cost(trial, self._epochs), _epoch_seconds(trial)
+                can_end = needed < seconds_left and (
+                    rung > self._rungs[0] or needed < self._budget() / 2
+                )
+                depth = self._epochs if can_end else self._depth(epoch)
+                is_urgent = seconds_left < _URGENCY * _cost(trial, depth)
+                if is_urgent and _cost(trial, max(rung + 1, depth / 2)) < seconds_left:
+                    return Plan(trial.number, self._next_rung(trial))
         return None
 
-    def _promotion(
-        self, trials: list[Trial], seconds_left: float, node: str | None, at_least: int
-    ) -> Plan | None:
+    def _promotion(self, seconds_left: float, node: str | None, at_least: int) -> Plan | None:
         """Of the trials that a rung promotes, those whose checkpoint is on `node` come first."""
         for rung in self._rungs_from_top():
             share = max(at_least, len(self._ladder.standings[rung]) // REDUCTION)
-            waiting = [trials[number] for number in self._ladder.waiting_among(share, rung)]
+            waiting = map(self._state.trial, self._ladder.waiting_among(share, rung))
             for trial in sorted(waiting, key=lambda trial: trial.node_at(rung) != node):
                 if _cost(trial, stop := self._next_rung(trial)) < seconds_left:
                     return Plan(trial.number, stop)
         return None
+
+    def _new(self, seconds_left: float) -> Plan | None:
+        trials, search = self._state.trials, self._search
+        stop = self._rungs[0] if trials and self._pausable else self._epochs
+        is_level = len(trials) - self._state.improved >= (search.plateau or math.inf)
+        if is_level or len(trials) >= (search.trials or math.inf):
+            return None
+        thrift = 0.0
+        if search.time:
+            quick = _quick_epoch(trials[-_RECENT_TRIALS:])
+            if seconds_left < quick * max(stop, _WORTH_STARTING * self._depth(quick)):
+                return None
+            # Cheap trials teach the most while there is still time to use what they teach.
+            thrift = min(1, seconds_left / search.time)
+        point = self._proposer.propose(thrift)
+        return None if point is None else Plan(len(trials), stop, point)
+
+    def _budget(self) -> float:
+        return self._search.time or math.inf
+
+    def _depth(self, epoch_seconds: float) -> float:
+        """The epochs that count as a whole training, for a budget too small for a real one."""
+        return min(self._epochs, _LAST_SHARE * self._budget() / (epoch_seconds or 1e-9))
 
     def _rungs_from_top(self) -> list[int]:
         return self._rungs[-2::-1] if self._pausable else []
@@ -118,11 +134,11 @@ class Planner:
 
 
 def _epoch_seconds(trial: Trial) -> float:
-    return trial.history[-1].seconds if trial.history else 0
+    return trial.history[-1].seconds * MARGIN if trial.history else 0
 
 
-def _cost(trial: Trial, stop: int) -> float:
-    return (stop - trial.epochs) * _epoch_seconds(trial) * MARGIN
+def _cost(trial: Trial, stop: float) -> float:
+    return (stop - trial.epochs) * _epoch_seconds(trial)
 
 
 def _quick_epoch(trials: list[Trial]) -> float:

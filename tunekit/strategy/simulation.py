@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunekit.contract import Metrics
 from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, TrialProposed
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.model import Spec
@@ -18,7 +19,7 @@ Params = dict[str, Any]
 class World:
     """How trials behave."""
 
-    score: Callable[[Params, int], float | None]
+    score: Callable[[Params, int], float | Metrics | None]
     """After an epoch. None means that it was not evaluated, and NaN that the trial failed."""
     epoch_seconds: Callable[[Params], float]
     job_seconds: Callable[[Params], float] = lambda params: 0
@@ -38,12 +39,10 @@ class Simulation:
     def run(self) -> None:
         """Until the budget is used up. It leaves `state` open."""
         spec, world, state = self.spec, self.world, self.state
-        planner = Planner(spec.space, spec.goal, spec.search, state.opened.epochs, world.pausable)
+        planner = Planner(spec.space, spec.search, state, world.pausable)
         deadline, due = spec.search.time or math.inf, list[tuple[float, int]]()
         while True:
-            while len(due) < world.slots and (
-                plan := planner.next_plan(state, deadline - self.now)
-            ):
+            while len(due) < world.slots and (plan := planner.next_plan(deadline - self.now)):
                 params = self._start(plan).params
                 ends = self.now + world.job_seconds(params) + world.epoch_seconds(params)
                 heapq.heappush(due, (ends, plan.trial))
@@ -68,15 +67,15 @@ class Simulation:
     def _finish_epoch(self, trial: Trial, planner: Planner) -> None:
         number, epoch, apply = trial.number, trial.epochs + 1, self.state.apply
         score = self.world.score(trial.params, epoch)
-        if score is not None and math.isnan(score):
+        if isinstance(score, float) and math.isnan(score):
             apply(JobEnded(trial=number, state="failed"))
             return
-        metrics = {} if score is None else {self.spec.goal.metric: score}
+        metrics = {self.spec.goal.metric: score} if isinstance(score, int | float) else score or {}
         seconds = self.world.epoch_seconds(trial.params)
         apply(EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds))
         if epoch == self.state.opened.epochs:
             apply(JobEnded(trial=number, state="complete"))
         elif epoch == trial.target:
             apply(JobEnded(trial=number, state="paused"))
-        elif planner.prunes(self.state, trial):
+        elif planner.prunes(trial):
             apply(JobEnded(trial=number, state="pruned"))

@@ -6,6 +6,7 @@ count for as much as they have been seen to foretell.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -34,6 +35,23 @@ class Sites:
     hints: Array
     """What earlier searches say of each, on the scale of the scores."""
 
+    @classmethod
+    def of(
+        cls,
+        features: Array,
+        rungs: Indices | int = 0,
+        trials: Indices | int = -1,
+        hints: Array | float = 0,
+    ) -> Self:
+        """By default, of a trial that has not begun."""
+        spread = partial(np.broadcast_to, shape=len(features))
+        return cls(features, spread(rungs), spread(trials), spread(hints))
+
+    def __add__(self, other: "Sites") -> "Sites":
+        return Sites(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -58,7 +76,9 @@ class Kernel:
 
         bounds = list(zip(self.logs - 4, self.logs + 4, strict=True))
         options = {"maxfun": _ITERATIONS, "maxiter": _ITERATIONS, "ftol": 1e-3}
-        found = minimize(cost, self.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        found = minimize(
+            cost, self.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
         return Kernel(found.x, self.owners)
 
     def between(self, a: Sites, b: Sites) -> Array:
@@ -77,7 +97,11 @@ class Kernel:
         depth = np.r_[0, scales[columns:-2].cumsum()]
         kept = np.exp(-np.abs(depth[:, None] - depth))[a.rungs][:, b.rungs]
         matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
-        return distance, scales[-2] * matern * kept, scales[-1] * kept * (a.trials[:, None] == b.trials)
+        return (
+            distance,
+            scales[-2] * matern * kept,
+            scales[-1] * kept * (a.trials[:, None] == b.trials),
+        )
 
     def _surprise(self, sites: Sites, scores: Array) -> tuple[float, Array]:
         """The negative log likelihood, and its gradient in `logs`."""
@@ -92,7 +116,9 @@ class Kernel:
         by_distance = pull * smooth * (5 / 3) * (1 + distance) / (1 + distance + distance**2 / 3)
         by_feature = 2 * (by_distance.sum(1) @ x**2 - (x * (by_distance @ x)).sum(0))
         beyond = (sites.rungs[:, None] > np.arange(len(scales) - columns - 2)).astype(float)
-        by_step = -2 * (beyond * ((pull * (smooth + own)) @ (1 - beyond))).sum(0) * scales[columns:-2]
+        by_step = (
+            -2 * (beyond * ((pull * (smooth + own)) @ (1 - beyond))).sum(0) * scales[columns:-2]
+        )
         by_variance = (pull * smooth).sum(), (pull * own).sum()
         slope = np.r_[np.bincount(self.owners, by_feature), by_step, by_variance]
         return scores @ weights / 2 + np.log(factor.diagonal()).sum(), slope

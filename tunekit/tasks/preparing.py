@@ -37,7 +37,8 @@ def on_the_loop(
             "side": side,
             "split_seed": spec.search.seed,
             "handle": handle,
-            **vars(spec.goal),
+            "metric": spec.goal.metric,
+            "mode": spec.goal.mode,
         }
     )
     return Prepared(

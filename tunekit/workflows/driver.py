@@ -45,9 +45,7 @@ class Driver:
     ) -> None:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
-        self._planner = Planner(
-            spec.space, spec.goal, spec.search, prepared.epochs, prepared.pausable
-        )
+        self._planner = Planner(spec.space, spec.search, ledger.state, prepared.pausable)
         self._illustrated = (
             (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         )
@@ -144,9 +142,9 @@ class Driver:
         if state.stage == "confirming":
             return self._confirmer.next_plan(state, self._clock.for_reruns())
         in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
-        if in_vain and not state.winner():
+        if in_vain and not state.scored(1):
             return None
-        return self._planner.next_plan(state, self._clock.for_trials(), node)
+        return self._planner.next_plan(self._clock.for_trials(), node)
 
     def _begin_confirming(self) -> Plan | None:
         """Its first rerun, if that is what comes next."""
@@ -196,12 +194,17 @@ class Driver:
             rerun_of=trial.rerun_of,
             start=start,
             stop=stop,
-            best=trial.value,
+            best=trial.rank,
+            seconds=self._time_limit(trial) if kind == "train" else None,
             gpus=self._gpus_for(trial),
             workers=self._spec.resources.workers if kind == "train" else 1,
             micro_batches=trial.micro_batches,
             home=trial.node_at(start),
         )
+
+    def _time_limit(self, trial: Trial) -> float | None:
+        limit = self._spec.search.trial_timeout
+        return limit - trial.seconds if limit and trial.rerun_of is None else None
 
     def _gpus_for(self, trial: Trial) -> float:
         return max(self._packer.share, trial.least_gpus)
@@ -227,14 +230,15 @@ class Driver:
                 logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
-        if self._planner.prunes(self._state, trial):
+        if self._planner.prunes(trial):
             return "pruned"
         out_of_time = self._seconds_left() < trial.history[-1].seconds
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
         makes_room = is_saved and self._gpus_for(trial) < job.gpus
-        return "paused" if self._stop or out_of_time or makes_room else None
+        is_enough = job.rerun_of is None and self._planner.has_reached_target()
+        return "paused" if self._stop or out_of_time or makes_room or is_enough else None
 
     def _drop_checkpoints(self, trial: Trial) -> None:
         """Only now that the ledger has the trial's news can the checkpoints it replaces go."""

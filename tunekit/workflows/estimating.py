@@ -14,6 +14,7 @@ import psutil
 
 from tunekit.engine.placement import Placement
 from tunekit.engine.rehearsal import Cost, Params
+from tunekit.goal import Goal
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
@@ -119,8 +120,10 @@ def _made_up_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int],
 def _simulate(
     spec: Spec, prepared: Prepared, world: World, trials: int, sampler: str
 ) -> Simulation:
-    changes = {"trials": trials, "time": None, "sampler": sampler}
-    spec = replace(spec, search=spec.search.model_copy(update=changes))
+    changes = {"trials": trials, "sampler": sampler}
+    changes |= dict.fromkeys(["time", "target", "plateau", "constraints"])
+    goal = Goal(spec.goal.metric, spec.goal.mode)
+    spec = replace(spec, goal=goal, search=spec.search.model_copy(update=changes))
     opened = SearchOpened(
         format=FORMAT, search_id="", spec=spec.resolved(), epochs=prepared.epochs, fingerprint=None
     )

@@ -14,6 +14,7 @@ from tunekit.spec.references import Reference
 _MAY_CHANGE = {
     *("search.trials", "search.time", "search.concurrency", "search.storage"),
     "search.confirm",
+    *("search.target", "search.plateau", "search.trial_timeout", "search.warm_start"),
     *("format", "resources", "runtime", "tracking"),
 }
 _REMEDY = "Add --fresh to move it aside and start again, or give another --out"

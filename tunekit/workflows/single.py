@@ -12,6 +12,7 @@ def alone(spec: Spec, point: Point, suffix: str) -> Spec:
     """A search of one trial, with the defaults for what `point` leaves open."""
     limit = spec.search.time if ("search", "time") in spec.document.overridden else None
     search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none", "confirm": False}
+    search |= dict.fromkeys(["warm_start", "try_first", "target", "plateau", "trial_timeout"])
     tracking, training = spec.tracking, spec.training
     if tracking and not tracking.experiment:  # Beside the search of the same spec.
         tracking = tracking.model_copy(update={"experiment": spec.name})

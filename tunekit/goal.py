@@ -1,0 +1,81 @@
+"""What makes one result better than another."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+Mode = Literal["min", "max"]
+Rank = tuple[float, float]
+"""By how much a result misses the constraints, and then its loss. Lower is better."""
+
+_CONSTRAINT = re.compile(r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*(\S+)\s*")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    metric: str
+    sign: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises `ValueError` with a message for the user."""
+        found = _CONSTRAINT.fullmatch(text[:500])
+        try:
+            if found and math.isfinite(limit := float(found[3])):
+                return cls(found[1], found[2], limit)
+        except ValueError:
+            pass
+        raise ValueError(f"should be such as 'latency_ms <= 20', with <, <=, > or >=, not {text!r}")
+
+    def __str__(self) -> str:
+        return f"{self.metric} {self.sign} {self.limit:.15g}"
+
+    def excess(self, value: float) -> float:
+        """In units of the limit. It is 0 only if the constraint is met."""
+        over = (value - self.limit) * (1 if "<" in self.sign else -1)
+        is_met = over < 0 or (over == 0 and "=" in self.sign)
+        return 0 if is_met else max(over / (abs(self.limit) or 1), math.ulp(0))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The metric that a search improves."""
+
+    metric: str
+    mode: Mode
+    others: tuple["Goal", ...] = ()
+    """Further objectives. They shape the search and the Pareto front, but the first picks."""
+    constraints: tuple[Constraint, ...] = ()
+
+    @classmethod
+    def of(cls, search: Mapping[str, Any]) -> Self:
+        """From the `search` section of a resolved spec."""
+        others = [Goal(*pair) for pair in (search.get("objectives") or {}).items()][1:]
+        constraints = map(Constraint.parse, search.get("constraints") or ())
+        return cls(search["metric"], search["mode"], tuple(others), tuple(constraints))
+
+    @property
+    def objectives(self) -> tuple["Goal", ...]:
+        return self, *self.others
+
+    @property
+    def metrics(self) -> list[str]:
+        """All that an evaluated epoch has to give."""
+        return [each.metric for each in self.objectives] + [c.metric for c in self.constraints]
+
+    def loss(self, value: float) -> float:
+        """`value` turned so that lower is better."""
+        return value if self.mode == "min" else -value
+
+    def improves(self, value: float, best: float | None) -> bool:
+        return best is None or self.loss(value) < self.loss(best)
+
+    def losses(self, metrics: Mapping[str, float]) -> list[float]:
+        return [each.loss(metrics[each.metric]) for each in self.objectives]
+
+    def rank(self, metrics: Mapping[str, float]) -> Rank:
+        excess = sum(each.excess(metrics[each.metric]) for each in self.constraints)
+        return excess, self.loss(metrics[self.metric])
