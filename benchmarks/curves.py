@@ -26,6 +26,9 @@ class Table:
             self.names, values = list(map(str, arrays["hp_names"])), arrays["X"]
             is_loss = "val_loss" in arrays
             losses = arrays["val_loss"][:, 1:] if is_loss else -arrays["val_accuracy"][:, :EPOCHS]
+            seconds = arrays["time"][:, EPOCHS - 1] if "time" in arrays else np.ones(len(values))
+        self.costs = seconds / seconds.mean()
+        """Of an epoch, where that was recorded."""
         columns = [
             np.log(1 - column)
             if name.startswith("beta")
@@ -40,6 +43,17 @@ class Table:
         self.finals = np.where(np.isnan(self.losses), np.inf, self.losses).min(1)
         """A row's result is its best epoch."""
 
+    def defaults(self, kind, seed):
+        """The first trial of a search: anywhere, in the `middle`, or a `good` or the `worst` row."""
+        rng, order = np.random.default_rng([seed, len(self.names)]), self.finals.argsort()
+        place = {
+            "random": rng.random(len(self.names)),
+            "middle": np.full(len(self.names), 0.5),
+            "good": self.places[rng.choice(order[len(order) // 10 : len(order) // 5])],
+            "worst": self.places[rng.choice(order[-len(order) // 20 :])],
+        }[kind]
+        return dict(zip(self.names, place.tolist(), strict=True))
+
     def percentile(self, loss):
         """The share of the rows whose result is better."""
         return 100 * np.mean(self.finals < loss)
@@ -52,12 +66,14 @@ class Rows:
         self.table, self._taken = table, {}
         self._used = np.zeros(len(table.places))
 
-    def of(self, params):
-        place = tuple(params[name] for name in self.table.names)
-        if place not in self._taken:
-            row = (((self.table.places - place) ** 2).sum(1) + self._used).argmin()
-            self._taken[place], self._used[row] = row, np.inf
-        return self._taken[place]
+    def take(self, params):
+        place = [params[name] for name in self.table.names]
+        row = (((self.table.places - place) ** 2).sum(1) + self._used).argmin()
+        self._used[row] = np.inf
+        return row
 
-    def loss(self, params, epoch):
-        return float(self.table.losses[self.of(params), epoch - 1])
+    def of(self, params):
+        """The same row each time, for a tuner that never repeats a proposal."""
+        if (key := tuple(params.values())) not in self._taken:
+            self._taken[key] = self.take(params)
+        return self._taken[key]

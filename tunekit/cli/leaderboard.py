@@ -11,7 +11,7 @@ from tunekit.contract import Goal
 from tunekit.ledger.state import Trial
 from tunekit.ledger.story import brief, score
 from tunekit.ledger.views import flatten
-from tunekit.workflows.result import TrialResult
+from tunekit.workflows.result import TradeOff, TrialResult
 
 _STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 
@@ -37,8 +37,8 @@ def leaderboard(
 ) -> Table:
     """The `top` trials, and below them the baseline and those that are running."""
 
-    def rank(trial: Trial | TrialResult) -> tuple[bool, float, int]:
-        return trial.value is None, goal.loss(trial.value or 0), -trial.epochs
+    def rank(trial: Trial | TrialResult) -> tuple[bool, bool, float, int]:
+        return trial.value is None, not trial.meets_constraints, goal.loss(trial.value or 0), -trial.epochs
 
     ranked = sorted(trials, key=rank)
     shown = ranked[:top] + [t for t in ranked[top:] if t.number == 0 or t.state == "running"][:top]
@@ -54,7 +54,20 @@ def leaderboard(
             f"{trial.number}{' baseline' * (trial.number == 0)}",
             plain(trial.state, _STYLES.get(trial.state, "dim")),
             f"{trial.epochs}/{epochs}",
-            score(trial.value),
+            score(trial.value) + " (misses)" * (trial.value is not None and not trial.meets_constraints),
             plain(trial.error or settings(trial.params, keys)),
         )
+    return table
+
+
+def pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, most: int) -> Table:
+    """Of a long front, `most` trials from one end to the other."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in ("Pareto front", "epochs", *front[0].values):
+        table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
+    table.add_column("parameters", overflow="fold")
+    for place in sorted({round(n * (len(front) - 1) / (most - 1)) for n in range(most)}):
+        each = front[place]
+        cells = f"trial {each.number}", f"{each.epochs}/{epochs}", *map(score, each.values.values())
+        table.add_row(*cells, plain(settings(each.params, keys)))
     return table

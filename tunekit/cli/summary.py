@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tunekit.cli.leaderboard import leaderboard, searched_keys, settings
+from tunekit.cli.leaderboard import leaderboard, pareto_table, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
 from tunekit.contract import Goal
 from tunekit.ledger import story
@@ -33,6 +33,10 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
             leaderboard(result.trials, goal, result.epochs, top, wrap=True), soft_wrap=False
         )
         results.print()
+    if result.pareto and count > 1:
+        keys = searched_keys(result.trials)
+        results.print(pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False)
+        results.print()
     print_facts(_facts(result))
 
 
@@ -48,6 +52,9 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
             yield from _evidence(result, best)
+        if result.constraints:
+            met = sum(trial.meets_constraints for trial in result.trials)
+            yield "Constraints", story.constraints(result.constraints, met, len(result.trials))
         if result.trained_on_val:
             yield "Caution", story.caution(has_test=bool(best.test))
         if best.test:
@@ -91,6 +98,8 @@ def _against_baseline(result: SearchResult, best: Winner) -> str:
     if baseline.value is None:
         return f"failed: {baseline.error}" if baseline.error else "has no score"
     reached = f"{result.metric} {score(baseline.value)}"
+    if not baseline.meets_constraints:
+        return f"{reached}, but it misses the constraints"
     if baseline.state != "complete":
         return f"{reached} after only {baseline.epochs} of {result.epochs} epochs"
     if best.value == baseline.value:

@@ -21,6 +21,9 @@ def train(
     with_val: Annotated[
         bool, typer.Option("--with-val", help="Train on the validation split too.")
     ] = False,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Train this trial of DIR, and not its winner.")
+    ] = None,
     fresh: Fresh = False,
     address: Address = None,
     as_json: AsJson = False,
@@ -29,4 +32,4 @@ def train(
     from tunekit.cli.watching import watch
 
     run = partial(tunekit.train, data=data, out=out, fresh=fresh, address=address)
-    watch(partial(run, spec, overrides or [], with_val=with_val), as_json)
+    watch(partial(run, spec, overrides or [], with_val=with_val, trial=trial), as_json)

@@ -19,13 +19,15 @@ class FunctionRun:
         self.returned: Any = None
         self._news: queue.Queue[tuple[Literal["report", "return", "raise"], Any]] = queue.Queue()
         self._go_on = threading.Semaphore(0)
-        self._closed = False
+        self._closed = self._is_busy = False
         self._thread = threading.Thread(target=self._call, args=(function, arguments), daemon=True)
 
     def __iter__(self) -> Iterator[Any]:
         self._thread.start()
         while True:
+            self._is_busy = True
             kind, value = self._news.get()
+            self._is_busy = False
             if kind == "raise":
                 raise value
             if kind == "return":
@@ -42,10 +44,11 @@ class FunctionRun:
             raise _Stopped
 
     def close(self) -> None:
-        """Stop the function at the report that it waits in, and let its `finally` blocks run."""
+        """Stop the function at the report that it waits in, and let its `finally` blocks run.
+        One whose time ran out between reports is not waited for."""
         self._closed = True
         self._go_on.release()
-        self._thread.join(_CLEAN_UP_SECONDS)
+        self._thread.join(0 if self._is_busy else _CLEAN_UP_SECONDS)
 
     def _call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
         try:

@@ -115,15 +115,16 @@ class Team:
             number = waiting.pop(done[0])
             steps[number] = step = ray.get(done[0])
             failures += [
-                replace(event, error=f"{event.error} (rank {number})")
+                replace(event, error=event.error and f"{event.error} (rank {number})")
                 for event in step.events
-                if isinstance(event, JobEnded) and event.error
+                # A rank whose time is up leaves the others waiting too.
+                if isinstance(event, JobEnded) and event.state in ("failed", "pruned")
             ]
         if not failures:
             return Step(steps[0].events, all(step.reusable for step in steps.values()))
         self._disband()
         if causes := [f for f in failures if not _CAUSED_BY_A_PEER.search(f.error or "")]:
-            return Step([causes[0]], reusable=False)
+            return Step([min(causes, key=lambda cause: not cause.error)], reusable=False)
         raise RankLost(f"its ranks lost one another: {failures[0].error}")
 
     def end(self) -> None:

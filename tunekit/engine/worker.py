@@ -103,7 +103,7 @@ class _Worker:
         try:
             yield from within(self._job.seconds, reports)
         except TimeIsUp:
-            if self._reported_best is None:
+            if self._reported_best is None and self._rank == 0:
                 raise TrialError("it had no score when search.trial_timeout ran out") from None
             yield [self._ended("pruned")]
 
@@ -112,7 +112,7 @@ class _Worker:
         if self._job.start:
             trainer.load_state_dict(load_checkpoint(self._checkpoint(self._job.start)))
         kinds = {"train": self._train, "illustrate": self._illustrate, "deliver": self._deliver}
-        return kinds[self._job.kind](trainer)
+        yield from kinds[self._job.kind](trainer)
 
     def _train(self, trainer: Any) -> Iterator[Report]:
         job, verified = self._job, False

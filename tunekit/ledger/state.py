@@ -158,6 +158,8 @@ class SearchState:
             self.extended = self.closed.elapsed if self.closed else event.elapsed
         if not self.is_finished_with(search):
             self._budget = search
+        if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
+            self.earlier = []
         self.opened, self.closed = event, None
         self.provenance += [event.provenance] if event.provenance else []
         self.settle()

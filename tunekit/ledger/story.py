@@ -1,7 +1,7 @@
 """What a search has shown, in the words that the terminal, the report and MLflow all use."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -24,6 +24,8 @@ def counted(count: int, noun: str) -> str:
 def score(value: float | None) -> str:
     if value is None:
         return "-"
+    if 1000 <= abs(value) < 1e12 and value == round(value):
+        return f"{value:,.0f}"
     return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
@@ -52,7 +54,10 @@ def gain(verdict: Confirmed, metric: str) -> str:
         return f"on fresh seeds, {rivals} beat the defaults"
     mean = next(candidate.mean for candidate in verdict.candidates if candidate.number == 0)
     low, high = map(score, verdict.gain_interval)
-    text = f"{metric} {score(mean)}: the winner is better by {score(verdict.gain)}"
+    by = f"is better by {score(verdict.gain)}"
+    if verdict.gain is not None and verdict.gain < 0:
+        by = f"meets the constraints, unlike the defaults, for a gain of {score(verdict.gain)}"
+    text = f"{metric} {score(mean)}: the winner {by}"
     text += f" (95%: {low} to {high})"
     return text + (", which is within the noise" if verdict.within_noise else "")
 
@@ -77,9 +82,23 @@ def caution(has_test: bool) -> str:
     return f"its validation scores are on data that it was trained on; {rest}"
 
 
+def constraints(texts: Sequence[str], met: int, trials: int) -> str:
+    return f"{' and '.join(texts)}, met by {met:,} of {counted(trials, 'trial')}"
+
+
+def unmet_constraints(state: SearchState) -> str:
+    """For a search in which trials have scores, but none may win."""
+    (nearest,), limits = state.scored(1), state.goal.constraints
+    assert nearest.best is not None
+    has = scores({each.metric: nearest.best.metrics[each.metric] for each in limits})
+    return f"no trial met {' and '.join(map(str, limits))}; {nearest} came nearest, with {has}"
+
+
 def headline(state: SearchState) -> str:
     """The answer, claiming no more than was shown."""
     winner, verdict = state.winner(), state.confirmed
+    if winner is None and state.scored(1):
+        return "No trial met the constraints" if state.closed else "No trial meets the constraints"
     if winner is None:
         return "No trial gave a score" if state.closed else "No trial has a score yet"
     reached = f"{state.goal.metric} {score(verdict.mean if verdict else winner.value)}"
@@ -91,6 +110,8 @@ def headline(state: SearchState) -> str:
         return f"The defaults win with {reached}, after other trials failed on fresh seeds"
     if winner.number == 0:
         return f"No trial beat the defaults, which reach {reached}"
+    if state.trials[0].best and not state.trials[0].meets_constraints:
+        return f"Trial {winner.number} wins with {reached}, and the defaults miss the constraints"
     if verdict is None:
         return f"Trial {winner.number} scored best, with {reached}, but is not confirmed"
     if verdict.gain is None:
@@ -119,6 +140,7 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
             yield "Caution", unfinished(winner.epochs, state.opened.epochs)
         if state.opened.spec["data"].get("train_on_val"):
             yield "Caution", caution(has_test=bool(delivery and delivery.test))
+        yield from _trade_offs(state)
     if delivery and delivery.test:
         yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
     if state.closed and state.closed.error:
@@ -126,11 +148,21 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
     yield "Cost", _cost(state)
 
 
+def _trade_offs(state: SearchState) -> Iterator[tuple[str, str]]:
+    if texts := list(map(str, state.goal.constraints)):
+        yield "Constraints", constraints(texts, len(state.leaders()), len(state.trials))
+    if state.goal.others:
+        front, names = state.pareto(), ", ".join(each.metric for each in state.goal.objectives)
+        numbers = ", ".join(str(trial.number) for trial in front[:20]) + " and more" * (len(front) > 20)
+        yield "Pareto front", f"trial{'s' * (len(front) > 1)} {numbers}, over {names}"
+
+
 def _baseline(trial: Trial, epochs: int) -> str:
     if trial.value is None:
         return f"failed: {trial.error}" if trial.error else "has no score"
     short = f" after only {trial.epochs} of {epochs} epochs" * (trial.state != "complete")
-    return f"{trial.goal.metric} {score(trial.value)}{short}"
+    missed = ", and misses the constraints" * (not trial.meets_constraints)
+    return f"{trial.goal.metric} {score(trial.value)}{short}{missed}"
 
 
 def _cost(state: SearchState) -> str:

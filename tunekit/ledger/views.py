@@ -67,6 +67,8 @@ def write_table(folder: SearchFolder, state: SearchState) -> None:
 def _row(trial: Trial) -> dict[str, Any]:
     row: dict[str, Any] = {name: getattr(trial, name) for name in _TYPES if name != "best_epoch"}
     row |= {f"params.{key}": value for key, value in flatten(trial.params).items()}
+    if trial.goal.constraints:
+        row["meets_constraints"] = trial.meets_constraints
     if best := trial.best:
         row |= {"best_epoch": best.epoch} | flatten(best.metrics, "metrics.")
     return row

@@ -15,6 +15,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from tunekit.goal import Goal
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.ledger.story import brief
@@ -22,6 +23,7 @@ from tunekit.spec.space import Dimension, Range
 
 P = ParamSpec("P")
 
+MISSES = "misses the constraints"
 COLOURS = {
     "winner": "#d55e00",
     "defaults": "#1f2328",
@@ -30,6 +32,7 @@ COLOURS = {
     "unfinished": "#56b4e9",
     "failed": "#cc79a7",
     "rerun": "#009e73",
+    MISSES: "#e69f00",
 }
 """By the role of a trial. They stay apart for the colour-blind."""
 _STYLE = {
@@ -90,6 +93,7 @@ def seeds(axes: Axes, state: SearchState, verdict: Confirmed) -> None:
 def progress(axes: Axes, state: SearchState) -> None:
     metric, scored = state.goal.metric, state.leaders()
     epochs = [e for trial in scored for e in trial.history if metric in e.metrics]
+    epochs = [epoch for epoch in epochs if not state.goal.rank(epoch.metrics)[0]]
     epochs.sort(key=lambda epoch: epoch.elapsed)
     unit, last = _time_axis(axes, state), state.latest.elapsed
     records = epochs[:1]
@@ -149,6 +153,23 @@ def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimensio
     axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS["failed"], transform=floor)
 
 
+@_chart()
+def trade_off(axes: Axes, state: SearchState, front: Sequence[Trial], other: Goal) -> None:
+    """The first objective against `other`. With more than two, the front is no line here."""
+
+    def places(trials: Sequence[Trial]) -> list[float]:
+        return [trial.best.metrics[other.metric] for trial in trials if trial.best]
+
+    shown = [trial for trial in _sample(state, _MOST_DOTS) if trial.meets_constraints]
+    _dots(axes, state, shown, places(shown))
+    line = "-" if len(state.goal.others) == 1 else ""
+    rings = {"marker": "o", "ms": 11, "mfc": "none", "color": "#57606a", "lw": 0.8, "ls": line}
+    axes.plot(places(front), [trial.value for trial in front], drawstyle="steps-pre", **rings)
+    if 0 < 30 * min(places(shown)) < max(places(shown)):
+        axes.set_xscale("log")
+    axes.set_xlabel(_label(other.metric))
+
+
 @_chart(9.8, 2.2)
 def timeline(axes: Axes, state: SearchState) -> None:
     """The ledger does not name slots, so each job is drawn in the first that was free."""
@@ -183,6 +204,8 @@ def _sample(state: SearchState, most: int) -> list[Trial]:
 def _role(trial: Trial, winner: Trial | None) -> str:
     if trial is winner or trial.state == "failed":
         return "winner" if trial is winner else "failed"
+    if trial.number > 0 and trial.best and not trial.meets_constraints:
+        return MISSES
     if trial.number <= 0:
         return "rerun" if trial.number else "defaults"
     return trial.state if trial.state in COLOURS else "unfinished"

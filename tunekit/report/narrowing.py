@@ -39,10 +39,12 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     if len(ranked) < LEAST_TRIALS or not searched(space):
         return None
     best = ranked[: min(_MOST_BEST, max(_LEAST_BEST, round(len(ranked) * _BEST_SHARE)))]
+    best += state.pareto() if state.goal.others else []
     stem, turn = re.findall(r"^(.*?)(?:-narrowed(?:-(\d+))?)?$", spec["name"])[0]
     again = f"-{int(turn or 1) + 1}" if stem != spec["name"] else ""
     named = spec | {"name": f"{stem[:80]}-narrowed{again}"}
     named["tracking"] = spec["tracking"] and spec["tracking"] | {"register": None}
+    named["search"] = spec["search"] | dict.fromkeys(["try_first", "warm_start", "target"])
     # A task may refuse values past a bound, or a setting whose only user was dropped.
     changes = (
         partial(_narrow, widen=widen, drop=drop)

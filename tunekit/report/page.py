@@ -37,6 +37,8 @@ def build(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path,
     shares, next_spec = importances(state.trials, dimensions), narrowed and as_yaml(narrowed)
     after = dict(space_of(narrowed).dimensions()) if narrowed else {}
     pictures, left_out = _pictures(folder, state)
+    others = state.goal.others if winner else ()
+    front = state.pareto() if others else []
     page = _environment().get_template("report.html.jinja")
     text = page.render(
         state=state,
@@ -48,6 +50,8 @@ def build(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path,
         settings=flatten(winner.params) if winner else {},
         dimensions=dimensions,
         leaders=state.ranked()[:_LEADERS],
+        front=front,
+        trade_offs={each.metric: charts.trade_off(state, front, each) for each in others},
         shares=shares,
         can_tell=len(state.leaders(LEAST_TRIALS)) == LEAST_TRIALS,
         charts=dict(_charts(state)),
@@ -73,7 +77,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {"score": story.score, "brief": story.brief, "counted": story.counted}
     environment.filters |= {"extent": _extent, "embedded": _embedded, "duration": format_duration}
-    environment.globals["colours"] = charts.COLOURS
+    environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}
     return environment
 
 

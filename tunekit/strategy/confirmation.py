@@ -55,7 +55,8 @@ class Confirmer:
         """A candidate that fails on any seed cannot be trusted, and is out."""
         failed = {rerun.rerun_of for rerun in state.planned_reruns() if rerun.state == "failed"}
         sound = [rerun for rerun in state.planned_reruns() if rerun.rerun_of not in failed]
-        if not sound:
+        barred = set() if state.trials[BASELINE].meets_constraints else {BASELINE}
+        if all(rerun.rerun_of in barred for rerun in sound):
             errors = (rerun.error for rerun in state.planned_reruns() if rerun.error)
             return ConfirmationSkipped(reason=f"every candidate failed on a seed: {next(errors)}")
         seeds, scores = list[int](), dict[int, list[float]]()
@@ -69,7 +70,7 @@ class Confirmer:
         if len(seeds) < _LEAST_SEEDS:
             return ConfirmationSkipped(reason="the time ran out before two seeds had been trained")
         out = sorted(number for number in failed if number is not None)
-        verdict = replace(judge(scores, seeds, state.goal), failed=out)
+        verdict = replace(judge(scores, seeds, state.goal, barred), failed=out)
         return as_fraction(verdict) if self._is_fraction else verdict
 
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:

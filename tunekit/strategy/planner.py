@@ -55,9 +55,17 @@ class Planner:
         )
 
     def has_reached_target(self) -> bool:
-        goal, target = self._state.goal, self._search.target
-        values = [leader.value for leader in self._state.leaders(1)] if target is not None else []
-        return any(not goal.improves(target, value) for value in values if target is not None)
+        if (target := self._search.target) is None:
+            return False
+        return any(not each.goal.improves(target, each.value) for each in self._state.leaders(1))
+
+    def why_early(self) -> str | None:
+        """What, besides the budget, keeps new trials from starting."""
+        if self.has_reached_target():
+            return f"{self._state.goal.metric} reached search.target"
+        if self._is_level():
+            return f"{self._search.plateau} trials in a row brought no better score"
+        return None
 
     def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
@@ -106,8 +114,7 @@ class Planner:
     def _new(self, seconds_left: float) -> Plan | None:
         trials, search = self._state.trials, self._search
         stop = self._rungs[0] if trials and self._pausable else self._epochs
-        is_level = len(trials) - self._state.improved >= (search.plateau or math.inf)
-        if is_level or len(trials) >= (search.trials or math.inf):
+        if self._is_level() or len(trials) >= (search.trials or math.inf):
             return None
         thrift = 0.0
         if search.time:
@@ -118,6 +125,10 @@ class Planner:
             thrift = min(1, seconds_left / search.time)
         point = self._proposer.propose(thrift)
         return None if point is None else Plan(len(trials), stop, point)
+
+    def _is_level(self) -> bool:
+        in_vain = len(self._state.trials) - self._state.improved
+        return self._state.improved > 0 and in_vain >= (self._search.plateau or math.inf)
 
     def _budget(self) -> float:
         return self._search.time or math.inf

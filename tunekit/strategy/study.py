@@ -21,6 +21,7 @@ from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.space import Dimension, Group, Range
 
 _STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL}
+_DIRECTIONS = {"min": StudyDirection.MINIMIZE, "max": StudyDirection.MAXIMIZE}
 
 
 def new_study(
@@ -29,8 +30,8 @@ def new_study(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        direction = StudyDirection.MINIMIZE if goal.mode == "min" else StudyDirection.MAXIMIZE
-        return optuna.create_study(study_name=name, direction=direction, storage=storage)
+        directions = [_DIRECTIONS[each.mode] for each in goal.objectives]
+        return optuna.create_study(study_name=name, directions=directions, storage=storage)
     finally:
         optuna.logging.set_verbosity(verbosity)
 
@@ -69,8 +70,13 @@ def write_study(file: Path, state: SearchState, space: Group) -> None:
         storage = JournalStorage(JournalFileBackend(str(draft)))
         study = new_study(state.goal, state.opened.spec["name"], storage)
         for trial in state.trials:
-            epochs = range(1, trial.epochs + 1)
+            epochs = range(1, 1 if state.goal.others else trial.epochs + 1)
             frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
+            if trial.best:
+                metrics = trial.best.metrics
+                frozen.values = [metrics[each.metric] for each in state.goal.objectives]
+                for limit in state.goal.constraints:
+                    frozen.set_constraint(str(limit), limit.excess(metrics[limit.metric]))
             frozen.datetime_start = datetime.fromtimestamp(trial.started)
             frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
             study.add_trial(frozen)

@@ -1,6 +1,6 @@
 """Which of several candidates is best, and by how much, from their scores on fresh seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +12,13 @@ LEVEL = 0.95
 BASELINE = 0
 
 
-def judge(scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal) -> WinnerConfirmed:
-    """`scores` has a value for each of at least two `seeds`, by trial. A tie goes to the first."""
+def judge(
+    scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal, barred: Set[int] = frozenset()
+) -> WinnerConfirmed:
+    """`scores` has a value for each of at least two `seeds`, by trial. A tie goes to the first.
+    Those that are `barred` are only there to compare with."""
     losses = {trial: np.array([goal.loss(v) for v in values]) for trial, values in scores.items()}
-    winner = min(losses, key=lambda trial: losses[trial].mean())
+    winner = min(losses, key=lambda trial: (trial in barred, losses[trial].mean()))
     freedom = len(losses) * (len(seeds) - 1)
     # A few seeds say little about one candidate's noise, so all share theirs.
     noise = float(np.mean([each.var(ddof=1) for each in losses.values()])) / len(seeds)

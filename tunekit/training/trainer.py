@@ -12,6 +12,7 @@ from torch import nn
 
 from tunekit.contract import Metrics, Trainer
 from tunekit.progress import typical
+from tunekit.training.footprint import Deployable, footprint
 from tunekit.training.loop import Loop
 from tunekit.training.settings import SharedSettings
 
@@ -33,13 +34,15 @@ class BuiltInTrainer(Trainer, Protocol):
 class LoopTrainer(ABC):
     """A task whose step is an epoch builds its loop, and says what to draw."""
 
+    lesson: Deployable
+
     def __init__(self, loop: Loop, sizes: Mapping[str, int], config: Mapping[str, Any]) -> None:
         """`config` is what the task's `model` module needs to build the model again."""
         self.loop, self._config = loop, config
         self.sizes, self.context = sizes, loop.context
 
     def step(self) -> Metrics:
-        return self.loop.run_epoch()
+        return self.loop.run_epoch() | footprint(self.lesson, self._config, self.context.device)
 
     def is_done(self) -> bool:
         return self.loop.is_done()

@@ -171,6 +171,8 @@ class Driver:
         return self._folder.latest_checkpoint(trial.number, trial.epochs, just_saved)
 
     def _closing_jobs(self) -> Iterator[Job]:
+        if reason := self._planner.why_early():
+            logger.info("The search ended early: %s", reason)
         if self._state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(self._state))
         while self._prepared.pausable and (

@@ -10,7 +10,7 @@ from tunekit.contract import FINDINGS, Metrics, Mode
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.state import SearchState
+from tunekit.ledger.state import SearchState, Trial
 from tunekit.tracking.logged import find_model
 from tunekit.tracking.stores import Location
 
@@ -24,6 +24,22 @@ class TrialResult:
     value: float | None
     """The score of its best epoch. A trial that failed has none."""
     error: str | None
+    meets_constraints: bool = True
+    """False too while it has no score."""
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """A trial on the Pareto front, at its best epoch."""
+
+    number: int
+    params: dict[str, Any]
+    epochs: int
+    value: float
+    """Of the first objective."""
+    values: Metrics
+    """Of all objectives."""
+    metrics: Metrics
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,11 @@ class SearchResult:
     """If so, only `best.test` tells how good the model is."""
     report: Path | str | None = None
     """The HTML report, once there is one."""
+    pareto: list[TradeOff] | None = None
+    """With several objectives, the trials that no other matches in all, best first by the first."""
+    constraints: list[str] = field(default_factory=list)
+    error: str | None = None
+    """Why the search failed."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -107,14 +128,24 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         run_id=location.run_id if location else None,
         best=_winner(folder, state, location),
         trials=[
-            TrialResult(t.number, t.state, t.params, t.epochs, t.value, t.error)
+            TrialResult(t.number, t.state, t.params, t.epochs, t.value, t.error, t.meets_constraints)
             for t in state.trials
         ],
         unconfirmed=state.unconfirmed,
         test_uses=state.test_uses,
         trained_on_val=spec["data"].get("train_on_val", False),
         report=folder.address(folder.report) if folder.has(folder.report) else None,
+        pareto=list(map(_trade_off, state.pareto())) if state.goal.others else None,
+        constraints=list(map(str, state.goal.constraints)),
+        error=state.closed.error if state.closed else None,
     )
+
+
+def _trade_off(trial: Trial) -> TradeOff:
+    assert trial.best is not None
+    metrics = trial.best.metrics
+    values = {each.metric: metrics[each.metric] for each in trial.goal.objectives}
+    return TradeOff(trial.number, trial.params, trial.epochs, values[trial.goal.metric], values, metrics)
 
 
 def _winner(folder: SearchFolder, state: SearchState, location: Location | None) -> Winner | None:

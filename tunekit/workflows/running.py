@@ -3,12 +3,14 @@
 import logging
 import uuid
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 
 from tunekit.engine.engines import Engine
 from tunekit.engine.slots import Slots
-from tunekit.ledger.events import SearchClosed, SearchOpened
+from tunekit.ledger import story
+from tunekit.ledger.events import EarlierSearch, SearchClosed, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.state import SearchState
@@ -38,6 +40,7 @@ class Turn:
     tracker: Tracker | None
     stop: StopRequest
     earlier_test_uses: int = 0
+    warm_start: Sequence[EarlierSearch] = ()
 
     def run(
         self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
@@ -57,6 +60,7 @@ class Turn:
                 self._announce(earlier, slots)
             opened = self._opening(earlier, None if finished else slots)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
+            ledger.record(*self.warm_start)
             write_spec(folder, ledger.state)
             write_provenance(folder, ledger.state)
             if tracker:
@@ -122,6 +126,8 @@ def _closing(folder: SearchFolder, state: SearchState, interrupted: bool) -> Sea
 
 
 def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
+    if state.scored(1):
+        return f"{story.unmet_constraints(state)}. A larger budget goes on searching"
     failed = [trial for trial in state.trials if trial.state == "failed"]
     if not failed:
         return "the time ran out before any trial had a score; give a larger search.time"

@@ -32,6 +32,7 @@ from tunekit.workflows.fitting import fitted
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 from tunekit.workflows.resuming import check_same_spec
 from tunekit.workflows.signals import stop_on_signals
+from tunekit.workflows.warm_start import earlier_searches
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ def search(
 
     Raises:
         UserError: The spec, the data or the folder is wrong.
-        SearchFailed: No trial gave a score, or the winner's test or export failed.
+        SearchFailed: No trial gave a score or met the constraints, or the winner's test or export failed.
         Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
@@ -90,24 +91,28 @@ def train(
     watch: Watcher | None = None,
     address: str | None = None,
     with_val: bool = False,
+    trial: int | None = None,
 ) -> SearchResult:
     """Train the defaults of `spec`, or the winner of a search's folder, as a search of one trial.
 
     Its folder is by default `runs/<name>-train`, or `-winner`. Only a `search.time` in `overrides`
     limits it. It needs no Ray, unless it has a cluster or several workers. `with_val` trains on the
-    validation split too, and keeps the last epoch.
+    validation split too, and keeps the last epoch. `trial` takes that one of the search in place of
+    its winner, such as another on the Pareto front.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
     point, suffix = Point(), "train"
     if isinstance(spec, str | os.PathLike) and (found := folder_at(spec)).has(found.ledger):
-        if (state := found.read_state()) is None or (winner := state.winner()) is None:
-            raise UserError(f"the search in {found.address()} has no winner yet")
-        spec, point, suffix = state.opened.spec, winner.point, "winner" + "-with-val" * with_val
+        state, point = single.pick(found, trial)
+        spec, suffix = state.opened.spec, "winner" if trial is None else f"trial-{trial}"
+        suffix += "-with-val" * with_val
         request = replace(request, earlier_test_uses=0 if data else state.test_uses)
         if isinstance(found, StoredFolder) and not out:
             request = replace(
                 request, out=found.storage.beside(f"{found.storage.name}-{suffix}").uri
             )
+    elif trial is not None:
+        raise UserError("--trial names a trial of a search, so give its folder and not a spec")
     checked = read_spec(spec, overrides, data)
     if with_val or single.trains_on_val(checked):
         checked = single.with_val(checked)
@@ -137,6 +142,7 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         checked = fitted(checked, earlier, machines)
         if earlier:
             check_same_spec(folder.address(), earlier, checked)
+        advice = earlier_searches(checked, earlier)
         uri = _tracking_uri(checked, earlier)
         tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
         prepared = prepare(checked)
@@ -146,7 +152,7 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses)
+            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses, advice)
             state = turn.run(request.started, request.watch, engine)
 
     result = summarise(folder, state)

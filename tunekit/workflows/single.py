@@ -3,9 +3,23 @@
 from dataclasses import replace
 
 from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Point
 from tunekit.training.settings import TrainingSettings
+
+
+def pick(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
+    """Of the search in `folder`, its state and that trial's point, or else its winner's."""
+    state = folder.read_state()
+    if state and number is not None:
+        if not 0 <= number < len(state.trials):
+            raise UserError(f"the search in {folder.address()} has no trial {number}")
+        return state, state.trials[number].point
+    if state is None or (winner := state.winner()) is None:
+        raise UserError(f"the search in {folder.address()} has no winner yet")
+    return state, winner.point
 
 
 def alone(spec: Spec, point: Point, suffix: str) -> Spec:

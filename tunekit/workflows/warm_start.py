@@ -12,13 +12,17 @@ _BEST, _OTHERS = 80, 120
 """Trials that are taken from each."""
 
 
-def earlier_searches(spec: Spec) -> list[EarlierSearch]:
-    """Only the order of their trials counts, so data, metric and epochs may all have changed."""
+def earlier_searches(spec: Spec, resumed: SearchState | None) -> list[EarlierSearch]:
+    """Those that the ledger does not have yet. Only the order of their trials counts, so data,
+    metric and epochs may all have changed."""
+    named = spec.resolved()["search"]["warm_start"]
+    if resumed and resumed.earlier and resumed.opened.spec["search"]["warm_start"] == named:
+        return []
     found = []
     for folder in map(folder_at, spec.search.warm_start or ()):
         if (state := folder.read_state()) is None:
             raise UserError(f"search.warm_start: there is no search in {folder.address()}")
-        found.append(_taken(state, spec))
+        found.append(taken_from(state, spec))
         if not found[-1].points:
             raise UserError(
                 f"search.warm_start: no trial in {folder.address()} has a score "
@@ -27,9 +31,10 @@ def earlier_searches(spec: Spec) -> list[EarlierSearch]:
     return found
 
 
-def _taken(state: SearchState, spec: Spec) -> EarlierSearch:
+def taken_from(state: SearchState, spec: Spec) -> EarlierSearch:
     failed = [trial for trial in state.trials if trial.state == "failed"]
-    trials, dimensions = state.scored() and state.scored() + failed, dict(spec.space.dimensions())
+    trials = scored + failed if (scored := state.scored()) else []
+    dimensions = dict(spec.space.dimensions())
     usable = []
     for place, trial in enumerate(trials):
         values = given_values(spec.space, trial.params)

@@ -19,6 +19,7 @@ from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, Trial
 from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
 from tunekit.tasks.winner.packaging import add_findings, package
+from tunekit.training.footprint import footprint
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.settings import SharedSettings
@@ -48,7 +49,8 @@ class ActiveLearningTrainer:
             "label_auc": self._plan.area(self._curve),
             "labels": len(self.campaign.labelled),
         }
-        return progress | metrics | self.learner.metrics
+        cost = footprint(self._pool.lesson, self._pool.config, self.context.device)
+        return progress | metrics | self.learner.metrics | cost
 
     def evaluate(self, split: str) -> Metrics:
         return self.learner.measure(split)

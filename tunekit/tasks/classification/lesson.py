@@ -1,8 +1,9 @@
 """A classifier with its data: what the loop trains, and how a split is scored."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -137,8 +138,11 @@ class ClassificationLesson:
             )
         return scores
 
-    def first_inputs(self) -> Any:
-        return self._model_inputs(next(self.source.batches("train", [self.rows[:2]])))
+    def first_inputs(self, count: int = 2) -> Any:
+        return self._model_inputs(next(self.source.batches("train", [self.rows[:count]])))
+
+    def one_inference(self) -> Callable[[], object]:
+        return partial(self.model, self.first_inputs(1))
 
     def _model_inputs(self, batch: Batch) -> Any:
         return main_tensor(batch.inputs, IMAGE_KEYS) if self.trunk else batch.inputs

@@ -25,6 +25,8 @@ from tunekit.training.trainer import LoopTrainer
 
 
 class ClassificationTrainer(LoopTrainer):
+    lesson: ClassificationLesson
+
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = ClassificationParams.model_validate(params)

@@ -1,7 +1,8 @@
 """A detector with its data: what the loop trains, and how a split is scored."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,9 @@ class DetectionLesson(DenseLesson[Detector]):
         scores = average_precisions(precisions(outcomes, len(classes)), classes)
         scores |= errors(self.matching.confusion(outcomes))
         return scores | (self.own_metrics(*as_objects(outcomes)) if self.metric else {})
+
+    def one_inference(self) -> Callable[[], object]:
+        return partial(self.model, next(self.feed.whole(self.rows[:1], pixels=1)).images)
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []

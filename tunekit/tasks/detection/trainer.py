@@ -21,6 +21,8 @@ _OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores"
 
 
 class DetectionTrainer(LoopTrainer):
+    lesson: DetectionLesson
+
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = DetectionParams.model_validate(params)

@@ -1,7 +1,8 @@
 """A segmenter with its data: what the loop trains, and how a split is scored."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +107,9 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         found = {"val_loss" if split == "val" else "loss": tally.loss()}
         own = self.own_metrics(torch.from_numpy(confusion)) if self.metric else {}
         return scores(confusion, self.dataset.legend) | found | own
+
+    def one_inference(self) -> Callable[[], object]:
+        return partial(self.model.tiled, next(self.feed.whole(self.rows[:1], pixels=1)).images)
 
     def _crops(self, row: int) -> int:
         return round(math.prod(max(1, n / self._params.crop_size) for n in self.feed.shape(row)))

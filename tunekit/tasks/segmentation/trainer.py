@@ -20,6 +20,8 @@ from tunekit.training.trainer import LoopTrainer
 
 
 class SegmentationTrainer(LoopTrainer):
+    lesson: SegmentationLesson
+
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = SegmentationParams.model_validate(params)

@@ -1,6 +1,7 @@
 """A scorer with its videos: what the loop trains, and how a split is scored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +112,10 @@ class VadLesson:
             labels = torch.tensor([outcome.is_anomalous for outcome in outcomes]).long()
             metrics |= as_metrics(self._metric(scores, labels), short_name(chosen))
         return metrics
+
+    def one_inference(self) -> Callable[[], object]:
+        shape = 1, self.model.config["window"], len(self.model.mean)
+        return partial(self.model, torch.randn(shape, device=self._device))
 
     @torch.no_grad()
     def _distillation(self, loss: Distil) -> Distillation:

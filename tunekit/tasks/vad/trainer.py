@@ -35,6 +35,8 @@ _FRAME_SCORES = pa.schema(
 
 
 class VadTrainer(LoopTrainer):
+    lesson: VadLesson
+
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings, chosen = TrialSettings.model_validate(context.settings), VadParams(**params)
         hardware = Hardware(context.device, settings.training)

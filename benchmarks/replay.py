@@ -1,0 +1,130 @@
+"""The real strategy and its peers on recorded learning curves, with simulated workers.
+
+    replay.py [--seeds N] [ROW ...]
+
+A cell is the percentile of the best result among the table's, with its standard error.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import numpy as np
+from curves import BUDGETS, EPOCHS, FAMILIES, WORKERS, Rows, Table, files
+
+from tunekit.ledger.events import SearchOpened
+from tunekit.ledger.state import SearchState
+from tunekit.strategy.simulation import Simulation, World
+from tunekit.workflows.searching import read_spec
+from tunekit.workflows.warm_start import taken_from
+
+HERE = Path(__file__).parent
+PEERS = ("random", "ray", "optuna", "syne-tune")
+
+
+@dataclass(frozen=True)
+class Variant:
+    search: dict = field(default_factory=dict)
+    defaults: str = "random"
+    warm: str | None = None
+    """An earlier search of 20 trainings on the family's next table, `real` or `shuffled`."""
+    share: float = 1
+    """Of each budget."""
+    timed: bool = False
+    """Whether epochs take the time that was recorded, and not all the same."""
+
+
+VARIANTS = {
+    "auto": Variant(),
+    "sampler-random": Variant({"sampler": "random"}),
+    "sampler-tpe": Variant({"sampler": "tpe"}),
+    "middle-defaults": Variant(defaults="middle"),
+    "good-defaults": Variant(defaults="good"),
+    "worst-defaults": Variant(defaults="worst"),
+    "warm-half": Variant(warm="real", share=0.5),
+    "shuffled-plus-fifth": Variant(warm="shuffled", share=1.2),
+    "timed": Variant(timed=True),
+}
+
+
+def spec_for(table, variant, budget, seed):
+    defaults = table.defaults(variant.defaults, seed)
+    space = {name: {"uniform": [0, 1], "default": value} for name, value in defaults.items()}
+    search = {"metric": "loss", "mode": "min", "epochs": EPOCHS, "seed": seed, **variant.search}
+    search["time"] = budget * variant.share * EPOCHS / WORKERS
+    return read_spec({"task": f"{HERE}/specs/idle.py:Idle", "space": space, "search": search})
+
+
+def simulate(table, spec, earlier=(), timed=False):
+    rows = Rows(table)
+    world = World(
+        score=lambda params, epoch: float(table.losses[rows.of(params), epoch - 1]),
+        epoch_seconds=lambda params: table.costs[rows.of(params)] if timed else 1,
+        slots=WORKERS,
+    )
+    opened = SearchOpened(format=1, search_id="", spec=spec.resolved(), epochs=EPOCHS, fingerprint=None)
+    state = SearchState(opened)
+    for event in earlier:
+        state.apply(event)
+    Simulation(spec, world, state).run()
+    return state
+
+
+@cache
+def earlier_search(file, kind, seed):
+    table = Table(file)
+    if kind == "shuffled":
+        table.losses = np.random.default_rng(seed).permutation(table.losses)
+    spec = spec_for(table, Variant(), BUDGETS[-1], seed + 10_000)
+    return taken_from(simulate(table, spec), spec)
+
+
+def ours(variant, file, other, seed):
+    table, found = Table(file), []
+    earlier = [earlier_search(other, variant.warm, seed)] if variant.warm else []
+    for budget in BUDGETS:
+        state = simulate(table, spec_for(table, variant, budget, seed), earlier, variant.timed)
+        winner = state.winner()
+        found.append(table.percentile(winner.value if winner else math.inf))
+    return found
+
+
+def percentiles(row, seeds, file, other):
+    """By seed and budget."""
+    if row in VARIANTS:
+        return [ours(VARIANTS[row], file, other, seed) for seed in range(seeds)]
+    python = os.environ["SYNE_TUNE_PYTHON"] if row == "syne-tune" else sys.executable
+    command = [python, HERE / "peers/replayed.py", row, file, str(seeds)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def cells(row, seeds, family, pool):
+    tables = files(family)
+    found = np.array(list(pool.map(partial(percentiles, row, seeds), tables, np.roll(tables, -1))))
+    errors = np.sqrt(found.var(1, ddof=1).sum(0) / seeds) / len(tables)
+    return [f"{mean:.2f} ± {error:.2f}" for mean, error in zip(found.mean((0, 1)), errors, strict=True)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=[*PEERS, *VARIANTS])
+    parser.add_argument("--seeds", type=int, default=16)
+    arguments = parser.parse_args()
+    print("| |", " | ".join(f"{family} {budget}" for family in FAMILIES for budget in BUDGETS), "|")
+    with ProcessPoolExecutor() as pool:
+        for row in arguments.rows:
+            found = [cell for family in FAMILIES for cell in cells(row, arguments.seeds, family, pool)]
+            print(f"| {row} |", " | ".join(found), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
