@@ -56,12 +56,16 @@ VARIANTS = {
 }
 
 
+def spec_of(space, **search):
+    search |= {"metric": "loss", "mode": "min"}
+    return read_spec({"task": f"{HERE}/specs/idle.py:Idle", "space": space, "search": search})
+
+
 def spec_for(table, variant, budget, seed):
     defaults = table.defaults(variant.defaults, seed)
     space = {name: {"uniform": [0, 1], "default": value} for name, value in defaults.items()}
-    search = {"metric": "loss", "mode": "min", "epochs": EPOCHS, "seed": seed, **variant.search}
-    search["time"] = budget * variant.share * EPOCHS / WORKERS
-    return read_spec({"task": f"{HERE}/specs/idle.py:Idle", "space": space, "search": search})
+    seconds = budget * variant.share * EPOCHS / WORKERS
+    return spec_of(space, epochs=EPOCHS, seed=seed, time=seconds, **variant.search)
 
 
 def simulate(table, spec, earlier=(), timed=False):
@@ -71,7 +75,9 @@ def simulate(table, spec, earlier=(), timed=False):
         epoch_seconds=lambda params: table.costs[rows.of(params)] if timed else 1,
         slots=WORKERS,
     )
-    opened = SearchOpened(format=1, search_id="", spec=spec.resolved(), epochs=EPOCHS, fingerprint=None)
+    opened = SearchOpened(
+        format=1, search_id="", spec=spec.resolved(), epochs=EPOCHS, fingerprint=None
+    )
     state = SearchState(opened)
     for event in earlier:
         state.apply(event)
@@ -111,7 +117,9 @@ def cells(row, seeds, family, pool):
     tables = files(family)
     found = np.array(list(pool.map(partial(percentiles, row, seeds), tables, np.roll(tables, -1))))
     errors = np.sqrt(found.var(1, ddof=1).sum(0) / seeds) / len(tables)
-    return [f"{mean:.2f} ± {error:.2f}" for mean, error in zip(found.mean((0, 1)), errors, strict=True)]
+    return [
+        f"{mean:.2f} ± {error:.2f}" for mean, error in zip(found.mean((0, 1)), errors, strict=True)
+    ]
 
 
 def main():
@@ -122,7 +130,9 @@ def main():
     print("| |", " | ".join(f"{family} {budget}" for family in FAMILIES for budget in BUDGETS), "|")
     with ProcessPoolExecutor() as pool:
         for row in arguments.rows:
-            found = [cell for family in FAMILIES for cell in cells(row, arguments.seeds, family, pool)]
+            found = [
+                cell for family in FAMILIES for cell in cells(row, arguments.seeds, family, pool)
+            ]
             print(f"| {row} |", " | ".join(found), "|", flush=True)
 
 

@@ -44,7 +44,10 @@ class Ray:
         from ray.tune.search.optuna import OptunaSearch
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        space, goal = dict.fromkeys(table.names, tune.uniform(0, 1)), {"metric": "loss", "mode": "min"}
+        space, goal = (
+            dict.fromkeys(table.names, tune.uniform(0, 1)),
+            {"metric": "loss", "mode": "min"},
+        )
         self._search = OptunaSearch(space, **goal, points_to_evaluate=[first], seed=seed)
         self._scheduler = ASHAScheduler(**goal, max_t=EPOCHS, grace_period=GRACE)
 
@@ -53,7 +56,10 @@ class Ray:
         return self._search.suggest(str(number))
 
     def goes_on(self, number, epoch, loss):
-        trial, result = SimpleNamespace(trial_id=str(number)), {"loss": loss, "training_iteration": epoch}
+        trial, result = (
+            SimpleNamespace(trial_id=str(number)),
+            {"loss": loss, "training_iteration": epoch},
+        )
         if math.isnan(loss):  # Left to itself, it would train a diverged model to the end.
             self._search.on_trial_complete(trial.trial_id, error=True)
             return False
@@ -110,7 +116,9 @@ class SyneTune:
     def ask(self, number):
         from syne_tune.backend.trial_status import Trial
 
-        self._trials[number] = trial = Trial(number, self._scheduler.suggest().config, datetime.now())
+        self._trials[number] = trial = Trial(
+            number, self._scheduler.suggest().config, datetime.now()
+        )
         self._scheduler.on_trial_add(trial)
         return trial.config
 
@@ -129,7 +137,11 @@ PEERS = {"random": Random, "ray": Ray, "optuna": Optuna, "syne-tune": SyneTune}
 
 def replay(peer, table, seed):
     """The percentile of the best loss so far, at each budget."""
-    tuner, rows, numbers = PEERS[peer](table, table.defaults("random", seed), seed), Rows(table), count()
+    tuner, rows, numbers = (
+        PEERS[peer](table, table.defaults("random", seed), seed),
+        Rows(table),
+        count(),
+    )
     workers = [(n, rows.take(tuner.ask(n)), 1) for n in islice(numbers, WORKERS)]
     best, found = math.inf, []
     for spent in range(1, BUDGETS[-1] * EPOCHS + 1):

@@ -84,7 +84,7 @@ def test_a_larger_budget_goes_on_with_new_configurations():
     assert len({trial.params["x"] for trial in state.trials}) == 20
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "gp", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random", "grid"])
 def test_a_finite_space_is_used_up_without_repeats(sampler):
     branches = {"a": {"n": {"int": [1, 3]}}, "b": {"n": {"choice": ["p", ["q"], None]}}}
     space = {"x": {"uniform": [0, 0.3], "step": 0.3}, "kind": {"choice": branches}}
@@ -103,14 +103,16 @@ def test_samplers_learn_from_paused_trials_too(sampler, scheduler):
     assert late_distance(sampler) < late_distance("random") / 1.5
 
 
-def test_one_seed_gives_one_search():
+@pytest.mark.parametrize("sampler", ["auto", "tpe"])
+def test_one_seed_gives_one_search(sampler):
     def points(seed):
-        return [t.point for t in replay(spec(trials=15, sampler="tpe", seed=seed), curve)[0].trials]
+        state, _ = replay(spec(trials=15, sampler=sampler, seed=seed), curve)
+        return [trial.point for trial in state.trials]
 
     assert points(1) == points(1) != points(2)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "gp"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp"])
 def test_samplers_leave_a_region_where_trials_fail(sampler):
     def diverging(params, epoch):
         return float("nan") if params["x"] > 0.4 else curve(params, epoch)

@@ -11,10 +11,11 @@ def opening(spec):
     )
 
 
-def replay(spec, curve, slots=1, seconds=lambda params: 1.0, state=None, pausable=True):
+def replay(spec, curve, slots=1, seconds=lambda params: 1.0, state=None, pausable=True, earlier=()):
     """The final state, and each job as (trial, start, stop). `curve(params, epoch)` scores."""
     state = state or SearchState(opening(spec))
-    state.apply(opening(spec))
+    for event in (opening(spec), *earlier):
+        state.apply(event)
     simulation = Simulation(spec, World(curve, seconds, slots=slots, pausable=pausable), state)
     simulation.run()
     state.apply(SearchClosed(outcome="finished", elapsed=simulation.now))

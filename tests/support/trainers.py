@@ -85,6 +85,11 @@ class Tested(Curve):
         (folder / "x.txt").write_text(str(self.params["x"]))
 
 
+class Sized(Tested):
+    def step(self):
+        return super().step() | {"size": self.params["x"]}
+
+
 class Shipped(Curve):
     def export(self, folder):
         import mlflow

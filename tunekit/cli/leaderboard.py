@@ -38,7 +38,12 @@ def leaderboard(
     """The `top` trials, and below them the baseline and those that are running."""
 
     def rank(trial: Trial | TrialResult) -> tuple[bool, bool, float, int]:
-        return trial.value is None, not trial.meets_constraints, goal.loss(trial.value or 0), -trial.epochs
+        return (
+            trial.value is None,
+            not trial.meets_constraints,
+            goal.loss(trial.value or 0),
+            -trial.epochs,
+        )
 
     ranked = sorted(trials, key=rank)
     shown = ranked[:top] + [t for t in ranked[top:] if t.number == 0 or t.state == "running"][:top]
@@ -54,7 +59,8 @@ def leaderboard(
             f"{trial.number}{' baseline' * (trial.number == 0)}",
             plain(trial.state, _STYLES.get(trial.state, "dim")),
             f"{trial.epochs}/{epochs}",
-            score(trial.value) + " (misses)" * (trial.value is not None and not trial.meets_constraints),
+            score(trial.value)
+            + " (misses)" * (trial.value is not None and not trial.meets_constraints),
             plain(trial.error or settings(trial.params, keys)),
         )
     return table

@@ -35,7 +35,9 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         results.print()
     if result.pareto and count > 1:
         keys = searched_keys(result.trials)
-        results.print(pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False)
+        results.print(
+            pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False
+        )
         results.print()
     print_facts(_facts(result))
 

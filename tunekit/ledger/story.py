@@ -153,7 +153,9 @@ def _trade_offs(state: SearchState) -> Iterator[tuple[str, str]]:
         yield "Constraints", constraints(texts, len(state.leaders()), len(state.trials))
     if state.goal.others:
         front, names = state.pareto(), ", ".join(each.metric for each in state.goal.objectives)
-        numbers = ", ".join(str(trial.number) for trial in front[:20]) + " and more" * (len(front) > 20)
+        numbers = ", ".join(str(trial.number) for trial in front[:20]) + " and more" * (
+            len(front) > 20
+        )
         yield "Pareto front", f"trial{'s' * (len(front) > 1)} {numbers}, over {names}"
 
 

@@ -13,7 +13,10 @@ BASELINE = 0
 
 
 def judge(
-    scores: Mapping[int, Sequence[float]], seeds: list[int], goal: Goal, barred: Set[int] = frozenset()
+    scores: Mapping[int, Sequence[float]],
+    seeds: list[int],
+    goal: Goal,
+    barred: Set[int] = frozenset(),
 ) -> WinnerConfirmed:
     """`scores` has a value for each of at least two `seeds`, by trial. A tie goes to the first.
     Those that are `barred` are only there to compare with."""

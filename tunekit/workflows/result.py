@@ -128,7 +128,9 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         run_id=location.run_id if location else None,
         best=_winner(folder, state, location),
         trials=[
-            TrialResult(t.number, t.state, t.params, t.epochs, t.value, t.error, t.meets_constraints)
+            TrialResult(
+                t.number, t.state, t.params, t.epochs, t.value, t.error, t.meets_constraints
+            )
             for t in state.trials
         ],
         unconfirmed=state.unconfirmed,
@@ -145,7 +147,9 @@ def _trade_off(trial: Trial) -> TradeOff:
     assert trial.best is not None
     metrics = trial.best.metrics
     values = {each.metric: metrics[each.metric] for each in trial.goal.objectives}
-    return TradeOff(trial.number, trial.params, trial.epochs, values[trial.goal.metric], values, metrics)
+    return TradeOff(
+        trial.number, trial.params, trial.epochs, values[trial.goal.metric], values, metrics
+    )
 
 
 def _winner(folder: SearchFolder, state: SearchState, location: Location | None) -> Winner | None:

@@ -1,0 +1,114 @@
+import pytest
+from support import own_spec
+from support.replay import replay
+from support.trainers import true_score
+
+from tunekit import SpecError
+from tunekit.goal import Constraint
+from tunekit.workflows.searching import read_spec
+
+BOTH = {"score": "max", "size": "min"}
+
+
+def curve(params, epoch):
+    return {"score": true_score(params["x"], epoch), "size": params["x"] + params.get("y", 0)}
+
+
+def spec(space=None, **search):
+    return read_spec(own_spec("Curve", space, **{"epochs": 9} | search))
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random"])
+def test_several_objectives_still_stop_early_and_give_a_wide_front(sampler):
+    searched = spec({"y": {"uniform": [0, 1]}}, trials=30, objectives=BOTH, sampler=sampler)
+    state, _ = replay(searched, curve, slots=2)
+    assert sum(trial.epochs for trial in state.trials) < 30 * 9 / 2
+    found = {t.number: (-t.value, t.best.metrics["size"]) for t in state.trials}
+    unbeaten = {
+        number
+        for number, (a, b) in found.items()
+        if not any(c <= a and d <= b and (c, d) != (a, b) for c, d in found.values())
+    }
+    assert {trial.number for trial in state.pareto()} == unbeaten
+    assert state.pareto()[0] is state.winner()
+    finished = [trial.params["x"] for trial in state.pareto() if trial.state == "complete"]
+    assert max(finished) - min(finished) > 0.2
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp"])
+def test_the_search_presses_against_a_constraint_and_the_winner_meets_it(sampler):
+    state, _ = replay(spec(trials=30, constraints=["size <= 0.4"], sampler=sampler), curve)
+    assert 0.3 < state.winner().params["x"] <= 0.4 and state.winner().state == "complete"
+    assert any(trial.params["x"] > 0.4 for trial in state.trials)
+
+
+def test_there_is_no_winner_if_no_trial_meets_the_constraints():
+    state, _ = replay(spec(constraints="size < 0"), curve)
+    assert state.winner() is None and state.pareto() == [] and len(state.scored()) == 6
+
+
+def test_a_trial_counts_with_its_best_epoch_that_meets_the_constraints():
+    def growing(params, epoch):
+        return {"score": epoch, "size": epoch}
+
+    state, _ = replay(spec(trials=1, constraints="size < 5"), growing)
+    assert state.winner().best.epoch == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "met", "missed"),
+    [("a <= 2", 2, 2.1), ("a<2", 1, 2), (" top 1 >= -1e3 ", -1000, -1001), ("a > 0", 1e-9, 0)],
+)
+def test_constraints_as_people_type_them(text, met, missed):
+    constraint = Constraint.parse(text)
+    assert constraint.excess(met) == 0 < constraint.excess(missed)
+    assert Constraint.parse(str(constraint)) == constraint
+
+
+def test_given_configurations_run_first_and_once():
+    space = {"kind": {"choice": {"a": {}, "b": {"n": {"int": [1, 3]}}}}}
+    given = [{"x": 0.1}, {"x": 0.3, "kind": "b"}, {"kind": {"name": "b", "n": 3}}]
+    state, _ = replay(spec(space, try_first=given), curve)
+    assert [trial.params for trial in state.trials[:3]] == [
+        {"x": 0.1, "kind": {"name": "a"}},
+        {"x": 0.3, "kind": {"name": "b", "n": 2}},
+        {"x": 0.1, "kind": {"name": "b", "n": 3}},
+    ]
+
+
+def test_a_target_ends_the_search_and_a_higher_one_takes_it_up_again():
+    state, _ = replay(spec(trials=100, target=0.7), curve)
+    assert state.winner().value >= 0.7 and len(state.trials) < 15
+    replay(spec(trials=100, target=0.89), curve, state=state)
+    assert state.winner().value >= 0.89 and len(state.trials) < 100
+
+
+def test_a_plateau_ends_the_search_with_its_leader_finished():
+    state, _ = replay(spec(trials=100, plateau=5), lambda params, epoch: float(params["x"] > 0.5))
+    first = next(trial for trial in state.trials if trial.value)
+    assert len(state.trials) == first.number + 1 + 5
+    assert state.winner().state == "complete"
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ({"constraints": ["size = 3"]}, "such as 'latency_ms <= 20'"),
+        ({"constraints": ["size <= 20ms"]}, "such as 'latency_ms <= 20'"),
+        ({"objectives": ["score", "size"]}, "size needs a mode"),
+        ({"objectives": {"size": "min"}}, "should be the first of search.objectives"),
+        ({"try_first": [{"x": 2}]}, "2 is not in the space's range, 0 to 1"),
+        ({"try_first": [{"xx": 1}]}, "no such setting"),
+        ({"trial_timeout": "soon"}, "trial_timeout"),
+    ],
+)
+def test_controls_that_make_no_sense_are_refused(search, message):
+    with pytest.raises(SpecError, match=message):
+        spec(**search)
+
+
+def test_a_built_in_task_knows_its_objectives():
+    goal = read_spec("quickstart", ["search.objectives=[acc1, latency_ms, parameters]"]).goal
+    assert [each.mode for each in goal.objectives] == ["max", "min", "min"]
+    with pytest.raises(SpecError, match="did you mean 'latency_ms'"):
+        read_spec("quickstart", ["search.constraints=latency <= 20"])
