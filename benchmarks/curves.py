@@ -44,7 +44,7 @@ class Table:
         """A row's result is its best epoch."""
 
     def defaults(self, kind, seed):
-        """The first trial of a search: anywhere, in the `middle`, or a `good` or the `worst` row."""
+        """A search's first trial: anywhere, in the `middle`, or a `good` or the `worst` row."""
         rng, order = np.random.default_rng([seed, len(self.names)]), self.finals.argsort()
         place = {
             "random": rng.random(len(self.names)),

@@ -109,8 +109,8 @@ def percentiles(row, seeds, file, other):
     if row in VARIANTS:
         return [ours(VARIANTS[row], file, other, seed) for seed in range(seeds)]
     python = os.environ["SYNE_TUNE_PYTHON"] if row == "syne-tune" else sys.executable
-    command = [python, HERE / "peers/replayed.py", row, file, str(seeds)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    command = [python, "-m", "peers.replayed", row, file.resolve(), str(seeds)]
+    return json.loads(subprocess.check_output(command, cwd=HERE))
 
 
 def cells(row, seeds, family, pool):

@@ -11,12 +11,9 @@ import sys
 import warnings
 from datetime import datetime
 from itertools import count, islice
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-
-sys.path[0] = str(Path(__file__).parents[1])
 from curves import BUDGETS, EPOCHS, WORKERS, Rows, Table
 
 GRACE = 1

@@ -157,14 +157,14 @@ def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimensio
 def trade_off(axes: Axes, state: SearchState, front: Sequence[Trial], other: Goal) -> None:
     """The first objective against `other`. With more than two, the front is no line here."""
 
-    def places(trials: Sequence[Trial]) -> list[float]:
-        return [trial.best.metrics[other.metric] for trial in trials if trial.best]
+    def places(trials: Sequence[Trial], axis: Goal = other) -> list[float]:
+        return [trial.best.metrics[axis.metric] for trial in trials if trial.best]
 
     shown = [trial for trial in _sample(state, _MOST_DOTS) if trial.meets_constraints]
     _dots(axes, state, shown, places(shown))
     line = "-" if len(state.goal.others) == 1 else ""
-    rings = {"marker": "o", "ms": 11, "mfc": "none", "color": "#57606a", "lw": 0.8, "ls": line}
-    axes.plot(places(front), [trial.value for trial in front], drawstyle="steps-pre", **rings)
+    x, y = places(front), places(front, state.goal)
+    axes.plot(x, y, "o", ms=11, mfc="none", color="#57606a", lw=0.8, ls=line, ds="steps-pre")
     if 0 < 30 * min(places(shown)) < max(places(shown)):
         axes.set_xscale("log")
     axes.set_xlabel(_label(other.metric))

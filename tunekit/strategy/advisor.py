@@ -24,7 +24,6 @@ _CANDIDATES = 200
 _GROWTH, _MOST_BETWEEN_FITS = 1.25, 50
 _PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
 """Around the defaults. Its pull is divided by the count of trials."""
-_RANDOM_EVERY = 1000
 
 
 class Advisor:
@@ -47,8 +46,6 @@ class Advisor:
             if self._state.earlier:
                 return map(cube.point, anywhere[self._hints(cube.features(anywhere)).argsort()])
             return map(cube.point, usual if len(trials) % 2 and _PRIOR_TRIALS else anywhere)
-        if len(trials) % _RANDOM_EVERY == 0:
-            return map(cube.point, anywhere)
         promise, leaders = self._promise(shown, rng)
         cost = self._cost(shown)
 
@@ -83,7 +80,7 @@ class Advisor:
             self._kernel = self._usual.fitted(sites, scores)
             self._fit_at = min(count * _GROWTH, count + _MOST_BETWEEN_FITS)
         model = Posterior(self._kernel, sites, scores)
-        aim = max(np.flatnonzero(np.bincount(rungs) >= _RESULTS_AT_A_RUNG), default=0)
+        aim = int(np.flatnonzero(np.bincount(rungs) >= _RESULTS_AT_A_RUNG).max(initial=0))
         numbers = np.array([trial.number for trial in shown])
         expected = model.mean(self._sites(numbers, aim))
         # Running trials are taken to end as expected, so that no slot tries what another does.

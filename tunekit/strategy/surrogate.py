@@ -72,7 +72,7 @@ class Kernel:
         def cost(logs: Array) -> tuple[float, Array]:
             value, slope = Kernel(logs, self.owners)._surprise(sites, scores)
             away = logs - self.logs
-            return value + away @ away / 2, slope + away
+            return float(value + away @ away / 2), slope + away
 
         bounds = list(zip(self.logs - 4, self.logs + 4, strict=True))
         options = {"maxfun": _ITERATIONS, "maxiter": _ITERATIONS, "ftol": 1e-3}

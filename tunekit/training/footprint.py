@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import nn
 
 from tunekit.contract import Metrics
+from tunekit.training.lesson import Lesson
 
 logger = logging.getLogger(__name__)
 
@@ -18,15 +18,7 @@ _latencies: dict[str, float] = {}
 """Trials that differ only in how they are trained share one figure, and the time that it took."""
 
 
-class Deployable(Protocol):
-    @property
-    def model(self) -> nn.Module: ...
-
-    def one_inference(self) -> Callable[[], object]:
-        """The whole model on one sample, which is on the device already."""
-
-
-def footprint(lesson: Deployable, config: Mapping[str, Any], device: torch.device) -> Metrics:
+def footprint(lesson: Lesson, config: Mapping[str, Any], device: torch.device) -> Metrics:
     """`config` has all that the model and the shape of its input depend on."""
     found: Metrics = {"parameters": sum(weight.numel() for weight in lesson.model.parameters())}
     shaping = {name: value for name, value in config.items() if name != "dropout"}
@@ -40,7 +32,7 @@ def footprint(lesson: Deployable, config: Mapping[str, Any], device: torch.devic
     return found | {"latency_ms": _latencies[key]}
 
 
-def _latency_ms(lesson: Deployable, device: torch.device) -> float:
+def _latency_ms(lesson: Lesson, device: torch.device) -> float:
     """The quickest of several runs, since other trials share the machine. As an exported model
     runs: in float32, and not compiled."""
     modes = {module: module.training for module in lesson.model.modules()}

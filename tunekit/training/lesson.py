@@ -1,6 +1,6 @@
 """What a task gives the loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,3 +44,6 @@ class Lesson(Protocol):
 
     def evaluate(self, split: str) -> Metrics:
         """The model is in eval mode, without gradients."""
+
+    def one_inference(self) -> Callable[[], object]:
+        """The whole model on one sample, which is on the device already."""

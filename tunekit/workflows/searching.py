@@ -72,7 +72,7 @@ def search(
 
     Raises:
         UserError: The spec, the data or the folder is wrong.
-        SearchFailed: No trial gave a score or met the constraints, or the winner's test or export failed.
+        SearchFailed: There is no winner, or its test or export failed.
         Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
