@@ -10,7 +10,7 @@ from support.trainers import true_score
 
 import tunekit
 from tunekit.cli.summary import print_result
-from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.events import EpochFinished, WinnerConfirmed
 
 SPACE = {"x": {"choice": [0.1, 0.7, 0.9, 1.0, 0.2]}}
 SPEC = own_spec("Lucky", SPACE, trials=4, sampler="grid", scheduler="none", confirm={"seeds": 2})
@@ -36,9 +36,15 @@ def test_a_lucky_leader_loses_and_an_extension_confirms_and_tests_again(capsys):
 
 
 def test_a_paused_trial_that_wins_is_trained_to_its_end_before_it_ships():
-    result = tunekit.search(SPEC, ["search.scheduler=auto"])
+    epochs_when_confirmed = []
+
+    def watch(state, event):
+        if isinstance(event, WinnerConfirmed):
+            epochs_when_confirmed.append(state.winner().epochs)
+
+    result = tunekit.search(SPEC, ["search.scheduler=auto", "search.concurrency=1"], watch=watch)
     assert result.best.params == {"x": 0.7} and result.best.test["epoch"] == 3
-    assert [trial.state for trial in result.trials].count("pruned") == 1
+    assert epochs_when_confirmed == [1]
 
 
 def test_an_interrupted_confirmation_goes_on_where_it_was():

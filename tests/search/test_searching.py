@@ -178,7 +178,7 @@ def test_a_trial_runs_in_the_users_folder_with_its_share_of_threads(concurrency,
 @pytest.mark.parametrize("example", ["class_trainer", "function_trainer"])
 def test_the_examples_beat_their_baselines(example):
     # With one trial at a time, what is proposed does not depend on which trial ends first.
-    alone = ["tracking=false", "search.concurrency=1"]
+    alone = ["tracking=false", "search.concurrency=1", "resources.cpus=1"]
     result = tunekit.search(ROOT / "examples" / example / "search.yaml", alone)
     assert "failed" not in result.counts()
     assert abs(result.best.value - result.baseline.value) > 0.03

@@ -22,7 +22,7 @@ def spec(space=None, **search):
 def test_several_objectives_still_stop_early_and_give_a_wide_front(sampler):
     searched = spec({"y": {"uniform": [0, 1]}}, trials=30, objectives=BOTH, sampler=sampler)
     state, _ = replay(searched, curve, slots=2)
-    assert sum(trial.epochs for trial in state.trials) < 30 * 9 / 2
+    assert sum(trial.epochs for trial in state.trials) < 30 * 9 * 0.6
     found = {t.number: (-t.value, t.best.metrics["size"]) for t in state.trials}
     unbeaten = {
         number

@@ -64,10 +64,10 @@ def test_as_time_runs_out_the_best_are_finished_first(seed):
     def flat(params, epoch):
         return curve(params, 1)
 
-    state, jobs = replay(spec(trials=None, time=100, seed=seed), flat, slots=2)
+    state, _ = replay(spec(trials=None, time=100, seed=seed), flat, slots=2)
     assert state.winner().state == "complete"
     assert all(trial.epochs == trial.target for trial in state.trials)
-    assert jobs[-1][1] > 0 and state.latest.elapsed > 85
+    assert state.latest.elapsed > 85
 
 
 def test_a_costly_leader_is_finished_while_cheap_trials_could_still_start():

@@ -8,7 +8,8 @@ from tunekit.tasks.classification.model import load_classifier
 
 
 def test_outputs_may_be_dicts_or_tuples():
-    plain, *others = (classifier(model=part("Net", wrap=w)).step() for w in (None, "dict", "tuple"))
+    trainers = (classifier(model=part("Net", wrap=wrap)) for wrap in (None, "dict", "tuple"))
+    plain, *others = (trainer.step() | {"latency_ms": None} for trainer in trainers)
     assert others == [plain, plain]
 
 

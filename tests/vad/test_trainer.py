@@ -88,7 +88,8 @@ def test_the_test_videos_shape_neither_training_nor_validation():
     for file in Path("data").glob("*/test/*.npy"):
         np.save(file, np.load(file) * 3 + 1)
     other, others = trained(overrides={"data.path": "data"})
-    assert (weights_digest(other), others) == (weights_digest(trainer), metrics)
+    assert weights_digest(other) == weights_digest(trainer)
+    assert others | {"latency_ms": None} == metrics | {"latency_ms": None}
     assert other.test() != before
 
 

@@ -35,6 +35,7 @@ class Ladder:
         self._waiting = {rung: Ranking() for rung in rungs}
         self._rivals = {rung: np.empty((0, 0)) for rung in rungs}
         """With several objectives, the losses that trials at the rung are compared with."""
+        self._spreads = {rung: np.ones(1) for rung in rungs}
         self._compared = dict.fromkeys(rungs, 0)
         self._read = 0
 
@@ -56,14 +57,18 @@ class Ladder:
 
     def key(self, trial: Trial, rung: int) -> Key | None:
         """How far it is from the constraints, the share of rivals that beat it in every objective,
-        and its loss."""
+        its nearness to the rivals that lead it in the first, and its loss. Nearness spreads
+        promotions along the front."""
         if (epoch := result_at(trial, rung)) is None:
             return None
-        (excess, loss), rivals, beaten = trial.goal.rank(epoch.metrics), self._rivals[rung], 0.0
+        (excess, loss), rivals = trial.goal.rank(epoch.metrics), self._rivals[rung]
+        beaten = room = 0.0
         if len(rivals):
             losses = trial.goal.losses(epoch.metrics)
             beaten = float(np.mean((rivals <= losses).all(1) & (rivals < losses).any(1)))
-        return excess, beaten, loss
+            steps = (rivals[rivals[:, 0] < loss] - losses) / self._spreads[rung]
+            room = float(np.linalg.norm(steps, axis=1).min(initial=np.inf))
+        return excess, beaten, -room, loss
 
     def _place(self, trial: Trial, rung: int) -> None:
         key = None if trial.state == "failed" else self.key(trial, rung)
@@ -75,6 +80,9 @@ class Ladder:
         goal, sample = trials[0].goal, trials[:: len(trials) // _MOST_RIVALS + 1]
         results = [epoch.metrics for trial in sample if (epoch := result_at(trial, rung))]
         self._rivals[rung] = np.array([goal.losses(m) for m in results if not goal.rank(m)[0]])
+        if len(rivals := self._rivals[rung]):
+            spread = np.subtract(*np.quantile(rivals, [0.9, 0.1], axis=0))
+            self._spreads[rung] = np.where(spread > 0, spread, 1)
         self._compared[rung] = len(trials)
         for trial in trials:
             self._place(trial, rung)

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from matplotlib import colormaps
 from PIL import Image, ImageOps
 
@@ -63,8 +62,8 @@ def _forward(
         inputs, size = predictor.stacked(items), predictor.config["batch_size"]
         found = predictor.model.tiled(inputs, size, lambda tiles: uncertainty(tiles, len(tiles)))
         for own, item, small in zip(maps, items, found, strict=True):
-            whole = torch.cat([strip.half() for _, strip in strips(small, item.original)], dim=1)
-            own.update(zip(MEASURES, whole.cpu().numpy(), strict=True))
+            parts = [strip.half().cpu().numpy() for _, strip in strips(small, item.original)]
+            own.update(zip(MEASURES, np.concatenate(parts, axis=1), strict=True))
     return list(zip(predictor.forward(items), maps, strict=True))
 
 

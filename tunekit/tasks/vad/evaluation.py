@@ -22,7 +22,7 @@ from tunekit.tasks.vad.sources import features_entry
 from tunekit.tasks.vad.survey import given_streams
 from tunekit.tasks.vad.video import BrokenVideo
 from tunekit.tasks.winner.exam import Exam, Marks
-from tunekit.tasks.winner.predictor import Item
+from tunekit.tasks.winner.predictor import OWN_CODE, Item
 
 
 def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
@@ -30,7 +30,7 @@ def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
     if exam.seed is None:
         scored = list(_other_videos(predictor, exam, skipped))
     else:
-        data = exam.data.model_copy(update={"extractor": _extractor_of(exam)})
+        data = exam.data.model_copy(update={"extractor": _extractor_of(predictor)})
         dataset = open_dataset(data, exam.seed, cache_folder(), exam.parts.import_folders)
         clips = [dataset.clips[row] for row in exam.validation_rows(dataset)]
         found = predictor.predict([_item(clip, data.snippet) for clip in clips])
@@ -46,12 +46,10 @@ def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
     return Marks(metrics, len(outcomes), skipped)
 
 
-def _extractor_of(exam: Exam[VadData]) -> str | None:
-    """The spec has its path as it was written, and the winner as it was found."""
-    name = (exam.config["extraction"] or {}).get("extractor")
-    if name and (file := name.rpartition(":")[0]).endswith(".py") and not Path(file).exists():
-        raise UserError(f"the search's extractor, {file}, has gone; give other data with --data")
-    return name
+def _extractor_of(predictor: Predictor) -> str | None:
+    """For a file, the winner's own copy."""
+    name = (predictor.config["extraction"] or {}).get("extractor")
+    return str(predictor.folder.resolve() / OWN_CODE / name) if name and ".py:" in name else name
 
 
 def _other_videos(

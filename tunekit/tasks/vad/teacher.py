@@ -16,6 +16,7 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.vad.bags import Bags, Take
 from tunekit.tasks.vad.model import Scorer
 from tunekit.tasks.vad.windows import smoothed
+from tunekit.tasks.winner.predictor import OWN_CODE, own_network
 from tunekit.training.parts import Parts
 from tunekit.training.saved import UnusableCheckpoint
 
@@ -52,12 +53,13 @@ def pseudo_labels(scores: np.ndarray, is_anomalous: np.ndarray) -> np.ndarray:
 def load_teacher(path: str, import_folders: Sequence[str]) -> Teacher:
     """From a search's folder, its `winner`, the weights in that, or a trial's checkpoint."""
     try:
-        text, weights = _saved(Path(path))
+        text, weights, winner = _saved(Path(path))
         config = json.loads(text)
         with torch.random.fork_rng([]):
-            network = None
-            if ":" in config["model"]["name"]:
-                channels = sum(config["streams"].values())
+            network, channels = None, sum(config["streams"].values())
+            if winner and (winner / OWN_CODE).is_dir():
+                network = own_network(winner, config, channels=channels)
+            elif ":" in config["model"]["name"]:
                 network = Parts(import_folders).build(Part(**config["model"]), channels=channels)
             scorer = Scorer(config, network)
         scorer.load_state_dict(weights)
@@ -67,16 +69,19 @@ def load_teacher(path: str, import_folders: Sequence[str]) -> Teacher:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
         raise UnusableCheckpoint(f"{path} is no model that a vad search saved ({cause})") from None
     contents = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
-    return Teacher(scorer.eval(), digest([config["model"], config["streams"], *contents]))
+    model = config["model"] | {"name": Path(config["model"]["name"]).name}
+    return Teacher(scorer.eval(), digest([model, config["streams"], *contents]))
 
 
-def _saved(path: Path) -> tuple[str, dict[str, Tensor]]:
+def _saved(path: Path) -> tuple[str, dict[str, Tensor], Path | None]:
+    """The config, the weights, and the winner's folder if they are in one."""
     if path.is_file() and path.suffix not in (".safetensors", ".json"):
         state = torch.load(path, map_location="cpu", weights_only=True)
         weights = state["weights"] | state["average"]
         own = {k.removeprefix("model."): v for k, v in weights.items() if k.startswith("model.")}
-        return state["config"], own
+        return state["config"], own, None
     folder = path.parent if path.is_file() else path
     folder = folder / "winner" if (folder / "winner").is_dir() else folder
     text = (folder / "model.json").read_text(encoding="utf-8")
-    return text, load_file(path if path.suffix == ".safetensors" else folder / "model.safetensors")
+    file = path if path.suffix == ".safetensors" else folder / "model.safetensors"
+    return text, load_file(file), folder

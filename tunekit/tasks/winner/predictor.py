@@ -103,13 +103,17 @@ class BasePredictor(ABC, Generic[M, A]):
         return torch.stack([item.inputs for item in items]).to(self.device).movedim(-1, 1).float()
 
     def own_network(self, **offered: Any) -> Any:
-        """None unless the winner is a model of one's own."""
-        arguments = dict(self.config.get("model", {}))
-        if ":" not in (name := arguments.pop("name", "")):
-            return None
-        with own_code(self.folder, name) as factory:
-            wanted = {k: v for k, v in offered.items() if k in signature(factory).parameters}
-            return factory(**wanted | arguments)
+        return own_network(self.folder, self.config, **offered)
+
+
+def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
+    """None unless the winner is a model of one's own."""
+    arguments = dict(config.get("model", {}))
+    if ":" not in (name := arguments.pop("name", "")):
+        return None
+    with own_code(folder, name) as factory:
+        wanted = {k: v for k, v in offered.items() if k in signature(factory).parameters}
+        return factory(**wanted | arguments)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
