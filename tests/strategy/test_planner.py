@@ -23,7 +23,7 @@ def spec(space=None, **search):
 
 def test_rungs():
     assert [rungs_for(n) for n in (1, 2, 3, 9, 50)] == [
-        *([1], [1, 2], [1, 3], [1, 3, 9], [2, 6, 17, 50])
+        *([1], [1, 2], [1, 3], [1, 3, 9], [1, 2, 6, 17, 50])
     ]
 
 
@@ -143,3 +143,23 @@ def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, pro
         )
     planner = Planner(searched.space, searched.search, state, pausable=True)
     assert planner.next_plan(node=node).trial == promoted
+
+
+@pytest.mark.parametrize(("first_epoch_tells", "lowest"), [(True, 1), (False, 2)])
+def test_the_lowest_rung_counts_only_if_it_foretells_the_next(first_epoch_tells, lowest):
+    def score(params, epoch):
+        return curve(params, epoch) if first_epoch_tells or epoch > 1 else -params["x"] * 97 % 0.01
+
+    _, jobs = replay(spec(trials=30, epochs=50, sampler="random"), score)
+    assert jobs[1] == (1, 0, 2) and {stop for n, start, stop in jobs if n > 20 and not start} == {
+        lowest
+    }
+
+
+def test_a_trial_that_later_ones_have_outrun_is_not_finished():
+    given = [{"x": x} for x in (0.2, 0.15, 0.12, 0.11, 0.7)]
+    state, _ = replay(spec(trials=6, try_first=given), lambda params, epoch: curve(params, 1))
+    assert [(trial.params["x"], trial.epochs) for trial in state.trials[1::4]] == [
+        (0.2, 3),
+        (0.7, 9),
+    ]

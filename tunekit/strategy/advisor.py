@@ -9,14 +9,17 @@ from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.space import Group, Point
 from tunekit.strategy.encoding import Array, Cube
 from tunekit.strategy.evidence import results_of, scores_of
+from tunekit.strategy.halving import Ladder
 from tunekit.strategy.hints import Hints
 from tunekit.strategy.surrogate import Indices, Kernel, Posterior, Sites
 
 Worth = Callable[[Array], Array]
 """Of places in the cube, as a logarithm."""
 
-_FIRST_RESULTS = 6
-"""Trials that need a score before there is a model."""
+_FIRST_RESULTS = 10
+"""Trials that need a score, or have failed, before there is a model."""
+_HINT_WEIGHT = 8.0
+"""Until then, of what earlier searches say, against chance."""
 _RESULTS_AT_A_RUNG = 3
 """Before the model aims at it."""
 _SHOWN_TRIALS = 108
@@ -27,11 +30,11 @@ _PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
 
 
 class Advisor:
-    def __init__(self, space: Group, rungs: Sequence[int], seed: int, state: SearchState) -> None:
-        self._cube, self._rungs, self._seed, self._state = Cube(space), rungs, seed, state
+    def __init__(self, space: Group, ladder: Ladder, seed: int, state: SearchState) -> None:
+        self._cube, self._ladder, self._seed, self._state = Cube(space), ladder, seed, state
         self._hints = Hints(self._cube, state.earlier)
         self._places: list[Array] = []
-        self._usual = self._kernel = Kernel.usual(self._cube.owners, len(rungs))
+        self._usual = self._kernel = Kernel.usual(self._cube.owners, len(ladder.standings))
         self._fit_at = 0.0
 
     def suggestions(self, thrift: float) -> Iterator[Point]:
@@ -42,16 +45,20 @@ class Advisor:
         anywhere = rng.random((_CANDIDATES, len(cube.default)))
         usual = cube.around(np.tile(cube.default, (_CANDIDATES // 4, 1)), _PRIOR_SPREAD, rng)
         shown = self._shown(rng)
-        if sum(trial.value is not None for trial in shown) < _FIRST_RESULTS:
-            if self._state.earlier:
-                return map(cube.point, anywhere[self._hints(cube.features(anywhere)).argsort()])
-            return map(cube.point, usual if len(trials) % 2 and _PRIOR_TRIALS else anywhere)
-        promise, leaders = self._promise(shown, rng)
-        cost = self._cost(shown)
+        cost, scored = self._cost(shown), len(self._ladder.arrived[self._ladder.first])
+        failed = sum(trial.state == "failed" for trial in shown)
+        if scored < _RESULTS_AT_A_RUNG or scored + failed < _FIRST_RESULTS:
+            places = usual if len(trials) % 2 and self._pull() else anywhere
+            features = cube.features(places)
+            # With Gumbel noise, the first is a draw whose chance falls as its cost rises.
+            luck = rng.gumbel(size=len(places)) - _HINT_WEIGHT * self._hints(features)
+            return map(cube.point, places[np.argsort(thrift * cost(features) - luck)])
+        (promise, leaders), survival = self._promise(shown, rng), self._survival(shown)
 
         def worth(places: Array) -> Array:
             features = cube.features(places)
-            return promise(features) + self._prior(features) - thrift * cost(features)
+            merit = promise(features) + survival(features) + self._prior(features)
+            return merit - thrift * cost(features)
 
         near = cube.around(np.resize(leaders, (_CANDIDATES // 2, len(cube.default))), 0.15, rng)
         worths = worth(places := np.vstack([anywhere, usual, near]))
@@ -73,7 +80,7 @@ class Advisor:
 
     def _promise(self, shown: Sequence[Trial], rng: np.random.Generator) -> tuple[Worth, Array]:
         """The expected improvement at the highest rung that is known, and the best places."""
-        results = [result for trial in shown for result in results_of(trial, self._rungs)]
+        results = [result for trial in shown for result in results_of(trial, self._ladder)]
         numbers, rungs = np.array([result[:2] for result in results]).T
         sites, scores = self._sites(numbers, rungs), scores_of(results, self._state.goal, rng)
         if (count := len(self._state.trials)) >= self._fit_at:
@@ -97,9 +104,19 @@ class Advisor:
 
         return promise, np.array([self._places[n] for n in numbers[expected.argsort()[:5]]])
 
+    def _survival(self, shown: Sequence[Trial]) -> Worth:
+        """The chance of not failing, sharpened, since promise differs by orders of magnitude."""
+        known = [trial for trial in shown if trial.history or trial.state == "failed"]
+        if not (failed := np.array([trial.state == "failed" for trial in known], float)).any():
+            return lambda features: np.zeros(len(features))
+        sites = self._sites(np.array([trial.number for trial in known]), 0)
+        model = Posterior(self._usual, Sites.of(sites.features, 0, sites.trials), failed)
+        return lambda features: np.log((1 - model.mean(Sites.of(features))).clip(1e-3, 1) ** 4)
+
     def _cost(self, shown: Sequence[Trial]) -> Worth:
         """Settings mostly multiply an epoch's time, so its logarithm is fitted as their sum."""
-        timed = [trial for trial in shown if trial.history]
+        if not (timed := [trial for trial in shown if trial.history]):
+            return lambda features: np.zeros(len(features))
         known = self._cube.features(np.array([self._places[trial.number] for trial in timed]))
         seconds = np.log([max(trial.history[-1].seconds, 1e-3) for trial in timed])
         centred = known - known.mean(0)
@@ -109,7 +126,13 @@ class Advisor:
 
     def _prior(self, features: Array) -> Array:
         away = ((features - self._cube.features(self._cube.default[None])) ** 2).sum(1)
-        return -away / (2 * _PRIOR_SPREAD**2) * _PRIOR_TRIALS / len(self._state.trials)
+        return -away / (2 * _PRIOR_SPREAD**2) * self._pull()
+
+    def _pull(self) -> float:
+        """Of the defaults. They have none once they are seen to be in the worse half."""
+        standing = self._ladder.standings[self._ladder.first]
+        is_good = 0 in standing and standing.place(0) < (len(standing) - 1) / 2
+        return is_good * _PRIOR_TRIALS / len(self._state.trials)
 
     def _sites(self, numbers: Indices, rungs: Indices | int) -> Sites:
         features = self._cube.features(np.array([self._places[number] for number in numbers]))

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from tunekit.goal import Goal
 from tunekit.ledger.state import Trial
 from tunekit.strategy.encoding import Array
-from tunekit.strategy.halving import result_at
+from tunekit.strategy.halving import Ladder, result_at
 
 _RAW_SHARE = 0.5
 """Of a score, the part that goes by the loss itself, and not by its rank."""
@@ -17,8 +17,10 @@ Result = tuple[int, int, dict[str, float] | None]
 """A trial's number, the index of a rung, and its metrics there. None if it failed on the way."""
 
 
-def results_of(trial: Trial, rungs: Sequence[int]) -> Iterator[Result]:
-    for index, rung in enumerate(rungs):
+def results_of(trial: Trial, ladder: Ladder) -> Iterator[Result]:
+    for index, rung in enumerate(ladder.standings):
+        if rung < ladder.first:
+            continue
         if epoch := result_at(trial, rung):
             yield trial.number, index, epoch.metrics
         elif trial.state == "failed":

@@ -69,13 +69,13 @@ class Planner:
 
     def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
-        if self._pausable or trial.number <= 0 or trial.epochs not in self._rungs[:-1]:
+        if self._pausable or trial.number <= 0 or (rung := trial.epochs) not in self._rungs[:-1]:
             return False
         self._ladder.follow(self._state)
-        ranked = self._ladder.standings[trial.epochs]
-        if len(ranked) < REDUCTION or trial.number not in ranked:
+        ranked, rivals = self._ladder.standings[rung], len(self._ladder.arrived[rung])
+        if rivals < REDUCTION or trial.number not in ranked or rung < self._ladder.first:
             return False
-        return ranked.place(trial.number) >= math.ceil(len(ranked) / REDUCTION)
+        return ranked.place(trial.number) >= math.ceil(rivals / REDUCTION)
 
     def _unfinished(self, seconds_left: float) -> Plan | None:
         for trial in map(self._state.trial, self._ladder.unfinished):
@@ -93,7 +93,7 @@ class Planner:
             for trial in map(self._state.trial, self._ladder.waiting_among(1, rung)):
                 needed, epoch = _cost(trial, self._epochs), _epoch_seconds(trial)
                 can_end = needed < seconds_left and (
-                    rung > self._rungs[0] or needed < self._budget() / 2
+                    rung > self._ladder.first or needed < self._budget() / 2
                 )
                 depth = self._epochs if can_end else self._depth(epoch)
                 is_urgent = seconds_left < _URGENCY * _cost(trial, depth)
@@ -104,7 +104,7 @@ class Planner:
     def _promotion(self, seconds_left: float, node: str | None, at_least: int) -> Plan | None:
         """Of the trials that a rung promotes, those whose checkpoint is on `node` come first."""
         for rung in self._rungs_from_top():
-            share = max(at_least, len(self._ladder.standings[rung]) // REDUCTION)
+            share = max(at_least, self._ladder.quota(rung))
             waiting = map(self._state.trial, self._ladder.waiting_among(share, rung))
             for trial in sorted(waiting, key=lambda trial: trial.node_at(rung) != node):
                 if _cost(trial, stop := self._next_rung(trial)) < seconds_left:
@@ -113,7 +113,7 @@ class Planner:
 
     def _new(self, seconds_left: float) -> Plan | None:
         trials, search = self._state.trials, self._search
-        stop = self._rungs[0] if trials and self._pausable else self._epochs
+        stop = self._ladder.first if trials and self._pausable else self._epochs
         if self._is_level() or len(trials) >= (search.trials or math.inf):
             return None
         thrift = 0.0

@@ -38,7 +38,7 @@ class Proposer:
         self._grid = iter(()) if space.continuous() else space.grid()
         self._sampler: Sampler | None = None
         if search.sampler == "auto" and space.defaults():
-            self._sampler = Advisor(space, list(ladder.standings), search.seed, state)
+            self._sampler = Advisor(space, ladder, search.seed, state)
         elif search.sampler not in ("auto", "grid"):
             self._sampler = OptunaSampler(space, search.sampler, ladder, search.seed, state)
 

@@ -105,5 +105,5 @@ class OptunaSampler:
             return None
         if not self._state.goal.others:
             return trial.value
-        key = self._ladder.key(trial, min(self._ladder.standings))
+        key = self._ladder.key(trial, self._ladder.first)
         return key[1] if key else None
