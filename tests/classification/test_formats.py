@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from itertools import product
 from pathlib import Path
@@ -72,6 +73,7 @@ def test_sheets_as_people_save_them(photos, sheet, save):
     ("save", "message"),
     [
         (lambda text: text.encode("utf-16"), "labels.csv:1: not UTF-8"),
+        (lambda text: text.encode("utf-16-le"), "labels.csv:1: not UTF-8"),
         (lambda text: text.replace("label", "kind").encode(), "data.label_column=NAME"),
         (lambda text: text.replace(",red", ",red, dark", 1).encode(), "csv:22: more cells"),
         (lambda text: text.replace(",red", ',"red', 1).encode(), "csv:22: .* quote left open"),
@@ -85,6 +87,20 @@ def test_sheets_that_cannot_be_trusted(sheet, save, message):
     Path("set/labels.csv").write_bytes(save(sheet))
     with pytest.raises(UserError, match=message):
         load("set/labels.csv")
+
+
+@pytest.mark.parametrize(("on_disk", "listed"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_an_accent_is_found_however_it_is_composed(photos, sheet, on_disk, listed):
+    (photos / "red").rename(photos / on_disk)
+    Path("set/labels.csv").write_bytes(sheet.replace("/red/", f"/{listed}/").encode())
+    assert sizes(load("set/labels.csv")) == [24, 6, 0]
+
+
+def test_a_pipe_is_never_read(photos, sheet):
+    os.mkfifo(photos / "red/pipe.png")
+    Path("set/labels.csv").write_text(f"{sheet}photos/red/pipe.png,red\n")
+    assert load(photos).unreadable == []
+    assert load("set/labels.csv").unreadable == ["photos/red/pipe.png (not a file)"]
 
 
 def test_given_splits_are_kept_and_missing_ones_made():

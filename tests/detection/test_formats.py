@@ -235,3 +235,26 @@ def test_labels_that_cannot_be_what_was_meant_are_refused():
 def test_a_folder_without_boxes_says_what_was_expected():
     with pytest.raises(UserError, match="holds no boxes"):
         read(photo(ROOT / "a.jpg").parent)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        '<annotation xmlns="urn:tool">',
+        '\ufeff<?xml version="1.0" encoding="utf-16"?>\r\n<annotation>',
+        '<?xml version="1.0" encoding="GB2312"?><annotation>',
+    ],
+)
+def test_xml_is_read_whatever_its_tool_declares(start):
+    voc(ROOT)
+    edit(VOC / "Annotations/a.xml", "<annotation>", start)
+    assert scenes_of(read()) == SCENES
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize(("writer", "name"), [(voc, "a.xml"), (coco, "*.json"), (yolo, "*.yaml")])
+def test_another_encoding_is_named(writer, name, encoding):
+    file = next(writer(ROOT).rglob(name))
+    file.write_bytes(file.read_text().replace("dog", "d\u00f6g").encode(encoding))
+    with pytest.raises(UserError, match="not UTF-8"):
+        read()

@@ -242,3 +242,15 @@ def test_images_that_use_little_of_16_bits_get_a_note():
 def test_an_array_of_objects_is_never_unpickled():
     np.save(volumes(ROOT) / "case0.npy", np.array([{}], object))
     assert "case0.npy" in read().unreadable[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("id;name\r\n0.0;sky\r\n1.0;road\r\n2.0;cafe\u0301", ["sky", "road", "caf\u00e9"]),
+        ("id,name\n0,sky\n1,road\n2", ["0", "1", "2"]),
+    ],
+)
+def test_a_table_of_classes_as_a_spreadsheet_saves_it(text, classes):
+    write(pairs(ROOT) / "classes.csv", text)
+    assert read().classes == classes

@@ -118,6 +118,9 @@ MERGES = "a0: &a0 {}\n" + "".join(
         ("task: !!python/object/apply:os.getcwd []", "is not supported"),
         ("space:\n\tlr: 1", "spec.yaml:2: a tab"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        ('data: {path: "a\\0"}', "no character of text"),
+        ('name: "\\U99999999"', "not valid YAML"),
         ("", "expected keys and values"),
     ],
 )

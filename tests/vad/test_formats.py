@@ -181,3 +181,24 @@ def test_both_kinds_of_video_are_needed(kept, lacking):
     write_files({name: shape for name, shape in PLAIN.items() if name.startswith(kept)})
     with pytest.raises(UserError, match=f"has no {lacking} video"):
         read()
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("sep=;\nvideo;label", "v{n}.mp4;{label}"),
+        ("Night shift,\n,\nVideo Name,Label", "v{n},{label}.0"),
+        (",label,path,checked by", "{n},{label},v{n}.mp4,Ann"),
+        ("video,label,frames", "v{n}.mp4,{label},96"),
+    ],
+)
+def test_a_table_of_labels_is_read_by_its_header(header, line):
+    table = "\r\n".join([header, *(line.format(n=n, label=n % 2) for n in range(6))])
+    write_files({f"v{n}.npy": (6, 4) for n in range(6)} | {"labels.csv": table})
+    assert [(c.is_anomalous, c.spans) for c in read().clips] == [(False, None), (True, None)] * 3
+
+
+def test_a_spreadsheets_error_is_no_label():
+    write_files({"a.npy": (6, 4), "b.npy": (6, 4), "labels.csv": "video,label\na,0\nb,#N/A"})
+    with pytest.raises(UserError, match=r"labels\.csv:3: the label '#N/A' should be 0 or 1"):
+        read()

@@ -1,4 +1,6 @@
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
+from support import ROOT
 from support.building import build, part, weights_digest
 from support.videos import write_files
 
@@ -15,6 +18,7 @@ from tunekit.tasks.vad.model import Scorer, load_scorer
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.teacher import load_teacher
 from tunekit.training.probes import overfit
+from tunekit.training.saved import UnusableCheckpoint
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -63,7 +67,23 @@ def test_a_teacher_is_a_search_its_weights_or_a_checkpoint():
     trainer, _ = trained(ema_decay=0.9, model=part("Recurrent"))
     torch.save(trainer.state_dict(), "epoch-1.pt")
     places = ["epoch-1.pt", exported(trainer), "search", "search/winner/model.safetensors"]
-    assert len({load_teacher(place, []).digest for place in places}) == 1
+    assert len({load_teacher(place, [str(ROOT)]).digest for place in places}) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["subprocess:run", f"{subprocess.__file__}:run", "mine.py:run", "tunekit:search", "../up.py:a"],
+)
+def test_a_teacher_cannot_name_code_that_is_not_the_users_own(name, monkeypatch):
+    Path("up.py").write_text("open('sprung', 'w')")
+    Path("work").mkdir()
+    monkeypatch.chdir("work")
+    Path("mine.py").write_text("from subprocess import run")
+    config = {"model": {"name": name, "args": ["touch", "sprung"]}, "streams": {"rgb": 4}}
+    torch.save({"config": json.dumps(config), "weights": {}, "average": {}}, "teacher.pt")
+    with pytest.raises(UnusableCheckpoint, match="could run any code"):
+        load_teacher("teacher.pt", [str(Path.cwd()), str(ROOT)])
+    assert not Path("sprung").exists()
 
 
 def test_the_exported_scores_are_those_that_were_measured():

@@ -1,13 +1,19 @@
 """Find people's files among what systems and tools leave beside them."""
 
+import json
 import os
 import re
+import stat
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from tunekit.errors import UserError
+
+LONGEST_PATH = 4096
 
 _SPLITS = {
     "train": ["train", "training"],
@@ -41,8 +47,27 @@ def natural_order(name: str) -> list[str]:
 def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirEntry[str]]:
     """The folders, and the files with one of `suffixes`."""
     with os.scandir(folder) as found:
-        kept = [entry for entry in found if entry.is_dir() or entry.name.lower().endswith(suffixes)]
+        kept = [
+            entry
+            for entry in found
+            if entry.is_dir()
+            or (entry.name.lower().endswith(suffixes) and (entry.is_file() or not is_pipe(entry)))
+        ]
     return sorted((e for e in kept if not e.name.startswith(_LITTER)), key=attrgetter("name"))
+
+
+def is_pipe(file: str | os.PathLike[str]) -> bool:
+    """Or a device, or a socket: reading one may never end."""
+    try:
+        kind = stat.S_IFMT(os.stat(file).st_mode)  # noqa: PTH116 (as in `walk`)
+    except (OSError, ValueError):
+        return False
+    return kind not in (stat.S_IFREG, stat.S_IFDIR)
+
+
+def require_file(file: str | Path) -> None:
+    if is_pipe(file):
+        raise Unreadable(f"{file} is a pipe or a device, not a file")
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -67,12 +92,35 @@ def walk(
 
 
 def read_text(file: str | Path, saved_as: str = "UTF-8") -> str:
+    require_file(file)
     content = Path(file).read_bytes()
     try:
-        return content.decode("utf-8-sig")
+        text, wrong = content.decode("utf-8-sig"), content.find(0)  # No text holds a zero byte.
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as '{saved_as}'") from None
+        text, wrong = "", error.start
+    if wrong >= 0:
+        line = content.count(b"\n", 0, wrong) + 1
+        raise Unreadable(f"{file}:{line}: not UTF-8 text; save it as '{saved_as}'")
+    return text
+
+
+def read_json(file: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_text(file), object_hook=object_hook)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise UserError(f"{file}: not valid JSON: it is nested too deeply") from None
+    except ValueError:
+        raise UserError(f"{file}: not valid JSON: a number has too many digits") from None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{error.filename or path} cannot be read: {error.strerror}") from None
 
 
 def numbered_lines(file: str | Path) -> Iterator[tuple[int, str]]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from tunekit.data.decoding import MAX_PIXELS, Source, TooManyPixels, decode
+from tunekit.data.files import is_pipe, printable
 from tunekit.errors import UserError
 
 _SCHEMA = pa.schema(
@@ -45,7 +46,7 @@ def why_unreadable(name: str, error: Exception) -> str:
         limit = f"the limit of {MAX_PIXELS // 10**6} million pixels"
         raise UserError(f"the image {name} is past {limit}; shrink it or remove it") from None
     unknown = isinstance(error, UnidentifiedImageError)
-    return "not an image" if unknown else getattr(error, "strerror", None) or str(error)
+    return "not an image" if unknown else getattr(error, "strerror", None) or printable(error)
 
 
 def pixel_digest(pixels: bytes, width: int) -> int:
@@ -53,6 +54,8 @@ def pixel_digest(pixels: bytes, width: int) -> int:
 
 
 def _row(name: str, source: Source, side: int, encoded: bool, whole: bool) -> dict[str, Any]:
+    if not isinstance(source, bytes) and is_pipe(source):
+        return _UNREADABLE | {"error": "not a file"}
     try:
         image, (original_height, original_width) = decode(source, side, whole)
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.

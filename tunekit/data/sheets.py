@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -44,6 +45,11 @@ def path_cell(name: str) -> str:
 
 def text_cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(FORMULAS) else text
+
+
+def whole(cell: str) -> str:
+    """Without the zeros that pandas and spreadsheets add to a whole number. `1.000` is unclear."""
+    return re.sub(r"^(-?\d+)\.00?$", r"\1", cell)
 
 
 def _rows(file: Path, text: str, delimiter: str) -> Iterator[Row]:

@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import reprlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,13 +51,19 @@ class Document:
     def resolve(self, path: KeyPath, file: str | Path) -> Path:
         """The absolute form of a file name found at `path`, from wherever it was typed."""
         start = Path.cwd() if self._is_typed(path) else self.folder
-        return (start / Path(file).expanduser()).resolve()
+        try:
+            return (start / Path(file).expanduser()).resolve()
+        except (OSError, RuntimeError) as error:
+            self.complain(path, f"{reprlib.repr(str(file))} cannot be followed: {error}")
+            return start
 
     def existing(self, path: KeyPath, file: str) -> Path:
         """As `resolve`, with a complaint if nothing is there."""
         found = self.resolve(path, file)
         if not os.path.exists(found):  # noqa: PTH110 (it also answers for a name that is too long)
-            near = did_you_mean(found.name, [other.name for other in found.parent.glob("*")])
+            near = ""
+            with suppress(OSError):
+                near = did_you_mean(found.name, [other.name for other in found.parent.iterdir()])
             self.complain(path, f"{found} does not exist{near if near.endswith('?') else ''}")
         return found
 

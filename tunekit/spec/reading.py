@@ -1,6 +1,8 @@
 """Read a YAML file or a mapping, and any `key=value`, into a `Document`, within fixed limits."""
 
 import os
+import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,8 +20,11 @@ MAX_DEPTH = 32
 MAX_VALUES = 10_000
 MAX_EXPANDED_TEXT = 1_000_000
 
+_NOT_UTF_8 = "not UTF-8 text; save the file as UTF-8"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _TAG = "tag:yaml.org,2002:"
+# The surrogates that are left out stand for the bytes of a file's name that is not UTF-8.
+_NO_CHARACTER = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -37,7 +42,11 @@ def read_document(source: Source, overrides: Overrides = ()) -> Document:
         document = Document("spec", Path.cwd())
         document.data = _Converter(document, document.source).from_python(source, ())
     else:
-        document = _read_file(_find(os.fspath(source)))
+        try:
+            file = _find(name := os.fspath(source))
+        except (OSError, RuntimeError, ValueError):
+            raise UserError(f"{reprlib.repr(name)} cannot be the name of a spec file") from None
+        document = _read_file(file)
     converter = _Converter(document, COMMAND_LINE)
     if isinstance(overrides, Mapping):
         for key, value in overrides.items():
@@ -81,9 +90,11 @@ def _read_file(file: Path) -> Document:
         if len(content) > MAX_BYTES:
             converter.refuse((), f"larger than the limit of {MAX_BYTES // 1024} KiB")
         text = content.decode("utf-8-sig")
+        if "\0" in text:
+            converter.refuse((), _NOT_UTF_8, text.count("\n", 0, text.index("\0")) + 1)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        converter.refuse((), "not UTF-8 text; save the file as UTF-8", line)
+        converter.refuse((), _NOT_UTF_8, line)
     except OSError as error:
         converter.refuse((), f"cannot be read: {error.strerror}")
     document.data = converter.from_text(text, ())
@@ -110,17 +121,18 @@ class _Converter:
     def from_python(self, value: Any, path: KeyPath) -> Any:
         self._count(path, len(path))
         if isinstance(value, Mapping):
-            return {str(k): self.from_python(v, (*path, str(k))) for k, v in value.items()}
+            named = {self._text(str(key), path): item for key, item in value.items()}
+            return {key: self.from_python(item, (*path, key)) for key, item in named.items()}
         if isinstance(value, list | tuple):
             return [self.from_python(item, (*path, i)) for i, item in enumerate(value)]
         if isinstance(value, os.PathLike):
-            return os.fspath(value)
+            value = os.fspath(value)
         if hasattr(value, "tolist"):
             return self.from_python(value.tolist(), path)
         if value is not None and not isinstance(value, str | int | float):
             hint = "; code is named as text, such as 'file.py:name'" if callable(value) else ""
             self.refuse(path, f"expected plain data, not a {type(value).__name__}{hint}")
-        return value
+        return self._text(value, path) if isinstance(value, str) else value
 
     def from_text(self, text: str, path: KeyPath) -> Any:
         self._yaml.max_depth = MAX_DEPTH + 1
@@ -130,7 +142,8 @@ class _Converter:
             mark = error.problem_mark or error.context_mark
             message = _TOO_DEEP if isinstance(error, MaxDepthExceededError) else _explain(error)
             self.refuse(path, message, mark.line + 1)
-        except (YAMLError, AssertionError) as error:  # An unknown %YAML version is asserted on.
+        # The scanner asserts on a %YAML version, and calls `chr` on any escape.
+        except (YAMLError, AssertionError, OverflowError, ValueError) as error:
             self.refuse(path, f"not valid YAML: {str(error).splitlines()[0]}")
         return None if node is None else self._from_node(node, path, len(path))
 
@@ -144,7 +157,7 @@ class _Converter:
                 self._place((*path, index), item)
             return [self._from_node(v, (*path, i), depth + 1) for i, v in enumerate(node.value)]
         if isinstance(node, ScalarNode) and kind in {"str", "timestamp", "value"}:
-            return node.value
+            return self._text(node.value, path, node.start_mark.line + 1)
         if isinstance(node, ScalarNode) and kind in {"int", "float", "bool", "null"}:
             try:
                 return self._yaml.constructor.construct_object(node)
@@ -166,13 +179,18 @@ class _Converter:
                     mapping |= self._from_node(merged, path, depth)
                 continue
             self._count(path, depth, key)
-            self._place((*path, key.value), key)
+            self._place((*path, self._text(key.value, path, line)), key)
             if key.value in written:
                 message = f"duplicate key, first given on line {written[key.value]}"
                 self._document.complain((*path, key.value), message)
             written.setdefault(key.value, line)
             mapping[key.value] = self._from_node(value, (*path, key.value), depth)
         return mapping
+
+    def _text(self, text: str, path: KeyPath, line: int | None = None) -> str:
+        if found := _NO_CHARACTER.search(text):
+            self.refuse(path, f"holds {found[0]!a}, which is no character of text", line)
+        return text
 
     def _place(self, path: KeyPath, node: Node) -> None:
         if self._lines is not None:

@@ -1,7 +1,6 @@
 """The columns that every listing of labelled images has, and the checks on its store."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +25,6 @@ def base_table(names: Sequence[str], splits: Sequence[str | None], group: str | 
     find = folder_of if group == "folder" else group_finder(group) if group else lambda _: None
     columns = {"name": names, "split": splits, "group": list(map(find, names))}
     return pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string())))
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"{error.filename or path} cannot be read: {error.strerror}") from None
 
 
 def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:

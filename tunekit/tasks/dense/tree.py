@@ -11,7 +11,7 @@ from itertools import product, takewhile
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, shown, split_within, walk
+from tunekit.data.files import LONGEST_PATH, comparable, shown, split_within, walk
 from tunekit.errors import UserError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -89,7 +89,7 @@ class Tree:
     def _namesakes(self, written: str, near: str) -> list[str]:
         """Every video can have a `0001.jpg`, so the places where the path leads are tried first."""
         folders = self._by_stem.get(comparable(stem_of(written)), {})
-        if len(folders) > 1:
+        if len(folders) > 1 and len(written) <= LONGEST_PATH:
             outer, inner = near.split("/")[:-1], written.split("/")[:-1]
             for start, depth in product(range(len(inner)), range(len(outer), -1, -1)):
                 if names := folders.get("/".join([*outer[:depth], *inner[start:]])):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.files import printable
+from tunekit.data.files import printable, reading
 from tunekit.data.partition import (
     Splits,
     given_splits,
@@ -23,7 +23,6 @@ from tunekit.data.partition import (
 from tunekit.data.store import ImageStore
 from tunekit.tasks.dense.listing import (
     darkness,
-    reading,
     same_aspect,
     scorable,
     size_text,

@@ -59,7 +59,7 @@ class VadLesson:
         self._features, self._taught = self._bags.features(self.model.streams), None
         self.extras: dict[str, nn.Module] = {}
         if isinstance(params.loss, Distil):
-            teacher = load_teacher(str(params.teacher), settings.import_folders)
+            teacher = load_teacher(str(params.teacher), settings.import_folders, is_checked=True)
             if teacher.digest != settings.teachers[str(params.teacher)]:
                 raise UserError(f"the teacher {params.teacher} changed while the search ran")
             self._taught = teacher.lessons(self._bags, self._labels)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tunekit.data.arrays import mapped
 from tunekit.data.files import printable
 from tunekit.errors import UserError
 
@@ -35,12 +36,15 @@ Streams = dict[str, Stream]
 
 def map_array(file: str | Path) -> np.ndarray:
     try:
-        return np.asarray(np.lib.format.open_memmap(file, "r"))
+        if not isinstance(array := mapped(file), np.ndarray):
+            array.close()
+            raise ValueError("it is an archive")
+        return np.asarray(array)
     except FileNotFoundError:
         raise UserError(
             f"{printable(file)} has gone; was it moved, or the cache cleared?"
         ) from None
-    except (OSError, ValueError) as error:
+    except Exception as error:  # NumPy parses the header as Python, which fails in many ways.
         raise UserError(
             f"{printable(file)} is truncated, or no array of numbers: {error}"
         ) from None

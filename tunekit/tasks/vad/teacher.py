@@ -1,8 +1,11 @@
 """A frozen teacher, and what it says of each bag: computed once for all its students."""
 
+import inspect
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ from torch import Tensor
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
 from tunekit.tasks.vad.bags import Bags, Take
 from tunekit.tasks.vad.model import Scorer
@@ -20,6 +24,7 @@ from tunekit.training.parts import Parts
 from tunekit.training.saved import UnusableCheckpoint
 
 _SMOOTHING = 5
+_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
@@ -49,18 +54,25 @@ def pseudo_labels(scores: np.ndarray, is_anomalous: np.ndarray) -> np.ndarray:
     return above / above.max(axis=1, keepdims=True).clip(1e-12) * is_anomalous[:, None]
 
 
-def load_teacher(path: str, import_folders: Sequence[str]) -> Teacher:
-    """From a search's folder, its `winner`, the weights in that, or a trial's checkpoint."""
+def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = False) -> Teacher:
+    """From a search's folder, its `winner`, the weights in that, or a trial's checkpoint.
+
+    Unless it `is_checked` already, a model that it names has to be the user's own code.
+    """
     try:
         text, weights = _saved(Path(path))
         config = json.loads(text)
         with torch.random.fork_rng([]):
             network = None
             if ":" in config["model"]["name"]:
+                if not is_checked:
+                    _require_own(path, config["model"]["name"], import_folders)
                 channels = sum(config["streams"].values())
                 network = Parts(import_folders).build(Part(**config["model"]), channels=channels)
             scorer = Scorer(config, network)
         scorer.load_state_dict(weights)
+    except UnusableCheckpoint:
+        raise
     except FileNotFoundError:
         raise UnusableCheckpoint(f"{path} holds no winner; has its search finished?") from None
     except Exception as error:  # Each format, and each other task's model, fails in its own way.
@@ -68,6 +80,32 @@ def load_teacher(path: str, import_folders: Sequence[str]) -> Teacher:
         raise UnusableCheckpoint(f"{path} is no model that a vad search saved ({cause})") from None
     contents = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
     return Teacher(scorer.eval(), digest([config["model"], config["streams"], *contents]))
+
+
+def _require_own(path: str, name: str, folders: Sequence[str]) -> None:
+    """A checkpoint could name any function, such as one that runs a command, and its arguments."""
+    reference = Reference.parse(name, folders)
+    if reference.module.endswith(".py"):
+        can_import = _is_own(reference.module, folders)
+    else:
+        can_import = bool(PathFinder.find_spec(reference.module.partition(".")[0], list(folders)))
+    module = inspect.getmodule(reference.load()) if can_import else None
+    if not _is_own(getattr(module, "__file__", None), folders):
+        raise UnusableCheckpoint(
+            f"{path} names the model {name}, and building that could run any code. "
+            "A teacher's own model has to be defined below the spec's folder or the working folder"
+        )
+
+
+def _is_own(file: str | None, folders: Sequence[str]) -> bool:
+    above = set(Path(file).resolve().parents) if file else set()
+    libraries = {
+        _PACKAGE,
+        Path(sys.prefix, "lib").resolve(),
+        Path(sys.base_prefix, "lib").resolve(),
+    }
+    is_installed = above & libraries or any(f.name == "site-packages" for f in above)
+    return not is_installed and any(Path(folder).resolve() in above for folder in folders)
 
 
 def _saved(path: Path) -> tuple[str, dict[str, Tensor]]:

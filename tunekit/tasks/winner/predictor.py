@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tunekit.data.arrays import unpack
 from tunekit.data.decoding import Source
 from tunekit.training.precision import has_native_bfloat16
 
@@ -150,8 +151,11 @@ def resized(pixels: np.ndarray, shape: Sequence[int]) -> Tensor:
 
 def load_arrays(source: Source) -> Any:
     """The array of a `.npy` file, or those of a `.npz` file by name. It never runs code."""
-    loaded = np.load(io.BytesIO(source) if isinstance(source, bytes) else source)
-    return dict(loaded) if isinstance(loaded, Mapping) else loaded
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    if isinstance(loaded := np.load(file, allow_pickle=False), np.ndarray):
+        return loaded
+    with loaded as archive:
+        return unpack(archive, archive.files)
 
 
 def array_file(arrays: np.ndarray | Mapping[str, Any]) -> bytes:

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tunekit.data.files import noted, read_text, walk
+from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import Item, label_studio, spreadsheet
@@ -57,7 +57,8 @@ class History:
         return {row: self._labels[content] for row, content in (known | edited).items()}, notes
 
     def _read(self, folder: Path, asked: Mapping[str, Content]) -> None:
-        answers = list(_answers(folder))
+        with reading(folder):
+            answers = list(_answers(folder))
         if not answers and (workbook := next(walk(folder, _WORKBOOKS, depth=0), None)):
             raise UserError(f"{workbook} cannot be read; save it there as CSV, or move it away")
         for file, path, label in answers:
@@ -83,9 +84,9 @@ def _content(file: Path) -> Content:
 
 def _asked_in(batch: Path) -> dict[str, Content]:
     try:
-        listed = json.loads(read_text(batch / _ASKED)).items()
-        return {_comparable(path): (size, sha) for path, (size, sha) in listed}
-    except (OSError, ValueError):
+        listed = read_json(batch / _ASKED).items()
+        return {_comparable(path): (int(size), str(sha)) for path, (size, sha) in listed}
+    except (AttributeError, OSError, OverflowError, TypeError, UserError, ValueError):
         raise UserError(
             f"{batch / _ASKED} is missing or damaged; restore it, or move {batch} away"
         ) from None

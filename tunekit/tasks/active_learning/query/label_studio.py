@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from tunekit.data.files import read_text
+from tunekit.data.files import printable, read_json
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import NEW_CLASS, Item
@@ -36,20 +36,18 @@ def write_config(file: Path, classes: Sequence[str]) -> None:
 def read_answers(file: Path) -> Iterator[tuple[str, str]]:
     """Each path with each label that an annotation gives it. Predictions are no labels."""
     try:
-        for task in json.loads(read_text(file)):
+        for task in read_json(file):
             if "data" not in task:  # The format JSON-MIN.
                 given = task.get(NEW_CLASS) or task.get("label", "")
                 for label in given if isinstance(given, list) else [given]:
-                    yield task["path"], label.strip()
+                    yield task["path"].strip(), printable(label.strip())
             for annotation in task.get("annotations", []):
                 results = [] if annotation.get("was_cancelled") else annotation["result"]
                 values = {
                     key: value for result in results for key, value in result["value"].items()
                 }
                 for label in (values.get("text") or values["choices"]) if values else []:
-                    yield task["data"]["path"], label.strip()
-    except json.JSONDecodeError as error:
-        raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
+                    yield task["data"]["path"].strip(), printable(label.strip())
     except (KeyError, TypeError, AttributeError):
         raise UserError(f"{file} is not Label Studio's export of this batch") from None
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tunekit.data.files import printable
 from tunekit.data.sheets import FORMULAS, path_cell, read_sheet, text_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import NEW_CLASS, Item
@@ -41,8 +42,8 @@ def _is_header(names: set[str]) -> bool:
 
 
 def _labels(cell: str) -> list[str]:
-    with suppress(ValueError):
+    with suppress(RecursionError, ValueError):
         if cell.startswith('["'):  # As Label Studio exports several entries.
-            return list(map(str, json.loads(cell)))
+            return list(map(printable, json.loads(cell)))
     is_quoted = cell.startswith("'") and cell[1:].startswith(FORMULAS)
     return [cell[1:] if is_quoted else cell]

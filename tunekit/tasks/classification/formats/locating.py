@@ -1,6 +1,7 @@
 """Find the images that a list names, with or without their folder and their suffix."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -44,4 +45,9 @@ def _best_guess(sheet: Path, names: Sequence[str]) -> Callable[[str], str] | Non
 
 
 def _path(folder: Path, suffix: str, name: str) -> str:
-    return os.path.join(folder, name + suffix)  # noqa: PTH118 (as in `walk`)
+    """macOS writes an accent as a character of its own, and other systems do not."""
+    path = os.path.join(folder, name + suffix)  # noqa: PTH118 (as in `walk`)
+    if name.isascii():
+        return path
+    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+    return next(filter(os.path.isfile, (str(folder / (form + suffix)) for form in forms)), path)

@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tunekit.data.files import Unreadable, some, split_called, split_within, walk
+from tunekit.data.files import printable, some, split_called, split_within, walk
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
+from tunekit.tasks.classification.formats.shard import cells, opened
 from tunekit.tasks.classification.formats.table import Columns, Example, clean_label, to_table
 from tunekit.tasks.classification.settings import ClassificationData
 
@@ -28,13 +27,12 @@ class _Shard:
 
     def images(self) -> Iterator[Path | bytes]:
         """Those of the labelled rows."""
-        with _opened(self.file) as parquet:
-            batches = parquet.iter_batches(256, columns=[self.image_column])
-            cells = (cell for batch in batches for cell in batch[0].to_pylist())
-            for cell in compress(cells, (example.label for example in self.examples)):
-                if isinstance(cell, dict):
-                    cell = cell.get("bytes") or cell.get("path")
-                yield self.file.parent / cell if isinstance(cell, str) else cell or b""
+        for cell, example in zip(cells(self.file, self.image_column), self.examples, strict=False):
+            image = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+            if example.label and isinstance(image, str):
+                yield self.file.parent / image
+            elif example.label:
+                yield image if isinstance(image, bytes) else b""
 
 
 def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
@@ -74,20 +72,11 @@ def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
     return kept, [f"Passed over, as they name no split: {others}"] if others else []
 
 
-@contextmanager
-def _opened(file: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(file, buffer_size=2**20) as parquet:
-            yield parquet
-    except (pa.ArrowException, OSError) as error:
-        raise Unreadable(f"{file} cannot be read as Parquet: {error}") from None
-
-
 def _holds_images(file: Path, data: ClassificationData) -> bool:
     """Whether this is a file of the data set, and not another table that lies beside it."""
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         schema = parquet.schema_arrow
-    return Columns.fit(schema.names, data) or any(map(_is_embedded, schema.types))
+        return Columns.fit(schema.names, data) or any(map(_is_embedded, schema.types))
 
 
 def _is_embedded(kind: pa.DataType) -> bool:
@@ -96,18 +85,12 @@ def _is_embedded(kind: pa.DataType) -> bool:
 
 
 def _read_shard(file: Path, name: Path, named_by_split: bool, data: ClassificationData) -> _Shard:
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         schema = parquet.schema_arrow
         embedded = [field.name for field in schema if _is_embedded(field.type)]
         if len(embedded) == 1 and not data.image_column:
             data = data.model_copy(update={"image_column": embedded[0]})
         columns = Columns.find(file, schema.names, data)
-        labels, splits, groups = (
-            [None] * parquet.metadata.num_rows
-            if position is None
-            else parquet.read([schema.names[position]])[0].to_pylist()
-            for position in (columns.label, columns.split, columns.group)
-        )
     image, label = schema.field(columns.image), schema.field(columns.label)
     if not _is_embedded(image.type) and image.type not in (pa.string(), pa.large_string()):
         raise UserError(f"{file}: the column '{image.name}' holds {image.type}, not image files")
@@ -115,9 +98,13 @@ def _read_shard(file: Path, name: Path, named_by_split: bool, data: Classificati
         raise UserError(f"{file}: the column '{label.name}' should hold one label for each image")
     classes = _class_names(schema, label.name)
     whole = split_within(name.as_posix()) if named_by_split else None
-    examples = []
-    for row, (value, word, group) in enumerate(zip(labels, splits, groups, strict=True)):
-        place = f"{name.as_posix()} row {row}"
+    labels, splits, groups = (
+        repeat(None) if position is None else list(cells(file, schema.names[position]))
+        for position in (columns.label, columns.split, columns.group)
+    )
+    examples, shown = [], printable(name.as_posix())
+    for row, (value, word, group) in enumerate(zip(labels, splits, groups, strict=False)):
+        place = f"{shown} row {row}"
         split = split_called(str(word)) if word else whole
         if word and not split:
             raise UserError(f"{place}: the split '{word}' should be train, val or test")
@@ -129,8 +116,8 @@ def _read_shard(file: Path, name: Path, named_by_split: bool, data: Classificati
 def _class_names(schema: pa.Schema, column: str) -> list[str]:
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return [str(name) for name in features[column]["names"]]
-    except (KeyError, TypeError, ValueError):
+        return [printable(name) for name in features[column]["names"]]
+    except (KeyError, RecursionError, TypeError, ValueError):
         return []
 
 

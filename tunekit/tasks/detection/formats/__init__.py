@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import shown, walk
+from tunekit.data.files import reading, shown, walk
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
-from tunekit.tasks.dense.listing import reading
 from tunekit.tasks.dense.tree import Tree
 from tunekit.tasks.detection.formats import coco, voc, yolo
 from tunekit.tasks.detection.formats.table import to_listing

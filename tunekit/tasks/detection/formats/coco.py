@@ -1,6 +1,5 @@
 """COCO JSON: a file for each split or one for all, beside the images or in `annotations`."""
 
-import json
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, read_text
+from tunekit.data.files import noted, read_json
 from tunekit.errors import UserError
 from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
-from tunekit.tasks.detection.formats.table import CROWD, PLAIN, Annotations, Labels, class_name
+from tunekit.tasks.detection.formats.table import (
+    CROWD,
+    PLAIN,
+    Annotations,
+    Labels,
+    class_name,
+    frame_of,
+)
 
 _SECTIONS = ("images", "annotations", "categories")
 _BULK = ("segmentation", "keypoints", "attributes")
@@ -62,13 +68,7 @@ def _is_coco(file: Path) -> bool:
 
 def _read_file(tree: Tree, name: str, ids: dict[str, int]) -> list[tuple[str, Labels]]:
     file = tree.path(name)
-    try:
-        content = json.loads(read_text(file), object_hook=_without_bulk)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise UserError(f"{file}: not COCO: it is nested too deeply") from None
-    sections = _Sections(file, content)
+    sections = _Sections(file, read_json(file, _without_bulk))
     classes, images = {}, {}
     with sections.entries("categories") as entries:
         for entry in entries:
@@ -76,7 +76,7 @@ def _read_file(tree: Tree, name: str, ids: dict[str, int]) -> list[tuple[str, La
             ids.setdefault(label, entry["id"])
     with sections.entries("images") as entries:
         for entry in entries:
-            frame = int(float(entry.get("height") or 0)), int(float(entry.get("width") or 0))
+            frame = frame_of(entry.get("height"), entry.get("width"))
             if (key := _key(entry["id"])) in images:
                 raise ValueError(f"an earlier image has the id {key} too")
             images[key] = str(entry["file_name"]), Labels([], frame)
@@ -86,7 +86,7 @@ def _read_file(tree: Tree, name: str, ids: dict[str, int]) -> list[tuple[str, La
             if image not in images or label not in classes:
                 lost = f"image_id {image}" if image not in images else f"category_id {label}"
                 raise ValueError(f"its {lost} is not in the file")
-            if len(entry["bbox"]) != 4:
+            if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
                 raise ValueError("its bbox is not [left, top, width, height]")
             x, y, width, height = map(float, entry["bbox"])
             kind = CROWD if int(entry.get("iscrowd") or 0) else PLAIN

@@ -4,12 +4,13 @@ import json
 import unicodedata
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tunekit.data.files import natural_order
+from tunekit.data.decoding import MAX_PIXELS
+from tunekit.data.files import natural_order, printable
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
 from tunekit.tasks.dense.listing import base_table
@@ -42,7 +43,15 @@ class Annotations:
 
 
 def class_name(written: object) -> str:
-    return unicodedata.normalize("NFC", " ".join(str(written).split()))
+    return unicodedata.normalize("NFC", " ".join(printable(written).split()))
+
+
+def frame_of(height: Any, width: Any) -> tuple[int, int]:
+    """Raises `ValueError` for what is no size. A side that is not given is 0."""
+    sides = float(height or 0), float(width or 0)
+    if not all(abs(side) <= MAX_PIXELS for side in sides):
+        raise ValueError(f"no image has the size {sides[1]:g}x{sides[0]:g}")
+    return int(sides[0]), int(sides[1])
 
 
 def to_listing(tree: Tree, found: Annotations, group: str | None) -> Listing:

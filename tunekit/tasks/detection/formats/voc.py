@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, noted
+from tunekit.data.files import comparable, noted, read_text
 from tunekit.errors import UserError
 from tunekit.tasks.dense.lists import listed_splits, loose_lists, split_lists
 from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
@@ -18,6 +18,7 @@ from tunekit.tasks.detection.formats.table import (
     Box,
     Labels,
     class_name,
+    frame_of,
 )
 
 _SNIFFED_BYTES = 1024
@@ -97,15 +98,18 @@ def _is_voc(file: str) -> bool:
 
 
 def _read_file(file: str) -> tuple[str, Labels]:
+    if "<!ENTITY" in (text := read_text(file)):
+        raise UserError(f"{file} declares XML entities, which are refused; write their text out")
     try:
-        root = ElementTree.parse(file).getroot()
-        sides = (root.findtext(f"size/{side}", "").strip() or 0 for side in ("height", "width"))
-        height, width = (int(float(side)) for side in sides)
-        return root.findtext("filename", "").strip(), Labels(list(_boxes(root)), (height, width))
+        root = ElementTree.fromstring(text)
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # Without any namespace.
+        frame = frame_of(*(root.findtext(f"size/{s}", "").strip() for s in ("height", "width")))
+        return root.findtext("filename", "").strip(), Labels(list(_boxes(root)), frame)
     except ElementTree.ParseError as error:
         cause = str(error).partition(":")[0]
         raise UserError(f"{file}:{error.position[0]}: not valid XML: {cause}") from None
-    except (LookupError, OverflowError, ValueError) as error:
+    except ValueError as error:
         raise UserError(f"{file}: {error}") from None
 
 

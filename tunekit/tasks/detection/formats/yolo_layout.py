@@ -3,14 +3,16 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, noted, read_text, shown, split_called, walk
+from tunekit.data.files import LONGEST_PATH, comparable, noted, read_text, shown, split_called, walk
 from tunekit.errors import UserError
 from tunekit.tasks.dense.lists import loose_lists
 from tunekit.tasks.dense.tree import Tree, folder_of, stem_of
@@ -18,7 +20,7 @@ from tunekit.tasks.detection.formats.table import class_name
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
-_MAX_CONFIG_BYTES = 1 << 20
+_MAX_CONFIG_BYTES, _MAX_DEPTH = 1 << 20, 32
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def _from_config(tree: Tree, name: str) -> Layout:
         written = value if isinstance(value, list) else [value]
         if not all(isinstance(path, str) for path in [*written, config.get("path", "")]):
             raise UserError(f"{file}: '{key}' and 'path' should be paths")
-        places = [_located(file, config.get("path", ""), path) for path in written]
+        places = [_located(file, config.get("path", ""), path) for path in dict.fromkeys(written)]
         if all(places):
             images[split] = [i for place in filter(None, places) for i in _images(file, place)]
         elif split in by_folders:
@@ -84,15 +86,31 @@ def _load(file: Path) -> dict[str, Any]:
     """Every scalar stays text, so that a class called `no` or `007` keeps its name."""
     if file.stat().st_size > _MAX_CONFIG_BYTES:
         raise UserError(f"{file} is larger than the limit of {_MAX_CONFIG_BYTES // 1024} KiB")
+    yaml = YAML(typ="base", pure=True)
+    yaml.max_depth = _MAX_DEPTH
     try:
-        config = YAML(typ="base", pure=True).load(read_text(file))
-    except (YAMLError, RecursionError) as error:
+        node = yaml.compose(read_text(file))
+        _refuse_expansion(file, [node] if node else [])
+        config = node and yaml.constructor.construct_document(node)
+    # The scanner asserts on a %YAML version, and calls `chr` on any escape.
+    except (YAMLError, AssertionError, OverflowError, RecursionError, ValueError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         line = f":{mark.line + 1}" if mark else ""
         raise UserError(f"{file}{line}: not valid YAML: {problem}") from None
     if not isinstance(config, dict):
         raise UserError(f"{file} should hold keys and values, such as 'names' and 'train'")
     return {key: value for key, value in config.items() if isinstance(key, str)}
+
+
+def _refuse_expansion(file: Path, pending: list[Node]) -> None:
+    size = 0
+    while pending:
+        node = pending.pop()
+        if (size := size + len(node.value)) > _MAX_CONFIG_BYTES:
+            limit = f"{_MAX_CONFIG_BYTES // 1024} KiB"
+            raise UserError(f"{file} is past the limit of {limit}, with aliases expanded")
+        if not isinstance(node, ScalarNode):
+            pending += chain(*node.value) if isinstance(node, MappingNode) else node.value
 
 
 def _classes(file: Path, config: dict[str, Any]) -> dict[int, str]:
@@ -102,7 +120,7 @@ def _classes(file: Path, config: dict[str, Any]) -> dict[int, str]:
         return {number: str(number) for number in range(count)}
     pairs = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(pairs, dict) or not all(
-        str(number).isdecimal() and isinstance(name, str) for number, name in pairs.items()
+        re.fullmatch("[0-9]{1,9}", str(n)) and isinstance(name, str) for n, name in pairs.items()
     ):
         raise UserError(f"{file}: 'names' should be a list of classes, or map their ids to them")
     if count not in (None, len(pairs)):
@@ -113,6 +131,8 @@ def _classes(file: Path, config: dict[str, Any]) -> dict[int, str]:
 def _located(config: Path, base: str, written: str) -> Path | None:
     """A path may start at another machine's root, or one folder too high, as Roboflow's do. So
     its longest end that exists beside the file comes first, and then the path as it stands."""
+    if len(written) > LONGEST_PATH:
+        return None
     parts = Path(written.replace("\\", "/")).parts
     ends = [Path(*parts[start:]) for start in range(len(parts))]
     ends = [end for end in ends if not end.is_absolute() and ".." not in end.parts]

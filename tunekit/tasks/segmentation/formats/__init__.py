@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tunekit.data.files import reading
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
-from tunekit.tasks.dense.listing import base_table, reading
+from tunekit.tasks.dense.listing import base_table
 from tunekit.tasks.dense.tree import ARRAY_SUFFIXES, Tree
 from tunekit.tasks.segmentation.formats.lists import listed_pairs
 from tunekit.tasks.segmentation.settings import SegmentationData

@@ -6,34 +6,31 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from tunekit.data.arrays import mapped, unpack
 from tunekit.data.decoding import MAX_PIXELS, TooManyPixels
 from tunekit.data.files import some
 
 VOLUME_KEYS = ("image", "img", "volume", "vol", "data", "input", "x")
 MASK_KEYS = ("mask", "label", "labels", "seg", "segmentation", "semantics", "target", "gt", "y")
 
-_WIDEST_NUMBER = 8
-
 
 def holds_several(archive: str) -> bool:
     """A damaged one might, so that it is named when it is read."""
-    with suppress(BadZipFile), ZipFile(archive) as opened:
+    with suppress(BadZipFile, NotImplementedError, OSError, ValueError), ZipFile(archive) as opened:
         return len(opened.namelist()) > 1
     return True
 
 
 def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
     """Of an archive, the array under one of `keys`, or its only one."""
-    loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+    loaded = mapped(file)
     if not isinstance(loaded, np.ndarray):
         with loaded as archive:
             named = [name for key in keys for name in archive.files if name.lower() == key]
             if not named and len(archive.files) != 1:
                 raise ValueError(f"it has {some(archive.files)}, and none of {some(list(keys), 3)}")
             name = (named or archive.files)[0]
-            if archive.zip.getinfo(f"{name}.npy").file_size > MAX_PIXELS * _WIDEST_NUMBER:
-                raise TooManyPixels
-            loaded = archive[name]
+            loaded = unpack(archive, [name])[name]
     if math.prod(loaded.shape) > MAX_PIXELS:
         raise TooManyPixels
     if loaded.dtype.kind not in "biuf" or not loaded.size:

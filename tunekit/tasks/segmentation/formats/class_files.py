@@ -2,11 +2,12 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from tunekit.data.files import read_text
-from tunekit.data.sheets import read_sheet
+from tunekit.data.files import printable, read_text
+from tunekit.data.sheets import read_sheet, whole
 from tunekit.tasks.dense.tree import Tree
 
 Named = dict[str, int | str]
@@ -25,7 +26,8 @@ def find_class_file(tree: Tree) -> str | None:
 def read_class_file(file: Path) -> Named | None:
     """None if it is not in the form that its name promises."""
     try:
-        return _READERS[file.name.lower()](file) or None
+        named = _READERS[file.name.lower()](file)
+        return {_tidy(name): value for name, value in named.items()} or None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         return None
 
@@ -57,15 +59,22 @@ def _table(file: Path) -> Named:
     found: Named = {}
     for row in rows:
         cells = dict(zip(map(_plain, header.cells), row.cells, strict=False))
-        name = next(cells[key] for key in _NAME if key in cells)
+        name = next((cells[key] for key in _NAME if key in cells), "")
         channels = [cells.get(key) or cells.get(key[0]) for key in ("red", "green", "blue")]
         indexes = [cells[key] for key in _INDEX if key in cells]
-        found[name] = as_colour(*map(str, channels)) if all(channels) else int(indexes[0])
+        numbers = [whole(str(cell)) for cell in (channels if all(channels) else indexes[:1])]
+        found[name] = as_colour(*numbers) if all(channels) else int(numbers[0])
     return found
 
 
 def _lines(file: Path) -> list[str]:
     return [line.strip() for line in read_text(file).splitlines() if line.strip()]
+
+
+def _tidy(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a class has no name")
+    return unicodedata.normalize("NFC", printable(name.strip()))
 
 
 def _plain(heading: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunekit.data.files import noted, printable
+from tunekit.data.files import noted, printable, reading
 from tunekit.data.groups import group_finder
 from tunekit.data.partition import SPLITS
 from tunekit.errors import UserError
@@ -47,8 +47,9 @@ class Listing:
 def read_listing(root: Path, data: VadData, to_train: bool = True) -> Listing:
     if not root.is_dir():
         raise UserError(f"{root} is a file; give the folder that holds the videos and their lists")
-    media = Media(root, data)
-    records = read_records(media)
+    with reading(root):
+        media = Media(root, data)
+        records = read_records(media)
     splits, notes = _splits(media, records.mentions)
     labels = {v: _label(v, media.telling_folders(v), records.mentions[v]) for v in splits}
     unlabelled = [video.name for video, label in labels.items() if label is None]

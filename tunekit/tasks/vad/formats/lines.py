@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from tunekit.data.files import split_called
+from tunekit.data.sheets import whole
 from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, label_called
 
 Spans = tuple[tuple[int, int], ...]
@@ -45,7 +46,7 @@ def is_a_file(name: str) -> bool:
 
 def read_rest(rest: str) -> Told:
     """Raises `ValueError` with the cause."""
-    fields = [_TRUTHS.get(field.lower(), field) for field in _FIELD.findall(rest)]
+    fields = [_TRUTHS.get(field.lower(), whole(field)) for field in _FIELD.findall(rest)]
     split = next(filter(None, map(split_called, fields)), None)
     return replace(_read_fields([f for f in fields if not split_called(f)], rest), split=split)
 

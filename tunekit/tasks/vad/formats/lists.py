@@ -13,6 +13,7 @@ from tunekit.errors import UserError
 from tunekit.tasks.vad.formats.lines import Told, divide, is_a_file, read_rest, spans_in
 from tunekit.tasks.vad.formats.media import Media, Video
 from tunekit.tasks.vad.formats.naming import label_within, split_in
+from tunekit.tasks.vad.formats.sheet import under_header
 from tunekit.tasks.vad.stream import map_array
 
 
@@ -53,6 +54,8 @@ def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
     file = media.root / name
     split, hint = split_in(file.stem), label_within(file.stem)
     text = {n: line for n, line in _lines(file, is_needed=split is not None) if line.strip(",; ")}
+    if text and file.suffix.lower() == ".csv":
+        text = under_header(file, text)
     lines = {number: _divided(media, line) for number, line in text.items()}
     found = {number: media.find(written, split) for number, (written, _) in lines.items()}
     files = [number for number, (written, _) in lines.items() if is_a_file(written)]

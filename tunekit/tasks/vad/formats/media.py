@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from tunekit.data.files import comparable, noted, printable, shown, walk
+from tunekit.data.files import LONGEST_PATH, comparable, noted, printable, shown, walk
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.tasks.vad.formats.naming import (
@@ -84,6 +84,8 @@ class Media:
 
     def find(self, written: str, split: str | None = None) -> list[Video]:
         """The videos that a path of any machine could mean. Folders only choose among namesakes."""
+        if len(written) > LONGEST_PATH:
+            return []
         found = self._by_key.get(raw_key(written) if self.is_raw else dissect(written)[0], [])
         if len(found) < 2:
             return found

@@ -1,0 +1,139 @@
+"""Small files that unpack to gigabytes, and a program that reads them with little memory."""
+
+import io
+import json
+import resource
+import sys
+import time
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from support import exports, samples
+from support.exports import write
+from tunekit.errors import UserError
+from tunekit.tasks.classification.formats import read_listing
+from tunekit.tasks.classification.settings import ClassificationData
+
+MEMORY = 400 << 20
+"""What reading may add to the process."""
+
+_LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+def _chunk(kind, content):
+    return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
+
+
+def png(side):
+    header = _chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([8, 2, 0, 0, 0]))
+    return b"\x89PNG\r\n\x1a\n" + header + _chunk(b"IDAT", zlib.compress(bytes(10**6)))
+
+
+def npz(file, shape, dtype="u1", compression=zipfile.ZIP_DEFLATED):
+    """Only the start of its arrays is there, which no reader can know without unpacking them."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name in ("image.npy", "mask.npy"):
+            archive.writestr(name, start.getvalue() + bytes(10**5))
+    return file
+
+
+def _image(side):
+    def read(root):
+        samples.folders(root)[0].write_bytes(png(side))
+        samples.read_classes(root)
+
+    return read
+
+
+def _mask(root):
+    samples.masks_by_name(root)
+    (root / "masks/0.png").write_bytes(png(12_000))
+    samples.read_masks(root)
+
+
+def _archive(*arguments):
+    def read(root):
+        root.mkdir()
+        npz(root / "case.npz", *arguments)
+        samples.read_masks(root)
+
+    return read
+
+
+def _entities(declarations):
+    def read(root):
+        text = exports.voc_text("a", [("&e9;", 1, 1, 9, 9)])
+        write(
+            next(exports.voc(root).rglob("a.xml")), f"<!DOCTYPE annotation [{declarations}]>{text}"
+        )
+        samples.read_boxes(root)
+
+    return read
+
+
+def _yolo(config):
+    def read(root):
+        write(exports.yolo(root) / "data.yaml", f"train: images/train\n{config}")
+        samples.read_boxes(root)
+
+    return read
+
+
+def _parquet(rows, image=b"x", label="a"):
+    def read(root):
+        first = np.zeros(rows, np.int8)
+        values = {"image": [image], "label": [label]}
+        table = pa.table({k: pa.DictionaryArray.from_arrays(first, v) for k, v in values.items()})
+        root.mkdir()
+        pq.write_table(table, root / "all.parquet", compression="zstd", store_schema=False)
+        for _ in read_listing(root, ClassificationData()).images():
+            pass
+
+    return read
+
+
+_NESTED = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 20}">' for n in range(9))
+BOMBS = {
+    "image": (_image(12_000), "past the limit"),
+    "image past Pillow's limit": (_image(60_000), "past the limit"),
+    "mask": (_mask, "past the limit"),
+    "npz": (_archive((900, 1000, 1000)), "past the limit"),
+    "npz of long texts": (_archive((9, 9, 9), "S9999999"), "past the limit"),
+    "npz in bzip2": (_archive((9, 9, 9), "u1", zipfile.ZIP_BZIP2), "not compressed as NumPy"),
+    "nested entities": (_entities(f'<!ENTITY e0 "ha">{_NESTED}'), "XML entities"),
+    "an entity that is a file": (_entities('<!ENTITY e9 SYSTEM "b.xml">'), "XML entities"),
+    "nested aliases": (_yolo(f"{_LAUGHS}names: *a40\nnames: *a40"), "aliases expanded"),
+    "a cycle of aliases": (_yolo("names: &a [*a, *a]"), "aliases expanded"),
+    "aliases of a text": (_yolo(f"a: &a {'x ' * 10_000}\nnames: [{'*a,' * 500}]"), "expanded"),
+    "parquet of many rows": (_parquet(2_000_000), "'label' unpacks to"),
+    "parquet of one long label": (_parquet(5000, label="a" * 10**6), "'label' unpacks to"),
+    "parquet of one large image": (_parquet(5000, image=bytes(10**7)), "'image' unpacks to"),
+}
+
+
+def _outcome(read, root):
+    start = time.process_time()
+    try:
+        read(root)
+        message = "it was read"
+    except (UserError, MemoryError) as error:
+        message = repr(error)
+    return message, time.process_time() - start
+
+
+if __name__ == "__main__":
+    pa.set_cpu_count(1)
+    samples.parquet(Path("sound").resolve())
+    samples.read_classes(Path("sound").resolve())  # Libraries set up their threads and pools.
+    cap = psutil.Process().memory_info().data + MEMORY
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    roots = (Path(str(number)).resolve() for number in range(len(BOMBS)))
+    json.dump({name: _outcome(read, next(roots)) for name, (read, _) in BOMBS.items()}, sys.stdout)
