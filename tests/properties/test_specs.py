@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 from support.mutations import WORDS, any_value, changed_tree, mutate
@@ -12,6 +13,8 @@ from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import built_in_specs, read_document
 from tunekit.spec.sections import ResourceSettings, RuntimeSettings, SearchSettings
 from tunekit.tasks import TASKS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 OWN = """\
 task: some.module:objective

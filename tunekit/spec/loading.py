@@ -1,5 +1,6 @@
 """Check a whole document, and report all of its mistakes together."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -120,7 +121,7 @@ def _read_resources(document: Document, schema: Schema) -> ResourceSettings:
 
 def _read_runtime(document: Document) -> RuntimeSettings:
     runtime = _read_with_path(document, "runtime", RuntimeSettings, "working_dir")
-    if runtime.working_dir and not Path(runtime.working_dir).is_dir():
+    if runtime.working_dir and not _is_folder(runtime.working_dir):
         document.complain(("runtime", "working_dir"), f"{runtime.working_dir} is not a folder")
     path = ("runtime", "pip")
     pip = [
@@ -151,6 +152,10 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     return search
 
 
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (it also answers for a name that is too long)
+
+
 def _read_name(document: Document, task: str | Reference, data: str | None) -> str:
     name = document.data.get("name")
     if name is None:
@@ -158,7 +163,7 @@ def _read_name(document: Document, task: str | Reference, data: str | None) -> s
         parts = [file or (task if isinstance(task, str) else task.name)]
         if data:
             path = Path(without_secrets(data).partition("?")[0] if "://" in data else data)
-            is_folder = not path.suffix if "://" in data else path.is_dir()
+            is_folder = not path.suffix if "://" in data else _is_folder(data)
             parts.append(path.name if is_folder else path.parent.name)
         return (
             re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts))).strip("-.")[:100] or "search"

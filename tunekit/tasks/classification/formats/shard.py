@@ -28,6 +28,8 @@ def opened(file: Path) -> Iterator[pq.ParquetFile]:
 def cells(file: Path, column: str) -> Iterator[Any]:
     """A value that is stored once can fill any number of rows, so what comes out is counted too."""
     with opened(file) as parquet:
+        if parquet.schema_arrow.names.count(column) > 1:
+            raise UserError(f"{file} has more than one column called '{column}'")
         limit = max(_ALWAYS_ALLOWED, _MOST_GROWTH * file.stat().st_size)
         sizes, rows, unpacked = _stated_sizes(parquet, column), 0, 0
         _require_within(file, column, sum(sizes), limit)
