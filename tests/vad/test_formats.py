@@ -156,7 +156,7 @@ def test_a_group_stays_on_one_side():
         ({"test.txt": "anomalous/0.mp4 500 600"}, "starts at frame 500, but the video has 96"),
         ({"a.txt": "anomalous/0.mp4 1 5", "b.txt": "anomalous/0.mp4 2 5"}, "a.txt:1 and .*b.txt:1"),
         ({"test.txt": "01_0014\n01_0015"}, r"test.txt:1: .*missing \(2\): 01_0014"),
-        ({"labels.csv": ",video,label\n0,normal/0.npy,0"}, "labels.csv:2: the video.* come first"),
+        ({"labels.csv": "0,normal/0.npy,0"}, "labels.csv:1: the video.* come first"),
         ({"a.csv": ',,\nanomalous/0.mp4,"1,275","1,360"'}, "a.csv:2: two spans overlap at 1"),
         ({"val.txt": "normal/0.mp4"}, "val split needs both"),
         ({"normal/0.npy": (6, 5)}, "as many channels, but .*0.npy has"),

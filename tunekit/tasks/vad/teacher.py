@@ -20,6 +20,7 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.vad.bags import Bags, Take
 from tunekit.tasks.vad.model import Scorer
 from tunekit.tasks.vad.windows import smoothed
+from tunekit.tasks.winner.predictor import OWN_CODE, own_network
 from tunekit.training.parts import Parts
 from tunekit.training.saved import UnusableCheckpoint
 
@@ -57,17 +58,18 @@ def pseudo_labels(scores: np.ndarray, is_anomalous: np.ndarray) -> np.ndarray:
 def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = False) -> Teacher:
     """From a search's folder, its `winner`, the weights in that, or a trial's checkpoint.
 
-    Unless it `is_checked` already, a model that it names has to be the user's own code.
+    Unless it `is_checked` already, a model that it only names has to be the user's own code.
     """
     try:
-        text, weights = _saved(Path(path))
+        text, weights, winner = _saved(Path(path))
         config = json.loads(text)
         with torch.random.fork_rng([]):
-            network = None
-            if ":" in config["model"]["name"]:
+            network, channels = None, sum(config["streams"].values())
+            if winner and (winner / OWN_CODE).is_dir():
+                network = own_network(winner, config, channels=channels)
+            elif ":" in config["model"]["name"]:
                 if not is_checked:
                     _require_own(path, config["model"]["name"], import_folders)
-                channels = sum(config["streams"].values())
                 network = Parts(import_folders).build(Part(**config["model"]), channels=channels)
             scorer = Scorer(config, network)
         scorer.load_state_dict(weights)
@@ -79,7 +81,8 @@ def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = Fa
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
         raise UnusableCheckpoint(f"{path} is no model that a vad search saved ({cause})") from None
     contents = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
-    return Teacher(scorer.eval(), digest([config["model"], config["streams"], *contents]))
+    model = config["model"] | {"name": Path(config["model"]["name"]).name}
+    return Teacher(scorer.eval(), digest([model, config["streams"], *contents]))
 
 
 def _require_own(path: str, name: str, folders: Sequence[str]) -> None:
@@ -108,13 +111,15 @@ def _is_own(file: str | None, folders: Sequence[str]) -> bool:
     return not is_installed and any(Path(folder).resolve() in above for folder in folders)
 
 
-def _saved(path: Path) -> tuple[str, dict[str, Tensor]]:
+def _saved(path: Path) -> tuple[str, dict[str, Tensor], Path | None]:
+    """The config, the weights, and the winner's folder if they are in one."""
     if path.is_file() and path.suffix not in (".safetensors", ".json"):
         state = torch.load(path, map_location="cpu", weights_only=True)
         weights = state["weights"] | state["average"]
         own = {k.removeprefix("model."): v for k, v in weights.items() if k.startswith("model.")}
-        return state["config"], own
+        return state["config"], own, None
     folder = path.parent if path.is_file() else path
     folder = folder / "winner" if (folder / "winner").is_dir() else folder
     text = (folder / "model.json").read_text(encoding="utf-8")
-    return text, load_file(path if path.suffix == ".safetensors" else folder / "model.safetensors")
+    file = path if path.suffix == ".safetensors" else folder / "model.safetensors"
+    return text, load_file(file), folder
