@@ -25,6 +25,7 @@ def mapped(file: str | Path) -> np.ndarray | np.lib.npyio.NpzFile:
 
 def unpack(archive: np.lib.npyio.NpzFile, names: Iterable[str]) -> dict[str, np.ndarray]:
     """Raises `TooManyPixels` if together they are past the limit, and `ValueError` for damage."""
+    assert archive.zip is not None
     members = {name: f"{name}.npy" for name in names}
     if sum(_numbers_in(archive.zip, member) for member in members.values()) > MAX_PIXELS:
         raise TooManyPixels
