@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tunekit.contract import Context, Trainer
-from tunekit.errors import Interrupted, SearchFailed, SpecError, TunekitError, UserError
+from tunekit.errors import DiskFull, Interrupted, SearchFailed, SpecError, TunekitError, UserError
 
 if TYPE_CHECKING:
     from tunekit.workflows.checking import CheckResult, check
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from tunekit.workflows.scaffolding import init
     from tunekit.workflows.searching import search, train
     from tunekit.workflows.showing import show, write_report
+    from tunekit.workflows.stopping import stop
 
 __all__ = [
     "CheckResult",
     "Context",
+    "DiskFull",
     "EvaluateResult",
     "Interrupted",
     "PredictResult",
@@ -39,6 +41,7 @@ __all__ = [
     "query",
     "search",
     "show",
+    "stop",
     "train",
     "write_report",
 ]
@@ -53,6 +56,7 @@ _WORKFLOWS = {
     "scaffolding": ["init"],
     "searching": ["search", "train"],
     "showing": ["show", "write_report"],
+    "stopping": ["stop"],
 }
 
 

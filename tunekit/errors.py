@@ -52,6 +52,13 @@ class SpecError(UserError):
         return "\n".join(lines)
 
 
+class DiskFull(TunekitError):
+    """Nothing that was recorded is lost. Its argument says what could not be written."""
+
+    def __str__(self) -> str:
+        return f"the disk is full ({self.args[0]}). Make room, and the same command goes on"
+
+
 class SearchFailed(TunekitError):
     """A search ended without a usable winner. `result` holds what it did."""
 

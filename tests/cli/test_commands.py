@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 from support import own_spec
-from support.commands import run, start, wait_for, write_spec
-from support.runs import mirrored
+from support.commands import epochs_so_far, run, start, survivors, wait_for, write_spec
+from support.runs import all_agree, mirrored
 from support.trainers import true_score
 
 import tunekit
@@ -59,13 +59,6 @@ def test_a_failed_search_exits_with_1_and_still_prints_its_json():
     assert json.loads(done.stdout)["best"] is None
 
 
-def epochs_so_far():
-    try:
-        return sum(trial.epochs for trial in tunekit.show("runs/test").trials)
-    except tunekit.UserError:
-        return 0
-
-
 def test_the_same_command_resumes_after_each_kind_of_stop():
     spec = own_spec("Tested", {"sleep": 0.3}, {}, trials=15, epochs=9)
     arguments = "search", write_spec(spec), "--json"
@@ -81,13 +74,11 @@ def test_the_same_command_resumes_after_each_kind_of_stop():
         if number != signal.SIGKILL:
             assert "To resume:" in err and "Traceback" not in err
             assert mirrored(json.loads(out))[1].info.status == "KILLED"
-        for survivor in psutil.wait_procs(family, timeout=10)[1]:
-            assert number == signal.SIGKILL
-            survivor.kill()
+        assert survivors(family) == []
 
     result = json.loads(run(*arguments).stdout)
     assert [trial["number"] for trial in result["trials"]] == list(range(15))
     assert {trial["state"] for trial in result["trials"]} == {"complete", "pruned"}
     assert all(t["value"] == true_score(t["params"]["x"], t["epochs"]) for t in result["trials"])
     assert result["trials"][0]["epochs"] == 9
-    assert mirrored(result)[1].info.status == "FINISHED"
+    all_agree(result)

@@ -79,6 +79,17 @@ def test_damage_in_the_middle_and_newer_formats_are_reported(folder, line, messa
         folder.read_state()
 
 
+@pytest.mark.parametrize("harm", ["digit", "line", "segment"])
+def test_damage_that_leaves_good_json_is_reported_too(folder, harm):
+    for number in range(3):
+        record(folder, *trial(number, 0.25))
+    lines = (file := folder.ledger / "000002.jsonl").read_text().splitlines(keepends=True)
+    left = {"digit": [*lines[:-1], lines[-1].replace("0.25", "0.95")], "line": lines[1:]}
+    file.write_text("".join(left.get(harm, [])))
+    with pytest.raises(UserError, match="the ledger is damaged"):
+        folder.read_state()
+
+
 def test_the_table_holds_branches_and_mixed_choices(folder):
     first = trial(0, 0.5, size=[8, 8], optimizer={"name": "sgd", "momentum": 0.9})
     write_table(folder, record(folder, *first, *trial(1, size="auto", optimizer={"name": "adam"})))

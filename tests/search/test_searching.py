@@ -2,15 +2,15 @@ import shutil
 import sys
 from pathlib import Path
 
-import optuna
 import pyarrow.parquet as pq
 import pytest
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 from support import ROOT, own_spec
+from support.runs import study_of
 from support.trainers import true_score
 
 import tunekit
 from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.stored import folder_at
 
 
 def test_a_search_from_start_to_extension():
@@ -35,8 +35,7 @@ def test_a_search_from_start_to_extension():
 
     states = [trial.state for trial in result.trials]
     assert pq.read_table(result.folder / "trials.parquet")["state"].to_pylist() == states
-    storage = JournalStorage(JournalFileBackend(str(result.folder / "optuna.journal")))
-    study = optuna.load_study(study_name="test", storage=storage)
+    study = study_of(result.folder)
     assert [trial.state.name.lower() for trial in study.trials] == states
     assert study.best_params == {"x": best.params["x"]}
 
@@ -132,12 +131,7 @@ def test_code_that_was_edited_since_the_last_run_is_named(caplog):
     Path("mine.py").write_text("def objective(params): return 100")
     tunekit.search(spec, ["search.trials=3"])
     assert "mine.py has changed" in caplog.text
-
-
-def test_a_search_in_which_all_fails_stops_and_says_why():
-    with pytest.raises(tunekit.SearchFailed, match="RuntimeError: it broke") as failure:
-        tunekit.search(own_spec("Curve", {"fault": "raise"}, trials=None, time="1h"))
-    assert failure.value.result.best is None and len(failure.value.result.trials) < 20
+    assert folder_at("runs/test").read_state().opened.edited == [str(Path("mine.py").resolve())]
 
 
 def test_the_best_epoch_is_kept_and_tested_and_a_failed_export_can_be_repeated():

@@ -7,8 +7,12 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
+
+import tunekit
 
 TUNEKIT = str(Path(sys.executable).with_name("tunekit"))
 
@@ -34,6 +38,26 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+def epochs_so_far(folder="runs/test"):
+    try:
+        return sum(trial.epochs for trial in tunekit.show(folder).trials)
+    except tunekit.UserError:
+        return 0
+
+
+def survivors(family, seconds=30):
+    """The command lines of those that live on. They are then ended."""
+    deadline, found = time.monotonic() + seconds, []
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.05)
+            if process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process.cmdline())
+                process.kill()
+    return found
 
 
 def answer(url):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -52,6 +53,13 @@ class Curve:
             case "die once" if self.epoch == 3 and not Path("died").exists():
                 Path("died").touch()
                 os._exit(1)
+            case "freeze once" if self.epoch == 2 and not Path("frozen").exists():
+                Path("frozen").write_text(str(os.getpid()))
+                os.kill(os.getpid(), signal.SIGSTOP)
+            case "until mended" if self.epoch == 2 and not Path("mended").exists():
+                raise RuntimeError("it broke")
+            case "no room" if self.epoch == 2 and not Path("mended").exists():
+                Path("/dev/full").write_text("x")
             case "hang":
                 time.sleep(600)
             case "text":
@@ -83,6 +91,24 @@ class Tested(Curve):
         if Path("full disk").exists():
             raise OSError("no room")
         (folder / "x.txt").write_text(str(self.params["x"]))
+
+
+class Heavy(Tested):
+    def state_dict(self):
+        import torch
+
+        return super().state_dict() | {"weights": torch.zeros(250_000)}
+
+
+class Dawdling(Tested):
+    """Its export lasts for as long as there is a file `dawdle`."""
+
+    def export(self, folder):
+        (folder / "half").touch()
+        while Path("dawdle").exists():
+            time.sleep(0.05)
+        (folder / "half").unlink()
+        super().export(folder)
 
 
 class Sized(Tested):
@@ -127,6 +153,12 @@ class Chatty(Curve):
         self.context.log({"loss": 0.5}, step=self.epoch * 10)
         self.context.log_image("../a picture", Image.new("RGB", (4, 4)))
         return super().step() | {"acc@1": 0.5, "grad norm": float("inf")}
+
+
+class Wordy(Curve):
+    def step(self):
+        self.context.log({"far": 1}, step=10**30)
+        return super().step() | {f"m{n}": n for n in range(1200)} | {"../" * 200: 1}
 
 
 class Ranked(Tested):

@@ -15,9 +15,11 @@ from tunekit.cli.query import query
 from tunekit.cli.report import report
 from tunekit.cli.search import search
 from tunekit.cli.show import show
+from tunekit.cli.stop import stop
 from tunekit.cli.terminal import print_error
 from tunekit.cli.train import train
 from tunekit.cli.ui import ui
+from tunekit.data.room import stopping_when_full
 from tunekit.errors import TunekitError
 
 app = typer.Typer(
@@ -28,7 +30,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (search, show, report, ui, init, check, lr_find, train, evaluate, predict, query):
+_SEARCHING, _PREPARING = (search, show, stop, report, ui), (init, check, lr_find, train)
+for command in (*_SEARCHING, *_PREPARING, evaluate, predict, query):
     app.command()(command)
 
 
@@ -37,7 +40,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     show_notes()
     try:
-        app(prog_name="tunekit")
+        with stopping_when_full():
+            app(prog_name="tunekit")
     except TunekitError as error:
         print_error(str(error))
         sys.exit(error.exit_status)

@@ -17,6 +17,9 @@ def search(
         str | None, typer.Option(metavar="DIR", help="The search's folder; by default runs/NAME.")
     ] = None,
     fresh: Fresh = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the trials that failed again.")
+    ] = False,
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
@@ -24,4 +27,4 @@ def search(
     from tunekit.cli.watching import watch
 
     run = partial(tunekit.search, data=data, out=out, fresh=fresh, address=address)
-    watch(partial(run, spec, overrides or []), as_json)
+    watch(partial(run, spec, overrides or [], retry_failed=retry_failed), as_json)

@@ -12,6 +12,8 @@ from tunekit.cli.terminal import command_line, progress
 from tunekit.errors import Interrupted, SearchFailed
 from tunekit.workflows.result import SearchResult
 
+_ONLY_ONCE = ("--fresh", "--retry-failed")
+
 
 def watch(run: Callable[..., SearchResult], as_json: bool) -> None:
     try:
@@ -22,7 +24,7 @@ def watch(run: Callable[..., SearchResult], as_json: bool) -> None:
         raise
     except Interrupted as interruption:
         print_result(interruption.result, as_json)
-        again = command_line(*(argument for argument in sys.argv[1:] if argument != "--fresh"))
+        again = command_line(*(word for word in sys.argv[1:] if word not in _ONLY_ONCE))
         progress.print(f"Stopped. To resume: {again}")
         raise typer.Exit(interruption.exit_status) from None
     print_result(result, as_json)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from ray.tune.experiment import trial
@@ -43,3 +44,12 @@ def bare_tune() -> Iterator[None]:
         # A second node on this machine unpacks a submitted job's folder anew, in the same place.
         stack.enter_context(chdir(Path.cwd()))
         yield
+
+
+def forget_ended_trials(controller: Any) -> None:
+    """Tune would hold on to every job, and look through them all whenever none is running."""
+    for listed in (controller._trials, controller._pending_trials_list):
+        listed[:] = [each for each in listed if not each.is_finished()]
+    for held in (controller._stopped_trials, controller._failed_trials):
+        held.clear()
+    controller._trials_to_cache.clear()

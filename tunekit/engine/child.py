@@ -37,7 +37,7 @@ class Child:
         self,
         function: Callable[..., Iterable[T]],
         *arguments: Any,
-        give_up: Callable[[], bool] = lambda: False,
+        give_up: Callable[[], object] = lambda: False,
     ) -> Generator[T, None, None]:
         """The child waits after each item until the next is asked for. Raises `ChildLost`."""
         try:

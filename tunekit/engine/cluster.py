@@ -17,6 +17,7 @@ from ray._private import ray_constants, worker
 from ray._private.node import Node
 from ray.exceptions import RayError
 
+from tunekit.engine.reaper import reaping
 from tunekit.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
     # A token of its own locks other users out, and spares Ray from writing one in the home folder.
     token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _PROCESS_TOKEN)}
     with ExitStack() as stack:
+        mark = stack.enter_context(reaping())
         stack.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _relay))
@@ -57,6 +59,8 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
             for method in _NEVER_STARTED:
                 starting.enter_context(mock.patch.object(Node, method, lambda *_, **__: None))
             starting.enter_context(_own_sigterm())
+            os.environ.update(mark)
+            starting.callback(lambda: [os.environ.pop(name) for name in mark])
             ray.init(
                 address="local",
                 num_cpus=cpus,

@@ -11,6 +11,7 @@ T = TypeVar("T")
 PROCESS_DIED = "its process died, from a crash or a lack of memory"
 NODE_LEFT = "a node left the cluster"
 CANCELLED = "it was cancelled"
+HUNG = "it hung, and gave no result within search.hang_timeout"
 
 
 class Director(Protocol):
@@ -32,8 +33,11 @@ class Director(Protocol):
     def cancels(self, job: Job) -> bool:
         """Asked often. A job that is cancelled ends at once, even within an epoch."""
 
+    def patience(self, job: Job) -> float:
+        """The seconds in which it has to report, from when its process began or last reported."""
+
     def lose(self, job: Job, reason: str) -> None:
-        """The job ended without a word: it was cancelled, or its process died."""
+        """The job ended without a word: it was cancelled or hung, or its process died."""
 
     def excuse_losses(self) -> None:
         """A node has left. That may be known only after its jobs were lost."""
@@ -61,6 +65,9 @@ class Guarded:
 
     def cancels(self, job: Job) -> bool:
         return self._call(self._director.cancels, job) is not False
+
+    def patience(self, job: Job) -> float:
+        return self._director.patience(job)
 
     def lose(self, job: Job, reason: str) -> None:
         self._call(self._director.lose, job, reason)

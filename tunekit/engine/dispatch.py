@@ -18,8 +18,8 @@ from ray.tune.search import Searcher
 from tunekit.contract import Job
 from tunekit.data.storage import StorageError
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.bare_tune import bare_tune
-from tunekit.engine.director import CANCELLED, NODE_LEFT, PROCESS_DIED, Director, Guarded
+from tunekit.engine.bare_tune import bare_tune, forget_ended_trials
+from tunekit.engine.director import CANCELLED, HUNG, NODE_LEFT, PROCESS_DIED, Director, Guarded
 from tunekit.engine.runners import Order, Step
 from tunekit.engine.shipping.depot import serving
 from tunekit.engine.slots import Slots
@@ -106,19 +106,23 @@ class _Supervisor(FIFOScheduler):
         self._floor, self._director, self._running = floor, floor.director, floor.running
         self._trials: dict[Trial, float] = {}
         """With the time at which each was added."""
-        self._killed: set[Trial] = set()
+        self._heard: dict[Trial, float] = {}
+        """When each that has an actor got it, or last reported."""
+        self._killed: dict[Trial, str] = {}
+        """With the reason."""
         self._spares = Spares()
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._trials[trial] = time.monotonic()
         self._spares.want_like(trial)
+        forget_ended_trials(tune_controller)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on each turn of its loop, ten times a second or more."""
         for trial in list(self._trials):
-            if self._director.cancels(self._running[trial.trial_id]):
+            if trial not in self._killed and (reason := self._why_give_up(trial)):
                 if actor := trial.temporary_state.ray_actor:
-                    self._killed.add(trial)
+                    self._killed[trial] = reason
                     ray.kill(actor)
                 else:
                     tune_controller.stop_trial(trial)
@@ -141,6 +145,7 @@ class _Supervisor(FIFOScheduler):
         if isinstance(epoch := step.events[0], EpochFinished):
             self._floor.latest_node = epoch.node
         if self._director.advance(self._running[trial.trial_id], step.events):
+            self._heard[trial] = time.monotonic()
             return self.CONTINUE
         self._end(trial)
         return self.STOP if step.reusable else self.CONTINUE
@@ -149,14 +154,23 @@ class _Supervisor(FIFOScheduler):
         if trial in self._trials:
             if isinstance(error := _error_of(trial), StorageError):
                 self._director.halt(error)
-            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else _reason(error)
+            reason = self._killed.pop(trial, None) or _reason(error)
+            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else reason
             self._director.lose(self._end(trial), reason)
 
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
         self._director.lose(self._end(trial), CANCELLED)
 
+    def _why_give_up(self, trial: Trial) -> str | None:
+        job, now = self._running[trial.trial_id], time.monotonic()
+        if self._director.cancels(job):
+            return CANCELLED
+        heard = self._heard.setdefault(trial, now) if trial.temporary_state.ray_actor else now
+        return HUNG if now - heard > self._director.patience(job) else None
+
     def _end(self, trial: Trial) -> Job:
         del self._trials[trial]
+        self._heard.pop(trial, None)
         return self._running.pop(trial.trial_id)
 
 

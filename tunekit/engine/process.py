@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,8 @@ def output_to(file: Path) -> Iterator[None]:
             yield
     finally:
         for descriptor, original in saved.items():
-            _stream(descriptor).flush()
+            with suppress(OSError):  # The disk may be full.
+                _stream(descriptor).flush()
             os.dup2(original, descriptor)
             os.close(original)
 

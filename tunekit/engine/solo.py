@@ -1,11 +1,12 @@
 """One job after another in a child process, without Ray."""
 
+import time
 from contextlib import ExitStack, closing
-from functools import partial
 
+from tunekit.contract import Job
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.child import Child, ChildLost
-from tunekit.engine.director import CANCELLED, PROCESS_DIED, Director
+from tunekit.engine.director import CANCELLED, HUNG, PROCESS_DIED, Director
 from tunekit.engine.shipping.exchange import run_anywhere
 from tunekit.engine.slots import Slots
 
@@ -16,12 +17,26 @@ def run_jobs(director: Director, assignment: Assignment, slots: Slots) -> None:
         child = None
         while job := director.next_job():
             child = child or processes.enter_context(closing(Child()))
-            cancelled = partial(director.cancels, job)
-            try:
-                for report in child.run(run_anywhere, job, assignment, give_up=cancelled):
-                    if not director.advance(job, report):
-                        break
-            except ChildLost:
+            if reason := _run(child, job, director, assignment):
                 processes.close()
                 child = None
-                director.lose(job, CANCELLED if cancelled() else PROCESS_DIED)
+                director.lose(job, reason)
+
+
+def _run(child: Child, job: Job, director: Director, assignment: Assignment) -> str | None:
+    """Why it was lost, if it was."""
+    heard = time.monotonic()
+
+    def why_give_up() -> str | None:
+        if director.cancels(job):
+            return CANCELLED
+        return HUNG if time.monotonic() - heard > director.patience(job) else None
+
+    try:
+        for report in child.run(run_anywhere, job, assignment, give_up=why_give_up):
+            if not director.advance(job, report):
+                break
+            heard = time.monotonic()
+    except ChildLost:
+        return why_give_up() or PROCESS_DIED
+    return None

@@ -6,15 +6,16 @@ import shutil
 import sys
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tunekit.contract import Job, Metrics
+from tunekit.data.room import is_full, lack_of_room
 from tunekit.engine.alarm import TimeIsUp, within
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
+from tunekit.engine.checkpoints import Unreadable, load_checkpoint, save_checkpoint
 from tunekit.engine.device import claim_gpu, is_out_of_memory, take_peak_share
 from tunekit.engine.functions import FunctionRun
 from tunekit.engine.process import output_to
@@ -41,11 +42,20 @@ _CUT_SHORT = (
 )
 
 
+class OutOfRoom(JobEnded):
+    """For the driver alone, which stops and does not record it."""
+
+
+class CannotResume(JobEnded):
+    """For the driver alone: the checkpoint that the job starts from is of no use."""
+
+
 def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
     """A report for each epoch. The last always ends with the event that ends such a job."""
     output, censor, censored = assignment.folder.output(job.trial), Censor(assignment.env), 0
-    with output_to(output):
+    with ExitStack() as stack:
         try:
+            stack.enter_context(output_to(output))
             for report in _Worker(job, assignment).run():
                 sys.stdout.flush()
                 censored = censor.rewrite(output, censored)
@@ -54,13 +64,23 @@ def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
         except GeneratorExit:
             raise
         except BaseException as error:
-            print(user_traceback(error), file=sys.stderr, flush=True)
-            ending = failure_of(job, one_line(error, censor))
-            if isinstance(ending, JobEnded):
-                hopeless, is_full = isinstance(error, NeverScored), is_out_of_memory(error)
-                ending = replace(ending, hopeless=hopeless, out_of_memory=is_full)
-    censor.rewrite(output, censored)
+            ending = _ending(job, error, one_line(error, censor), assignment.folder.path)
+            with suppress(OSError):
+                print(user_traceback(error), file=sys.stderr, flush=True)
+    with suppress(OSError):
+        censor.rewrite(output, censored)
     yield [ending]
+
+
+def _ending(job: Job, error: BaseException, line: str, folder: Path) -> TrialEvent:
+    if isinstance(error, Unreadable):
+        return CannotResume(trial=job.trial, state="failed", error=line)
+    if (cause := lack_of_room(error)) or is_full(folder):
+        return OutOfRoom(trial=job.trial, state="failed", error=str(cause or line))
+    if isinstance(ending := failure_of(job, line), JobEnded):
+        hopeless = isinstance(error, NeverScored)
+        return replace(ending, hopeless=hopeless, out_of_memory=is_out_of_memory(error))
+    return ending
 
 
 def failure_of(job: Job, error: str) -> TrialEvent:

@@ -31,6 +31,10 @@ class SearchOpened(Event):
     """What it takes to repeat this driver's work. Empty if it had none to do."""
     earlier_test_uses: int = 0
     """By the search whose winner this one trains again."""
+    code: dict[str, str] = field(default_factory=dict)
+    """A digest of each file of code that the spec names."""
+    edited: list[str] = field(default_factory=list)
+    """Those of them that have changed since a driver last ran jobs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,8 @@ class JobStarted(TrialEvent):
 
     start: int
     stop: int
+    repair: bool = False
+    """Whether it makes the winner's weights again, which were lost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +109,18 @@ class TrialResized(TrialEvent):
     micro_batches: int
     gpus: float
     """The least that it gets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRetried(TrialEvent):
+    """It had failed, and waits for another attempt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointsLost(TrialEvent):
+    """They were given up for room, or could not be read. Their epochs still count."""
+
+    epochs: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,13 @@
 """The folder of a search. Nothing in it names its own place, so it can be moved."""
 
+import os
 import re
+import socket
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,6 +31,17 @@ def epoch_in(name: str) -> int | None:
 def names_aside(name: str) -> Iterator[str]:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     return (f"{name}.{stamp}{f'-{n}' if n else ''}" for n in count())
+
+
+def this_driver() -> str:
+    since = datetime.now().astimezone().isoformat(" ", "seconds")
+    return f"process {os.getpid()} on {socket.gethostname()}, since {since}"
+
+
+def busy(place: object, holder: str | None) -> UserError:
+    where = f"{place} ({holder})" if holder else place
+    remedy = "wait, end it with `tunekit stop`, or give another --out"
+    return UserError(f"another search is running in {where}; {remedy}")
 
 
 class SearchFolder:
@@ -73,6 +86,15 @@ class SearchFolder:
     def winner(self) -> Path:
         return self.path / "winner"
 
+    @property
+    def data_files(self) -> Path:
+        """What the data of one's own trainer was made of."""
+        return self.path / "data-files.json"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / ".stop"
+
     def trial(self, number: int) -> Path:
         return self.path / ("trials" if number >= 0 else "reruns") / f"{abs(number):04}"
 
@@ -106,6 +128,12 @@ class SearchFolder:
         with lock_for(file), staged(file) as draft:
             draft.write_bytes(content)
 
+    def remove(self, file: Path) -> None:
+        file.unlink(missing_ok=True)
+
+    def has_checkpoint(self, trial: int, epoch: int) -> bool:
+        return zipfile.is_zipfile(self.checkpoint(trial, epoch))
+
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
         """See that it is on this machine, if it exists."""
 
@@ -114,16 +142,16 @@ class SearchFolder:
 
         `just_saved` says that a worker of this driver has reported saving that of `until`.
         """
-        return self._latest_here(trial, until)
+        return next(self._whole_here(trial, until), 0)
 
-    def _latest_here(self, trial: int, until: int) -> int:
+    def _whole_here(self, trial: int, until: int) -> Iterator[int]:
         epochs = (int(file.stem.removeprefix("epoch-")) for file in self.trial(trial).glob(_SAVED))
         candidates = sorted((epoch for epoch in epochs if epoch <= until), reverse=True)
-        return next((n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n))), 0)
+        return (n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n)))
 
-    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
-        """All but that of the `best` epoch and, if `resumable`, the latest up to `until`."""
-        keep = [best, self._latest_here(trial, until) if resumable else None]
+    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
+        """All but that of the `best` epoch, and the `resumable` latest up to `until`."""
+        keep = [best, *islice(self._whole_here(trial, until), resumable)]
         kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
             file.unlink()
@@ -164,7 +192,12 @@ class SearchFolder:
         except OSError as error:
             raise UserError(f"{self.path} cannot be written to: {error.strerror}") from None
         with lock:
-            yield
+            self._holder_file.write_text(this_driver())
+            self.stop_request.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self._holder_file.unlink(missing_ok=True)
 
     def is_held(self) -> bool:
         try:
@@ -183,6 +216,10 @@ class SearchFolder:
     def _lock_file(self) -> Path:
         return self.path / ".driver.lock"
 
+    @property
+    def _holder_file(self) -> Path:
+        return self.path / ".driver.txt"
+
     def _busy(self) -> UserError:
-        place = self.address()
-        return UserError(f"another search is running in {place}; wait, or give another --out")
+        holder = self._holder_file
+        return busy(self.address(), holder.read_text() if holder.exists() else None)

@@ -13,6 +13,7 @@ from typing import Any
 
 from tunekit.data.storage import Storage, StorageError
 from tunekit.errors import UserError
+from tunekit.ledger.folder import busy, this_driver
 
 FILE = ".driver.json"
 
@@ -27,7 +28,7 @@ class Lease:
         """`copy` is the working copy, whose lock the taker holds."""
         self._storage = storage
         self._holder = {"host": socket.gethostname(), "copy": str(copy)}
-        self._token, self._signed = uuid.uuid4().hex, 0.0
+        self._token, self._signed, self._driver = uuid.uuid4().hex, 0.0, this_driver()
         self._usurper: str | None = None
         self._renewing = threading.Lock()
 
@@ -90,15 +91,14 @@ class Lease:
 
     def _sign(self, storage: Storage) -> None:
         signed = {"holder": self._holder, "token": self._token, "time": time.time()}
-        storage.write(FILE, json.dumps(signed).encode())
+        storage.write(FILE, json.dumps(signed | {"driver": self._driver}).encode())
         self._signed = time.monotonic()
 
     def _read(self) -> dict[str, Any]:
         return json.loads(self._storage.read(FILE) or "{}")
 
     def _busy(self, found: dict[str, Any]) -> UserError:
-        place = f"{self._storage}, on {found['holder']['host']}"
-        return UserError(f"another search is running in {place}; wait, or give another --out")
+        return busy(self._storage, found.get("driver"))
 
 
 class LeaseLost(StorageError):

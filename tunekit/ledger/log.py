@@ -1,12 +1,15 @@
 """The ledger on disk: numbered segments of JSON lines, which are only ever added to.
 
 Each driver starts a segment of its own, so nothing is written after a line that a crash tore.
+Each line ends with a checksum of the ledger so far, which shows a line that is changed or missing.
 """
 
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +20,7 @@ from tunekit.spec.model import FORMAT
 
 _SEGMENT_BYTES = 2**19
 """Object storage cannot append, so the growing segment is sent whole each time."""
+_CHECK = b', "check": '
 _KINDS = {
     name: kind
     for name, kind in vars(events).items()
@@ -31,7 +35,7 @@ def segments(folder: Path) -> list[Path]:
 class LedgerWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder = folder
+        self._folder, self._check = folder, _last_check(folder)
         self._stream = self._new_segment()
 
     def append(self, batch: Sequence[Event]) -> None:
@@ -39,13 +43,17 @@ class LedgerWriter:
         if self._stream.tell() > _SEGMENT_BYTES:
             self._stream.close()
             self._stream = self._new_segment()
-        lines = (json.dumps({"event": type(event).__name__, **vars(event)}) for event in batch)
-        self._stream.write("".join(f"{line}\n" for line in lines).encode())
+        self._stream.write(b"".join(map(self._line, batch)))
         self._stream.flush()
         os.fsync(self._stream.fileno())
 
     def close(self) -> None:
         self._stream.close()
+
+    def _line(self, event: Event) -> bytes:
+        body = json.dumps({"event": type(event).__name__, **vars(event)}).encode()[:-1]
+        self._check = zlib.crc32(body, self._check)
+        return b"%b%b%d}\n" % (body, _CHECK, self._check)
 
     def _new_segment(self) -> BinaryIO:
         number = max((int(file.stem) for file in segments(self._folder)), default=0) + 1
@@ -56,7 +64,7 @@ class LedgerReader:
     """Reads a ledger that may still be growing."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._check = folder, 0
         self._positions: dict[Path, tuple[int, int]] = {}
 
     def read(self) -> Iterator[Event]:
@@ -70,14 +78,28 @@ class LedgerReader:
                         break
                     offset, number = offset + len(line), number + 1
                     self._positions[file] = offset, number
-                    yield _decode(line, f"{file}:{number}")
+                    yield self._decode(line, file, number)
+
+    def _decode(self, line: bytes, file: Path, number: int) -> Event:
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            fields = json.loads(line.decode())
+            if fields.get("format", FORMAT) > FORMAT:
+                raise UserError(
+                    f"{file}:{number}: a newer tunekit wrote this search, in format "
+                    f"{fields['format']}; upgrade to open it"
+                )
+            if "check" in fields:  # Ledgers were first written without.
+                self._check = zlib.crc32(line.rpartition(_CHECK)[0], self._check)
+            if fields.pop("check", 0) == self._check:
+                return _KINDS[fields.pop("event")](**fields)
+        raise UserError(
+            f"{file}:{number}: the ledger is damaged at or just before this line; nothing was "
+            "changed. Restore it from a copy, or delete this line and all later ones"
+        )
 
 
-def _decode(line: bytes, place: str) -> Event:
-    try:
-        fields = json.loads(line)
-        if fields.get("format", FORMAT) > FORMAT:
-            raise UserError(f"{place}: a newer tunekit wrote this search; upgrade to open it")
-        return _KINDS[fields.pop("event")](**fields)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{place}: the ledger is damaged here; nothing was changed") from None
+def _last_check(folder: Path) -> int:
+    for file in reversed(segments(folder)):
+        if lines := file.read_bytes().split(b"\n")[:-1]:
+            return json.loads(lines[-1]).get("check", 0)
+    return 0

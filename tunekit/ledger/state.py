@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tunekit.goal import Goal
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import (
+    CheckpointsLost,
     ConfirmationPlanned,
     ConfirmationSkipped,
     EarlierSearch,
@@ -22,6 +23,7 @@ from tunekit.ledger.events import (
     TrialIllustrated,
     TrialProposed,
     TrialResized,
+    TrialRetried,
     WinnerConfirmed,
     WinnerDelivered,
 )
@@ -56,7 +58,7 @@ class SearchState:
         """A trial's number for each change to it. Followers remember how far they have read."""
         self._budget = opened.spec["search"]
         """That of the latest driver that had work to do."""
-        self._planned = 0
+        self._planned, self._has_delivered = 0, False
         self._reopened = 0.0
         """When the former winner's confirmation lapsed."""
         self.improved = 0
@@ -120,6 +122,9 @@ class SearchState:
                 front.append((losses, trial))
         return [trial for _, trial in front]
 
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == "failed"]
+
     def ranked(self) -> list[Trial]:
         """The winner, and then the other `leaders`."""
         winner = self.winner()
@@ -127,12 +132,13 @@ class SearchState:
 
     def winner(self) -> Trial | None:
         """The confirmed one, or else the leader, unless that has lost a confirmation as it is."""
+        leader, number = next(iter(self.leaders(1)), None), None
         if self.confirmed:
-            return self.trials[self.confirmed.number]
-        leader = next(iter(self.leaders(1)), None)
-        if leader and self.former_winner is not None and leader.changed < self._reopened:
-            return self.trials[self.former_winner]
-        return leader
+            number = self.confirmed.number
+        elif leader and leader.changed < self._reopened:
+            number = self.former_winner
+        # One that lost its checkpoints has no score while it starts over.
+        return self.trials[number] if number is not None and self.trials[number].best else leader
 
     def is_finished_with(self, search: Mapping[str, Any]) -> bool:
         """Whether it ended, and the `search` section of a spec asks for nothing more."""
@@ -151,6 +157,11 @@ class SearchState:
             return delivered if same else None
         return None
 
+    def failed_delivery(self) -> WinnerDelivered | None:
+        """That of the latest driver. The next one tries again."""
+        delivered = self.delivered if self._has_delivered else None
+        return delivered if delivered and delivered.error else None
+
     def _open(self, event: SearchOpened) -> None:
         search = event.spec["search"]
         if self._is_extended_by(search):
@@ -160,7 +171,7 @@ class SearchState:
             self._budget = search
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
-        self.opened, self.closed = event, None
+        self.opened, self.closed, self._has_delivered = event, None, False
         self.provenance += [event.provenance] if event.provenance else []
         self.settle()
 
@@ -192,11 +203,12 @@ class SearchState:
     def _apply_to(self, trial: Trial, event: TrialEvent) -> None:
         match event:
             case JobStarted():
-                if self.stage == "searching":
+                if self.stage == "searching" and not event.repair:
                     self._reopen(event.time)
                 trial.rewind(event.start)
                 trial.spans.append((event.elapsed, event.elapsed))
                 trial.state, trial.target, trial.changed = "running", event.stop, event.time
+                trial.in_repair = event.repair
             case EpochFinished():
                 trial.add(event)
                 trial.changed = event.time
@@ -207,12 +219,18 @@ class SearchState:
                     self._disqualify(trial)
             case TrialResized():
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
+            case TrialRetried():
+                trial.state, trial.error, trial.changed = "paused", None, event.time
+                if self.stage != "searching":
+                    self.stage, self.extended = "searching", event.elapsed
+            case CheckpointsLost():
+                trial.lost.update(event.epochs)
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerConfirmed():
                 self.stage, self.confirmed = "closing", Confirmed.of(event)
             case WinnerDelivered():
-                self.delivered = event
+                self.delivered, self._has_delivered = event, True
                 self.test_uses += event.test is not None
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
             trial.spans[-1] = trial.spans[-1][0], event.elapsed

@@ -52,6 +52,12 @@ class StoredFolder(SearchFolder):
     def write(self, file: Path, content: bytes) -> None:
         self.storage.write(self.name_of(file), content)
 
+    def remove(self, file: Path) -> None:
+        self.storage.delete(self.name_of(file))
+
+    def has_checkpoint(self, trial: int, epoch: int) -> bool:
+        return bool(self.storage.stamp(self.name_of(self.checkpoint(trial, epoch))))
+
     def read_state(self) -> SearchState | None:
         if self._replica:
             return super().read_state()
@@ -66,7 +72,7 @@ class StoredFolder(SearchFolder):
             self._replica.settle(trial)
         return max((epoch for epoch in self._stored(trial) if epoch <= until), default=0)
 
-    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
+    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
         super().drop_checkpoints(trial, until, best, resumable)
         assert self._replica is not None
         self._replica.after_sending(
@@ -94,6 +100,7 @@ class StoredFolder(SearchFolder):
                 self._clear_the_copy(censor)
                 lease = Lease(patient, self.path)
                 stack.enter_context(lease.held())
+                self.remove(self.stop_request)
                 names = (name for name in self.storage.files() if name[0] != ".")
                 self._fetch([name for name in names if epoch_in(name) is None], self.path)
             replica = Replica(self, patient, censor)
@@ -130,10 +137,10 @@ class StoredFolder(SearchFolder):
         names = self.storage.files(self.name_of(self.trial(trial)), recursive=False)
         return [epoch for name in names if (epoch := epoch_in(name)) is not None]
 
-    def _drop_stored(self, trial: int, until: int, best: int | None, resumable: bool) -> None:
+    def _drop_stored(self, trial: int, until: int, best: int | None, resumable: int) -> None:
         """The trial may have gone on since, so later epochs stay."""
-        epochs = sorted(epoch for epoch in self._stored(trial) if epoch <= until)
-        for epoch in set(epochs[:-1] if resumable else epochs) - {best}:
+        epochs = sorted((epoch for epoch in self._stored(trial) if epoch <= until), reverse=True)
+        for epoch in set(epochs[resumable:]) - {best}:
             self.storage.delete(self.name_of(self.checkpoint(trial, epoch)))
 
 

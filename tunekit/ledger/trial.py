@@ -1,6 +1,7 @@
 """One training of one configuration, as far as it has come."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from tunekit.goal import Goal, Rank
@@ -29,6 +30,12 @@ class Trial:
     """The epoch that its pictures show."""
     micro_batches: int = 1
     least_gpus: float = 0
+    in_repair: bool = False
+    """Whether its latest job was to make lost weights again."""
+    lost: set[int] = field(default_factory=set)
+    """Epochs whose checkpoints are gone."""
+    undone: dict[int, EpochFinished] = field(default_factory=dict)
+    """The first result of each epoch that had to be trained again."""
     revision: int = 0
     """Grows with each change."""
     history: list[EpochFinished] = field(default_factory=list)
@@ -66,6 +73,17 @@ class Trial:
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.history)
 
+    @property
+    def latest_kept(self) -> int:
+        """How many of its latest checkpoints it needs. Within a job, one is in reserve."""
+        return 0 if self.state == "complete" else 1 + (self.epochs < self.target)
+
+    def checkpoints(self) -> dict[int, int]:
+        """The bytes of each that it keeps, by epoch."""
+        saved = (epoch for epoch in reversed(self.history) if epoch.checkpoint_bytes)
+        kept = filter(None, [*islice(saved, self.latest_kept), self.best_within(self.epochs)])
+        return {each.epoch: each.checkpoint_bytes for each in kept if each.epoch not in self.lost}
+
     def node_at(self, epochs: int) -> str | None:
         """The one that wrote the checkpoint of that epoch, and may still have it."""
         return self.history[epochs - 1].node if epochs else None
@@ -87,6 +105,9 @@ class Trial:
             best = epoch
         self._best_so_far.append(best)
         self.history.append(epoch)
+        self.lost.discard(epoch.epoch)
 
     def rewind(self, epochs: int) -> None:
+        for epoch in self.history[epochs:]:
+            self.undone.setdefault(epoch.epoch, epoch)
         del self.history[epochs:], self._best_so_far[epochs + 1 :]

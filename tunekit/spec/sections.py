@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
 )
 
 from tunekit.goal import Constraint, Mode
@@ -43,6 +45,17 @@ def _by_name(objectives: Any) -> Any:
         each if isinstance(each, dict) else {str(each): None} for each in _listed(objectives) or []
     )
     return {name: mode for each in named for name, mode in each.items()}
+
+
+def _auto_or_duration(value: Any) -> Any:
+    return value if value == "auto" else parse_duration(value)
+
+
+def _size(value: Any) -> Any:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(value))
+    except (ValueError, OverflowError):
+        raise ValueError("should be a size such as 500MB or 20GB") from None
 
 
 def _constraint(text: str) -> str:
@@ -119,6 +132,10 @@ class SearchSettings(Settings):
     plateau: PositiveInt | None = None
     """In trials."""
     trial_timeout: Seconds = None
+    hang_timeout: Annotated[Auto | PositiveFloat, BeforeValidator(_auto_or_duration)] = "auto"
+    """For which a job may stay silent."""
+    disk: Annotated[NonNegativeInt, BeforeValidator(_size)] = 20 * 10**9
+    """In bytes, for the checkpoints of trials that are not running."""
     storage: Place | None = None
     """The folder or URI below which the search lives, unless it is given a folder of its own."""
 

@@ -9,6 +9,7 @@ from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point
 from tunekit.strategy.halving import REDUCTION, Ladder, rungs_for
 from tunekit.strategy.proposer import Proposer
+from tunekit.strategy.retention import Retention
 
 MARGIN = 1.15
 """Jobs are planned to take this much longer than their trial's epochs so far."""
@@ -38,6 +39,7 @@ class Planner:
         self._epochs = state.opened.epochs
         self._rungs = [self._epochs] if search.scheduler == "none" else rungs_for(self._epochs)
         self._ladder = Ladder(self._rungs)
+        self.retention = Retention(search.disk, self._ladder, state)
         self._proposer = Proposer(space, search, self._ladder, state)
 
     def next_plan(self, seconds_left: float = math.inf, node: str | None = None) -> Plan | None:
@@ -149,7 +151,8 @@ def _epoch_seconds(trial: Trial) -> float:
 
 
 def _cost(trial: Trial, stop: float) -> float:
-    return (stop - trial.epochs) * _epoch_seconds(trial)
+    start = 0 if trial.epochs in trial.lost else trial.epochs
+    return (stop - start) * _epoch_seconds(trial)
 
 
 def _quick_epoch(trials: list[Trial]) -> float:

@@ -1,8 +1,10 @@
 """The ledger's trials in Optuna's terms."""
 
+import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.distributions import (
@@ -11,7 +13,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -63,20 +65,34 @@ def frozen_trial(
     )
 
 
+class _Journal(BaseJournalBackend):
+    """In memory. Optuna's file is locked and synced for each trial."""
+
+    def __init__(self) -> None:
+        self.logs: list[dict[str, Any]] = []
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self.logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self.logs += logs
+
+
 def write_study(file: Path, state: SearchState, space: Group) -> None:
     """A journal file with every trial under its own number, for Optuna's plots and dashboard."""
     distributions = {name: distribution(dimension) for name, dimension in space.dimensions()}
+    journal = _Journal()
+    study = new_study(state.goal, state.opened.spec["name"], JournalStorage(journal))
+    for trial in state.trials:
+        epochs = range(1, 1 if state.goal.others else trial.epochs + 1)
+        frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
+        if trial.best:
+            metrics = trial.best.metrics
+            frozen.values = [metrics[each.metric] for each in state.goal.objectives]
+            for limit in state.goal.constraints:
+                frozen.set_constraint(str(limit), limit.excess(metrics[limit.metric]))
+        frozen.datetime_start = datetime.fromtimestamp(trial.started)
+        frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
+        study.add_trial(frozen)
     with staged(file) as draft:
-        storage = JournalStorage(JournalFileBackend(str(draft)))
-        study = new_study(state.goal, state.opened.spec["name"], storage)
-        for trial in state.trials:
-            epochs = range(1, 1 if state.goal.others else trial.epochs + 1)
-            frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
-            if trial.best:
-                metrics = trial.best.metrics
-                frozen.values = [metrics[each.metric] for each in state.goal.objectives]
-                for limit in state.goal.constraints:
-                    frozen.set_constraint(str(limit), limit.excess(metrics[limit.metric]))
-            frozen.datetime_start = datetime.fromtimestamp(trial.started)
-            frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
-            study.add_trial(frozen)
+        draft.write_text("".join(f"{json.dumps(log)}\n" for log in journal.logs))

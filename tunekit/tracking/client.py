@@ -18,6 +18,7 @@ from tunekit.tracking.stores import sqlite_file, sqlite_uri
 
 # Opens the experiment on its table of runs, not on the pages for language models.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+_LAST_STEP = 2**63 - 1
 
 
 @contextmanager
@@ -75,6 +76,7 @@ def metrics_at(
     values: Mapping[str, float], time: float, step: int, prefix: str = ""
 ) -> list[Metric]:
     """MLflow stores a point once however often it is sent, as long as its time is the same too."""
+    step = max(-_LAST_STEP, min(step, _LAST_STEP))
     return [Metric(_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,28 +20,33 @@ from tunekit.tracking.mirror import Mirror
 
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
+_LAST_ATTEMPTS, _SLOW_SECONDS = 3, 15.0
+"""Once the driver has gone. An attempt that is slow to fail is the last."""
 
 
 def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.Event) -> None:
     """Errors are retried while the driver lives. The last attempt's is raised."""
     reader, opened = LedgerReader(folder.ledger), next(LedgerReader(folder.ledger).read())
     assert isinstance(opened, SearchOpened)
-    state, mirror = SearchState(opened), None
+    state, mirror, attempts = SearchState(opened), None, 0
     while True:
-        last = driver_gone.is_set()
+        last, began = driver_gone.is_set(), time.monotonic()
         for event in reader.read():
             state.apply(event)
         if last:
             state.settle()
+            mirror = None  # A new one sees the runs that were deleted or doubled meanwhile.
         try:
             mirror = mirror or Mirror(folder, state, uri, address)
             mirror.sync(last)
-        except Exception:
             if last:
+                return
+        except Exception:
+            attempts += last
+            is_slow = driver_gone.is_set() and time.monotonic() - began > _SLOW_SECONDS
+            if is_slow or attempts == _LAST_ATTEMPTS:
                 raise
             mirror = None  # What MLflow holds is unknown now, and a new mirror asks it.
-        if last:
-            return
         driver_gone.wait(_POLL_SECONDS if mirror else _RETRY_SECONDS)
 
 

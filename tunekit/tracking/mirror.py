@@ -25,6 +25,7 @@ from tunekit.tracking.client import (
     milliseconds,
     runs_tagged,
 )
+from tunekit.tracking.curves import curves, rerun_curve
 from tunekit.tracking.description import data_input, description, origin, run_name
 from tunekit.tracking.logged import winner_key
 from tunekit.tracking.models import log_winner
@@ -32,7 +33,7 @@ from tunekit.tracking.stores import Location
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
-_NOTE = "mlflow.note.content"
+_NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.error"
 _COMPARED = 30
 _NOTE_SECONDS = 10
 _BUDGET = ("trials", "time", "concurrency", "storage", "confirm")
@@ -77,15 +78,11 @@ class Mirror:
         self._keep, self._searched = spec["tracking"]["keep"], searched(space_of(spec))
         name = spec["tracking"]["experiment"] or spec["name"]
         self._experiment = experiment_called(self._client, name)
-        runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
-        found = {run.data.tags.get(_TRIAL, ""): _Mirrored.of(run) for run in runs}
-        parent = found.pop("", None)
-        self._parent = parent or self._create(spec["name"], state.started, {})
-        self._children = {
-            int(number): child
-            for number, child in found.items()
-            if child.tags.get("mlflow.parentRunId") == self._parent.run_id
-        }
+        found = self._existing_runs(search_id)
+        self._parent = found.pop("", None) or self._create(spec["name"], state.started, {})
+        self._children = {int(number): child for number, child in found.items()}
+        for child in self._children.values():  # Their parent may have been deleted.
+            self._set_tag(child, _PARENT, self._parent.run_id)
         self._reruns: dict[int, int] = {}
         """The revision that was sent, by number."""
         self._told = self._sent_report = 0.0
@@ -105,6 +102,19 @@ class Mirror:
             self._sync_verdict()
             self._sync_kept()
             self._conclude()
+
+    def _existing_runs(self, search_id: str) -> dict[str, _Mirrored]:
+        """By trial. A request that a server fulfils but does not answer is repeated, and leaves an
+        empty twin."""
+        found: dict[str, _Mirrored] = {}
+        runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
+        for run in sorted(runs, key=lambda run: not run.data.params):
+            if (trial := run.data.tags.get(_TRIAL, "")) in found:
+                self._client.set_terminated(run.info.run_id, "KILLED")
+                self._client.delete_run(run.info.run_id)
+            else:
+                found[trial] = _Mirrored.of(run)
+        return found
 
     def _create(self, name: str, time: float, tags: dict[str, str]) -> _Mirrored:
         tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
@@ -129,10 +139,10 @@ class Mirror:
     def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
         tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
         tags |= {"tunekit.rung": str(trial.epochs if trial.dismissed else trial.target)}
-        tags |= {"tunekit.error": trial.error} if trial.error else {}
+        tags |= {_ERROR: trial.error} if trial.error else {}
         tags |= {_REVISION: str(trial.revision)}
         if child is None:
-            place = {_TRIAL: str(trial.number), "mlflow.parentRunId": self._parent.run_id}
+            place = {_TRIAL: str(trial.number), _PARENT: self._parent.run_id}
             name = run_name(trial, self._searched)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
@@ -142,6 +152,8 @@ class Mirror:
         params = {} if child.logged_until else flatten(trial.params)
         changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
         log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
+        if not trial.error:
+            self._set_tag(child, _ERROR, None)
         # The status goes last. Together with the revision, it says that all the rest has arrived.
         self._set_status(child, trial.state, trial.changed)
         child.tags |= tags
@@ -152,26 +164,14 @@ class Mirror:
         start = (
             known.epoch if known and known in trial.history[known.epoch - 1 : known.epoch] else 0
         )
-        metrics = []
-        for epoch in trial.history[start:]:
-            # The UI's parallel coordinates open on the metric that was logged first.
-            if (best := trial.value_after(epoch.epoch)) is not None:
-                metrics += metrics_at({trial.goal.metric: best}, epoch.time, epoch.epoch, "best_")
-            metrics += metrics_at(epoch.metrics, epoch.time, epoch.epoch)
-            for step, values in epoch.steps:
-                metrics += metrics_at(values, epoch.time, step, "step/")
-        return metrics
+        return list(curves(trial, start))
 
     def _sync_reruns(self) -> None:
         """They are curves on their trial's run: runs of their own would count as more trials."""
-        state, name = self._state, self._state.goal.metric
-        for rerun in state.reruns:
+        for rerun in self._state.reruns:
             if rerun.rerun_of is None or self._reruns.get(rerun.number, 0) == rerun.revision:
                 continue
-            metrics, key = [], f"rerun/{name}/seed_{rerun.seed}"
-            for epoch in (each for each in rerun.history if name in each.metrics):
-                metrics += metrics_at({key: epoch.metrics[name]}, epoch.time, epoch.epoch)
-            log(self._client, self._children[rerun.rerun_of].run_id, metrics)
+            log(self._client, self._children[rerun.rerun_of].run_id, rerun_curve(rerun))
             self._reruns[rerun.number] = rerun.revision
 
     def _tell(self) -> None:

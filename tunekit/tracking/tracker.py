@@ -1,19 +1,30 @@
 """The driver's handle on the process that mirrors its ledger."""
 
 import json
+import logging
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from tunekit.ledger.folder import SearchFolder
-from tunekit.tracking.stores import QUIET_MLFLOW
+from tunekit.tracking.stores import QUIET_MLFLOW, sqlite_file
+
+logger = logging.getLogger(__name__)
 
 # MLflow would otherwise retry a server that is down for minutes.
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
-_LAST_CHANCE_SECONDS = 4
+_IMPATIENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+_QUIET_SECONDS, _LAST_CHANCE_SECONDS = 10, 3
+_LEAST_WAIT_SECONDS, _WAIT_SHARE = 60, 0.1
+"""For a server, at the end. The share is of the time that the driver has run."""
 
 
 class Tracker:
@@ -24,7 +35,7 @@ class Tracker:
     """
 
     def __init__(self, uri: str) -> None:
-        self.uri = uri
+        self.uri, self._began = uri, time.monotonic()
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115
         self._following = False
         self._process = subprocess.Popen(
@@ -52,9 +63,10 @@ class Tracker:
     def wait(self, in_a_hurry: Callable[[], bool]) -> str | None:
         """Wait until MLflow has everything. If it has not, say why."""
         self.hang_up()
-        while self._process.poll() is None and not in_a_hurry():
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.1)
+        most = max(_LEAST_WAIT_SECONDS, _WAIT_SHARE * (time.monotonic() - self._began))
+        if not self._ends_within(_QUIET_SECONDS, in_a_hurry) and not in_a_hurry():
+            logger.info("Waiting for MLflow to catch up; Ctrl-C leaves it to the background")
+            self._ends_within(math.inf if sqlite_file(self.uri) else most, in_a_hurry)
         try:
             status = self._process.wait(_LAST_CHANCE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -70,6 +82,14 @@ class Tracker:
         self.hang_up()
         self._messages.close()
         self._scratch.cleanup()
+
+    def _ends_within(self, seconds: float, give_up: Callable[[], bool]) -> bool:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not give_up():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.1)
+                return True
+        return False
 
     def _send(self, message: object) -> None:
         """Not as an argument, since a URI can hold a password, and anyone can read arguments."""

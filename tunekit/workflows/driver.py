@@ -1,15 +1,17 @@
 """The driver asks the strategy what to run, and writes what the engine reports to the ledger."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain
+import math
+from collections.abc import Sequence
 
 from tunekit.contract import Job, JobKind
+from tunekit.data.room import is_full
 from tunekit.engine.packing import with_more_room
 from tunekit.engine.slots import Slots
-from tunekit.engine.worker import failure_of
+from tunekit.engine.worker import CannotResume, OutOfRoom, failure_of
+from tunekit.errors import DiskFull
 from tunekit.ledger.events import (
+    CheckpointsLost,
     EpochFinished,
     JobEnded,
     JobStarted,
@@ -17,10 +19,12 @@ from tunekit.ledger.events import (
     TrialIllustrated,
     TrialProposed,
     TrialResized,
+    TrialRetried,
     TrialState,
 )
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.state import Trial
+from tunekit.ledger.story import counted
 from tunekit.redaction import Censor
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import TrackingSettings
@@ -28,15 +32,12 @@ from tunekit.strategy.confirmation import Confirmer
 from tunekit.strategy.planner import Plan, Planner
 from tunekit.tasks.task import Prepared
 from tunekit.workflows.clock import Clock
+from tunekit.workflows.closing import Closing
+from tunekit.workflows.keeper import Keeper
+from tunekit.workflows.setbacks import Setbacks
 from tunekit.workflows.signals import StopRequest
 
 logger = logging.getLogger(__name__)
-
-MAX_FAILURES_WITHOUT_A_SCORE = 16
-MAX_RETRIES = 2
-"""For each trial whose process dies."""
-MAX_LOSSES = 10
-"""Without an epoch between them, even if nodes left: a trial may be what brings them down."""
 
 
 class Driver:
@@ -46,21 +47,22 @@ class Driver:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
         self._planner = Planner(spec.space, spec.search, ledger.state, prepared.pausable)
-        self._illustrated = (
-            (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
-        )
+        illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
         is_fraction = is_built_in and spec.goal.mode == "max"
         self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots, is_fraction)
-        self._clock = Clock(ledger, prepared, self._confirmer, self._illustrated)
-        self._running = self._failures = 0
-        self._retries, self._losses = Counter[int](), Counter[int]()
-        self._hopeless = False
-        self._closing: Iterator[Job] | None = None
+        self._clock = Clock(ledger, prepared, self._confirmer, illustrated)
+        self._setbacks = Setbacks(self._state, spec.search.hang_timeout, prepared.delivery_epochs)
+        self._keeper = Keeper(ledger, self._planner.retention if prepared.pausable else None)
+        self._closing = Closing(self._state, self._keeper, prepared.delivers, illustrated)
+        self._running, self._is_closing = 0, False
+        self._may_be_mended = not self._state.scored(1)
+        """Until this driver starts a job: the earlier ones' failures may have had one cause."""
         self._warned: set[str] = set()
         self._packer, self._censor = slots.packer(), Censor(spec.runtime.env)
         for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
             self._measure(epoch)
+        self._keeper.keep_to_the_budget()
 
     @property
     def usual_gpus(self) -> float:
@@ -70,16 +72,14 @@ class Driver:
         if self._stop:
             return None
         plan = self._plan(node)
-        if plan is None and not self._running:
-            plan = self._begin_confirming()
-        if plan:
-            job: Job | None = self._start(plan)
-        elif self._running:
-            # Closing jobs go one at a time too. They are shorter than a second worker's start.
+        if plan is None and self._may_be_mended:
+            self.retry_failed()
+            plan = self._plan(node)
+        self._may_be_mended = False
+        if plan is None and self._running:
             return None
-        else:
-            self._closing = self._closing or self._closing_jobs()
-            job = next(self._closing, None)
+        plan = plan or self._begin_confirming()
+        job = self._start(plan) if plan else self._closing_job()
         self._running += job is not None
         return job
 
@@ -92,37 +92,52 @@ class Driver:
         if job.kind == "train":
             if trial.state == "running" and (state := self._early_end(job, trial)):
                 self._ledger.record(JobEnded(trial=job.trial, state=state))
-            self._drop_checkpoints(trial)
+            self._keeper.tidy(trial)
             self._clock.reconsider()
         goes_on = trial.state == "running"
         self._running -= not goes_on
         return goes_on
 
     def cancels(self, job: Job) -> bool:
-        return bool(self._stop) or (job.kind == "train" and self._seconds_left() <= 0)
+        return bool(self._stop) or (job.kind == "train" and self._seconds_left(job) <= 0)
+
+    def patience(self, job: Job) -> float:
+        return self._setbacks.patience(job)
 
     def lose(self, job: Job, reason: str) -> None:
+        if is_full(self._folder.path):
+            raise DiskFull(f"it holds {self._folder.path}")
         if (output := self._folder.output(job.trial)).exists():
             self._censor.rewrite(output)
         if not self.cancels(job):
-            self._losses[job.trial] += 1
-            if self._retries[job.trial] == MAX_RETRIES or self._losses[job.trial] == MAX_LOSSES:
+            if not self._setbacks.allows_a_retry(job, reason):
                 self.advance(job, [failure_of(job, reason)])
                 return
-            self._retries[job.trial] += 1
             logger.warning("Trying %s again: %s", self._state.trial(job.trial), reason)
         if job.kind == "train":
             self.advance(job, [JobEnded(trial=job.trial, state="paused")])
         else:
-            self._closing = chain([job], self._closing or [])
             self._running -= 1
 
     def excuse_losses(self) -> None:
-        self._retries.clear()
+        self._setbacks.excuse_losses()
+
+    def retry_failed(self) -> None:
+        if not (failed := self._state.failed()):
+            return
+        if self._clock.for_trials() <= 0:
+            logger.warning("There is no time to try the failed trials again; raise search.time")
+            return
+        logger.info("Trying %s again", counted(len(failed), "failed trial"))
+        self._ledger.record(*(TrialRetried(trial=trial.number) for trial in failed))
 
     def _with_another_attempt(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
-        """A trial that ran out of memory is paused, and goes on from its checkpoint."""
+        """What to record in place of a failure that is not the configuration's fault."""
         ended = events[-1]
+        if isinstance(ended, OutOfRoom):
+            raise DiskFull(ended.error)
+        if isinstance(ended, CannotResume):
+            return self._without_its_checkpoint(job, str(ended.error))
         if not (isinstance(ended, JobEnded) and ended.out_of_memory):
             return events
         if (attempt := with_more_room(job)) is None:
@@ -135,57 +150,63 @@ class Driver:
         resized = TrialResized(trial=job.trial, micro_batches=pieces, gpus=least)
         return [resized, JobEnded(trial=job.trial, state="paused")]
 
+    def _without_its_checkpoint(self, job: Job, reason: str) -> list[TrialEvent]:
+        if not self._setbacks.allows_a_retry(job, reason):
+            return [failure_of(job, reason)]
+        logger.warning("Going back in %s: %s", self._state.trial(job.trial), reason)
+        lost = CheckpointsLost(trial=job.trial, epochs=[job.start])
+        return [lost, *[JobEnded(trial=job.trial, state="paused")] * (job.kind == "train")]
+
     def _plan(self, node: str | None) -> Plan | None:
         state = self._state
-        if self._closing or state.stage == "closing":
+        if self._is_closing or state.stage == "closing" or self._setbacks.is_in_vain():
             return None
         if state.stage == "confirming":
             return self._confirmer.next_plan(state, self._clock.for_reruns())
-        in_vain = self._hopeless or self._failures >= MAX_FAILURES_WITHOUT_A_SCORE
-        if in_vain and not state.scored(1):
-            return None
         return self._planner.next_plan(self._clock.for_trials(), node)
 
     def _begin_confirming(self) -> Plan | None:
         """Its first rerun, if that is what comes next."""
         state = self._state
-        if state.stage != "searching" or not (state.winner() and self._spec.search.confirm):
+        is_due = state.stage == "searching" and not self._is_closing
+        if not (is_due and state.winner() and self._spec.search.confirm):
             return None
         self._ledger.record(self._confirmer.plan(state, self._clock.for_reruns()))
         return self._plan(None)
 
-    def _start(self, plan: Plan) -> Job:
+    def _start(self, plan: Plan, repair: bool = False) -> Job:
         events: list[TrialEvent] = []
         start = 0
         if plan.point is not None:
             params = self._spec.space.params(plan.point)
             events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         else:
-            start = self._resumable_epoch(self._state.trial(plan.trial))
-        self._ledger.record(*events, JobStarted(trial=plan.trial, start=start, stop=plan.stop))
+            trial = self._state.trial(plan.trial)
+            is_lost = repair and trial.best and not self._keeper.has_weights(trial)
+            until = trial.best.epoch - 1 if trial.best and is_lost else trial.epochs
+            start = self._keeper.resumable_epoch(trial, until)
+        started = JobStarted(trial=plan.trial, start=start, stop=plan.stop, repair=repair)
+        self._ledger.record(*events, started)
         return self._job("train", self._state.trial(plan.trial), start, plan.stop)
 
-    def _resumable_epoch(self, trial: Trial) -> int:
-        since = self._state.opened.time
-        just_saved = any(e.checkpoint_bytes and e.time > since for e in trial.history[-1:])
-        return self._folder.latest_checkpoint(trial.number, trial.epochs, just_saved)
-
-    def _closing_jobs(self) -> Iterator[Job]:
-        if reason := self._planner.why_early():
+    def _closing_job(self) -> Job | None:
+        """They go one at a time, since they are shorter than a second worker's start."""
+        state = self._state
+        if not self._is_closing and (reason := self._planner.why_early()):
             logger.info("The search ended early: %s", reason)
-        if self._state.stage == "confirming":
-            self._ledger.record(self._confirmer.conclude(self._state))
-        while self._prepared.pausable and (
-            plan := self._confirmer.last_plan(self._state, self._clock.for_reruns())
-        ):
-            yield self._start(plan)
-        for place, trial in enumerate(self._state.ranked()):
-            assert trial.best is not None
-            epoch = trial.best.epoch
-            if place == 0 and self._prepared.delivers and not self._state.delivery():
-                yield self._job("deliver", trial, epoch, epoch)
-            if place < self._illustrated and trial.illustrated != epoch:
-                yield self._job("illustrate", trial, epoch, epoch)
+        self._is_closing = True
+        if state.stage == "confirming":
+            self._ledger.record(self._confirmer.conclude(state))
+        if not self._prepared.pausable:
+            return None
+        if plan := self._closing.repair():
+            return self._start(plan, repair=True)
+        if plan := self._confirmer.last_plan(state, self._clock.for_reruns()):
+            return self._start(plan)
+        if use := self._closing.next_use():
+            kind, trial, epoch = use
+            return self._job(kind, trial, epoch, epoch)
+        return None
 
     def _job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
         return Job(
@@ -206,7 +227,8 @@ class Driver:
 
     def _time_limit(self, trial: Trial) -> float | None:
         limit = self._spec.search.trial_timeout
-        return limit - trial.seconds if limit and trial.rerun_of is None else None
+        is_limited = trial.rerun_of is None and not trial.in_repair
+        return limit - trial.seconds if limit and is_limited else None
 
     def _gpus_for(self, trial: Trial) -> float:
         return max(self._packer.share, trial.least_gpus)
@@ -221,10 +243,9 @@ class Driver:
             case EpochFinished():
                 self._clock.observe(event)
                 self._measure(event)
-                del self._losses[event.trial]
+                self._setbacks.observe(event)
             case JobEnded():
-                self._failures += event.state == "failed"
-                self._hopeless |= event.hopeless
+                self._setbacks.observe(event)
                 for warning in sorted(set(event.warnings) - self._warned):
                     logger.warning("%s", warning)
                 self._warned.update(event.warnings)
@@ -234,21 +255,18 @@ class Driver:
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         if self._planner.prunes(trial):
             return "pruned"
-        out_of_time = self._seconds_left() < trial.history[-1].seconds
+        out_of_time = self._seconds_left(job) < trial.history[-1].seconds
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
         makes_room = is_saved and self._gpus_for(trial) < job.gpus
-        is_enough = job.rerun_of is None and self._planner.has_reached_target()
+        is_enough = (
+            job.rerun_of is None and not self._is_closing and self._planner.has_reached_target()
+        )
         return "paused" if self._stop or out_of_time or makes_room or is_enough else None
 
-    def _drop_checkpoints(self, trial: Trial) -> None:
-        """Only now that the ledger has the trial's news can the checkpoints it replaces go."""
-        if trial.state == "failed":  # Its weights may be all that is left of hours of work.
-            return
-        best = trial.best.epoch if trial.best and trial.rerun_of is None else None
-        self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.state != "complete")
-
-    def _seconds_left(self) -> float:
+    def _seconds_left(self, job: Job) -> float:
+        if self._state.trial(job.trial).in_repair:  # A winner without weights is of no use.
+            return math.inf
         clock = self._clock
         return clock.for_trials() if self._state.stage == "searching" else clock.for_reruns()

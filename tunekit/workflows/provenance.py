@@ -1,25 +1,22 @@
 """What it takes to repeat a search, besides its spec and seeds."""
 
-import os
 import platform
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import distributions
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from tunekit.data.cache import digest
-from tunekit.data.storage import Stamp
 from tunekit.engine.machines import Machine, described
 from tunekit.spec.model import Spec
 from tunekit.tasks.task import Prepared
+from tunekit.workflows.listing import files_in
 
-_MOST_FILES = 100_000
 _GIT_SECONDS = 10
 
 
@@ -27,7 +24,7 @@ def provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> d
     code = Path.cwd() if isinstance(spec.task, str) else spec.task.folders[0]
     fingerprint = prepared.fingerprint
     if spec.data.path and not fingerprint:
-        fingerprint = digest(islice(_sizes(Path(spec.data.path)), _MOST_FILES))
+        fingerprint = digest((name, size) for name, _, size in files_in(Path(spec.data.path)))
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "python": platform.python_version(),
@@ -36,17 +33,6 @@ def provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> d
         "hardware": _hardware(machines),
         "packages": _packages(),
     }
-
-
-def _sizes(data: Path) -> Iterator[tuple[str, int]]:
-    """Of the data of one's own trainer, only the files' names and sizes are known."""
-    if data.is_file():
-        yield data.name, data.stat().st_size
-    for folder, folders, files in os.walk(data):
-        folders.sort()
-        for file in (Path(folder, name) for name in sorted(files)):
-            if stamp := Stamp.of(file):
-                yield file.relative_to(data).as_posix(), stamp.size
 
 
 def _git(folder: Path) -> dict[str, Any] | None:

@@ -6,18 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tunekit.data.cache import cache_folder, file_digest
 from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 
 _MAY_CHANGE = {
     *("search.trials", "search.time", "search.concurrency", "search.storage"),
-    "search.confirm",
+    *("search.confirm", "search.disk", "search.hang_timeout"),
     *("search.target", "search.plateau", "search.trial_timeout", "search.warm_start"),
     *("format", "resources", "runtime", "tracking"),
 }
-_REMEDY = "Add --fresh to move it aside and start again, or give another --out"
+REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 
 
 def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> None:
@@ -29,22 +31,40 @@ def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> Non
     if has_moved(before["task"], now["task"]):
         now["task"] = before["task"]
     if changes := "".join(f"  {change}\n" for change in _changes(before, now, "")):
-        raise UserError(f"{folder} holds a search with another spec:\n{changes}{_REMEDY}")
+        raise UserError(f"{folder} holds a search with another spec:\n{changes}{REMEDY}")
 
 
 def check_same_data(folder: Path | str, earlier: SearchState, fingerprint: str | None) -> None:
     if earlier.opened.fingerprint != fingerprint:
         changed = "the data has changed, or a file of weights that the spec names,"
-        raise UserError(f"{changed} since the search in {folder} began. {_REMEDY}")
+        raise UserError(f"{changed} since the search in {folder} began. {REMEDY}")
+
+
+def own_data(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path | None:
+    """Data without a fingerprint, unless the search itself writes into it."""
+    if fingerprint or not spec.data.path:
+        return None
+    data, written = Path(spec.data.path), (folder.path, cache_folder(), Path.cwd())
+    return None if any(place.is_relative_to(data) for place in written) else data
+
+
+def code_of(spec: Spec) -> dict[str, str]:
+    """A digest of each file of code that it names, by the file's name."""
+    return {file.name: file_digest(file)[:16] for file in _code_files(spec)}
 
 
 def edited_code(earlier: SearchState, spec: Spec) -> list[str]:
-    """One's own files that were written to since the search last ran. A mended bug is no reason
-    to refuse, but earlier scores may no longer compare."""
+    """Those that differ from when the search last ran. A mended bug is no reason to refuse, but
+    earlier scores may no longer compare."""
+    before, now = earlier.opened.code, code_of(spec)
+    edited = {name for name, digest in now.items() if before.get(name, digest) != digest}
+    return [str(file) for file in _code_files(spec) if file.name in edited]
+
+
+def _code_files(spec: Spec) -> list[Path]:
     parts = [name for key in spec.space.members for name in spec.space.parts(key)]
     modules = {Reference.parse(name).module for name in [str(spec.task), *parts]}
-    files = sorted(module for module in modules if module.endswith(".py"))
-    return [file for file in files if Path(file).stat().st_mtime > earlier.opened.time]
+    return sorted(Path(module) for module in modules if module.endswith(".py"))
 
 
 def has_moved(before: str | None, now: str | None) -> bool:

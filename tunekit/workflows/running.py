@@ -2,15 +2,13 @@
 
 import logging
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 
 from tunekit.engine.engines import Engine
 from tunekit.engine.slots import Slots
-from tunekit.ledger import story
-from tunekit.ledger.events import EarlierSearch, SearchClosed, SearchOpened
+from tunekit.ledger.events import EarlierSearch, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.state import SearchState
@@ -23,11 +21,22 @@ from tunekit.tasks.task import Prepared
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
+from tunekit.workflows.failures import ending
+from tunekit.workflows.listing import check_listing, write_listing
 from tunekit.workflows.provenance import provenance
-from tunekit.workflows.resuming import check_same_data, check_same_spec, edited_code
+from tunekit.workflows.resuming import (
+    REMEDY,
+    check_same_data,
+    check_same_spec,
+    code_of,
+    edited_code,
+    own_data,
+)
 from tunekit.workflows.signals import StopRequest
 
 logger = logging.getLogger(__name__)
+
+_MOST_TRIALS_IN_A_HURRIED_REPORT = 1000
 
 
 @dataclass(frozen=True)
@@ -41,16 +50,15 @@ class Turn:
     stop: StopRequest
     earlier_test_uses: int = 0
     warm_start: Sequence[EarlierSearch] = ()
+    retry_failed: bool = False
 
     def run(
         self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
     ) -> SearchState:
         """A search that is finished starts no engine."""
         folder, spec, tracker = self.folder, self.spec, self.tracker
-        if earlier := folder.read_state():
-            check_same_spec(folder.address(), earlier, spec)
-            check_same_data(folder.address(), earlier, self.prepared.fingerprint)
-        finished = bool(earlier and earlier.is_finished_with(spec.search.model_dump()))
+        earlier = self._earlier()
+        finished = bool(earlier and self._is_finished(earlier))
         with ExitStack() as stack:
             if finished:
                 logger.info("%s is finished; --fresh starts it anew", spec.name)
@@ -66,21 +74,48 @@ class Turn:
             if tracker:
                 tracker.follow(folder)
             if not finished:
-                driver = Driver(ledger, spec, self.prepared, self.stop, slots)
-                assignment = assign(folder, spec, self.prepared, slots.first, opened.search_id)
-                with refreshing(folder.path):
-                    engine.run_jobs(driver, assignment, slots)
-            ledger.record(_closing(folder, ledger.state, bool(self.stop) and not finished))
-            write_table(folder, ledger.state)
-            write_provenance(folder, ledger.state)
-            write_report(folder.path, ledger.state)
-            if tracker:
-                self._fetch_kept(ledger.state)
-                tracker.hang_up()  # MLflow catches up while Ray shuts down.
-            write_study(folder.study, ledger.state, spec.space)
+                self._drive(ledger, engine, slots)
+            ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished))
+            self._write_views(ledger.state)
         if tracker and (behind := tracker.wait(in_a_hurry=lambda: bool(self.stop))):
             logger.warning("MLflow is behind: %s. The same command brings it up to date", behind)
         return ledger.state
+
+    def _earlier(self) -> SearchState | None:
+        folder, fingerprint = self.folder, self.prepared.fingerprint
+        if earlier := folder.read_state():
+            check_same_spec(folder.address(), earlier, self.spec)
+            check_same_data(folder.address(), earlier, fingerprint)
+            if data := own_data(folder, self.spec, fingerprint):
+                check_listing(folder, data, earlier.closed is None, REMEDY)
+        return earlier
+
+    def _is_finished(self, earlier: SearchState) -> bool:
+        has_retries = self.retry_failed and earlier.failed()
+        return earlier.is_finished_with(self.spec.search.model_dump()) and not has_retries
+
+    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots) -> None:
+        folder, spec, prepared = self.folder, self.spec, self.prepared
+        if data := own_data(folder, spec, prepared.fingerprint):
+            write_listing(folder, data)
+        driver = Driver(ledger, spec, prepared, self.stop, slots)
+        if self.retry_failed:
+            driver.retry_failed()
+        assignment = assign(folder, spec, prepared, slots.first, ledger.state.opened.search_id)
+        with refreshing(folder.path):
+            engine.run_jobs(driver, assignment, slots)
+        if data:
+            write_listing(folder, data)
+
+    def _write_views(self, state: SearchState) -> None:
+        write_table(self.folder, state)
+        write_provenance(self.folder, state)
+        if not self.stop or len(state.trials) <= _MOST_TRIALS_IN_A_HURRIED_REPORT:
+            write_report(self.folder.path, state)
+        if self.tracker:
+            self._fetch_kept(state)
+            self.tracker.hang_up()  # MLflow catches up while Ray shuts down.
+        write_study(self.folder.study, state, self.spec.space)
 
     def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
         logger.info("%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.first)
@@ -107,34 +142,6 @@ class Turn:
             fingerprint=self.prepared.fingerprint,
             provenance=provenance(self.spec, self.prepared, slots.machines) if slots else {},
             earlier_test_uses=self.earlier_test_uses,
+            code=earlier.opened.code if earlier and not slots else code_of(self.spec),
+            edited=edited_code(earlier, self.spec) if earlier and slots else [],
         )
-
-
-def _closing(folder: SearchFolder, state: SearchState, interrupted: bool) -> SearchClosed:
-    if interrupted:
-        return SearchClosed(outcome="interrupted")
-    if state.winner() is None:
-        return SearchClosed(outcome="failed", error=_why_no_winner(folder, state))
-    if (delivered := state.delivered) and delivered.error and delivered.time > state.opened.time:
-        error = (
-            f"the winner's test or export failed: {delivered.error}\n"
-            f"The traceback is in {folder.address(folder.output(delivered.trial))}. "
-            "The same command tries again"
-        )
-        return SearchClosed(outcome="failed", error=error)
-    return SearchClosed(outcome="finished")
-
-
-def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
-    if state.scored(1):
-        return f"{story.unmet_constraints(state)}. A larger budget goes on searching"
-    failed = [trial for trial in state.trials if trial.state == "failed"]
-    if not failed:
-        return "the time ran out before any trial had a score; give a larger search.time"
-    error, count = Counter(trial.error for trial in failed).most_common(1)[0]
-    first = next(trial for trial in failed if trial.error == error)
-    return (
-        f"no trial gave a score. {count} of {len(state.trials)} failed with: {error}\n"
-        f"Its output is in {folder.address(folder.output(first.number))}. "
-        "Once it is mended, add --fresh"
-    )

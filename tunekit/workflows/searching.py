@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
+from tunekit.data.room import stopping_when_full
 from tunekit.data.storage import Storage, is_uri
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
 from tunekit.engine.machines import this_machine
@@ -28,10 +29,11 @@ from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows import single
+from tunekit.workflows.failures import with_traceback
 from tunekit.workflows.fitting import fitted
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
 from tunekit.workflows.resuming import check_same_spec
-from tunekit.workflows.signals import stop_on_signals
+from tunekit.workflows.signals import stop_on_signals, stop_when_asked
 from tunekit.workflows.warm_start import earlier_searches
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class _Request:
     watch: Watcher | None
     address: str | None
     earlier_test_uses: int = 0
+    retry_failed: bool = False
 
 
 def search(
@@ -58,6 +61,7 @@ def search(
     fresh: bool = False,
     watch: Watcher | None = None,
     address: str | None = None,
+    retry_failed: bool = False,
 ) -> SearchResult:
     """Start the search that `spec` describes, or resume or extend the one that is in its folder.
 
@@ -69,16 +73,18 @@ def search(
         fresh: Move an earlier search in that folder aside.
         watch: Called with the state and each event, once the ledger holds it.
         address: Of a Ray cluster to run on: `auto`, or `HOST:PORT`. By default `RAY_ADDRESS`.
+        retry_failed: Run the trials that failed again, from their checkpoints.
 
     Raises:
         UserError: The spec, the data or the folder is wrong.
         SearchFailed: There is no winner, or its test or export failed.
-        Interrupted: Ctrl-C or SIGTERM stopped the search. The same call resumes it.
+        DiskFull: The same call resumes the search once there is room.
+        Interrupted: Ctrl-C, SIGTERM or `stop` ended the search. The same call resumes it.
     """
     request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
     if single.trains_on_val(checked := read_spec(spec, overrides, data)):
         raise UserError("data.train_on_val is for train; a search has to compare its trials")
-    return _run(checked, request, with_ray=True)
+    return _run(checked, replace(request, retry_failed=retry_failed), with_ray=True)
 
 
 def train(
@@ -121,6 +127,7 @@ def train(
     return _run(alone, request, with_ray=bool(request.address) or alone.resources.workers > 1)
 
 
+@stopping_when_full()
 def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
     refuse_while_importing()
     folder = folder_at(request.out or _usual_place(checked))
@@ -152,15 +159,17 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses, advice)
-            state = turn.run(request.started, request.watch, engine)
+            asked = request.earlier_test_uses, advice, request.retry_failed
+            turn = Turn(folder, checked, prepared, tracker, stop, *asked)
+            with stop_when_asked(folder, stop):
+                state = turn.run(request.started, request.watch, engine)
 
     result = summarise(folder, state)
     assert state.closed is not None
     if stop.signal_number and state.closed.outcome == "interrupted":
         raise Interrupted(stop.signal_number, result)
     if state.closed.error:
-        raise SearchFailed(state.closed.error, result)
+        raise SearchFailed(with_traceback(folder, state, state.closed.error), result)
     return result
 
 

@@ -1,11 +1,16 @@
-"""Turn Ctrl-C and SIGTERM into a request to stop, which the search takes up when it is ready."""
+"""Turn Ctrl-C, SIGTERM and `tunekit stop` into a request, which the search takes up when ready."""
 
 import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+
+from tunekit.data.storage import StorageError
+from tunekit.ledger.folder import SearchFolder
+
+_POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -31,3 +36,21 @@ def stop_on_signals() -> Iterator[StopRequest]:
             for number in (signal.SIGINT, signal.SIGTERM):
                 handlers.callback(signal.signal, number, signal.signal(number, handle))
         yield request
+
+
+@contextmanager
+def stop_when_asked(folder: SearchFolder, request: StopRequest) -> Iterator[None]:
+    """The request is a file, so that it can come from any machine that sees the folder."""
+    ended = threading.Event()
+
+    def listen() -> None:
+        while not (ended.wait(_POLL_SECONDS) or request):
+            with suppress(OSError, StorageError):
+                if folder.read(folder.stop_request) is not None:
+                    request.signal_number = request.signal_number or signal.SIGTERM
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

@@ -65,7 +65,7 @@ class _Courier:
         self._job, self._folder, self._depot = job, assignment.folder, depot
         self._jobs = assignment.context.cache / JOBS
         self._censor, self._sent = Censor(assignment.env), dict[Path, Stamp | None]()
-        self._folder.drop_checkpoints(job.trial, job.start, best=job.start, resumable=False)
+        self._folder.drop_checkpoints(job.trial, job.start, best=job.start, resumable=0)
         self._send_output()  # The last words of an attempt that died here.
         for file in self._folder.trial(job.trial).glob("output.*"):
             file.unlink()
@@ -81,7 +81,7 @@ class _Courier:
                 if (stamp := Stamp.of(file)) != self._sent.get(file):
                     self._depot.put(file, folder.name_of(file))
                     self._sent[file] = stamp
-        folder.drop_checkpoints(job.trial, job.stop, best=None, resumable=True)
+        folder.drop_checkpoints(job.trial, job.stop, best=None, resumable=1)
         self._drop_the_oldest()
 
     def _send_output(self) -> None:

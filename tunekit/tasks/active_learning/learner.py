@@ -1,7 +1,7 @@
 """A model that is trained again, from its first weights, whenever there are new labels."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -125,6 +125,9 @@ class _Round:
         if not len(self._held):
             return {}
         return {_JUDGE: self._predictor.measure("train", self._held, averaged=False)[0]["nll"]}
+
+    def one_inference(self) -> Callable[[], object]:
+        return self._lesson.one_inference()
 
 
 @dataclass

@@ -1,0 +1,139 @@
+"""Generated searches, crashed at each of their events. The driver, ledger and strategy are real."""
+
+import random
+import zipfile
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from support import own_spec
+from support.replay import opening
+from support.runs import study_of
+from support.trainers import true_score
+
+from tunekit.engine.machines import Machine
+from tunekit.engine.slots import Slots
+from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, WinnerDelivered
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.ledger import Ledger
+from tunekit.ledger.log import segments
+from tunekit.ledger.views import write_table
+from tunekit.strategy.study import write_study
+from tunekit.tasks.task import Prepared
+from tunekit.workflows.driver import Driver
+from tunekit.workflows.searching import read_spec
+from tunekit.workflows.signals import StopRequest
+
+
+class Crash(BaseException):
+    pass
+
+
+class Search:
+    """Its workers take turns at random, and fail in epoch 2 if x is above 0.9."""
+
+    def __init__(self, spec, path, pausable):
+        self.spec, self.folder, self.pausable = spec, SearchFolder(path), pausable
+        self.trained = Counter()
+        path.mkdir()
+
+    def run(self, crash_at=None):
+        spec, rng, self.events = self.spec, random.Random(0), 0
+
+        def watch(state, event):
+            self.events += 1
+            if self.events == crash_at:
+                raise Crash
+
+        can = dict.fromkeys(["pausable", "delivers"], self.pausable)
+        prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, illustrates=False, **can)
+        slots = Slots(lambda: [Machine(cpus=8, gpus=0)], spec.resources, spec.search)
+        ledger = Ledger(self.folder, self.folder.read_state(), opening(spec), 0)
+        ledger._watch, running = watch, []
+        with closing(ledger), suppress(Crash):
+            driver = Driver(ledger, spec, prepared, StopRequest(), slots)
+            while True:
+                while len(running) < slots.first.slots and (job := driver.next_job()):
+                    running.append((job, self.reports(job)))
+                if not running:
+                    break
+                job, reports = turn = rng.choice(running)
+                if not driver.advance(job, next(reports)):
+                    running.remove(turn)
+            ledger.record(SearchClosed(outcome="finished"))
+
+    def reports(self, job):
+        number, x = job.trial, job.params["x"]
+        assert not job.start or self.folder.has_checkpoint(number, job.start)
+        if job.kind == "deliver":
+            yield [WinnerDelivered(trial=number, epoch=job.start, test={"score": x})]
+        for epoch in range(job.start + 1, job.stop + 1):
+            if x > 0.9 and epoch == 2:
+                yield [JobEnded(trial=number, state="failed", error="too high")]
+            self.trained[number] += 1
+            if self.pausable:  # Each epoch is the best so far, and so is saved.
+                self.folder.trial(number).mkdir(parents=True, exist_ok=True)
+                zipfile.ZipFile(self.folder.checkpoint(number, epoch), "w").close()
+            found = {"metrics": {"score": true_score(x, epoch)}, "checkpoint_bytes": self.pausable}
+            state = "complete" if epoch == self.spec.search.epochs else "paused"
+            ending = [JobEnded(trial=number, state=state)] * (epoch == job.stop)
+            yield [EpochFinished(trial=number, epoch=epoch, seconds=1, **found), *ending]
+
+    def cut(self, lines, torn):
+        """The rest of a batch never reached the disk, and half a line may have."""
+        (file,) = segments(self.folder.ledger)
+        *whole, last = file.read_bytes().splitlines(keepends=True)[:lines]
+        file.write_bytes(b"".join(whole) + (last[: len(last) // 2] if torn else last))
+
+
+def generated(seed):
+    rng = random.Random(seed)
+    search = {"trials": rng.randint(6, 9), "epochs": rng.choice([3, 4, 6]), "seed": seed}
+    search |= {"concurrency": 1 + seed % 3, "sampler": ["random", "auto"][seed == 1]}
+    search |= {"confirm": {"top": 1, "seeds": 2} if seed % 2 == 0 else False}
+    search |= {"disk": 2} if seed == 4 else {}
+    return read_spec(own_spec("Curve", **search)), seed != 3
+
+
+def outcome(state):
+    return [(t.params, t.epochs, t.state) for t in state.trials], state.winner().number
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_crash_at_any_event_loses_nothing(seed, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    spec, pausable = generated(seed)
+    (whole := Search(spec, Path("whole"), pausable)).run()
+    for event, torn in ((n, torn) for n in range(1, whole.events) for torn in (False, True)):
+        search = Search(spec, Path(f"{event}-{torn}"), pausable)
+        search.run(crash_at=event)
+        search.cut(1 + event, torn)
+        before = search.folder.read_state()
+        running = {t.number for t in [*before.trials, *before.reruns] if t.state == "running"}
+        search.run()
+        after = search.folder.read_state()
+
+        assert len(after.trials) == spec.search.trials
+        assert bool(after.confirmed) == bool(spec.search.confirm)
+        assert after.test_uses == pausable
+        assert not pausable or search.folder.has_checkpoint(
+            after.winner().number, spec.search.epochs
+        )
+        for then, now in zip(before.trials, after.trials, strict=False):
+            assert then.params == now.params
+            if pausable and spec.search.disk > 2:
+                assert now.history[: then.epochs] == then.history
+        for trial in [*after.trials, *after.reruns]:
+            assert trial.value in (None, true_score(trial.params["x"], trial.epochs))
+            if pausable and spec.search.disk > 2:
+                assert search.trained[trial.number] - trial.epochs <= (trial.number in running)
+        if spec.search.concurrency == 1 and pausable:
+            assert outcome(after) == outcome(whole.folder.read_state())
+        if event % 10 == 0:
+            write_table(search.folder, after)
+            write_study(search.folder.study, after, spec.space)
+            values = [trial.value for trial in after.trials]
+            assert pq.read_table(search.folder.table)["value"].to_pylist() == values
+            assert [trial.value for trial in study_of(search.folder.path).trials] == values

@@ -1,0 +1,16 @@
+"""`tunekit stop`."""
+
+import tunekit
+from tunekit.cli.arguments import AsJson, Folder
+from tunekit.cli.terminal import command_line, progress, short_path
+
+
+def stop(folder: Folder, as_json: AsJson = False) -> None:
+    """Stop a running search cleanly, from any machine that sees its folder."""
+    from tunekit.cli.summary import print_result
+
+    print_result(result := tunekit.stop(folder), as_json)
+    if result.status == "interrupted":
+        place = short_path(result.folder)
+        again = command_line("search", f"{place}/spec.yaml", "--out", place)
+        progress.print(f"To resume: {'the command that started it' if '://' in place else again}")

@@ -1,0 +1,42 @@
+"""Ends the processes of a local Ray with their driver. After `kill -9`, some would live on."""
+
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+_MARK = "TUNEKIT_RAY"
+
+
+@contextmanager
+def reaping() -> Iterator[dict[str, str]]:
+    """A variable to start processes with. They and their children end with the block, or with
+    this process."""
+    token = uuid.uuid4().hex
+    command = [sys.executable, "-P", "-m", __name__, token]
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield {_MARK: token}
+    finally:
+        reaper.communicate(b"\n")
+
+
+def _marked(token: str) -> list[psutil.Process]:
+    processes = psutil.process_iter(["environ"])
+    return [each for each in processes if (each.info["environ"] or {}).get(_MARK) == token]
+
+
+def main() -> None:
+    os.read(0, 1)
+    for _ in range(3):  # A process may start another as it is being ended.
+        for process in _marked(sys.argv[1]):
+            with suppress(psutil.Error):
+                process.kill()
+
+
+if __name__ == "__main__":
+    main()

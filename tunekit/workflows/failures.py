@@ -1,0 +1,66 @@
+"""How a driver's turn ended, and what a user is told of a search that failed."""
+
+import re
+from collections import Counter
+
+from tunekit.ledger import story
+from tunekit.ledger.events import SearchClosed
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState, Trial
+
+_TRACEBACK = "Traceback (most recent call last):"
+_MOST_LINES = 40
+
+
+def ending(folder: SearchFolder, state: SearchState, interrupted: bool) -> SearchClosed:
+    if interrupted:
+        return SearchClosed(outcome="interrupted")
+    if state.winner() is None:
+        return SearchClosed(outcome="failed", error=_why_no_winner(folder, state))
+    if delivered := state.failed_delivery():
+        error = (
+            f"the winner's test or export failed: {delivered.error}\n"
+            f"Its output is in {folder.address(folder.output(delivered.trial))}. "
+            "The same command tries again"
+        )
+        return SearchClosed(outcome="failed", error=error)
+    return SearchClosed(outcome="finished")
+
+
+def with_traceback(folder: SearchFolder, state: SearchState, error: str) -> str:
+    """The user's own, from the output of the trial that `error` points to."""
+    if delivered := state.failed_delivery():
+        number, line = delivered.trial, delivered.error
+    elif alike := [] if state.scored(1) else _most_common_failure(state):
+        number, line = alike[0].number, alike[0].error
+    else:
+        return error
+    output = (folder.read(folder.output(number)) or b"").decode(errors="replace")
+    frames = output.rpartition(_TRACEBACK)[2].strip("\n") if _TRACEBACK in output else ""
+    # Tunekit's own complaints have no name of an exception, and no traceback that would help.
+    if str(line).partition(":")[0] not in _exceptions(frames):
+        return error
+    return "\n".join([error, "", _TRACEBACK, *frames.splitlines()[-_MOST_LINES:]])
+
+
+def _exceptions(frames: str) -> list[str]:
+    return re.findall(r"(?m)^(?:[\w<>]+\.)*(\w+)(?::|$)", frames)
+
+
+def _most_common_failure(state: SearchState) -> list[Trial]:
+    failed = state.failed()
+    errors = dict(Counter(trial.error for trial in failed).most_common(1))
+    return [trial for trial in failed if trial.error in errors]
+
+
+def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
+    if state.scored(1):
+        return f"{story.unmet_constraints(state)}. A larger budget goes on searching"
+    if not (alike := _most_common_failure(state)):
+        return "the time ran out before any trial had a score; give a larger search.time"
+    first = alike[0]
+    return (
+        f"no trial gave a score. {len(alike)} of {len(state.trials)} failed with: {first.error}\n"
+        f"Its output is in {folder.address(folder.output(first.number))}. Once the trainer is "
+        "mended, the same command goes on, and --retry-failed runs the failed trials again"
+    )
