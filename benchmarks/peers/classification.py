@@ -1,11 +1,12 @@
 """The peer: Ray Tune, OptunaSearch and MLflowLoggerCallback around an ordinary timm loop.
 
-It is started by `benchmarks/speed.py`, which also keeps its Ray off the network.
+It is started by `speed.py` and `race.py`, which also keep its Ray off the network.
 """
 
 import argparse
 import json
 import tempfile
+import time
 from pathlib import Path
 
 import optuna
@@ -13,7 +14,9 @@ import timm
 import torch
 from ray import tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
+from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
+from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -50,44 +53,50 @@ def train(config):
     optimizer = torch.optim.AdamW(weights, config["lr"], weight_decay=config["weight_decay"])
     steps = config["epochs"] * len(train_loader)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    smoothing = config.get("label_smoothing", 0.0)
     for _ in range(config["epochs"]):
         model.train(not config["frozen"])
         for images, labels in train_loader:
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), labels).backward()
+            cross_entropy(model(images), labels, label_smoothing=smoothing).backward()
             optimizer.step()
             schedule.step()
-        metrics = {"acc1": accuracy(model, val_loader)}
+        metrics = {"acc1": accuracy(model, val_loader), "at": time.time()}
         with tempfile.TemporaryDirectory() as folder:
             torch.save((model.state_dict(), optimizer.state_dict()), Path(folder, "state.pt"))
             tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
+def frozen():
+    """The space, the first points, the number of trials and the scheduler."""
+    space = {"frozen": True, "image_size": 128, "epochs": 3, "lr": tune.loguniform(1e-3, 1e-1)}
+    space |= {"weight_decay": tune.loguniform(1e-4, 0.3), "batch_size": tune.choice([32, 64])}
+    return space, [{"lr": 1e-2, "weight_decay": 0.01, "batch_size": 64}], 12, None
+
+
+def fine_tuned():
+    space = {"frozen": False, "image_size": 64, "epochs": 5, "lr": tune.choice(FINE_TUNING_RATES)}
+    space |= {"weight_decay": 0.01, "batch_size": 64}
+    return space, [{"lr": rate} for rate in FINE_TUNING_RATES], len(FINE_TUNING_RATES), None
+
+
+def race():
+    space = {"frozen": False, "image_size": 64, "epochs": 9, "lr": tune.loguniform(1e-4, 1e-2)}
+    space |= {"weight_decay": tune.loguniform(1e-4, 0.3), "batch_size": tune.choice([32, 64])}
+    space |= {"label_smoothing": tune.uniform(0, 0.2)}
+    first = {"lr": 1e-3, "weight_decay": 0.01, "batch_size": 64, "label_smoothing": 0.1}
+    return space, [first], 16, ASHAScheduler(max_t=9, grace_period=1, reduction_factor=3)
+
+
+WORKS = {"frozen": frozen, "fine-tuned": fine_tuned, "race": race}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["frozen", "fine-tuned"])
+    parser.add_argument("work", choices=WORKS)
     parser.add_argument("data")
     arguments = parser.parse_args()
-    if arguments.work == "frozen":
-        first, trials = [{"lr": 1e-2, "weight_decay": 0.01, "batch_size": 64}], 12
-        space = {
-            "frozen": True,
-            "image_size": 128,
-            "epochs": 3,
-            "lr": tune.loguniform(1e-3, 1e-1),
-            "weight_decay": tune.loguniform(1e-4, 0.3),
-            "batch_size": tune.choice([32, 64]),
-        }
-    else:
-        first, trials = [{"lr": rate} for rate in FINE_TUNING_RATES], len(FINE_TUNING_RATES)
-        space = {
-            "frozen": False,
-            "image_size": 64,
-            "epochs": 5,
-            "lr": tune.choice(FINE_TUNING_RATES),
-            "weight_decay": 0.01,
-            "batch_size": 64,
-        }
+    space, first, trials, scheduler = WORKS[arguments.work]()
     sampler = optuna.samplers.TPESampler(seed=0)
     results = tune.Tuner(
         tune.with_resources(train, {"cpu": 1}),
@@ -97,6 +106,7 @@ def main():
             mode="max",
             num_samples=trials,
             search_alg=OptunaSearch(sampler=sampler, points_to_evaluate=first),
+            scheduler=scheduler,
             reuse_actors=True,
         ),
         run_config=tune.RunConfig(
@@ -105,8 +115,8 @@ def main():
             verbose=0,
         ),
     ).fit()
-    scores = [result.metrics_dataframe["acc1"].max() for result in results]
-    print(json.dumps({"best": {"value": max(scores)}}))
+    epochs = [e for each in results for e in each.metrics_dataframe[["at", "acc1"]].values.tolist()]
+    print(json.dumps({"best": {"value": max(score for _, score in epochs)}, "epochs": epochs}))
 
 
 if __name__ == "__main__":

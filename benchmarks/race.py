@@ -1,0 +1,84 @@
+"""How soon a search reaches the accuracy that the peer ends with. See docs/benchmarks.md.
+
+python benchmarks/race.py FOLDER
+
+FOLDER gets the plot and each run's figures. A run that is there already is not repeated.
+"""
+
+import json
+import math
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from flowers import split_flowers
+from matplotlib.figure import Figure
+from measure import measure
+from speed import HERE, peer, search
+
+from tunekit.ledger.folder import SearchFolder
+
+SEEDS = (0, 1, 2)
+
+
+def run(file, command, out=None):
+    """The whole time, and the seconds and accuracy of each epoch, from the command's start."""
+    if not file.exists():
+        began, done = time.time(), measure(command)
+        if out:
+            trials = SearchFolder(out).read_state().trials
+            epochs = [(e.time, e.metrics["acc1"]) for trial in trials for e in trial.history]
+        else:
+            epochs = done.result["epochs"]
+        file.write_text(json.dumps([done.seconds, sorted((t - began, a) for t, a in epochs)]))
+    return json.loads(file.read_text())
+
+
+def reached(epochs, accuracy):
+    return next((seconds for seconds, found in epochs if found >= accuracy), math.inf)
+
+
+def plot(file, theirs, ours, accuracy):
+    axes = (figure := Figure(figsize=(7, 3.6), layout="constrained")).subplots()
+    sides = [("Ray Tune, Optuna and ASHA", "grey", theirs)]
+    sides += [("tunekit, three seeds" * (each is ours[0]), "C0", each) for each in ours]
+    for label, colour, (whole, epochs) in sides:
+        seconds, scores = np.array([*epochs, (whole, 0)]).T
+        axes.step(seconds, np.maximum.accumulate(scores), colour, where="post", label=label)
+    axes.axhline(accuracy, color="grey", linestyle=":")
+    axes.axvline(theirs[0] / 3, color="grey", linestyle=":")
+    axes.set(xlabel="seconds", ylabel="best validation accuracy", xlim=0, ylim=(0.7, None))
+    axes.legend(loc="lower right")
+    figure.savefig(file, dpi=110)
+
+
+def main(folder):
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as name:
+        data = str(split_flowers(Path(name, "flowers")))
+        whole, epochs = theirs = run(folder / "peer.json", peer("classification.py", "race", data))
+        accuracy, ours = max(found for _, found in epochs), []
+        print(
+            f"The peer took {whole:.0f} s, and had {accuracy:.3f} at {reached(epochs, accuracy):.0f}"
+        )
+        for seed in SEEDS:
+            keys = f"search.seed={seed}", f"search.target={accuracy}", f"search.time={whole / 2}"
+            out = Path(name, str(seed))
+            command = search(HERE / "specs/race.yaml", *keys, "--data", data, "--out", str(out))
+            ours.append(run(folder / f"seed-{seed}.json", command, out))
+            best = max(found for seconds, found in ours[-1][1] if seconds < whole / 3)
+            soon = reached(ours[-1][1], accuracy)
+            print(
+                f"Seed {seed} reached that at {soon:.0f} s, and had {best:.3f} at a third",
+                flush=True,
+            )
+    median = statistics.median(reached(epochs, accuracy) for _, epochs in ours)
+    print(f"The median is {median:.0f} s, or {median / whole:.2f} of the peer's time")
+    plot(folder / "race.png", theirs, ours, accuracy)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
