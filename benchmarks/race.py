@@ -61,9 +61,7 @@ def main(folder):
         data = str(split_flowers(Path(name, "flowers")))
         whole, epochs = theirs = run(folder / "peer.json", peer("classification.py", "race", data))
         accuracy, ours = max(found for _, found in epochs), []
-        print(
-            f"The peer took {whole:.0f} s, and had {accuracy:.3f} at {reached(epochs, accuracy):.0f}"
-        )
+        print(f"The peer took {whole:.0f} s: {accuracy:.3f} at {reached(epochs, accuracy):.0f} s")
         for seed in SEEDS:
             keys = f"search.seed={seed}", f"search.target={accuracy}", f"search.time={whole / 2}"
             out = Path(name, str(seed))
@@ -72,7 +70,7 @@ def main(folder):
             best = max(found for seconds, found in ours[-1][1] if seconds < whole / 3)
             soon = reached(ours[-1][1], accuracy)
             print(
-                f"Seed {seed} reached that at {soon:.0f} s, and had {best:.3f} at a third",
+                f"Seed {seed} had that at {soon:.0f} s, and {best:.3f} at a third",
                 flush=True,
             )
     median = statistics.median(reached(epochs, accuracy) for _, epochs in ours)

@@ -1,5 +1,6 @@
 """Asynchronous successive halving: at each rung, the best third of the trials go on."""
 
+import statistics
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -131,8 +132,8 @@ def result_at(trial: Trial, rung: int) -> EpochFinished | None:
 def _agree(pairs: np.ndarray) -> bool:
     if len(pairs) < _LEAST_PAIRS or not np.ptp(pairs, axis=0).all():
         return False
-    correlation = np.corrcoef([np.sort(each).searchsorted(each) for each in pairs.T])[0, 1]
-    return correlation > _LEAST_CORRELATION
+    ranks = [np.sort(each).searchsorted(each).tolist() for each in pairs.T]
+    return statistics.correlation(*ranks) > _LEAST_CORRELATION
 
 
 def _waits(trial: Trial) -> bool:

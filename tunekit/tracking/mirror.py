@@ -79,7 +79,8 @@ class Mirror:
         name = spec["tracking"]["experiment"] or spec["name"]
         self._experiment = experiment_called(self._client, name)
         found = self._existing_runs(search_id)
-        self._parent = found.pop("", None) or self._create(spec["name"], state.started, {})
+        parent = found.pop("", None)
+        self._parent = parent or self._create(spec["name"], state.started, {})
         self._children = {int(number): child for number, child in found.items()}
         for child in self._children.values():  # Their parent may have been deleted.
             self._set_tag(child, _PARENT, self._parent.run_id)
