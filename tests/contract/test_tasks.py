@@ -51,6 +51,7 @@ def test_it_learns_its_sample(task):
     last = [trainer.step() for _ in range(trainer.context.epochs)][-1]
     assert last[metric] > CASES[task].learned
     assert last.keys() >= TASKS[task].schema.metrics.keys() - CASES[task].other_metrics
+    assert last["latency_ms"] > 0 and last["parameters"] > 100
 
 
 @every_busy_space
