@@ -77,6 +77,7 @@ class Search:
                 self.folder.trial(number).mkdir(parents=True, exist_ok=True)
                 zipfile.ZipFile(self.folder.checkpoint(number, epoch), "w").close()
             found = {"metrics": {"score": true_score(x, epoch)}, "checkpoint_bytes": self.pausable}
+            found["metrics"]["size"] = x
             state = "complete" if epoch == self.spec.search.epochs else "paused"
             ending = [JobEnded(trial=number, state=state)] * (epoch == job.stop)
             yield [EpochFinished(trial=number, epoch=epoch, seconds=1, **found), *ending]
@@ -94,6 +95,9 @@ def generated(seed):
     search |= {"concurrency": 1 + seed % 3, "sampler": ["random", "auto"][seed == 1]}
     search |= {"confirm": {"top": 1, "seeds": 2} if seed % 2 == 0 else False}
     search |= {"disk": 2} if seed == 4 else {}
+    if seed == 5:  # It goes on until there is a model.
+        search |= {"trials": 13, "epochs": 3, "sampler": "auto", "constraints": "size < 0.8"}
+        search |= {"objectives": {"score": "max", "size": "min"}}
     return read_spec(own_spec("Curve", **search)), seed != 3
 
 
@@ -101,7 +105,7 @@ def outcome(state):
     return [(t.params, t.epochs, t.state) for t in state.trials], state.winner().number
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_crash_at_any_event_loses_nothing(seed, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     spec, pausable = generated(seed)
@@ -123,6 +127,7 @@ def test_a_crash_at_any_event_loses_nothing(seed, monkeypatch):
         )
         for then, now in zip(before.trials, after.trials, strict=False):
             assert then.params == now.params
+            assert now.epochs >= then.epochs or not pausable
             if pausable and spec.search.disk > 2:
                 assert now.history[: then.epochs] == then.history
         for trial in [*after.trials, *after.reruns]:

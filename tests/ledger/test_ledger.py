@@ -48,6 +48,12 @@ def test_epochs_that_are_trained_again_no_longer_count(folder):
     assert (state.trials[0].epochs, state.trials[0].value) == (1, 0.2)
 
 
+def test_they_count_again_if_their_job_is_cut_short(folder):
+    again = JobStarted(trial=0, start=0, stop=3), JobEnded(trial=0, state="paused")
+    (found,) = record(folder, *trial(0, 0.2, 0.9), *again).trials
+    assert (found.epochs, found.value, found.lost) == (2, 0.9, {1, 2})
+
+
 def test_reopening_settles_what_a_crash_left_running(folder):
     record(folder, *trial(0, 0.1, 0.2, 0.3), *trial(1, 0.1))
     assert [t.state for t in record(folder).trials] == ["complete", "paused"]

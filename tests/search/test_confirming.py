@@ -26,6 +26,8 @@ def test_a_lucky_leader_loses_and_an_extension_confirms_and_tests_again(capsys):
     assert not confirmed.within_noise and not list(result.folder.glob("reruns/*/*.pt"))
     assert tunekit.search(SPEC).best == best and Path("tested.txt").read_text() == "1\n"
 
+    assert tunekit.search(SPEC, ["search.plateau=9"]).best == best
+
     longer = tunekit.search(SPEC, ["search.trials=5"])
     assert (longer.best.confirmed.seeds, longer.test_uses) == ([3, 4], 2)
     print_result(longer, as_json=False)
@@ -45,6 +47,12 @@ def test_a_paused_trial_that_wins_is_trained_to_its_end_before_it_ships():
     result = tunekit.search(SPEC, ["search.scheduler=auto", "search.concurrency=1"], watch=watch)
     assert result.best.params == {"x": 0.7} and result.best.test["epoch"] == 3
     assert epochs_when_confirmed == [1]
+
+
+def test_a_winner_that_ran_into_its_timeout_stays_as_it_is():
+    space = {"x": {"choice": [0.1, 0.7]}, "sleep": 0.3}
+    result = tunekit.search(own_spec("Tested", space, trial_timeout=0.5, confirm={"seeds": 2}))
+    assert result.best.confirmed.number == 1 and result.trials[1].state == "pruned"
 
 
 def test_an_interrupted_confirmation_goes_on_where_it_was():

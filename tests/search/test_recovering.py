@@ -39,6 +39,21 @@ def test_when_all_fail_alike_the_search_stops_and_goes_on_once_mended():
     all_agree(result.to_dict())
 
 
+def test_trials_that_all_fail_after_their_first_rung_stop_the_search_too():
+    with pytest.raises(tunekit.SearchFailed, match="no trial got past epoch 1") as failure:
+        tunekit.search(own_spec("Tested", {"fault": "until mended"}, trials=200))
+    assert 'raise RuntimeError("it broke")' in str(failure.value)
+    assert len(failure.value.result.trials) < 50 and not Path("tested.txt").exists()
+
+
+def test_a_ledger_that_lost_its_end_takes_mlflow_back_with_it():
+    spec = own_spec("Curve", tracking={}, sampler="tpe")
+    tunekit.search(spec)
+    content = (file := Path("runs/test/ledger/000001.jsonl")).read_text()
+    file.write_text(content[: content.rindex('{"event": "TrialProposed"') + 20])
+    all_agree(tunekit.search(spec).to_dict())
+
+
 def test_a_search_whose_whole_budget_failed_goes_on_too():
     spec = own_spec("Curve", {"fault": "until mended"}, trials=2, scheduler="none")
     with pytest.raises(tunekit.SearchFailed):

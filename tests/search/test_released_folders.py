@@ -1,6 +1,7 @@
 """Each folder in `tests/stored` is as a release left it, and is never written again."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def test_it_opens_whole_and_goes_on(expected):
 
 def test_a_newer_format_is_refused_and_left_alone(expected):
     file = Path("search/ledger/000001.jsonl")
-    file.write_text(newer := file.read_text().replace('"format": 1', '"format": 99', 1))
+    file.write_text(newer := re.sub(r'"format": \d+', '"format": 99', file.read_text(), count=1))
     with pytest.raises(tunekit.UserError, match="in format 99; upgrade"):
         tunekit.show("search")
     assert file.read_text() == newer

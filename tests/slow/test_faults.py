@@ -49,7 +49,7 @@ def test_stop_ends_an_endless_epoch_and_a_second_ctrl_c_ends_all():
     assert stopped.returncode == 0 and "Best yet" in stopped.stdout
     assert "To resume:" in process.communicate(timeout=60)[1] and process.returncode == 143
 
-    process = start(*shlex.split(stopped.stderr.partition("To resume:")[2])[1:])
+    process = start(*shlex.split(stopped.stderr.partition("added:")[2])[1:])
     assert process.stderr.readline().startswith("Resuming")
     family = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, signal.SIGTERM)

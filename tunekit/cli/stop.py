@@ -11,6 +11,7 @@ def stop(folder: Folder, as_json: AsJson = False) -> None:
 
     print_result(result := tunekit.stop(folder), as_json)
     if result.status == "interrupted":
-        place = short_path(result.folder)
-        again = command_line("search", f"{place}/spec.yaml", "--out", place)
-        progress.print(f"To resume: {'the command that started it' if '://' in place else again}")
+        progress.print("The command that started it resumes it")
+        if len(result.trials) > 1 and "://" not in (place := short_path(result.folder)):
+            again = command_line("search", f"{place}/spec.yaml", "--out", place)
+            progress.print(f"So does this, with any runtime.env added: {again}")

@@ -16,7 +16,9 @@ from typing import BinaryIO
 from tunekit.errors import UserError
 from tunekit.ledger import events
 from tunekit.ledger.events import Event
-from tunekit.spec.model import FORMAT
+
+FORMAT = 2
+"""Of the ledger and the rest of a search folder. The lines of format 1 have no checksum."""
 
 _SEGMENT_BYTES = 2**19
 """Object storage cannot append, so the growing segment is sent whole each time."""
@@ -88,7 +90,7 @@ class LedgerReader:
                     f"{file}:{number}: a newer tunekit wrote this search, in format "
                     f"{fields['format']}; upgrade to open it"
                 )
-            if "check" in fields:  # Ledgers were first written without.
+            if "check" in fields:
                 self._check = zlib.crc32(line.rpartition(_CHECK)[0], self._check)
             if fields.pop("check", 0) == self._check:
                 return _KINDS[fields.pop("event")](**fields)

@@ -74,7 +74,7 @@ class Replica:
                 file: file.read_bytes() for file in self._changed(segments(self._folder.ledger))
             }
             folder = self._folder
-            views = folder.spec, folder.tracking, folder.report, folder.narrowed
+            views = folder.spec, folder.data_files, folder.tracking, folder.report, folder.narrowed
             self._send([*views, *self._files_with_news()])
             for file, content in ledger.items():
                 stamp = Stamp.of(file)

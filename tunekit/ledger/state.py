@@ -50,6 +50,8 @@ class SearchState:
         self.confirmed: Confirmed | None = None
         self.unconfirmed: str | None = None
         """Why the confirmation was skipped."""
+        self.has_new_confirm = False
+        """Whether the spec has asked for another confirmation than the latest."""
         self.former_winner: int | None = None
         """The one that was confirmed before the search was extended."""
         self.delivered: WinnerDelivered | None = None
@@ -137,8 +139,9 @@ class SearchState:
             number = self.confirmed.number
         elif leader and leader.changed < self._reopened:
             number = self.former_winner
-        # One that lost its checkpoints has no score while it starts over.
-        return self.trials[number] if number is not None and self.trials[number].best else leader
+        # One that lost its checkpoints starts over, and may not come out the same.
+        chosen = None if number is None else self.trials[number]
+        return chosen if chosen and chosen.meets_constraints else leader
 
     def is_finished_with(self, search: Mapping[str, Any]) -> bool:
         """Whether it ended, and the `search` section of a spec asks for nothing more."""
@@ -164,6 +167,7 @@ class SearchState:
 
     def _open(self, event: SearchOpened) -> None:
         search = event.spec["search"]
+        self.has_new_confirm |= self._has_new_confirm(search)
         if self._is_extended_by(search):
             self.stage = "searching"
             self.extended = self.closed.elapsed if self.closed else event.elapsed
@@ -177,14 +181,15 @@ class SearchState:
 
     def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
         """With a larger budget, another reason to end, or a confirmation that it has not had."""
-        before, confirm = self._budget, search["confirm"]
-        is_new = (
-            confirm != before["confirm"] if isinstance(confirm, dict) else not before["confirm"]
-        )
+        before = self._budget
         if any(search.get(key) != before.get(key) for key in ("target", "plateau")):
             return True
         limits = [(search[key] or math.inf, before[key] or math.inf) for key in ("trials", "time")]
-        return bool(confirm and is_new) or any(now > then for now, then in limits)
+        return self._has_new_confirm(search) or any(now > then for now, then in limits)
+
+    def _has_new_confirm(self, search: Mapping[str, Any]) -> bool:
+        before, now = self._budget["confirm"], search["confirm"]
+        return now != before if isinstance(now, dict) else bool(now and not before)
 
     def _reopen(self, time: float) -> None:
         """The result of an extended search stands until there is new work that could change it."""
@@ -194,6 +199,7 @@ class SearchState:
 
     def _plan_reruns(self, plan: ConfirmationPlanned) -> None:
         self._reopen(plan.time)
+        self.has_new_confirm = False
         self.stage, self._planned = "confirming", len(plan.seeds) * len(plan.candidates)
         for seed in plan.seeds:
             for first in map(self.trial, plan.candidates):
@@ -217,6 +223,8 @@ class SearchState:
                 trial.dismissed = event.state == "pruned"
                 if event.state == "failed":
                     self._disqualify(trial)
+                elif event.state == "paused" and not trial.in_repair:
+                    trial.restore()
             case TrialResized():
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialRetried():
@@ -237,6 +245,8 @@ class SearchState:
         self._note_change(trial)
 
     def _disqualify(self, trial: Trial) -> None:
+        others = (other.rank for other in self.scored(2) if other is not trial)
+        self._record = next(filter(None, others), (math.inf, math.inf))
         if self.former_winner == trial.number:
             self.former_winner = None
         if self.confirmed and self.confirmed.number == trial.number:

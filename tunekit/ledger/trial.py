@@ -107,6 +107,12 @@ class Trial:
         self.history.append(epoch)
         self.lost.discard(epoch.epoch)
 
+    def restore(self) -> None:
+        """A job was cut short before it had caught up, so the earlier results count again."""
+        while epoch := self.undone.get(self.epochs + 1):
+            self.add(epoch)
+            self.lost.add(epoch.epoch)
+
     def rewind(self, epochs: int) -> None:
         for epoch in self.history[epochs:]:
             self.undone.setdefault(epoch.epoch, epoch)

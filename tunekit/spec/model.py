@@ -20,7 +20,7 @@ from tunekit.spec.settings import Settings
 from tunekit.spec.space import Group
 
 FORMAT = 1
-"""The version of the resolved spec, the ledger and the rest of a search folder."""
+"""The version of the resolved spec."""
 
 
 @dataclass(frozen=True)

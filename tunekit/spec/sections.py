@@ -140,6 +140,13 @@ class SearchSettings(Settings):
     """The folder or URI below which the search lives, unless it is given a folder of its own."""
 
 
+ADJUSTABLE = (
+    *("trials", "time", "concurrency", "storage", "confirm", "target", "plateau"),
+    *("trial_timeout", "hang_timeout", "disk", "warm_start"),
+)
+"""The keys of `search` that may change before a resume."""
+
+
 class ResourceSettings(Settings):
     """What one trial gets, or each of its workers."""
 

@@ -37,6 +37,8 @@ class Confirmer:
     def plan(
         self, state: SearchState, seconds_left: float
     ) -> ConfirmationPlanned | ConfirmationSkipped:
+        if state.confirmed and not state.has_new_confirm:
+            return ConfirmationSkipped(reason="no trial has run since")
         # The reserve had a margin, which the last trials may have used.
         if not (design := self._fitting(state, seconds_left * MARGIN)):
             return ConfirmationSkipped(reason=self._obstacle(state, seconds_left))
@@ -76,7 +78,8 @@ class Confirmer:
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
         """A winner ships its own trial's weights, so one that was paused is trained to its end."""
         winner = state.winner() if state.confirmed else None
-        if winner and winner.state != "complete" and _pace(winner) < seconds_left:
+        is_open = winner and winner.state != "complete" and not winner.dismissed
+        if winner and is_open and _pace(winner) < seconds_left:
             return Plan(winner.number, self._epochs)
         return None
 

@@ -96,10 +96,12 @@ class Ladder:
         if self._judged >= _MOST_PAIRS or self._judged == len(self.arrived[second]):
             return
         self._judged, metric = len(self.arrived[second]), state.goal.metric
+        trials = (state.trials[number] for number in sorted(self.arrived[second]))
+        histories = [trial.history for trial in trials if trial.epochs >= second]
+        histories.sort(key=lambda history: history[second - 1].time)
         pairs = [
             [history[rung - 1].metrics.get(metric, np.nan) for rung in (lowest, second)]
-            for number in sorted(self.arrived[second])[:_MOST_PAIRS]
-            if len(history := state.trials[number].history) >= second
+            for history in histories[:_MOST_PAIRS]
         ]
         scores = np.reshape(pairs, (-1, 2))
         self.first = lowest if _agree(scores[~np.isnan(scores).any(1)]) else second

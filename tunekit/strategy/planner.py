@@ -130,7 +130,7 @@ class Planner:
 
     def _is_level(self) -> bool:
         in_vain = len(self._state.trials) - self._state.improved
-        return self._state.improved > 0 and in_vain >= (self._search.plateau or math.inf)
+        return in_vain >= (self._search.plateau or math.inf) and bool(self._state.leaders(1))
 
     def _budget(self) -> float:
         return self._search.time or math.inf

@@ -16,6 +16,7 @@ from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.ledger.views import flatten
 from tunekit.redaction import without_secrets
+from tunekit.spec.sections import ADJUSTABLE
 from tunekit.tracking.client import (
     connect,
     delete_artifacts,
@@ -34,9 +35,9 @@ from tunekit.tracking.stores import Location
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
 _NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.error"
+_PROPOSED = "tunekit.proposed"
 _COMPARED = 30
 _NOTE_SECONDS = 10
-_BUDGET = ("trials", "time", "concurrency", "storage", "confirm")
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -106,11 +107,14 @@ class Mirror:
 
     def _existing_runs(self, search_id: str) -> dict[str, _Mirrored]:
         """By trial. A request that a server fulfils but does not answer is repeated, and leaves an
-        empty twin."""
+        empty twin. And a ledger that lost its end no longer has some trials that MLflow has."""
+        proposed = {str(trial.number): str(trial.started) for trial in self._state.trials}
         found: dict[str, _Mirrored] = {}
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
         for run in sorted(runs, key=lambda run: not run.data.params):
-            if (trial := run.data.tags.get(_TRIAL, "")) in found:
+            trial, when = run.data.tags.get(_TRIAL, ""), run.data.tags.get(_PROPOSED)
+            is_known = not trial or (trial in proposed and when in (None, proposed[trial]))
+            if trial in found or not is_known:
                 self._client.set_terminated(run.info.run_id, "KILLED")
                 self._client.delete_run(run.info.run_id)
             else:
@@ -127,7 +131,8 @@ class Mirror:
         spec, parent = self._state.opened.spec, self._parent
         # A parameter cannot change, so what a resume may change is in tags.
         search = dict(spec["search"])
-        tags = {f"tunekit.{key}": search.pop(key, None) for key in _BUDGET}
+        tags = {f"tunekit.{key}": search.pop(key, None) for key in ADJUSTABLE}
+        tags = {k: v for k, v in tags.items() if v is not None or k in parent.tags}
         params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
         params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
         tags |= origin(self._state) | {"tunekit.folder": self._address}
@@ -144,6 +149,7 @@ class Mirror:
         tags |= {_REVISION: str(trial.revision)}
         if child is None:
             place = {_TRIAL: str(trial.number), _PARENT: self._parent.run_id}
+            place[_PROPOSED] = str(trial.started)
             name = run_name(trial, self._searched)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)

@@ -68,6 +68,10 @@ class Driver:
     def usual_gpus(self) -> float:
         return self._packer.share
 
+    @property
+    def has_given_up(self) -> bool:
+        return self._setbacks.is_in_vain()
+
     def next_job(self, node: str | None = None) -> Job | None:
         if self._stop:
             return None
@@ -76,7 +80,7 @@ class Driver:
             self.retry_failed()
             plan = self._plan(node)
         self._may_be_mended = False
-        if plan is None and self._running:
+        if plan is None and (self._running or self._setbacks.is_in_vain()):
             return None
         plan = plan or self._begin_confirming()
         job = self._start(plan) if plan else self._closing_job()

@@ -10,13 +10,21 @@ from tunekit.ledger.state import SearchState, Trial
 
 _TRACEBACK = "Traceback (most recent call last):"
 _MOST_LINES = 40
+_MEND = (
+    "Once the trainer is mended, the same command goes on, and --retry-failed runs the failed "
+    "trials again"
+)
 
 
-def ending(folder: SearchFolder, state: SearchState, interrupted: bool) -> SearchClosed:
+def ending(
+    folder: SearchFolder, state: SearchState, interrupted: bool, gave_up: bool
+) -> SearchClosed:
     if interrupted:
         return SearchClosed(outcome="interrupted")
+    if gave_up or (state.failed() and not state.scored(1)):
+        return SearchClosed(outcome="failed", error=_why_all_fail(folder, state))
     if state.winner() is None:
-        return SearchClosed(outcome="failed", error=_why_no_winner(folder, state))
+        return SearchClosed(outcome="failed", error=_why_no_winner(state))
     if delivered := state.failed_delivery():
         error = (
             f"the winner's test or export failed: {delivered.error}\n"
@@ -31,7 +39,8 @@ def with_traceback(folder: SearchFolder, state: SearchState, error: str) -> str:
     """The user's own, from the output of the trial that `error` points to."""
     if delivered := state.failed_delivery():
         number, line = delivered.trial, delivered.error
-    elif alike := [] if state.scored(1) else _most_common_failure(state):
+    elif _MEND in error:
+        alike = _most_common_failure(state)
         number, line = alike[0].number, alike[0].error
     else:
         return error
@@ -53,14 +62,16 @@ def _most_common_failure(state: SearchState) -> list[Trial]:
     return [trial for trial in failed if trial.error in errors]
 
 
-def _why_no_winner(folder: SearchFolder, state: SearchState) -> str:
+def _why_all_fail(folder: SearchFolder, state: SearchState) -> str:
+    first, *others = _most_common_failure(state)
+    what = f"got past epoch {first.epochs}" if state.scored(1) else "gave a score"
+    return (
+        f"no trial {what}. {1 + len(others)} of {len(state.trials)} failed with: {first.error}\n"
+        f"Its output is in {folder.address(folder.output(first.number))}. {_MEND}"
+    )
+
+
+def _why_no_winner(state: SearchState) -> str:
     if state.scored(1):
         return f"{story.unmet_constraints(state)}. A larger budget goes on searching"
-    if not (alike := _most_common_failure(state)):
-        return "the time ran out before any trial had a score; give a larger search.time"
-    first = alike[0]
-    return (
-        f"no trial gave a score. {len(alike)} of {len(state.trials)} failed with: {first.error}\n"
-        f"Its output is in {folder.address(folder.output(first.number))}. Once the trainer is "
-        "mended, the same command goes on, and --retry-failed runs the failed trials again"
-    )
+    return "the time ran out before any trial had a score; give a larger search.time"

@@ -153,7 +153,7 @@ def _trade_off(trial: Trial) -> TradeOff:
 
 
 def _winner(folder: SearchFolder, state: SearchState, location: Location | None) -> Winner | None:
-    trial, delivery = state.winner(), state.delivery()
+    trial, delivery, verdict = state.winner(), state.delivery(), state.confirmed
     if trial is None or trial.best is None:
         return None
     checkpoint, model = folder.checkpoint(trial.number, trial.best.epoch), None
@@ -165,7 +165,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         value=trial.best.metrics[state.goal.metric],
         metrics=trial.best.metrics,
         epoch=trial.best.epoch,
-        confirmed=state.confirmed,
+        confirmed=verdict if verdict and verdict.number == trial.number else None,
         test=delivery.test if delivery else None,
         checkpoint=folder.address(checkpoint) if folder.has(checkpoint) else None,
         model_uri=model.uri if model else None,

@@ -12,11 +12,10 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.spec.sections import ADJUSTABLE
 
 _MAY_CHANGE = {
-    *("search.trials", "search.time", "search.concurrency", "search.storage"),
-    *("search.confirm", "search.disk", "search.hang_timeout"),
-    *("search.target", "search.plateau", "search.trial_timeout", "search.warm_start"),
+    *(f"search.{key}" for key in ADJUSTABLE),
     *("format", "resources", "runtime", "tracking"),
 }
 REMEDY = "Add --fresh to move it aside and start again, or give another --out"

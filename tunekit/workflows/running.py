@@ -11,11 +11,12 @@ from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EarlierSearch, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
+from tunekit.ledger.log import FORMAT
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import write_provenance, write_spec, write_table
 from tunekit.redaction import without_secrets
 from tunekit.report.writing import refreshing, write_report
-from tunekit.spec.model import FORMAT, Spec
+from tunekit.spec.model import Spec
 from tunekit.strategy.study import write_study
 from tunekit.tasks.task import Prepared
 from tunekit.tracking.tracker import Tracker
@@ -73,9 +74,8 @@ class Turn:
             write_provenance(folder, ledger.state)
             if tracker:
                 tracker.follow(folder)
-            if not finished:
-                self._drive(ledger, engine, slots)
-            ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished))
+            gave_up = not finished and self._drive(ledger, engine, slots)
+            ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished, gave_up))
             self._write_views(ledger.state)
         if tracker and (behind := tracker.wait(in_a_hurry=lambda: bool(self.stop))):
             logger.warning("MLflow is behind: %s. The same command brings it up to date", behind)
@@ -94,7 +94,8 @@ class Turn:
         has_retries = self.retry_failed and earlier.failed()
         return earlier.is_finished_with(self.spec.search.model_dump()) and not has_retries
 
-    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots) -> None:
+    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots) -> bool:
+        """Whether it gave up, since trials kept failing."""
         folder, spec, prepared = self.folder, self.spec, self.prepared
         if data := own_data(folder, spec, prepared.fingerprint):
             write_listing(folder, data)
@@ -106,6 +107,7 @@ class Turn:
             engine.run_jobs(driver, assignment, slots)
         if data:
             write_listing(folder, data)
+        return driver.has_given_up
 
     def _write_views(self, state: SearchState) -> None:
         write_table(self.folder, state)

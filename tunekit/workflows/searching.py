@@ -77,7 +77,8 @@ def search(
 
     Raises:
         UserError: The spec, the data or the folder is wrong.
-        SearchFailed: There is no winner, or its test or export failed.
+        SearchFailed: There is no winner, all trials fail alike, or the winner's test
+            or export failed.
         DiskFull: The same call resumes the search once there is room.
         Interrupted: Ctrl-C, SIGTERM or `stop` ended the search. The same call resumes it.
     """
@@ -159,8 +160,8 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
             from tunekit.workflows.running import Turn  # It loads Optuna.
 
-            asked = request.earlier_test_uses, advice, request.retry_failed
-            turn = Turn(folder, checked, prepared, tracker, stop, *asked)
+            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses, advice)
+            turn = replace(turn, retry_failed=request.retry_failed)
             with stop_when_asked(folder, stop):
                 state = turn.run(request.started, request.watch, engine)
 

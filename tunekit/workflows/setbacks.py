@@ -7,7 +7,7 @@ from tunekit.engine.director import HUNG
 from tunekit.ledger.events import EpochFinished, JobEnded
 from tunekit.ledger.state import SearchState
 
-MAX_FAILURES_WITHOUT_A_SCORE, MAX_ALIKE_WITHOUT_A_SCORE = 16, 8
+MAX_FAILURES_WITHOUT_A_SCORE, MAX_ALIKE = 16, 8
 MAX_RETRIES = 2
 """For a trial whose process dies or hangs, without a new checkpoint between them."""
 MAX_LOSSES = 10
@@ -26,29 +26,37 @@ class Setbacks:
     def __init__(self, state: SearchState, hang_timeout: float | str, delivery_epochs: float):
         self._state, self._timeout, self._delivery_epochs = state, hang_timeout, delivery_epochs
         self._retries, self._losses, self._hangs = Counter[int](), Counter[int](), Counter[int]()
-        self._failures, self._hopeless = Counter[str | None](), False
+        self._failures, self._hopeless = Counter[tuple[str | None, int]](), False
+        """By their error, and the epochs before it."""
         self._slowest = {
             trial.number: max(epoch.seconds for epoch in trial.history)
             for trial in state.trials
             if trial.history
         }
         self._slowest_of_all = max(self._slowest.values(), default=None)
+        self._furthest = max((trial.epochs for trial in state.trials), default=0)
 
     def observe(self, event: EpochFinished | JobEnded) -> None:
         if isinstance(event, JobEnded):
-            self._failures[event.error] += event.state == "failed"
+            if event.state == "failed":
+                self._failures[event.error, self._state.trial(event.trial).epochs] += 1
             self._hopeless |= event.hopeless
             return
         self._slowest[event.trial] = max(self._slowest.get(event.trial, 0), event.seconds)
         self._slowest_of_all = max(self._slowest_of_all or 0, event.seconds)
+        self._furthest = max(self._furthest, event.epoch)
         if event.checkpoint_bytes and event.epoch not in self._state.trial(event.trial).undone:
             del self._retries[event.trial], self._losses[event.trial]
 
     def is_in_vain(self) -> bool:
-        return not self._state.scored(1) and (
-            self._hopeless
-            or self._failures.total() >= MAX_FAILURES_WITHOUT_A_SCORE
-            or max(self._failures.values(), default=0) >= MAX_ALIKE_WITHOUT_A_SCORE
+        """No trial gives a score, or none gets past an epoch in which many fail alike."""
+        if not self._state.scored(1) and (
+            self._hopeless or self._failures.total() >= MAX_FAILURES_WITHOUT_A_SCORE
+        ):
+            return True
+        return any(
+            count >= MAX_ALIKE and epochs >= self._furthest
+            for (_, epochs), count in self._failures.items()
         )
 
     def allows_a_retry(self, job: Job, reason: str) -> bool:

@@ -32,8 +32,7 @@ def earlier_searches(spec: Spec, resumed: SearchState | None) -> list[EarlierSea
 
 
 def taken_from(state: SearchState, spec: Spec) -> EarlierSearch:
-    failed = [trial for trial in state.trials if trial.state == "failed"]
-    trials = scored + failed if (scored := state.scored()) else []
+    trials = scored + state.failed() if (scored := state.scored()) else []
     dimensions = dict(spec.space.dimensions())
     usable = []
     for place, trial in enumerate(trials):
