@@ -96,6 +96,16 @@ def test_code_is_never_unpickled_and_damage_is_named():
             load_encoder(trunk(), file)
 
 
+@pytest.mark.parametrize("key", ["k", "k" * 1000], ids=["many names", "long names"])
+def test_dicts_that_share_one_another_are_refused(key):
+    nested = {"weight": torch.ones(1)}
+    for _ in range(8):
+        nested = dict.fromkeys((f"{key}{n}" for n in range(20)), nested)
+    torch.save(nested, "shared.pt")
+    with pytest.raises(UnusableCheckpoint, match="with shared dicts expanded"):
+        load_encoder(trunk(), "shared.pt")
+
+
 def test_a_checkpoint_of_another_model_is_refused_before_any_trial():
     torch.save(trunk("test_vit").state_dict(), "vit.pt")
     with pytest.raises(SpecError, match=r"space\.checkpoint: .* nothing in .*vit\.pt matches"):

@@ -20,6 +20,8 @@ _PASSED_OVER = [
 ]
 """What training scripts save beside the weights: their arguments, scores and random states."""
 
+_MOST_ENTRIES, _MOST_CHARACTERS = 1_000_000, 100_000_000
+
 
 class UnusableCheckpoint(Exception):
     pass
@@ -59,9 +61,22 @@ def _read(file: Path) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _tensors(node: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    for key, value in node.items() if isinstance(node, Mapping) else []:
+def _tensors(saved: Any) -> Iterator[tuple[str, Tensor]]:
+    """Dicts can share or hold one another, so a small file can have any number of names."""
+    characters = 0
+    for count, (name, value) in enumerate(_entries(saved), 1):
+        characters += len(name)
+        if count > _MOST_ENTRIES or characters > _MOST_CHARACTERS:
+            raise ValueError(
+                f"it is past the limit of {_MOST_ENTRIES:,} names or {_MOST_CHARACTERS:,} "
+                "characters in them, with shared dicts expanded; save the state_dict alone"
+            )
         if isinstance(value, Tensor):
-            yield f"{prefix}{key}", value
-        elif prefix.count(".") < 8:
-            yield from _tensors(value, f"{prefix}{key}.")
+            yield name, value
+
+
+def _entries(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items() if isinstance(node, Mapping) else []:
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping) and prefix.count(".") < 8:
+            yield from _entries(value, f"{prefix}{key}.")
