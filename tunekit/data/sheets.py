@@ -14,6 +14,9 @@ from tunekit.errors import UserError
 FORMULAS = tuple("=+-@")
 """What a spreadsheet takes as the start of one."""
 
+SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+"""In order of preference, as `plain_heading` gives them."""
+
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 
@@ -36,6 +39,11 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
             if starts_table(row.cells):
                 return list(islice(_rows(file, text, delimiter), skipped, None))
     return []
+
+
+def plain_heading(heading: str) -> str:
+    """In lower case, and without spaces or punctuation."""
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
 def path_cell(name: str) -> str:

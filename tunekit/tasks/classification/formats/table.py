@@ -12,16 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunekit.data.files import natural_order
+from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.tasks.classification.settings import ClassificationData
 
-# In order of preference, in lower case and without spaces or punctuation.
+# In order of preference, as `plain_heading` gives them.
 _IMAGE = (
     "path filepath imagepath imgpath filename file imagefile image img imagename photo imageid id"
 )
 _LABEL = "label class classname category target labels classlabel species"
-_SPLIT = "split set subset partition"
+_SPLIT = " ".join(SPLIT_HEADINGS)
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 
@@ -91,10 +92,6 @@ def _required(header: Sequence[str], data: ClassificationData) -> tuple[int | No
 def _position(header: Sequence[str], asked: str | None, usual: str) -> int | None:
     if asked in header:
         return header.index(asked)
-    plain = [_plain(name) for name in header]
-    wanted = [_plain(asked)] if asked else usual.split()
+    plain = [plain_heading(name) for name in header]
+    wanted = [plain_heading(asked)] if asked else usual.split()
     return next((plain.index(name) for name in wanted if name in plain), None)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())

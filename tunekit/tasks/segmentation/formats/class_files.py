@@ -1,13 +1,12 @@
 """The files in which annotation tools name the classes."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
 from tunekit.data.files import printable, read_text
-from tunekit.data.sheets import read_sheet, whole
+from tunekit.data.sheets import plain_heading, read_sheet, whole
 from tunekit.tasks.dense.tree import Tree
 
 Named = dict[str, int | str]
@@ -54,11 +53,11 @@ def _names(file: Path) -> Named:
 def _table(file: Path) -> Named:
     """A column of names, and either one of indexes or `r`, `g` and `b`."""
     header, *rows = read_sheet(
-        file, lambda cells: len(cells) > 1 and any(_plain(c) in _NAME for c in cells)
+        file, lambda cells: len(cells) > 1 and any(plain_heading(c) in _NAME for c in cells)
     )
     found: Named = {}
     for row in rows:
-        cells = dict(zip(map(_plain, header.cells), row.cells, strict=False))
+        cells = dict(zip(map(plain_heading, header.cells), row.cells, strict=False))
         name = next((cells[key] for key in _NAME if key in cells), "")
         channels = [cells.get(key) or cells.get(key[0]) for key in ("red", "green", "blue")]
         indexes = [cells[key] for key in _INDEX if key in cells]
@@ -75,10 +74,6 @@ def _tidy(name: str) -> str:
     if not name.strip():
         raise ValueError("a class has no name")
     return unicodedata.normalize("NFC", printable(name.strip()))
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
 
 
 _READERS: dict[str, Callable[[Path], Named]] = {

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from tunekit.data.files import printable
-from tunekit.data.sheets import Row, read_sheet
+from tunekit.data.sheets import SPLIT_HEADINGS, Row, plain_heading, read_sheet
 from tunekit.errors import UserError
 from tunekit.tasks.vad.formats.naming import label_called
 
 _NAME = re.compile(r"(video|clip|file|feature)s?(path|file|name|id)?|path|name")
 _LABEL = re.compile(r"label|target|(is)?(anomalous|anomaly|abnormal)")
-_SPLIT = re.compile(r"split|set|subset|partition")
+_SPLIT = re.compile("|".join(SPLIT_HEADINGS))
 _SPAN = re.compile(r".*(start|begin|first|from|span|interval).*")
 _FLAG = re.compile(r"(?i)[01](\.0+)?|true|false")
 
@@ -36,7 +36,7 @@ def under_header(file: Path, lines: dict[int, str]) -> dict[int, str]:
 
 
 def _columns(header: list[str], kind: re.Pattern[str]) -> list[int]:
-    plain = (re.sub(r"[\W_]", "", heading[:100].lower()) for heading in header)
+    plain = (plain_heading(heading[:100]) for heading in header)
     return [place for place, heading in enumerate(plain) if kind.fullmatch(heading)]
 
 
