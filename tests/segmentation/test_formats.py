@@ -102,6 +102,22 @@ def test_a_listed_mask_that_is_missing_is_not_replaced_by_a_namesake():
     assert "pairs.txt:6" in dataset.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("heading", "words", "told"),
+    [
+        ("", ["train", "train", "train", "val", "tset"], "(1): pairs.csv:6"),
+        ("Split", ["a", "a", "a", "b", "b"], "(5): pairs.csv:2"),
+        ("camera", ["a", "a", "a", "b", "b"], None),
+    ],
+)
+def test_an_unknown_split_in_a_list_of_pairs_is_noted(heading, words, told):
+    rows = (f"images/{n}.jpg,masks/{n}.png,{word}" for n, word in enumerate(words))
+    write(pairs(ROOT) / "pairs.csv", "\n".join([f"image,mask,{heading}", *rows]))
+    assert_masks(dataset := read())
+    notes = "".join(note for note in dataset.notes if "not train, val or test" in note)
+    assert told in notes if told else not notes
+
+
 def test_lists_of_names_may_have_more_columns_and_other_lists_do_no_harm():
     write(pairs(ROOT) / "trainval.txt", "0 1 1\n1 1 2\n2 2 1\n3 2 1\nlost 2 1")
     write(ROOT / "test.txt", "4 1 1")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tunekit.data.files import noted, numbered_lines, split_called
+from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
 from tunekit.tasks.dense.lists import Roster, split_lists
 from tunekit.tasks.dense.tree import PIXEL_SUFFIXES, Tree, folder_of
 from tunekit.tasks.segmentation.formats.naming import File, pair_by_name
@@ -45,12 +46,13 @@ def _lists_pairs(file: str) -> bool:
 def _from_pair_lists(
     tree: Tree, files: list[str], marker: str | None
 ) -> tuple[Roster[str], list[str]]:
-    roster, lost = Roster[str](), []
+    roster, lost, unclear = Roster[str](), [], []
     for name in files:
         lines = [
             (number, line, _PATH.findall(line)) for number, line in numbered_lines(tree.path(name))
         ]
         located = tree.find_each((p for *_, paths in lines for p in paths), name, PIXEL_SUFFIXES)
+        has_splits = any(_tells_of_splits(line, bool(written)) for _, line, written in lines)
         for number, line, written in lines:
             if not written:  # A title or a header.
                 continue
@@ -59,10 +61,28 @@ def _from_pair_lists(
                 lost.append(f"{name}:{number}")
                 continue
             image, mask = sorted(both, key=lambda f: (File.of(f, marker).rank[:2], found.index(f)))
-            cells = (split_called(cell) for cell in re.split(r"[\s,;\"]+", _PATH.sub("", line)))
-            split = next(filter(None, cells), None) or tree.split_of(name, by_file_name=True)
+            words = _other_words(line)
+            split = next(filter(None, map(split_called, words)), None)
+            if has_splits and words and not split:
+                unclear.append(f"{name}:{number}")
+            split = split or tree.split_of(name, by_file_name=True)
             roster.add(image, split or tree.split_of(image), mask)
-    return roster, noted(lost, "Listed pairs of which a file is missing, and that are passed over")
+    return roster, [
+        *noted(lost, "Listed pairs of which a file is missing, and that are passed over"),
+        *noted(unclear, "Listed pairs whose split is not train, val or test, and is ignored"),
+    ]
+
+
+def _other_words(line: str) -> list[str]:
+    """All but the paths."""
+    return re.findall(r"[^\s,;\"]+", _PATH.sub("", line))
+
+
+def _tells_of_splits(line: str, has_paths: bool) -> bool:
+    """Whether it shows that its list has a column of splits, and not only others."""
+    if has_paths:
+        return any(map(split_called, _other_words(line)))
+    return any(plain_heading(cell) in SPLIT_HEADINGS for cell in re.split(r"[,;\t]", line))
 
 
 def _from_name_lists(
