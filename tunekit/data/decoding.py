@@ -67,6 +67,11 @@ def decode(
         return np.atleast_3d(np.asarray(image)), original
 
 
+def in_colour(pixels: NDArray[np.uint8]) -> Image.Image:
+    """An RGB picture of what `decode` gave."""
+    return Image.fromarray(pixels.repeat(3 // pixels.shape[2], axis=2))
+
+
 def square(pixels: NDArray[np.uint8], side: int, shift: float = 0.5) -> NDArray[np.uint8]:
     """The largest one, resized. A shift of 0 is the start of the longer side, and 1 its end."""
     height, width, channels = pixels.shape

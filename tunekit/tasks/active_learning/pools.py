@@ -17,6 +17,7 @@ from torch import Tensor
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import in_batches
 from tunekit.data.blobs import Rows
+from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
 from tunekit.data.partition import Splits
 from tunekit.tasks.active_learning.calibration import Calibration
@@ -131,7 +132,7 @@ class ClassificationPool(Pool):
         images = next(self._source.dataset.store.read([rows]))
         names = [*self._source.classes, ""]  # The last is for `UNKNOWN`.
         return [
-            (Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3))), names[code])
+            (in_colour(image), names[code])
             for image, code in zip(images, self._known[rows], strict=True)
         ]
 

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from PIL import Image
-
-from tunekit.data.decoding import IMAGE_SUFFIXES, decode
+from tunekit.data.decoding import IMAGE_SUFFIXES, decode, in_colour
 from tunekit.data.files import printable
 from tunekit.data.sheets import path_cell, text_cell
 from tunekit.errors import UserError
@@ -60,8 +58,7 @@ def _draw(captions: dict[Input, Caption], order: Order) -> None:
     sources = list(captions)
     for number, start in enumerate(range(0, len(sources), _TILES), 1):
         shown = sources[start : start + _TILES]
-        pixels = (decode(source.file, _TILE, whole=True)[0] for source in shown)
-        images = [Image.fromarray(each.repeat(3 // each.shape[2], axis=2)) for each in pixels]
+        images = [in_colour(decode(source.file, _TILE, whole=True)[0]) for source in shown]
         title = f"Predictions {start + 1} to {start + len(shown)}"
         sheet = contact_sheet(title, images, [captions[s] for s in shown], (_TILE,) * 2, _COLUMNS)
         (order.out / "pictures").mkdir(exist_ok=True)

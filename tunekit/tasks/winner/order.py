@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, decode
+from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, decode, in_colour
 from tunekit.data.files import some
 from tunekit.data.ingestion import why_unreadable
 from tunekit.data.parallel import map_ahead
@@ -100,8 +100,7 @@ class Order:
 
 def picture_of(source: Input) -> Image.Image:
     """In colour, and of a size at which text and lines on it can be made out."""
-    pixels, _ = decode(source.file, PICTURE_SIDE, whole=True)
-    picture = Image.fromarray(pixels.repeat(3 // pixels.shape[2], axis=2))
+    picture = in_colour(decode(source.file, PICTURE_SIDE, whole=True)[0])
     side = max(*picture.size, PICTURE_SIDE // 2)
     return ImageOps.contain(picture, (side, side))
 

@@ -4,9 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
-from tunekit.data.decoding import decode
+from tunekit.data.decoding import decode, in_colour
 from tunekit.tasks.active_learning.query import Item, history, label_studio
 from tunekit.tasks.active_learning.query.spreadsheet import write_sheet
 from tunekit.training.drawing import INK, contact_sheet
@@ -37,9 +35,7 @@ def write_batch(
         ]
         for rank, item in enumerate(items, 1)
     ]
-    images = [
-        Image.fromarray(decode(str(item.file), _TILE, whole=True)[0].squeeze()) for item in items
-    ]
+    images = [in_colour(decode(item.file, _TILE, whole=True)[0]) for item in items]
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
         (draft := Path(scratch, batch.name)).mkdir()
         write_sheet(draft / _FILES["csv"], items)
