@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import noted, read_text, shown, some
 from tunekit.errors import UserError
 from tunekit.tasks.dense.tree import Tree
@@ -20,7 +21,7 @@ def find(tree: Tree) -> list[str]:
     if configs := [name for name in tree.ending(".yaml", ".yml") if is_config(tree.path(name))]:
         return configs
     texts = {Path(name).stem for name in tree.ending(".txt")}
-    has_labels = any(Path(name).stem in texts for name in tree.ending(".jpg", ".jpeg", ".png"))
+    has_labels = any(Path(name).stem in texts for name in tree.ending(*IMAGE_SUFFIXES))
     lists = [name for name in tree.ending(".txt", ".names") if Path(name).name in CLASS_LISTS]
     return lists if has_labels else []
 
