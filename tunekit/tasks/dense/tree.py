@@ -18,6 +18,7 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 PIXEL_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
 _LABEL_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".txt", ".names", ".csv", ".lst")
+_ALL_SUFFIXES = (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES)
 _DEPTH = 6
 
 
@@ -26,7 +27,7 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root, self._prefix = root, os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
-        found = walk(root, (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES), _DEPTH)
+        found = walk(root, _ALL_SUFFIXES, _DEPTH)
         self._names = [file[len(self._prefix) :].replace(os.sep, "/") for file in found]
 
     def path(self, name: str) -> str:
@@ -148,6 +149,3 @@ def _fit(name: str, written: str) -> tuple[int, bool]:
 def _shared(one: list[str], other: list[str]) -> int:
     """How many parts are equal from the start."""
     return sum(takewhile(bool, map(operator.eq, one, other)))
-
-
-_ALL_SUFFIXES = (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES)

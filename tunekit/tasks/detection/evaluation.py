@@ -5,14 +5,7 @@ from dataclasses import replace
 from tunekit.tasks.detection.dataset import open_dataset, read_dataset
 from tunekit.tasks.detection.inference import Predictor
 from tunekit.tasks.detection.lesson import as_objects
-from tunekit.tasks.detection.metrics import (
-    Found,
-    Matching,
-    Outcome,
-    average_precisions,
-    errors,
-    precisions,
-)
+from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.winner.exam import UNKNOWN, Exam, Marks, Match, stored_items
 
@@ -30,8 +23,7 @@ def evaluate(predictor: Predictor, exam: Exam[DetectionData]) -> Marks:
         found = (Found(*each[:3]) for each in predictor.predict(items))
         outcomes += zip(map(boxes.of, chunk), found, strict=True)
     thresholds = exam.training["iou_threshold"], exam.config["score_threshold"]
-    metrics = average_precisions(precisions(outcomes, len(classes)), classes)
-    metrics |= errors(Matching(len(classes), *thresholds).confusion(outcomes))
+    metrics = measure(outcomes, classes, Matching(len(classes), *thresholds))
     if exam.has_own("metric"):
         metrics |= exam.own_metrics(*as_objects(outcomes), num_classes=len(classes))
     return match.marks(metrics, len(rows), dataset.unreadable)

@@ -18,14 +18,7 @@ from tunekit.tasks.dense.lesson import DenseLesson, require_same_size
 from tunekit.tasks.detection.assembly import assemble
 from tunekit.tasks.detection.dataset import Dataset
 from tunekit.tasks.detection.formats.table import PLAIN
-from tunekit.tasks.detection.metrics import (
-    Found,
-    Matching,
-    Outcome,
-    average_precisions,
-    errors,
-    precisions,
-)
+from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
 from tunekit.tasks.detection.model import Detector, Objects
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
 from tunekit.training.hardware import Hardware
@@ -93,8 +86,7 @@ class DetectionLesson(DenseLesson[Detector]):
     def evaluate(self, split: str) -> Metrics:
         rows, classes = self._ranks.part(self.splits[split]), self.dataset.classes
         outcomes = self._ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
-        scores = average_precisions(precisions(outcomes, len(classes)), classes)
-        scores |= errors(self.matching.confusion(outcomes))
+        scores = measure(outcomes, classes, self.matching)
         return scores | (self.own_metrics(*as_objects(outcomes)) if self.metric else {})
 
     def one_inference(self) -> Callable[[], object]:

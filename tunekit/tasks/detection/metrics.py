@@ -97,6 +97,11 @@ class Matching:
         return counts
 
 
+def measure(outcomes: Sequence[Outcome], classes: Sequence[str], matching: Matching) -> Metrics:
+    found = average_precisions(precisions(outcomes, len(classes)), classes)
+    return found | errors(matching.confusion(outcomes))
+
+
 def errors(confusion: np.ndarray) -> Metrics:
     boxes = confusion[:-1].sum() + confusion[:, :-1].sum()
     matches, right = confusion[:-1, :-1].sum(), confusion[:-1, :-1].trace()

@@ -1,13 +1,11 @@
 """Video anomaly detection: a score for every frame, learned from one label for each video."""
 
-from dataclasses import replace
-
 from tunekit.spec.references import Reference
 from tunekit.tasks.task import Task, Uses
 from tunekit.tasks.vad.settings import SCHEMA
 
 TASK = Task(
-    replace(SCHEMA, no_workers="its models are too small to gain from more"),
+    SCHEMA,
     prepare=Reference(f"{__name__}.preparation", "prepare"),
     scaffold=Reference(f"{__name__}.scaffold", "scaffold"),
     uses=Uses(

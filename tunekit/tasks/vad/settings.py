@@ -139,4 +139,5 @@ SCHEMA = Schema(
     training=TrainingSettings,
     metrics={"smooth_auc": "max", "video_auc": "max", "frame_auc": "max", "frame_ap": "max"},
     conflicts=_conflicts,
+    no_workers="its models are too small to gain from more",
 )

@@ -4,13 +4,13 @@ An image is known by its file's content, so it can be renamed, moved or copied i
 whose content is gone is known by its name, as after it was turned or tagged.
 """
 
-import hashlib
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tunekit.data.cache import file_digest
 from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
@@ -78,8 +78,7 @@ def record(batch: Path, items: Sequence[Item]) -> None:
 
 
 def _content(file: Path) -> Content:
-    content = file.read_bytes()
-    return len(content), hashlib.sha256(content).hexdigest()
+    return file.stat().st_size, file_digest(file)
 
 
 def _asked_in(batch: Path) -> dict[str, Content]:

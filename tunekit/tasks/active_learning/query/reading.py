@@ -9,7 +9,7 @@ import numpy as np
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import cache_folder
-from tunekit.data.files import natural_order, some
+from tunekit.data.files import natural_order, noted, some
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.pools import UNKNOWN
@@ -62,7 +62,11 @@ def read_partly_labelled(
     waiting = [names[row] for row in answers if digests[row] not in taken]
     candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
 
-    notes += doubts.alike_classes(classes) + _notes(overruled, waiting)
+    notes += doubts.alike_classes(classes)
+    notes += noted(overruled, "The data and a batch give different labels, and the data's count")
+    notes += noted(
+        waiting, "Earlier batches asked for images that have no label yet, and that are left out"
+    )
     notes += doubts.conflicting_labels(
         listing.table["name"].take(given), digests[given], known[given]
     )
@@ -95,11 +99,3 @@ def _new_classes(classes: Sequence[str], labels: Iterable[str]) -> list[str]:
 
 def _one_of_each(rows: Rows, digests: np.ndarray) -> Rows:
     return np.sort(rows[np.unique(digests[rows], return_index=True)[1]])
-
-
-def _notes(overruled: list[str], waiting: list[str]) -> list[str]:
-    found = {
-        "The data and a batch give different labels, and the data's count": overruled,
-        "Earlier batches asked for images that have no label yet, and that are left out": waiting,
-    }
-    return [f"{text} ({len(names):,}): {some(names, 3)}" for text, names in found.items() if names]

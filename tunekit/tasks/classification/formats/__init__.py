@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tunekit.data.files import Unreadable
+from tunekit.data.files import Unreadable, reading
 from tunekit.data.store import Listing
 from tunekit.errors import UserError
 from tunekit.tasks.classification.formats import folders, parquet, sheet
@@ -16,13 +16,12 @@ def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False)
     """With `unlabelled`, files that have no label are listed too, under an empty one."""
     readers = _READERS.values() if data.format == "auto" else [_READERS[data.format]]
     try:
-        listing = next(filter(None, (read(path, data, unlabelled) for read in readers)), None)
+        with reading(path):
+            listing = next(filter(None, (read(path, data, unlabelled) for read in readers)), None)
     except Unreadable as error:
         is_aside = data.format == "auto" and path.is_dir()
         remedy = ". If the labels are the folders' names, add data.format=folders" * is_aside
         raise UserError(f"{error}{remedy}") from None
-    except OSError as error:
-        raise UserError(f"{error.filename or path} cannot be read: {error.strerror}") from None
     if listing is None and data.format != "auto":
         raise UserError(f"data.format is {data.format}, but {path} holds no such data")
     if listing is None:
