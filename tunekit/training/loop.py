@@ -67,7 +67,7 @@ class Loop:
         self._journal = Journal(context, shared.training.log_every)
         hooks = params.hooks
         self._hooks = checked_hooks(parts.build(hooks)) if isinstance(hooks, Part) else None
-        # `updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.
+        # `_updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.
         self._updates = self._best_epoch = 0
         self._best: float | None = None
         if shared.training.compile:

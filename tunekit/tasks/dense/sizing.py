@@ -1,4 +1,4 @@
-"""The size at which a model sees an image. It imports nothing from tunekit, as `model` does."""
+"""The size at which a model sees an image. It travels with the weights."""
 
 from collections.abc import Sequence
 

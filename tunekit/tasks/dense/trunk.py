@@ -1,4 +1,4 @@
-"""Any timm network as a trunk of feature maps. It imports nothing from tunekit, as `model` does."""
+"""Any timm network as a trunk of feature maps. It travels with the weights."""
 
 import math
 from collections.abc import Sequence

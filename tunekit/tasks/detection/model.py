@@ -1,5 +1,4 @@
-"""The detector. Besides third-party code it imports only `networks`, `sizing` and `trunk`, so that
-they can travel with weights."""
+"""The detector. It travels with the weights, as does all that it imports from tunekit."""
 
 import json
 from collections.abc import Mapping

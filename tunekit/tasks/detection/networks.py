@@ -1,4 +1,4 @@
-"""torchvision's detectors on a timm trunk. It imports nothing from tunekit, as `model` does."""
+"""torchvision's detectors on a timm trunk. It travels with the weights."""
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence

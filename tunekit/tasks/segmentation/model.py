@@ -1,5 +1,4 @@
-"""The segmenter. Besides third-party code it imports only `networks`, `sizing` and `trunk`, so that
-they can travel with weights."""
+"""The segmenter. It travels with the weights, as does all that it imports from tunekit."""
 
 import json
 import math

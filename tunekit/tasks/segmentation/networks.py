@@ -1,4 +1,4 @@
-"""The networks of segmentation. It imports nothing else from tunekit, as `model` does."""
+"""The networks of segmentation. It travels with the weights."""
 
 from collections import OrderedDict
 from collections.abc import Mapping

@@ -1,5 +1,4 @@
-"""The scorer. Besides third-party code it imports only `networks` and `windows`, so that they can
-travel with weights."""
+"""The scorer. It travels with the weights, as does all that it imports from tunekit."""
 
 import json
 from collections.abc import Mapping, Sequence

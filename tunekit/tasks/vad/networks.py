@@ -1,4 +1,4 @@
-"""The networks that score snippets. It imports nothing from tunekit, as `model` does.
+"""The networks that score snippets. It travels with the weights.
 
 Each has an `encoder`, which sees every snippet alone, and a `forward` over windows of encoded
 snippets. So windows that overlap share the encoding, which is most of the work.

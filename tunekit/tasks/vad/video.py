@@ -1,4 +1,4 @@
-"""From a video file to its snippets' features. It imports nothing from tunekit, as `model` does."""
+"""From a video file to its snippets' features. It travels with the weights."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping

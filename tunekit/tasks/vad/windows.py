@@ -1,4 +1,4 @@
-"""Sliding windows over videos of any length. It imports nothing from tunekit, as `model` does."""
+"""Sliding windows over videos of any length. It travels with the weights."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
