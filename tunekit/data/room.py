@@ -32,6 +32,6 @@ def stopping_when_full() -> Iterator[None]:
     except TunekitError:
         raise
     except Exception as error:
-        if cause := lack_of_room(error):
-            raise DiskFull(str(cause)) from None
+        if (cause := lack_of_room(error)) or is_full(Path()):
+            raise DiskFull(str(cause or error)) from None
         raise
