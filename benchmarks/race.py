@@ -1,4 +1,4 @@
-"""How soon a search reaches the accuracy that the peer ends with. See docs/benchmarks.md.
+"""A search with a third of the peer's time, and its accuracy as the target.
 
 python benchmarks/race.py FOLDER
 
@@ -7,7 +7,6 @@ FOLDER gets the plot and each run's figures. A run that is there already is not 
 
 import json
 import math
-import statistics
 import sys
 import tempfile
 import time
@@ -63,18 +62,16 @@ def main(folder):
         accuracy, ours = max(found for _, found in epochs), []
         print(f"The peer took {whole:.0f} s: {accuracy:.3f} at {reached(epochs, accuracy):.0f} s")
         for seed in SEEDS:
-            keys = f"search.seed={seed}", f"search.target={accuracy}", f"search.time={whole / 2}"
+            keys = f"search.seed={seed}", f"search.target={accuracy}", f"search.time={whole / 3}"
             out = Path(name, str(seed))
             command = search(HERE / "specs/race.yaml", *keys, "--data", data, "--out", str(out))
             ours.append(run(folder / f"seed-{seed}.json", command, out))
-            best = max(found for seconds, found in ours[-1][1] if seconds < whole / 3)
-            soon = reached(ours[-1][1], accuracy)
+            took, found = ours[-1]
+            best = max(score for _, score in found)
+            soon = f"{reached(found, accuracy):.0f} s" if best >= accuracy else "no time"
             print(
-                f"Seed {seed} had that at {soon:.0f} s, and {best:.3f} at a third",
-                flush=True,
+                f"Seed {seed} took {took:.0f} s: {best:.3f}, and the peer's at {soon}", flush=True
             )
-    median = statistics.median(reached(epochs, accuracy) for _, epochs in ours)
-    print(f"The median is {median:.0f} s, or {median / whole:.2f} of the peer's time")
     plot(folder / "race.png", theirs, ours, accuracy)
 
 
