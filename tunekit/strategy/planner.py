@@ -90,13 +90,15 @@ class Planner:
         return None
 
     def _finishing(self, seconds_left: float) -> Plan | None:
-        """A rung's leader that has to go on now, to be finished or to get as far as it can."""
+        """A rung's leader that has to go on now, to be finished or to get as far as it can. The
+        baseline does not count: were it to lead, no other trial would ever be finished."""
         for rung in self._rungs_from_top() if seconds_left < math.inf else ():
-            for trial in map(self._state.trial, self._ladder.waiting_among(1, rung)):
+            standing = self._ladder.standings[rung]
+            best = 1 + (0 in standing and standing.place(0) == 0)
+            has_rivals = rung > self._ladder.first or len(standing) > REDUCTION
+            for trial in map(self._state.trial, self._ladder.waiting_among(best, rung)):
                 needed, epoch = _cost(trial, self._epochs), _epoch_seconds(trial)
-                can_end = needed < seconds_left and (
-                    rung > self._ladder.first or needed < self._budget() / 2
-                )
+                can_end = needed < seconds_left and (has_rivals or needed < self._budget() / 2)
                 depth = self._epochs if can_end else self._depth(epoch)
                 is_urgent = seconds_left < _URGENCY * _cost(trial, depth)
                 if is_urgent and _cost(trial, max(rung + 1, depth / 2)) < seconds_left:
