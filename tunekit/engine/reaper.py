@@ -14,13 +14,14 @@ _MARK = "TUNEKIT_RAY"
 
 @contextmanager
 def reaping() -> Iterator[dict[str, str]]:
-    """A variable to start processes with. They and their children end with the block, or with
+    """Variables to start processes with. They and their children end with the block, or with
     this process."""
     token = uuid.uuid4().hex
     command = [sys.executable, "-P", "-m", __name__, token]
     reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
-        yield {_MARK: token}
+        # Without the second, Ray's agents write their titles over their environment.
+        yield {_MARK: token, "SPT_NOENV": "1"}
     finally:
         reaper.communicate(b"\n")
 
