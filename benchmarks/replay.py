@@ -11,6 +11,7 @@ import math
 import os
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -105,11 +106,12 @@ def ours(variant, file, other, seed):
 
 
 def percentiles(row, seeds, file, other):
-    """By seed and budget."""
+    """By seed and budget. Each table has its own seeds, since similar tables would share luck."""
+    first = zlib.crc32(file.name.encode()) // 2
     if row in VARIANTS:
-        return [ours(VARIANTS[row], file, other, seed) for seed in range(seeds)]
+        return [ours(VARIANTS[row], file, other, seed) for seed in range(first, first + seeds)]
     python = os.environ["SYNE_TUNE_PYTHON"] if row == "syne-tune" else sys.executable
-    command = [python, "-m", "peers.replayed", row, file.resolve(), str(seeds)]
+    command = [python, "-m", "peers.replayed", row, file.resolve(), str(first), str(seeds)]
     return json.loads(subprocess.check_output(command, cwd=HERE))
 
 

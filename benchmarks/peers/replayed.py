@@ -156,5 +156,6 @@ def replay(peer, table, seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    peer, file, seeds = sys.argv[1:]
-    print(json.dumps([replay(peer, Table(file), seed) for seed in range(int(seeds))]))
+    peer, file, first, many = sys.argv[1:]
+    seeds = range(int(first), int(first) + int(many))
+    print(json.dumps([replay(peer, Table(file), seed) for seed in seeds]))

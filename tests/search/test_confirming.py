@@ -34,7 +34,7 @@ def test_a_lucky_leader_loses_and_an_extension_confirms_and_tests_again(capsys):
     assert "has been used at least 2 times" in capsys.readouterr().out
     provenance = json.loads((result.folder / "provenance.json").read_text())
     assert provenance["seeds"] == {"search": 0, "confirmation": [1, 2, 3, 4]}
-    assert len(provenance["runs"]) == 2 and "torch" in provenance["runs"][0]["packages"]
+    assert len(provenance["runs"]) == 3 and "torch" in provenance["runs"][0]["packages"]
 
 
 def test_a_paused_trial_that_wins_is_trained_to_its_end_before_it_ships():

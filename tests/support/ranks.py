@@ -26,4 +26,4 @@ def join(port, rank):
 def trained(cache, task, space, overrides, **context):
     os.environ["TUNEKIT_CACHE"] = cache
     trainer = CASES[task].trainer(task, space, overrides, **context)
-    return [trainer.step() for _ in range(3)], weights_digest(trainer)
+    return [trainer.step() | {"latency_ms": 0} for _ in range(3)], weights_digest(trainer)

@@ -35,7 +35,8 @@ from tunekit.tracking.stores import Location
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
 _NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.error"
-_PROPOSED = "tunekit.proposed"
+_AS_OF = "tunekit.as_of"
+"""The time of the latest epoch that a run holds, or else of its trial's beginning."""
 _COMPARED = 30
 _NOTE_SECONDS = 10
 _STATUS = {
@@ -107,19 +108,24 @@ class Mirror:
 
     def _existing_runs(self, search_id: str) -> dict[str, _Mirrored]:
         """By trial. A request that a server fulfils but does not answer is repeated, and leaves an
-        empty twin. And a ledger that lost its end no longer has some trials that MLflow has."""
-        proposed = {str(trial.number): str(trial.started) for trial in self._state.trials}
+        empty twin. And a ledger that lost its end no longer has all that some runs hold."""
         found: dict[str, _Mirrored] = {}
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
         for run in sorted(runs, key=lambda run: not run.data.params):
-            trial, when = run.data.tags.get(_TRIAL, ""), run.data.tags.get(_PROPOSED)
-            is_known = not trial or (trial in proposed and when in (None, proposed[trial]))
-            if trial in found or not is_known:
+            trial, as_of = run.data.tags.get(_TRIAL, ""), run.data.tags.get(_AS_OF)
+            if trial in found or (trial and not self._is_in_the_ledger(int(trial), as_of)):
                 self._client.set_terminated(run.info.run_id, "KILLED")
                 self._client.delete_run(run.info.run_id)
             else:
                 found[trial] = _Mirrored.of(run)
         return found
+
+    def _is_in_the_ledger(self, number: int, as_of: str | None) -> bool:
+        if number >= len(self._state.trials):
+            return False
+        trial = self._state.trials[number]
+        times = (epoch.time for epoch in [*trial.history, *trial.undone.values()])
+        return as_of is None or float(as_of) in (trial.started, *times)
 
     def _create(self, name: str, time: float, tags: dict[str, str]) -> _Mirrored:
         tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
@@ -146,10 +152,10 @@ class Mirror:
         tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
         tags |= {"tunekit.rung": str(trial.epochs if trial.dismissed else trial.target)}
         tags |= {_ERROR: trial.error} if trial.error else {}
-        tags |= {_REVISION: str(trial.revision)}
+        as_of = trial.history[-1].time if trial.history else trial.started
+        tags |= {_AS_OF: str(as_of), _REVISION: str(trial.revision)}
         if child is None:
             place = {_TRIAL: str(trial.number), _PARENT: self._parent.run_id}
-            place[_PROPOSED] = str(trial.started)
             name = run_name(trial, self._searched)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
