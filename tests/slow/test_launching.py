@@ -48,9 +48,8 @@ def test_a_submitted_search_scales_from_zero_and_back_and_is_in_mlflow(monkeypat
         wait_for(lambda: is_listening(cluster.ports["mlflow"]))
 
         def gpus():
-            return float(
-                call("env", f"RAY_ADDRESS={cluster.address}", sys.executable, "-c", COUNT_GPUS)
-            )
+            quiet = f"RAY_ADDRESS={cluster.address}", "RAY_SCHEDULER_EVENTS=0"
+            return float(call("env", *quiet, sys.executable, "-c", COUNT_GPUS))
 
         assert gpus() == 0
         shutil.copy(TRAINERS, "mine.py")
