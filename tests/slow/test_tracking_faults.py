@@ -42,7 +42,7 @@ def test_a_search_ends_without_its_server_which_then_catches_up(proxy, fault):
 
 
 def test_answers_that_are_lost_double_no_run(proxy):
-    proxy.fault, proxy.share = "lost", 0.25
+    proxy.fault, proxy.share = "lost", 0.5
     tunekit.search(spec := spec_on(proxy, "lost"))
     proxy.fault = None
     all_agree(tunekit.search(spec).to_dict())

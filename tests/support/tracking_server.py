@@ -30,7 +30,7 @@ def mlflow_server(folder, port):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault` is None, `down`, `slow`, `429`, `500`, or `lost` for a 500 after the work is done."""
+    """`fault` is None, `down`, `slow`, `429`, `500`, or `lost` for a 500 once a run is made."""
 
     daemon_threads = True
 
@@ -45,6 +45,7 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy, body = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
         fault = proxy.fault if proxy.rng.random() < proxy.share else None
+        fault = None if fault == "lost" and not self.path.endswith("runs/create") else fault
         proxy.faults += fault is not None
         while fault == proxy.fault == "slow":
             time.sleep(0.1)

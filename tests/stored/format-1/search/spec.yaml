@@ -1,0 +1,43 @@
+format: 1
+name: stored
+task: /srv/project/trainer.py:Trainer
+data:
+  path: null
+space:
+  x:
+    choice:
+    - 0.5
+    - 0.1
+    - 0.3
+    - 0.9
+    - 0.4
+    - 0.7
+    - 0.6
+    - 0.8
+    - 0.95
+    - 0.35
+    - 0.45
+    - 0.55
+    default: 0.5
+training:
+  checkpoint_every: 1
+search:
+  metric: score
+  mode: max
+  trials: 6
+  time: null
+  concurrency: auto
+  epochs: 3
+  epoch_size: null
+  sampler: grid
+  scheduler: auto
+  confirm: auto
+  seed: 0
+resources:
+  cpus: auto
+  gpus: auto
+  workers: 1
+runtime:
+  pip: []
+  working_dir: null
+tracking: false
