@@ -42,11 +42,13 @@ def _latency_ms(lesson: Lesson, device: torch.device) -> float:
         with torch.random.fork_rng([]), torch.no_grad(), torch.compiler.set_stance("force_eager"):
             infer = lesson.one_inference()
             while len(seconds) < (_MOST_RUNS if sum(seconds) < _ENOUGH_SECONDS else _LEAST_RUNS):
-                began = time.perf_counter()
+                began, used = time.perf_counter(), time.process_time()
                 infer()
                 if device.type == "cuda":
                     torch.cuda.synchronize(device)
-                seconds.append(time.perf_counter() - began)
+                passed, used = time.perf_counter() - began, time.process_time() - used
+                # Time that passes beyond the process's own is spent waiting for a core.
+                seconds.append(min(passed, used or passed) if device.type == "cpu" else passed)
     finally:
         for module, mode in modes.items():
             module.training = mode
