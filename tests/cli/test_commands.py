@@ -59,6 +59,7 @@ def test_a_failed_search_exits_with_1_and_still_prints_its_json():
     assert json.loads(done.stdout)["best"] is None
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_each_kind_of_stop():
     spec = own_spec("Tested", {"sleep": 0.3}, {}, trials=15, epochs=9)
     arguments = "search", write_spec(spec), "--json"

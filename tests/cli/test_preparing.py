@@ -102,6 +102,7 @@ def test_train_is_tracked_and_illustrated():
     assert child.data.metrics.keys() > {"step/loss", "step/lr", "step/seconds/data"}
 
 
+@pytest.mark.slow
 def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
     spec = own_spec("Tested", {"sleep": 0.2}, epochs=30) | {"training": {"checkpoint_every": 4}}
     arguments = "train", write_spec(spec), "--json"
