@@ -141,4 +141,5 @@ def test_a_crash_at_any_event_loses_nothing(seed, monkeypatch):
             write_study(search.folder.study, after, spec.space)
             values = [trial.value for trial in after.trials]
             assert pq.read_table(search.folder.table)["value"].to_pylist() == values
-            assert [trial.value for trial in study_of(search.folder.path).trials] == values
+            studied = study_of(search.folder.path).trials
+            assert [trial.values and trial.values[0] for trial in studied] == values

@@ -73,6 +73,7 @@ def test_a_submitted_search_scales_from_zero_and_back_and_is_in_mlflow(monkeypat
         assert "Waiting for the autoscaler" in log and "2 trials at a time" in log, log
         result = json.loads(run("show", "s3://bucket/searches/test", "--json").stdout)
         assert (result["status"], len(result["trials"])) == ("finished", 12), log
+        assert "MLflow is behind" not in log, log
         client, parent, _ = mirrored(result)
         assert "winner" in artifacts(client, parent) and not Path("runs").exists()
         wait_for(lambda: gpus() == 0, 300)

@@ -45,8 +45,11 @@ def test_answers_that_are_lost_double_no_run(proxy):
     proxy.fault, proxy.share = "lost", 0.5
     tunekit.search(spec := spec_on(proxy, "lost"))
     proxy.fault = None
+    assert proxy.faults
+    client, [experiment] = MlflowClient(proxy.uri), _experiment(proxy, "lost")
+    tags = client.search_runs([experiment], "tags.`tunekit.trial` = '0'")[0].data.tags
+    client.create_run(experiment, tags=tags)
     all_agree(tunekit.search(spec).to_dict())
-    assert MlflowClient(proxy.uri).search_runs(_experiment(proxy, "lost"), run_view_type=2)
 
 
 def test_what_was_deleted_is_made_again(proxy):
