@@ -99,6 +99,8 @@ def run_under_fire(command, folder, env, server, rng, counts):
                     counts[f"kills of {victim}"] += 1
                     left, due = left - 1, len(epochs) + rng.randint(2, 6)
         if driver.returncode == 0:
+            server.await_it()  # Either side may catch up with a server that was down at the end.
+            started(command, folder, env, "again").wait()
             return json.loads((folder / "driver.out").read_text().splitlines()[-1])["trials"]
         counts["commands that failed"] += driver.returncode != -signal.SIGKILL
     counts["searches that never ended"] += 1

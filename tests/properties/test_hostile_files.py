@@ -14,7 +14,7 @@ from support import ROOT, bombs, exports, samples, videos
 from support.images import picture
 
 from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
-from tunekit.engine.checkpoints import load_checkpoint
+from tunekit.engine.checkpoints import Unreadable, load_checkpoint
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import Item
 from tunekit.tasks.active_learning.query.writing import write_batch
@@ -58,7 +58,7 @@ def test_a_header_cannot_make_numpy_divide_by_zero():
 
 def test_no_checkpoint_is_unpickled():
     torch.save({"weights": Trap()}, "trap.pt")
-    with pytest.raises(pickle.UnpicklingError):
+    with pytest.raises(Unreadable):
         load_checkpoint(Path("trap.pt"))
     with pytest.raises(UnusableCheckpoint):
         load_teacher("trap.pt", [])

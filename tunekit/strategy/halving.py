@@ -134,8 +134,8 @@ def result_at(trial: Trial, rung: int) -> EpochFinished | None:
 def _agree(pairs: np.ndarray) -> bool:
     if len(pairs) < _LEAST_PAIRS or not np.ptp(pairs, axis=0).all():
         return False
-    ranks = [np.sort(each).searchsorted(each).tolist() for each in pairs.T]
-    return statistics.correlation(*ranks) > _LEAST_CORRELATION
+    early, late = ([float(n) for n in np.sort(each).searchsorted(each)] for each in pairs.T)
+    return statistics.correlation(early, late) > _LEAST_CORRELATION
 
 
 def _waits(trial: Trial) -> bool:
