@@ -18,6 +18,7 @@ from tunekit.redaction import without_secrets
 from tunekit.tracking.client import new_database
 from tunekit.tracking.mirror import Mirror
 
+_WORKING_FOLDER = Path.cwd()
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
 _LAST_ATTEMPTS, _SLOW_SECONDS = 3, 15.0
@@ -37,6 +38,8 @@ def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.
             state.settle()
             mirror = None  # A new one sees the runs that were deleted or doubled meanwhile.
         try:
+            # Another node on this machine may have unpacked a submitted job's folder anew.
+            os.chdir(_WORKING_FOLDER if _WORKING_FOLDER.is_dir() else folder.path)
             mirror = mirror or Mirror(folder, state, uri, address)
             mirror.sync(last)
             if last:
