@@ -1,6 +1,5 @@
 """Asynchronous successive halving: at each rung, the best third of the trials go on."""
 
-import statistics
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -134,8 +133,8 @@ def result_at(trial: Trial, rung: int) -> EpochFinished | None:
 def _agree(pairs: np.ndarray) -> bool:
     if len(pairs) < _LEAST_PAIRS or not np.ptp(pairs, axis=0).all():
         return False
-    early, late = ([float(n) for n in np.sort(each).searchsorted(each)] for each in pairs.T)
-    return statistics.correlation(early, late) > _LEAST_CORRELATION
+    early, late = (np.sort(each).searchsorted(each) for each in pairs.T)
+    return np.corrcoef(early, late)[0, 1] > _LEAST_CORRELATION
 
 
 def _waits(trial: Trial) -> bool:
