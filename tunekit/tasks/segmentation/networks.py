@@ -68,10 +68,13 @@ class Unet3d(nn.Module):
         self.up = nn.ModuleList(_block(deep + wide, wide) for deep, wide in pairwise(widths[::-1]))
         self.head = nn.Conv3d(width, classes, 1)
 
-    # On a CPU, training this in bfloat16 lets uninitialised memory into the weights.
-    @torch.autocast("cpu", enabled=False)
     def forward(self, volumes: Tensor) -> Tensor:
-        skipped = [self.down[0](volumes.float())]
+        # On a CPU, training this in bfloat16 lets uninitialised memory into the weights.
+        with torch.autocast("cpu", enabled=False):
+            return self._logits(volumes.float())
+
+    def _logits(self, volumes: Tensor) -> Tensor:
+        skipped = [self.down[0](volumes)]
         for block in self.down[1:]:
             skipped.append(block(functional.max_pool3d(skipped[-1], 2)))
         features = skipped.pop()
