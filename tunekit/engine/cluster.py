@@ -60,7 +60,8 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
                 starting.enter_context(mock.patch.object(Node, method, lambda *_, **__: None))
             starting.enter_context(_own_sigterm())
             os.environ.update(mark)
-            starting.callback(lambda: [os.environ.pop(name) for name in mark])
+            for name in mark:
+                starting.callback(os.environ.pop, name)
             ray.init(
                 address="local",
                 num_cpus=cpus,

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from tunekit.data.cache import file_digest, staged
+from tunekit.data.files import some
 from tunekit.data.storage import Stamp
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
@@ -53,12 +54,13 @@ def check_listing(folder: SearchFolder, data: Path, crashed: bool, remedy: str) 
     ]
     added = [f"{name} is new" for name in now if name not in before]
     if changes or (added and not crashed):
+        named = some(changes + added, 3)
         raise UserError(
-            f"the data in {data} has changed since the search last ran: {_some(changes + added)}. "
+            f"the data in {data} has changed since the search last ran: {named}. "
             f"{remedy}. If that cannot affect scores, delete {folder.address(folder.data_files)}"
         )
     if added:
-        logger.warning("In %s, %s since the search last ran", data, _some(added))
+        logger.warning("In %s, %s since the search last ran", data, some(added, 3))
 
 
 def _walk(data: Path) -> Iterator[Path]:
@@ -75,7 +77,3 @@ def _is_same(file: Path, size: int, listed_size: int, digest: str | None) -> boo
 
 def _digest(file: Path) -> str | None:
     return file_digest(file)[:16] if file.is_file() and os.access(file, os.R_OK) else None
-
-
-def _some(changes: list[str]) -> str:
-    return ", ".join(changes[:3]) + (f" and {len(changes) - 3} more" if changes[3:] else "")
