@@ -117,3 +117,11 @@ def test_a_copy_of_stored_data_follows_it(tmp_path):
         assert file.is_file() and len(list(file.parent.iterdir())) == entries
     with pytest.raises(tunekit.UserError, match="there is no file"):
         local_copy(source / "else", tmp_path / "cache", with_neighbours=True)
+
+
+def test_stored_checkpoints_keep_to_their_budget(tmp_path):
+    spec = own_spec("Heavy", trials=9, epochs=9, disk="2.5MB", concurrency=1, sampler="random")
+    result = tunekit.search(spec, out=(tmp_path / "store").as_uri())
+    sizes = [file.stat().st_size for file in Path("store/trials").rglob("*.pt")]
+    assert sum(sizes) <= 2.5e6 < len(result.trials) * min(sizes)
+    assert result.best.test["score"] == result.best.value

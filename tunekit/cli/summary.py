@@ -21,7 +21,7 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         return
     counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
     count = len(result.trials)
-    took = f"{count} trial{'s' * (count != 1)} in {format_duration(result.seconds)}"
+    took = f"{story.counted(count, 'trial')} in {format_duration(result.seconds)}"
     results.print()
     results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
     if not results.is_terminal:

@@ -10,7 +10,8 @@ import psutil
 import ray
 from ruamel.yaml import YAML
 
-from tunekit.engine.machines import Machine, counted, launchable, undescribed
+from tunekit.engine.machines import Machine, launchable, undescribed
+from tunekit.ledger.story import counted
 
 logger = logging.getLogger(__name__)
 

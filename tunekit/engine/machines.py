@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tunekit.ledger.story import counted
+
 ACCELERATOR = "accelerator_type:"
 """How Ray's resource for a type of GPU begins."""
 
@@ -64,7 +66,3 @@ def described(machines: Sequence[Machine]) -> str:
         f"{'has' if machine.is_up else 'can launch'} {counted(count, 'node')} with {machine}"
         for machine, count in kinds.items()
     )
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'s' * (number != 1)}"

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tunekit.engine.machines import Machine, counted, described
+from tunekit.engine.machines import Machine, described
 from tunekit.errors import UserError
+from tunekit.ledger.story import counted
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
 MAX_AUTO_SLOTS = 8

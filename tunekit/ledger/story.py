@@ -17,8 +17,8 @@ def brief(value: Any) -> str:
     return PurePath(value).name if str(value).startswith("/") else str(value)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: float, noun: str) -> str:
+    return f"{round(count, 3):,.10g} {noun}{'s' * (count != 1)}"
 
 
 def score(value: float | None) -> str:
