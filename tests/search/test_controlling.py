@@ -7,6 +7,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from support import own_spec
 
 import tunekit
+from tunekit.ledger.stored import folder_at
 
 
 def test_objectives_and_constraints_reach_every_view_of_a_search():
@@ -38,6 +39,9 @@ def test_a_warm_start_outlives_the_folder_that_it_came_from():
     tunekit.search(spec)
     shutil.rmtree("first")
     assert tunekit.search(spec, ["search.trials=2"]).trials[1].params == first.best.params
+    shutil.copytree("runs/test", "second")
+    tunekit.search(spec, ["search.warm_start=[first, second]"])
+    assert len(folder_at("runs/test").read_state().earlier) == 2
     with pytest.raises(tunekit.UserError, match="there is no search in"):
         tunekit.search(spec, out="third")
 
@@ -48,3 +52,4 @@ def test_a_timeout_keeps_what_a_trial_has_and_fails_one_that_has_nothing():
     quick, slow, stuck = tunekit.search(spec).trials
     assert (quick.state, slow.state, stuck.state) == ("complete", "pruned", "failed")
     assert slow.value and "trial_timeout" in stuck.error
+    assert tunekit.search(spec, ["search.trial_timeout=1m"]).trials[1].state == "complete"

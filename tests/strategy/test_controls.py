@@ -5,7 +5,12 @@ from support.trainers import true_score
 
 from tunekit import SpecError
 from tunekit.goal import Constraint
+from tunekit.ledger import story
+from tunekit.ledger.events import ConfirmationPlanned, EpochFinished, JobEnded
+from tunekit.strategy.confirmation import Confirmer
+from tunekit.tasks import prepare
 from tunekit.workflows.searching import read_spec
+from tunekit.workflows.warm_start import taken_from
 
 BOTH = {"score": "max", "size": "min"}
 
@@ -112,3 +117,39 @@ def test_a_built_in_task_knows_its_objectives():
     assert [each.mode for each in goal.objectives] == ["max", "min", "min"]
     with pytest.raises(SpecError, match="did you mean 'latency_ms'"):
         read_spec("quickstart", ["search.constraints=latency <= 20"])
+
+
+def test_a_class_needs_no_metric_beside_its_objectives():
+    assert prepare(spec(metric=None, mode=None, objectives=BOTH)).pausable
+
+
+def test_a_plateau_spares_given_configurations_and_a_front_that_grows():
+    given = [{"x": x / 10} for x in (1, 2, 3, 4)]
+    state, _ = replay(spec(trials=20, plateau=2, try_first=given), lambda params, epoch: 0.0)
+    assert {0.1, 0.2, 0.3, 0.4} < {trial.params["x"] for trial in state.trials}
+    assert len(state.trials) == 1 + 4 + 2
+    opposed = spec(trials=20, plateau=2, objectives=BOTH)
+    state, _ = replay(opposed, lambda params, epoch: dict.fromkeys(BOTH, params["x"]))
+    assert len(state.trials) == 20
+
+
+def test_a_warm_start_finds_the_nearest_choice_and_a_branch_by_its_name():
+    space = {"n": {"int": [20, 22]}, "kind": {"choice": {"b": {"m": 1}}}}
+    earlier, _ = replay(spec(space), curve)
+    changed = spec({"n": {"choice": [8, 24, 48]}, "kind": {"choice": ["a", "b"]}})
+    assert taken_from(earlier, changed).points[0].items() >= {"n": 24, "kind": "b"}.items()
+
+
+@pytest.mark.parametrize(("missing", "winner"), [([1], 2), ([0, 1, 2], 1)])
+def test_a_candidate_that_misses_on_fresh_seeds_wins_only_if_all_do(missing, winner):
+    given = [{"x": 0.7}, {"x": 0.6}]
+    searched = spec(trials=3, epochs=1, try_first=given, constraints="size < 1")
+    state, _ = replay(searched, curve)
+    state.apply(ConfirmationPlanned(candidates=[0, 1, 2], seeds=[1, 2]))
+    for rerun in state.planned_reruns():
+        metrics = curve(rerun.params, 1) | {"size": float(rerun.rerun_of in missing)}
+        state.apply(EpochFinished(trial=rerun.number, epoch=1, metrics=metrics, seconds=1))
+        state.apply(JobEnded(trial=rerun.number, state="complete"))
+    state.apply(Confirmer(searched.search, 1, 1).conclude(state))
+    assert (state.winner().number, state.confirmed.missed) == (winner, missing)
+    assert "trial 1 missed the constraints" in dict(story.facts(state))["Confirmed"]

@@ -51,9 +51,7 @@ def leaderboard(
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, expand=not wrap)
     for heading in ("trial", "state", "epochs", goal.metric):
         table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
-    table.add_column(
-        "parameters", no_wrap=not wrap, overflow="fold" if wrap else "ellipsis", ratio=1
-    )
+    table.add_column("settings", no_wrap=not wrap, overflow="fold" if wrap else "ellipsis", ratio=1)
     for trial in shown:
         table.add_row(
             f"{trial.number}{' baseline' * (trial.number == 0)}",
@@ -71,7 +69,7 @@ def pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, mo
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("Pareto front", "epochs", *front[0].values):
         table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
-    table.add_column("parameters", overflow="fold")
+    table.add_column("settings", overflow="fold")
     for place in sorted({round(n * (len(front) - 1) / (most - 1)) for n in range(most)}):
         each = front[place]
         cells = f"trial {each.number}", f"{each.epochs}/{epochs}", *map(score, each.values.values())

@@ -6,6 +6,7 @@ import typer
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Folder
+from tunekit.cli.terminal import print_facts
 
 
 def show(
@@ -16,4 +17,6 @@ def show(
     """Show the leaderboard of a running or finished search."""
     from tunekit.cli.summary import print_result
 
-    print_result(tunekit.show(folder), as_json, top)
+    print_result(result := tunekit.show(folder), as_json, top)
+    if result.error and not as_json:
+        print_facts([("Error", result.error.partition("\n")[0])])

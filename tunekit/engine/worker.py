@@ -125,7 +125,8 @@ class _Worker:
         except TimeIsUp:
             if self._reported_best is None and self._rank == 0:
                 raise TrialError("it had no score when search.trial_timeout ran out") from None
-            yield [self._ended("pruned")]
+            self._recorder.warnings.add("Trials that use up search.trial_timeout are pruned")
+            yield [replace(self._ended("pruned"), timed_out=True)]
 
     def _use_class(self) -> Iterator[Report]:
         trainer = self._factory(dict(self._job.params), self._context)

@@ -1,6 +1,7 @@
 """What a confirmation found."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Self
 
@@ -31,9 +32,11 @@ class Confirmed:
     candidates: list[Candidate]
     failed: list[int]
     """Trials that failed on one of the seeds, and are out."""
+    missed: list[int] = field(default_factory=list)
+    """Trials that missed the constraints on most seeds. One of them wins only if no other can."""
 
     @classmethod
-    def of(cls, event: WinnerConfirmed) -> Self:
+    def of(cls, event: WinnerConfirmed, missed: Sequence[int] = ()) -> Self:
         scored = zip(event.candidates, event.scores, strict=True)
         return cls(
             number=event.trial,
@@ -44,5 +47,6 @@ class Confirmed:
             within_noise=event.gain_interval[0] <= 0 if event.gain_interval else None,
             seeds=event.seeds,
             failed=event.failed,
+            missed=list(missed),
             candidates=[Candidate(number, fmean(values), values) for number, values in scored],
         )

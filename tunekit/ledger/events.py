@@ -99,6 +99,7 @@ class JobEnded(TrialEvent):
     hopeless: bool = False
     """Whether other parameters would fail in the same way."""
     out_of_memory: bool = False
+    timed_out: bool = False
     warnings: list[str] = field(default_factory=list)
 
 

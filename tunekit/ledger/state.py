@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Mapping
 from itertools import chain, islice, takewhile
 from typing import Any, Literal
@@ -152,6 +153,14 @@ class SearchState:
         """Those of the present confirmation, seed by seed."""
         return self.reruns[-self._planned :] if self.stage == "confirming" else []
 
+    def missing_on_reruns(self) -> list[int]:
+        """The present candidates that missed the constraints on most of their fresh seeds."""
+        balance = Counter[int]()
+        for rerun in self.planned_reruns():
+            if rerun.rerun_of is not None and rerun.state == "complete":
+                balance[rerun.rerun_of] += -1 if rerun.meets_constraints else 1
+        return sorted(+balance)
+
     def delivery(self) -> WinnerDelivered | None:
         """The test and export of the present winner, if they have been done."""
         winner, delivered = self.winner(), self.delivered
@@ -171,8 +180,12 @@ class SearchState:
         if self._is_extended_by(search):
             self.stage = "searching"
             self.extended = self.closed.elapsed if self.closed else event.elapsed
+        revived = self._revived_by(search)
         if not self.is_finished_with(search):
             self._budget = search
+        for trial in revived:
+            trial.state, trial.dismissed, trial.timed_out = "paused", False, False
+            self._note_change(trial)
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
         self.opened, self.closed, self._has_delivered = event, None, False
@@ -184,8 +197,15 @@ class SearchState:
         before = self._budget
         if any(search.get(key) != before.get(key) for key in ("target", "plateau")):
             return True
-        limits = [(search[key] or math.inf, before[key] or math.inf) for key in ("trials", "time")]
-        return self._has_new_confirm(search) or any(now > then for now, then in limits)
+        is_larger = self._raises(search, "trials") or self._raises(search, "time")
+        return is_larger or self._has_new_confirm(search) or bool(self._revived_by(search))
+
+    def _raises(self, search: Mapping[str, Any], limit: str) -> bool:
+        return (search.get(limit) or math.inf) > (self._budget.get(limit) or math.inf)
+
+    def _revived_by(self, search: Mapping[str, Any]) -> list[Trial]:
+        has_grown = self._raises(search, "trial_timeout")
+        return [trial for trial in self.trials if trial.timed_out] if has_grown else []
 
     def _has_new_confirm(self, search: Mapping[str, Any]) -> bool:
         before, now = self._budget["confirm"], search["confirm"]
@@ -220,7 +240,7 @@ class SearchState:
                 trial.changed = event.time
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
-                trial.dismissed = event.state == "pruned"
+                trial.dismissed, trial.timed_out = event.state == "pruned", event.timed_out
                 if event.state == "failed":
                     self._disqualify(trial)
                 elif event.state == "paused" and not trial.in_repair:
@@ -236,7 +256,8 @@ class SearchState:
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerConfirmed():
-                self.stage, self.confirmed = "closing", Confirmed.of(event)
+                self.confirmed = Confirmed.of(event, self.missing_on_reruns())
+                self.stage = "closing"
             case WinnerDelivered():
                 self.delivered, self._has_delivered = event, True
                 self.test_uses += event.test is not None

@@ -24,7 +24,7 @@ def counted(count: float, noun: str) -> str:
 def score(value: float | None) -> str:
     if value is None:
         return "-"
-    if 1000 <= abs(value) < 1e12 and value == round(value):
+    if 100 < abs(value) < 1e12 and value == round(value):
         return f"{value:,.0f}"
     return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
@@ -39,6 +39,7 @@ def confirmation(verdict: Confirmed, metric: str) -> str:
     low, high = map(score, verdict.interval)
     mean, count = f"{metric} {score(verdict.mean)}", len(verdict.candidates)
     out = "".join(f"; trial {number} failed on one, and is out" for number in verdict.failed)
+    out += "".join(f"; trial {number} missed the constraints on most" for number in verdict.missed)
     if verdict.interval[0] == verdict.interval[1]:
         return f"{mean} on each of {len(verdict.seeds)} fresh seeds, so they changed nothing{out}"
     among = f", the best of {count} candidates" * (count > 1)
@@ -51,6 +52,7 @@ def gain(verdict: Confirmed, metric: str) -> str:
         return "failed, so there is no gain to measure"
     if verdict.number == 0:
         rivals = "no trial that ran on all of them" if verdict.failed else "no trial"
+        rivals += " within the constraints" * bool(verdict.missed)
         return f"on fresh seeds, {rivals} beat the defaults"
     mean = next(candidate.mean for candidate in verdict.candidates if candidate.number == 0)
     low, high = map(score, verdict.gain_interval)

@@ -26,6 +26,7 @@ class Trial:
     error: str | None = None
     dismissed: bool = False
     """Whether the scheduler pruned it, and not the end of the search."""
+    timed_out: bool = False
     illustrated: int | None = None
     """The epoch that its pictures show."""
     micro_batches: int = 1

@@ -160,11 +160,14 @@ def trade_off(axes: Axes, state: SearchState, front: Sequence[Trial], other: Goa
     def places(trials: Sequence[Trial], axis: Goal = other) -> list[float]:
         return [trial.best.metrics[axis.metric] for trial in trials if trial.best]
 
-    shown = [trial for trial in _sample(state, _MOST_DOTS) if trial.meets_constraints]
+    shown = [trial for trial in _sample(state, _MOST_DOTS) if trial.best]
     _dots(axes, state, shown, places(shown))
     line = "-" if len(state.goal.others) == 1 else ""
     x, y = places(front), places(front, state.goal)
     axes.plot(x, y, "o", ms=11, mfc="none", color="#57606a", lw=0.8, ls=line, ds="steps-pre")
+    for limit in (each.limit for each in state.goal.constraints if each.metric == other.metric):
+        if min(places(shown)) <= limit <= max(places(shown)):
+            axes.axvline(limit, color=COLOURS[MISSES], ls=":")
     if 0 < 30 * min(places(shown)) < max(places(shown)):
         axes.set_xscale("log")
     axes.set_xlabel(_label(other.metric))

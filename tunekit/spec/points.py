@@ -23,7 +23,9 @@ def given_values(space: Group, params: Params, prefix: str = "") -> Point:
             if chosen in node.groups:
                 found |= given_values(node.groups[chosen], inner, f"{name}.{chosen}.")
         elif not isinstance(node, Constant):
-            found[name] = Choice.label(value)
+            is_offered = isinstance(node, Choice) and Choice.label(value) in node.values
+            was_a_branch = isinstance(value, Mapping) and "name" in value and not is_offered
+            found[name] = Choice.label(value["name"] if was_a_branch else value)
     return found
 
 

@@ -71,6 +71,8 @@ class Confirmer:
                     scores.setdefault(rerun.rerun_of, []).append(rerun.value)
         if len(seeds) < _LEAST_SEEDS:
             return ConfirmationSkipped(reason="the time ran out before two seeds had been trained")
+        if scores.keys() - (unfit := barred.union(state.missing_on_reruns())):
+            barred = unfit
         out = sorted(number for number in failed if number is not None)
         verdict = replace(judge(scores, seeds, state.goal, barred), failed=out)
         return as_fraction(verdict) if self._is_fraction else verdict

@@ -41,6 +41,7 @@ class Planner:
         self._ladder = Ladder(self._rungs)
         self.retention = Retention(search.disk, self._ladder, state)
         self._proposer = Proposer(space, search, self._ladder, state)
+        self._is_used_up = False
 
     def next_plan(self, seconds_left: float = math.inf, node: str | None = None) -> Plan | None:
         """None if a free slot, on `node`, has nothing to do until another job ends, or ever."""
@@ -67,7 +68,7 @@ class Planner:
             return f"{self._state.goal.metric} reached search.target"
         if self._is_level():
             return f"{self._search.plateau} trials in a row brought no better score"
-        return None
+        return "every configuration has been tried" if self._is_used_up else None
 
     def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
@@ -128,11 +129,16 @@ class Planner:
             # Cheap trials teach the most while there is still time to use what they teach.
             thrift = min(1, seconds_left / search.time)
         point = self._proposer.propose(thrift)
+        self._is_used_up = point is None
         return None if point is None else Plan(len(trials), stop, point)
 
     def _is_level(self) -> bool:
-        in_vain = len(self._state.trials) - self._state.improved
-        return in_vain >= (self._search.plateau or math.inf) and bool(self._state.leaders(1))
+        """Trials that were given are not counted, and one on the Pareto front is progress."""
+        state, search = self._state, self._search
+        since = len(state.trials) - (search.plateau or math.inf)
+        if max(state.improved, 1 + len(search.try_first or ())) > since or not state.leaders(1):
+            return False
+        return not state.goal.others or all(trial.number < since for trial in state.pareto())
 
     def _budget(self) -> float:
         return self._search.time or math.inf

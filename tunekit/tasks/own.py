@@ -79,5 +79,5 @@ def _check_class(spec: Spec, reference: Reference) -> None:
         complain(("task",), f"{name} lacks the {methods}")
     if not reference.accepts(2):
         complain(("task",), f"{name} should be built from two arguments: (params, context)")
-    if spec.search.metric is None:
+    if not (spec.search.metric or spec.search.objectives):
         complain(("search", "metric"), f"is required: one of the keys that {name}.step returns")

@@ -73,5 +73,6 @@ def _why_all_fail(folder: SearchFolder, state: SearchState) -> str:
 
 def _why_no_winner(state: SearchState) -> str:
     if state.scored(1):
-        return f"{story.unmet_constraints(state)}. A larger budget goes on searching"
+        remedy = ". A larger budget goes on searching" * (len(state.trials) > 1)
+        return story.unmet_constraints(state) + remedy
     return "the time ran out before any trial had a score; give a larger search.time"

@@ -1,12 +1,14 @@
 """Take what earlier searches found into the terms of a new one's space."""
 
+from typing import TypeGuard
+
 from tunekit.errors import UserError
 from tunekit.ledger.events import EarlierSearch
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored import folder_at
 from tunekit.spec.model import Spec
 from tunekit.spec.points import given_values
-from tunekit.spec.space import Dimension, Range, Scalar
+from tunekit.spec.space import Choice, Dimension, Range, Scalar
 
 _BEST, _OTHERS = 80, 120
 """Trials that are taken from each."""
@@ -16,18 +18,23 @@ def earlier_searches(spec: Spec, resumed: SearchState | None) -> list[EarlierSea
     """Those that the ledger does not have yet. Only the order of their trials counts, so data,
     metric and epochs may all have changed."""
     named = spec.resolved()["search"]["warm_start"]
-    if resumed and resumed.earlier and resumed.opened.spec["search"]["warm_start"] == named:
-        return []
-    found = []
-    for folder in map(folder_at, spec.search.warm_start or ()):
-        if (state := folder.read_state()) is None:
-            raise UserError(f"search.warm_start: there is no search in {folder.address()}")
-        found.append(taken_from(state, spec))
-        if not found[-1].points:
-            raise UserError(
-                f"search.warm_start: no trial in {folder.address()} has a score "
-                "and a setting that this space searches"
-            )
+    known: dict[str, EarlierSearch] = {}
+    if resumed and resumed.earlier:
+        if (before := resumed.opened.spec["search"]["warm_start"]) == named:
+            return []
+        known = dict(zip(before, resumed.earlier, strict=False))
+    places = zip(named or (), spec.search.warm_start or (), strict=True)
+    return [known.get(name) or _read(place, spec) for name, place in places]
+
+
+def _read(place: str, spec: Spec) -> EarlierSearch:
+    if (state := (folder := folder_at(place)).read_state()) is None:
+        raise UserError(f"search.warm_start: there is no search in {folder.address()}")
+    if not (found := taken_from(state, spec)).points:
+        raise UserError(
+            f"search.warm_start: no trial in {folder.address()} has a score "
+            "and a setting that this space searches"
+        )
     return found
 
 
@@ -36,15 +43,26 @@ def taken_from(state: SearchState, spec: Spec) -> EarlierSearch:
     dimensions = dict(spec.space.dimensions())
     usable = []
     for place, trial in enumerate(trials):
-        values = given_values(spec.space, trial.params)
+        given = given_values(spec.space, trial.params).items()
+        values = {name: _nearest_choice(dimensions[name], value) for name, value in given}
         if point := {name: v for name, v in values.items() if _can_place(dimensions[name], v)}:
             usable.append((point, (place + 0.5) / len(trials)))
     kept = usable[:_BEST] + usable[_BEST :: len(usable) // _OTHERS + 1]
     return EarlierSearch(points=[point for point, _ in kept], places=[place for _, place in kept])
 
 
+def _nearest_choice(dimension: Dimension, value: Scalar) -> Scalar:
+    if not isinstance(dimension, Choice) or not _is_number(value):
+        return value
+    numbers = filter(_is_number, dimension.options())
+    return min(numbers, key=lambda number: abs(number - value), default=value)
+
+
 def _can_place(dimension: Dimension, value: Scalar) -> bool:
     if not isinstance(dimension, Range):
         return value in dimension.options()
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return is_number and (not dimension.log or float(str(value)) > 0)
+    return _is_number(value) and (not dimension.log or value > 0)
+
+
+def _is_number(value: Scalar) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
