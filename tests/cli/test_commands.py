@@ -68,7 +68,7 @@ def test_the_same_command_resumes_after_each_kind_of_stop():
         wait_for(lambda before=before: epochs_so_far() >= before + 5)
         assert tunekit.show("runs/test").status == "running"
         family = psutil.Process(process.pid).children(recursive=True)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+        (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         out, err = process.communicate(timeout=120)
         assert process.returncode == status, err
         assert tunekit.show("runs/test").status == "interrupted"

@@ -71,6 +71,13 @@ def test_stores_that_mlflow_refuses_are_refused_first(uri):
         resolve_uri(uri)
 
 
+def test_a_store_whose_folder_has_moved_gives_way_to_the_usual_one(tmp_path):
+    remembered = f"sqlite:///{tmp_path}/old/mlflow.db"
+    assert resolve_uri(None, remembered) == resolve_uri(None)
+    (tmp_path / "old").mkdir()
+    assert resolve_uri(None, remembered) == remembered
+
+
 def test_secrets_leave_a_uri_wherever_they_stand():
     uri = "postgresql://me:p@ss@host/db?password=x&sslmode=require"
     assert without_secrets(uri) == "postgresql://host/db?sslmode=require"

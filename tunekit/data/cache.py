@@ -42,13 +42,19 @@ def file_stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
 
 
 @contextmanager
-def staged(file: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `file` in one step. There must be only one writer."""
+def staged(file: Path, synced: bool = False) -> Iterator[Path]:
+    """A path to write to, which becomes `file` in one step. There must be only one writer.
+
+    One that is not `synced` can be left empty by a power cut.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.partial")
     draft.unlink(missing_ok=True)
     try:
         yield draft
+        if synced:
+            with draft.open("ab") as stream:
+                os.fsync(stream)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """A trainer's state on disk. Loading it never runs code."""
 
-import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -18,11 +17,9 @@ def save_checkpoint(state: dict[str, Any], file: Path, verify: bool) -> None:
     """With `verify`, a state that could not be loaded is refused now, not when it is needed."""
     import torch
 
-    with staged(file) as draft:
+    with staged(file, synced=True) as draft:
         with draft.open("wb") as stream:  # Given a path, torch would hide why it cannot write.
             torch.save(state, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
         if verify and (unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(draft)):
             raise TrialError(
                 "state_dict should hold only tensors and plain values, but it needs "

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray.exceptions import RayError
 
@@ -58,6 +59,9 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
         with ExitStack() as starting:
             for method in _NEVER_STARTED:
                 starting.enter_context(mock.patch.object(Node, method, lambda *_, **__: None))
+            # `timeout` and shells signal a whole group, and a clean stop needs Ray to be there.
+            apart = partial(services.ConsolePopen, start_new_session=True)
+            starting.enter_context(mock.patch.object(services, "ConsolePopen", apart))
             starting.enter_context(_own_sigterm())
             os.environ.update(mark)
             for name in mark:

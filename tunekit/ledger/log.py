@@ -96,7 +96,8 @@ class LedgerReader:
                 return _KINDS[fields.pop("event")](**fields)
         raise UserError(
             f"{file}:{number}: the ledger is damaged at or just before this line; nothing was "
-            "changed. Restore it from a copy, or delete this line and all later ones"
+            "changed. Restore it from a copy, or delete this line, all later ones, and the later "
+            "files beside it"
         )
 
 

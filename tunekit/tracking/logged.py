@@ -21,7 +21,7 @@ class Logged:
     """The URI of its version in the registry."""
 
     def write(self, folder: SearchFolder) -> None:
-        with staged(folder.path / _FILE) as draft:
+        with staged(folder.path / _FILE, synced=True) as draft:
             draft.write_text(json.dumps(asdict(self)))
 
 

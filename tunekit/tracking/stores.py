@@ -29,6 +29,8 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
     variable = os.environ.get("MLFLOW_TRACKING_URI")
     if variable and uri == without_secrets(variable):  # A stored spec lacks the password.
         uri = None
+    if remembered and (file := sqlite_file(remembered)) and not file.parent.exists():
+        remembered = None  # The project has moved, and its old folder must not come back.
     chosen = uri or variable or remembered or f"{_SQLITE}mlflow.db"
     if file := sqlite_file(chosen):
         file = ((start if uri else Path()) / file.expanduser()).resolve()
@@ -62,7 +64,7 @@ class Location:
         return f"/#/experiments/{self.experiment_id}/runs?{VIEW}"
 
     def write(self, folder: SearchFolder) -> None:
-        with staged(folder.tracking) as draft:
+        with staged(folder.tracking, synced=True) as draft:
             draft.write_text(json.dumps(asdict(self)))
 
     @classmethod

@@ -37,7 +37,7 @@ def write_listing(folder: SearchFolder, data: Path) -> None:
         is_read = size <= room and len(listing) < _MOST_READ
         room -= size * is_read
         listing[name] = size, _digest(file) if is_read else None
-    with staged(folder.data_files) as draft:
+    with staged(folder.data_files, synced=True) as draft:
         draft.write_text(json.dumps(listing))
 
 

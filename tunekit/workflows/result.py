@@ -157,6 +157,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
     if trial is None or trial.best is None:
         return None
     checkpoint, model = folder.checkpoint(trial.number, trial.best.epoch), None
+    is_whole = folder.has_checkpoint(trial.number, trial.best.epoch)
     if delivery and folder.has(folder.winner):
         model = find_model(folder, delivery, location.run_id if location else None)
     return Winner(
@@ -167,7 +168,7 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         epoch=trial.best.epoch,
         confirmed=verdict if verdict and verdict.number == trial.number else None,
         test=delivery.test if delivery else None,
-        checkpoint=folder.address(checkpoint) if folder.has(checkpoint) else None,
+        checkpoint=folder.address(checkpoint) if is_whole else None,
         model_uri=model.uri if model else None,
         registered=model.registered if model else None,
         findings=json.loads(folder.read(folder.winner / FINDINGS) or "{}") if delivery else {},

@@ -13,6 +13,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger, Watcher
 from tunekit.ledger.log import FORMAT
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.story import counted
 from tunekit.ledger.views import write_provenance, write_spec, write_table
 from tunekit.redaction import without_secrets
 from tunekit.report.writing import refreshing, write_report
@@ -124,6 +125,9 @@ class Turn:
         slots.announce()
         for file in edited_code(earlier, self.spec) if earlier else []:
             logger.warning("%s has changed since the last run; --fresh starts anew", file)
+        if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
+            failed = counted(len(earlier.failed()), "trial")
+            logger.info("%s failed before, which --retry-failed would run again", failed)
 
     def _fetch_kept(self, state: SearchState) -> None:
         """MLflow is given them from this machine."""

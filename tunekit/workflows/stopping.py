@@ -19,7 +19,7 @@ def stop(folder: str | os.PathLike[str]) -> SearchResult:
     found, deadline = folder_at(folder), time.monotonic() + _PATIENCE_SECONDS
     if not found.is_held():
         result = show(folder)
-        logger.info("%s is not running", result.name)
+        logger.info("%s is not running, unless a command is still preparing its data", result.name)
         return result
     try:
         while found.is_held():
