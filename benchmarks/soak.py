@@ -101,7 +101,8 @@ def run_under_fire(command, folder, env, server, rng, counts):
         if driver.returncode == 0:
             server.await_it()  # Either side may catch up with a server that was down at the end.
             started(command, folder, env, "again").wait()
-            return json.loads((folder / "driver.out").read_text().splitlines()[-1])["trials"]
+            lines = (folder / "driver.out").read_text().splitlines()
+            return json.loads(next(line for line in lines if line.startswith("{")))["trials"]
         counts["commands that failed"] += driver.returncode != -signal.SIGKILL
     counts["searches that never ended"] += 1
     return []
