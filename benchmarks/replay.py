@@ -29,7 +29,7 @@ from tunekit.workflows.searching import read_spec
 from tunekit.workflows.warm_start import taken_from
 
 HERE = Path(__file__).parent
-PEERS = ("random", "ray", "optuna", "syne-tune")
+PEERS = ("random", "ray", "ray-patient", "optuna", "syne-tune")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import math
 import sys
 import warnings
 from datetime import datetime
+from functools import partial
 from itertools import count, islice
 from types import SimpleNamespace
 
@@ -34,7 +35,7 @@ class Random:
 class Ray:
     """`OptunaSearch` with `ASHAScheduler`, called as Tune's controller calls them."""
 
-    def __init__(self, table, first, seed):
+    def __init__(self, table, first, seed, grace=GRACE):
         import optuna
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler
@@ -46,7 +47,7 @@ class Ray:
             {"metric": "loss", "mode": "min"},
         )
         self._search = OptunaSearch(space, **goal, points_to_evaluate=[first], seed=seed)
-        self._scheduler = ASHAScheduler(**goal, max_t=EPOCHS, grace_period=GRACE)
+        self._scheduler = ASHAScheduler(**goal, max_t=EPOCHS, grace_period=grace)
 
     def ask(self, number):
         self._scheduler.on_trial_add(None, SimpleNamespace(trial_id=str(number)))
@@ -130,6 +131,7 @@ class SyneTune:
 
 
 PEERS = {"random": Random, "ray": Ray, "optuna": Optuna, "syne-tune": SyneTune}
+PEERS["ray-patient"] = partial(Ray, grace=4)
 
 
 def replay(peer, table, seed):
