@@ -18,6 +18,8 @@ Worth = Callable[[Array], Array]
 
 _FIRST_RESULTS = 10
 """Trials that need a score, or have failed, before there is a model."""
+_FIRST_CLIMBERS = 6
+"""Of those, at a ninth of a training. A model of earlier epochs would seek only quick starters."""
 _HINT_WEIGHT = 8.0
 """Until then, of what earlier searches say, against chance."""
 _RESULTS_AT_A_RUNG = 3
@@ -45,10 +47,10 @@ class Advisor:
         anywhere = rng.random((_CANDIDATES, len(cube.default)))
         usual = cube.around(np.tile(cube.default, (_CANDIDATES // 4, 1)), _PRIOR_SPREAD, rng)
         shown = self._shown(rng)
-        cost, scored = self._cost(shown), len(self._ladder.arrived[self._ladder.first])
-        failed = sum(trial.state == "failed" for trial in shown)
-        if scored < _RESULTS_AT_A_RUNG or scored + failed < _FIRST_RESULTS:
-            places = usual if len(trials) % 2 and self._pull() else anywhere
+        cost = self._cost(shown)
+        if not self._knows_enough(shown):
+            leans = len(trials) % 2 and len(trials) <= _FIRST_RESULTS + 1 and self._pull()
+            places = usual if leans else anywhere
             features = cube.features(places)
             # With Gumbel noise, the first is a draw whose chance falls as its cost rises.
             luck = rng.gumbel(size=len(places)) - _HINT_WEIGHT * self._hints(features)
@@ -65,6 +67,12 @@ class Advisor:
         closer = cube.around(np.repeat(places[np.argsort(-worths)[:5]], 20, axis=0), 0.08, rng)
         order = np.argsort(-np.r_[worths, worth(closer)])
         return map(cube.point, np.vstack([places, closer])[order])
+
+    def _knows_enough(self, shown: Sequence[Trial]) -> bool:
+        arrived, failed = self._ladder.arrived, sum(trial.state == "failed" for trial in shown)
+        scored, climbed = len(arrived[self._ladder.first]), len(arrived[list(arrived)[-3:][0]])
+        is_broad = scored >= _RESULTS_AT_A_RUNG and scored + failed >= _FIRST_RESULTS
+        return is_broad and climbed + failed >= _FIRST_CLIMBERS
 
     def _shown(self, rng: np.random.Generator) -> list[Trial]:
         """Of many, a third each of the best, the latest and any, so that the cost stays level."""
