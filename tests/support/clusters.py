@@ -21,6 +21,8 @@ from support.commands import wait_for
 
 SMALL = ["--object-store-memory", str(200 * 2**20), "--block"]
 ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+# A worker's Ray swaps 127.0.0.1 for the machine's outer address, where the head does not listen.
+LOOPBACK = "[::ffff:127.0.0.1]"
 HIDING = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
 COMMANDS = ["setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
 COMMANDS += ["initialization"]
@@ -129,11 +131,11 @@ class Cluster:
         self._start("head", ["head.sh", storage, *options], fake if node_types else {})
 
     def add_worker(self, name, cpus=2, gpus=2, accelerator="T4"):
-        """Ray would take 127.0.0.1 for this machine's outer address."""
+        """Away from 127.0.0.1, Ray listens on every interface, behind the cluster's token."""
         options = [f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
         options += ["--resources", json.dumps({f"accelerator_type:{accelerator}": 1})]
         options += ["--node-ip-address", f"127.0.0.{len(self.nodes) + 1}"]
-        env = {"RAY_HEAD_IP": "127.0.0.1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+        env = {"RAY_HEAD_IP": LOOPBACK, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
         hide = [*HIDING, 'mount -t tmpfs none "$0" && exec "$@"', self.hidden]
         self._start(name, ["worker.sh", *options], env, hide if self.hidden else [])
 
@@ -154,5 +156,6 @@ class Cluster:
             self.nodes[name] = process = subprocess.Popen(
                 command, env=env, stdout=stream, stderr=stream, cwd="/", start_new_session=True
             )
-        wait_for(lambda: "runtime started" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
+        with suppress(AssertionError):  # The log says more than the wait does.
+            wait_for(lambda: "runtime started" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None and "runtime started" in log.read_text(), log.read_text()
