@@ -79,6 +79,10 @@ def downloaded(s3, prefix):
     return folder
 
 
+def test_the_test_nodes_listen_on_loopback_alone(cluster):
+    assert cluster.listening_hosts() == {"127.0.0.1"}
+
+
 @pytest.mark.parametrize("task", CASES)
 def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
     space = CASES[task].small | {"lr": {"choice": [1e-3, 2e-3]}}

@@ -21,8 +21,6 @@ from support.commands import wait_for
 
 SMALL = ["--object-store-memory", str(200 * 2**20), "--block"]
 ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-# A worker's Ray swaps 127.0.0.1 for the machine's outer address, where the head does not listen.
-LOOPBACK = "[::ffff:127.0.0.1]"
 HIDING = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
 COMMANDS = ["setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
 COMMANDS += ["initialization"]
@@ -88,7 +86,7 @@ class Cluster:
 
     def __init__(self, hidden=None):
         self.folder, self.hidden = Path(tempfile.mkdtemp(prefix="ray")), hidden
-        self.home, self.nodes = self.folder / "home", {}
+        self.home, self.bin, self.nodes = self.folder / "home", self.folder / "bin", {}
         self.ports = {name: free_port() for name in ("ray", "mlflow", "dashboard")}
         self.address = f"127.0.0.1:{self.ports['ray']}"
         self.env = {
@@ -103,6 +101,8 @@ class Cluster:
             "TUNEKIT_MLFLOW_PORT": str(self.ports["mlflow"]),
         }
         self.home.mkdir()
+        self.bin.mkdir()
+        (self.bin / "ray").symlink_to(Path(__file__).with_name("loopback_ray.py"))
 
     def start_head(self, storage, node_types=None):
         """With `node_types`, the autoscaler starts workers as processes of the head."""
@@ -131,16 +131,20 @@ class Cluster:
         self._start("head", ["head.sh", storage, *options], fake if node_types else {})
 
     def add_worker(self, name, cpus=2, gpus=2, accelerator="T4"):
-        """Away from 127.0.0.1, Ray listens on every interface, behind the cluster's token."""
         options = [f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
         options += ["--resources", json.dumps({f"accelerator_type:{accelerator}": 1})]
-        options += ["--node-ip-address", f"127.0.0.{len(self.nodes) + 1}"]
-        env = {"RAY_HEAD_IP": LOOPBACK, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+        env = {"RAY_HEAD_IP": "127.0.0.1", "PATH": f"{self.bin}{os.pathsep}{self.env['PATH']}"}
         hide = [*HIDING, 'mount -t tmpfs none "$0" && exec "$@"', self.hidden]
         self._start(name, ["worker.sh", *options], env, hide if self.hidden else [])
 
     def cache(self, name):
         return self.folder / name
+
+    def listening_hosts(self):
+        nodes = [psutil.Process(node.pid) for node in self.nodes.values() if node.poll() is None]
+        family = {each.pid for node in nodes for each in [node, *node.children(True)]}
+        listening = [each for each in psutil.net_connections() if each.status == "LISTEN"]
+        return {each.laddr.ip.removeprefix("::ffff:") for each in listening if each.pid in family}
 
     def close(self):
         for process in self.nodes.values():
