@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import shutil
 import sys
 import time
 from collections.abc import Generator, Iterator
@@ -191,10 +190,10 @@ class _Worker:
 
     def _deliver(self, trainer: Any) -> Iterator[Report]:
         # Export comes first, so that mending a failed one never scores the test split twice.
-        shutil.rmtree(self._folder.winner, ignore_errors=True)
-        if hasattr(trainer, "export"):
-            self._folder.winner.mkdir()
-            trainer.export(self._folder.winner)
+        with self._folder.replacing_winner() as folder:
+            if hasattr(trainer, "export"):
+                folder.mkdir()
+                trainer.export(folder)
         result = trainer.test() if hasattr(trainer, "test") else None
         test = finite(self._recorder.numbers(result, self._goal.metric)) or None
         yield [WinnerDelivered(trial=self._job.trial, epoch=self._job.start, test=test)]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import zipfile
 from collections.abc import Iterator
@@ -155,6 +156,22 @@ class SearchFolder:
         kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
             file.unlink()
+
+    @contextmanager
+    def replacing_winner(self) -> Iterator[Path]:
+        """`winner`, cleared for a new export. If the block fails, the earlier export comes back."""
+        earlier = self.path / ".earlier-winner"
+        if self.winner.exists() and not earlier.exists():  # With both, a crash cut an export short.
+            self.winner.rename(earlier)
+        shutil.rmtree(self.winner, ignore_errors=True)
+        try:
+            yield self.winner
+        except BaseException:
+            shutil.rmtree(self.winner, ignore_errors=True)
+            if earlier.exists():
+                earlier.rename(self.winner)
+            raise
+        shutil.rmtree(earlier, ignore_errors=True)
 
     def read_state(self) -> SearchState | None:
         events = LedgerReader(self.ledger).read()

@@ -15,7 +15,7 @@ from tunekit.data.storage import Stamp, Storage
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.shipping.unpacking import JOBS, Depot, unpacked
 from tunekit.engine.worker import Report, run_job
-from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.events import EpochFinished, WinnerDelivered
 from tunekit.redaction import Censor
 
 KEPT_ON_A_NODE = 32
@@ -45,7 +45,7 @@ def run_anywhere(
                 if checkpoints and assignment.context.rank == 0 and file.exists():
                     checkpoints.put(file, assignment.folder.name_of(file))
             if courier:
-                courier.send()
+                courier.send(report)
             yield report
 
 
@@ -70,13 +70,15 @@ class _Courier:
         for file in self._folder.trial(job.trial).glob("output.*"):
             file.unlink()
         shutil.rmtree(self._folder.pictures(job.trial), ignore_errors=True)
-        if job.kind == "deliver":
-            depot.remove_folder(self._folder.name_of(self._folder.winner))
 
-    def send(self) -> None:
+    def send(self, report: Report) -> None:
         job, folder = self._job, self._folder
         self._send_output()
-        for place in [folder.pictures(job.trial), *[folder.winner] * (job.kind == "deliver")]:
+        places = [folder.pictures(job.trial)]
+        if any(isinstance(event, WinnerDelivered) and not event.error for event in report):
+            self._depot.remove_folder(folder.name_of(folder.winner))
+            places.append(folder.winner)
+        for place in places:
             for file in filter(Path.is_file, place.rglob("*")):
                 if (stamp := Stamp.of(file)) != self._sent.get(file):
                     self._depot.put(file, folder.name_of(file))
