@@ -146,6 +146,30 @@ def test_the_best_epoch_is_kept_and_tested_and_a_failed_export_can_be_repeated()
     assert Path("tested.txt").read_text() == "0\n"
 
 
+def test_a_failed_export_leaves_the_earlier_one():
+    spec = own_spec("Dawdling", {"x": {"choice": [0.3, 0.7]}}, trials=1)
+    exported = Path("runs/test/winner")
+    tunekit.search(spec)
+    Path("full disk").touch()
+    with pytest.raises(tunekit.SearchFailed, match="OSError: no room") as failure:
+        tunekit.search(spec, ["search.trials=2"])
+    assert (exported / "x.txt").read_text() == "0.3" and not failure.value.result.best.model_uri
+    Path("full disk").unlink()
+    assert tunekit.search(spec, ["search.trials=2"]).best.number == 1
+    assert (exported / "x.txt").read_text() == "0.7"
+    assert list(exported.parent.glob("*winner")) == [exported]
+
+
+def test_why_a_search_ended_early_is_kept_until_it_is_extended():
+    spec = own_spec("Curve", {"x": {"choice": [0.5, 0.7]}}, trials=5, target=0.1, concurrency=1)
+    reason = "score reached search.target"
+    assert tunekit.search(spec).ended_early == reason == tunekit.search(spec).ended_early
+    assert reason in tunekit.show("runs/test").report.read_text()
+    higher = tunekit.search(spec, ["search.target=2"])
+    assert higher.ended_early == "every configuration has been tried"
+    assert tunekit.search(spec, ["search.target=3", "search.trials=2"]).ended_early is None
+
+
 def test_the_time_budget_ends_even_an_epoch_that_hangs():
     space = {"x": {"choice": [0.1, 0.9]}, "fault": "hang", "above": 0.5}
     result = tunekit.search(own_spec("Tested", space, trials=None, time="25s"))

@@ -71,6 +71,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Registered", best.registered
         if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
+    if result.ended_early:
+        yield "Ended early", result.ended_early
     if result.report:
         yield "Report", short_path(result.report)
     folder = short_path(result.folder)

@@ -44,6 +44,13 @@ class SearchClosed(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EndedEarly(Event):
+    """No more trials start, though the budget would allow them."""
+
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class EarlierSearch(Event):
     """What a warm start takes from it, so that its folder is not needed again."""
 

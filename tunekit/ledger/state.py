@@ -14,6 +14,7 @@ from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
     EarlierSearch,
+    EndedEarly,
     EpochFinished,
     Event,
     JobEnded,
@@ -45,6 +46,8 @@ class SearchState:
         """Of each driver that ran jobs."""
         self.latest: Event = opened
         self.closed: SearchClosed | None = None
+        self.ended_early: str | None = None
+        """Why no more trials were started, if not for the budget."""
         self.trials: list[Trial] = []
         self.reruns: list[Trial] = []
         """Of all confirmations, numbered -1, -2 and so on."""
@@ -87,6 +90,8 @@ class SearchState:
                 self.changes.append(number)
             case EarlierSearch():
                 self.earlier.append(event)
+            case EndedEarly():
+                self.ended_early = event.reason
             case ConfirmationPlanned():
                 self._plan_reruns(event)
             case ConfirmationSkipped():
@@ -178,7 +183,7 @@ class SearchState:
         search = event.spec["search"]
         self.has_new_confirm |= self._has_new_confirm(search)
         if self._is_extended_by(search):
-            self.stage = "searching"
+            self.stage, self.ended_early = "searching", None
             self.extended = self.closed.elapsed if self.closed else event.elapsed
         revived = self._revived_by(search)
         if not self.is_finished_with(search):

@@ -145,6 +145,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
         yield from _trade_offs(state)
     if delivery and delivery.test:
         yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
+    if state.ended_early:
+        yield "Ended early", state.ended_early
     if state.closed and state.closed.error:
         yield "Error", state.closed.error.partition("\n")[0]
     yield "Cost", _cost(state)

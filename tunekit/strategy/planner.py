@@ -66,6 +66,8 @@ class Planner:
         """What, besides the budget, keeps new trials from starting."""
         if self.has_reached_target():
             return f"{self._state.goal.metric} reached search.target"
+        if len(self._state.trials) == self._search.trials:
+            return None
         if self._is_level():
             return f"{self._search.plateau} trials in a row brought no better score"
         return "every configuration has been tried" if self._is_used_up else None

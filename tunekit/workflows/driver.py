@@ -12,6 +12,7 @@ from tunekit.engine.worker import CannotResume, OutOfRoom, failure_of
 from tunekit.errors import DiskFull
 from tunekit.ledger.events import (
     CheckpointsLost,
+    EndedEarly,
     EpochFinished,
     JobEnded,
     JobStarted,
@@ -197,7 +198,7 @@ class Driver:
         """They go one at a time, since they are shorter than a second worker's start."""
         state = self._state
         if not self._is_closing and (reason := self._planner.why_early()):
-            logger.info("The search ended early: %s", reason)
+            self._ledger.record(EndedEarly(reason=reason))
         self._is_closing = True
         if state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(state))

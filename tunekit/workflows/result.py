@@ -90,6 +90,8 @@ class SearchResult:
     constraints: list[str] = field(default_factory=list)
     error: str | None = None
     """Why the search failed."""
+    ended_early: str | None = None
+    """Why it started no more trials, if not for its budget."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -140,6 +142,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         pareto=list(map(_trade_off, state.pareto())) if state.goal.others else None,
         constraints=list(map(str, state.goal.constraints)),
         error=state.closed.error if state.closed else None,
+        ended_early=state.ended_early,
     )
 
 
