@@ -1,10 +1,12 @@
 """The files that `predict` is given, and the folder that it writes."""
 
 import json
+import logging
 import os
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,12 +16,16 @@ from typing import NamedTuple
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
-from tunekit.data.files import comparable, printable, walk
+from tunekit.data.files import comparable, printable, some, walk
 from tunekit.data.storage import Storage, is_uri
 from tunekit.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 _WRITTEN = ".tunekit-predictions.json"
-"""It lists what a folder of predictions got from tunekit, and so what may be replaced."""
+"""The files that tunekit wrote into a folder, with their stamps. Only they may be replaced."""
+_ANY = ("",)
+_OF_WINDOWS = ("thumbs.db", "desktop.ini")
 _OUTPUTS = (
     *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
     *("classes.json", "masks", "uncertainty", "pictures"),
@@ -40,23 +46,30 @@ def find_inputs(
 ) -> list[Input]:
     """A folder gives its files that have one of `suffixes`, and a file counts whatever its name."""
     names: dict[str, str] = {}
-    homes, is_output = [], cache(_is_output)
+    homes, is_output, others = [], cache(_is_output), Counter[str]()
     for written in given:
         shown, place = _located(written)
         try:
             is_folder = stat.S_ISDIR(place.stat().st_mode)
-            files = list(walk(place, suffixes)) if is_folder else [str(place)]
+            files = list(walk(place, _ANY)) if is_folder else [str(place)]
         except OSError as error:
             skipped[printable(shown)] = error.strerror or str(error)
             continue
         if is_folder and not is_output(place):
             files = [file for file in files if not is_output(Path(file).parent)]
+        if is_folder:
+            kinds = {file: os.path.splitext(file)[1].lower() for file in files}  # noqa: PTH122
+            others.update(kind or "no suffix" for kind in kinds.values() if kind not in suffixes)
+            files = [file for file, kind in kinds.items() if kind in suffixes]
         if not files:
             skipped[printable(shown)] = f"it holds no {', '.join(suffixes[:4])} or the like"
         homes += [place if is_folder else place.parent] * bool(files)
         for file in files:
             below = file.removeprefix(str(place).rstrip(os.sep))
             names.setdefault(file, printable(shown.rstrip("/") + below))
+    if names and others:
+        tally = some([f"{printable(kind)} ({number:,})" for kind, number in others.most_common()])
+        logger.warning("Passed over files of other types: %s", tally)
     root = os.path.commonpath(homes) if homes else ""
     stems = _stems([file.removeprefix(root).lstrip(os.sep) for file in names])
     return [
@@ -82,14 +95,13 @@ def replacing(folder: Path) -> Iterator[Path]:
         raise UserError(f"{folder} cannot be written: {error.strerror}") from None
     try:
         earlier = _written_in(folder)
-        for name in _OUTPUTS:
-            if name not in earlier and os.path.lexists(folder / name):
-                raise UserError(f"{folder} has its own {name}; give another folder with --out")
+        _require_only_ours(folder, earlier)
         yield Path(draft.name)
         for old in (folder / name for name in earlier):
             shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
         written = sorted(Path(draft.name).iterdir())
-        (folder / _WRITTEN).write_text(json.dumps([entry.name for entry in written]))
+        stamps = {entry.name: _stamps(entry) for entry in written}
+        (folder / _WRITTEN).write_text(json.dumps(stamps))
         for entry in written:
             entry.rename(folder / entry.name)
     finally:
@@ -115,11 +127,37 @@ def _stems(paths: Sequence[str]) -> Iterator[str]:
         yield free
 
 
-def _written_in(folder: Path) -> list[str]:
-    with suppress(OSError, ValueError):
+def _written_in(folder: Path) -> dict[str, dict[str, str]]:
+    """The `_stamps` of each of its outputs."""
+    with suppress(OSError, ValueError, TypeError):
         listed = json.loads((folder / _WRITTEN).read_text())
-        return [name for name in _OUTPUTS if name in listed]
-    return []
+        return {name: dict(listed[name]) for name in _OUTPUTS if name in listed}
+    return {}
+
+
+def _stamps(output: Path) -> dict[str, str]:
+    """The size and time of each file in it, apart from what file managers leave there."""
+    files = output.rglob("[!.]*") if output.is_dir() else [output]
+    found = {file: file.lstat() for file in files if file.name.lower() not in _OF_WINDOWS}
+    return {
+        file.relative_to(output.parent).as_posix(): f"{status.st_size} {status.st_mtime_ns}"
+        for file, status in found.items()
+        if not stat.S_ISDIR(status.st_mode)
+    }
+
+
+def _require_only_ours(folder: Path, earlier: dict[str, dict[str, str]]) -> None:
+    remedy = "give another folder with --out"
+    for name in (name for name in _OUTPUTS if os.path.lexists(folder / name)):
+        if name not in earlier:
+            raise UserError(f"{folder} has its own {name}; {remedy}")
+        if theirs := sorted(
+            file for file, _ in _stamps(folder / name).items() - earlier[name].items()
+        ):
+            raise UserError(
+                f"{folder} has files that were added or edited since the last predictions, and "
+                f"would be lost: {some(theirs)}; {remedy}"
+            )
 
 
 def _is_output(folder: Path) -> bool:
