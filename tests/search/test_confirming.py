@@ -85,7 +85,7 @@ def test_a_winner_is_trained_again_for_longer():
 
 
 @pytest.mark.usefixtures("shared_cache")
-def test_with_val_trains_on_both_splits_and_keeps_the_last_epoch():
+def test_with_val_trains_on_both_splits_and_keeps_the_last_epoch(caplog):
     space = TINY | {"image_size": 16, "batch_size": 100}
     spec = {"task": "classification", "space": space, "search": {"epochs": 2}, "tracking": False}
     steps = []
@@ -95,5 +95,14 @@ def test_with_val_trains_on_both_splits_and_keeps_the_last_epoch():
 
     result = tunekit.train(spec, ["training.log_every=1"], with_val=True, watch=note)
     assert (result.best.epoch, result.trained_on_val, max(steps)) == (2, True, 2 * 18)
+    assert "has no independent score" in result.report.read_text()
     with pytest.raises(tunekit.UserError, match="is for train"):
         tunekit.search(result.folder / "spec.yaml")
+
+    tunekit.train(result.folder, ["search.epochs=1", "space.image_size=12"], out="smaller")
+    assert "splits are not" not in caplog.text
+    tunekit.train(result.folder, ["search.epochs=1", "search.seed=1"], out="reseeded")
+    assert "splits are not the search's" in caplog.text
+    (cut := result.folder / "splits.npz").write_bytes(cut.read_bytes()[:100])
+    with pytest.raises(tunekit.UserError, match="is damaged"):
+        tunekit.train(result.folder)

@@ -36,6 +36,8 @@ def won(folder, task, space=None, overrides=None, epochs=1, small=None):
     metrics = [trainer.step() for _ in range(epochs)][-1]
     (folder := SearchFolder(Path(folder))).winner.mkdir(parents=True)
     trainer.export(folder.winner)
+    if prepared.membership:
+        folder.write(folder.membership, prepared.membership.to_bytes())
     opened = events.SearchOpened(
         format=FORMAT, search_id="test", spec=spec.resolved(), epochs=1, fingerprint=None
     )

@@ -107,6 +107,19 @@ def test_the_searchs_data_is_known_after_a_move_and_refused_after_a_change(share
         tunekit.evaluate("search")
 
 
+@every_task
+def test_the_searchs_samples_are_known_under_any_name(winner, task, caplog):
+    won = winner(task)
+    copy = shutil.copytree(won.data, Path("renamed").absolute())
+    assert tunekit.evaluate(won.folder, data=copy) == tunekit.evaluate(won.folder)
+    assert "overlaps" not in caplog.text
+    if task in ("classification", "vad"):
+        (copy / Path(won.files[0]).relative_to(won.data)).unlink()
+        found = tunekit.evaluate(won.folder, data=copy)
+        assert sum(found.overlap.values()) == found.count > found.overlap["train"]
+        assert f"{found.overlap['train']} in train" in caplog.text
+
+
 def test_other_data_is_matched_by_the_names_of_its_classes(winner, caplog):
     won = winner("classification")
     labels = {file: Path(file).parent.name for file in won.files}
@@ -202,6 +215,27 @@ def test_masks_have_their_images_size_and_never_overwrite_one_another(winner, ca
     Path("labels/masks").mkdir(parents=True)
     with pytest.raises(tunekit.UserError, match="has its own masks"):
         tunekit.predict(won.folder, "a", out="labels")
+
+
+@pytest.mark.parametrize("name", ["pictures/mine.png", "predictions.csv"])
+def test_files_that_were_added_to_predictions_or_edited_are_never_lost(winner, name):
+    won = winner("classification")
+    tunekit.predict(won.folder, won.files, out="out", pictures=True)
+    Path("out/pictures/.DS_Store").touch()
+    tunekit.predict(won.folder, won.files, out="out", pictures=True)
+    Path("out", name).write_text("mine")
+    with pytest.raises(tunekit.UserError, match=f"would be lost: {name};"):
+        tunekit.predict(won.folder, won.files, out="out")
+    assert Path("out", name).read_text() == "mine"
+
+
+def test_a_folders_files_of_other_types_are_counted(winner, caplog):
+    won = winner("classification")
+    Path("new").mkdir()
+    for name in ("a.PNG", "b.heic", "c.HEIC", "d", ".DS_Store"):
+        shutil.copy(won.files[0], f"new/{name}")
+    assert tunekit.predict(won.folder, "new").count == 1
+    assert "other types: .heic (2), no suffix (1)\n" in caplog.text
 
 
 def test_coco_results_load_in_pycocotools(winner):

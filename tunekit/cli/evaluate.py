@@ -36,6 +36,7 @@ def evaluate(
         "Scored": f"{found.count:,} in {part}{found.data or 'the search'}",
         "Metrics": ", ".join(f"{k} {score(v)}" for k, v in found.metrics.items() if "/" not in k),
         "By class": ", ".join(f"{k} {score(v)}" for k, v in found.metrics.items() if "/" in k),
+        "Overlap": ", ".join(f"{n:,} in the search's {name}" for name, n in found.overlap.items()),
         "Unknown": found.unknown_classes and f"{some(found.unknown_classes, 10)}: not scored",
         "Absent": some(found.absent_classes, 10),
         "Skipped": some(found.skipped),

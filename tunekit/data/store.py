@@ -113,7 +113,7 @@ def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]
     chunks = iter(lambda: list(islice(named, _BATCH_ROWS)), [])
     work = partial(ingest, side=side, encoded=encoded, whole=listing.whole)
     batches = map_ahead(work, chunks, pa.cpu_count(), processes=count > _ROWS_WORTH_PROCESSES)
-    return counted(batches, count, f"Decoding {count:,} images, once for all trials", len)
+    return counted(batches, count, f"Decoding {count:,} images into the cache", len)
 
 
 def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tunekit.data.cache import lock_for, staged
+from tunekit.data.membership import Membership
 from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
@@ -91,6 +92,11 @@ class SearchFolder:
     def data_files(self) -> Path:
         """What the data of one's own trainer was made of."""
         return self.path / "data-files.json"
+
+    @property
+    def membership(self) -> Path:
+        """Which samples of a built-in task's data were in which split."""
+        return self.path / "splits.npz"
 
     @property
     def stop_request(self) -> Path:
@@ -172,6 +178,14 @@ class SearchFolder:
                 earlier.rename(self.winner)
             raise
         shutil.rmtree(earlier, ignore_errors=True)
+
+    def read_membership(self) -> Membership | None:
+        content = self.read(self.membership)
+        try:
+            return Membership.from_bytes(content) if content else None
+        except (ValueError, zipfile.BadZipFile):
+            file = self.address(self.membership)
+            raise UserError(f"{file} is damaged; the search's command writes it again") from None
 
     def read_state(self) -> SearchState | None:
         events = LedgerReader(self.ledger).read()

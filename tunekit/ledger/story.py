@@ -106,6 +106,13 @@ def headline(state: SearchState) -> str:
     reached = f"{state.goal.metric} {score(verdict.mean if verdict else winner.value)}"
     if verdict is None and (state.closed is None or state.closed.outcome == "interrupted"):
         return f"Trial {winner.number} leads so far, with {reached}"
+    if state.opened.spec["data"].get("train_on_val"):
+        test = (delivery.test if (delivery := state.delivery()) else None) or {}
+        tested = (
+            f"reached {state.goal.metric} {score(test.get(state.goal.metric))} on the test split"
+        )
+        shown = tested if state.goal.metric in test else "has no independent score"
+        return f"One configuration was trained on train and validation, and {shown}"
     if len(state.trials) == 1:
         return f"One configuration was trained, and reached {reached}"
     if winner.number == 0 and verdict and verdict.failed:

@@ -56,7 +56,7 @@ def _on_certainty(state: SearchState) -> Iterator[Advice]:
         remedy = "The defaults may be as good. More search.confirm.seeds would narrow the interval."
         yield Advice("The gain is within the noise.", remedy)
     elif not verdict and state.closed and len(state.leaders(2)) > 1:
-        remedy = "Search with search.confirm.seeds=3 before you rely on the gain."
+        remedy = "Search with search.confirm.seeds=3 before you rely on the choice."
         yield Advice("The winner was picked on one seed.", remedy)
 
 

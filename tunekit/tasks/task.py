@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tunekit.data.membership import Membership
 from tunekit.spec.model import Schema
 from tunekit.spec.references import Reference
 
@@ -23,6 +24,7 @@ class Prepared:
     illustrates: bool
     fingerprint: str | None = None
     """Of the data, its splits and any weights to start from. Results on others are never mixed."""
+    membership: Membership | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Plain values, which each trial finds in `Context.settings`."""
     data_bytes: int = 0

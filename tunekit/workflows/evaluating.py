@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
 from tunekit.data.files import some
 from tunekit.data.partition import SPLITS
+from tunekit.data.splits import Codes
 from tunekit.data.storage import Storage, is_uri
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
@@ -41,6 +42,8 @@ class EvaluateResult:
     """The winner's, which the data lacks."""
     skipped: list[str]
     """What could not be read, each with the reason."""
+    overlap: dict[str, int] = field(default_factory=dict)
+    """Of other data: how many of the scored samples the search had, by its split."""
 
 
 def evaluate(
@@ -50,7 +53,7 @@ def evaluate(
     data: PathLike | None = None,
     split: str | None = None,
 ) -> EvaluateResult:
-    """Score the winner of the search in `folder`. The search's test split is never scored again.
+    """Score the winner of the search in `folder`.
 
     Args:
         overrides: How to read `data`, such as `"data.label_column=species"`.
@@ -77,10 +80,18 @@ def evaluate(
     if is_plain and has_moved(own, path):
         with suppress(UserError):  # Then it only has the same name.
             return _on_validation(winner, path)
-    if own and (Path(path).is_relative_to(own) or Path(own).is_relative_to(path)):
-        logger.warning("%s overlaps the search's data, so this is no independent score", given)
-    settings = settings.model_copy(update={"path": _local(path)})
-    return replace(_scored(winner, settings, split, seed=None), data=_shown(path))
+    found = _scored(winner, settings.model_copy(update={"path": _local(path)}), split, seed=None)
+    if is_plain and sum(found.overlap.values()) == found.count:
+        with suppress(UserError):  # Then it is only a part of the search's data, or relabelled.
+            return _on_validation(winner, path)
+    is_nested = own and (Path(path).is_relative_to(own) or Path(own).is_relative_to(path))
+    if found.overlap or is_nested:
+        shared = ", ".join(f"{count:,} in {name}" for name, count in found.overlap.items())
+        shared = f" ({shared})" if shared else ""
+        logger.warning(
+            "%s overlaps the search's data%s, so this is no independent score", given, shared
+        )
+    return replace(found, data=_shown(path))
 
 
 def _on_validation(winner: Exported, path: str | None) -> EvaluateResult:
@@ -115,7 +126,13 @@ def _scored(winner: Exported, data: Any, split: str | None, seed: int | None) ->
         unknown_classes=list(marks.unknown_classes),
         absent_classes=list(marks.absent_classes),
         skipped=list(marks.skipped),
+        overlap=_overlap(winner, marks.digests) if seed is None else {},
     )
+
+
+def _overlap(winner: Exported, digests: Codes | None) -> dict[str, int]:
+    membership = winner.search.read_membership()
+    return membership.overlap(digests) if membership and digests is not None else {}
 
 
 def _shown(path: str) -> str:

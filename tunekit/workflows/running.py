@@ -73,6 +73,8 @@ class Turn:
             ledger.record(*self.warm_start)
             write_spec(folder, ledger.state)
             write_provenance(folder, ledger.state)
+            if membership := self.prepared.membership:
+                folder.write(folder.membership, membership.to_bytes())
             if tracker:
                 tracker.follow(folder)
             gave_up = not finished and self._drive(ledger, engine, slots)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
+from tunekit.data.membership import Membership
 from tunekit.data.room import stopping_when_full
 from tunekit.data.storage import Storage, is_uri
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
@@ -50,6 +51,8 @@ class _Request:
     address: str | None
     earlier_test_uses: int = 0
     retry_failed: bool = False
+    earlier_membership: Membership | None = None
+    """That of the search whose winner is trained again."""
 
 
 def search(
@@ -113,7 +116,9 @@ def train(
         state, point = single.pick(found, trial)
         spec, suffix = state.opened.spec, "winner" if trial is None else f"trial-{trial}"
         suffix += "-with-val" * with_val
-        request = replace(request, earlier_test_uses=0 if data else state.test_uses)
+        if not data:
+            had = found.read_membership()
+            request = replace(request, earlier_test_uses=state.test_uses, earlier_membership=had)
         if isinstance(found, StoredFolder) and not out:
             request = replace(
                 request, out=found.storage.beside(f"{found.storage.name}-{suffix}").uri
@@ -154,6 +159,7 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         uri = _tracking_uri(checked, earlier)
         tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
         prepared = prepare(checked)
+        single.warn_of_other_splits(request.earlier_membership, prepared.membership)
         if request.fresh and folder.has(folder.ledger):
             folder.check_usable()
             logger.info("The earlier search is now in %s", folder.move_aside())

@@ -1,13 +1,17 @@
 """The spec of `train`: one configuration, be it the defaults or a search's winner."""
 
+import logging
 from dataclasses import replace
 
+from tunekit.data.membership import Membership
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Point
 from tunekit.training.settings import TrainingSettings
+
+logger = logging.getLogger(__name__)
 
 
 def pick(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
@@ -43,6 +47,15 @@ def alone(spec: Spec, point: Point, suffix: str) -> Spec:
         training=training,
         tracking=tracking,
     )
+
+
+def warn_of_other_splits(then: Membership | None, now: Membership | None) -> None:
+    if then and now and not now.is_split_like(then):
+        logger.warning(
+            "The splits are not the search's, since the data, its settings or search.seed have "
+            "changed. The scores do not compare with the search's, and the settings may have been "
+            "chosen on what is now the test split"
+        )
 
 
 def trains_on_val(spec: Spec) -> bool:

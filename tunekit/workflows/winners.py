@@ -12,6 +12,7 @@ from typing import Any
 from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
 from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.stored import StoredFolder
 from tunekit.spec.document import Document
 from tunekit.spec.reading import Overrides, read_document
@@ -31,6 +32,7 @@ class Exported:
     """On this machine."""
     config: dict[str, Any]
     """Its `model.json`."""
+    search: SearchFolder
 
     @property
     def uses(self) -> Uses:
@@ -94,4 +96,4 @@ def open_winner(place: str | os.PathLike[str]) -> Exported:
         raise UserError(f"the model in {files} cannot be loaded: {error}") from None
     if "task" not in config:
         raise UserError(f"an earlier tunekit exported the winner in {place}; train it again")
-    return Exported(spec, best, files, config)
+    return Exported(spec, best, files, config, folder)

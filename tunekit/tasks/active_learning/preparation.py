@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.membership import Membership
 from tunekit.data.partition import Splits
+from tunekit.data.splits import Codes
 from tunekit.data.store import ImageStore, stored_side
 from tunekit.errors import UserError
 from tunekit.spec.model import Spec
@@ -40,6 +42,7 @@ class Opened:
     """The data of either task."""
 
     splits: Splits
+    digests: Codes
     bytes: int
     stores: tuple[Path, ...]
     publish: Callable[[], Handle]
@@ -66,6 +69,7 @@ def prepare(spec: Spec) -> Prepared:
         on_the_loop(spec, _TRAINER, TrialSettings, side, opened.publish()),
         data_bytes=opened.bytes,
         stores=opened.stores,
+        membership=Membership.of(opened.digests, opened.splits),
         describe=lambda: (
             opened.describe() | {"Campaign": f"{campaign}, in {spec.search.epochs} steps"}
         ),
@@ -81,7 +85,9 @@ def open_data(data: ActiveData, side: int, seed: int) -> Opened:
         describe = partial(of_images.describe, plain)
         check = partial(check_classifiers, classes=plain.classes)
         size, stores = plain.store.table.nbytes, (plain.store.entry,)
-        return Opened(plain.splits, size, stores, plain.publish, describe, check)
+        return Opened(
+            plain.splits, plain.store.digests(), size, stores, plain.publish, describe, check
+        )
     masked = pairs.open_dataset(data, side, seed, cache_folder())
     if not isinstance(masked.store, ImageStore):
         raise UserError(f"{data.path} holds volumes, and active learning takes images")
@@ -90,7 +96,9 @@ def open_data(data: ActiveData, side: int, seed: int) -> Opened:
     describe = partial(of_pairs.describe, masked, remedy="a loss with dice")
     check = partial(check_segmenters, dataset=masked)
     entries = masked.store.entry, masked.masks.entry
-    return Opened(masked.splits, size, entries, masked.publish, describe, check)
+    return Opened(
+        masked.splits, masked.store.digests(), size, entries, masked.publish, describe, check
+    )
 
 
 def _cost_class(params: dict[str, Any]) -> Hashable:

@@ -36,7 +36,8 @@ def evaluate(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:
     rows = rows[labels[rows] != UNKNOWN]
     chunks = stored_items(dataset.store, rows, predictor.item, exam.config["batch_size"])
     batches = ((predictor.inputs(items), labels[chunk]) for chunk, items in chunks)
-    return match.marks(_measure(predictor, exam, batches), len(rows), dataset.unreadable)
+    metrics = _measure(predictor, exam, batches)
+    return match.marks(metrics, len(rows), dataset.unreadable, dataset.store.digests()[rows])
 
 
 def _on_own_data(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:

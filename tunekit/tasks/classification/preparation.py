@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
@@ -43,6 +44,7 @@ def prepare(spec: Spec) -> Prepared:
         stores=(dataset.store.entry,)
         if dataset and len(spec.space.extremes("dataset")) == 1
         else (),
+        membership=Membership.of(dataset.store.digests(), dataset.splits) if dataset else None,
         describe=partial(describe, dataset) if dataset else dict,
         cost_class=_cost_class,
     )

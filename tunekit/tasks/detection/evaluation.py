@@ -26,4 +26,4 @@ def evaluate(predictor: Predictor, exam: Exam[DetectionData]) -> Marks:
     metrics = measure(outcomes, classes, Matching(len(classes), *thresholds))
     if exam.has_own("metric"):
         metrics |= exam.own_metrics(*as_objects(outcomes), num_classes=len(classes))
-    return match.marks(metrics, len(rows), dataset.unreadable)
+    return match.marks(metrics, len(rows), dataset.unreadable, dataset.store.digests()[rows])

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
@@ -45,6 +46,7 @@ def prepare(spec: Spec) -> Prepared:
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish()),
         data_bytes=dataset.store.table.nbytes,
         stores=(dataset.store.entry,),
+        membership=Membership.of(dataset.store.digests(), dataset.splits),
         describe=partial(describe, dataset),
         cost_class=_cost_class,
     )

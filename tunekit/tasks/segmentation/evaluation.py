@@ -45,7 +45,7 @@ def evaluate(predictor: Predictor, exam: Exam[SegmentationData]) -> Marks:
     confusion = tally.confusion()
     metrics = scores(confusion, legend) | {"loss": tally.loss()}
     metrics |= exam.own_metrics(torch.from_numpy(confusion), num_classes=len(classes))
-    return match.marks(metrics, len(rows), dataset.unreadable)
+    return match.marks(metrics, len(rows), dataset.unreadable, dataset.store.digests()[rows])
 
 
 def _read(legend: Legend, data: SegmentationData, side: int, cache: Path) -> Dataset:

@@ -113,7 +113,7 @@ def _built(
         return pa.RecordBatch.from_pylist([values], schema)
 
     def build() -> Iterator[pa.RecordBatch]:
-        message = f"Reading {len(readers):,} {noun}, once for all trials"
+        message = f"Reading {len(readers):,} {noun} into the cache"
         rows = counted(map_ahead(row, readers, pa.cpu_count()), len(readers), message)
         each = _MASKS_PER_BATCH if schema is _MASKS else 1
         return map(pa.concat_batches, iter(lambda: list(islice(rows, each)), []))

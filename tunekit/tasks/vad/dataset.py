@@ -73,6 +73,8 @@ class Dataset:
     splits: Splits
     facts: Facts
     notes: list[str] = field(default_factory=list)
+    entries: Sequence[Entry] = ()
+    """Only where the data has just been listed."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -126,7 +128,7 @@ def open_dataset(
     )
     leaks = leak_notes(parted.leaks, "videos")
     notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips), *_overrun(clips)]
-    return Dataset(sources.entry, clips, parted.splits, facts, notes)
+    return Dataset(sources.entry, clips, parted.splits, facts, notes, entries)
 
 
 def listing_of(data: VadData, cache: Path) -> Listing:

@@ -27,8 +27,11 @@ from tunekit.tasks.winner.predictor import OWN_CODE, Item
 
 def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
     skipped: list[str] = []
+    digests = None
     if exam.seed is None:
-        scored = list(_other_videos(predictor, exam, skipped))
+        others = list(_other_videos(predictor, exam, skipped))
+        scored = [(clip, scores) for _, clip, scores in others]
+        digests = np.array([entry.digest() for entry, _, _ in others])
     else:
         data = exam.data.model_copy(update={"extractor": _extractor_of(predictor)})
         dataset = open_dataset(data, exam.seed, cache_folder(), exam.parts.import_folders)
@@ -43,7 +46,7 @@ def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
     metrics |= exam.own_metrics([torch.from_numpy(scores) for _, scores in scored], labels)
     if not metrics:
         raise UserError(f"{exam.data.path} has neither normal videos nor frame labels to score by")
-    return Marks(metrics, len(outcomes), skipped)
+    return Marks(metrics, len(outcomes), skipped, digests=digests)
 
 
 def _extractor_of(predictor: Predictor) -> str | None:
@@ -54,7 +57,7 @@ def _extractor_of(predictor: Predictor) -> str | None:
 
 def _other_videos(
     predictor: Predictor, exam: Exam[VadData], skipped: list[str]
-) -> Iterator[tuple[Clip, np.ndarray]]:
+) -> Iterator[tuple[Entry, Clip, np.ndarray]]:
     data = exam.data.model_copy(
         update={"format": "videos" if predictor.takes_videos else "features"}
     )
@@ -65,8 +68,8 @@ def _other_videos(
     snippet = exam.config["snippet"] if predictor.takes_videos else data.snippet
     for row in counted(rows, len(rows), f"Scoring the winner on {len(rows):,} videos"):
         try:
-            clip = read(listing.entries[row])
-            yield clip, predictor.predict([_item(clip, snippet)])[0].scores
+            clip = read(entry := listing.entries[row])
+            yield entry, clip, predictor.predict([_item(clip, snippet)])[0].scores
         except (BrokenVideo, UserError, ValueError) as error:
             skipped.append(f"{listing.entries[row].name} ({error})")
 

@@ -6,7 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tunekit.data.cache import cache_folder, digest
+from tunekit.data.membership import Membership
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, read_reference
 from tunekit.tasks.importing import as_in_a_trial, check_parts, import_checked, import_folders
@@ -42,6 +45,7 @@ def prepare(spec: Spec) -> Prepared:
         prepared,
         fingerprint=digest([prepared.fingerprint, *teachers.values()]),
         settings={**prepared.settings, "teachers": teachers},
+        membership=Membership.of(np.array([e.digest() for e in dataset.entries]), dataset.splits),
         describe=partial(describe, dataset),
         cost_class=_cost_class,
     )

@@ -51,6 +51,8 @@ class Marks:
     """The data's, which the winner lacks. They are not scored."""
     absent_classes: Sequence[str] = ()
     """The winner's, which the data lacks."""
+    digests: Codes | None = None
+    """Of what was scored, as in a `Membership`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +133,10 @@ class Match:
             )
         return cls(codes, unknown, [name for n, name in enumerate(known) if n not in present])
 
-    def marks(self, metrics: Metrics, count: int, skipped: Sequence[str]) -> Marks:
-        return Marks(metrics, count, skipped, self.unknown, self.absent)
+    def marks(
+        self, metrics: Metrics, count: int, skipped: Sequence[str], digests: Codes | None = None
+    ) -> Marks:
+        return Marks(metrics, count, skipped, self.unknown, self.absent, digests)
 
 
 def stored_items(

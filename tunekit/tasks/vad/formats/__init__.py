@@ -7,6 +7,7 @@ from typing import Any
 
 from tunekit.data.files import noted, printable, reading
 from tunekit.data.groups import group_finder
+from tunekit.data.membership import head_digest
 from tunekit.data.partition import SPLITS
 from tunekit.errors import UserError
 from tunekit.tasks.vad.formats.lines import Spans
@@ -34,6 +35,10 @@ class Entry:
     group: str | None
     frames: int | None
     spans: Spans | None
+
+    def digest(self) -> int:
+        """Equal for copies of it."""
+        return head_digest(self.files[min(self.files)][0])
 
 
 @dataclass(frozen=True)
