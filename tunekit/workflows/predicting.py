@@ -10,8 +10,8 @@ from pathlib import Path
 from tunekit.data.storage import is_uri
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
-from tunekit.tasks.winner.files import new_folder, replacing
 from tunekit.tasks.winner.order import Order
+from tunekit.tasks.winner.outputs import new_folder, replacing
 from tunekit.workflows.searching import PathLike
 from tunekit.workflows.winners import open_winner
 

@@ -1,14 +1,10 @@
-"""The files that `predict` is given, and the folder that it writes."""
+"""The files that `predict` is given."""
 
-import json
 import logging
 import os
-import shutil
 import stat
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain, count
 from pathlib import Path
@@ -18,18 +14,11 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.downloads import local_copy
 from tunekit.data.files import comparable, printable, some, walk
 from tunekit.data.storage import Storage, is_uri
-from tunekit.errors import UserError
+from tunekit.tasks.winner.outputs import is_output
 
 logger = logging.getLogger(__name__)
 
-_WRITTEN = ".tunekit-predictions.json"
-"""The files that tunekit wrote into a folder, with their stamps. Only they may be replaced."""
 _ANY = ("",)
-_OF_WINDOWS = ("thumbs.db", "desktop.ini")
-_OUTPUTS = (
-    *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
-    *("classes.json", "masks", "uncertainty", "pictures"),
-)
 
 
 class Input(NamedTuple):
@@ -46,7 +35,7 @@ def find_inputs(
 ) -> list[Input]:
     """A folder gives its files that have one of `suffixes`, and a file counts whatever its name."""
     names: dict[str, str] = {}
-    homes, is_output, others = [], cache(_is_output), Counter[str]()
+    homes, is_ours, others = [], cache(is_output), Counter[str]()
     for written in given:
         shown, place = _located(written)
         try:
@@ -55,8 +44,8 @@ def find_inputs(
         except OSError as error:
             skipped[printable(shown)] = error.strerror or str(error)
             continue
-        if is_folder and not is_output(place):
-            files = [file for file in files if not is_output(Path(file).parent)]
+        if is_folder and not is_ours(place):
+            files = [file for file in files if not is_ours(Path(file).parent)]
         if is_folder:
             kinds = {file: os.path.splitext(file)[1].lower() for file in files}  # noqa: PTH122
             others.update(kind or "no suffix" for kind in kinds.values() if kind not in suffixes)
@@ -77,39 +66,6 @@ def find_inputs(
     ]
 
 
-def new_folder(name: str) -> Path:
-    numbered = (Path("predictions", f"{name}-{n}" if n > 1 else name) for n in count(1))
-    return next(folder for folder in numbered if not folder.exists())
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A place to write to. At the end, what it holds replaces the earlier predictions in `folder`.
-
-    Nothing else there is touched: a `masks` that is the user's own might be their labels.
-    """
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = tempfile.TemporaryDirectory(prefix=".draft-", dir=folder)
-    except OSError as error:
-        raise UserError(f"{folder} cannot be written: {error.strerror}") from None
-    try:
-        earlier = _written_in(folder)
-        _require_only_ours(folder, earlier)
-        yield Path(draft.name)
-        for old in (folder / name for name in earlier):
-            shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
-        written = sorted(Path(draft.name).iterdir())
-        stamps = {entry.name: _stamps(entry) for entry in written}
-        (folder / _WRITTEN).write_text(json.dumps(stamps))
-        for entry in written:
-            entry.rename(folder / entry.name)
-    finally:
-        draft.cleanup()
-        with suppress(OSError):
-            folder.rmdir()
-
-
 def _located(written: str) -> tuple[str, Path]:
     if is_uri(written):
         return str(source := Storage(written)), local_copy(source, cache_folder(), False)
@@ -125,41 +81,3 @@ def _stems(paths: Sequence[str]) -> Iterator[str]:
         free = next(each for each in chain([stem], numbered) if comparable(each) not in taken)
         taken.add(comparable(free))
         yield free
-
-
-def _written_in(folder: Path) -> dict[str, dict[str, str]]:
-    """The `_stamps` of each of its outputs."""
-    with suppress(OSError, ValueError, TypeError):
-        listed = json.loads((folder / _WRITTEN).read_text())
-        return {name: dict(listed[name]) for name in _OUTPUTS if name in listed}
-    return {}
-
-
-def _stamps(output: Path) -> dict[str, str]:
-    """The size and time of each file in it, apart from what file managers leave there."""
-    files = output.rglob("[!.]*") if output.is_dir() else [output]
-    found = {file: file.lstat() for file in files if file.name.lower() not in _OF_WINDOWS}
-    return {
-        file.relative_to(output.parent).as_posix(): f"{status.st_size} {status.st_mtime_ns}"
-        for file, status in found.items()
-        if not stat.S_ISDIR(status.st_mode)
-    }
-
-
-def _require_only_ours(folder: Path, earlier: dict[str, dict[str, str]]) -> None:
-    remedy = "give another folder with --out"
-    for name in (name for name in _OUTPUTS if os.path.lexists(folder / name)):
-        if name not in earlier:
-            raise UserError(f"{folder} has its own {name}; {remedy}")
-        if theirs := sorted(
-            file for file, _ in _stamps(folder / name).items() - earlier[name].items()
-        ):
-            raise UserError(
-                f"{folder} has files that were added or edited since the last predictions, and "
-                f"would be lost: {some(theirs)}; {remedy}"
-            )
-
-
-def _is_output(folder: Path) -> bool:
-    inside = (each for each in [folder, *folder.parents] if each.name in _OUTPUTS)
-    return any(each.name in _written_in(each.parent) for each in inside)
