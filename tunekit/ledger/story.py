@@ -107,12 +107,7 @@ def headline(state: SearchState) -> str:
     if verdict is None and (state.closed is None or state.closed.outcome == "interrupted"):
         return f"Trial {winner.number} leads so far, with {reached}"
     if state.opened.spec["data"].get("train_on_val"):
-        test = (delivery.test if (delivery := state.delivery()) else None) or {}
-        tested = (
-            f"reached {state.goal.metric} {score(test.get(state.goal.metric))} on the test split"
-        )
-        shown = tested if state.goal.metric in test else "has no independent score"
-        return f"One configuration was trained on train and validation, and {shown}"
+        return f"One configuration was trained on train and validation, and {_on_test(state)}"
     if len(state.trials) == 1:
         return f"One configuration was trained, and reached {reached}"
     if winner.number == 0 and verdict and verdict.failed:
@@ -157,6 +152,13 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
     if state.closed and state.closed.error:
         yield "Error", state.closed.error.partition("\n")[0]
     yield "Cost", _cost(state)
+
+
+def _on_test(state: SearchState) -> str:
+    metric, delivery = state.goal.metric, state.delivery()
+    if delivery and delivery.test and metric in delivery.test:
+        return f"reached {metric} {score(delivery.test[metric])} on the test split"
+    return "has no independent score"
 
 
 def _trade_offs(state: SearchState) -> Iterator[tuple[str, str]]:
