@@ -17,7 +17,7 @@ import tunekit
 from tunekit.progress import timed
 
 CASES = {
-    "classification": ("flowers", "", None, ["space.image_size=128"]),
+    "classification": ("flowers", "", "train", ["space.image_size=128"]),
     "detection": ("chess", "train", "train", ["space.image_size=256"]),
     "segmentation": ("camvid", "test", "test", ["space.image_size=192", "data.ignore_index=11"]),
 }
@@ -30,19 +30,22 @@ def compare(task: str, scratch: Path, repeats: int) -> str:
     source, search = Path(os.environ["TUNEKIT_TEST_DATA"], name), scratch / task
     os.environ["TUNEKIT_CACHE"] = str(cache := scratch / "cache")
     tunekit.train(task, [*settings, *SHORT], data=source, out=search)
-    data = shutil.copytree(source, scratch / name)  # Of its own data, a search scores only `val`.
+    # Of its own data, and of a copy unless a split is named, a search scores only `val`.
+    data = shutil.copytree(source, scratch / name)
     evaluate = partial(tunekit.evaluate, search, data=data, split=split)
     runs = {
         "evaluate": evaluate,
         "evaluate, decoded before": evaluate,
         "predict": partial(tunekit.predict, search, data / images, out=scratch / "predictions"),
     }
-    speeds = {key: [] for key in runs}
+    speeds, counts = {key: [] for key in runs}, set()
     for _ in range(1 + repeats):
         shutil.rmtree(cache)
         for key, run in runs.items():
             seconds, result = timed(run)
             speeds[key].append(result.count / seconds)
+            counts.add(result.count)
+    assert len(counts) == 1, f"the runs covered different numbers of images: {counts}"
     cold, warm, predicted = (statistics.median(each[1:]) for each in speeds.values())
     figures = f"{cold:.1f} | {warm:.1f} | {predicted:.1f} | {predicted / cold:.2f}"
     return f"| {task} on {name} | {result.count:,} | {figures} | {predicted / warm:.2f} |"
