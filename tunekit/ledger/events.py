@@ -35,6 +35,10 @@ class SearchOpened(Event):
     """A digest of each file of code that the spec names."""
     edited: list[str] = field(default_factory=list)
     """Those of them that have changed since a driver last ran jobs."""
+    env_names: list[str] = field(default_factory=list)
+    """The names in `runtime.env`. Their values are never stored."""
+    pausable: bool = True
+    """False for a function, whose trial is complete only once it has returned."""
 
 
 @dataclass(frozen=True, kw_only=True)

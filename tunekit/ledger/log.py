@@ -17,7 +17,7 @@ from tunekit.errors import UserError
 from tunekit.ledger import events
 from tunekit.ledger.events import Event
 
-FORMAT = 2
+FORMAT = 3
 """Of the ledger and the rest of a search folder. The lines of format 1 have no checksum."""
 
 _SEGMENT_BYTES = 2**19

@@ -106,7 +106,8 @@ class SearchState:
             state = trial.state
             if state in ("running", "paused"):
                 state = "pruned" if final else "paused"
-                state = "complete" if trial.epochs >= self.opened.epochs else state
+                if self.opened.pausable and trial.epochs >= self.opened.epochs:
+                    state = "complete"
             if state != trial.state:
                 trial.state = state
                 self._note_change(trial)

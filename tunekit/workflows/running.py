@@ -150,6 +150,8 @@ class Turn:
             fingerprint=self.prepared.fingerprint,
             provenance=provenance(self.spec, self.prepared, slots.machines) if slots else {},
             earlier_test_uses=self.earlier_test_uses,
+            env_names=sorted(self.spec.runtime.env),
+            pausable=self.prepared.pausable,
             code=earlier.opened.code if earlier and not slots else code_of(self.spec),
             edited=edited_code(earlier, self.spec) if earlier and slots else [],
         )
