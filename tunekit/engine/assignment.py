@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.contract import Context, Goal
-from tunekit.data.storage import Storage
 from tunekit.engine.process import enter_process
 from tunekit.engine.shipping.parcels import Parcel
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.stored_checkpoints import CheckpointStore
 from tunekit.spec.references import Reference
 from tunekit.tasks.packages import use_packages
 
@@ -29,7 +29,7 @@ class Assignment:
     pip: Sequence[str] = field(default=(), repr=False)
 
     search_id: str = ""
-    storage: Storage | None = None
+    storage: CheckpointStore | None = None
     """Where checkpoints are kept, if not in `folder`."""
     storage_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The driver's keys to it."""

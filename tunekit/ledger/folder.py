@@ -152,8 +152,8 @@ class SearchFolder:
         return next(self._whole_here(trial, until), 0)
 
     def _whole_here(self, trial: int, until: int) -> Iterator[int]:
-        epochs = (int(file.stem.removeprefix("epoch-")) for file in self.trial(trial).glob(_SAVED))
-        candidates = sorted((epoch for epoch in epochs if epoch <= until), reverse=True)
+        epochs = (epoch_in(self.name_of(file)) for file in self.trial(trial).glob(_SAVED))
+        candidates = sorted((epoch for epoch in epochs if epoch and epoch <= until), reverse=True)
         return (n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n)))
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:

@@ -16,6 +16,7 @@ from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
 from tunekit.ledger.lease import Lease
 from tunekit.ledger.replica import Replica
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.stored_checkpoints import CheckpointStore
 from tunekit.redaction import Censor
 
 PATIENCE_SECONDS = 120.0
@@ -54,6 +55,9 @@ class StoredFolder(SearchFolder):
 
     def remove(self, file: Path) -> None:
         self.storage.delete(self.name_of(file))
+
+    def checkpoint_store(self) -> CheckpointStore:
+        return CheckpointStore(self.storage)
 
     def has_checkpoint(self, trial: int, epoch: int) -> bool:
         return bool(self.storage.stamp(self.name_of(self.checkpoint(trial, epoch))))

@@ -37,7 +37,7 @@ def assign(
         device_type="cuda" if placement.gpus else "cpu",
         settings=prepared.settings,
     )
-    storage = folder.storage if isinstance(folder, StoredFolder) else None
+    storage = folder.checkpoint_store() if isinstance(folder, StoredFolder) else None
     keys = {k: v for k, v in os.environ.items() if storage and _STORAGE_VARIABLES.fullmatch(k)}
     assignment = Assignment(
         trainer=prepared.trainer,
