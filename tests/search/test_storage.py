@@ -1,12 +1,11 @@
 """A `file://` URI takes the way of any storage, with no server."""
 
-import json
 import shutil
-import time
+import zipfile
 from pathlib import Path
 
 import pytest
-from support import own_spec
+from support import ROOT, own_spec
 from support.images import class_folders
 from support.trainers import true_score
 
@@ -14,7 +13,7 @@ import tunekit
 from tunekit.data.downloads import local_copy
 from tunekit.data.storage import Stamp, Storage
 from tunekit.ledger import lease, log, stored
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.stored import StoredFolder
 
 
 def test_a_stored_search_goes_on_without_its_working_copy(tmp_path, monkeypatch):
@@ -38,34 +37,51 @@ def test_a_stored_search_goes_on_without_its_working_copy(tmp_path, monkeypatch)
     assert [len(tunekit.show(old).trials) for old in Path("store").glob("test.*")] == [18]
 
 
-def test_a_living_holder_keeps_others_out_and_a_silent_one_does_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
-    monkeypatch.setattr(lease, "_SILENT_SECONDS", 3)
-    here = folder_at(uri := (tmp_path / "store").as_uri())
-    monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path / "elsewhere"))
-    with here.held():
-        with pytest.raises(tunekit.UserError, match="is running"), folder_at(uri).held():
-            pass
-        signed = Path("store", lease.FILE).read_text()
-    Path("store", lease.FILE).write_text(json.dumps(json.loads(signed) | {"time": time.time()}))
-    with folder_at(uri).held():
-        assert here.is_held()
-    assert not here.is_held()
-
-
-def test_a_driver_that_was_taken_for_dead_writes_no_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
+def test_a_driver_that_was_taken_for_dead_stops_and_the_search_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_SILENT_SECONDS", 0)
+    uri, spec = (tmp_path / "store").as_uri(), own_spec("Curve", {"sleep": 0.1}, trials=999)
+    other, adopted = StoredFolder(tmp_path / "elsewhere", Storage(uri)), []
 
     def usurp(state, event):
-        if len(state.trials) >= 2:
-            signed = {"holder": {"host": "elsewhere"}, "token": "", "time": time.time()}
-            Path("signed").write_text(json.dumps(signed))
-            Path("signed").replace(Path("store", lease.FILE))
+        if not adopted and (stored_state := other.read_state()) and stored_state.scored(1):
+            with other.held():
+                adopted.append(other.read_state())
 
-    uri, spec = (tmp_path / "store").as_uri(), own_spec("Curve", {"sleep": 0.1}, trials=999)
-    with pytest.raises(tunekit.TunekitError, match="a driver on elsewhere has taken"):
+    with pytest.raises(tunekit.TunekitError, match="another driver has taken"):
         tunekit.search(spec, out=uri, watch=usurp)
-    assert len(list(Path("store").glob("trials/*/output.log"))) < 9
+    assert other.read_state().latest == adopted[0].latest
+    trials = len(adopted[0].trials) + 1
+    result = tunekit.search(spec, {"search.trials": trials}, out=uri)
+    assert [t.value for t in result.trials] == [
+        true_score(t.params["x"], t.epochs) for t in result.trials
+    ]
+
+
+@pytest.mark.parametrize(("release", "on_a_disk_too"), [("format-1", False), ("format-2", True)])
+def test_a_released_search_goes_on_in_storage(tmp_path, release, on_a_disk_too):
+    shutil.copytree(ROOT / "tests/stored" / release / "search", "store")
+    shutil.copy(ROOT / "tests/stored/trainer.py", ".")
+    shutil.copy("store/spec.yaml", ".")
+    uri = (tmp_path / "store").as_uri()
+    assert tunekit.show(uri).trials == tunekit.show("store").trials
+
+    def extend(out, trials):
+        keys = ["task=trainer.py:Trainer", f"search.trials={trials}", "search.confirm=false"]
+        result = tunekit.search("spec.yaml", keys, out=out)
+        scored = [trial for trial in result.trials if trial.state != "failed"]
+        assert len(result.trials) == trials
+        assert all(trial.value == trial.params["x"] * trial.epochs for trial in scored)
+        assert zipfile.is_zipfile(str(result.best.checkpoint).removeprefix("file://"))
+        return result
+
+    first = extend(uri, 7)
+    shutil.copytree("store", "disk")
+    assert tunekit.show("disk").trials == first.trials
+    if on_a_disk_too:
+        best = extend("disk", 8).best
+        assert best.checkpoint == tmp_path / f"disk/trials/{best.number:04}/epoch-{best.epoch}.pt"
+        shutil.copytree("disk", "store", dirs_exist_ok=True)
+        assert len(tunekit.show(uri).trials) == 8
 
 
 def test_storage_that_fails_stops_the_search_and_loses_nothing(tmp_path, monkeypatch):

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,13 +24,20 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _TRANSFERS_AT_ONCE = 16
+_LARGEST_COPY_BYTES = 5 * 10**9
+"""S3 refuses to copy more than about this in one request."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
 
 
 class StorageError(TunekitError):
     """Storage could not be read or written."""
+
+
+class MissingFile(StorageError):
+    """A file that was to be read or copied is not there."""
 
 
 class Stamp(NamedTuple):
@@ -124,15 +133,26 @@ class Storage:
 
         self._do(remove)
 
-    def move_to(self, other: "Storage") -> None:
-        """`other` is on the same service."""
+    def copy(self, name: str, to: "Storage", new_name: str, link: bool = False) -> None:
+        """Copy a file within one service, which does the work. With `link`, a disk shares it."""
 
-        def move(system: "FileSystem", root: str) -> None:
-            _, target = _open(other.uri)
-            names = [""] if system.type_name == "local" else [f"/{name}" for name in self.files()]
-            at_once(lambda name: system.move(root + name, target + name), names)
+        def copy_there(system: "FileSystem", root: str) -> None:
+            source, target = f"{root}/{name}", f"{_open(to.uri)[1]}/{new_name}"
+            if system.type_name == "local":
+                _copy_on_disk(Path(source), Path(target), link)
+                return
+            try:
+                system.copy_file(source, target)
+            except OSError:
+                if not (found := system.get_file_info(source)).is_file:
+                    raise FileNotFoundError(f"{source} is missing") from None
+                if found.size <= _LARGEST_COPY_BYTES:
+                    raise
+                with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch:
+                    self.get(name, file := Path(scratch, "file"))
+                    to.put(file, new_name)
 
-        self._do(move)
+        self._do(copy_there)
 
     def _do(self, operation: Callable[["FileSystem", str], T]) -> T:
         import pyarrow as pa
@@ -142,8 +162,11 @@ class Storage:
             try:
                 return operation(*_open(self.uri))
             except (OSError, pa.ArrowException) as error:
-                if isinstance(error, FileNotFoundError) or time.monotonic() + pause > deadline:
-                    raise StorageError(f"{self}: {without_secrets(str(error))}") from None
+                message = f"{self}: {without_secrets(str(error))}"
+                if isinstance(error, FileNotFoundError):
+                    raise MissingFile(message) from None
+                if time.monotonic() + pause > deadline:
+                    raise StorageError(message) from None
             if pause == _LONGEST_PAUSE_SECONDS / 2:
                 logger.warning("%s does not answer, and is tried again", self)
             time.sleep(pause)
@@ -154,9 +177,25 @@ def is_uri(place: object) -> bool:
     return isinstance(place, str) and "://" in place
 
 
-def at_once(transfer: Callable[[T], object], items: Iterable[T]) -> None:
+def at_once(transfer: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
-        list(pool.map(transfer, items))
+        return list(pool.map(transfer, items))
+
+
+def _copy_on_disk(source: Path, target: Path, link: bool) -> None:
+    """Others may be copying to `target` too. As on S3, it fails if the source goes meanwhile."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        if link:
+            with suppress(OSError):
+                draft.hardlink_to(source)
+        if not draft.exists():
+            shutil.copyfile(source, draft)
+        source.stat()
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @cache

@@ -1,10 +1,16 @@
-"""One driver at a time for a folder on storage, which has no locks. The holder keeps signing it."""
+"""One driver at a time for a folder on storage, which has no locks.
+
+Each driver has a generation, which sorts after those of all earlier drivers and is part of the name
+of all that it stores. The lease belongs to the latest generation. Its holder keeps signing it, but
+the clock only decides when another driver may take over, and never whether a write is safe.
+"""
 
 import json
+import re
+import secrets
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,94 +18,132 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.storage import Storage, StorageError
-from tunekit.errors import UserError
 from tunekit.ledger.folder import busy, this_driver
 
-FILE = ".driver.json"
+LEASES = "versions/leases"
+GENERATION = r"\d{6}-[0-9a-f]{12}"
+"""A number, and a random part that orders two drivers that took the same number."""
 
+_LEASE_OF_FORMAT_2 = ".driver.json"
 _RENEW_SECONDS = 3.0
 _SILENT_SECONDS = 10.0
-"""A holder that has not signed for this long is dead."""
+"""A holder that has not signed for this long is taken for dead."""
 _CLOCKS_APART = 60.0
 
 
+class LeaseLost(StorageError):
+    """Another driver has taken the search over."""
+
+
 class Lease:
+    """A driver's claim to a search. It writes only files of its own generation."""
+
     def __init__(self, storage: Storage, copy: Path) -> None:
         """`copy` is the working copy, whose lock the taker holds."""
-        self._storage = storage
+        self.generation = ""
+        self.loss: LeaseLost | None = None
+        """It is set as soon as another driver is found to have taken over."""
+        self._storage, self._driver = storage, this_driver()
         self._holder = {"host": socket.gethostname(), "copy": str(copy)}
-        self._token, self._signed, self._driver = uuid.uuid4().hex, 0.0, this_driver()
-        self._usurper: str | None = None
-        self._renewing = threading.Lock()
 
     def is_fresh(self) -> bool:
-        """By the clocks, which is good enough to report on."""
-        found = self._read()
-        return bool(found) and time.time() - found["time"] < _SILENT_SECONDS
-
-    def was_left_here(self) -> bool:
-        """Whether the last driver worked in this copy, and did not end cleanly."""
-        return self._read().get("holder") == self._holder
-
-    def require_free(self) -> None:
-        """Watch whether it is still being signed, unless its holder had this working copy."""
-        found = self._read()
-        if not found or found["holder"] == self._holder:
-            return
-        if time.time() - found["time"] < _SILENT_SECONDS + _CLOCKS_APART:
-            deadline = time.monotonic() + _SILENT_SECONDS
-            while time.monotonic() < deadline and (now := self._read()):
-                if now != found:
-                    raise self._busy(now)
-                time.sleep(_RENEW_SECONDS / 3)
+        """Whether a driver has signed just now, by the clocks, which is enough to report on."""
+        _, signature = _latest(self._storage)
+        return bool(signature) and time.time() - float(signature["time"]) < _SILENT_SECONDS
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Of two drivers that sign at once, the later stays. An error leaves it signed."""
-        self._sign(replace(self._storage, patience=0))  # A failure now is a wrong address.
-        time.sleep(_RENEW_SECONDS / 6)
-        if (found := self._read()) and found["token"] != self._token:
-            raise self._busy(found)
+        """Take the lease, unless it is still being signed, and keep signing it."""
+        hasty = replace(self._storage, patience=0)  # A failure at the start is a wrong address.
+        number = int(self._wait_until_free(hasty).partition("-")[0] or 0) + 1
+        self.generation = f"{number:06}-{secrets.token_hex(6)}"
+        self._sign(hasty)
+        generation, signature = _latest(self._storage)
+        if generation != self.generation:
+            raise busy(self._storage, signature.get("driver"))
         ended = threading.Event()
-        signer = threading.Thread(target=self._keep_signing, args=[ended], daemon=True)
+        signer = threading.Thread(target=self._keep_signing, args=[hasty, ended], daemon=True)
         signer.start()
         try:
             yield
         finally:
             ended.set()
             signer.join()
-        self._storage.delete(FILE)
+
+    def end(self) -> None:
+        """Tell the next driver that it need not wait. A late signature cannot undo this."""
+        self._storage.write(f"{LEASES}/{self.generation}.ended", b"")
 
     def require_held(self) -> None:
-        """Before writing. After a long silence, another driver may have taken this one for dead."""
-        if time.monotonic() - self._signed > 2 * _RENEW_SECONDS:
-            self._renew()
-        if self._usurper:
-            raise LeaseLost(f"a driver on {self._usurper} has taken {self._storage} over")
+        """If this returns, any later driver sees all that this one has stored before the call."""
+        self._check(self._storage)
 
-    def _keep_signing(self, ended: threading.Event) -> None:
-        while not ended.wait(_RENEW_SECONDS):
+    def raise_if_lost(self) -> None:
+        """Ask storage once, and raise nothing if it does not answer."""
+        with suppress(StorageError):
+            self._check(replace(self._storage, patience=0))
+        if self.loss:
+            raise self.loss from None
+
+    def _wait_until_free(self, storage: Storage) -> str:
+        """Return the latest generation, once its holder has ended or has fallen silent."""
+        generation, signature = found = _latest(storage)
+        if not signature or signature["holder"] == self._holder:
+            return generation
+        if time.time() - float(signature["time"]) < _SILENT_SECONDS + _CLOCKS_APART:
+            deadline = time.monotonic() + _SILENT_SECONDS
+            while time.monotonic() < deadline:
+                time.sleep(_RENEW_SECONDS / 3)
+                generation, signature = now = _latest(storage)
+                if not signature:
+                    break
+                if now != found:
+                    raise busy(storage, signature.get("driver"))
+        return generation
+
+    def _keep_signing(self, storage: Storage, ended: threading.Event) -> None:
+        while not (ended.wait(_RENEW_SECONDS) or self.loss):
             with suppress(StorageError):
-                self._renew()
+                self._check(storage)
+                self._sign(storage)
 
-    def _renew(self) -> None:
-        with self._renewing:
-            if (found := self._read()).get("token") == self._token:
-                self._sign(self._storage)
-            else:
-                self._usurper = found["holder"]["host"] if found else "another machine"
+    def _check(self, storage: Storage) -> None:
+        latest = max(_generations(storage), default="")
+        if latest > self.generation:
+            driver = _signature(storage, _file_of(latest)).get("driver", "on another machine")
+            self.loss = LeaseLost(
+                f"another driver has taken {storage} over ({driver}), since this one was silent "
+                "for too long. This one has stopped, and the search is unharmed"
+            )
+        elif latest < self.generation and not storage.read(_file_of(self.generation)):
+            self.loss = LeaseLost(f"{storage} was moved or deleted while its search ran")
+        if self.loss:
+            raise self.loss
 
     def _sign(self, storage: Storage) -> None:
-        signed = {"holder": self._holder, "token": self._token, "time": time.time()}
-        storage.write(FILE, json.dumps(signed | {"driver": self._driver}).encode())
-        self._signed = time.monotonic()
-
-    def _read(self) -> dict[str, Any]:
-        return json.loads(self._storage.read(FILE) or "{}")
-
-    def _busy(self, found: dict[str, Any]) -> UserError:
-        return busy(self._storage, found.get("driver"))
+        # The length is fixed, since a reader on S3 asks for it first and for the content later.
+        signature = {"holder": self._holder, "driver": self._driver, "time": f"{time.time():.3f}"}
+        storage.write(_file_of(self.generation), json.dumps(signature).encode())
 
 
-class LeaseLost(StorageError):
-    pass
+def _file_of(generation: str) -> str:
+    return f"{LEASES}/{generation}.json"
+
+
+def _generations(storage: Storage) -> dict[str, bool]:
+    """Return whether each generation has ended."""
+    names = storage.files(LEASES)
+    found = (re.fullmatch(rf"{LEASES}/({GENERATION})\.json", name) for name in names)
+    return {each[1]: f"{LEASES}/{each[1]}.ended" in names for each in found if each}
+
+
+def _latest(storage: Storage) -> tuple[str, dict[str, Any]]:
+    """Return the latest generation and its signature, which is empty once it has ended."""
+    if not (generations := _generations(storage)):
+        return "", _signature(storage, _LEASE_OF_FORMAT_2)
+    latest = max(generations)
+    return latest, {} if generations[latest] else _signature(storage, _file_of(latest))
+
+
+def _signature(storage: Storage, name: str) -> dict[str, Any]:
+    return json.loads(storage.read(name) or "{}")

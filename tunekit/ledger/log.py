@@ -8,8 +8,10 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -81,6 +83,16 @@ class LedgerReader:
                     offset, number = offset + len(line), number + 1
                     self._positions[file] = offset, number
                     yield self._decode(line, file, number)
+
+    def skip(self, lengths: Mapping[Path, int]) -> None:
+        """Pass over the events that lie within these bytes of each segment."""
+        stored = (file for file in segments(self._folder) if file in lengths)
+        lines = sum(file.read_bytes().count(b"\n", 0, lengths[file]) for file in stored)
+        deque(islice(self.read(), lines), maxlen=0)
+
+    def lengths(self) -> dict[Path, int]:
+        """Return how many bytes of each segment have been read."""
+        return {file: offset for file, (offset, _) in self._positions.items()}
 
     def _decode(self, line: bytes, file: Path, number: int) -> Event:
         with suppress(ValueError, KeyError, TypeError, AttributeError):

@@ -1,37 +1,47 @@
 """A thread that keeps storage level with a driver's working copy, so that no job waits for it."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tunekit.data.storage import Stamp, Storage, at_once
+from tunekit.data.storage import Stamp, at_once
 from tunekit.ledger.events import TrialEvent, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder, epoch_in
-from tunekit.ledger.lease import Lease
-from tunekit.ledger.log import LedgerReader, segments
-from tunekit.redaction import Censor
+from tunekit.ledger.log import LedgerReader
+from tunekit.ledger.manifest import Version, is_part_of_a_search
+from tunekit.ledger.stored_checkpoints import CheckpointStore, Kept, KeptCheckpoints
+from tunekit.ledger.versions import VersionWriter
 
 _ROUND_SECONDS = 1.0
 
 
 class Replica:
-    """Checkpoints are not its to send: each worker stores its own."""
+    """Each round commits the ledger so far, with the files and checkpoints that it tells of."""
 
-    def __init__(self, folder: SearchFolder, storage: Storage, censor: Censor) -> None:
-        self._folder, self._storage, self._censor = folder, storage, censor
+    def __init__(
+        self, folder: SearchFolder, writer: VersionWriter, checkpoints: CheckpointStore
+    ) -> None:
+        """The working copy holds the writer's manifest, and perhaps later events."""
+        self.checkpoints = checkpoints
+        self.error: Exception | None = None
+        """What has ended the sending."""
+        self.has_sent_all = False
+        self._folder, self._writer = folder, writer
         self._reader = LedgerReader(folder.ledger)
-        self._sent: dict[Path, Stamp | None] = {}
-        self._due: dict[int, Callable[[], None]] = {}
-        self._round = threading.Lock()
-        self._error: Exception | None = None
+        self._kept = KeptCheckpoints(folder, writer.manifest.files)
+        self._news: set[str] = set()
+        """The folders of the trials, and of the winner, that the next round sends."""
+        self._lock = threading.Lock()
+        """It guards the reader, the kept checkpoints and the news, and is held for no request."""
+        stored = writer.manifest.below(folder.ledger.name)
+        self._reader.skip({folder.path / name: each.stamp.size for name, each in stored.items()})
 
     @contextmanager
-    def following(self, lease: Lease) -> Iterator[None]:
-        """The folder has just been fetched. When the block ends, storage has all of it."""
-        self._sent = {file: Stamp.of(file) for file in self._files_in(self._folder.path)}
+    def following(self) -> Iterator[None]:
+        """When the block ends, storage has all of the working copy."""
         ended = threading.Event()
-        thread = threading.Thread(target=self._run, args=[lease, ended], daemon=True)
+        thread = threading.Thread(target=self._run, args=[ended], daemon=True)
         thread.start()
         try:
             yield
@@ -39,77 +49,118 @@ class Replica:
             ended.set()
             thread.join()
             self._require_health()
-            lease.require_held()
-            self.send_all()
+            self.send(everything=True)
+            self.has_sent_all = True
 
-    def after_sending(self, trial: int, action: Callable[[], None]) -> None:
-        """Do this, in place of the trial's earlier one, once storage has the present ledger."""
+    def stored_checkpoints(self, trial: int) -> dict[str, Version]:
+        place = self._folder.name_of(self._folder.trial(trial))
+        with self._lock:
+            self._read_news()
+            kept = self._kept.of(place)
+        return self.checkpoints.resolve(kept, self.checkpoints.listing(place))
+
+    def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
+        """They are deleted once storage has the present ledger."""
         self._require_health()
-        self._due[trial] = action
+        with self._lock:
+            self._read_news()
+            self._kept.drop(trial, until, best, resumable)
+            self._news.add(self._folder.name_of(self._folder.trial(trial)))
 
-    def settle(self, trial: int) -> None:
-        """No action for the trial is due or under way when this returns."""
-        with self._round:
-            self._due.pop(trial, None)
+    def send(self, everything: bool = False) -> None:
+        """Send one round. The winner goes only with the event that says that it is whole."""
+        with self._lock:
+            self._read_news()
+            news, self._news = self._news, set()
+            kept = {place: self._kept.of(place) for place in news - {"winner"}}
+            lengths = self._reader.lengths()
+        places = {"trials", "reruns"} if everything else set(kept)
+        before = self._writer.manifest.files
+        files = {n: each for n, each in before.items() if not _is_looked_at(n, places, news)}
+        files |= self._send_files(places) | self._send_ledger(lengths)
+        if "winner" in news:
+            files |= self._send_winner()
+        checkpoints, needless = self._find_checkpoints(kept)
+        files |= checkpoints
+        if everything or needless or files != before:
+            self._writer.commit(files, needless)
 
-    def send_all(self) -> None:
-        files = self._files_in(self._folder.path)
-        self._send(file for file in files if file.parent != self._folder.ledger)
-        self._send_round()
-        at_once(self._storage.delete, map(self._folder.name_of, self._sent.keys() - set(files)))
-
-    def _run(self, lease: Lease, ended: threading.Event) -> None:
+    def _run(self, ended: threading.Event) -> None:
         try:
             while not ended.wait(_ROUND_SECONDS):
-                lease.require_held()
-                self._send_round()
+                self.send()
         except Exception as error:
-            self._error = error
+            self.error = error
 
-    def _send_round(self) -> None:
-        """Files go before the events that tell of them, and segments go in order."""
-        with self._round:
-            due = dict(self._due)
-            ledger = {
-                file: file.read_bytes() for file in self._changed(segments(self._folder.ledger))
-            }
-            folder = self._folder
-            views = folder.spec, folder.data_files, folder.tracking, folder.report, folder.narrowed
-            self._send([*views, *self._files_with_news()])
-            for file, content in ledger.items():
-                stamp = Stamp.of(file)
-                self._storage.write(self._folder.name_of(file), content)
-                self._sent[file] = stamp if stamp and stamp.size == len(content) else None
-            at_once(lambda action: action(), due.values())
-            for trial, action in due.items():
-                if self._due[trial] is action:
-                    del self._due[trial]
-
-    def _files_with_news(self) -> list[Path]:
-        folder, places = self._folder, set()
+    def _read_news(self) -> None:
         for event in self._reader.read():
-            places |= {folder.trial(event.trial)} if isinstance(event, TrialEvent) else set()
-            places |= {folder.winner} if isinstance(event, WinnerDelivered) else set()
-        return [file for place in places for file in self._files_in(place)]
+            self._kept.observe(event)
+            if isinstance(event, TrialEvent):
+                self._news.add(self._folder.name_of(self._folder.trial(event.trial)))
+            if isinstance(event, WinnerDelivered):
+                self._news.add("winner")
 
-    def _send(self, files: Iterable[Path]) -> None:
-        def send(file: Path) -> None:
-            stamp, name = Stamp.of(file), self._folder.name_of(file)
-            if file.suffix == ".log":  # Its worker censors it only after each epoch.
-                self._storage.write(name, self._censor.in_bytes(file.read_bytes()))
-            else:
-                self._storage.put(file, name)
-            self._sent[file] = stamp
+    def _find_checkpoints(self, kept: dict[str, Kept]) -> tuple[dict[str, Version], list[str]]:
+        """Return the versions that the trials keep, and the new ones that were dropped already."""
+        stored, found, own = self._writer.manifest.files, {}, []
+        for place, listing in zip(kept, at_once(self.checkpoints.listing, kept), strict=True):
+            found |= {name: stored[name] for name in kept[place] if name in stored}
+            found |= self.checkpoints.resolve(kept[place], listing)
+            own += self.checkpoints.own(listing)
+        used = {version.name for version in found.values()}
+        with self._lock:
+            self._read_news()  # A job that started before the listing is in the ledger by now.
+            self._news.update(place for place in kept if kept[place].keys() - found.keys())
+            return found, [
+                name for name in own if name not in used and self._kept.is_needless(name)
+            ]
 
-        at_once(send, self._changed(files))
+    def _send_ledger(self, lengths: dict[Path, int]) -> dict[str, Version]:
+        sent, stored = {}, self._writer.manifest.files
+        for file, length in lengths.items():
+            name = self._folder.name_of(file)
+            if length > (stored[name].stamp.size if name in stored else 0):
+                content = file.read_bytes()[:length]
+                sent[name] = self._writer.add_content(content, name, Stamp(length, 0))
+        return sent
 
-    def _changed(self, files: Iterable[Path]) -> list[Path]:
-        return [file for file in files if Stamp.of(file) not in (None, self._sent.get(file))]
+    def _send_files(self, places: Collection[str]) -> dict[str, Version]:
+        """Return the versions of the files in `places`, and of those at the top of the folder."""
+        root = self._folder.path
+        names = {file.name for file in root.glob("[!.]*") if file.is_file()}
+        names.update(name for place in places for name in self._files_in(root / place))
+        return self._send_each(names)
 
-    def _files_in(self, folder: Path) -> list[Path]:
-        files = (file for file in folder.rglob("[!.]*") if file.is_file())
-        return [file for file in files if epoch_in(self._folder.name_of(file)) is None]
+    def _send_winner(self) -> dict[str, Version]:
+        """An export that is replaced while it is being sent is sent again."""
+        while True:
+            sent = self._send_each(self._files_in(self._folder.winner))
+            names = self._files_in(self._folder.winner)
+            stamps = {name: Stamp.of(self._folder.path / name) for name in names}
+            if stamps == {name: version.stamp for name, version in sent.items()}:
+                return sent
+
+    def _send_each(self, names: Collection[str]) -> dict[str, Version]:
+        """A file that cannot be sent because its trial is changing it keeps its last version."""
+        root, stored = self._folder.path, self._writer.manifest.files
+        found = {name: stored[name] for name in names if name in stored}
+        new = [n for n in names if n not in found or found[n].stamp != Stamp.of(root / n)]
+        versions = at_once(lambda name: self._writer.add(root / name, name), new)
+        return found | {name: each for name, each in zip(new, versions, strict=True) if each}
+
+    def _files_in(self, folder: Path) -> list[str]:
+        """Return the names of the files to send. Workers store their checkpoints themselves."""
+        names = (self._folder.name_of(file) for file in folder.rglob("*") if file.is_file())
+        return [name for name in names if is_part_of_a_search(name) and epoch_in(name) is None]
 
     def _require_health(self) -> None:
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error
+
+
+def _is_looked_at(name: str, places: Collection[str], news: Collection[str]) -> bool:
+    """Whether this round looks for the file, so that it leaves the search if it has gone."""
+    top, *rest = name.split("/")
+    if not rest or top in news or f"{top}/{rest[0]}" in news:
+        return True
+    return top in places and epoch_in(name) is None

@@ -3,149 +3,324 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from tunekit.data.cache import cache_folder, digest
-from tunekit.data.storage import Storage, StorageError, at_once, is_uri
+from tunekit.data.cache import cache_folder, cached_folder, digest, staged
+from tunekit.data.storage import MissingFile, Storage, StorageError, at_once, is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
-from tunekit.ledger.lease import Lease
+from tunekit.ledger.lease import LEASES, Lease
+from tunekit.ledger.manifest import (
+    Manifest,
+    Version,
+    has_plain_copy,
+    is_versioned,
+)
 from tunekit.ledger.replica import Replica
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored_checkpoints import CheckpointStore
+from tunekit.ledger.versions import VersionWriter
 from tunekit.redaction import Censor
 
+T = TypeVar("T")
+
 PATIENCE_SECONDS = 120.0
-"""For storage that fails during a search."""
+"""Storage that fails during a search is tried again for this long."""
 
 
 def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
-    if not is_uri(place):
-        return SearchFolder(Path(place).expanduser().resolve())
-    storage = Storage(str(place))
-    return StoredFolder(cache_folder() / "searches" / digest([str(storage)]), storage)
+    """Return the search folder at a path or a URI, which need not exist yet."""
+    if is_uri(place):
+        storage = Storage(str(place))
+        return StoredFolder(cache_folder() / "searches" / digest([str(storage)]), storage)
+    path = Path(place).expanduser().resolve()
+    with _as_the_users_mistake(), suppress(OSError):
+        if (path / LEASES).is_dir() and is_versioned(storage := Storage(path.as_uri())):
+            return CopiedFolder(path, storage)
+    return SearchFolder(path)
 
 
-class StoredFolder(SearchFolder):
+class VersionedFolder(SearchFolder):
+    """A search that is read through its manifest. Its driver has plain files at `path`."""
+
     def __init__(self, path: Path, storage: Storage) -> None:
         super().__init__(path)
         self.storage = storage
-        self._replica: Replica | None = None
-        """While this process holds the folder."""
-
-    def address(self, file: Path | None = None) -> str:
-        return str(self.storage / self.name_of(file) if file else self.storage)
+        self._is_plain = False
+        """Whether `path` holds the present files."""
+        self._manifest: Manifest | None = None
+        """The one that the state was read from, so that files agree with that state."""
 
     def has(self, file: Path) -> bool:
-        return bool(self.storage.stamp(name := self.name_of(file)) or self.storage.files(name))
+        if self._is_plain:
+            return super().has(file)
+        if file == self.ledger:
+            self._manifest = None
+        name, manifest = self.name_of(file), self._current()
+        if name in manifest.files or manifest.below(name):
+            return True
+        return file.parent == self.path and bool(self.storage.stamp(name))
 
     def read(self, file: Path) -> bytes | None:
-        return self.storage.read(self.name_of(file))
+        name = self.name_of(file)
+
+        def content(manifest: Manifest) -> bytes | None:
+            if not (version := manifest.files.get(name)):
+                return None
+            if (found := self.storage.read(version.name)) is None:
+                raise MissingFile(f"{self.storage / version.name} is missing")
+            return found
+
+        if file == self.stop_request:
+            return self.storage.read(name)
+        return super().read(file) if self._is_plain else self._reading(content)
 
     def files(self, folder: Path) -> list[Path]:
-        names = self.storage.files(self.name_of(folder), recursive=False)
-        return [self.path / name for name in sorted(names)]
-
-    def write(self, file: Path, content: bytes) -> None:
-        self.storage.write(self.name_of(file), content)
-
-    def remove(self, file: Path) -> None:
-        self.storage.delete(self.name_of(file))
-
-    def checkpoint_store(self) -> CheckpointStore:
-        return CheckpointStore(self.storage)
+        if self._is_plain:
+            return super().files(folder)
+        files = (self.path / name for name in self._current().below(self.name_of(folder)))
+        return sorted(file for file in files if file.parent == folder)
 
     def has_checkpoint(self, trial: int, epoch: int) -> bool:
-        return bool(self.storage.stamp(self.name_of(self.checkpoint(trial, epoch))))
+        if self._is_plain:
+            return super().has_checkpoint(trial, epoch)
+        return bool(self.storage.stamp(self._stored_name(self.checkpoint(trial, epoch))))
 
     def read_state(self) -> SearchState | None:
-        if self._replica:
+        def state(manifest: Manifest) -> SearchState | None:
+            with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch:
+                self._fetch(manifest.below(self.ledger.name), Path(scratch))
+                return SearchFolder(Path(scratch)).read_state()
+
+        if self._is_plain:
             return super().read_state()
-        with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _as_the_users_mistake():
-            self._fetch(self.storage.files(self.ledger.name), Path(scratch))
-            return SearchFolder(Path(scratch)).read_state()
+        self._manifest = None
+        with _as_the_users_mistake():
+            return self._reading(state)
+
+    def fetch_winner(self) -> Path:
+        """Return a folder on this machine with the whole of one export."""
+        copies = cache_folder() / "downloads" / digest([str(self.storage), self.winner.name])
+
+        def fetch(manifest: Manifest) -> Path:
+            files = manifest.below(self.winner.name)
+            copy = copies / digest(sorted(files.items()))
+            for earlier in set(copies.glob("[!.]*")) - {copy}:
+                shutil.rmtree(earlier, ignore_errors=True)
+            return cached_folder(copy, lambda draft: self._fetch(files, draft)) / self.winner.name
+
+        with _as_the_users_mistake():
+            return self._reading(fetch)
+
+    def is_held(self) -> bool:
+        return super().is_held() or Lease(self.storage, self.path).is_fresh()
+
+    def _current(self) -> Manifest:
+        self._manifest = self._manifest or Manifest.read(self.storage)
+        return self._manifest
+
+    def _reading(self, read: Callable[[Manifest], T]) -> T:
+        """A driver may delete a version at any time, and a later manifest has its successor."""
+        while True:
+            manifest = self._current()
+            try:
+                return read(manifest)
+            except MissingFile:
+                latest = Manifest.read(self.storage)
+                if latest.name == manifest.name:
+                    latest = latest.within(self.storage.files())
+                if latest == manifest:
+                    raise
+                self._manifest = latest
+
+    def _stored_name(self, file: Path) -> str:
+        """Return the name under which users find the file."""
+        if has_plain_copy(name := self.name_of(file)):
+            return name
+        return version.name if (version := self._current().files.get(name)) else name
+
+    def _fetch(self, files: Mapping[str, Version], folder: Path) -> None:
+        """Each file gets the stamp of its version, which shows whether it has changed since."""
+
+        def fetch(name: str) -> None:
+            self.storage.get(files[name].name, folder / name)
+            os.utime(folder / name, ns=(files[name].stamp.nanoseconds,) * 2)
+
+        folder.mkdir(exist_ok=True)
+        at_once(fetch, files)
+
+
+class CopiedFolder(VersionedFolder):
+    """A search that was copied from storage to a disk. Its first driver makes it a plain folder."""
+
+    def address(self, file: Path | None = None) -> Path | str:
+        if file is None or self._is_plain:
+            return super().address(file)
+        return self.path / self._stored_name(file)
+
+    @contextmanager
+    def held(self, censor: Censor | None = None) -> Iterator[None]:
+        with super().held():
+            with _as_the_users_mistake():
+                if is_versioned(self.storage):  # It may have been moved aside.
+                    self._make_plain()
+            self._is_plain = True
+            yield
+
+    def _make_plain(self) -> None:
+        lease = Lease(self.storage, self.path)
+        with lease.held():
+            VersionWriter(self.storage, lease).make_plain(self.path)
+            lease.end()
+
+
+class StoredFolder(VersionedFolder):
+    """A search at a URI. `path` is its working copy, in the cache."""
+
+    def __init__(self, path: Path, storage: Storage) -> None:
+        super().__init__(path, storage)
+        self._replica: Replica | None = None
+        self._lease: Lease | None = None
+
+    def address(self, file: Path | None = None) -> str:
+        return str(self.storage / self._stored_name(file) if file else self.storage)
+
+    def read(self, file: Path) -> bytes | None:
+        """A driver that can no longer store its results finds that it is asked to stop."""
+        has_failed = self._replica and self._lease and (self._replica.error or self._lease.loss)
+        return b"" if file == self.stop_request and has_failed else super().read(file)
+
+    def write(self, file: Path, content: bytes) -> None:
+        if self._is_plain and file != self.stop_request:
+            super().write(file, content)
+        else:
+            self.storage.write(self.name_of(file), content)
+
+    def remove(self, file: Path) -> None:
+        if self._is_plain and file != self.stop_request:
+            super().remove(file)
+        else:
+            self.storage.delete(self.name_of(file))
+
+    def checkpoint_store(self) -> CheckpointStore:
+        """Return what this driver's workers store their checkpoints through."""
+        assert self._replica is not None
+        return self._replica.checkpoints
+
+    def has_checkpoint(self, trial: int, epoch: int) -> bool:
+        if self._replica:
+            return epoch in self._checkpoints(trial)
+        return super().has_checkpoint(trial, epoch)
 
     def latest_checkpoint(self, trial: int, until: int, just_saved: bool = False) -> int:
         if just_saved:  # No slot should wait for a listing.
             return until
-        if self._replica:
-            self._replica.settle(trial)
-        return max((epoch for epoch in self._stored(trial) if epoch <= until), default=0)
+        return max((epoch for epoch in self._checkpoints(trial) if epoch <= until), default=0)
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
         super().drop_checkpoints(trial, until, best, resumable)
         assert self._replica is not None
-        self._replica.after_sending(
-            trial, partial(self._drop_stored, trial, until, best, resumable)
-        )
+        self._replica.drop_checkpoints(trial, until, best, resumable)
 
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
-        name = self.name_of(file := self.checkpoint(trial, epoch))
-        if not file.exists() and self.storage.stamp(name):
-            self.storage.get(name, file)
+        file = self.checkpoint(trial, epoch)
+        if not file.exists() and (version := self._checkpoints(trial).get(epoch)):
+            self.checkpoint_store().storage.get(version.name, file)
 
     def check_usable(self) -> None:
-        if super().is_held():
+        if SearchFolder.is_held(self):
             raise self._busy()
         with _as_the_users_mistake():
-            if not self.has(self.ledger) and any(n[0] != "." for n in self.storage.files()):
+            is_search = self.storage.files(LEASES) or self.storage.files(self.ledger.name)
+            if not is_search and any(name[0] != "." for name in self.storage.files()):
                 raise UserError(f"{self.storage} holds other files; give a new folder with --out")
 
     @contextmanager
     def held(self, censor: Censor | None = None) -> Iterator[None]:
-        patient = replace(self.storage, patience=PATIENCE_SECONDS)
-        censor = censor or Censor({})
-        with super().held(), ExitStack() as stack:
+        with super().held(), self._leased() as (lease, writer):
             with _as_the_users_mistake():
-                self._clear_the_copy(censor)
-                lease = Lease(patient, self.path)
-                stack.enter_context(lease.held())
                 self.remove(self.stop_request)
-                names = (name for name in self.storage.files() if name[0] != ".")
-                self._fetch([name for name in names if epoch_in(name) is None], self.path)
-            replica = Replica(self, patient, censor)
-            stack.callback(vars(self).update, storage=self.storage, _replica=None)
-            self.storage, self._replica = patient, replica
-            with replica.following(lease):
-                yield
+                replica = self._take_over(lease, writer)
+            self._lease, self._replica, self._is_plain = lease, replica, True
+            try:
+                with replica.following():
+                    yield
+            finally:
+                self._lease, self._replica, self._is_plain = None, None, False
+                self._manifest = writer.manifest
+                if replica.has_sent_all:
+                    writer.tidy()
+                    self._generation_file.unlink()
+                    lease.end()
             for name in ("trials", "reruns"):
                 shutil.rmtree(self.path / name, ignore_errors=True)
 
-    def is_held(self) -> bool:
-        return super().is_held() or self._lease().is_fresh()
-
     def move_aside(self) -> str:
-        self._lease().require_free()
-        places = map(self.storage.beside, names_aside(self.storage.name))
-        self.storage.move_to(aside := next(place for place in places if not place.files()))
+        """The search becomes a plain folder there. The leases stay, to outrank a late driver."""
+        with _as_the_users_mistake(), self._leased() as (lease, writer):
+            places = map(self.storage.beside, names_aside(self.storage.name))
+            aside = next(place for place in places if not place.files())
+            writer.move_to(aside)
+            lease.end()
+        self._manifest = None
         return str(aside)
 
-    def _clear_the_copy(self, censor: Censor) -> None:
-        (lease := self._lease()).require_free()
-        if lease.was_left_here():  # The copy may be ahead of storage.
-            Replica(self, self.storage, censor).send_all()
-        for entry in self.path.glob("[!.]*"):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    @property
+    def _generation_file(self) -> Path:
+        """It names the generation that the working copy belongs to, until all of that is stored."""
+        return self.path / ".generation"
 
-    def _lease(self) -> Lease:
-        return Lease(self.storage, self.path)
+    @contextmanager
+    def _leased(self) -> Iterator[tuple[Lease, VersionWriter]]:
+        patient = replace(self.storage, patience=PATIENCE_SECONDS)
+        lease = Lease(patient, self.path)
+        with ExitStack() as stack:
+            with _as_the_users_mistake():
+                stack.enter_context(lease.held())
+                writer = VersionWriter(patient, lease)
+            try:
+                yield lease, writer
+            except StorageError:
+                lease.raise_if_lost()  # That is the cause, if a version has gone.
+                raise
 
-    def _fetch(self, names: Iterable[str], folder: Path) -> None:
-        at_once(lambda name: self.storage.get(name, folder / name), names)
+    def _take_over(self, lease: Lease, writer: VersionWriter) -> Replica:
+        """Bring storage and the working copy level, under this driver's first manifest."""
+        adopted, files = writer.manifest, dict(writer.manifest.files)
+        listing = self.name_of(self.data_files)
+        if listing in files and not writer.storage.stamp(listing):
+            del files[listing]  # Users delete its plain copy to accept a change of their data.
+            self.data_files.unlink(missing_ok=True)
+        if self._is_ahead_of(adopted):
+            earlier = CheckpointStore(writer.storage, str(adopted.generation))
+            Replica(self, writer, earlier).send(everything=True)
+        else:
+            self._generation_file.unlink(missing_ok=True)
+            for entry in self.path.glob("[!.]*"):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            self._fetch({n: each for n, each in files.items() if epoch_in(n) is None}, self.path)
+            writer.commit(files)
+        with staged(self._generation_file) as draft:
+            draft.write_text(lease.generation)
+        writer.tidy()
+        return Replica(self, writer, CheckpointStore(writer.storage, lease.generation))
 
-    def _stored(self, trial: int) -> list[int]:
-        names = self.storage.files(self.name_of(self.trial(trial)), recursive=False)
-        return [epoch for name in names if (epoch := epoch_in(name)) is not None]
+    def _is_ahead_of(self, manifest: Manifest) -> bool:
+        """Whether the last driver worked in this copy, and may not have stored all of it."""
+        file = self._generation_file
+        if not file.exists() or file.read_text() != manifest.generation:
+            return False
+        sizes = {self.path / n: each.stamp.size for n, each in manifest.below("ledger").items()}
+        return all(each.exists() and each.stat().st_size >= size for each, size in sizes.items())
 
-    def _drop_stored(self, trial: int, until: int, best: int | None, resumable: int) -> None:
-        """The trial may have gone on since, so later epochs stay."""
-        epochs = sorted((epoch for epoch in self._stored(trial) if epoch <= until), reverse=True)
-        for epoch in set(epochs[resumable:]) - {best}:
-            self.storage.delete(self.name_of(self.checkpoint(trial, epoch)))
+    def _checkpoints(self, trial: int) -> dict[int, Version]:
+        assert self._replica is not None
+        stored = self._replica.stored_checkpoints(trial)
+        return {epoch_in(name) or 0: version for name, version in stored.items()}
 
 
 @contextmanager

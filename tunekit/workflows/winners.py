@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunekit.data.cache import cache_folder
-from tunekit.data.downloads import local_copy
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored import StoredFolder
+from tunekit.ledger.stored import VersionedFolder
 from tunekit.spec.document import Document
 from tunekit.spec.reading import Overrides, read_document
 from tunekit.spec.references import user_traceback
@@ -87,9 +85,7 @@ def open_winner(place: str | os.PathLike[str]) -> Exported:
     if best is None or best.model_uri is None:
         remedy = "wait for it" if folder.is_held() else "repeat its command to finish it"
         raise UserError(f"the search in {place} has no exported winner; {remedy}")
-    files = folder.winner
-    if isinstance(folder, StoredFolder):
-        files = local_copy(folder.storage / files.name, cache_folder(), with_neighbours=False)
+    files = folder.fetch_winner() if isinstance(folder, VersionedFolder) else folder.winner
     try:
         config = json.loads((files / "model.json").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
