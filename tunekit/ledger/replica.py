@@ -102,7 +102,7 @@ class Replica:
 
     def _find_checkpoints(self, kept: dict[str, Kept]) -> tuple[dict[str, Version], list[str]]:
         """Return the versions that the trials keep, and the new ones that were dropped already."""
-        stored, found, own = self._writer.manifest.files, {}, []
+        stored, found, own = self._writer.manifest.files, dict[str, Version](), []
         for place, listing in zip(kept, at_once(self.checkpoints.listing, kept), strict=True):
             found |= {name: stored[name] for name in kept[place] if name in stored}
             found |= self.checkpoints.resolve(kept[place], listing)
