@@ -60,14 +60,15 @@ class Script:
 
     def train(self, back=0, send=True):
         folder, start = self.folder, self.ledger.state.trials[0].epochs - back
-        self.ledger.record(JobStarted(trial=0, start=start, stop=99))
         mark, work = f"{self.who} {start + 1}", folder.trial(0) / "work"
+        Path(f"{self.who}.pt").write_text(mark)
+        name = folder.name_of(folder.checkpoint(0, start + 1))
+        folder.checkpoint_store().put(Path(f"{self.who}.pt").absolute(), name)
+        self.ledger.record(JobStarted(trial=0, start=start, stop=99))
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
-        checkpoint = folder.checkpoint(0, start + 1)
-        for file in (checkpoint, folder.output(0), work / ".state", work / mark, folder.spec):
+        for file in (folder.output(0), work / ".state", work / mark, folder.spec):
             file.write_text(mark)
-        folder.checkpoint_store().put(checkpoint, folder.name_of(checkpoint))
         found = {"metrics": {"score": start}, "seconds": 1, "checkpoint_bytes": 1, "node": self.who}
         self.ledger.record(EpochFinished(trial=0, epoch=start + 1, **found))
         folder.drop_checkpoints(0, start + 1, best=None, resumable=1)
@@ -260,12 +261,41 @@ def test_a_kill_at_any_write_leaves_one_export_and_the_same_machine_loses_nothin
             assert contents("store/winner") == contents("old/copy/winner")
 
 
+def test_a_working_copy_is_not_replayed_once_another_driver_has_gone_on():
+    with (
+        pytest.raises(tunekit.TunekitError, match="has taken"),
+        driving(machine("old"), "old") as old,
+    ):
+        old.train()
+        for _ in range(20):
+            old.train(send=False)
+        with driving(machine("new"), "new") as new:
+            new.train()
+    with driving(machine("old"), "again"):
+        pass
+    assert seen(machine("reader")) == ["old", "new"]
+
+
+def test_a_checkpoint_outlasts_a_round_until_its_epoch_is_reported():
+    folder = machine("old")
+    with driving(folder, "old") as script:
+        script.train(send=False)
+        script.train(send=False)
+        script.ledger.record(JobStarted(trial=0, start=0, stop=99))
+        Path("again.pt").write_text("again")
+        folder.checkpoint_store().put(Path("again.pt").absolute(), "trials/0000/epoch-1.pt")
+        folder._replica.send()
+        folder.checkpoint_store().get("trials/0000/epoch-1.pt", Path("fetched.pt").absolute())
+    assert Path("fetched.pt").read_text() == "again"
+
+
 def test_a_driver_that_has_lost_its_lease_is_asked_to_stop_within_an_epoch(monkeypatch):
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.02)
     old = machine("old")
     message = rf"has taken .* over \(process {os.getpid()}"
     with pytest.raises(tunekit.TunekitError, match=message), old.held():
-        assert old.read(old.stop_request) is None
+        machine("reader").write(Path("reader/copy/.note").absolute(), b"hello")
+        assert old.read(old.path / ".note") == b"hello" and old.read(old.stop_request) is None
         with machine("new").held():
             wait_for(lambda: old.read(old.stop_request) is not None, 30)
 

@@ -75,7 +75,7 @@ class VersionedFolder(SearchFolder):
                 raise MissingFile(f"{self.storage / version.name} is missing")
             return found
 
-        if file == self.stop_request:
+        if self._is_message(file):
             return self.storage.read(name)
         return super().read(file) if self._is_plain else self._reading(content)
 
@@ -118,6 +118,10 @@ class VersionedFolder(SearchFolder):
 
     def is_held(self) -> bool:
         return super().is_held() or Lease(self.storage, self.path).is_fresh()
+
+    def _is_message(self, file: Path) -> bool:
+        """Hidden files at the top, such as a request to stop, pass between commands directly."""
+        return file.parent == self.path and file.name.startswith(".")
 
     def _current(self) -> Manifest:
         self._manifest = self._manifest or Manifest.read(self.storage)
@@ -195,13 +199,13 @@ class StoredFolder(VersionedFolder):
         return b"" if file == self.stop_request and has_failed else super().read(file)
 
     def write(self, file: Path, content: bytes) -> None:
-        if self._is_plain and file != self.stop_request:
+        if self._is_plain and not self._is_message(file):
             super().write(file, content)
         else:
             self.storage.write(self.name_of(file), content)
 
     def remove(self, file: Path) -> None:
-        if self._is_plain and file != self.stop_request:
+        if self._is_plain and not self._is_message(file):
             super().remove(file)
         else:
             self.storage.delete(self.name_of(file))
