@@ -103,6 +103,55 @@ def test_a_step_in_pieces_equals_the_whole_even_when_they_are_uneven(space, cont
     assert torch.allclose(weights(whole), weights(pieces), atol=1e-5)
 
 
+def watch_sizes(trainer, most=1000):
+    """The sizes of the batches that are trained on. The memory holds `most` samples."""
+    sizes, losses = [], trainer.lesson.losses
+
+    def watched(batch):
+        if len(batch.labels) > most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        sizes.append(len(batch.labels))
+        return losses(batch)
+
+    trainer.lesson.losses = watched
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        ({"batch_size": 16}, [8, 8, 8, 8, 3]),
+        ({"batch_size": 35}, [9, 9, 9, 8]),
+        ({"batch_size": 35, "freeze": "all"}, [5, 5, 5, 4, 4, 4, 4, 4]),
+        ({"batch_size": 35, "model": part("Net")}, [5, 5, 5, 4, 4, 4, 4, 4]),
+    ],
+)
+def test_micro_batches_leave_eight_samples_to_a_batch_norm_that_trains(space, expected):
+    trainer = classifier({"search.epoch_size": 35}, {"micro_batches": 8}, **space)
+    sizes = watch_sizes(trainer)
+    trainer.step()
+    assert sizes == expected
+
+
+def test_a_batch_norm_model_still_learns_with_the_most_micro_batches():
+    overrides = FLOAT32 | {"search.epochs": 1, "search.epoch_size": 640}
+    trainer = classifier(overrides, {"micro_batches": 8}, image_size=32, lr=0.01)
+    assert trainer.step()["acc1"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("micro_batches", "message"),
+    [(2, "^CUDA out of memory$"), (4, "batch norm.*space.image_size.*CUDA out of memory")],
+)
+def test_a_batch_that_cannot_be_split_further_runs_out_of_memory_with_a_remedy(
+    micro_batches, message
+):
+    trainer = classifier(context={"micro_batches": micro_batches})
+    watch_sizes(trainer, most=4)
+    with pytest.raises(torch.OutOfMemoryError, match=message):
+        trainer.step()
+
+
 def test_clipping_bounds_a_step_and_the_logged_norm_is_from_before_it():
     plain = {"name": "sgd", "momentum": 0, "weight_decay": 0}
     trainer = classifier({"search.epoch_size": 16}, optimizer=plain, lr=1, grad_clip=0.01)
@@ -186,6 +235,46 @@ def test_a_step_that_the_scaler_skips_moves_neither_weights_nor_schedule():
     trainer.load_state_dict(state | {"scaler": state["scaler"] | {"scale": 8.0}})
     trainer.step()
     assert weights_digest(trainer) != before and logs(trainer)[4]["lr"] == 1e-3
+
+
+def sgd(fused):
+    return {"name": "torch.optim:SGD", "momentum": 0.9, "dampening": 0.5, "fused": fused}
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", sgd(fused=True)])
+def test_skipped_first_steps_leave_nothing_in_the_optimiser_or_its_checkpoint(optimizer):
+    def after(state, scale):
+        trainer = classifier(
+            {"training.precision": "float16"}, model=part("Net"), optimizer=optimizer
+        )
+        state = copy.deepcopy(state or trainer.state_dict())
+        trainer.load_state_dict(state | {"scaler": state["scaler"] | {"scale": scale}})
+        trainer.step()
+        return trainer.state_dict()
+
+    skipped = after(None, scale=2.0**40)
+    assert not skipped["optimizer"]["state"]
+    untouched = classifier(model=part("Net"), optimizer=optimizer).state_dict()["optimizer"]
+    resumed, clean = after(skipped, 8.0), after(skipped | {"optimizer": untouched}, 8.0)
+    assert resumed["optimizer"]["state"]
+    torch.testing.assert_close(resumed["weights"], clean["weights"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("fused", "plain"),
+    [("sgd", sgd(False) | {"dampening": 0, "weight_decay": 1e-4}), (sgd(True), sgd(False))],
+)
+def test_fused_sgd_trains_weights_that_are_thawed_later_as_plain_sgd_does(fused, plain):
+    def trained(optimizer):
+        trainer = classifier(FLOAT32, model=part("Net"), optimizer=optimizer, lr=0.1)
+        for trains in (False, True):
+            trainer.loop.model.backbone.body.requires_grad_(trains)
+            trainer.step()
+        return trainer
+
+    first, second = trained(fused), trained(plain)
+    assert torch.allclose(weights(first), weights(second), atol=1e-5)
+    assert all(group["fused"] for group in first.loop.optimizer.param_groups)
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,8 +17,9 @@ from tunekit.training.diagnostics import Journal, norms
 from tunekit.training.hardware import Hardware, compile_trainable
 from tunekit.training.hooks import checked_hooks
 from tunekit.training.lesson import Lesson
+from tunekit.training.micro_batches import MicroBatches
 from tunekit.training.objective import Terms, build_regularizer, weighted_sum
-from tunekit.training.optimizers import build_optimizer
+from tunekit.training.optimizers import build_optimizer, step_optimizer
 from tunekit.training.parts import Parts
 from tunekit.training.ranks import Gradients, Ranks
 from tunekit.training.sampling import Sampler
@@ -93,13 +93,15 @@ class Loop:
         seed_everything(self.context.seed, self.epoch, rank=self._ranks.rank)
         self.set_training_mode()
         self._call_hook("on_epoch_start")
-        steps = self._steps(self.sampler.batches(self.epoch))
+        micro_batches = MicroBatches.of(self._modules, self.context)
+        steps = self._steps(self.sampler.batches(self.epoch), micro_batches)
         loaded = self.lesson.batches(
             [self._ranks.training_part(rows)[0] for step in steps for rows in step]
         )
-        for step in steps:
-            rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
-            self._train_step(step, loaded, rate)
+        with micro_batches.explaining_out_of_memory(self.params.batch_size):
+            for step in steps:
+                rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
+                self._train_step(step, loaded, rate)
         self._journal.read()
         # Each rank's batch norm has seen other samples, and all have to score the same model.
         self._ranks.follow_the_first(
@@ -162,13 +164,15 @@ class Loop:
             nn.utils.clip_grad_norm_(self._weights.free, self.params.grad_clip)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate
+        # The scaler's own `step` leaves it to a fused optimiser to skip gradients that overflowed,
+        # and fused SGD then keeps the uninitialised memory that it took for its momentum.
         scale = self._scaler.get_scale()
-        self._scaler.step(self.optimizer)
         self._scaler.update()
-        self.optimizer.zero_grad()
         if self._scaler.get_scale() >= scale:
+            step_optimizer(self.optimizer)
             self._updates += 1
             self._average.update(self._updates)
+        self.optimizer.zero_grad()
         return measured
 
     def state_dict(self) -> dict[str, Any]:
@@ -192,18 +196,14 @@ class Loop:
         total = weighted_sum(terms, self.params.loss_weights)
         return total, {name: term.detach() for name, term in terms.items()}
 
-    def _steps(self, batches: list[Rows]) -> list[list[Rows]]:
+    def _steps(self, batches: list[Rows], micro_batches: MicroBatches) -> list[list[Rows]]:
         """For each step of the optimiser, the batches that are run one after another for it."""
-        each, pieces, least = (
-            self.params.accumulate,
-            self.context.micro_batches,
-            2 * self._ranks.size,
-        )
+        each = self.params.accumulate
         return [
             [
                 piece
                 for rows in batches[step * each : (step + 1) * each]
-                for piece in np.array_split(rows, max(1, min(pieces, len(rows) // least)))
+                for piece in micro_batches.split(rows)
             ]
             for step in range(math.ceil(len(batches) / each))
         ]

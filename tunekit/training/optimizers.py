@@ -32,6 +32,28 @@ def build_optimizer(
     return optimizer
 
 
+def step_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    """Take a step, in which weights may have their first gradient, as after a hook thawed them.
+
+    Fused SGD fails unless all weights of a group begin their momentum in one step. So a group in
+    which any weight begins it takes this step unfused.
+    """
+    starting = [group for group in optimizer.param_groups if _starts_momentum(optimizer, group)]
+    for group in starting:
+        group["fused"] = False
+    optimizer.step()
+    for group in starting:
+        group["fused"] = True
+
+
+def _starts_momentum(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> bool:
+    if not (isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]):
+        return False
+    return any(
+        weight.grad is not None and not optimizer.state.get(weight) for weight in group["params"]
+    )
+
+
 def _create(groups: Groups, params: LoopParams, parts: Parts) -> torch.optim.Optimizer:
     match chosen := params.optimizer:
         case Part():
