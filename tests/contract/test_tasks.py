@@ -12,7 +12,8 @@ from support.cases import CASES, TEACHERS
 import tunekit
 from tunekit.spec.settings import branches_of
 from tunekit.tasks import TASKS
-from tunekit.training import backbones
+from tunekit.tasks.searched import CHANGE_PARAMETERS, idle_settings
+from tunekit.training import backbones, footprint
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -36,7 +37,9 @@ def short(task, space, overrides=None, **context):
 
 
 def stepped(trainer):
-    return trainer.step(), hasattr(trainer, "is_done") and trainer.is_done()
+    """An epoch's metrics but for the one that a clock gives, and whether the trainer is done."""
+    metrics = {name: value for name, value in trainer.step().items() if name != "latency_ms"}
+    return metrics, hasattr(trainer, "is_done") and trainer.is_done()
 
 
 def outcome(trainer, epochs=4):
@@ -111,6 +114,19 @@ def test_every_setting_has_an_effect(task, setting, weights_on_disk):
     )
     assert history != new_history
     assert (weights == new_weights) == (setting in CASES[task].leave_the_weights_alone)
+    if history[0][0]["parameters"] != new_history[0][0]["parameters"]:
+        assert setting.partition(".")[0] in CHANGE_PARAMETERS
+
+
+@every_task
+def test_the_clock_is_no_effect(task, monkeypatch):
+    """Without this, the test above would pass for a setting that does nothing."""
+    histories = []
+    for milliseconds in (1.0, 2.0):
+        monkeypatch.setattr(footprint, "_latencies", {})
+        monkeypatch.setattr(footprint, "_latency_ms", lambda *_, found=milliseconds: found)
+        histories.append(outcome(short(task, {}), 1))
+    assert histories[0] == histories[1]
 
 
 @every_task
@@ -133,7 +149,9 @@ def test_it_draws_pictures_without_changing_the_model(task):
 
 @every_task
 def test_init_writes_a_spec_that_reads(task):
+    from tunekit.workflows.fitting import fitted
     from tunekit.workflows.searching import read_spec
 
     file = tunekit.init(task)
     assert read_spec(file).task == task and file.read_text().count("#") > 10
+    assert not idle_settings(fitted(read_spec(file)))

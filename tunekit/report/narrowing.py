@@ -12,10 +12,13 @@ from tunekit.errors import UserError
 from tunekit.ledger.spaces import searched
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.report.scales import position, value_at
+from tunekit.spec.document import Document
 from tunekit.spec.loading import load_spec
+from tunekit.spec.model import Spec
 from tunekit.spec.reading import read_document
 from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range
 from tunekit.tasks import TASKS
+from tunekit.tasks.searched import idle_settings
 
 LEAST_TRIALS = 5
 """With fewer scores, the best trials say nothing about where to look."""
@@ -52,14 +55,35 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
         for widen in (True, False)
     )
     specs = [named | {"space": _changed(space, best, each).as_written()} for each in changes]
-    return min(specs, key=_problems)
+    narrowed = min(specs, key=_problems)
+    with suppress(UserError):
+        checked = _load(read_document(narrowed))
+        if idle := {each.name for each in idle_settings(checked)}:
+            narrowed["space"] = _held(checked.space, idle).as_written()
+    return narrowed
 
 
 def _problems(spec: dict[str, Any]) -> int:
     document = read_document(spec)
     with suppress(UserError):
-        load_spec(document, {name: task.schema for name, task in TASKS.items()})
+        _load(document)
     return len(document.problems)
+
+
+def _load(document: Document) -> Spec:
+    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
+
+
+def _held(group: Group, names: set[str], prefix: str = "") -> Group:
+    """`group`, with the settings `names` held at their defaults."""
+    members = dict(group.members)
+    for key, node in group.members.items():
+        if (name := prefix + key) in names:
+            members |= Group({key: node}).at_defaults().members
+        elif isinstance(node, Branch):
+            inner = {n: _held(g, names, f"{name}.{n}.") for n, g in node.groups.items()}
+            members[key] = replace(node, groups=inner)
+    return Group(members)
 
 
 def _changed(

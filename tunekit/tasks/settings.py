@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from tunekit.spec.document import KeyPath
+from tunekit.spec.model import Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
 from tunekit.spec.settings import IsFile, Settings
 from tunekit.spec.space import Group
+from tunekit.training.idle import Idle
 from tunekit.training.settings import LoopParams, SharedSettings, is_set
 
 Conflicts = Iterator[tuple[KeyPath, str]]
@@ -21,6 +23,11 @@ class BackboneParams(LoopParams):
     checkpoint_prefix: str | None = None
     freeze: str = "none"
     """`all`, `none`, or the last module of the backbone to freeze."""
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        yield from super().idle(spec)
+        yield from idle_in_the_backbone(spec.space)
 
 
 class Handle(Settings):
@@ -53,6 +60,12 @@ def idle_trunk_settings(space: Group) -> dict[str, str]:
         if space.extremes("regularizer") == ["l2_sp"]:
             reasons["regularizer"] = "l2_sp holds a trunk near its start, and this one is frozen"
     return reasons
+
+
+def idle_in_the_backbone(space: Group) -> Iterator[Idle]:
+    if None not in space.extremes("checkpoint"):
+        reason = "a checkpoint takes the place of the pretrained weights"
+        yield Idle("pretrained", reason, "let space.checkpoint be null too")
 
 
 def unknown_terms(space: Group, terms: Iterable[str]) -> Conflicts:

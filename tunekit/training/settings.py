@@ -7,9 +7,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from tunekit.contract import Mode
 from tunekit.spec.document import KeyPath
+from tunekit.spec.model import Spec
 from tunekit.spec.sections import CheckpointSettings
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
+from tunekit.training.idle import Idle, idle_in_the_loop
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -119,6 +121,11 @@ class LoopParams(Settings):
     regularizer: Off | Penalty | Part = Off()
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     hooks: Off | Part = Off()
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        """The settings that cannot change what `spec` is judged by, so they cannot be searched."""
+        return idle_in_the_loop(spec.space, spec.search.epochs)
 
 
 class TrainingSettings(CheckpointSettings):

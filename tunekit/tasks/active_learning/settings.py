@@ -1,10 +1,12 @@
 """What an active-learning spec can say."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from tunekit.contract import Mode
+from tunekit.spec.model import Spec
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.tasks.classification.settings import (
     ClassificationData,
@@ -14,7 +16,8 @@ from tunekit.tasks.classification.settings import (
     TimmModel,
 )
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
-from tunekit.tasks.settings import BackboneParams, StoreSettings
+from tunekit.tasks.settings import BackboneParams, StoreSettings, idle_in_the_backbone
+from tunekit.training.idle import Idle, idle_in_the_loop, within
 from tunekit.training.settings import Fraction
 
 P = TypeVar("P", bound=BackboneParams)
@@ -106,6 +109,25 @@ class ActiveParams(BackboneParams):
     loss: Terms | Part = Terms()
     metric: Off | Part = Off()
     transform: Off | Part = Off()
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        space, data = spec.space, spec.data
+        assert isinstance(data, ActiveData)
+        yield from idle_in_the_loop(
+            space, max(space.extremes("round_epochs")), "space.round_epochs"
+        )
+        yield from idle_in_the_backbone(space)
+        if space.extremes("dropout") == [0]:
+            for name in ("passes", "average_passes"):
+                yield Idle(name, "all passes are alike without dropout", "raise space.dropout")
+        if min(space.extremes("round_size")) >= (added := data.label_budget - data.first_labels):
+            yield Idle("round_size", f"one round picks all {added} labels", "search lower values")
+        if None not in (samples := space.extremes("pool_size")):
+            for name in ("batch_bald", "coreset", "typicality"):
+                if min(within(space, "heuristic", name, "candidates"), default=0) >= max(samples):
+                    reason = f"a round looks at only {max(samples)} items"
+                    yield Idle(f"heuristic.{name}.candidates", reason, "raise space.pool_size")
 
     def for_lesson(self, kind: type[P], **changes: object) -> P:
         """Those settings that the task which trains the model has too."""

@@ -36,7 +36,7 @@ def prepare(spec: Spec) -> Prepared:
         dataset = open_dataset(spec.data, side, spec.search.seed, cache_folder())
         announce(dataset)
         if spec.goal.metric == "acc5" and len(dataset.classes) <= 5:
-            logger.warning("With five classes or fewer, acc5 is 1 for every trial")
+            _object_to_acc5(spec)
     check_models(spec, dataset.classes if dataset else None)
     return replace(
         on_the_loop(spec, _TRAINER, TrialSettings, side, dataset.publish() if dataset else None),
@@ -90,3 +90,12 @@ def _cost_class(params: dict[str, Any]) -> Hashable:
     sizes = round(chosen.image_size / 16), chosen.batch_size.bit_length() // 2
     model = repr(chosen.model), chosen.backbone, chosen.freeze
     return *model, *sizes, chosen.varies_images(), chosen.dataset.name
+
+
+def _object_to_acc5(spec: Spec) -> None:
+    """On five classes or fewer. A search is refused if it has nothing else to rank trials by."""
+    if spec.goal.metrics == ["acc5"] and spec.space != spec.space.at_defaults():
+        message = "no setting can change acc5, which is 1 with five classes or fewer; take acc1"
+        spec.document.complain(("search", "metric"), message)
+    else:
+        logger.warning("With five classes or fewer, acc5 is 1 for every trial")

@@ -1,5 +1,6 @@
 """What a detection spec can say."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
@@ -9,10 +10,12 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.settings import DenseParams, dense_conflicts
 from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.training.idle import Idle
 from tunekit.training.settings import Fraction, TrainingSettings
 
 Overlap = Annotated[float, Field(gt=0, le=1)]
 
+_ERRORS = {"loc_err", "clf_err", "det_err"}
 _TERMS = {
     "faster": ["classifier", "box_reg", "objectness", "rpn_box_reg"],
     "fcos": ["classification", "bbox_regression", "bbox_ctrness"],
@@ -58,6 +61,13 @@ class DetectionParams(DenseParams):
     nms_iou: Overlap = 0.5
     score_threshold: Fraction = 0.5
     """Predictions above it count for the three errors, and are drawn."""
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        yield from super().idle(spec)
+        if _ERRORS.isdisjoint(spec.goal.metrics):
+            reason = "it counts only for loc_err, clf_err and det_err"
+            yield Idle("score_threshold", reason, "add one of those to search.objectives")
 
 
 class DetectionTraining(TrainingSettings):

@@ -1,5 +1,6 @@
 """What a segmentation spec can say."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, StrictInt
@@ -9,6 +10,7 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
 from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.training.idle import Idle, idle_with_term
 from tunekit.training.settings import TrainingSettings
 
 Value = StrictInt | str
@@ -68,6 +70,22 @@ class SegmentationParams(DenseParams):
     """A class's weight is its share of the pixels, to the power of minus this."""
     class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """By name. They multiply those of `class_balance`."""
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        space = spec.space
+        yield from super().idle(spec)
+        yield from idle_with_term(space, "focal", "focal_gamma")
+        # Volumes keep their own size, and only a timm encoder shows that the data are images.
+        sizes, are_images = (
+            space.extremes("image_size"),
+            any(map(is_on_timm, space.extremes("model"))),
+        )
+        longest = max(max(size) if isinstance(size, list) else size for size in sizes)
+        if are_images and longest <= min(space.extremes("crop_size")):
+            reason = f"every image, of {longest} pixels at most, fits in one crop"
+            for name in ("crop_size", "tile_overlap"):
+                yield Idle(name, reason, "let space.crop_size be less than space.image_size")
 
 
 class TrialSettings(StoreSettings):

@@ -1,5 +1,6 @@
 """What a spec for video anomaly detection can say."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -8,6 +9,7 @@ from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
 from tunekit.spec.settings import IsFile, Off, Part, Settings
 from tunekit.tasks.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
+from tunekit.training.idle import Idle, idle_with_term, within
 from tunekit.training.settings import (
     Fraction,
     LoopParams,
@@ -102,6 +104,27 @@ class VadParams(LoopParams):
     smoothing: PositiveInt = 1
     """The snippets that a moving average of the scores spans."""
     metric: Off | Part = Off()
+
+    @classmethod
+    def idle(cls, spec: Spec) -> Iterator[Idle]:
+        space, segments = spec.space, max(spec.space.extremes("segments"))
+        yield from super().idle(spec)
+        if space.extremes("window") == [1]:
+            yield Idle("overlap", "windows of one snippet cannot overlap", "raise space.window")
+        for loss in ("top_k", "bce", "rtfm"):
+            if min(within(space, "loss", loss, "k"), default=0) >= segments:
+                reason = f"a bag has only {segments} segments"
+                yield Idle(f"loss.{loss}.k", reason, "search values below space.segments")
+        for term in ("smoothness", "sparsity"):
+            names = [f"loss.{loss}.{term}" for loss in _TERMS if term in _TERMS[loss]]
+            yield from idle_with_term(space, term, *names)
+        yield from idle_with_term(space, "ranking", "loss.top_k.k")
+        yield from idle_with_term(space, "magnitude", "loss.rtfm.margin")
+        of_contrast = ["loss.distil.tau", "loss.distil.threshold"]
+        yield from idle_with_term(space, "contrast", "loss.distil.alpha", *of_contrast)
+        if within(space, "loss", "distil", "alpha") == [0]:
+            for name in of_contrast:
+                yield Idle(name, "the term 'contrast' has no weight", "raise alpha")
 
 
 class TrialSettings(StoreSettings):

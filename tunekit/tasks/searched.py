@@ -1,0 +1,68 @@
+"""Refuse to search a setting that cannot change any objective or constraint.
+
+The search would pick its value by the noise of the other settings, and present it as the best.
+"""
+
+from collections.abc import Iterator
+
+from tunekit.spec.goals import FOOTPRINT
+from tunekit.spec.model import Schema, Spec
+from tunekit.spec.space import Dimension, Range
+from tunekit.tasks import TASKS
+from tunekit.training.idle import Idle
+from tunekit.training.settings import LoopParams
+
+CHANGE_PARAMETERS = frozenset(
+    {"backbone", "model", "head", "width", "image_size", "streams", "dataset", "collate", "hooks"}
+)
+"""The settings, of any task, that may change how many weights a model has."""
+_CHANGE_LATENCY = CHANGE_PARAMETERS | {"crop_size", "tile_overlap", "nms_iou", "window"}
+
+
+def refuse_idle_settings(spec: Spec) -> None:
+    """Raises `SpecError`. `spec` has the defaults that fit the machine and the data."""
+    metrics = " or ".join(dict.fromkeys(spec.goal.metrics))
+    for name, reason, remedy in idle_settings(spec):
+        spec.document.complain(
+            ("space", *name.split(".")),
+            f"searching it cannot change {metrics}, since {reason}. Give it one value, or {remedy}",
+        )
+    spec.document.raise_problems()
+
+
+def idle_settings(spec: Spec) -> list[Idle]:
+    """The settings that `spec` searches in vain."""
+    if not isinstance(spec.task, str):
+        return []
+    schema = TASKS[spec.task].schema
+    assert schema.space is not None and issubclass(schema.space, LoopParams)
+    if spec.space.parts("hooks") and not _has_built_in_goal(spec, schema):
+        return []  # A hook can make a metric of its own out of any setting.
+    searched = [f"{name}." for name, dimension in spec.space.dimensions() if _varies(dimension)]
+    found = {idle.name: idle for idle in [*_for_the_goal(spec, schema), *schema.space.idle(spec)]}
+    return [idle for name, idle in found.items() if any(s.startswith(f"{name}.") for s in searched)]
+
+
+def _varies(dimension: Dimension) -> bool:
+    if isinstance(dimension, Range):
+        return dimension.low < dimension.high
+    return len(list(dimension.options())) > 1
+
+
+def _for_the_goal(spec: Spec, schema: Schema) -> Iterator[Idle]:
+    metrics = set(spec.goal.metrics)
+    if metrics <= FOOTPRINT.keys():
+        count = _CHANGE_LATENCY if "latency_ms" in metrics else CHANGE_PARAMETERS
+        remedy = f"add a score such as {next(iter(schema.metrics))} to search.objectives"
+        for key in spec.space.members:
+            if key not in count:
+                yield Idle(key, "it does not shape the network", remedy)
+    if _has_built_in_goal(spec, schema):
+        yield Idle("metric", "it only adds another metric", "name that one as search.metric")
+
+
+def _has_built_in_goal(spec: Spec, schema: Schema) -> bool:
+    """One's own metric takes the place of a built-in one that has its name."""
+    replaced = {name.rpartition(":")[2] for name in spec.space.parts("metric")}
+    built_in = (schema.metrics.keys() | FOOTPRINT.keys()) - replaced
+    return all(name in built_in or name.startswith(("ap/", "iou/")) for name in spec.goal.metrics)
