@@ -261,13 +261,14 @@ def test_a_kill_at_any_write_leaves_one_export_and_the_same_machine_loses_nothin
             assert contents("store/winner") == contents("old/copy/winner")
 
 
-def test_a_working_copy_is_not_replayed_once_another_driver_has_gone_on():
+def test_a_working_copy_is_not_replayed_once_another_driver_has_gone_on(monkeypatch):
+    monkeypatch.setattr(log, "_SEGMENT_BYTES", 6000)  # The old copy's segments are all longer.
     with (
         pytest.raises(tunekit.TunekitError, match="has taken"),
         driving(machine("old"), "old") as old,
     ):
         old.train()
-        for _ in range(20):
+        for _ in range(60):
             old.train(send=False)
         with driving(machine("new"), "new") as new:
             new.train()
