@@ -16,10 +16,11 @@ from tunekit.cli.report import report
 from tunekit.cli.search import search
 from tunekit.cli.show import show
 from tunekit.cli.stop import stop
-from tunekit.cli.terminal import print_error
+from tunekit.cli.terminal import outlive_the_terminal, print_error
 from tunekit.cli.train import train
 from tunekit.cli.ui import ui
 from tunekit.data.room import stopping_when_full
+from tunekit.environment import settle_environment
 from tunekit.errors import TunekitError
 
 app = typer.Typer(
@@ -38,6 +39,8 @@ for command in (*_SEARCHING, *_PREPARING, evaluate, predict, query):
 def main() -> None:
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.set_threshold(100_000)
+    outlive_the_terminal()
+    settle_environment()
     show_notes()
     try:
         with stopping_when_full():

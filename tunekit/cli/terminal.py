@@ -3,11 +3,14 @@
 Markup is off, so that brackets in a file's name or an error stay as they are.
 """
 
+import errno
+import io
 import shlex
 import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -16,6 +19,27 @@ results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160)] if code != 10}
+
+
+class _Unread(io.FileIO):
+    """A standard stream that drops its text once the terminal has closed or the reader has gone."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+            return len(content)
+
+
+def outlive_the_terminal() -> None:
+    """Keep a write that nobody can read from ending a search, or its clean stop."""
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and stream is getattr(sys, f"__{name}__"):
+            buffer = io.BufferedWriter(_Unread(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, text)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -1,13 +1,20 @@
 """Work that runs ahead of its consumer, in order and in bounded memory."""
 
+import os
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from tunekit.shielding import TERMINATING
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+_POLL_SECONDS = 0.2
 
 
 def map_ahead(
@@ -19,24 +26,45 @@ def map_ahead(
 ) -> Iterator[B]:
     """Threads start at once, but share Python's lock. Processes take a second, and do not.
 
-    Work that has been handed out is always awaited, so `on_leaving` can tell it to give up.
+    Work that has begun is awaited, so `on_leaving` can tell it to give up. Only an interruption
+    leaves slow threads to finish by themselves.
     """
     pending: deque[Future[B]] = deque()
-    with _processes(workers) if processes else ThreadPoolExecutor(workers) as pool:
-        try:
-            for item in items:
-                pending.append(pool.submit(function, item))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            while pending:
+    pool: Any = _processes(workers) if processes else ThreadPoolExecutor(workers)
+    is_interrupted = False
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
                 yield pending.popleft().result()
-        finally:
-            on_leaving()
+        while pending:
+            yield pending.popleft().result()
+    except KeyboardInterrupt:
+        is_interrupted = True
+        raise
+    finally:
+        on_leaving()
+        if processes:
+            pool.shutdown(kill_workers=is_interrupted or bool(pending))
+        else:
+            pool.shutdown(wait=not is_interrupted, cancel_futures=True)
 
 
 def _processes(workers: int) -> Executor:
     # Unlike multiprocessing's, loky's workers neither fork this process nor run its script again.
     from loky import ProcessPoolExecutor
 
-    ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    return ProcessPoolExecutor(workers, timeout=10, **ignore_ctrl_c)
+    return ProcessPoolExecutor(workers, timeout=10, initializer=_serve, initargs=(os.getpid(),))
+
+
+def _serve(parent: int) -> None:
+    """Leave signals to the parent, and end with it however it ends."""
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    for number in (signal.SIGINT, *TERMINATING):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -17,6 +17,8 @@ from tunekit.engine.slots import Slots
 class Engine:
     survey: Callable[[], list[Machine]]
     run_jobs: Callable[[Director, Assignment, Slots], None]
+    is_reachable: Callable[[], bool] = lambda: True
+    """It answers at once, and in any thread, even when the cluster has gone."""
 
 
 def cluster_address() -> str | None:
@@ -40,7 +42,11 @@ def on_ray(address: str | None = None) -> Iterator[Engine]:
         is_cluster = not cluster.is_local()
         config = autoscaler.autoscaling_config() if is_cluster else {}
         autoscaler.await_fixed_workers(config)
-        yield Engine(partial(autoscaler.survey, config), partial(run_jobs, is_cluster=is_cluster))
+        yield Engine(
+            partial(autoscaler.survey, config),
+            partial(run_jobs, is_cluster=is_cluster),
+            partial(cluster.is_listening, cluster.head_address()),
+        )
 
 
 @contextmanager

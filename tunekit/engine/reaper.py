@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tunekit.shielding import shielded
+
 _MARK = "TUNEKIT_RAY"
 
 
@@ -18,7 +20,8 @@ def reaping() -> Iterator[dict[str, str]]:
     this process."""
     token = uuid.uuid4().hex
     command = [sys.executable, "-P", "-m", __name__, token]
-    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    with shielded():
+        reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
         # Without the second, Ray's agents write their titles over their environment.
         yield {_MARK: token, "SPT_NOENV": "1"}

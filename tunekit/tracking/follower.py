@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +25,7 @@ _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
 _LAST_ATTEMPTS, _SLOW_SECONDS = 3, 15.0
 """Once the driver has gone. An attempt that is slow to fail is the last."""
+_STOPPING_SECONDS = 30.0
 
 
 def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.Event) -> None:
@@ -59,20 +62,35 @@ def main() -> None:
         with new_database(uri, Path(scratch)):
             path, address = json.loads(sys.stdin.readline())
         folder = SearchFolder(Path(path))
-        driver_gone = threading.Event()
-        threading.Thread(target=_await_end_of_input, args=[driver_gone], daemon=True).start()
+        driver_gone, signalled, ending = threading.Event(), threading.Event(), threading.Event()
+        _set_after(_await_end_of_input, driver_gone, ending)
+        # The tracker starts this process with the signal blocked.
+        _set_after(lambda: signal.sigwait([signal.SIGTERM]), signalled, ending)
         # The follower of a driver that was killed may still be finishing.
         with FileLock(folder.path / ".tracking.lock"):
-            follow(folder, uri, address, driver_gone)
+            follow(folder, uri, address, ending)
+            # SIGKILL may follow SIGTERM within seconds, so the runs have been ended before the
+            # driver has. What it records after that is still to be sent.
+            if signalled.is_set():
+                driver_gone.wait(_STOPPING_SECONDS)
+                follow(folder, uri, address, driver_gone)
     except Exception as error:
         sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
     os._exit(0)  # The driver is waiting, and MLflow's modules take long to take apart.
 
 
-def _await_end_of_input(driver_gone: threading.Event) -> None:
+def _await_end_of_input() -> None:
     with suppress(OSError):
         sys.stdin.read()
-    driver_gone.set()
+
+
+def _set_after(wait: Callable[[], object], *events: threading.Event) -> None:
+    def run() -> None:
+        wait()
+        for event in events:
+            event.set()
+
+    threading.Thread(target=run, daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tunekit.ledger.folder import SearchFolder
+from tunekit.shielding import shielded
 from tunekit.tracking.stores import QUIET_MLFLOW, sqlite_file
 
 logger = logging.getLogger(__name__)
@@ -38,14 +39,15 @@ class Tracker:
         self.uri, self._began = uri, time.monotonic()
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115
         self._following = False
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tunekit.tracking.follower"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=self._messages,
-            env={**_IMPATIENT, **os.environ, **QUIET_MLFLOW},
-            start_new_session=True,  # Ctrl-C is for the driver, which then has more to mirror.
-        )
+        with shielded():
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tunekit.tracking.follower"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=self._messages,
+                env={**_IMPATIENT, **os.environ, **QUIET_MLFLOW},
+                start_new_session=True,  # Ctrl-C is for the driver, which then has more to mirror.
+            )
         assert self._process.stdin is not None
         self._input = self._process.stdin
         self._scratch = tempfile.TemporaryDirectory(prefix="tunekit-", ignore_cleanup_errors=True)
