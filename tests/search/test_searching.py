@@ -10,7 +10,6 @@ from support.trainers import true_score
 
 import tunekit
 from tunekit.ledger.events import EpochFinished
-from tunekit.ledger.stored import folder_at
 
 
 def test_a_search_from_start_to_extension():
@@ -120,18 +119,6 @@ def test_a_project_can_be_moved_and_its_modules_never_stay_in_the_driver(monkeyp
     assert not {"mine", "far"} & sys.modules.keys() and str(Path.cwd()) not in sys.path
     Path.cwd().rename("../new")
     assert len(tunekit.search(spec, ["runtime.env.PYTHONPATH=lib", "search.trials=2"]).trials) == 2
-
-
-def test_code_that_was_edited_since_the_last_run_is_named(caplog):
-    spec = own_spec("", trials=1, epochs=1) | {"task": "mine.py:objective"}
-    Path("mine.py").write_text("def objective(params): return 1")
-    tunekit.search(spec)
-    tunekit.search(spec, ["search.trials=2"])
-    assert "has changed" not in caplog.text
-    Path("mine.py").write_text("def objective(params): return 100")
-    tunekit.search(spec, ["search.trials=3"])
-    assert "mine.py has changed" in caplog.text
-    assert folder_at("runs/test").read_state().opened.edited == [str(Path("mine.py").resolve())]
 
 
 def test_the_best_epoch_is_kept_and_tested_and_a_failed_export_can_be_repeated():

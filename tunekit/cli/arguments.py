@@ -21,4 +21,7 @@ Address = Annotated[
     typer.Option(metavar="auto|HOST:PORT", help="A Ray cluster that this machine belongs to."),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Move what is in that folder aside.")]
+AcceptChanges = Annotated[
+    bool, typer.Option("--accept-changes", help="Resume although the code has been edited.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides, SpecName
+from tunekit.cli.arguments import AcceptChanges, Address, AsJson, Data, Fresh, Overrides, SpecName
 
 
 def search(
@@ -20,6 +20,7 @@ def search(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the trials that failed again.")
     ] = False,
+    accept_changes: AcceptChanges = False,
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
@@ -27,4 +28,5 @@ def search(
     from tunekit.cli.watching import watch
 
     run = partial(tunekit.search, data=data, out=out, fresh=fresh, address=address)
+    run = partial(run, accept_changes=accept_changes)
     watch(partial(run, spec, overrides or [], retry_failed=retry_failed), as_json)

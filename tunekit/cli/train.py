@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tunekit
-from tunekit.cli.arguments import Address, AsJson, Data, Fresh, Overrides
+from tunekit.cli.arguments import AcceptChanges, Address, AsJson, Data, Fresh, Overrides
 
 
 def train(
@@ -25,6 +25,7 @@ def train(
         int | None, typer.Option(metavar="N", help="Train this trial of DIR, and not its winner.")
     ] = None,
     fresh: Fresh = False,
+    accept_changes: AcceptChanges = False,
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
@@ -32,4 +33,5 @@ def train(
     from tunekit.cli.watching import watch
 
     run = partial(tunekit.train, data=data, out=out, fresh=fresh, address=address)
+    run = partial(run, accept_changes=accept_changes)
     watch(partial(run, spec, overrides or [], with_val=with_val, trial=trial), as_json)

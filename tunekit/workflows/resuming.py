@@ -1,18 +1,20 @@
 """Whether a command continues the search that is in its folder."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunekit.data.cache import cache_folder, file_digest
+from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
-from tunekit.spec.references import Reference
 from tunekit.spec.sections import ADJUSTABLE
+from tunekit.workflows.edits import have_changed
 
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
@@ -47,23 +49,39 @@ def own_data(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path 
     return None if any(place.is_relative_to(data) for place in written) else data
 
 
-def code_of(spec: Spec) -> dict[str, str]:
-    """A digest of each file of code that it names, by the file's name."""
-    return {file.name: file_digest(file)[:16] for file in _code_files(spec)}
+def has_work(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
+    has_retries = retry_failed and bool(earlier.failed())
+    return has_retries or not earlier.is_finished_with(spec.search.model_dump())
 
 
-def edited_code(earlier: SearchState, spec: Spec) -> list[str]:
-    """Those that differ from when the search last ran. A mended bug is no reason to refuse, but
-    earlier scores may no longer compare."""
-    before, now = earlier.opened.code, code_of(spec)
-    edited = {name for name, digest in now.items() if before.get(name, digest) != digest}
-    return [str(file) for file in _code_files(spec) if file.name in edited]
+def adds_scores(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
+    """Return whether new scores may join earlier ones. Trying a failed export again adds none."""
+    if not (earlier.scored(1) and has_work(earlier, spec, retry_failed)):
+        return False
+    is_same = earlier.opened.spec["search"] == json.loads(json.dumps(spec.resolved()["search"]))
+    return retry_failed or not (is_same and earlier.failed_delivery())
 
 
-def _code_files(spec: Spec) -> list[Path]:
-    parts = [name for key in spec.space.members for name in spec.space.parts(key)]
-    modules = {Reference.parse(name).module for name in [str(spec.task), *parts]}
-    return sorted(Path(module) for module in modules if module.endswith(".py"))
+def check_same_code(folder: Path | str, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"{have_changed(changed)} since the search in {folder} last ran, so new scores may not "
+            "compare with the earlier ones. Add --accept-changes to go on and rank them together, "
+            "or --fresh to move the search aside and start again"
+        )
+
+
+def with_variables_of(earlier: SearchState, spec: Spec) -> Spec:
+    """Return `spec` with each variable that the search had, from the environment if need be."""
+    lacking = [name for name in earlier.opened.env_names if name not in spec.runtime.env]
+    if missing := [name for name in lacking if name not in os.environ]:
+        words = " ".join(f"runtime.env.{name}=VALUE" for name in missing)
+        raise UserError(
+            f"the search ran with {', '.join(missing)} in runtime.env, whose values are never "
+            f"stored. Add {words} to the command, or set the same in the environment"
+        )
+    env = spec.runtime.env | {name: os.environ[name] for name in lacking}
+    return replace(spec, runtime=spec.runtime.model_copy(update={"env": env}))
 
 
 def has_moved(before: str | None, now: str | None) -> bool:

@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunekit.engine.engines import Engine
 from tunekit.engine.slots import Slots
@@ -23,15 +23,18 @@ from tunekit.tasks.task import Prepared
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows.assigning import assign
 from tunekit.workflows.driver import Driver
+from tunekit.workflows.edits import CodeSnapshot, have_changed
 from tunekit.workflows.failures import ending
+from tunekit.workflows.guarding import ResultGuard
 from tunekit.workflows.listing import check_listing, write_listing
 from tunekit.workflows.provenance import provenance
 from tunekit.workflows.resuming import (
     REMEDY,
+    adds_scores,
+    check_same_code,
     check_same_data,
     check_same_spec,
-    code_of,
-    edited_code,
+    has_work,
     own_data,
 )
 from tunekit.workflows.signals import StopRequest
@@ -53,22 +56,29 @@ class Turn:
     earlier_test_uses: int = 0
     warm_start: Sequence[EarlierSearch] = ()
     retry_failed: bool = False
+    accept_changes: bool = False
 
     def run(
         self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
     ) -> SearchState:
         """A search that is finished starts no engine."""
         folder, spec, tracker = self.folder, self.spec, self.tracker
-        earlier = self._earlier()
-        finished = bool(earlier and self._is_finished(earlier))
+        earlier, code = self._earlier(), CodeSnapshot(spec)
+        finished = bool(earlier and not has_work(earlier, spec, self.retry_failed))
+        changed = self._changes(earlier, code)
         with ExitStack() as stack:
             if finished:
                 logger.info("%s is finished; --fresh starts it anew", spec.name)
             else:
-                engine = stack.enter_context(starting)
-                slots = Slots(engine.survey, spec.resources, spec.search)
+                with self.stop.interrupting():
+                    engine = stack.enter_context(starting)
+                    slots = Slots(engine.survey, spec.resources, spec.search)
                 self._announce(earlier, slots)
             opened = self._opening(earlier, None if finished else slots)
+            if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
+                opened = replace(opened, code=earlier.opened.code)  # The scores remain that code's.
+            else:
+                opened = replace(opened, code=code.digests(), edited=changed)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
             ledger.record(*self.warm_start)
             write_spec(folder, ledger.state)
@@ -77,7 +87,7 @@ class Turn:
                 folder.write(folder.membership, membership.to_bytes())
             if tracker:
                 tracker.follow(folder)
-            gave_up = not finished and self._drive(ledger, engine, slots)
+            gave_up = not finished and self._drive(ledger, engine, slots, code)
             ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished, gave_up))
             self._write_views(ledger.state)
         if tracker and (behind := tracker.wait(in_a_hurry=lambda: bool(self.stop))):
@@ -93,11 +103,18 @@ class Turn:
                 check_listing(folder, data, earlier.closed is None, REMEDY)
         return earlier
 
-    def _is_finished(self, earlier: SearchState) -> bool:
-        has_retries = self.retry_failed and earlier.failed()
-        return earlier.is_finished_with(self.spec.search.model_dump()) and not has_retries
+    def _changes(self, earlier: SearchState | None, code: CodeSnapshot) -> list[str]:
+        """Return the files that have changed since the last run, unless that forbids going on."""
+        if earlier is None:
+            return []
+        changed = code.changed_since(earlier.opened)
+        if adds_scores(earlier, self.spec, self.retry_failed) and not self.accept_changes:
+            check_same_code(self.folder.address(), changed)
+        if changed:
+            logger.warning("%s since the search last ran", have_changed(changed))
+        return changed
 
-    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots) -> bool:
+    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots, code: CodeSnapshot) -> bool:
         """Whether it gave up, since trials kept failing."""
         folder, spec, prepared = self.folder, self.spec, self.prepared
         if data := own_data(folder, spec, prepared.fingerprint):
@@ -107,7 +124,7 @@ class Turn:
             driver.retry_failed()
         assignment = assign(folder, spec, prepared, slots.first, ledger.state.opened.search_id)
         with refreshing(folder.path):
-            engine.run_jobs(driver, assignment, slots)
+            engine.run_jobs(ResultGuard(driver, self.stop, code), assignment, slots)
         if data:
             write_listing(folder, data)
         return driver.has_given_up
@@ -125,8 +142,6 @@ class Turn:
     def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
         logger.info("%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.first)
         slots.announce()
-        for file in edited_code(earlier, self.spec) if earlier else []:
-            logger.warning("%s has changed since the last run; --fresh starts anew", file)
         if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
             failed = counted(len(earlier.failed()), "trial")
             logger.info("%s failed before, which --retry-failed would run again", failed)
@@ -150,8 +165,8 @@ class Turn:
             fingerprint=self.prepared.fingerprint,
             provenance=provenance(self.spec, self.prepared, slots.machines) if slots else {},
             earlier_test_uses=self.earlier_test_uses,
-            env_names=sorted(self.spec.runtime.env),
+            env_names=sorted(
+                {*self.spec.runtime.env, *(earlier.opened.env_names if earlier else [])}
+            ),
             pausable=self.prepared.pausable,
-            code=earlier.opened.code if earlier and not slots else code_of(self.spec),
-            edited=edited_code(earlier, self.spec) if earlier and slots else [],
         )

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +16,12 @@ from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray
 from tunekit.engine.machines import this_machine
 from tunekit.engine.placement import place
 from tunekit.errors import Interrupted, SearchFailed, SpecError, UserError
+from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored import StoredFolder, folder_at
 from tunekit.redaction import Censor
+from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
@@ -30,11 +32,25 @@ from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
 from tunekit.workflows import single
+from tunekit.workflows.edits import CodeSnapshot
 from tunekit.workflows.failures import with_traceback
 from tunekit.workflows.fitting import fitted
 from tunekit.workflows.result import SearchResult, summarise, tracking_uri
-from tunekit.workflows.resuming import check_same_spec
-from tunekit.workflows.signals import stop_on_signals, stop_when_asked
+from tunekit.workflows.resuming import (
+    adds_scores,
+    check_same_code,
+    check_same_spec,
+    has_work,
+    with_variables_of,
+)
+from tunekit.workflows.signals import (
+    Abandoned,
+    StopRequest,
+    exit_without_cluster,
+    stop_on_signals,
+    stop_when_asked,
+)
+from tunekit.workflows.stopping import result_so_far, stoppable_preparation
 from tunekit.workflows.warm_start import earlier_searches
 
 logger = logging.getLogger(__name__)
@@ -49,6 +65,8 @@ class _Request:
     fresh: bool
     watch: Watcher | None
     address: str | None
+    accept_changes: bool
+    repeats_a_search: bool = False
     earlier_test_uses: int = 0
     retry_failed: bool = False
     earlier_membership: Membership | None = None
@@ -65,6 +83,7 @@ def search(
     watch: Watcher | None = None,
     address: str | None = None,
     retry_failed: bool = False,
+    accept_changes: bool = False,
 ) -> SearchResult:
     """Start the search that `spec` describes, or resume or extend the one that is in its folder.
 
@@ -77,16 +96,18 @@ def search(
         watch: Called with the state and each event, once the ledger holds it.
         address: Of a Ray cluster to run on: `auto`, or `HOST:PORT`. By default `RAY_ADDRESS`.
         retry_failed: Run the trials that failed again, from their checkpoints.
+        accept_changes: Go on although the code has changed, and rank old and new scores together.
 
     Raises:
-        UserError: The spec, the data or the folder is wrong.
+        UserError: The spec, the data or the folder is wrong, or the code has changed.
         SearchFailed: There is no winner, all trials fail alike, or the winner's test
             or export failed.
         DiskFull: The same call resumes the search once there is room.
-        Interrupted: Ctrl-C, SIGTERM or `stop` ended the search. The same call resumes it.
+        Interrupted: Ctrl-C, SIGTERM, SIGHUP or `stop` ended the search. The same call resumes it.
     """
-    request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
-    if single.trains_on_val(checked := read_spec(spec, overrides, data)):
+    address = address or cluster_address()
+    request = _Request(time.monotonic(), out, fresh, watch, address, accept_changes)
+    if single.trains_on_val(checked := _load(spec, overrides, data)):
         raise UserError("data.train_on_val is for train; a search has to compare its trials")
     return _run(checked, replace(request, retry_failed=retry_failed), with_ray=True)
 
@@ -102,16 +123,19 @@ def train(
     address: str | None = None,
     with_val: bool = False,
     trial: int | None = None,
+    accept_changes: bool = False,
 ) -> SearchResult:
     """Train the defaults of `spec`, or the winner of a search's folder, as a search of one trial.
 
     Its folder is by default `runs/<name>-train`, or `-winner`. Only a `search.time` in `overrides`
     limits it. It needs no Ray, unless it has a cluster or several workers. `with_val` trains on the
     validation split too, and keeps the last epoch. `trial` takes that one of the search in place of
-    its winner, such as another on the Pareto front.
+    its winner, such as another on the Pareto front. `accept_changes` resumes a training
+    whose code has changed since it stopped.
     """
-    request = _Request(time.monotonic(), out, fresh, watch, address or cluster_address())
-    point, suffix = Point(), "train"
+    address = address or cluster_address()
+    request = _Request(time.monotonic(), out, fresh, watch, address, accept_changes)
+    state, point, suffix = None, Point(), "train"
     if isinstance(spec, str | os.PathLike) and (found := folder_at(spec)).has(found.ledger):
         state, point = single.pick(found, trial)
         spec, suffix = state.opened.spec, "winner" if trial is None else f"trial-{trial}"
@@ -125,7 +149,13 @@ def train(
             )
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
-    checked = read_spec(spec, overrides, data)
+    checked = _load(spec, overrides, data)
+    if state:
+        refuse_credentials(checked.document, state.opened.spec)
+        checked, request = (
+            single.like_the_search(state, checked),
+            replace(request, repeats_a_search=True),
+        )
     if with_val or single.trains_on_val(checked):
         checked = single.with_val(checked)
         logger.info("The validation split is trained on too")
@@ -144,33 +174,19 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
         )
     folder.check_usable()
     earlier = None if request.fresh else folder.read_state()
-    with ExitStack() as stack:
-        engine: AbstractContextManager[Engine] = on_ray() if with_ray else without_ray()
-        machines = []
-        if with_ray and (request.address or is_connected()):
-            cluster = stack.enter_context(on_ray(request.address))
-            engine, machines = nullcontext(cluster), cluster.survey()
-        if checked.resources != ResourceSettings():  # Refused before the data takes its time.
-            place(machines or this_machine(), checked.resources, checked.search)
-        checked = fitted(checked, earlier, machines)
-        if earlier:
-            check_same_spec(folder.address(), earlier, checked)
-        advice = earlier_searches(checked, earlier)
-        uri = _tracking_uri(checked, earlier)
-        tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
-        prepared = prepare(checked)
-        single.warn_of_other_splits(request.earlier_membership, prepared.membership)
-        if request.fresh and folder.has(folder.ledger):
-            folder.check_usable()
-            logger.info("The earlier search is now in %s", folder.move_aside())
-        with folder.held(Censor(checked.runtime.env)), stop_on_signals() as stop:
-            from tunekit.workflows.running import Turn  # It loads Optuna.
+    if not request.repeats_a_search:
+        refuse_credentials(checked.document, earlier.opened.spec if earlier else None)
+    if earlier and has_work(earlier, checked, request.retry_failed):
+        checked = with_variables_of(earlier, checked)
+    with stop_on_signals() as stop:
+        try:
+            state = _prepare_and_drive(folder, checked, earlier, request, with_ray, stop)
+        except Abandoned:
+            assert stop.signal_number is not None
+            raise Interrupted(stop.signal_number, result_so_far(folder, checked)) from None
 
-            turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses, advice)
-            turn = replace(turn, retry_failed=request.retry_failed)
-            with stop_when_asked(folder, stop):
-                state = turn.run(request.started, request.watch, engine)
-
+    if stop.error:
+        raise stop.error
     result = summarise(folder, state)
     assert state.closed is not None
     if stop.signal_number and state.closed.outcome == "interrupted":
@@ -180,11 +196,69 @@ def _run(checked: Spec, request: _Request, with_ray: bool) -> SearchResult:
     return result
 
 
+def _prepare_and_drive(
+    folder: SearchFolder,
+    checked: Spec,
+    earlier: SearchState | None,
+    request: _Request,
+    with_ray: bool,
+    stop: StopRequest,
+) -> SearchState:
+    with ExitStack() as stack:
+        with stoppable_preparation(folder, checked, stop):
+            checked = with_local_data(checked)
+            engine: AbstractContextManager[Engine] = on_ray() if with_ray else without_ray()
+            machines = []
+            if with_ray and (request.address or is_connected()):
+                # The watch outlasts the connection, since leaving a cluster can block too.
+                watch = stack.enter_context(ExitStack())
+                cluster = stack.enter_context(on_ray(request.address))
+                watch.enter_context(exit_without_cluster(stop, cluster.is_reachable))
+                engine, machines = nullcontext(cluster), cluster.survey()
+            if checked.resources != ResourceSettings():  # Refused before the data takes its time.
+                place(machines or this_machine(), checked.resources, checked.search)
+            checked = fitted(checked, earlier, machines)
+            if earlier:
+                check_same_spec(folder.address(), earlier, checked)
+                if (
+                    adds_scores(earlier, checked, request.retry_failed)
+                    and not request.accept_changes
+                ):
+                    changed = CodeSnapshot(checked).changed_since(earlier.opened)
+                    check_same_code(folder.address(), changed)
+            advice = earlier_searches(checked, earlier)
+            uri = _tracking_uri(checked, earlier)
+            tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
+            prepared = prepare(checked)
+            single.warn_of_other_splits(request.earlier_membership, prepared.membership)
+            from tunekit.workflows.running import Turn  # It loads Optuna.
+
+        if request.fresh and folder.has(folder.ledger):
+            folder.check_usable()
+            logger.info("The earlier search is now in %s", folder.move_aside())
+        turn = Turn(folder, checked, prepared, tracker, stop, request.earlier_test_uses, advice)
+        turn = replace(
+            turn, retry_failed=request.retry_failed, accept_changes=request.accept_changes
+        )
+        censor = Censor(checked.runtime.env)
+        # After a stop while Ray starts, the folder is given up in the usual way.
+        with folder.held(censor), stop_when_asked(folder, stop), suppress(Abandoned):
+            return turn.run(request.started, request.watch, engine)
+        raise Abandoned
+
+
 def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None = None) -> Spec:
+    """Check a spec that continues no search, and fetch its data if that is at a URI."""
+    spec = _load(source, overrides, data)
+    refuse_credentials(spec.document)
+    return with_local_data(spec)
+
+
+def _load(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
     document = read_document(source, overrides)
     if data is not None:
         document.override(("data", "path"), os.fspath(data))
-    return with_local_data(load_spec(document, {name: task.schema for name, task in TASKS.items()}))
+    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
 
 
 def with_local_data(spec: Spec) -> Spec:

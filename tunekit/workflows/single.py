@@ -10,6 +10,8 @@ from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Point
 from tunekit.training.settings import TrainingSettings
+from tunekit.workflows.edits import CodeSnapshot, have_changed
+from tunekit.workflows.resuming import with_variables_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +26,17 @@ def pick(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
     if state is None or (winner := state.winner()) is None:
         raise UserError(f"the search in {folder.address()} has no winner yet")
     return state, winner.point
+
+
+def like_the_search(state: SearchState, spec: Spec) -> Spec:
+    """Return `spec` with the search's variables, and name any code that has changed since."""
+    complete = with_variables_of(state, spec)
+    if changed := CodeSnapshot(complete).changed_since(state.opened):
+        logger.warning(
+            "%s since the search ran, so this training may not repeat its score",
+            have_changed(changed),
+        )
+    return complete
 
 
 def alone(spec: Spec, point: Point, suffix: str) -> Spec:

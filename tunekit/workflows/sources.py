@@ -1,0 +1,281 @@
+"""Finds the user's own code that a spec can run, by reading it and without importing it."""
+
+import ast
+import importlib.util
+import os
+import re
+import site
+import sys
+import sysconfig
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tunekit.data.cache import digest
+from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
+from tunekit.tasks.importing import import_folders
+
+_MOST_FILES = 2000
+_LONGEST_COMMAND = 2000
+_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}):\w+")
+_SCRIPT = re.compile(r"(?<![\w./-])[\w./-]+\.(?:py|sh)(?![\w:])")
+_RUN_AS_MODULE = re.compile(rf"(?<!\S)-m\s+({_DOTTED})")
+_IMPORTERS = {"import_module", "__import__", "run_module"}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    is_script: bool = False
+    """Whether it is run as a program, so that its `if __name__ == "__main__"` block counts."""
+
+    def digest(self) -> str:
+        """Return a digest of what the file does, to which comments and layout do not matter."""
+        if tree := self.parse():
+            return digest(_syntax(tree))
+        return digest(self.statements())
+
+    def parse(self) -> ast.Module | None:
+        """Return the code that can run, or None if the file is not valid Python."""
+        if self.path.suffix != ".py":
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(self.path.read_bytes())
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return None
+        if not self.is_script:
+            tree.body = [each for node in tree.body for each in _on_import(node)]
+        return tree
+
+    def statements(self) -> list[str]:
+        """Return the lines that are neither blank nor comments."""
+        try:
+            lines = self.path.read_text(errors="replace").splitlines()
+        except OSError:
+            return []
+        return [line.strip() for line in lines if line.strip()[:1] not in ("", "#")]
+
+
+def source_files(spec: Spec) -> list[SourceFile]:
+    """Return the files that the spec names, and all that these import or run, nearest first."""
+    working_dir = Path(spec.runtime.working_dir or Path.cwd())
+    python_path = spec.runtime.env.get("PYTHONPATH", "").split(os.pathsep)
+    folders = [working_dir / folder for folder in python_path if folder]
+    texts = list(_texts([spec.space.as_written(), spec.data.model_dump(exclude={"path"})]))
+    references = [spec.task] if isinstance(spec.task, Reference) else []
+    references += [
+        Reference.parse(text, import_folders(spec)) for text in texts if _REFERENCE.fullmatch(text)
+    ]
+    finder = _Finder(working_dir, texts)
+    for reference in references:
+        finder.add_reference(reference, [*reference.folders, *folders])
+    if isinstance(spec.task, Reference):
+        finder.add_scripts(texts, [*spec.task.folders, *folders])
+    return finder.follow()
+
+
+class _Finder:
+    """Follows imports and the names of scripts. Each file has its own folders to import from."""
+
+    def __init__(self, working_dir: Path, parameters: Sequence[str]) -> None:
+        self._working_dir, self._parameters = working_dir, parameters
+        self._found: dict[Path, SourceFile] = {}
+        self._unread: deque[tuple[SourceFile, list[Path]]] = deque()
+
+    def add_reference(self, reference: Reference, folders: list[Path]) -> None:
+        if reference.module.endswith(".py"):
+            self._add([self._working_dir / reference.module], folders)
+        else:
+            self._add(_module_files(reference.module, folders), folders)
+
+    def add_scripts(self, texts: Iterable[str], folders: list[Path]) -> None:
+        places = [self._working_dir, *folders]
+        for text in (text for text in texts if len(text) <= _LONGEST_COMMAND):
+            for name in _SCRIPT.findall(text):
+                # A name that begins with a slash may be the end of an f-string.
+                options = [place / each for each in (name, name.lstrip("/")) for place in places]
+                for file in [file for file in options if _is_file(file)][:1]:
+                    self._add([file], [file.parent, *folders], is_script=True)
+            for name in _RUN_AS_MODULE.findall(text):
+                files = _module_files(f"{name}.__main__", places)
+                self._add(files, places, is_script=True)
+
+    def follow(self) -> list[SourceFile]:
+        while self._unread and len(self._found) < _MOST_FILES:
+            source, folders = self._unread.popleft()
+            if tree := source.parse():
+                self._read(tree, source.path, folders)
+            else:
+                self.add_scripts(source.statements(), [*folders, source.path.parent])
+        return list(self._found.values())
+
+    def _add(self, files: Iterable[Path], folders: list[Path], is_script: bool = False) -> None:
+        for file in (file.resolve() for file in files if _is_file(file)):
+            known = self._found.get(file)
+            if not _is_installed(file) and (known is None or is_script > known.is_script):
+                self._found[file] = SourceFile(file, is_script)
+                self._unread.append((self._found[file], list(dict.fromkeys(folders))))
+
+    def _read(self, tree: ast.Module, file: Path, folders: list[Path]) -> None:
+        nodes = list(_walk(tree))
+        texts = [*_strings(nodes), *filter(None, map(_joined_strings, nodes))]
+        if any(isinstance(n, ast.Attribute) and ast.unparse(n) == "sys.path" for n in nodes):
+            folders = [*folders, *self._added_to_path(file, texts)]
+        for node in nodes:
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    self._add(_module_files(alias.name, folders), folders)
+            elif isinstance(node, ast.ImportFrom):
+                self._add(_imported_from(node, file, folders), folders)
+            elif isinstance(node, ast.Call) and node.args and _callee(node) in _IMPORTERS:
+                self._add(self._imported_by_call(node.args[0], file, folders, texts), folders)
+        self.add_scripts(texts, [*folders, file.parent])
+
+    def _added_to_path(self, file: Path, texts: Sequence[str]) -> list[Path]:
+        """Guess where a file that changes `sys.path` imports from: above it, or where it names."""
+        bases = [self._working_dir, *file.parents[:3]]
+        named = [base / text for base in bases for text in texts if text and "\0" not in text]
+        return [folder for folder in [*named, *bases] if os.path.isdir(folder)]  # noqa: PTH112
+
+    def _imported_by_call(
+        self, argument: ast.expr, file: Path, folders: list[Path], texts: Sequence[str]
+    ) -> Iterator[Path]:
+        """A computed name may end in any text of the file or of the space."""
+        start, ends = "".join(_strings(_walk(argument))), [*texts, *self._parameters]
+        names = [start]
+        if not isinstance(argument, ast.Constant):
+            names = [*ends, *(start + end for end in ends)]
+        for name in (name for name in names if re.fullmatch(rf"\.?{_DOTTED}", name)):
+            if name.startswith("."):
+                yield from _files_below(file.parent, name[1:].split("."))
+            else:
+                yield from _module_files(name, folders)
+
+
+def _imported_from(node: ast.ImportFrom, file: Path, folders: list[Path]) -> Iterator[Path]:
+    """Each name that is imported from a package may be a module of it."""
+    package = node.module.split(".") if node.module else []
+    for parts in ([*package, alias.name] for alias in node.names):
+        if not node.level:
+            files = _module_files(".".join(parts), folders)
+        elif node.level <= len(file.parents):
+            folder = file.parents[node.level - 1]
+            files = [folder / "__init__.py", *_files_below(folder, parts)]
+        else:
+            continue
+        yield from files
+        if parts[-1] == "*" and files and files[-1].name == "__init__.py":
+            listed = SourceFile(files[-1]).parse()  # Its `__all__` may name modules.
+            names = _strings(_walk(listed)) if listed else []
+            yield from (each for name in names for each in _files_below(files[-1].parent, [name]))
+
+
+def _module_files(name: str, folders: Sequence[Path]) -> list[Path]:
+    """Return the files that importing `name` runs: those of its packages, and then its own."""
+    parts = name.split(".")
+    for folder in [*folders, *_usual_folders(parts[0])]:
+        if files := _files_below(folder, parts):
+            return files
+    return []
+
+
+def _files_below(folder: Path, parts: Sequence[str]) -> list[Path]:
+    files = []
+    for part in parts:
+        if _is_file(package := folder / part / "__init__.py"):
+            files.append(package)
+        elif _is_file(module := folder / f"{part}.py"):
+            return [*files, module]
+        folder /= part
+    return files
+
+
+def _usual_folders(name: str) -> list[Path]:
+    """Return where this process finds a top-level module, such as that of an editable install."""
+    with suppress(ImportError, ValueError):
+        if name not in sys.stdlib_module_names and (found := importlib.util.find_spec(name)):
+            places = [*(found.submodule_search_locations or [found.origin or ""])]
+            return [Path(place).parent for place in places if place]
+    return []
+
+
+def _is_installed(file: Path) -> bool:
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return in_packages or any(map(file.is_relative_to, _library_folders()))
+
+
+@cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parents[1]]
+    return [Path(folder).resolve() for folder in folders]
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (it also answers for a name that is too long)
+
+
+def _on_import(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+        return statement.orelse
+    return [statement]
+
+
+def _is_comment(node: object) -> bool:
+    """Docstrings and other bare constants do nothing."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _walk(tree: ast.AST) -> Iterator[ast.AST]:
+    """Yield the nodes in the order of the source, without docstrings."""
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed([each for each in ast.iter_child_nodes(node) if not _is_comment(each)])
+
+
+def _syntax(tree: ast.AST) -> Iterator[object]:
+    """Describe a tree. Unlike `ast.dump`, it leaves out the empty fields that new Pythons add."""
+    for node in _walk(tree):
+        yield type(node).__name__
+        for name, value in ast.iter_fields(node):
+            items = value if isinstance(value, list) else [] if value is None else [value]
+            shown = [... if isinstance(i, ast.AST) else i for i in items if not _is_comment(i)]
+            if shown and name != "kind":
+                yield name, shown
+
+
+def _strings(nodes: Iterable[ast.AST]) -> list[str]:
+    return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+
+
+def _joined_strings(node: ast.AST) -> str | None:
+    """Put together a command that is written as a list, or a path that is written in parts."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return " ".join(_strings(node.elts))
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return "/".join(_strings(_walk(node)))
+    if isinstance(node, ast.Call) and _callee(node) in ("join", "joinpath", "Path"):
+        return "/".join(_strings(node.args))
+    return None
+
+
+def _callee(call: ast.Call) -> str | None:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+
+
+def _texts(written: Any) -> Iterator[str]:
+    if isinstance(written, str):
+        yield written
+    elif isinstance(written, Mapping):
+        yield from _texts([*written, *written.values()])
+    elif isinstance(written, list):
+        for item in written:
+            yield from _texts(item)
