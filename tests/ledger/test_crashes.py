@@ -50,7 +50,7 @@ class Search:
         can = dict.fromkeys(["pausable", "delivers"], self.pausable)
         prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, illustrates=False, **can)
         slots = Slots(lambda: [Machine(cpus=8, gpus=0)], spec.resources, spec.search)
-        ledger = Ledger(self.folder, self.folder.read_state(), opening(spec), 0)
+        ledger = Ledger(self.folder, self.folder.read_state(), opening(spec, self.pausable), 0)
         ledger._watch, running = watch, []
         with closing(ledger), suppress(Crash):
             driver = Driver(ledger, spec, prepared, StopRequest(), slots)

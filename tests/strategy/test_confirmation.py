@@ -75,25 +75,32 @@ def searched(slots=1, **search):
 )
 def test_a_confirmation_shrinks_to_a_quarter_of_the_budget(search, candidates, seeds):
     state, confirmer = searched(**search)
-    plan = confirmer.plan(state, 1000)
+    reserve = confirmer.reserve(state, 1000)
+    plan = confirmer.plan(state, reserve)
     assert plan.candidates == [0, *(trial.number for trial in state.leaders(candidates - 1))]
     assert plan.seeds == list(range(1, seeds + 1))
-    assert 0 < confirmer.reserve(state) <= search.get("time", 1000) / 4
+    assert 0 < reserve <= search.get("time", 1000) / 4
 
 
 @pytest.mark.parametrize(
     ("search", "reason"),
-    [({"trials": 15}, "quarter of the trials"), ({"trials": 99, "time": 60}, "there was 15s")],
+    [({"trials": 15}, "quarter of the trials"), ({"trials": 99, "time": 60}, "at most 15s")],
 )
 def test_one_that_does_not_fit_is_skipped_and_takes_no_time(search, reason):
     state, confirmer = searched(**search)
-    assert reason in confirmer.plan(state, 1000).reason and confirmer.reserve(state) == 0
+    assert reason in confirmer.plan(state, 0).reason and confirmer.reserve(state, 1000) == 0
+
+
+def test_time_that_the_trials_have_left_over_goes_to_the_confirmation():
+    state, confirmer = searched(trials=99, time=60)
+    plan = confirmer.plan(state, 50)
+    assert (len(plan.candidates), plan.seeds) == (3, [1, 2, 3])
 
 
 def rerun(state, confirmer, scores):
     """None fails."""
     for score in scores:
-        number = confirmer.next_plan(state, 1).trial
+        number = confirmer.next_plan(state, 1000).trial
         if score is not None:
             state.apply(EpochFinished(trial=number, epoch=1, metrics={"score": score}, seconds=1))
         state.apply(JobEnded(trial=number, state="failed" if score is None else "complete"))

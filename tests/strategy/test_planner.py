@@ -141,7 +141,7 @@ def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, pro
         state.apply(
             EpochFinished(trial=n, epoch=1, metrics={"score": n}, seconds=1, node=f"node {n}")
         )
-    planner = Planner(searched.space, searched.search, state, pausable=True)
+    planner = Planner(searched.space, searched.search, state)
     assert planner.next_plan(node=node).trial == promoted
 
 

@@ -61,7 +61,7 @@ class Progress:
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trial(event.trial)
             overdue = event.elapsed - self._last_line > _QUIET_SECONDS
-            if isinstance(event, JobEnded) or (overdue and trial.epochs < trial.target):
+            if isinstance(event, JobEnded) or (overdue and trial.epochs != trial.target):
                 self._last_line = event.elapsed
                 progress.print(plain(f"{_line(state, trial)}{self._budget(state)}"))
 
@@ -107,7 +107,7 @@ def _status(state: SearchState) -> tuple[float, str]:
     parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else f"{begun} trials"]
     parts.append(f"{format_duration(elapsed)} used")
     if reruns := state.planned_reruns():
-        done = sum(rerun.epochs for rerun in reruns) / (len(reruns) * state.opened.epochs)
+        done = sum(_share_done(state, rerun) for rerun in reruns) / len(reruns)
         ended = sum(rerun.state in ("complete", "failed") for rerun in reruns)
         return done, f"{ended}/{len(reruns)} reruns, {parts[-1]}"
     share, left = 0.0, []
@@ -115,7 +115,7 @@ def _status(state: SearchState) -> tuple[float, str]:
         share = elapsed / budget["time"]
         left.append((budget["time"] - elapsed, "{} left"))
     if budget["trials"]:
-        done = sum(t.epochs / t.target if t.state == "running" else 1 for t in state.trials)
+        done = sum(min(1, t.epochs / t.target) if t.state == "running" else 1 for t in state.trials)
         share = max(share, done / budget["trials"])
         if (estimate := _seconds_for_trials(state, budget["trials"])) is not None:
             left.append((estimate, "about {} left"))
@@ -125,6 +125,10 @@ def _status(state: SearchState) -> tuple[float, str]:
     return min(share, 1), ", ".join(parts)
 
 
+def _share_done(state: SearchState, trial: Trial) -> float:
+    return trial.epochs / state.timings.length(trial)
+
+
 def _seconds_for_trials(state: SearchState, trials: int) -> float | None:
     """If trials to come get as many epochs as those so far, and at the same pace."""
     since = state.opened.elapsed
@@ -132,6 +136,6 @@ def _seconds_for_trials(state: SearchState, trials: int) -> float | None:
     if len(recent) < 2:
         return None
     pace = (max(recent) - min(recent)) / (len(recent) - 1)
-    owed = sum(t.target - t.epochs for t in state.trials if t.state == "running")
-    usual = sum(trial.target for trial in state.trials) / len(state.trials)
+    owed = sum(max(0, t.target - t.epochs) for t in state.trials if t.state == "running")
+    usual = sum(max(trial.target, trial.epochs) for trial in state.trials) / len(state.trials)
     return pace * (owed + usual * max(0, trials - len(state.trials)))

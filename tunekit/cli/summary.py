@@ -54,6 +54,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
             yield from _evidence(result, best)
+        if best.unfinished:
+            yield "Caution", best.unfinished
         if result.constraints:
             met = sum(trial.meets_constraints for trial in result.trials)
             yield "Constraints", story.constraints(result.constraints, met, len(result.trials))
@@ -89,8 +91,6 @@ def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
     if best.confirmed:
         yield "Confirmed", story.confirmation(best.confirmed, result.metric)
         yield "Baseline", story.gain(best.confirmed, result.metric)
-        if (own := result.trials[best.number]).state != "complete":
-            yield "Caution", story.unfinished(own.epochs, result.epochs)
         return
     yield "Baseline", _against_baseline(result, best)
     if result.unconfirmed:

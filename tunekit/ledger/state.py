@@ -30,6 +30,7 @@ from tunekit.ledger.events import (
     WinnerDelivered,
 )
 from tunekit.ledger.ranking import Ranking
+from tunekit.ledger.timings import Timings
 from tunekit.ledger.trial import Trial as Trial
 
 
@@ -70,6 +71,7 @@ class SearchState:
         self.improved = 0
         """How many trials had begun when the best score was reached."""
         self.earlier: list[EarlierSearch] = []
+        self.timings = Timings(opened)
         self._ranking, self._record = Ranking(), (math.inf, math.inf)
 
     def trial(self, number: int) -> Trial:
@@ -113,7 +115,10 @@ class SearchState:
                 self._note_change(trial)
 
     def leaders(self, count: int | None = None) -> list[Trial]:
-        """Those that meet the constraints, best first. Among equals, the one trained most."""
+        """Those that meet the constraints, best first. Among equals, the one trained most.
+
+        A function saves its model at its end, so those that got there come before all others.
+        """
         return list(takewhile(lambda trial: trial.meets_constraints, self.scored(count)))
 
     def scored(self, count: int | None = None) -> list[Trial]:
@@ -194,7 +199,11 @@ class SearchState:
             self._note_change(trial)
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
+        is_ranked_anew = event.pausable != self.opened.pausable  # Earlier formats did not say.
         self.opened, self.closed, self._has_delivered = event, None, False
+        self.timings.reopen(event)
+        for trial in self.trials if is_ranked_anew else ():
+            self._note_change(trial)
         self.provenance += [event.provenance] if event.provenance else []
         self.settle()
 
@@ -269,6 +278,7 @@ class SearchState:
                 self.test_uses += event.test is not None
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
             trial.spans[-1] = trial.spans[-1][0], event.elapsed
+        self.timings.observe(trial, event)
         self._note_change(trial)
 
     def _disqualify(self, trial: Trial) -> None:
@@ -283,7 +293,9 @@ class SearchState:
         trial.revision += 1
         if trial.number >= 0:
             rank = trial.rank
-            self._ranking.update(trial.number, rank and (*rank, -trial.epochs))
+            lacks_model = not self.opened.pausable and trial.state != "complete"
+            key = rank and (rank[0], lacks_model, rank[1], -trial.epochs)
+            self._ranking.update(trial.number, key)
             if rank and rank < self._record:
                 self._record, self.improved = rank, len(self.trials)
             self.changes.append(trial.number)

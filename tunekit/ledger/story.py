@@ -1,5 +1,6 @@
 """What a search has shown, in the words that the terminal, the report and MLflow all use."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
@@ -8,6 +9,9 @@ from typing import Any
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.durations import format_duration
+
+_TO_SPARE, _RESTART_SECONDS = 1.25, 30
+"""On top of the training that a winner lacks, in the budget that is suggested for it."""
 
 
 def brief(value: Any) -> str:
@@ -72,8 +76,22 @@ def uses_of_test(count: int) -> str:
     )
 
 
-def unfinished(epochs: int, of: int) -> str:
-    return f"its own trial had only {epochs} of the {of} epochs that its reruns had"
+def unfinished(state: SearchState) -> str | None:
+    """What the winner of a finished search lacks, if its own trial did not run to its end."""
+    winner, timings = state.winner(), state.timings
+    is_over = state.closed is not None and state.closed.outcome == "finished"
+    if winner is None or winner.state == "complete" or not is_over:
+        return None
+    if state.opened.pausable:
+        text = f"the winner had only {winner.epochs} of its {state.opened.epochs} epochs"
+    else:
+        text = f"the winner was stopped after {counted(winner.epochs, 'report')}, before its end"
+    if winner.timed_out:
+        return f"{text}, since it used up search.trial_timeout"
+    if not state.opened.spec["search"].get("time") or winner.dismissed:
+        return text
+    needed = math.ceil(state.latest.elapsed + timings.rest(winner) * _TO_SPARE + _RESTART_SECONDS)
+    return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
 
 def caution(has_test: bool) -> str:
@@ -140,8 +158,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
             reason = f": {state.unconfirmed}" if state.unconfirmed else ""
             yield "Baseline", _baseline(state.trials[0], state.opened.epochs)
             yield "Unconfirmed", f"one seed each, so partly luck{reason}"
-        if state.confirmed and winner.state != "complete":
-            yield "Caution", unfinished(winner.epochs, state.opened.epochs)
+        if lacking := unfinished(state):
+            yield "Caution", lacking
         if state.opened.spec["data"].get("train_on_val"):
             yield "Caution", caution(has_test=bool(delivery and delivery.test))
         yield from _trade_offs(state)

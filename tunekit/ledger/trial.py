@@ -71,6 +71,11 @@ class Trial:
         return (rank := self.rank) is not None and not rank[0]
 
     @property
+    def can_go_on(self) -> bool:
+        """Whether it waits. In an extended search, so do those that the end had pruned."""
+        return self.state == "paused" or (self.state == "pruned" and not self.dismissed)
+
+    @property
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.history)
 

@@ -126,7 +126,7 @@ class Advisor:
         if not (timed := [trial for trial in shown if trial.history]):
             return lambda features: np.zeros(len(features))
         known = self._cube.features(np.array([self._places[trial.number] for trial in timed]))
-        seconds = np.log([max(trial.history[-1].seconds, 1e-3) for trial in timed])
+        seconds = np.log([max(self._state.timings.epoch(trial), 1e-3) for trial in timed])
         centred = known - known.mean(0)
         ridge = centred.T @ centred + 0.1 * np.eye(known.shape[1])
         slopes = np.linalg.solve(ridge, centred.T @ seconds)

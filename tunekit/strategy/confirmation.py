@@ -16,8 +16,12 @@ from tunekit.strategy.verdict import BASELINE, as_fraction, judge
 _LEAST_SEEDS = 2
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 4, 1 / 2
 """Of the budget. The larger is for a spec that says how much it wants."""
-_JOB_SECONDS = 0.25
-"""Besides its epochs."""
+_LEAST_SLACK, _MOST_SLACK_SHARE = 1.0, 0.05
+"""Trials that are cut short take their workers with them, so the reruns may have to wait for new
+ones. A reserve allows for that, in seconds and at most with this share of the budget."""
+
+Design = tuple[list[Trial], int]
+"""The candidates, and a count of seeds."""
 
 
 class Confirmer:
@@ -29,29 +33,41 @@ class Confirmer:
         given = search.confirm
         self._wanted = given if isinstance(given, ConfirmSettings) else ConfirmSettings()
 
-    def reserve(self, state: SearchState) -> float:
-        """The seconds that the search has to leave, as its trials stand."""
-        design = self._fitting(state, math.inf) if self._search.confirm else None
-        return self._seconds(*design) if design else 0
+    def reserve(self, state: SearchState, seconds_left: float) -> float:
+        """The seconds that the search has to leave as its trials stand, or 0 if none would do."""
+        if not (self._search.confirm and state.leaders(1)):
+            return 0
+        if not state.opened.pausable and state.leaders(1)[0].state != "complete":
+            return 0  # How long a function takes is known only once one has ended.
+        for design in self._designs(state):
+            if self._is_affordable(state, design, seconds_left):
+                return self._with_slack(state, self._seconds(state, design))
+        return 0
 
     def plan(
         self, state: SearchState, seconds_left: float
     ) -> ConfirmationPlanned | ConfirmationSkipped:
         if state.confirmed and not state.has_new_confirm:
             return ConfirmationSkipped(reason="no trial has run since")
-        # The reserve had a margin, which the last trials may have used.
-        if not (design := self._fitting(state, seconds_left * MARGIN)):
-            return ConfirmationSkipped(reason=self._obstacle(state, seconds_left))
+        if not (design := self._fitting(state, seconds_left)):
+            return ConfirmationSkipped(reason=self._obstacle(state))
         candidates, count = design
         first = self._search.seed + 1 + len({rerun.seed for rerun in state.reruns})
         seeds = [seed % 2**32 for seed in range(first, first + count)]
         return ConfirmationPlanned(candidates=[trial.number for trial in candidates], seeds=seeds)
 
     def next_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
-        """Seed by seed, so that running out of time costs the last seed and not a candidate."""
-        waiting = (rerun for rerun in state.planned_reruns() if rerun.state == "paused")
-        rerun = next(waiting, None) if seconds_left > 0 else None
-        return Plan(rerun.number, self._epochs) if rerun else None
+        """Seed by seed, so that running out of time costs the last seed and not a candidate.
+
+        Under a time budget the candidates' own trials are finished first, since time that was
+        kept for finishing the winner afterwards would mostly go unused.
+        """
+        reruns, timings = state.planned_reruns(), state.timings
+        own = [state.trials[r.rerun_of] for r in reruns if r.rerun_of is not None]
+        for trial in [*own, *reruns] if self._search.time else reruns:
+            if trial.can_go_on and timings.job(trial, trial.epochs + 1) < seconds_left:
+                return Plan(trial.number, self._epochs)
+        return None
 
     def conclude(self, state: SearchState) -> WinnerConfirmed | ConfirmationSkipped:
         """A candidate that fails on any seed cannot be trusted, and is out."""
@@ -80,38 +96,56 @@ class Confirmer:
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
         """A winner ships its own trial's weights, so one that was paused is trained to its end."""
         winner = state.winner() if state.confirmed else None
-        is_open = winner and winner.state != "complete" and not winner.dismissed
-        if winner and is_open and _pace(winner) < seconds_left:
-            return Plan(winner.number, self._epochs)
-        return None
+        if winner is None or not winner.can_go_on:
+            return None
+        stop = winner.epochs + 1 if state.opened.pausable else state.timings.length(winner)
+        has_time = state.timings.job(winner, stop) < seconds_left
+        return Plan(winner.number, self._epochs) if has_time else None
 
-    def _designs(self, state: SearchState) -> Iterator[tuple[list[Trial], int]]:
-        """Candidates and a count of seeds, from what is wanted down to the least."""
+    def _designs(self, state: SearchState) -> Iterator[Design]:
+        """From what is wanted down to the least, without those that have too many reruns."""
+        for candidates, seeds in self._all_designs(state):
+            if len(candidates) * seeds <= self._allowed_reruns(state):
+                yield candidates, seeds
+
+    def _all_designs(self, state: SearchState) -> Iterator[Design]:
         others = self._contenders(state)
-        baseline = [trial for trial in state.trials[:1] if trial.value is not None]
+        baseline = [trial for trial in state.trials[:1] if _can_ship(state, trial)]
         tops = range(1, len(others) + 1) if others else [0] * len(baseline)
         sizes = product(tops, range(_LEAST_SEEDS, self._wanted.seeds + 1))
         for top, seeds in sorted(sizes, key=lambda size: (-(size[0] + 1) * size[1], -size[0])):
             yield [*baseline, *others[:top]], seeds
 
-    def _fitting(self, state: SearchState, seconds_left: float) -> tuple[list[Trial], int] | None:
-        seconds = min(seconds_left, self._allowed_seconds(state))
-        for candidates, seeds in self._designs(state):
-            is_allowed = len(candidates) * seeds <= self._allowed_reruns(state)
-            if is_allowed and self._seconds(candidates, seeds) <= seconds:
-                return candidates, seeds
+    def _is_affordable(self, state: SearchState, design: Design, seconds_left: float) -> bool:
+        """Whether time is set aside for it. It may use up its slack and still go ahead."""
+        seconds = self._seconds(state, design)
+        return seconds <= seconds_left and seconds * MARGIN <= self._allowed_seconds(state)
+
+    def _fitting(self, state: SearchState, seconds_left: float) -> Design | None:
+        """The one that time was set aside for, or a larger one if the search has left more."""
+        for design in self._designs(state):
+            has_room = self._with_slack(state, self._seconds(state, design)) <= seconds_left
+            if has_room or self._is_affordable(state, design, seconds_left):
+                return design
         return None
 
-    def _obstacle(self, state: SearchState, seconds_left: float) -> str:
-        *_, (candidates, seeds) = self._designs(state)
+    def _obstacle(self, state: SearchState) -> str:
+        if not (designs := list(self._all_designs(state))):
+            return "no trial ran to its end"
+        candidates, seeds = designs[-1]
         if (least := len(candidates) * seeds) > self._allowed_reruns(state):
             return (
                 f"{least} reruns are more than a quarter of the trials; "
                 "raise search.trials, or give search.confirm.seeds"
             )
-        needed = format_duration(math.ceil(self._seconds(candidates, seeds)))
-        there = format_duration(min(seconds_left, self._allowed_seconds(state)))
-        return f"{least} reruns take {needed}, and there was {there} for them; raise search.time"
+        seconds, allowed = self._seconds(state, designs[-1]) * MARGIN, self._allowed_seconds(state)
+        needed = f"{least} reruns take about {format_duration(math.ceil(seconds))}"
+        if seconds > allowed:
+            return (
+                f"{needed}, and at most {format_duration(math.floor(allowed))} of search.time "
+                "may be set aside for them; raise search.time"
+            )
+        return f"{needed}, and less was left once the best trials were known; raise search.time"
 
     def _allowed_reruns(self, state: SearchState) -> float:
         trials = self._search.trials or (math.inf if self._search.time else len(state.trials))
@@ -122,22 +156,29 @@ class Confirmer:
         share = _AUTO_SHARE if self._is_auto else _LARGEST_SHARE
         return min(budget * share, (budget - state.extended) * _LARGEST_SHARE)
 
-    def _seconds(self, candidates: list[Trial], seeds: int) -> float:
-        """For the reruns, each in the first free slot, and for finishing whichever wins."""
-        free = [0.0] * min(self._slots, len(candidates) * seeds)
-        for trial in candidates * seeds:
-            epochs = trial.epochs if trial.state == "complete" else self._epochs
-            heapq.heapreplace(free, free[0] + _JOB_SECONDS + epochs * _pace(trial))
-        unfinished = (trial for trial in candidates if trial.state != "complete")
-        rest = max(((self._epochs - t.epochs) * _pace(t) for t in unfinished), default=0)
-        return max(free) + rest
+    def _seconds(self, state: SearchState, design: Design) -> float:
+        """For finishing the candidates and for their reruns, each in the first free slot."""
+        (candidates, seeds), timings = design, state.timings
+        unfinished = (trial for trial in candidates if trial.can_go_on or trial.state == "running")
+        jobs = [*map(timings.rest, unfinished), *map(timings.whole, candidates * seeds)]
+        free = [0.0] * min(self._slots, len(jobs))
+        for seconds in jobs:
+            heapq.heapreplace(free, free[0] + seconds)
+        return max(free)
+
+    def _with_slack(self, state: SearchState, seconds: float) -> float:
+        most = _MOST_SLACK_SHARE * (self._search.time or math.inf)
+        restart = min(state.timings.longest_start_up, most)
+        return max(seconds * MARGIN, seconds + max(restart, _LEAST_SLACK))
 
     def _contenders(self, state: SearchState) -> list[Trial]:
         former = [] if state.former_winner is None else [state.trials[state.former_winner]]
         leaders = state.leaders(self._wanted.top + 2)
         found = {trial.number: trial for trial in [*leaders[:1], *former, *leaders]}
-        return [trial for trial in found.values() if trial.number != BASELINE][: self._wanted.top]
+        others = (trial for trial in found.values() if trial.number != BASELINE)
+        return [trial for trial in others if _can_ship(state, trial)][: self._wanted.top]
 
 
-def _pace(trial: Trial) -> float:
-    return trial.seconds / trial.epochs * MARGIN
+def _can_ship(state: SearchState, trial: Trial) -> bool:
+    """A function that was pruned never gets to save its model."""
+    return trial.value is not None and (state.opened.pausable or not trial.dismissed)

@@ -50,8 +50,9 @@ class Ladder:
 
     def follow(self, state: SearchState) -> None:
         for trial in map(state.trial, set(state.changes[self._read :])):
-            is_open = trial.epochs < trial.target or trial.value is None
-            self.unfinished.update(trial.number, () if _waits(trial) and is_open else None)
+            is_short = trial.epochs < trial.target or not state.opened.pausable
+            is_open = is_short or trial.value is None
+            self.unfinished.update(trial.number, () if trial.can_go_on and is_open else None)
             for rung in self.standings:
                 self._place(trial, rung)
         self._read = len(state.changes)
@@ -110,7 +111,7 @@ class Ladder:
         self.standings[rung].update(trial.number, key)
         has_arrived = key is not None and result_at(trial, rung) is not None
         (self.arrived[rung].add if has_arrived else self.arrived[rung].discard)(trial.number)
-        is_here = _waits(trial) and trial.epochs == rung
+        is_here = trial.can_go_on and trial.epochs == rung
         self._waiting[rung].update(trial.number, key if is_here else None)
 
     def _compare_anew(self, trials: list[Trial], rung: int) -> None:
@@ -135,8 +136,3 @@ def _agree(pairs: np.ndarray) -> bool:
         return False
     early, late = (np.sort(each).searchsorted(each) for each in pairs.T)
     return np.corrcoef(early, late)[0, 1] > _LEAST_CORRELATION
-
-
-def _waits(trial: Trial) -> bool:
-    """When a search is extended, the trials that its end had pruned are candidates again."""
-    return trial.state == "paused" or (trial.state == "pruned" and not trial.dismissed)

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunekit.contract import Metrics
@@ -25,7 +25,6 @@ class World:
     job_seconds: Callable[[Params], float] = lambda params: 0
     """Before the first epoch of each job."""
     slots: int = 1
-    pausable: bool = True
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Simulation:
     def run(self) -> None:
         """Until the budget is used up. It leaves `state` open."""
         spec, world, state = self.spec, self.world, self.state
-        planner = Planner(spec.space, spec.search, state, world.pausable)
+        planner = Planner(spec.space, spec.search, state)
         deadline, due = spec.search.time or math.inf, list[tuple[float, int]]()
         while True:
             while len(due) < world.slots and (plan := planner.next_plan(deadline - self.now)):
@@ -59,8 +58,9 @@ class Simulation:
             params = self.spec.space.params(plan.point)
             self.state.apply(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         trial = self.state.trials[plan.trial]
-        start = trial.epochs if self.world.pausable else 0
-        self.jobs.append(JobStarted(trial=trial.number, start=start, stop=plan.stop))
+        start = trial.epochs if self.state.opened.pausable else 0
+        started = JobStarted(trial=trial.number, start=start, stop=plan.stop, elapsed=self.now)
+        self.jobs.append(started)
         self.state.apply(self.jobs[-1])
         return trial
 
@@ -72,7 +72,8 @@ class Simulation:
             return
         metrics = {self.spec.goal.metric: score} if isinstance(score, int | float) else score or {}
         seconds = self.world.epoch_seconds(trial.params)
-        apply(EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds))
+        finished = EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds)
+        apply(replace(finished, elapsed=self.now))
         if epoch == self.state.opened.epochs:
             apply(JobEnded(trial=number, state="complete"))
         elif epoch == trial.target:

@@ -47,7 +47,7 @@ class Driver:
     ) -> None:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
-        self._planner = Planner(spec.space, spec.search, ledger.state, prepared.pausable)
+        self._planner = Planner(spec.space, spec.search, ledger.state)
         illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
         is_fraction = is_built_in and spec.goal.mode == "max"
@@ -76,6 +76,7 @@ class Driver:
     def next_job(self, node: str | None = None) -> Job | None:
         if self._stop:
             return None
+        self._clock.reconsider()
         plan = self._plan(node)
         if plan is None and self._may_be_mended:
             self.retry_failed()
@@ -95,10 +96,10 @@ class Driver:
         for event in events:
             self._take_note(event)
         if job.kind == "train":
+            self._clock.reconsider()
             if trial.state == "running" and (state := self._early_end(job, trial)):
                 self._ledger.record(JobEnded(trial=job.trial, state=state))
             self._keeper.tidy(trial)
-            self._clock.reconsider()
         goes_on = trial.state == "running"
         self._running -= not goes_on
         return goes_on
@@ -130,7 +131,7 @@ class Driver:
     def retry_failed(self) -> None:
         if not (failed := self._state.failed()):
             return
-        if self._clock.for_trials() <= 0:
+        if self._clock.for_trials() <= 0 and not self._seeks_a_first_score():
             logger.warning("There is no time to try the failed trials again; raise search.time")
             return
         logger.info("Trying %s again", counted(len(failed), "failed trial"))
@@ -163,12 +164,19 @@ class Driver:
         return [lost, *[JobEnded(trial=job.trial, state="paused")] * (job.kind == "train")]
 
     def _plan(self, node: str | None) -> Plan | None:
-        state = self._state
+        state, clock = self._state, self._clock
         if self._is_closing or state.stage == "closing" or self._setbacks.is_in_vain():
             return None
         if state.stage == "confirming":
-            return self._confirmer.next_plan(state, self._clock.for_reruns())
-        return self._planner.next_plan(self._clock.for_trials(), node)
+            return self._confirmer.next_plan(state, clock.with_grace())
+        plan = self._planner.next_plan(clock.for_trials(), node, clock.with_grace())
+        if plan is None and not self._running and self._seeks_a_first_score():
+            return self._planner.next_plan(math.inf, node)
+        return plan
+
+    def _seeks_a_first_score(self) -> bool:
+        """A search goes on past its time rather than end with nothing."""
+        return not self._state.scored(1) and self._clock.for_a_first_score() > 0
 
     def _begin_confirming(self) -> Plan | None:
         """Its first rerun, if that is what comes next."""
@@ -176,7 +184,7 @@ class Driver:
         is_due = state.stage == "searching" and not self._is_closing
         if not (is_due and state.winner() and self._spec.search.confirm):
             return None
-        self._ledger.record(self._confirmer.plan(state, self._clock.for_reruns()))
+        self._ledger.record(self._confirmer.plan(state, self._clock.for_training()))
         return self._plan(None)
 
     def _start(self, plan: Plan, repair: bool = False) -> Job:
@@ -197,21 +205,28 @@ class Driver:
     def _closing_job(self) -> Job | None:
         """They go one at a time, since they are shorter than a second worker's start."""
         state = self._state
-        if not self._is_closing and (reason := self._planner.why_early()):
-            self._ledger.record(EndedEarly(reason=reason))
         self._is_closing = True
         if state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(state))
+        if self._prepared.pausable and (plan := self._closing.repair()):
+            return self._start(plan, repair=True)
+        if plan := self._confirmer.last_plan(state, self._clock.with_grace()):
+            return self._start(plan)
+        if not state.ended_early and (reason := self._why_early()):
+            self._ledger.record(EndedEarly(reason=reason))
         if not self._prepared.pausable:
             return None
-        if plan := self._closing.repair():
-            return self._start(plan, repair=True)
-        if plan := self._confirmer.last_plan(state, self._clock.for_reruns()):
-            return self._start(plan)
         if use := self._closing.next_use():
             kind, trial, epoch = use
             return self._job(kind, trial, epoch, epoch)
         return None
+
+    def _why_early(self) -> str | None:
+        if reason := self._planner.why_early():
+            return reason
+        if self._planner.has_begun_all_trials() or self._setbacks.is_in_vain():
+            return None
+        return self._clock.why_unused() if self._spec.search.time else None
 
     def _job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
         return Job(
@@ -246,7 +261,6 @@ class Driver:
     def _take_note(self, event: TrialEvent) -> None:
         match event:
             case EpochFinished():
-                self._clock.observe(event)
                 self._measure(event)
                 self._setbacks.observe(event)
             case JobEnded():
@@ -260,18 +274,30 @@ class Driver:
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         if self._planner.prunes(trial):
             return "pruned"
-        out_of_time = self._seconds_left(job) < trial.history[-1].seconds
+        out_of_time = self._seconds_left(job) < self._until_next_report(trial)
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
         makes_room = is_saved and self._gpus_for(trial) < job.gpus
+        is_searching = self._state.stage == "searching" and not self._is_closing
         is_enough = (
-            job.rerun_of is None and not self._is_closing and self._planner.has_reached_target()
+            is_searching and self._planner.has_reached_target() and not self._planner.leads(trial)
         )
         return "paused" if self._stop or out_of_time or makes_room or is_enough else None
 
+    def _until_next_report(self, trial: Trial) -> float:
+        """The seconds that it needs for that. They count as 0 where it deserves the attempt."""
+        timings = self._state.timings
+        may_be_quicker = self._planner.leads(trial) and not timings.has_steady_pace(trial)
+        may_return = not self._prepared.pausable and trial.epochs >= timings.length(trial)
+        return 0 if may_be_quicker or may_return else timings.epoch(trial)
+
     def _seconds_left(self, job: Job) -> float:
-        if self._state.trial(job.trial).in_repair:  # A winner without weights is of no use.
+        state, clock, trial = self._state, self._clock, self._state.trial(job.trial)
+        if trial.in_repair:  # A winner without weights is of no use.
             return math.inf
-        clock = self._clock
-        return clock.for_trials() if self._state.stage == "searching" else clock.for_reruns()
+        if not state.scored(1):
+            return clock.for_a_first_score()
+        if state.stage != "searching" or self._planner.leads(trial):
+            return clock.with_grace()
+        return clock.for_trials()

@@ -78,7 +78,7 @@ def estimate(
     for ranking in range(_RANKINGS):
         score = _made_up_scores(prepared, ranking)
         timings = (lambda params: cost(params).epoch), (lambda params: cost(params).job)
-        world = World(score, *timings, placement.slots, prepared.pausable)
+        world = World(score, *timings, placement.slots)
         run = _simulate(spec, prepared, world, simulated, sampler)
         paces.append(run.now / len(run.state.trials))
 
@@ -125,7 +125,12 @@ def _simulate(
     goal = Goal(spec.goal.metric, spec.goal.mode)
     spec = replace(spec, goal=goal, search=spec.search.model_copy(update=changes))
     opened = SearchOpened(
-        format=FORMAT, search_id="", spec=spec.resolved(), epochs=prepared.epochs, fingerprint=None
+        format=FORMAT,
+        search_id="",
+        spec=spec.resolved(),
+        epochs=prepared.epochs,
+        fingerprint=None,
+        pausable=prepared.pausable,
     )
     simulation = Simulation(spec, world, SearchState(opened))
     simulation.run()

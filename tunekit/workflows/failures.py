@@ -7,6 +7,7 @@ from tunekit.ledger import story
 from tunekit.ledger.events import SearchClosed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState, Trial
+from tunekit.spec.durations import format_duration
 
 _TRACEBACK = "Traceback (most recent call last):"
 _MOST_LINES = 40
@@ -75,4 +76,5 @@ def _why_no_winner(state: SearchState) -> str:
     if state.scored(1):
         remedy = ". A larger budget goes on searching" * (len(state.trials) > 1)
         return story.unmet_constraints(state) + remedy
-    return "the time ran out before any trial had a score; give a larger search.time"
+    took = format_duration(state.latest.elapsed)
+    return f"no trial had a score after {took}; give a search.time that is well above that"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tunekit.contract import FINDINGS, Metrics, Mode
+from tunekit.ledger import story
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
@@ -59,6 +60,8 @@ class Winner:
     """The URI of its version in MLflow's registry."""
     findings: dict[str, str] = field(default_factory=dict)
     """By heading: what its export has to tell."""
+    unfinished: str | None = None
+    """If its trial did not run to its end, how far it got and what would finish it."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class SearchResult:
     error: str | None = None
     """Why the search failed."""
     ended_early: str | None = None
-    """Why it started no more trials, if not for its budget."""
+    """Why it started no more trials, if it had budget left."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -175,4 +178,5 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         model_uri=model.uri if model else None,
         registered=model.registered if model else None,
         findings=json.loads(folder.read(folder.winner / FINDINGS) or "{}") if delivery else {},
+        unfinished=story.unfinished(state),
     )

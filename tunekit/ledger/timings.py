@@ -1,0 +1,102 @@
+"""How long training takes, as far as the jobs of a search have shown it."""
+
+from collections import defaultdict, deque
+from itertools import islice
+from statistics import fmean, median_low
+
+from tunekit.ledger.events import EpochFinished, Event, JobEnded, JobStarted, SearchOpened
+from tunekit.ledger.trial import Trial
+
+_RECENT_JOBS, _RECENT_EPOCHS = 15, 3
+
+
+class Timings:
+    """Estimates in seconds, without a margin.
+
+    A job costs a start-up, a first epoch that may be slower than the others, and its steady
+    epochs. The jobs that begin a run of the command are cold: they also pay for imports and for
+    filling caches, so their start is no guide to that of later jobs.
+    """
+
+    def __init__(self, opened: SearchOpened) -> None:
+        self._opened, self._is_cold = opened, True
+        self._jobs: dict[int, tuple[JobStarted, bool]] = {}
+        """Each trial's latest job, and whether that began cold."""
+        self._steady = defaultdict[int, dict[int, float]](dict)
+        """By trial and epoch, the time since the report before it."""
+        self._start_ups = deque[float](maxlen=_RECENT_JOBS)
+        self._warm_ups = deque[float](maxlen=_RECENT_JOBS)
+        self._lengths = deque[int](maxlen=_RECENT_JOBS)
+        self._warm_up = 0.0
+        self.start_up = 0.0
+        """What a job usually takes before its first epoch."""
+        self.longest_start_up = 0.0
+        """It bounds what a job loses when it needs a new worker."""
+
+    def reopen(self, opened: SearchOpened) -> None:
+        self._opened, self._is_cold = opened, True
+
+    def observe(self, trial: Trial, event: Event) -> None:
+        """Take note of an event that has been applied to `trial`."""
+        match event:
+            case JobStarted():
+                self._jobs[trial.number] = event, self._is_cold
+            case EpochFinished() if trial.number in self._jobs:
+                self._time(trial, event)
+            case JobEnded(state="complete"):
+                self._lengths.append(trial.epochs)
+
+    @property
+    def overhead(self) -> float:
+        """What a job takes besides its epochs at their steady pace."""
+        return self.start_up + self._warm_up
+
+    def has_steady_pace(self, trial: Trial) -> bool:
+        """Whether it has had an epoch that was not the first of a job."""
+        return bool(self._steady.get(trial.number))
+
+    def epoch(self, trial: Trial) -> float:
+        """The time of one more of its epochs, which is 0 while it has had none."""
+        if steady := self._steady.get(trial.number):
+            is_going_on = self._opened.pausable and trial.state != "complete"
+            return fmean(islice(reversed(steady.values()), _RECENT_EPOCHS if is_going_on else None))
+        seconds = trial.history[-1].seconds if trial.history else 0
+        return seconds - self._warm_up if seconds > self._warm_up else seconds
+
+    def length(self, trial: Trial) -> int:
+        """The epochs that it has when it ends. For a function, those that have ended tell."""
+        if trial.state == "complete":
+            return trial.epochs
+        if self._opened.pausable:
+            return self._opened.epochs
+        return max(trial.epochs, median_low(self._lengths or [self._opened.epochs]))
+
+    def job(self, trial: Trial, stop: float) -> float:
+        """The time of a job that takes it to epoch `stop`. Without a checkpoint it starts over."""
+        starts_over = trial.epochs in trial.lost or not self._opened.pausable
+        return self.overhead + (stop - (0 if starts_over else trial.epochs)) * self.epoch(trial)
+
+    def rest(self, trial: Trial) -> float:
+        """The time of a job that takes it to its end."""
+        return self.job(trial, self.length(trial))
+
+    def whole(self, trial: Trial) -> float:
+        """The time of a training of its configuration, from the start to the end."""
+        return self.overhead + self.length(trial) * self.epoch(trial)
+
+    def _time(self, trial: Trial, epoch: EpochFinished) -> None:
+        job, is_cold = self._jobs[trial.number]
+        self._is_cold = False
+        if epoch.epoch == job.start + 1:
+            start_up = max(0, epoch.elapsed - job.elapsed - epoch.seconds)
+            self.longest_start_up = max(self.longest_start_up, start_up)
+            if not is_cold:
+                self._start_ups.append(start_up)
+                self.start_up = median_low(self._start_ups)
+        elif trial.epochs > 1:
+            before = trial.history[-2]
+            seconds = max(epoch.seconds, epoch.elapsed - before.elapsed)
+            self._steady[trial.number][epoch.epoch] = seconds
+            if epoch.epoch == job.start + 2 and not is_cold:
+                self._warm_ups.append(max(0, before.seconds - epoch.seconds))
+                self._warm_up = median_low(self._warm_ups)
