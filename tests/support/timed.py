@@ -58,7 +58,7 @@ class TimedSearch:
         search = {"trials": None, "epochs": 9, "sampler": "random", "concurrency": slots} | search
         self.spec, self.costs = read_spec(own_spec("Curve", **search)), costs
         self.folder, self.now = SearchFolder(Path(mkdtemp(dir="."))), costs.command
-        self._rng, self._slots, self._cold = random.Random(self.spec.search.seed), slots, slots
+        self._rng, self._slots, self._idle = random.Random(self.spec.search.seed), slots, 0
 
     def run(self):
         """The state that the search ends with."""
@@ -93,16 +93,17 @@ class TimedSearch:
                     zipfile.ZipFile(self.folder.checkpoint(job.trial, events[0].epoch), "w").close()
                 if driver.advance(job, events):
                     running.append((*next(reports), job, reports))
+                else:
+                    self._idle += 1
             for cancelled in [each for each in running if driver.cancels(each[2])]:
                 running.remove(cancelled)
-                self._cold += 1
                 driver.lose(cancelled[2], CANCELLED)
 
     def _reports(self, job):
         """Each report, with the time at which it is due."""
         costs, x = self.costs, job.params["x"]
-        start_up = costs.job + (costs.worker if self._cold else 0)
-        self._cold = max(0, self._cold - 1)
+        start_up = costs.job + (0 if self._idle else costs.worker)
+        self._idle = max(0, self._idle - 1)
         if job.kind == "deliver":
             yield self.now + start_up + 0.5, [WinnerDelivered(trial=job.trial, epoch=job.start)]
         last, stop = costs.reports or self.spec.search.epochs, costs.reports or job.stop

@@ -1,6 +1,5 @@
 """`tunekit check`."""
 
-import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Data, Overrides, SpecName
-from tunekit.cli.terminal import command_line, print_facts
+from tunekit.cli.terminal import command_line, print_facts, print_json
 from tunekit.errors import TunekitError
 from tunekit.spec.durations import format_duration
 
@@ -23,7 +22,7 @@ def check(
     """Check a spec, its data and its training, and estimate the search's cost."""
     result = tunekit.check(spec, overrides or [], data=data)
     if as_json:
-        print(json.dumps(asdict(result)), flush=True)
+        print_json(asdict(result))
     else:
         print_facts(_facts(result))
     if result.problem:

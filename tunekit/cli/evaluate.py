@@ -1,6 +1,5 @@
 """`tunekit evaluate`."""
 
-import json
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Data, Folder
-from tunekit.cli.terminal import print_facts
+from tunekit.cli.terminal import print_facts, print_json
 from tunekit.data.files import some
 
 
@@ -29,7 +28,7 @@ def evaluate(
 
     found = tunekit.evaluate(folder, overrides or [], data=data, split=split)
     if as_json:
-        print(json.dumps(asdict(found)), flush=True)
+        print_json(asdict(found))
         return
     part = f"the {found.split} split of " if found.split else ""
     facts = {

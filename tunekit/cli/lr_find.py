@@ -1,6 +1,5 @@
 """`tunekit lr-find`."""
 
-import json
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Data, Overrides, SpecName
-from tunekit.cli.terminal import plain, progress, results, short_path
+from tunekit.cli.terminal import plain, print_json, progress, results, short_path
 
 
 def lr_find(
@@ -23,7 +22,7 @@ def lr_find(
     """Find the learning rates that are worth searching."""
     found = tunekit.lr_find(spec, overrides or [], data=data, out=out)
     if as_json:
-        print(json.dumps(asdict(found), default=str), flush=True)
+        print_json(asdict(found))
         return
     progress.print(plain(f"The plot is {short_path(found.plot)}. For the spec's `space`:"))
     results.print(f"  {found.as_yaml()}")

@@ -1,6 +1,5 @@
 """`tunekit predict`."""
 
-import json
 import os
 import re
 from dataclasses import asdict
@@ -10,7 +9,7 @@ import typer
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Folder
-from tunekit.cli.terminal import print_facts, short_path
+from tunekit.cli.terminal import print_facts, print_json, short_path
 from tunekit.data.files import some
 
 
@@ -50,7 +49,7 @@ def predict(
         fps=fps,
     )
     if as_json:
-        print(json.dumps(asdict(found), default=str), flush=True)
+        print_json(asdict(found))
         return
     facts = [("Predicted", f"{found.count:,}; {found.summary}")]
     facts += [("Skipped", some(list(found.skipped)))] if found.skipped else []

@@ -1,6 +1,5 @@
 """`tunekit query`."""
 
-import json
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Overrides
-from tunekit.cli.terminal import print_facts, short_path
+from tunekit.cli.terminal import print_facts, print_json, short_path
 
 
 def query(
@@ -28,7 +27,7 @@ def query(
     """Write what to label next. With the labels filled in, the same command goes on."""
     found = tunekit.query(source, overrides or [], data=data, n=n, out=out)
     if as_json:
-        print(json.dumps(asdict(found), default=str), flush=True)
+        print_json(asdict(found))
         return
     picked = f"{len(found.items):,} by {found.heuristic}"
     facts = {

@@ -1,10 +1,9 @@
 """A search's result on standard output: the leaderboard, the winner, and what to run next."""
 
-import json
 from collections.abc import Iterator
 
 from tunekit.cli.leaderboard import leaderboard, pareto_table, searched_keys, settings
-from tunekit.cli.terminal import command_line, plain, print_facts, results, short_path
+from tunekit.cli.terminal import command_line, plain, print_facts, print_json, results, short_path
 from tunekit.contract import Goal
 from tunekit.ledger import story
 from tunekit.ledger.stored import folder_at
@@ -17,7 +16,7 @@ _WIDTH_IN_FILES = 200
 
 def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
     if as_json:
-        print(json.dumps(result.to_dict()), flush=True)
+        print_json(result.to_dict())
         return
     counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
     count = len(result.trials)

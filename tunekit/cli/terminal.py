@@ -5,6 +5,7 @@ Markup is off, so that brackets in a file's name or an error stay as they are.
 
 import errno
 import io
+import json
 import shlex
 import shutil
 import sys
@@ -49,6 +50,12 @@ def plain(text: str, style: str = "") -> Text:
 
 def print_error(message: str) -> None:
     progress.print(Text("error: ", "bold red") + plain(message))
+
+
+def print_json(data: object) -> None:
+    """Print one line of valid JSON. It has no word for infinity or NaN, so they become null."""
+    finite = json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)
+    print(json.dumps(finite), flush=True)
 
 
 def print_facts(facts: Iterable[tuple[str, str]]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import mean
 from typing import Self
 
 from tunekit.ledger.events import WinnerConfirmed
@@ -48,5 +48,5 @@ class Confirmed:
             seeds=event.seeds,
             failed=event.failed,
             missed=list(missed),
-            candidates=[Candidate(number, fmean(values), values) for number, values in scored],
+            candidates=[Candidate(number, mean(values), values) for number, values in scored],
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from tunekit.ledger.state import SearchState, Trial
@@ -26,6 +27,8 @@ _RESULTS_AT_A_RUNG = 3
 """Before the model aims at it."""
 _SHOWN_TRIALS = 108
 _CANDIDATES = 200
+_LEAST_DISTANCE = 0.25
+"""From a proposal to any trial, in the unit cube. It is divided by the count of trials."""
 _GROWTH, _MOST_BETWEEN_FITS = 1.25, 50
 _PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
 """Around the defaults. Its pull is divided by the count of trials."""
@@ -65,8 +68,8 @@ class Advisor:
         near = cube.around(np.resize(leaders, (_CANDIDATES // 2, len(cube.default))), 0.15, rng)
         worths = worth(places := np.vstack([anywhere, usual, near]))
         closer = cube.around(np.repeat(places[np.argsort(-worths)[:5]], 20, axis=0), 0.08, rng)
-        order = np.argsort(-np.r_[worths, worth(closer)])
-        return map(cube.point, np.vstack([places, closer])[order])
+        places, worths = np.vstack([places, closer]), np.r_[worths, worth(closer)]
+        return map(cube.point, places[np.lexsort([-worths, self._is_taken(places, shown)])])
 
     def _knows_enough(self, shown: Sequence[Trial]) -> bool:
         arrived, failed = self._ladder.arrived, sum(trial.state == "failed" for trial in shown)
@@ -88,9 +91,10 @@ class Advisor:
 
     def _promise(self, shown: Sequence[Trial], rng: np.random.Generator) -> tuple[Worth, Array]:
         """The expected improvement at the highest rung that is known, and the best places."""
+        goal = self._state.goal
         results = [result for trial in shown for result in results_of(trial, self._ladder)]
         numbers, rungs = np.array([result[:2] for result in results]).T
-        sites, scores = self._sites(numbers, rungs), scores_of(results, self._state.goal, rng)
+        sites, scores = self._sites(numbers, rungs), scores_of(results, goal, self._weights(rng))
         if (count := len(self._state.trials)) >= self._fit_at:
             self._kernel = self._usual.fitted(sites, scores)
             self._fit_at = min(count * _GROWTH, count + _MOST_BETWEEN_FITS)
@@ -111,6 +115,18 @@ class Advisor:
             return np.log(gain.clip(1e-300))
 
         return promise, np.array([self._places[n] for n in numbers[expected.argsort()[:5]]])
+
+    def _weights(self, rng: np.random.Generator) -> Array:
+        """The first objective picks the winner, so every other proposal aims at it alone. The
+        others weigh the objectives at random, which spreads them along the front."""
+        weights = rng.dirichlet([1] * len(self._state.goal.objectives))
+        return weights if len(self._state.trials) % 2 else np.eye(len(weights))[0]
+
+    def _is_taken(self, places: Array, shown: Sequence[Trial]) -> Array:
+        """Whether each is so near a trial that it could only draw that trial's luck anew."""
+        tried = np.array([self._places[trial.number] for trial in shown])
+        distances = cdist(self._cube.features(places), self._cube.features(tried))
+        return distances.min(1) < _LEAST_DISTANCE / len(self._state.trials)
 
     def _survival(self, shown: Sequence[Trial]) -> Worth:
         """The chance of not failing, sharpened, since promise differs by orders of magnitude."""

@@ -9,6 +9,7 @@ from tunekit.goal import Goal
 from tunekit.ledger.state import Trial
 from tunekit.strategy.encoding import Array
 from tunekit.strategy.halving import Ladder, result_at
+from tunekit.strategy.verdict import unit_of
 
 _RAW_SHARE = 0.5
 """Of a score, the part that goes by the loss itself, and not by its rank."""
@@ -28,13 +29,13 @@ def results_of(trial: Trial, ladder: Ladder) -> Iterator[Result]:
             return
 
 
-def scores_of(results: Sequence[Result], goal: Goal, rng: np.random.Generator) -> Array:
-    """With mean 0 and deviation 1, and lower for better. Each call weighs the objectives anew."""
+def scores_of(results: Sequence[Result], goal: Goal, weights: Array) -> Array:
+    """With mean 0 and deviation 1, and lower for better. Each objective has one of `weights`."""
     metrics = [each for *_, each in results]
     worst = [np.inf] * len(goal.objectives)
     losses = np.array([goal.losses(each) if each else worst for each in metrics])
     scores = np.stack([_scaled(column) for column in losses.T])
-    weighed = (scores - scores.min(1, keepdims=True)) * rng.dirichlet([1] * len(scores))[:, None]
+    weighed = (scores - scores.min(1, keepdims=True)) * weights[:, None]
     joint = weighed.max(0) + 0.05 * weighed.sum(0)
     excess = np.array([goal.rank(each)[0] if each else 0 for each in metrics])
     if excess.any():
@@ -55,4 +56,5 @@ def _scaled(losses: Array) -> Array:
     nothing. So the losses themselves count too, as far as they are better than most."""
     ranks, finite = ndtri(shares_below(losses)), losses[np.isfinite(losses)]
     raw = np.minimum(losses, np.quantile(finite, 0.75)) if len(finite) else np.zeros(len(losses))
+    raw = raw / unit_of(raw)  # Their squares could overflow.
     return (1 - _RAW_SHARE) * ranks + _RAW_SHARE * (raw - raw.mean()) / (raw.std() or 1)

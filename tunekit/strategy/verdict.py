@@ -1,6 +1,8 @@
 """Which of several candidates is best, and by how much, from their scores on fresh seeds."""
 
-from collections.abc import Mapping, Sequence, Set
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +22,13 @@ def judge(
 ) -> WinnerConfirmed:
     """`scores` has a value for each of at least two `seeds`, by trial. A tie goes to the first.
     Those that are `barred` are only there to compare with."""
-    losses = {trial: np.array([goal.loss(v) for v in values]) for trial, values in scores.items()}
+    # The squares of very large or small scores are out of a float's range, unlike those in `unit`.
+    unit = unit_of(value for values in scores.values() for value in values)
+    losses = {n: np.array([goal.loss(v) / unit for v in values]) for n, values in scores.items()}
+
+    def as_score(units: float) -> float:
+        return min(max(units * unit, -sys.float_info.max), sys.float_info.max)
+
     winner = min(losses, key=lambda trial: (trial in barred, losses[trial].mean()))
     freedom = len(losses) * (len(seeds) - 1)
     # A few seeds say little about one candidate's noise, so all share theirs.
@@ -30,19 +38,25 @@ def judge(
     low, high = _interval(merit, noise, freedom, rivals=len(losses))
     gain = gain_interval = None
     if BASELINE in losses:
-        gain = merit + float(losses[BASELINE].mean())
+        lead = merit + float(losses[BASELINE].mean())
         variance = 0 if winner == BASELINE else 2 * noise
-        gain_interval = _interval(gain, variance, freedom, rivals=max(1, len(losses) - 1))
+        bounds = _interval(lead, variance, freedom, rivals=max(1, len(losses) - 1))
+        gain, gain_interval = as_score(lead), list(map(as_score, bounds))
     return WinnerConfirmed(
         trial=winner,
         seeds=seeds,
         candidates=list(scores),
         scores=[list(values) for values in scores.values()],
-        mean=goal.loss(-merit),
-        interval=sorted([goal.loss(-low), goal.loss(-high)]),
+        mean=goal.loss(-as_score(merit)),
+        interval=sorted([goal.loss(-as_score(low)), goal.loss(-as_score(high))]),
         gain=gain,
         gain_interval=gain_interval,
     )
+
+
+def unit_of(values: Iterable[float]) -> float:
+    """A power of two near the largest of `values`. Dividing by it loses no precision."""
+    return 2.0 ** (math.frexp(max(map(abs, values), default=1))[1] - 1)
 
 
 def as_fraction(verdict: WinnerConfirmed) -> WinnerConfirmed:
