@@ -37,7 +37,7 @@ def steady(events, slots):
     processes, first = set(), 0
     while len(processes) < slots:
         event, first = events[first][0], first + 1
-        processes |= {event.metrics["process"]} if isinstance(event, EpochFinished) else set()
+        processes |= {event.metrics["slot"]} if isinstance(event, EpochFinished) else set()
     last = max(n for n, (event, _) in enumerate(events) if isinstance(event, TrialProposed))
     return events[first:last]
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Metrics = dict[str, float]
 JobKind = Literal["train", "illustrate", "deliver"]
 
+REPORTS_AN_EPOCH = 50
+"""A function is cut off once it has reported so many times `search.epochs`."""
+
 FINDINGS = "tunekit-findings.json"
 """A file that `export` may write, of sentences by heading. They are shown with the result."""
 
@@ -64,6 +67,8 @@ class Context:
     trial: int = 0
     data: Path | None = None
     """`data.path`, made absolute."""
+    folder: Path = field(default_factory=Path.cwd)
+    """The trial's own folder and working directory. It lasts across pauses, resumes and nodes."""
     cache: Path = Path(".tunekit-cache")
     """A folder on this machine that all trials share, for what can be computed again."""
     device_type: Literal["cpu", "cuda"] = "cpu"

@@ -1,9 +1,12 @@
 """Keep passwords and tokens out of all that is stored or shown."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 # A secret key can hold slashes, and is not always typed with escapes.
 _LOGIN = re.compile(
@@ -14,8 +17,13 @@ _OPTION = re.compile(
     r"(?i)(?<=[?&])[\w-]*(?:password|passwd|pwd|token|secret|key|sig|signature|credential)"
     r"=[^&\s]*&?"
 )
-_SECRET_NAME = re.compile(r"(?i)password|passwd|token|secret|credential|key($|_)")
-_SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(
+    r"(?i)passw(or)?d|passphrase|token(?!i[sz])|secret|credential|webhook|key($|_)"
+    r"|(^|_)(pass|pw|pat|dsn|cookie|jwt|creds)($|_)|_pwd($|_)|(^|_)auth(orization)?$"
+)
+_SHORTEST_PASSWORD, _SHORTEST_SECRET = 6, 8
+"""A shorter value is taken for a setting. The first is for a variable that is named as a secret."""
+_LONGEST_LINE = 2**16
 
 
 def without_secrets(text: str) -> str:
@@ -35,26 +43,60 @@ class Censor:
     """Blanks out the logins of URIs, all values of `env`, and this process's secret variables."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        values = {value for name, value in env.items() if not name.endswith("PATH")}
-        values |= {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-        secrets = sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
-        self._patterns = [*(re.compile(re.escape(secret)) for secret in secrets), _LOGIN, _OPTION]
+        secrets = set[str]()
+        for name, value in [*os.environ.items(), *env.items()]:
+            if _SECRET_NAME.search(name):
+                secrets |= _spellings(value, _SHORTEST_PASSWORD)
+            elif name in env and not name.endswith("PATH"):
+                secrets |= _spellings(value, _SHORTEST_SECRET)
+        self._secrets = sorted(secrets, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        """It keeps its length in bytes."""
-        for pattern in self._patterns:
-            text = pattern.sub(lambda found: "*" * len(os.fsencode(found[0])), text)
+        """Return `text` with an asterisk for each character of a secret."""
+        for secret in self._secrets:
+            text = text.replace(secret, "*" * len(secret))
+        for sign, pattern in (("://", _LOGIN), ("=", _OPTION)):
+            if sign in text:
+                text = pattern.sub(lambda found: "*" * len(found[0]), text)
         return text
 
-    def in_bytes(self, content: bytes) -> bytes:
-        return os.fsencode(self(os.fsdecode(content)))
 
-    def rewrite(self, file: Path, start: int = 0) -> int:
-        """Censor `file` from `start` on, while others may be adding to it. Returns its end."""
-        with file.open("r+b") as stream:
-            stream.seek(start)
-            content = stream.read()
-            if (censored := self.in_bytes(content)) != content:
-                stream.seek(start)
-                stream.write(censored)
-        return start + len(content)
+def _spellings(secret: str, shortest: int) -> set[str]:
+    """Output is censored line by line, and a secret may be printed with escapes."""
+    escaped = repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(os.fsencode(secret), safe="")
+    forms = {*secret.splitlines(), *escaped} if len(secret) >= shortest else set()
+    return {form for form in forms if len(form) >= shortest}
+
+
+class CensoredLog:
+    """Adds output to a file, which at no moment holds a secret.
+
+    A secret can arrive in pieces, so the end of a line is awaited before the line is written.
+    """
+
+    def __init__(self, file: Path, censor: Censor) -> None:
+        self._file, self._censor, self._pending = file, censor, b""
+
+    def write(self, output: bytes) -> None:
+        """Take more output. What cannot be written, as to a full disk, is dropped."""
+        pending = self._pending + output
+        end = 1 + max(pending.rfind(b"\n"), pending.rfind(b"\r"))
+        if len(pending) - end > _LONGEST_LINE:
+            pending = self._censored(pending)
+            end = len(pending) - _LONGEST_LINE // 2
+        self._pending = pending[end:]
+        if end:
+            self._append(pending[:end])
+
+    def close(self) -> None:
+        """Write the last line, though it has no end."""
+        self._append(self._pending)
+
+    def _append(self, output: bytes) -> None:
+        with suppress(OSError):
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("ab") as stream:
+                stream.write(self._censored(output))
+
+    def _censored(self, output: bytes) -> bytes:
+        return os.fsencode(self._censor(os.fsdecode(output)))

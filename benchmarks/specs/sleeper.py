@@ -10,7 +10,7 @@ class Sleeper:
 
     def step(self):
         time.sleep(1)
-        return {"score": self.x, "process": os.getpid()}
+        return {"score": self.x, "slot": os.getppid()}
 
     def state_dict(self):
         return {}

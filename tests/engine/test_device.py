@@ -14,7 +14,7 @@ def test_only_a_lack_of_gpu_memory_counts_as_one():
 def test_a_share_is_measured_and_cannot_be_passed():
     total = torch.cuda.get_device_properties(0).total_memory
     try:
-        assert claim_gpu(0.5)
+        claim_gpu(0.5)
         torch.empty(total // 4, dtype=torch.uint8, device="cuda")
         assert 0.25 < take_peak_share() < 0.5
         with pytest.raises(torch.OutOfMemoryError):

@@ -135,9 +135,9 @@ def test_first_epochs_count_only_until_a_later_one_is_measured():
     assert shares == [0.5, 0.25, 0.25]
 
 
-def test_out_of_memory_brings_more_micro_batches_and_then_a_larger_share():
+def test_out_of_memory_brings_a_larger_share_and_then_more_micro_batches():
     job, attempts = replace(JOB, gpus=0.25), []
     while attempt := with_more_room(job):
         attempts.append(attempt)
         job = replace(job, micro_batches=attempt[0], gpus=attempt[1])
-    assert attempts == [(2, 0.25), (4, 0.25), (8, 0.25), (8, 0.5), (8, 1)]
+    assert attempts == [(1, 0.5), (1, 1), (2, 1), (4, 1), (8, 1)]

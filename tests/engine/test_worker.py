@@ -1,22 +1,10 @@
-import os
-import sys
-from pathlib import Path
-
 import pytest
 from support import TRAINERS
+from support.jobs import start_job
 from support.trainers import true_score
 
-from tunekit.contract import Context, Goal, Job
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.worker import run_job
+from tunekit.engine.child import ChildLost
 from tunekit.ledger.folder import SearchFolder
-from tunekit.spec.references import Reference
-
-
-@pytest.fixture(autouse=True)
-def own_process_state(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-    monkeypatch.setattr(sys, "argv", [])
 
 
 @pytest.fixture
@@ -25,19 +13,10 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def start(folder):
+def start(child, folder):
     def start(trainer, start=0, stop=3, epochs=3, every=1, **params):
-        assignment = Assignment(
-            trainer=Reference(str(TRAINERS), trainer),
-            goal=Goal("score", "max"),
-            context=Context(epochs=epochs),
-            checkpoint_every=every,
-            folder=folder,
-            working_dir=Path.cwd(),
-            threads=1,
-        )
-        job = Job(trial=0, params={"x": 0.5} | params, seed=0, start=start, stop=stop)
-        return run_job(job, assignment)
+        job = {"params": {"x": 0.5} | params, "start": start, "stop": stop}
+        return start_job(child, TRAINERS, trainer, folder, job, epochs, checkpoint_every=every)
 
     return start
 
@@ -65,7 +44,7 @@ def test_a_paused_trial_continues_exactly(run):
         ("nan", "score became nan in epoch 2"),
         ("text", "'score' should be a number, not 'good'"),
         ("other metric", "the result lacks search.metric, 'score'; it has accuracy"),
-        ("unsafe state", "only tensors and plain values, but it needs pathlib"),
+        ("unsafe state", "NumPy arrays and plain values, but it needs pathlib"),
     ],
 )
 def test_every_fault_ends_in_a_failed_job(run, folder, fault, error):
@@ -95,14 +74,27 @@ def test_a_returned_number_is_the_score(run):
     )
 
 
-@pytest.mark.parametrize(
-    ("loops", "epochs", "returned"), [(3, 3, True), (2, 2, True), (9, 3, False)]
-)
-def test_a_functions_reports_are_its_epochs_up_to_the_budget(run, loops, epochs, returned):
-    *_, last, ended = run("reporting", loops=loops)
-    assert (last.epoch, last.metrics["score"]) == (epochs, true_score(0.5, epochs))
-    assert ("returned_score" in last.metrics, ended.state) == (returned, "complete")
-    assert any("stopped after 3 reports" in text for text in ended.warnings) != returned
+@pytest.mark.parametrize(("loops", "epochs"), [(3, 3), (2, 2), (15, 15), (10**9, 150)])
+def test_a_function_runs_to_its_end_unless_it_has_none(run, loops, epochs):
+    *reports, ended = run("reporting", loops=loops)
+    assert {report.epoch: report.metrics["score"] for report in reports} == {
+        epoch: true_score(0.5, epoch) for epoch in range(1, epochs + 1)
+    }
+    assert (ended.state, ended.cut_off) == ("complete", loops > epochs)
+    assert ("returned_score" in reports[-1].metrics) != ended.cut_off
+
+
+def test_the_last_words_of_a_process_that_dies_are_kept_and_the_next_job_runs(run, folder):
+    with pytest.raises(ChildLost, match="its process died"):
+        run("Curve", fault="segfault")
+    assert folder.output(0).read_text() == "trial 0 epoch 1\nlast words"
+    assert run("Curve")[-1].state == "complete"
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error(child, folder):
+    options = {"context": {"device_type": "cuda"}, "env": {"CUDA_VISIBLE_DEVICES": ""}}
+    [[ended]] = start_job(child, TRAINERS, "Curve", folder, {"params": {"x": 1}}, **options)
+    assert ended.hopeless and "resources.gpus=0" in ended.error
 
 
 def test_a_function_that_is_stopped_cleans_up(start, folder):

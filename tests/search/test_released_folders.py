@@ -16,8 +16,8 @@ STORED = sorted(path.parent for path in (ROOT / "tests/stored").glob("*/search")
 
 @pytest.fixture(params=STORED, ids=lambda path: path.name)
 def expected(request):
-    shutil.copytree(request.param, ".", dirs_exist_ok=True)
     shutil.copy(ROOT / "tests/stored/trainer.py", ".")
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)  # It may bring its own trainer.
     return json.loads(Path("result.json").read_text())
 
 

@@ -30,7 +30,7 @@ def test_a_search_from_start_to_extension():
     )
     assert Path(result.best.model_uri, "x.txt").read_text() == str(best.params["x"])
     assert len(epochs) == sum(trial.epochs for trial in result.trials)
-    assert len({epoch.metrics["pid"] for epoch in epochs}) == 2
+    assert len({epoch.metrics["host"] for epoch in epochs}) == 2
 
     states = [trial.state for trial in result.trials]
     assert pq.read_table(result.folder / "trials.parquet")["state"].to_pylist() == states
@@ -172,11 +172,12 @@ def test_a_function_is_stopped_early_but_never_paused():
 
 
 @pytest.mark.parametrize(("concurrency", "threads"), [(2, 1), (1, 2)])
-def test_a_trial_runs_in_the_users_folder_with_its_share_of_threads(concurrency, threads):
+def test_a_trial_runs_in_its_own_folder_with_its_share_of_threads(concurrency, threads):
     spec = own_spec("surroundings", trials=2, concurrency=concurrency)
     result = tunekit.search(spec, ["runtime.env.GREETING=a secret"])
     assert result.best.metrics["threads"] == threads
-    assert Path("from-trial-1.txt").read_text() == "a secret"
+    assert (result.folder / f"winner/from-trial-{result.best.number}.txt").read_text() == "A SECRET"
+    assert not list(Path().glob("from-trial-*"))
     assert not any(b"a secret" in f.read_bytes() for f in result.folder.rglob("*") if f.is_file())
 
 

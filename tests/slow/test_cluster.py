@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from pyarrow.fs import FileSelector, copy_files
-from support import TRAINERS, own_spec
+from support import HABITS, copy_trainers_for_logical_gpus, own_spec
 from support.building import PARTS, TINY
 from support.cases import CASES
 from support.clusters import Cluster, can_hide_folders, kill_family, s3_client, s3_server
@@ -48,7 +48,7 @@ def cluster(tmp_path_factory):
 def on_the_head(cluster, s3, monkeypatch):
     for name, value in (cluster.env | s3 | {"RAY_ADDRESS": cluster.address}).items():
         monkeypatch.setenv(name, value)
-    shutil.copy(TRAINERS, "mine.py")
+    copy_trainers_for_logical_gpus()
 
 
 def mine(trainer, *arguments, **search):
@@ -91,12 +91,51 @@ def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
         write_files({f"{k}/{n}.npy": (40, 8) for k in ("normal", "anomalous") for n in range(6)})
         settings += ["--data", "data"]
     spec = {"name": task, "task": task, "space": space, "tracking": False}
-    result = search(spec, *settings, "search.epochs=2", "resources.accelerator=A10G")
-    assert len(result["trials"]) == 2 and "trains on the CPU" in result["log"]
+    result = search(spec, *settings, "search.epochs=2", "resources={gpus: 0, cpus: 2}")
+    assert len(result["trials"]) == 2
     assert load_predictor(result["best"]["model_uri"]).model
     assert list(Path(result["folder"]).glob("trials/*/pictures/*.png"))
     data = "videos/*" if task == "vad" else "images/*"
-    assert list(cluster.cache("one").glob(data)) and not list(cluster.cache("two").glob(data))
+    assert list(cluster.cache("two").glob(data)) and not list(cluster.cache("one").glob(data))
+
+
+def test_a_gpu_that_cannot_be_used_fails_the_search_with_the_remedy(cluster):
+    spec = write_spec(own_spec("Curve", trials=30))
+    done = run("search", spec, "resources.accelerator=A10G", "--json")
+    assert done.returncode == 1 and "resources.gpus=0" in done.stderr
+    assert len(json.loads(done.stdout)["trials"]) == 1
+
+
+def test_a_trial_s_own_files_and_runs_follow_it_from_node_to_node(cluster, s3):
+    Path("moving.py").write_text(HABITS.read_text() + MOVING)
+    spec = own_spec("", {"x": {"choice": [1, 2, 3]}}, {}, scheduler="none", trials=3, epochs=3)
+    spec |= {"task": "moving.py:Moving", "resources": {"gpus": 0, "cpus": 1}}
+    place = "--out", "s3://bucket/moving"
+    process = start("search", write_spec(spec), *place, "runtime.env.PAUSE=600")
+    wait_for(lambda: len(events(downloaded(s3, "moving"))) == 3)
+    process.terminate()
+    process.communicate(timeout=60)
+    for folder in (".cache/searches", cluster.cache("one") / "jobs", cluster.cache("two") / "jobs"):
+        shutil.rmtree(folder)
+    result = search(spec, *place, "runtime.env.PAUSE=0")
+    assert [trial["value"] for trial in result["trials"]] == [3, 6, 9]
+    lines = s3_client(s3).open_input_file("bucket/moving/winner/epochs.txt").read()
+    assert lines == b"3\n" * 3
+    client, _, children = mirrored(result)
+    for child in children:
+        points = client.get_metric_history(child.info.run_id, "own")
+        assert sorted(point.step for point in points) == [1, 2, 3]
+
+
+MOVING = """
+import mlflow
+
+class Moving(Remembering):
+    def step(self):
+        time.sleep(self.state["epoch"] and float(os.environ["PAUSE"]))
+        mlflow.log_metric("own", 1, step=self.state["epoch"] + 1)
+        return super().step()
+"""
 
 
 def test_code_data_packages_and_variables_reach_trials_that_each_see_one_gpu(cluster):
@@ -116,7 +155,7 @@ def test_code_data_packages_and_variables_reach_trials_that_each_see_one_gpu(clu
     result = search(spec | {"runtime": runtime}, "--data", "numbers.txt")
     epochs = events(result["folder"])
     assert {epoch.metrics["product"] for epoch in epochs} == {7 * 3 * 5 * len("open sesame")}
-    places = {(epoch.node, epoch.metrics["gpu"], epoch.metrics["pid"]) for epoch in epochs}
+    places = {(epoch.node, epoch.metrics["gpu"], epoch.metrics["host"]) for epoch in epochs}
     assert len({place[:2] for place in places}) == 3 == len(places)
     client, _, children = mirrored(result)
     assert artifacts(client, children[result["best"]["number"]]) == {"checkpoint", "output.log"}
@@ -188,6 +227,7 @@ def test_a_search_on_s3_survives_its_driver_s_machine(s3, monkeypatch):
     space = TINY | {"image_size": 16, "batch_size": 8, "lr": {"loguniform": [1e-4, 1e-2]}}
     space |= {"hooks": f"{PARTS}:Slow"}
     spec = {"task": "classification", "space": space, "search": {"trials": 6, "concurrency": 1}}
+    spec |= {"resources": {"gpus": 0}}
     login = f"dummy:{s3['AWS_SECRET_ACCESS_KEY'].replace('/', '%2F')}@"
     places = "--data", f"s3://{login}bucket/photos", f"search.storage=s3://{login}bucket/runs"
     process = start("search", write_spec(spec), *places)
@@ -211,7 +251,9 @@ def test_a_search_on_s3_survives_its_driver_s_machine(s3, monkeypatch):
 
 
 def test_ranks_on_two_nodes_train_as_one_and_outlive_a_death():
-    spec = mine("Ranked", trials=1, epochs=4, confirm=False) | {"resources": {"workers": 3}}
+    spec = mine("Ranked", trials=1, epochs=4, confirm=False) | {
+        "resources": {"workers": 3, "gpus": 0}
+    }
     result = search(spec)
     epochs = events(result["folder"])
     assert [epoch.metrics["sum_of_ranks"] for epoch in epochs] == [0 + 1 + 2] * 4
@@ -221,7 +263,9 @@ def test_ranks_on_two_nodes_train_as_one_and_outlive_a_death():
 
 def test_an_error_on_any_rank_fails_its_trial_alone():
     space = {"x": {"choice": [0.9, 0.2]}, "fault": "raise", "above": 0.5}
-    spec = mine("Ranked", space, sampler="grid", epochs=2) | {"resources": {"workers": 2}}
+    spec = mine("Ranked", space, sampler="grid", epochs=2) | {
+        "resources": {"workers": 2, "gpus": 0}
+    }
     first, second = json.loads(run("search", write_spec(spec), "--json").stdout)["trials"]
     assert first["error"] == "RuntimeError: it broke <here> (rank 1)"
     assert second["value"] == true_score(0.2, 2)
@@ -230,6 +274,6 @@ def test_an_error_on_any_rank_fails_its_trial_alone():
 def test_a_built_in_task_trains_on_two_ranks_through_ray():
     space = TINY | {"image_size": 16, "batch_size": 64, "augment": "none", "optimizer": "sgd"}
     spec = {"task": "classification", "space": space, "search": {"epochs": 2}, "tracking": False}
-    result = search(spec, "resources.workers=2", command="train")
+    result = search(spec, "resources={workers: 2, gpus: 0}", command="train")
     first, second = events(result["folder"])
     assert second.metrics["val_loss"] < first.metrics["val_loss"] and result["best"]["model_uri"]

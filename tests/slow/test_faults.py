@@ -31,7 +31,8 @@ def test_kills_in_the_confirmation_and_in_the_export():
     arguments = "search", write_spec(spec), "--json"
     Path("dawdle").touch()
     kill_when(Path("runs/test/reruns/0003").exists, *arguments)
-    kill_when(Path("runs/test/winner/half").exists, *arguments)
+    kill_when(Path("exporting").exists, *arguments)
+    assert not Path("runs/test/winner").exists()
     Path("dawdle").unlink()
     result = json.loads(run(*arguments).stdout)
     assert len(result["trials"]) == 6 and result["best"]["confirmed"]["seeds"] == [1, 2]

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import ROOT, TRAINERS, own_spec
+from support import ROOT, copy_trainers_for_logical_gpus, own_spec
 from support.clusters import Cluster, is_listening, s3_server
 from support.commands import run, wait_for, write_spec
 from support.runs import artifacts, mirrored
@@ -52,7 +52,7 @@ def test_a_submitted_search_scales_from_zero_and_back_and_is_in_mlflow(monkeypat
             return float(call("env", *quiet, sys.executable, "-c", COUNT_GPUS))
 
         assert gpus() == 0
-        shutil.copy(TRAINERS, "mine.py")
+        copy_trainers_for_logical_gpus()
         spec = own_spec("Tested", {"sleep": 1}, {}, trials=12) | {"task": "mine.py:Tested"}
         monkeypatch.setenv(
             "RAY_API_SERVER_ADDRESS", f"http://127.0.0.1:{cluster.ports['dashboard']}"

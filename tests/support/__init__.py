@@ -4,6 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINERS = Path(__file__).with_name("trainers.py")
+HABITS = Path(__file__).with_name("habits.py")
 
 
 def own_spec(trainer, space=None, tracking=False, **search):
@@ -15,3 +16,9 @@ def own_spec(trainer, space=None, tracking=False, **search):
         "search": {"metric": "score", "mode": "max", "trials": 6, "epochs": 3} | search,
         "tracking": tracking,
     }
+
+
+def copy_trainers_for_logical_gpus(name="mine.py"):
+    """They take a GPU that exists only in Ray's count for one that they can use."""
+    pretence = "worker.claim_gpu = worker.take_peak_share = lambda *share: None"
+    Path(name).write_text(f"{TRAINERS.read_text()}\nfrom tunekit.engine import worker\n{pretence}")

@@ -19,8 +19,7 @@ def listen():
 
 def join(port, rank):
     torch.set_num_threads(1)
-    store = rendezvous.connect(HOST, port, 2) if rank else stores[0]
-    rendezvous.join(store, rank, 2, HOST, has_gpu=False)
+    rendezvous.join(rendezvous.Meeting(HOST, port, "test", HOST), rank, 2, has_gpu=False)
 
 
 def trained(cache, task, space, overrides, **context):

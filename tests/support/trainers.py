@@ -30,6 +30,8 @@ class Curve:
 
     def __init__(self, params, context):
         self.params, self.context, self.epoch = params, context, 0
+        self.outside = context.cache.parent
+        """The test's own folder, since relative files are private to a trial."""
         self.fault = params.get("fault") if params["x"] > params.get("above", -1) else None
         if self.fault == "init":
             raise KeyError("no such thing")
@@ -53,8 +55,8 @@ class Curve:
             case "die once" if self.epoch == 3 and not Path("died").exists():
                 Path("died").touch()
                 os._exit(1)
-            case "freeze once" if self.epoch == 2 and not Path("frozen").exists():
-                Path("frozen").write_text(str(os.getpid()))
+            case "freeze once" if self.epoch == 2 and not (self.outside / "frozen").exists():
+                (self.outside / "frozen").write_text(str(os.getpid()))
                 os.kill(os.getpid(), signal.SIGSTOP)
             case "until mended" if self.epoch == 2 and not Path("mended").exists():
                 raise RuntimeError("it broke")
@@ -70,9 +72,12 @@ class Curve:
                 score = -abs(self.epoch - 2)
             case "side metric":
                 return {"score": score, "matrix": [[1, 0], [0, 1]]}
+            case "segfault":
+                print("last words", end="", flush=True)
+                os.kill(os.getpid(), signal.SIGSEGV)
             case "device":
                 break_device()
-        return {"score": score, "pid": os.getpid(), "noise": random.random()}
+        return {"score": score, "host": os.getppid(), "noise": random.random()}
 
     def state_dict(self):
         return {"epoch": Path("x") if self.fault == "unsafe state" else self.epoch}
@@ -83,7 +88,7 @@ class Curve:
 
 class Tested(Curve):
     def test(self):
-        with Path("tested.txt").open("a") as record:
+        with (self.outside / "tested.txt").open("a") as record:
             print(self.context.trial, file=record)
         return {"score": true_score(self.params["x"], self.epoch), "epoch": self.epoch}
 
@@ -105,7 +110,9 @@ class Dawdling(Tested):
 
     def export(self, folder):
         (folder / "half").touch()
-        while Path("dawdle").exists():
+        if (self.outside / "dawdle").exists():
+            (self.outside / "exporting").touch()
+        while (self.outside / "dawdle").exists():
             time.sleep(0.05)
         (folder / "half").unlink()
         super().export(folder)
@@ -213,5 +220,5 @@ def reporting(params, context):
 def surroundings(params, context):
     import torch
 
-    Path(f"from-trial-{context.trial}.txt").write_text(os.environ.get("GREETING", ""))
+    Path(f"from-trial-{context.trial}.txt").write_text(os.environ.get("GREETING", "").upper())
     return {"score": params["x"], "threads": torch.get_num_threads()}

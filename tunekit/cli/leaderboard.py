@@ -9,7 +9,7 @@ from rich.table import Table
 from tunekit.cli.terminal import plain
 from tunekit.contract import Goal
 from tunekit.ledger.state import Trial
-from tunekit.ledger.story import brief, score
+from tunekit.ledger.story import brief, progress, score
 from tunekit.ledger.views import flatten
 from tunekit.workflows.result import TradeOff, TrialResult
 
@@ -56,7 +56,7 @@ def leaderboard(
         table.add_row(
             f"{trial.number}{' baseline' * (trial.number == 0)}",
             plain(trial.state, _STYLES.get(trial.state, "dim")),
-            f"{trial.epochs}/{epochs}",
+            progress(trial.epochs, epochs),
             score(trial.value)
             + " (misses)" * (trial.value is not None and not trial.meets_constraints),
             plain(trial.error or settings(trial.params, keys)),
@@ -72,6 +72,10 @@ def pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, mo
     table.add_column("settings", overflow="fold")
     for place in sorted({round(n * (len(front) - 1) / (most - 1)) for n in range(most)}):
         each = front[place]
-        cells = f"trial {each.number}", f"{each.epochs}/{epochs}", *map(score, each.values.values())
+        cells = (
+            f"trial {each.number}",
+            progress(each.epochs, epochs),
+            *map(score, each.values.values()),
+        )
         table.add_row(*cells, plain(settings(each.params, keys)))
     return table

@@ -8,6 +8,7 @@ from rich.progress_bar import ProgressBar
 
 from tunekit.cli.leaderboard import leaderboard
 from tunekit.cli.terminal import plain, progress
+from tunekit.ledger import story
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
@@ -78,16 +79,16 @@ class Progress:
 
 def _line(state: SearchState, trial: Trial) -> str:
     metric, winner = state.goal.metric, state.winner()
-    news = (
-        trial.error or f"epoch {trial.epochs}/{state.opened.epochs}, {metric} {score(trial.value)}"
-    )
+    done = story.progress(trial.epochs, state.opened.epochs)
+    news = trial.error or f"epoch {done}, {metric} {score(trial.value)}"
     best = f"best {score(winner.value)} (trial {winner.number}), " if winner else ""
     return f"{trial} {trial.state}: {news} | {best}"
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
     took = format_duration(epoch.seconds) if epoch.seconds >= 10 else f"{epoch.seconds:.1f}s"
-    return f"epoch {epoch.epoch}/{state.opened.epochs} in {took}: {scores(epoch.metrics)}"
+    done = story.progress(epoch.epoch, state.opened.epochs)
+    return f"epoch {done} in {took}: {scores(epoch.metrics)}"
 
 
 def _board(state: SearchState) -> RenderableType:

@@ -72,6 +72,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Registered", best.registered
         if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
+    for text in story.trial_cautions({trial.number: trial.caution for trial in result.trials}):
+        yield "Caution", text
     if result.ended_early:
         yield "Ended early", result.ended_early
     if result.report:

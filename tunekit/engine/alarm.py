@@ -1,11 +1,8 @@
 """Interrupt a trainer whose time is up."""
 
 import signal
-import time
 from collections.abc import Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
+from contextlib import contextmanager
 
 has_rung = False
 """If so, the trainer was left halfway, and this process takes no other job."""
@@ -15,21 +12,29 @@ class TimeIsUp(BaseException):
     """It is no `Exception`, so the trainer's own handlers let it pass."""
 
 
-def within(seconds: float | None, items: Iterator[T]) -> Iterator[T]:
-    """Only the time spent on making them counts. It has to run in the main thread."""
-    while seconds is not None:
-        began, before = time.monotonic(), signal.signal(signal.SIGALRM, _ring)
-        try:
-            signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
-            item = next(items)
-        except StopIteration:
-            return
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, before)
-        seconds -= time.monotonic() - began
-        yield item
-    yield from items
+@contextmanager
+def within(seconds: float | None) -> Iterator[None]:
+    """Raise `TimeIsUp` in the block, which runs in the main thread, once it takes `seconds`."""
+    if seconds is None:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, _ring)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Keep the time that the block takes from counting."""
+    seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, seconds_left)
 
 
 def _ring(*_: object) -> None:

@@ -1,86 +1,110 @@
-"""A second Python process for trainers to run in, where Ray would be too much."""
+"""A handle on the host, which is the process that starts and ends the processes of jobs."""
 
 import os
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Generator, Iterable
-from itertools import islice
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any, Generic, Literal, TypeVar
+
+from tunekit.engine.assignment import Assignment
+from tunekit.engine.director import PROCESS_DIED
+from tunekit.engine.recording import TrialError
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.1
+Send = Callable[[T], None]
+Message = tuple[Literal["item", "result", "lost", "restart"], Any]
+
+_POLL_SECONDS, _TIDYING_SECONDS = 0.1, 10
+# Ray kills the children of an actor that ends. Under a shell, the host lives to end its job.
+_UNDER_A_SHELL = ["sh", "-c", '"$@"; exit', "sh"]
 
 
-class ChildLost(Exception):
-    """The process died, or was given up."""
+class ChildLost(TrialError):
+    """The job's process died, or was given up."""
+
+
+class Stopped(BaseException):
+    """Unwinds a job that is not to go on. It is no `Exception`, so a trainer lets it pass."""
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    """Run `work` in the folder of `trial`. Each item that it sends waits for an answer."""
+
+    work: Callable[[Assignment, Send[T]], T]
+    assignment: Assignment
+    trial: int
+
+
+@dataclass(frozen=True)
+class Preload:
+    """What a host imports besides torch. It gives up whichever makes it unsafe to fork."""
+
+    trainer: bool = True
+    late_imports: bool = True
 
 
 class Child:
-    """Runs generators, an item at a time. It never outlives this process."""
+    """Runs one request at a time. No process that it starts outlives this one for long."""
 
     def __init__(self) -> None:
+        self._start(Preload())
+
+    def run(
+        self, request: Request[T], give_up: Callable[[], object] = lambda: False
+    ) -> Generator[T, None, None]:
+        """Yield each item that the work sends, and then what it returns. Raises `ChildLost`.
+
+        Closing the generator raises `Stopped` in the work, and waits for it to unwind.
+        """
+        kind, value = self._ask(request, give_up)
+        while kind == "restart":
+            self.close()
+            self._start(value)
+            kind, value = self._ask(request, give_up)
+        while kind == "item":
+            try:
+                yield value
+            except GeneratorExit:
+                with suppress(ChildLost):
+                    self._ask(False, give_up)
+                raise
+            kind, value = self._ask(True, give_up)
+        if kind == "lost":
+            raise value or ChildLost(PROCESS_DIED)
+        yield value
+
+    def close(self) -> None:
+        """End the host, which first kills any job and tidies its folder."""
+        self._connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_TIDYING_SECONDS)
+
+    def _start(self, preload: Preload) -> None:
         self._connection, theirs = Pipe()
+        host = [sys.executable, "-P", "-m", "tunekit.engine.host", str(theirs.fileno())]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [*_UNDER_A_SHELL, *host],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
+                # Without its mark the reaper spares it, and it ends by itself once it has tidied.
+                env={name: value for name, value in os.environ.items() if name != "TUNEKIT_RAY"},
                 start_new_session=True,  # Ctrl-C is for this process, which then ends that one.
             )
+        self._connection.send((preload, sys.path))
 
-    def run(
-        self,
-        function: Callable[..., Iterable[T]],
-        *arguments: Any,
-        give_up: Callable[[], object] = lambda: False,
-    ) -> Generator[T, None, None]:
-        """The child waits after each item until the next is asked for. Raises `ChildLost`."""
+    def _ask(self, message: object, give_up: Callable[[], object]) -> Message:
         try:
-            self._connection.send((function, arguments))
-            while True:
-                while not self._connection.poll(_POLL_SECONDS):
-                    if give_up():
-                        raise ChildLost
-                if not (items := self._connection.recv()):
-                    return
-                yield items[0]
-                self._connection.send(None)
-        except (EOFError, ConnectionError):
-            raise ChildLost from None
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-        self._connection.close()
-
-
-def _serve(connection: Connection) -> None:
-    """A request starts a generator, in place of any other, and None asks for its next item."""
-    while True:
-        if request := connection.recv():
-            function, arguments = request
-            items = iter(function(*arguments))
-        connection.send(list(islice(items, 1)))
-
-
-def _exit_with_parent(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os._exit(1)
-
-
-def main() -> None:
-    threading.Thread(target=_exit_with_parent, args=[os.dup(0)], daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    try:
-        _serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
-        os._exit(1)
-
-
-if __name__ == "__main__":
-    main()
+            self._connection.send(message)
+            while not self._connection.poll(_POLL_SECONDS):
+                if give_up():
+                    raise ChildLost(PROCESS_DIED)
+            return self._connection.recv()
+        except (EOFError, OSError):
+            raise ChildLost(PROCESS_DIED) from None

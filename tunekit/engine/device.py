@@ -3,6 +3,8 @@
 import gc
 import sys
 
+from tunekit.engine.recording import TrialError
+
 _CONTEXT_BYTES = 600 * 2**20
 """What CUDA itself takes for each process, outside torch's count."""
 _OUT_OF_MEMORY = (
@@ -13,18 +15,29 @@ _OUT_OF_MEMORY = (
 )
 
 
-def claim_gpu(share: float) -> bool:
-    """Whether torch sees one. What an earlier job left is freed."""
+class NoGpu(TrialError):
+    """A trial was given a GPU that torch cannot use."""
+
+
+def claim_gpu(share: float) -> None:
+    """Hold this process to `share` of the GPU, and free what an earlier job left there."""
     import torch
 
-    if not torch.cuda.is_available():
-        return False
-    gc.collect()
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    cap = max(share / 2, share - _CONTEXT_BYTES / _total_bytes()) if 0 < share < 1 else 1.0
-    torch.cuda.set_per_process_memory_fraction(cap)
-    return True
+    try:
+        if not torch.cuda.is_available():
+            raise RuntimeError("torch.cuda.is_available() is False")
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        cap = max(share / 2, share - _CONTEXT_BYTES / _total_bytes()) if 0 < share < 1 else 1.0
+        torch.cuda.set_per_process_memory_fraction(cap)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise NoGpu(
+            f"torch {torch.__version__} cannot use the trial's GPU. Install a build of torch that "
+            f"suits the GPU and its driver, or give resources.gpus=0 to train on the CPU ({error})"
+        ) from None
 
 
 def take_peak_share() -> float | None:

@@ -142,12 +142,17 @@ class _Supervisor(FIFOScheduler):
         if trial in self._killed:
             return self.CONTINUE
         step: Step = result["step"]
-        if isinstance(epoch := step.events[0], EpochFinished):
-            self._floor.latest_node = epoch.node
+        for event in step.events:
+            if isinstance(event, EpochFinished):
+                self._floor.latest_node = event.node
         if self._director.advance(self._running[trial.trial_id], step.events):
             self._heard[trial] = time.monotonic()
             return self.CONTINUE
         self._end(trial)
+        if isinstance(step.events[-1], EpochFinished) and (
+            actor := trial.temporary_state.ray_actor
+        ):
+            actor.cleanup.remote()  # Or the job would unwind only when the actor gets its next.
         return self.STOP if step.reusable else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:

@@ -38,9 +38,12 @@ class Packer:
 
 
 def with_more_room(job: Job) -> tuple[int, float] | None:
-    """The micro-batches and GPUs of the next attempt, if there is anything left to try."""
-    if job.micro_batches < MAX_MICRO_BATCHES:
-        return 2 * job.micro_batches, job.gpus
+    """The micro-batches and GPUs of the next attempt, if there is anything left to try.
+
+    A larger share comes first, since splitting the batch changes what batch norm computes.
+    """
     if 0 < job.gpus < 1:
         return job.micro_batches, fraction(1 / max(1, round(1 / job.gpus) // 2))
+    if job.micro_batches < MAX_MICRO_BATCHES:
+        return 2 * job.micro_batches, job.gpus
     return None

@@ -1,8 +1,9 @@
 """Try a trainer briefly, in a child process, to learn whether it works and what it costs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
@@ -10,13 +11,15 @@ import psutil
 from tunekit.contract import Job, Metrics
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
-from tunekit.engine.child import Child, ChildLost
+from tunekit.engine.child import Child, ChildLost, Request, Stopped
+from tunekit.engine.device import NoGpu, claim_gpu
 from tunekit.engine.director import PROCESS_DIED
-from tunekit.engine.process import output_to
-from tunekit.engine.worker import run_job
+from tunekit.engine.process import start_job
+from tunekit.engine.worker import Report, run_job
 from tunekit.errors import TunekitError
 from tunekit.ledger.events import EpochFinished, JobEnded
 from tunekit.progress import timed
+from tunekit.redaction import Censor
 from tunekit.spec.references import user_traceback
 from tunekit.training.settings import SharedSettings
 
@@ -28,6 +31,7 @@ Params = dict[str, Any]
 T = TypeVar("T")
 
 _SHORT_TRIAL_SAMPLES = 128
+_SEE_THE_OUTPUT = "the trainer failed"
 
 
 class RehearsalFailed(TunekitError):
@@ -42,7 +46,7 @@ class Cost:
     job: float
     """Building the trainer and loading its state."""
     memory: int
-    """What its process shares with no other."""
+    """What its process and the one that it was forked from share with no other."""
     device_memory: int
     shared_seconds: float = 0
     """Computing what all trials of its kind then find in the cache."""
@@ -54,31 +58,31 @@ def rehearse(
 ) -> T:
     """What `scene`, which is one of the functions below, gives in `child`."""
     try:
-        result, error = next(child.run(_play, scene, assignment, params))
+        [(result, error)] = child.run(Request(partial(_play, scene, params), assignment, trial=0))
     except ChildLost:
         raise RehearsalFailed(f"the trainer was tried, and {PROCESS_DIED}") from None
+    if error == _SEE_THE_OUTPUT:
+        output = assignment.folder.output(0).read_text(encoding="utf-8", errors="replace")
+        error = "the trainer failed:\n" + "\n".join(output.splitlines()[-40:])
     if error:
-        raise RehearsalFailed(error)
+        raise RehearsalFailed(Censor(assignment.env)(error))
     return result
 
 
 def _play(
-    scene: Callable[[Assignment, Params], Any], assignment: Assignment, params: Params
-) -> Iterator[tuple[Any, str | None]]:
-    outcome: tuple[Any, str | None]
+    scene: Callable[[Assignment, Params], Any], params: Params, assignment: Assignment, _: object
+) -> tuple[Any, str | None]:
     try:
-        with output_to(assignment.folder.output(0)):
-            outcome = scene(assignment, params), None
-    except TunekitError as error:
-        outcome = None, str(error)
+        return scene(assignment, params), None
+    except (TunekitError, NoGpu) as error:
+        return None, str(error)
     except (Exception, SystemExit) as error:
-        outcome = None, f"the trainer raised:\n{user_traceback(error).rstrip()}"
-    yield outcome
+        return None, f"the trainer raised:\n{user_traceback(error).rstrip()}"
 
 
-def load_trainer(assignment: Assignment, _: Params) -> float:
-    """The seconds that its imports take."""
-    return timed(assignment.enter)[0]
+def load_trainer(assignment: Assignment, _: Params) -> None:
+    """Do nothing but the trainer's imports."""
+    start_job(assignment, trial=0)
 
 
 def overfit_one_batch(assignment: Assignment, params: Params) -> "Overfit":
@@ -108,35 +112,50 @@ def time_loop(assignment: Assignment, params: Params) -> Cost:
     context, file = assignment.context, assignment.folder.checkpoint(0, 1)
     shared = SharedSettings.model_validate(context.settings, extra="ignore")
     found = time_trainer(partial(_build, assignment), params, shared, context.cache)
-    saving, _ = timed(lambda: save_checkpoint(found.trainer.state_dict(), file, verify=False))
+    saving, _ = timed(lambda: save_checkpoint(found.trainer.state_dict(), file))
     loading, _ = timed(lambda: found.trainer.load_state_dict(load_checkpoint(file)))
     seconds = found.epoch + saving, found.building + loading
     return Cost(*seconds, *_memory(), found.caching, found.cached_bytes)
 
 
 def first_epoch(assignment: Assignment, params: Params) -> tuple[EpochFinished, Cost]:
-    """Run one's own trainer as a trial would, and load what it saved."""
-    job = Job(trial=0, params=params, seed=assignment.context.seed, start=0, stop=1)
-    reports = run_job(job, assignment)
-    seconds, events = timed(lambda: next(reports))
-    reports.close()
-    if assignment.folder.checkpoint(0, 1).exists():
-        events += next(run_job(replace(job, start=1), assignment), [])
-    if any(isinstance(event, JobEnded) and event.error for event in events):
-        output = assignment.folder.output(0).read_text(encoding="utf-8", errors="replace")
-        raise RehearsalFailed("the trainer failed:\n" + "\n".join(output.splitlines()[-40:]))
-    epoch = events[0]
-    assert isinstance(epoch, EpochFinished)
+    """Run one's own trainer for an epoch, as a trial would."""
+    seconds, events = timed(lambda: _first_report(assignment, params, start=0))
+    epoch = next(event for event in events if isinstance(event, EpochFinished))
     return epoch, Cost(epoch.seconds, max(0, seconds - epoch.seconds), *_memory())
+
+
+def second_epoch(assignment: Assignment, params: Params) -> None:
+    """Go on from what `first_epoch` saved, if anything."""
+    if assignment.folder.checkpoint(0, 1).exists() and assignment.context.epochs > 1:
+        _first_report(assignment, params, start=1)
+
+
+def _first_report(assignment: Assignment, params: Params, start: int) -> Report:
+    job = Job(trial=0, params=params, seed=assignment.context.seed, start=start, stop=start + 1)
+    events: Report = []
+
+    def stop(report: Report) -> None:
+        events.extend(report)
+        raise Stopped
+
+    last = run_job(job, assignment, stop)
+    if any(isinstance(event, JobEnded) and event.error for event in last):
+        raise RehearsalFailed(_SEE_THE_OUTPUT)
+    return events + last
 
 
 def _build(assignment: Assignment, params: Params, samples: int) -> "BuiltInTrainer":
     settings = {**assignment.context.settings, "epoch_size": None, "sample_limit": samples}
-    return assignment.enter()(params, replace(assignment.context, settings=settings))
+    trainer = start_job(assignment, trial=0)
+    if assignment.context.device_type == "cuda":
+        claim_gpu(1)
+    return trainer(params, replace(assignment.context, settings=settings, folder=Path.cwd()))
 
 
 def _memory() -> tuple[int, int]:
     import torch
 
     on_device = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else 0
-    return psutil.Process().memory_full_info().uss, on_device
+    job = psutil.Process()
+    return sum(process.memory_full_info().uss for process in (job, job.parent())), on_device

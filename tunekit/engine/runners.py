@@ -1,7 +1,8 @@
-"""What runs a job within Ray: this process, or an actor for each of its ranks."""
+"""What asks for a job's process within Ray: this actor, or one for each of the job's ranks."""
 
 import os
 import re
+import uuid
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +11,10 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tunekit.contract import Job
-from tunekit.engine import alarm, rendezvous
+from tunekit.engine import rendezvous
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.device import has_broken_device
+from tunekit.engine.child import Child
+from tunekit.engine.isolation.shared_files import SharedWrite
 from tunekit.engine.placement import Placement
 from tunekit.engine.shipping.depot import RayDepot
 from tunekit.engine.shipping.exchange import run_anywhere
@@ -44,19 +46,24 @@ class Order:
 class Step:
     events: Report
     reusable: bool
-    """Whether the process can take another job."""
+    """Whether the actor can take another job."""
 
 
 class Runner:
+    def __init__(self) -> None:
+        self._child: Child | None = None
+
     def begin(self, order: Order) -> None:
         """Nothing of the user's runs yet."""
         node, depot = ray.get_runtime_context().get_node_id(), order.depot
         assignment = replace(order.assignment, node=node, threads=order.placement.threads)
         away = depot if depot and depot.node != node else None
-        self._reports: Generator[Report, None, None] = run_anywhere(order.job, assignment, away)
+        self._child = self._child or Child()
+        self._reports: Generator[Report, None, None]
+        self._reports = run_anywhere(self._child, order.job, assignment, away)
 
     def step(self) -> Step:
-        return Step(next(self._reports), not (has_broken_device() or alarm.has_rung))
+        return Step(next(self._reports), reusable=True)
 
     def end(self) -> None:
         self._reports.close()
@@ -70,14 +77,17 @@ class _Rank(Runner):
     def seat(self) -> Seat:
         return ray.get_runtime_context().get_node_id(), os.environ.get(_VISIBLE, "")
 
-    def join(self, first: tuple[str, int], rank: int, order: Order, *seats: Seat) -> None:
-        os.environ.update(order.assignment.env)
-        size, (node, own) = len(seats), seats[rank]
-        if order.job.gpus:  # NCCL uses the links between GPUs only if it sees both ends.
+    def meet(self, first: tuple[str, int], rank: int, has_gpu: bool, *seats: Seat) -> None:
+        self._first, (node, own) = first, seats[rank]
+        if has_gpu:  # NCCL uses the links between GPUs only if it sees both ends.
             near = [gpu for place, gpu in seats if place == node and gpu != own]
             os.environ[_VISIBLE] = ",".join([own, *near])
-        store = rendezvous.connect(*first, size) if rank else self._store
-        rendezvous.join(store, rank, size, ray.util.get_node_ip_address(), bool(order.job.gpus))
+
+    def begin_as(self, rank: int, order: Order, name: str) -> None:
+        context = replace(order.assignment.context, rank=rank, world_size=order.job.workers)
+        meeting = rendezvous.Meeting(*self._first, name, ray.util.get_node_ip_address())
+        assignment = replace(order.assignment, context=context, meeting=meeting)
+        self.begin(replace(order, assignment=assignment))
 
 
 class Team:
@@ -93,13 +103,12 @@ class Team:
         ]
         first = self._ranks[0].listen.remote(size)
         seats = [rank.seat.remote() for rank in self._ranks]
-        self._due = [r.join.remote(first, n, order, *seats) for n, r in enumerate(self._ranks)]
+        has_gpu = bool(order.job.gpus)
+        self._due = [r.meet.remote(first, n, has_gpu, *seats) for n, r in enumerate(self._ranks)]
 
     def begin(self, order: Order) -> None:
-        for number, rank in enumerate(self._ranks):
-            context = replace(order.assignment.context, rank=number, world_size=len(self._ranks))
-            own = replace(order, assignment=replace(order.assignment, context=context))
-            self._due.append(rank.begin.remote(own))
+        name = uuid.uuid4().hex
+        self._due += [rank.begin_as.remote(n, order, name) for n, rank in enumerate(self._ranks)]
 
     def step(self) -> Step:
         """Raises if a rank has died, while the others may be waiting for it."""
@@ -121,7 +130,9 @@ class Team:
                 if isinstance(event, JobEnded) and event.state in ("failed", "pruned")
             ]
         if not failures:
-            return Step(steps[0].events, all(step.reusable for step in steps.values()))
+            others = (event for number in steps if number for event in steps[number].events)
+            shared = [event for event in others if isinstance(event, SharedWrite)]
+            return Step([*shared, *steps[0].events], reusable=True)
         self._disband()
         if causes := [f for f in failures if not _CAUSED_BY_A_PEER.search(f.error or "")]:
             return Step([min(causes, key=lambda cause: not cause.error)], reusable=False)

@@ -33,10 +33,11 @@ def _run(child: Child, job: Job, director: Director, assignment: Assignment) -> 
         return HUNG if time.monotonic() - heard > director.patience(job) else None
 
     try:
-        for report in child.run(run_anywhere, job, assignment, give_up=why_give_up):
-            if not director.advance(job, report):
-                break
-            heard = time.monotonic()
+        with closing(run_anywhere(child, job, assignment, give_up=why_give_up)) as reports:
+            for report in reports:
+                if not director.advance(job, report):
+                    break
+                heard = time.monotonic()
     except ChildLost:
         return why_give_up() or PROCESS_DIED
     return None

@@ -4,20 +4,20 @@ import inspect
 import math
 import sys
 import time
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tunekit.contract import Job, Metrics
+from tunekit.contract import REPORTS_AN_EPOCH, Job, Metrics
 from tunekit.data.room import is_full, lack_of_room
-from tunekit.engine.alarm import TimeIsUp, within
+from tunekit.engine import alarm, rendezvous
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import Unreadable, load_checkpoint, save_checkpoint
-from tunekit.engine.device import claim_gpu, is_out_of_memory, take_peak_share
-from tunekit.engine.functions import FunctionRun
-from tunekit.engine.process import output_to
+from tunekit.engine.child import Send, Stopped
+from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
+from tunekit.engine.isolation.job_files import JobFiles
+from tunekit.engine.process import end_job, restart_loader_workers, start_job
 from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.ledger.events import (
     EpochFinished,
@@ -34,11 +34,6 @@ from tunekit.training.seeding import seed_everything
 Report = list[TrialEvent]
 
 _MAX_ERROR_LENGTH = 500
-_NO_GPU = "A trial was given a GPU that torch cannot see, so it trains on the CPU"
-_CUT_SHORT = (
-    "The function was stopped after {} reports, which is search.epochs. "
-    "Raise that, or loop over context.epochs"
-)
 
 
 class OutOfRoom(JobEnded):
@@ -49,26 +44,28 @@ class CannotResume(JobEnded):
     """For the driver alone: the checkpoint that the job starts from is of no use."""
 
 
-def run_job(job: Job, assignment: Assignment) -> Generator[Report, None, None]:
-    """A report for each epoch. The last always ends with the event that ends such a job."""
-    output, censor, censored = assignment.folder.output(job.trial), Censor(assignment.env), 0
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(output_to(output))
-            for report in _Worker(job, assignment).run():
-                sys.stdout.flush()
-                censored = censor.rewrite(output, censored)
-                yield report
-            return
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            ending = _ending(job, error, one_line(error, censor), assignment.folder.path)
-            with suppress(OSError):
-                print(user_traceback(error), file=sys.stderr, flush=True)
-    with suppress(OSError):
-        censor.rewrite(output, censored)
-    yield [ending]
+class _CutOff(BaseException):
+    """Unwinds a function that reports without end."""
+
+
+class _Refused(BaseException):
+    """Carries the error in a function's report past the function's own handlers."""
+
+
+def run_job(job: Job, assignment: Assignment, send: Send[Report]) -> Report:
+    """Send a report for each epoch but the last, and return the one that ends the job."""
+    files = JobFiles(job, assignment)
+    try:
+        report = _Worker(job, assignment, files, send).run()
+    except Stopped:
+        report = []
+    except BaseException as error:
+        line = one_line(error, Censor(assignment.env))
+        report = [_ending(job, error, line, assignment.folder.path)]
+        with suppress(OSError, ValueError):
+            print(user_traceback(error), file=sys.stderr, flush=True)
+    end_job(assignment)
+    return files.with_final_news(report)
 
 
 def _ending(job: Job, error: BaseException, line: str, folder: Path) -> TrialEvent:
@@ -77,7 +74,7 @@ def _ending(job: Job, error: BaseException, line: str, folder: Path) -> TrialEve
     if (cause := lack_of_room(error)) or is_full(folder):
         return OutOfRoom(trial=job.trial, state="failed", error=str(cause or line))
     if isinstance(ending := failure_of(job, line), JobEnded):
-        hopeless = isinstance(error, NeverScored)
+        hopeless = isinstance(error, NeverScored | NoGpu)
         return replace(ending, hopeless=hopeless, out_of_memory=is_out_of_memory(error))
     return ending
 
@@ -96,48 +93,58 @@ def one_line(error: BaseException, censor: Censor) -> str:
 
 
 class _Worker:
-    def __init__(self, job: Job, assignment: Assignment) -> None:
-        self._job, self._assignment = job, assignment
+    def __init__(
+        self, job: Job, assignment: Assignment, files: JobFiles, send: Send[Report]
+    ) -> None:
+        self._job, self._assignment, self._files, self._send = job, assignment, files, send
         self._goal, self._folder = assignment.goal, assignment.folder
-        self._factory = assignment.enter()
-        self._rank, wants_gpu = assignment.context.rank, assignment.context.device_type == "cuda"
+        self._factory = start_job(assignment, job.trial)
+        context = assignment.context
+        self._rank, self._has_gpu = context.rank, context.device_type == "cuda"
         self._recorder = TrialRecorder(None if self._rank else self._folder.pictures(job.trial))
-        # The jobs that close a search run alone.
-        self._has_gpu = wants_gpu and claim_gpu(job.gpus if job.kind == "train" else 1)
-        if wants_gpu and not self._has_gpu:
-            self._recorder.warnings.add(_NO_GPU)
+        if self._has_gpu:
+            claim_gpu(job.gpus if job.kind == "train" else 1)  # The closing jobs run alone.
+        if assignment.meeting:
+            rendezvous.join(assignment.meeting, self._rank, context.world_size, self._has_gpu)
         self._context = replace(
-            assignment.context,
+            context,
             trial=job.trial if job.rerun_of is None else job.rerun_of,
             seed=job.seed,
-            device_type="cuda" if self._has_gpu else "cpu",
+            folder=Path.cwd(),
             micro_batches=job.micro_batches,
             recorder=self._recorder,
         )
         self._best = self._reported_best = job.best
 
-    def run(self) -> Iterator[Report]:
+    def run(self) -> Report:
         seed_everything(self._job.seed)
-        reports = self._use_class() if inspect.isclass(self._factory) else self._call_function()
+        work = self._train if inspect.isclass(self._factory) else self._call_function
+        kinds = {"train": work, "illustrate": self._illustrate, "deliver": self._deliver}
         try:
-            yield from within(self._job.seconds, reports)
-        except TimeIsUp:
+            with alarm.within(self._job.seconds):
+                return kinds[self._job.kind]()
+        except alarm.TimeIsUp:
             if self._reported_best is None and self._rank == 0:
                 raise TrialError("it had no score when search.trial_timeout ran out") from None
             self._recorder.warnings.add("Trials that use up search.trial_timeout are pruned")
-            yield [replace(self._ended("pruned"), timed_out=True)]
+            return [replace(self._ended("pruned"), timed_out=True)]
 
-    def _use_class(self) -> Iterator[Report]:
+    def _report(self, epoch: EpochFinished) -> None:
+        with alarm.paused():
+            self._send(self._files.with_news([epoch]))
+
+    def _build(self) -> Any:
+        restart_loader_workers()
         trainer = self._factory(dict(self._job.params), self._context)
+        self._files.end_set_up()
         if self._job.start:
             trainer.load_state_dict(load_checkpoint(self._checkpoint(self._job.start)))
-        kinds = {"train": self._train, "illustrate": self._illustrate, "deliver": self._deliver}
-        yield from kinds[self._job.kind](trainer)
+        return trainer
 
-    def _train(self, trainer: Any) -> Iterator[Report]:
-        job, verified = self._job, False
-        for epoch in range(job.start + 1, job.stop + 1):
-            began, best = time.perf_counter(), self._best
+    def _train(self) -> Report:
+        job, trainer, epoch = self._job, self._build(), self._job.start
+        while True:
+            began, best, epoch = time.perf_counter(), self._best, epoch + 1
             # With this, a trainer that draws from the global generators resumes exactly.
             seed_everything(job.seed, epoch, rank=self._rank)
             metrics = self._checked(trainer.step(), epoch)
@@ -145,58 +152,70 @@ class _Worker:
             complete = is_done or epoch == self._context.epochs
             if complete:
                 self._require_score(metrics)
-            ends = complete or epoch == job.stop
+            ends = complete or epoch >= job.stop
             is_due = ends or self._best != best or epoch % self._assignment.checkpoint_every == 0
             size = 0
             if is_due and self._rank == 0:
-                save_checkpoint(trainer.state_dict(), file := self._checkpoint(epoch), not verified)
-                size, verified = file.stat().st_size, True
+                save_checkpoint(trainer.state_dict(), file := self._checkpoint(epoch))
+                size = file.stat().st_size
             finished = replace(self._epoch_finished(epoch, metrics, began), checkpoint_bytes=size)
             if ends:
-                yield [finished, self._ended("complete" if complete else "paused")]
-                return
-            yield [finished]
+                return [finished, self._ended("complete" if complete else "paused")]
+            self._report(finished)
 
-    def _call_function(self) -> Iterator[Report]:
+    def _call_function(self) -> Report:
         """Each `context.report` is an epoch. The return value joins the last, or is the only."""
-        arguments: list[Any] = [dict(self._job.params)]
-        arguments += [self._context] if self._assignment.trainer.wants_context() else []
         last = EpochFinished(trial=self._job.trial, epoch=0, metrics={}, seconds=0)
-        with closing(FunctionRun(self._factory, arguments)) as run:
-            self._recorder.on_report = run.report
-            began = time.perf_counter()
-            for reported in run:
-                if last.epoch == self._context.epochs:
-                    self._recorder.warnings.add(_CUT_SHORT.format(last.epoch))
-                    break
-                epoch = last.epoch + 1
+        began = time.perf_counter()
+
+        def report(reported: object) -> None:
+            nonlocal last, began
+            if last.epoch == REPORTS_AN_EPOCH * self._context.epochs:
+                raise _CutOff
+            self._files.end_set_up()
+            epoch = last.epoch + 1
+            try:
                 last = self._epoch_finished(epoch, self._checked(reported, epoch), began)
-                if epoch < self._context.epochs:
-                    yield [last]
-                began = time.perf_counter()
+            except TrialError as error:
+                raise _Refused from error
+            self._report(last)
+            began = time.perf_counter()
+
+        self._recorder.on_report = report
+        context = [self._context] if self._assignment.trainer.wants_context() else []
+        try:
+            result, is_cut_off = self._factory(dict(self._job.params), *context), False
+        except _CutOff:
+            result, is_cut_off = None, True
+        except _Refused as refusal:
+            raise refusal.__cause__ or refusal from None
+        self._files.end_set_up()
         epoch = max(1, last.epoch)
         returned = {
             f"returned_{name}" if last.metrics.get(name, value) != value else name: value
-            for name, value in self._checked(run.returned, epoch).items()
+            for name, value in self._checked(result, epoch).items()
         }
         rest = self._epoch_finished(epoch, last.metrics | returned, began)
         self._require_score(rest.metrics)
         whole = replace(rest, seconds=last.seconds + rest.seconds, steps=last.steps + rest.steps)
-        yield [whole, self._ended("complete")]
+        return [whole, replace(self._ended("complete"), cut_off=is_cut_off)]
 
-    def _illustrate(self, trainer: Any) -> Iterator[Report]:
-        trainer.illustrate()
-        yield [TrialIllustrated(trial=self._job.trial, epoch=self._job.start)]
+    def _illustrate(self) -> Report:
+        self._build().illustrate()
+        return [TrialIllustrated(trial=self._job.trial, epoch=self._job.start)]
 
-    def _deliver(self, trainer: Any) -> Iterator[Report]:
-        # Export comes first, so that mending a failed one never scores the test split twice.
+    def _deliver(self) -> Report:
+        """Export comes first, so that mending a failed one never scores the test split twice."""
+        can = {name for name in ("export", "test") if hasattr(self._factory, name)}
+        trainer = self._build() if can and inspect.isclass(self._factory) else None
         with self._folder.replacing_winner() as folder:
-            if hasattr(trainer, "export"):
+            if trainer is not None and "export" in can:
                 folder.mkdir()
                 trainer.export(folder)
-        result = trainer.test() if hasattr(trainer, "test") else None
-        test = finite(self._recorder.numbers(result, self._goal.metric)) or None
-        yield [WinnerDelivered(trial=self._job.trial, epoch=self._job.start, test=test)]
+            result = trainer.test() if trainer is not None and "test" in can else None
+            test = finite(self._recorder.numbers(result, self._goal.metric)) or None
+            self._files.hand_over(folder)
+        return [WinnerDelivered(trial=self._job.trial, epoch=self._job.start, test=test)]
 
     def _checked(self, result: object, epoch: int) -> Metrics:
         metrics = self._recorder.numbers(result, self._goal.metric)

@@ -100,6 +100,8 @@ class EpochFinished(TrialEvent):
     """The most of its GPU's memory that the epoch needed."""
     checkpoint_bytes: int = 0
     """0 if it was not saved."""
+    files_bytes: int = 0
+    """The size of all that the trial has written into its working folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,18 @@ class JobEnded(TrialEvent):
     """Whether other parameters would fail in the same way."""
     out_of_memory: bool = False
     timed_out: bool = False
+    cut_off: bool = False
+    """Whether it is a function that was stopped for reporting without end."""
+    files_bytes: int | None = None
+    """As in `EpochFinished`, or None if the job was ended from outside."""
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialSpoiled(TrialEvent):
+    """It shared a file with other trials, so it has failed and none of its epochs count."""
+
+    file: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +146,8 @@ class CheckpointsLost(TrialEvent):
     """They were given up for room, or could not be read. Their epochs still count."""
 
     epochs: list[int]
+    files: bool = False
+    """Whether what the trial wrote into its working folder has gone too."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,14 @@
 """The folder of a search. Nothing in it names its own place, so it can be moved."""
 
+import ctypes
 import os
 import re
 import shutil
 import socket
+import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, count, islice
 from pathlib import Path
@@ -19,14 +21,16 @@ from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
-from tunekit.redaction import Censor
+from tunekit.ledger.workspace import Workspace
 
-_SAVED = "epoch-[0-9]*.pt"
+_SAVED, _WORKSPACE = "epoch-[0-9]*.pt", "work"
+_TRIAL = r"(?:trials|reruns)/\d+"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def epoch_in(name: str) -> int | None:
     """If `name`, a path within a search folder, is that of a checkpoint."""
-    found = re.fullmatch(r"(?:trials|reruns)/\d+/epoch-(\d+)\.pt", name)
+    found = re.fullmatch(rf"{_TRIAL}/epoch-(\d+)\.pt", name)
     return int(found[1]) if found else None
 
 
@@ -44,6 +48,13 @@ def busy(place: object, holder: str | None) -> UserError:
     where = f"{place} ({holder})" if holder else place
     remedy = "wait, end it with `tunekit stop`, or give another --out"
     return UserError(f"another search is running in {where}; {remedy}")
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, and say whether that worked. It needs Linux, and not NFS."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    paths = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second)
+    return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0
 
 
 class SearchFolder:
@@ -111,6 +122,26 @@ class SearchFolder:
     def pictures(self, trial: int) -> Path:
         return self.trial(trial) / "pictures"
 
+    def workspace(self, trial: int) -> Workspace:
+        return Workspace(self.trial(trial) / _WORKSPACE)
+
+    def own_runs(self, trial: int) -> Path:
+        """The store that receives a trial's own calls to MLflow, for the mirror to copy."""
+        return self.trial(trial) / "mlflow"
+
+    def own_files(self, trial: int) -> list[Path]:
+        """The files on this machine that the trial's code has written, in those two places."""
+        logged = (file for file in self.own_runs(trial).rglob("*") if file.is_file())
+        return [*self.workspace(trial).written(), *logged]
+
+    def files_below(self, folder: Path) -> Iterator[Path]:
+        """Yield the files on this machine below `folder`, without any that a job has borrowed."""
+        for parent, folders, names in os.walk(folder):
+            if _WORKSPACE in folders and re.fullmatch(_TRIAL, self.name_of(Path(parent))):
+                folders.remove(_WORKSPACE)
+                yield from Workspace(Path(parent, _WORKSPACE)).written()
+            yield from (Path(parent, name) for name in names)
+
     def checkpoint(self, trial: int, epoch: int) -> Path:
         return self.trial(trial) / f"epoch-{epoch}.pt"
 
@@ -165,19 +196,25 @@ class SearchFolder:
 
     @contextmanager
     def replacing_winner(self) -> Iterator[Path]:
-        """`winner`, cleared for a new export. If the block fails, the earlier export comes back."""
-        earlier = self.path / ".earlier-winner"
-        if self.winner.exists() and not earlier.exists():  # With both, a crash cut an export short.
-            self.winner.rename(earlier)
-        shutil.rmtree(self.winner, ignore_errors=True)
+        """Give a path to export to, which replaces `winner` in one step if the block succeeds."""
+        draft = self.path / f".winner-{uuid.uuid4().hex}"
+        for abandoned in self.path.glob(".winner-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         try:
-            yield self.winner
-        except BaseException:
-            shutil.rmtree(self.winner, ignore_errors=True)
-            if earlier.exists():
-                earlier.rename(self.winner)
-            raise
-        shutil.rmtree(earlier, ignore_errors=True)
+            yield draft
+            self.replace_winner(draft)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def replace_winner(self, draft: Path) -> None:
+        """Make the folder `draft` the `winner`. Without such a folder, there is then no winner."""
+        earlier = draft.with_name(f"{draft.name}-earlier")
+        if not _exchange(draft, self.winner):
+            for old, new in ((self.winner, earlier), (draft, self.winner)):
+                with suppress(FileNotFoundError):
+                    old.rename(new)
+        for folder in (draft, earlier):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def read_membership(self) -> Membership | None:
         content = self.read(self.membership)
@@ -210,11 +247,8 @@ class SearchFolder:
             raise self._busy()
 
     @contextmanager
-    def held(self, censor: Censor | None = None) -> Iterator[None]:
-        """Be the folder's only driver. The system frees the lock of a driver that dies.
-
-        `censor` is for logs that leave this machine.
-        """
+    def held(self) -> Iterator[None]:
+        """Be the folder's only driver. The system frees the lock of a driver that dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self._lock_file).acquire(timeout=1)

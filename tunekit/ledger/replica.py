@@ -150,7 +150,7 @@ class Replica:
 
     def _files_in(self, folder: Path) -> list[str]:
         """Return the names of the files to send. Workers store their checkpoints themselves."""
-        names = (self._folder.name_of(file) for file in folder.rglob("*") if file.is_file())
+        names = map(self._folder.name_of, self._folder.files_below(folder))
         return [name for name in names if is_part_of_a_search(name) and epoch_in(name) is None]
 
     def _require_health(self) -> None:

@@ -26,6 +26,7 @@ from tunekit.ledger.events import (
     TrialProposed,
     TrialResized,
     TrialRetried,
+    TrialSpoiled,
     WinnerConfirmed,
     WinnerDelivered,
 )
@@ -49,6 +50,8 @@ class SearchState:
         self.closed: SearchClosed | None = None
         self.ended_early: str | None = None
         """Why no more trials were started, if not for the budget."""
+        self.shared_file: str | None = None
+        """A file that the latest driver's trials shared, which ends its run."""
         self.trials: list[Trial] = []
         self.reruns: list[Trial] = []
         """Of all confirmations, numbered -1, -2 and so on."""
@@ -201,6 +204,7 @@ class SearchState:
             self.earlier = []
         is_ranked_anew = event.pausable != self.opened.pausable  # Earlier formats did not say.
         self.opened, self.closed, self._has_delivered = event, None, False
+        self.shared_file = None
         self.timings.reopen(event)
         for trial in self.trials if is_ranked_anew else ():
             self._note_change(trial)
@@ -250,16 +254,22 @@ class SearchState:
                 trial.spans.append((event.elapsed, event.elapsed))
                 trial.state, trial.target, trial.changed = "running", event.stop, event.time
                 trial.in_repair = event.repair
+                trial.files_lost &= event.start > 0
             case EpochFinished():
                 trial.add(event)
-                trial.changed = event.time
+                trial.changed, trial.files_bytes = event.time, event.files_bytes
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
                 trial.dismissed, trial.timed_out = event.state == "pruned", event.timed_out
+                trial.cut_off = event.cut_off
+                if event.files_bytes is not None:
+                    trial.files_bytes = event.files_bytes
                 if event.state == "failed":
                     self._disqualify(trial)
                 elif event.state == "paused" and not trial.in_repair:
                     trial.restore()
+            case TrialSpoiled():
+                self._spoil(trial, event)
             case TrialResized():
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialRetried():
@@ -268,6 +278,8 @@ class SearchState:
                     self.stage, self.extended = "searching", event.elapsed
             case CheckpointsLost():
                 trial.lost.update(event.epochs)
+                if event.files:
+                    trial.files_bytes, trial.files_lost = 0, True
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerConfirmed():
@@ -280,6 +292,14 @@ class SearchState:
             trial.spans[-1] = trial.spans[-1][0], event.elapsed
         self.timings.observe(trial, event)
         self._note_change(trial)
+
+    def _spoil(self, trial: Trial, event: TrialSpoiled) -> None:
+        self.shared_file = event.file
+        trial.rewind(0)
+        trial.undone.clear()
+        trial.state, trial.changed, trial.files_bytes = "failed", event.time, 0
+        trial.error = f"it shared {event.file} with other trials"
+        self._disqualify(trial)
 
     def _disqualify(self, trial: Trial) -> None:
         others = (other.rank for other in self.scored(2) if other is not trial)

@@ -24,7 +24,6 @@ from tunekit.ledger.replica import Replica
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored_checkpoints import CheckpointStore
 from tunekit.ledger.versions import VersionWriter
-from tunekit.redaction import Censor
 
 T = TypeVar("T")
 
@@ -167,7 +166,7 @@ class CopiedFolder(VersionedFolder):
         return self.path / self._stored_name(file)
 
     @contextmanager
-    def held(self, censor: Censor | None = None) -> Iterator[None]:
+    def held(self) -> Iterator[None]:
         with super().held():
             with _as_the_users_mistake():
                 if is_versioned(self.storage):  # It may have been moved aside.
@@ -244,7 +243,7 @@ class StoredFolder(VersionedFolder):
                 raise UserError(f"{self.storage} holds other files; give a new folder with --out")
 
     @contextmanager
-    def held(self, censor: Censor | None = None) -> Iterator[None]:
+    def held(self) -> Iterator[None]:
         with super().held(), self._leased() as (lease, writer):
             with _as_the_users_mistake():
                 self.remove(self.stop_request)

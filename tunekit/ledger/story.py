@@ -10,6 +10,7 @@ from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.durations import format_duration
 
+_MOST_NAMED = 20
 _TO_SPARE, _RESTART_SECONDS = 1.25, 30
 """On top of the training that a winner lacks, in the budget that is suggested for it."""
 
@@ -94,6 +95,17 @@ def unfinished(state: SearchState) -> str | None:
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
 
+def trial_cautions(by_trial: Mapping[int, str | None]) -> Iterator[str]:
+    """Yield each of the trials' cautions once, with the trials that have it."""
+    for text in filter(None, dict.fromkeys(by_trial.values())):
+        yield f"{_named([number for number in by_trial if by_trial[number] == text])}: {text}"
+
+
+def progress(epochs: int, of: int) -> str:
+    """A function may report more often than `search.epochs` says."""
+    return f"{epochs}/{of}" if epochs <= of else str(epochs)
+
+
 def caution(has_test: bool) -> str:
     """About a model that was trained on the validation split too."""
     rest = (
@@ -163,6 +175,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
         if state.opened.spec["data"].get("train_on_val"):
             yield "Caution", caution(has_test=bool(delivery and delivery.test))
         yield from _trade_offs(state)
+    for text in trial_cautions({trial.number: trial.caution for trial in state.trials}):
+        yield "Caution", text
     if delivery and delivery.test:
         yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
     if state.ended_early:
@@ -183,11 +197,14 @@ def _trade_offs(state: SearchState) -> Iterator[tuple[str, str]]:
     if texts := list(map(str, state.goal.constraints)):
         yield "Constraints", constraints(texts, len(state.leaders()), len(state.trials))
     if state.goal.others:
-        front, names = state.pareto(), ", ".join(each.metric for each in state.goal.objectives)
-        numbers = ", ".join(str(trial.number) for trial in front[:20]) + " and more" * (
-            len(front) > 20
-        )
-        yield "Pareto front", f"trial{'s' * (len(front) > 1)} {numbers}, over {names}"
+        names = ", ".join(each.metric for each in state.goal.objectives)
+        yield "Pareto front", f"{_named([trial.number for trial in state.pareto()])}, over {names}"
+
+
+def _named(numbers: Sequence[int]) -> str:
+    noun = "trial" if len(numbers) == 1 else "trials"
+    more = " and more" if len(numbers) > _MOST_NAMED else ""
+    return f"{noun} {', '.join(map(str, numbers[:_MOST_NAMED]))}{more}"
 
 
 def _baseline(trial: Trial, epochs: int) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from tunekit.contract import REPORTS_AN_EPOCH
 from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import EpochFinished, TrialState
 from tunekit.spec.space import Point
@@ -27,6 +28,12 @@ class Trial:
     dismissed: bool = False
     """Whether the scheduler pruned it, and not the end of the search."""
     timed_out: bool = False
+    cut_off: bool = False
+    """Whether it is a function that was stopped for reporting without end."""
+    files_bytes: int = 0
+    """The size of what it has written into its working folder."""
+    files_lost: bool = False
+    """Whether those files were given up for room."""
     illustrated: int | None = None
     """The epoch that its pictures show."""
     micro_batches: int = 1
@@ -74,6 +81,19 @@ class Trial:
     def can_go_on(self) -> bool:
         """Whether it waits. In an extended search, so do those that the end had pruned."""
         return self.state == "paused" or (self.state == "pruned" and not self.dismissed)
+
+    @property
+    def caution(self) -> str | None:
+        """How its training differed from the one that its parameters describe."""
+        notes = []
+        if self.cut_off:
+            notes.append(
+                f"cut off after {self.epochs:,} reports, "
+                f"which is {REPORTS_AN_EPOCH} times search.epochs"
+            )
+        if self.micro_batches > 1:
+            notes.append(f"trained in up to {self.micro_batches} micro-batches, for lack of memory")
+        return "; ".join(notes) or None
 
     @property
     def seconds(self) -> float:

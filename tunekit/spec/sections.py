@@ -164,6 +164,8 @@ class RuntimeSettings(Settings):
     env: dict[str, str] = Field(default_factory=dict, exclude=True)
     """Left out of everything that is stored, since it often holds secrets."""
     working_dir: LocalPath | None = None
+    reuse_processes: bool = False
+    """Whether a job of one's own code may inherit the process of an earlier one."""
 
 
 class TrackingSettings(Settings):

@@ -1,4 +1,4 @@
-"""Whose checkpoints go when they take more room than they may: the least promising trials'."""
+"""Chooses whose checkpoints and files go when they take more room than they may."""
 
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.strategy.halving import Ladder
@@ -13,7 +13,7 @@ class Retention:
     def __init__(self, budget: int, ladder: Ladder, state: SearchState) -> None:
         self._budget, self._ladder, self._state = budget, ladder, state
         self._bytes: dict[int, int] = {}
-        """For each trial that is not running, and has checkpoints."""
+        """For each trial that is not running, and has checkpoints or files."""
         self._total = self._read = 0
 
     def to_evict(self) -> list[Trial]:
@@ -30,9 +30,9 @@ class Retention:
 
     def _follow(self) -> None:
         state = self._state
-        for trial in map(state.trial, set(state.changes[self._read :])):
+        for trial in [*map(state.trial, set(state.changes[self._read :])), *state.reruns]:
             self._total -= self._bytes.pop(trial.number, 0)
-            if trial.state != "running" and (size := sum(trial.checkpoints().values())):
+            if size := _size_of(trial):
                 self._bytes[trial.number] = size
                 self._total += size
         self._read = len(state.changes)
@@ -43,7 +43,7 @@ class Retention:
         favourites = [trial.number for trial in state.leaders(_FAVOURITES)] + [0]
 
         def promise(trial: Trial) -> tuple[int, float]:
-            if trial.state == "failed":
+            if trial.state == "failed" or trial.rerun_of is not None:
                 return 0, 0
             if trial.number in favourites:
                 return 4, -favourites.index(trial.number)
@@ -54,3 +54,10 @@ class Retention:
             return 3, 0  # It was cut short, and goes on as soon as a slot is free.
 
         return sorted(map(state.trial, self._bytes), key=promise)
+
+
+def _size_of(trial: Trial) -> int:
+    """Return the bytes that could be freed. A rerun keeps only its files once it has ended."""
+    if trial.rerun_of is not None:
+        return 0 if trial.state in ("running", "paused") else trial.files_bytes
+    return 0 if trial.state == "running" else trial.files_bytes + sum(trial.checkpoints().values())

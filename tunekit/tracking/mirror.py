@@ -5,6 +5,7 @@ difference. So it can start at any point, and whatever it was doing when it died
 """
 
 import getpass
+import math
 from dataclasses import dataclass
 from time import monotonic
 
@@ -30,6 +31,7 @@ from tunekit.tracking.curves import curves, rerun_curve
 from tunekit.tracking.description import data_input, description, origin, run_name
 from tunekit.tracking.logged import winner_key
 from tunekit.tracking.models import log_winner
+from tunekit.tracking.own_runs import copy_own_runs
 from tunekit.tracking.stores import Location
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
@@ -37,6 +39,7 @@ _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
 _NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.error"
 _AS_OF = "tunekit.as_of"
 """The time of the latest epoch that a run holds, or else of its trial's beginning."""
+_CAUTION = "tunekit.caution"
 _COMPARED = 30
 _NOTE_SECONDS = 10
 _STATUS = {
@@ -59,6 +62,7 @@ class _Mirrored:
     tags: dict[str, str]
     has_params: bool = False
     logged_until: EpochFinished | None = None
+    copied_at: float = -math.inf
 
     @classmethod
     def of(cls, run: Run) -> "_Mirrored":
@@ -152,6 +156,7 @@ class Mirror:
         tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
         tags |= {"tunekit.rung": str(trial.epochs if trial.dismissed else trial.target)}
         tags |= {_ERROR: trial.error} if trial.error else {}
+        tags |= {_CAUTION: trial.caution} if trial.caution else {}
         as_of = trial.history[-1].time if trial.history else trial.started
         tags |= {_AS_OF: str(as_of), _REVISION: str(trial.revision)}
         if child is None:
@@ -165,12 +170,21 @@ class Mirror:
         params = {} if child.logged_until else flatten(trial.params)
         changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
         log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
+        self._sync_own_runs(trial, child)
         if not trial.error:
             self._set_tag(child, _ERROR, None)
         # The status goes last. Together with the revision, it says that all the rest has arrived.
         self._set_status(child, trial.state, trial.changed)
         child.tags |= tags
         child.logged_until = trial.history[-1] if trial.history else None
+
+    def _sync_own_runs(self, trial: Trial, child: _Mirrored) -> None:
+        """While the trial runs, its store may be half written, and is only read now and then."""
+        if trial.state == "running" and monotonic() < child.copied_at + _NOTE_SECONDS:
+            return
+        store = self._folder.own_runs(trial.number)
+        copy_own_runs(self._client, child.run_id, store, trial)
+        child.copied_at = monotonic()
 
     def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:
         known = child.logged_until
@@ -185,6 +199,7 @@ class Mirror:
             if rerun.rerun_of is None or self._reruns.get(rerun.number, 0) == rerun.revision:
                 continue
             log(self._client, self._children[rerun.rerun_of].run_id, rerun_curve(rerun))
+            self._sync_own_runs(rerun, self._children[rerun.rerun_of])
             self._reruns[rerun.number] = rerun.revision
 
     def _tell(self) -> None:

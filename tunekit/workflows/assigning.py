@@ -39,6 +39,8 @@ def assign(
     )
     storage = folder.checkpoint_store() if isinstance(folder, StoredFolder) else None
     keys = {k: v for k, v in os.environ.items() if storage and _STORAGE_VARIABLES.fullmatch(k)}
+    has_own_code = not isinstance(spec.task, str) or any(map(spec.space.parts, spec.space.members))
+    variables = {*os.environ, *spec.runtime.env}
     assignment = Assignment(
         trainer=prepared.trainer,
         goal=spec.goal,
@@ -49,6 +51,11 @@ def assign(
         checkpoint_every=spec.training.checkpoint_every,
         env=spec.runtime.env,
         pip=spec.runtime.pip,
+        is_pausable=prepared.pausable,
+        has_own_code=has_own_code,
+        reuses_processes=spec.runtime.reuse_processes or not has_own_code,
+        keeps_mlflow_calls=bool(spec.tracking) or "MLFLOW_TRACKING_URI" not in variables,
+        spec_file=Path(spec.document.source).resolve() if spec.runtime.env else None,
         search_id=search_id,
         storage=storage,
         storage_env=keys,

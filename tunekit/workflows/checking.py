@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.engine import rehearsal
 from tunekit.engine.rehearsal import Cost, RehearsalFailed
+from tunekit.progress import timed
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
@@ -38,7 +39,7 @@ def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = No
     facts = prepared.describe()
     with stage_for(checked, prepared, own_features=is_built_in) as stage:
         try:
-            imports = stage.as_a_trial(rehearsal.load_trainer, {})
+            imports, _ = timed(lambda: stage.as_a_trial(rehearsal.load_trainer, {}))
             if any(map(checked.space.parts, ["dataset", "metric", "hooks"])) and is_built_in:
                 sizes = _try_parts(stage, checked)
                 facts = facts or {"Samples": sizes}
@@ -73,6 +74,7 @@ def _try_own(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Ha
     logger.info("Running the first epoch with the defaults")
     baseline, metric = spec.space.baseline(), spec.goal.metric
     epoch, cost = stage.as_a_trial(rehearsal.first_epoch, baseline)
+    stage.as_a_trial(rehearsal.second_epoch, baseline)
     if epoch.metrics and metric not in epoch.metrics:
         logger.warning("The first epoch lacks '%s'%s", metric, did_you_mean(metric, epoch.metrics))
     gave = ", ".join(f"{name} {value:.4g}" for name, value in epoch.metrics.items())

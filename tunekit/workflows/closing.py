@@ -23,8 +23,10 @@ class Closing:
 
     def repair(self) -> Plan | None:
         """One that was cut short, or one for a winner whose weights are gone."""
+        pausable = self._state.opened.pausable
         for trial in self._state.trials:
-            if trial.in_repair and trial.state == "paused" and trial.epochs < trial.target:
+            is_short = trial.epochs < trial.target or not pausable
+            if trial.in_repair and trial.state == "paused" and is_short:
                 return Plan(trial.number, trial.target)
         winner = self._state.winner()
         if winner is None or self._state.delivery() or self._keeper.has_weights(winner):
@@ -33,14 +35,15 @@ class Closing:
         if self._repairs[winner.number] > _MOST_REPAIRS:
             raise TunekitError(f"the checkpoints of {winner} keep being lost or damaged")
         logger.warning("Training %s again, since it has won and its weights are gone", winner)
-        return Plan(winner.number, winner.epochs)
+        return Plan(winner.number, winner.epochs if pausable else self._state.opened.epochs)
 
     def next_use(self) -> tuple[JobKind, Trial, int] | None:
         """With the epoch whose weights it uses."""
         state = self._state
         for place, trial in enumerate(state.ranked()[: max(1, self._illustrated)]):
             assert trial.best is not None
-            if place == 0 and self._delivers and not (state.delivery() or state.failed_delivery()):
+            is_due = place == 0 and not (state.delivery() or state.failed_delivery())
+            if is_due and (self._delivers or self._keeper.has_something_to_ship(trial)):
                 return "deliver", trial, trial.best.epoch
             is_wanted = place < self._illustrated and trial.illustrated != trial.best.epoch
             if is_wanted and self._keeper.has_weights(trial):

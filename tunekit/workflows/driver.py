@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tunekit.contract import Job, JobKind
 from tunekit.data.room import is_full
+from tunekit.engine.isolation.shared_files import SharedFiles, SharedWrite
 from tunekit.engine.packing import with_more_room
 from tunekit.engine.slots import Slots
 from tunekit.engine.worker import CannotResume, OutOfRoom, failure_of
@@ -21,12 +22,12 @@ from tunekit.ledger.events import (
     TrialProposed,
     TrialResized,
     TrialRetried,
+    TrialSpoiled,
     TrialState,
 )
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.state import Trial
 from tunekit.ledger.story import counted
-from tunekit.redaction import Censor
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import TrackingSettings
 from tunekit.strategy.confirmation import Confirmer
@@ -54,13 +55,13 @@ class Driver:
         self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots, is_fraction)
         self._clock = Clock(ledger, prepared, self._confirmer, illustrated)
         self._setbacks = Setbacks(self._state, spec.search.hang_timeout, prepared.delivery_epochs)
-        self._keeper = Keeper(ledger, self._planner.retention if prepared.pausable else None)
+        self._keeper = Keeper(ledger, self._planner.retention)
         self._closing = Closing(self._state, self._keeper, prepared.delivers, illustrated)
         self._running, self._is_closing = 0, False
         self._may_be_mended = not self._state.scored(1)
         """Until this driver starts a job: the earlier ones' failures may have had one cause."""
         self._warned: set[str] = set()
-        self._packer, self._censor = slots.packer(), Censor(spec.runtime.env)
+        self._packer, self._shared_files = slots.packer(), SharedFiles()
         for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
             self._measure(epoch)
         self._keeper.keep_to_the_budget()
@@ -74,7 +75,7 @@ class Driver:
         return self._setbacks.is_in_vain()
 
     def next_job(self, node: str | None = None) -> Job | None:
-        if self._stop:
+        if self._has_to_stop():
             return None
         self._clock.reconsider()
         plan = self._plan(node)
@@ -90,9 +91,12 @@ class Driver:
         return job
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
+        trial, events = self._state.trial(job.trial), self._without_shared_writes(job, events)
+        if trial.state == "failed":  # It was spoiled while it ran.
+            self._running -= 1
+            return False
         events = self._with_another_attempt(job, events)
         self._ledger.record(*events)
-        trial = self._state.trial(job.trial)
         for event in events:
             self._take_note(event)
         if job.kind == "train":
@@ -105,7 +109,7 @@ class Driver:
         return goes_on
 
     def cancels(self, job: Job) -> bool:
-        return bool(self._stop) or (job.kind == "train" and self._seconds_left(job) <= 0)
+        return self._has_to_stop() or (job.kind == "train" and self._seconds_left(job) <= 0)
 
     def patience(self, job: Job) -> float:
         return self._setbacks.patience(job)
@@ -113,8 +117,6 @@ class Driver:
     def lose(self, job: Job, reason: str) -> None:
         if is_full(self._folder.path):
             raise DiskFull(f"it holds {self._folder.path}")
-        if (output := self._folder.output(job.trial)).exists():
-            self._censor.rewrite(output)
         if not self.cancels(job):
             if not self._setbacks.allows_a_retry(job, reason):
                 self.advance(job, [failure_of(job, reason)])
@@ -136,6 +138,18 @@ class Driver:
             return
         logger.info("Trying %s again", counted(len(failed), "failed trial"))
         self._ledger.record(*(TrialRetried(trial=trial.number) for trial in failed))
+
+    def _has_to_stop(self) -> bool:
+        return bool(self._stop or self._state.shared_file)
+
+    def _without_shared_writes(self, job: Job, events: Sequence[TrialEvent]) -> list[TrialEvent]:
+        """Return the events to record, and fail the trials that a shared file may have spoiled."""
+        for write in events if job.kind == "train" else ():
+            if isinstance(write, SharedWrite):
+                for trial in self._shared_files.spoiled_by(write, self._state):
+                    self._ledger.record(TrialSpoiled(trial=trial.number, file=write.file))
+                    self._keeper.discard(trial)
+        return [event for event in events if not isinstance(event, SharedWrite)]
 
     def _with_another_attempt(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
         """What to record in place of a failure that is not the configuration's fault."""
@@ -208,14 +222,12 @@ class Driver:
         self._is_closing = True
         if state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(state))
-        if self._prepared.pausable and (plan := self._closing.repair()):
+        if plan := self._closing.repair():
             return self._start(plan, repair=True)
         if plan := self._confirmer.last_plan(state, self._clock.with_grace()):
             return self._start(plan)
         if not state.ended_early and (reason := self._why_early()):
             self._ledger.record(EndedEarly(reason=reason))
-        if not self._prepared.pausable:
-            return None
         if use := self._closing.next_use():
             kind, trial, epoch = use
             return self._job(kind, trial, epoch, epoch)
@@ -255,7 +267,8 @@ class Driver:
 
     def _measure(self, epoch: EpochFinished) -> None:
         """A trial that has run out of memory is no guide to the others."""
-        if epoch.gpu_share and self._state.trial(epoch.trial).micro_batches == 1:
+        trial = self._state.trial(epoch.trial)
+        if epoch.gpu_share and trial.micro_batches == 1 and not trial.least_gpus:
             self._packer.observe(epoch.gpu_share, is_warm=epoch.epoch > 1)
 
     def _take_note(self, event: TrialEvent) -> None:
@@ -272,18 +285,18 @@ class Driver:
                 logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
-        if self._planner.prunes(trial):
+        is_searching = self._state.stage == "searching" and not self._is_closing
+        if is_searching and self._planner.prunes(trial):
             return "pruned"
         out_of_time = self._seconds_left(job) < self._until_next_report(trial)
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
         makes_room = is_saved and self._gpus_for(trial) < job.gpus
-        is_searching = self._state.stage == "searching" and not self._is_closing
         is_enough = (
             is_searching and self._planner.has_reached_target() and not self._planner.leads(trial)
         )
-        return "paused" if self._stop or out_of_time or makes_room or is_enough else None
+        return "paused" if self._has_to_stop() or out_of_time or makes_room or is_enough else None
 
     def _until_next_report(self, trial: Trial) -> float:
         """The seconds that it needs for that. They count as 0 where it deserves the attempt."""

@@ -20,6 +20,8 @@ _MEND = (
 def ending(
     folder: SearchFolder, state: SearchState, interrupted: bool, gave_up: bool
 ) -> SearchClosed:
+    if state.shared_file:
+        return SearchClosed(outcome="failed", error=_why_spoiled(state.shared_file))
     if interrupted:
         return SearchClosed(outcome="interrupted")
     if gave_up or (state.failed() and not state.scored(1)):
@@ -61,6 +63,15 @@ def _most_common_failure(state: SearchState) -> list[Trial]:
     failed = state.failed()
     errors = dict(Counter(trial.error for trial in failed).most_common(1))
     return [trial for trial in failed if trial.error in errors]
+
+
+def _why_spoiled(file: str) -> str:
+    return (
+        f"trials wrote to one shared file, {file}, so their scores are not ranked. Save to a "
+        "relative path, which is private to each trial. If the path is relative already, the file "
+        "was too large to copy and has been overwritten, so move it away. Then repeat the command "
+        "with --retry-failed"
+    )
 
 
 def _why_all_fail(folder: SearchFolder, state: SearchState) -> str:

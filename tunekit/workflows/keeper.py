@@ -1,4 +1,4 @@
-"""The driver's care of checkpoints. None goes before the ledger has the news that replaces it."""
+"""The driver's care of checkpoints and files. None goes before the ledger has the news of it."""
 
 import logging
 
@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, ledger: Ledger, retention: Retention | None) -> None:
+    def __init__(self, ledger: Ledger, retention: Retention) -> None:
         self._ledger, self._folder, self._retention = ledger, ledger.folder, retention
         self._has_told = False
 
@@ -24,7 +24,9 @@ class Keeper:
         return self.resumable_epoch(trial, epoch - 1) if epoch in trial.lost else epoch
 
     def has_weights(self, trial: Trial) -> bool:
-        """Of its best epoch."""
+        """Whether the checkpoint of its best epoch still exists, or what a function has saved."""
+        if not self._ledger.state.opened.pausable:
+            return not trial.files_lost
         epoch = trial.best.epoch if trial.best else 0
         return epoch not in trial.lost and self._folder.has_checkpoint(trial.number, epoch)
 
@@ -36,12 +38,24 @@ class Keeper:
             self.keep_to_the_budget()
 
     def keep_to_the_budget(self) -> None:
-        if not (trials := self._retention.to_evict() if self._retention else []):
+        if not (trials := self._retention.to_evict()):
             return
         if not self._has_told:
-            logger.info("Checkpoints have filled search.disk, so the least promising now go")
+            logger.info("search.disk is full, so the least promising trials lose what they saved")
             self._has_told = True
-        lost = (CheckpointsLost(trial=t.number, epochs=sorted(t.checkpoints())) for t in trials)
+        lost = (
+            CheckpointsLost(trial=t.number, epochs=sorted(t.checkpoints()), files=t.files_bytes > 0)
+            for t in trials
+        )
         self._ledger.record(*lost)
         for trial in trials:
-            self._folder.drop_checkpoints(trial.number, trial.epochs, best=None, resumable=0)
+            self.discard(trial)
+
+    def discard(self, trial: Trial) -> None:
+        """Delete its checkpoints, and all that it has written into its working folder."""
+        self._folder.workspace(trial.number).remove()
+        self._folder.drop_checkpoints(trial.number, trial.epochs, best=None, resumable=0)
+
+    def has_something_to_ship(self, winner: Trial) -> bool:
+        """Whether it has files for `winner/`, or that folder holds those of an earlier winner."""
+        return winner.files_bytes > 0 or self._folder.has(self._folder.winner)

@@ -27,6 +27,8 @@ class TrialResult:
     error: str | None
     meets_constraints: bool = True
     """False too while it has no score."""
+    caution: str | None = None
+    """How its training differed from the one that its parameters describe."""
 
 
 @dataclass(frozen=True)
@@ -132,12 +134,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         tracking_uri=uri,
         run_id=location.run_id if location else None,
         best=_winner(folder, state, location),
-        trials=[
-            TrialResult(
-                t.number, t.state, t.params, t.epochs, t.value, t.error, t.meets_constraints
-            )
-            for t in state.trials
-        ],
+        trials=list(map(_trial_result, state.trials)),
         unconfirmed=state.unconfirmed,
         test_uses=state.test_uses,
         trained_on_val=spec["data"].get("train_on_val", False),
@@ -146,6 +143,19 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         constraints=list(map(str, state.goal.constraints)),
         error=state.closed.error if state.closed else None,
         ended_early=state.ended_early,
+    )
+
+
+def _trial_result(trial: Trial) -> TrialResult:
+    return TrialResult(
+        number=trial.number,
+        state=trial.state,
+        params=trial.params,
+        epochs=trial.epochs,
+        value=trial.value,
+        error=trial.error,
+        meets_constraints=trial.meets_constraints,
+        caution=trial.caution,
     )
 
 

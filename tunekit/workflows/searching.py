@@ -20,7 +20,6 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.stored import StoredFolder, folder_at
-from tunekit.redaction import Censor
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
@@ -240,9 +239,8 @@ def _prepare_and_drive(
         turn = replace(
             turn, retry_failed=request.retry_failed, accept_changes=request.accept_changes
         )
-        censor = Censor(checked.runtime.env)
         # After a stop while Ray starts, the folder is given up in the usual way.
-        with folder.held(censor), stop_when_asked(folder, stop), suppress(Abandoned):
+        with folder.held(), stop_when_asked(folder, stop), suppress(Abandoned):
             return turn.run(request.started, request.watch, engine)
         raise Abandoned
 

@@ -214,7 +214,11 @@ def _is_installed(file: Path) -> bool:
 
 @cache
 def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parents[1]]
+    folders = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        str(Path(__file__).parents[1]),
+    ]
     return [Path(folder).resolve() for folder in folders]
 
 

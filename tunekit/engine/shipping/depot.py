@@ -1,5 +1,6 @@
 """The driver's disk, served over Ray to the nodes that cannot see it."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -12,8 +13,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tunekit.data.cache import lock_for, staged
+from tunekit.data.storage import Stamp
 from tunekit.engine.shipping.parcels import Manifest, Parcel
+from tunekit.ledger.folder import SearchFolder
 
 _BYTES_A_CALL, _FILES_A_CALL = 2**24, 1024
 _CALLS_AT_ONCE = 8
@@ -29,8 +31,13 @@ class _Server:
     def manifest(self, parcel: Parcel) -> Manifest:
         return self._manifest(parcel)
 
-    def size(self, name: str) -> tuple[str, int]:
-        return str(file := self._folder / name), file.stat().st_size
+    def stamp(self, name: str) -> tuple[str, Stamp]:
+        status = (file := self._folder / name).stat()
+        return str(file), Stamp(status.st_size, status.st_mtime_ns)
+
+    def own_files(self, trial: int) -> dict[str, Stamp | None]:
+        folder = SearchFolder(self._folder)
+        return {folder.name_of(file): Stamp.of(file) for file in folder.own_files(trial)}
 
     def read(self, pieces: list[Piece]) -> list[bytes]:
         found = []
@@ -45,11 +52,16 @@ class _Server:
         with file.open("ab") as stream:
             stream.write(content)
 
-    def rename(self, name: str, new: str) -> None:
+    def rename(self, name: str, new: str, nanoseconds: int) -> None:
+        os.utime(self._folder / name, ns=(nanoseconds, nanoseconds))
+        (self._folder / new).parent.mkdir(parents=True, exist_ok=True)
         (self._folder / name).replace(self._folder / new)
 
-    def remove_folder(self, name: str) -> None:
-        shutil.rmtree(self._folder / name, ignore_errors=True)
+    def remove(self, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)
+
+    def replace_winner(self, draft: str) -> None:
+        SearchFolder(self._folder).replace_winner(self._folder / draft)
 
 
 @dataclass(frozen=True)
@@ -70,22 +82,31 @@ class RayDepot:
                     stream.write(content)
 
     def get(self, name: str, file: Path) -> None:
-        with lock_for(file), staged(file) as draft:
-            self.copy(dict([self._call("size", name)]), lambda _: draft)
+        source, stamp = self._call("stamp", name)
+        draft = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
+        self.copy({source: stamp.size}, lambda _: draft)
+        os.utime(draft, ns=(stamp.nanoseconds, stamp.nanoseconds))
+        draft.replace(file)
 
     def put(self, file: Path, name: str) -> None:
-        draft = str(Path(name).with_name(f".{file.name}.{uuid.uuid4().hex}"))
+        draft, nanoseconds = f".incoming/{uuid.uuid4().hex}", file.stat().st_mtime_ns
         with file.open("rb") as stream:
             self.append(draft, stream.read(_BYTES_A_CALL))
             for content in iter(partial(stream.read, _BYTES_A_CALL), b""):
                 self.append(draft, content)
-        self._call("rename", draft, name)
+        self._call("rename", draft, name, nanoseconds)
 
     def append(self, name: str, content: bytes) -> None:
         self._call("append", name, content)
 
-    def remove_folder(self, name: str) -> None:
-        self._call("remove_folder", name)
+    def remove(self, name: str) -> None:
+        self._call("remove", name)
+
+    def own_files(self, trial: int) -> dict[str, Stamp | None]:
+        return self._call("own_files", trial)
+
+    def replace_winner(self, draft: str) -> None:
+        self._call("replace_winner", draft)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return ray.get(getattr(_server(self.name), method).remote(*arguments))
@@ -103,6 +124,7 @@ def serving(folder: Path) -> Iterator[RayDepot]:
         yield depot
     finally:
         ray.kill(server)
+        shutil.rmtree(folder / ".incoming", ignore_errors=True)
 
 
 @cache

@@ -10,6 +10,7 @@ from typing import Protocol
 from tunekit.contract import Job
 from tunekit.data.cache import cache_folder, cached_folder, digest, lock_for, staged
 from tunekit.data.eviction import make_room
+from tunekit.data.storage import Stamp
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.shipping.parcels import Manifest, Parcel, is_here, relocated
 from tunekit.ledger.folder import SearchFolder
@@ -33,7 +34,12 @@ class Depot(Hashable, Protocol):
 
     def append(self, name: str, content: bytes) -> None: ...
 
-    def remove_folder(self, name: str) -> None: ...
+    def remove(self, name: str) -> None: ...
+
+    def own_files(self, trial: int) -> dict[str, Stamp | None]:
+        """The files that the trial's code has written so far."""
+
+    def replace_winner(self, draft: str) -> None: ...
 
 
 def unpacked(job: Job, assignment: Assignment, depot: Depot) -> tuple[Job, Assignment]:
@@ -56,6 +62,7 @@ def unpacked(job: Job, assignment: Assignment, depot: Depot) -> tuple[Job, Assig
         trainer=Reference(*relocated([trainer.module, trainer.name, trainer.folders], moves)),
         context=replace(context, cache=own, data=data, settings=settings),
         folder=SearchFolder(folder),
+        node_folder=SearchFolder(own / JOBS / f"{assignment.search_id}-0"),
         working_dir=working_dir,
         env=env,
         pip=relocated(assignment.pip, moves),

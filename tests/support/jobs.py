@@ -1,0 +1,22 @@
+"""Run single jobs as an engine does, without Ray."""
+
+from pathlib import Path
+
+from tunekit.contract import Context, Goal, Job
+from tunekit.engine.assignment import Assignment
+from tunekit.engine.shipping.exchange import run_anywhere
+from tunekit.spec.references import Reference
+
+
+def start_job(child, file, trainer, folder, job, epochs=3, context=None, **options):
+    """The job's reports. It works in the present folder, unless `options` name another."""
+    usual = {"working_dir": Path.cwd(), "threads": 1}
+    assignment = Assignment(
+        trainer=Reference(str(file), trainer),
+        goal=Goal("score", "max"),
+        context=Context(epochs=epochs, cache=Path(".cache").resolve(), **context or {}),
+        folder=folder,
+        **usual | options,
+    )
+    usual = {"trial": 0, "params": {}, "seed": 0, "start": 0, "stop": epochs}
+    return run_anywhere(child, Job(**usual | job), assignment)

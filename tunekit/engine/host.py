@@ -1,0 +1,250 @@
+"""The process between a job and whoever asked for it.
+
+It runs no trial itself, so it stays clean, and each job is forked from it. It lends the job its
+folder, censors its output, and in the end kills all that the job has left running.
+"""
+
+import atexit
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from tunekit.data.cache import lock_for
+from tunekit.engine import alarm
+from tunekit.engine.child import Message, Preload, Request, Stopped
+from tunekit.engine.device import has_broken_device
+from tunekit.engine.isolation.borrowing import plan_loan
+from tunekit.engine.preloading import (
+    LateImports,
+    UnsafeToFork,
+    preload_modules,
+    preload_torch,
+    preload_trainer,
+)
+from tunekit.ledger.workspace import Loan
+from tunekit.redaction import Censor, CensoredLog
+
+START_METHOD = "TUNEKIT_START_METHOD"
+"""This variable can ask for `spawn`, which is the default where forking is unsafe, as on macOS."""
+
+_POLL_SECONDS, _UNWINDING_SECONDS = 0.1, 10
+_PIPE_BYTES = 2**16
+_IGNORED = (signal.SIGTERM, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class _Done:
+    """A job's last message."""
+
+    result: Any
+    late_imports: list[str]
+    is_fit: bool
+    """Whether its process could take another job."""
+
+
+class _JobProcess:
+    """The leader of a process group, whose output goes into a pipe."""
+
+    def __init__(self, start_method: str) -> None:
+        context: Any = multiprocessing.get_context(start_method)
+        self.connection, theirs = context.Pipe()
+        self.output, their_output = context.Pipe(duplex=False)
+        os.set_blocking(self.output.fileno(), False)
+        with theirs, their_output:
+            self._process = context.Process(target=_serve_jobs, args=[theirs, their_output])
+            self._process.start()
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def copy_output(self, log: CensoredLog) -> None:
+        """Copy as much as a pipe holds, which is all that was printed before this call."""
+        with suppress(BlockingIOError):
+            log.write(os.read(self.output.fileno(), _PIPE_BYTES))
+
+    def kill(self, log: CensoredLog) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self.copy_output(log)
+        for each in (self.connection, self.output, self._process):
+            each.close()
+
+
+class _Host:
+    def __init__(self, client: Connection, preload: Preload) -> None:
+        self.busy = threading.Lock()
+        """It is held while there is a job to kill, or a folder to tidy."""
+        self._client, self._preload = client, preload
+        usual = "fork" if sys.platform == "linux" else "spawn"
+        self._start_method = os.environ.get(START_METHOD, usual)
+        self._job: _JobProcess | None = None
+        self._has_preloaded, self._late_imports = False, list[str]()
+
+    def answer(self, request: Request[Any]) -> Message:
+        """Run a request to its end, and return the last message about it."""
+        assignment = request.assignment
+        forks_each_job = self._start_method == "fork" and not assignment.reuses_processes
+        if forks_each_job and (less := self._import_ahead(request)):
+            return "restart", less
+        log = CensoredLog(assignment.folder.output(request.trial), Censor(assignment.env))
+        with self.busy, _lent_folder(request), closing(log):
+            job = self._job = self._job or _JobProcess(self._start_method)
+            done = None
+            try:
+                done = self._relay(job, request, log)
+            finally:
+                if not (done and done.is_fit and assignment.reuses_processes):
+                    self._job = None
+                    job.kill(log)
+        if done is None:
+            return "lost", None
+        self._late_imports = done.late_imports if self._preload.late_imports else []
+        return "result", done.result
+
+    def _import_ahead(self, request: Request[Any]) -> Preload | None:
+        """If that spoils this process for forking, return what the next should import."""
+        try:
+            if not self._has_preloaded:
+                self._has_preloaded = True
+                preload_torch(request.assignment)
+                if self._preload.trainer:
+                    preload_trainer(request.assignment)
+        except UnsafeToFork:
+            return replace(self._preload, trainer=False)
+        try:
+            if self._late_imports:
+                preload_modules(self._late_imports)
+        except UnsafeToFork:
+            return replace(self._preload, late_imports=False)
+        return None
+
+    def _relay(self, job: _JobProcess, request: Request[Any], log: CensoredLog) -> _Done | None:
+        """Pass items and answers on until the job is done, or dies. The client's end raises."""
+        deadline = math.inf
+        with suppress(OSError):
+            job.connection.send(request)
+        while time.monotonic() < deadline:
+            is_alive = job.is_alive()
+            ready = wait([self._client, job.connection, job.output], _POLL_SECONDS)
+            job.copy_output(log)
+            if self._client in ready:
+                if not (goes_on := self._client.recv()):
+                    deadline = time.monotonic() + _UNWINDING_SECONDS
+                with suppress(OSError):
+                    job.connection.send(goes_on)
+            elif job.connection in ready:
+                try:
+                    message = job.connection.recv()
+                except (EOFError, OSError):
+                    break
+                if isinstance(message, _Done):
+                    return message
+                self._client.send(("item", message))
+            elif not is_alive:  # Its own children may still hold the connection open.
+                break
+        return None
+
+
+def _lent_folder(request: Request[Any]) -> AbstractContextManager[None]:
+    assignment = request.assignment
+    workspace, downloads = assignment.workspace(request.trial), assignment.downloads
+
+    def plan() -> Loan:
+        shared, hidden = assignment.shared_places(), assignment.spec_file
+        with lock_for(downloads):
+            return plan_loan(workspace, assignment.working_dir, downloads, shared, hidden)
+
+    return workspace.opened(plan) if assignment.has_own_code else nullcontext()
+
+
+def _serve_jobs(host: Connection, output: Connection) -> None:
+    """This is the main function of a job's process."""
+    os.setpgid(0, 0)
+    threading.Thread(target=_die_with_the_host, daemon=True).start()
+    for number in _IGNORED:
+        signal.signal(number, signal.SIG_DFL)
+    atexit._clear()
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(output.fileno(), descriptor)
+        setattr(
+            sys, name, os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+        )
+    output.close()
+    while True:
+        host.send(_run(host.recv(), host))
+
+
+def _run(request: Request[Any], host: Connection) -> _Done:
+    sending, is_stopped = threading.Lock(), False
+
+    def send(item: object) -> None:
+        nonlocal is_stopped
+        with sending:  # A trainer may report from any of its threads.
+            if not is_stopped:
+                _flush()
+                host.send(item)
+                is_stopped = not host.recv()
+        if is_stopped:
+            raise Stopped
+
+    imports, result = LateImports(), None
+    with suppress(Stopped):
+        result = request.work(request.assignment, send)
+    _flush()
+    return _Done(result, imports.names(), is_fit=not (has_broken_device() or alarm.has_rung))
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def _die_with_the_host() -> None:
+    if host := multiprocessing.parent_process():
+        host.join()
+    os.killpg(0, signal.SIGKILL)
+
+
+def _exit_with_the_client(lifeline: int, host: _Host) -> None:
+    """The host may be in an import that never ends."""
+    os.read(lifeline, 1)
+    with host.busy:
+        os._exit(0)
+
+
+def main() -> None:
+    for number in _IGNORED:
+        signal.signal(number, lambda *_: None)
+    client, lifeline = Connection(int(sys.argv[1])), os.dup(0)
+    os.register_at_fork(after_in_child=client.close)
+    os.set_inheritable(client.fileno(), False)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 2):  # An import may print a secret, and no log would censor it.
+        os.dup2(nothing, descriptor)
+    with suppress(EOFError, ConnectionError):
+        preload, path = client.recv()
+        sys.path += [folder for folder in path if folder not in sys.path]
+        host = _Host(client, preload)
+        threading.Thread(target=_exit_with_the_client, args=[lifeline, host], daemon=True).start()
+        while True:
+            if isinstance(request := client.recv(), Request):  # Or it answers a job that has died.
+                try:
+                    client.send(host.answer(request))
+                except Exception as error:  # If that is the client's end, this raises again.
+                    client.send(("lost", error))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

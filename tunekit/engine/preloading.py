@@ -1,0 +1,95 @@
+"""Import once, in the process that jobs are forked from, what each of them would import."""
+
+import gc
+import importlib
+import os
+import re
+import site
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tunekit.data.mlflow_store import mlflow_variables
+from tunekit.engine.assignment import Assignment
+from tunekit.engine.process import find_thread_pools, load_trainer, set_thread_variables
+from tunekit.errors import UserError
+
+_NOT_THE_USERS = re.compile(r"PWD$|_?(KMP|MKL|MLFLOW|OMP|OPENBLAS|TORCHINDUCTOR)_")
+"""The variables that tunekit sets for a job, and that libraries set when they are imported."""
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
+
+class UnsafeToFork(Exception):
+    """An import has started a thread or CUDA, opened a file, or failed."""
+
+
+def preload_torch(assignment: Assignment) -> None:
+    """Import torch with one thread, since a fork cannot use a pool that its parent has made."""
+    with suppress(UserError):  # The job will report it.
+        assignment.enter()
+    set_thread_variables(1)
+    os.environ[_NVML_CHECK] = "1"  # Or `torch.cuda.is_available()` would start CUDA.
+    gc.disable()
+    import torch  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
+def preload_trainer(assignment: Assignment) -> None:
+    """Import the trainer. Raises `UnsafeToFork`, after which this process is of no use."""
+    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _staying_forkable():
+        if assignment.keeps_mlflow_calls:
+            os.environ.update(mlflow_variables(Path(scratch, "mlflow")))
+        load_trainer(assignment, threads=1)
+
+
+def preload_modules(names: Collection[str]) -> None:
+    """Import what a job had to. Raises `UnsafeToFork`, after which this process is of no use."""
+    with _staying_forkable():
+        for name in names:
+            with suppress(ImportError):  # Some modules are made by others, and have no file.
+                importlib.import_module(name)
+        find_thread_pools()
+        gc.freeze()
+
+
+class LateImports:
+    """The installed modules that a job imports as it runs, as torch does for an optimiser."""
+
+    def __init__(self) -> None:
+        self._modules, self._variables = set(sys.modules), _variables()
+
+    def names(self) -> list[str]:
+        """A job that has set variables may have meant them for a package that it then imported."""
+        installed = (*site.getsitepackages(), site.getusersitepackages(), sys.base_prefix)
+        may_add_packages = _variables() == self._variables
+        return [
+            name
+            for name, module in list(sys.modules.items())
+            if name not in self._modules
+            and (may_add_packages or name.partition(".")[0] in self._modules)
+            and str(getattr(module, "__dict__", {}).get("__file__")).startswith(installed)
+        ]
+
+
+def _variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not _NOT_THE_USERS.match(k)}
+
+
+@contextmanager
+def _staying_forkable() -> Iterator[None]:
+    """A fork has none of its parent's threads, and shares its place in each open file."""
+    process = psutil.Process()
+    threads, files = process.num_threads(), process.num_fds()
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise UnsafeToFork from error
+    is_on_the_gpu = sys.modules["torch"].cuda.is_initialized()
+    if is_on_the_gpu or process.num_threads() > threads or process.num_fds() > files:
+        raise UnsafeToFork
