@@ -40,7 +40,7 @@ def stopwatch_seconds(context, spans):
 def main():
     loop.norms = timed(loop.norms)
     for name in ("add", "read", "end_epoch"):
-        setattr(diagnostics.Journal, name, timed(getattr(diagnostics.Journal, name)))
+        setattr(diagnostics.LossLogger, name, timed(getattr(diagnostics.LossLogger, name)))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNEKIT_CACHE"] = f"{folder}/cache"
         data = split_flowers(Path(folder, "flowers"))

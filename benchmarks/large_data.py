@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tunekit.tasks.classification.dataset import open_dataset
+from tunekit.tasks.classification.data import open_dataset
 from tunekit.tasks.classification.settings import ClassificationData
 
 CLASSES = 10

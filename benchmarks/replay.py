@@ -22,11 +22,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import numpy as np
 from curves import BUDGETS, EPOCHS, FAMILIES, WORKERS, Rows, Table, files
 
+from tunekit.api.search import read_spec
+from tunekit.driver.warm_start import taken_from
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.strategy.simulation import Simulation, World
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.warm_start import taken_from
 
 HERE = Path(__file__).parent
 PEERS = ("random", "ray", "ray-patient", "optuna", "syne-tune")

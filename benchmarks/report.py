@@ -16,13 +16,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from tunekit.api.search import read_spec
 from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT
 from tunekit.strategy.simulation import Simulation, World
-from tunekit.workflows.searching import read_spec
 
 EPOCHS = 27
 SPACE = {

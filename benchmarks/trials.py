@@ -2,11 +2,11 @@
 
 import torch
 
+from tunekit.api.search import read_spec
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
+from tunekit.driver.defaults import fitted
 from tunekit.tasks import prepare
-from tunekit.workflows.fitting import fitted
-from tunekit.workflows.searching import read_spec
 
 
 def trial_of(source, overrides, data):

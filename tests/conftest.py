@@ -25,7 +25,7 @@ def shared_cache(isolated, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_ray():
-    from tunekit.engine.cluster import local_ray
+    from tunekit.engine.ray.cluster import local_ray
 
     with local_ray(cpus=2, gpus=0):
         yield

@@ -8,16 +8,16 @@ from tunekit.environment import settle_environment
 from tunekit.errors import DiskFull, Interrupted, SearchFailed, SpecError, TunekitError, UserError
 
 if TYPE_CHECKING:
-    from tunekit.workflows.checking import CheckResult, check
-    from tunekit.workflows.evaluating import EvaluateResult, evaluate
-    from tunekit.workflows.predicting import PredictResult, predict
-    from tunekit.workflows.querying import QueryResult, query
-    from tunekit.workflows.rate_finding import RateRange, lr_find
-    from tunekit.workflows.result import SearchResult
-    from tunekit.workflows.scaffolding import init
-    from tunekit.workflows.searching import search, train
-    from tunekit.workflows.showing import show, write_report
-    from tunekit.workflows.stopping import stop
+    from tunekit.api.check import CheckResult, check
+    from tunekit.api.evaluate import EvaluateResult, evaluate
+    from tunekit.api.init import init
+    from tunekit.api.lr_find import RateRange, lr_find
+    from tunekit.api.predict import PredictResult, predict
+    from tunekit.api.query import QueryResult, query
+    from tunekit.api.result import SearchResult
+    from tunekit.api.search import search, train
+    from tunekit.api.show import show, write_report
+    from tunekit.api.stop import stop
 
 __all__ = [
     "CheckResult",
@@ -47,24 +47,24 @@ __all__ = [
     "write_report",
 ]
 
-_WORKFLOWS = {
-    "checking": ["CheckResult", "check"],
-    "evaluating": ["EvaluateResult", "evaluate"],
-    "predicting": ["PredictResult", "predict"],
-    "querying": ["QueryResult", "query"],
-    "rate_finding": ["RateRange", "lr_find"],
+_API = {
+    "check": ["CheckResult", "check"],
+    "evaluate": ["EvaluateResult", "evaluate"],
+    "predict": ["PredictResult", "predict"],
+    "query": ["QueryResult", "query"],
+    "lr_find": ["RateRange", "lr_find"],
     "result": ["SearchResult"],
-    "scaffolding": ["init"],
-    "searching": ["search", "train"],
-    "showing": ["show", "write_report"],
-    "stopping": ["stop"],
+    "init": ["init"],
+    "search": ["search", "train"],
+    "show": ["show", "write_report"],
+    "stop": ["stop"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    # Workers and `tunekit --help` import this package, and need none of the workflows.
-    for module, names in _WORKFLOWS.items():
+    # Workers and `tunekit --help` import this package, and need none of the API.
+    for module, names in _API.items():
         if name in names:
             settle_environment()  # The libraries read it when they are imported.
-            return getattr(import_module(f"tunekit.workflows.{module}"), name)
+            return getattr(import_module(f"tunekit.api.{module}"), name)
     raise AttributeError(f"module 'tunekit' has no attribute {name!r}")

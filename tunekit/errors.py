@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tunekit.workflows.result import SearchResult
+    from tunekit.api.result import SearchResult
 
 
 class TunekitError(Exception):

@@ -10,13 +10,13 @@ import torch
 from support.building import TINY, campaign, part, weights_digest
 
 from tunekit import SpecError
+from tunekit.api.search import read_spec
 from tunekit.contract import FINDINGS
+from tunekit.models import backbones
 from tunekit.tasks.active_learning import trainer as module
 from tunekit.tasks.active_learning.predictor import Predictor
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.segmentation.model import load_segmenter
-from tunekit.training import backbones
-from tunekit.workflows.searching import read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

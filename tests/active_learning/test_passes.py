@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tunekit.tasks.active_learning import passes as module
-from tunekit.tasks.active_learning.anatomy import with_dropout
+from tunekit.tasks.active_learning.introspection import with_dropout
 from tunekit.tasks.active_learning.passes import Forward, Passes
 
 

@@ -10,7 +10,7 @@ import pytest
 from support.images import COLOURS, class_folders, picture
 
 from tunekit.errors import UserError
-from tunekit.tasks.classification.dataset import open_dataset
+from tunekit.tasks.classification.data import open_dataset
 from tunekit.tasks.classification.settings import ClassificationData
 
 

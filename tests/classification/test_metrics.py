@@ -2,11 +2,11 @@ import pytest
 import torch
 from sklearn import metrics
 
-from tunekit.tasks.classification.metrics import Tally
+from tunekit.tasks.classification.metrics import MetricAccumulator
 
 
 def tally(logits, labels, batch_size):
-    found = Tally(logits.shape[1], torch.device("cpu"))
+    found = MetricAccumulator(logits.shape[1], torch.device("cpu"))
     for batch in zip(logits.split(batch_size), labels.split(batch_size), strict=True):
         found.add(*batch)
     return found.result()

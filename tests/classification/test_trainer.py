@@ -10,12 +10,11 @@ import torch
 from support import building
 from support.images import class_folders
 
-from tunekit.data import features
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
+from tunekit.models import backbones, feature_cache
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.sharing import _reopened
-from tunekit.training import backbones
 
 
 @pytest.fixture
@@ -34,7 +33,7 @@ def build():
 @pytest.mark.parametrize("augment", ["none", "light"])
 def test_cached_features_train_what_a_live_trunk_trains(build, monkeypatch, freeze, augment):
     with monkeypatch.context() as patch:
-        patch.setattr(features, "cache_limit", lambda: 0)
+        patch.setattr(feature_cache, "cache_limit", lambda: 0)
         live = build(precision="float32", freeze=freeze, augment=augment).step()
     assert not (cache_folder() / "features").exists()
     cached = build(precision="float32", freeze=freeze, augment=augment).step()

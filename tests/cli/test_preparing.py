@@ -15,8 +15,8 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
+from tunekit.api.search import read_spec
 from tunekit.tasks import prepare
-from tunekit.workflows.searching import read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -7,11 +7,11 @@ from support.replay import replay
 from support.winners import write_photos
 
 import tunekit
+from tunekit.api.search import read_spec
+from tunekit.driver.defaults import fitted
 from tunekit.errors import SpecError
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.tasks.searched import idle_settings
-from tunekit.workflows.fitting import fitted
-from tunekit.workflows.searching import read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -10,10 +10,11 @@ from support.building import build, weights_digest
 from support.cases import CASES, TEACHERS
 
 import tunekit
+from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks import TASKS
 from tunekit.tasks.searched import CHANGE_PARAMETERS, idle_settings
-from tunekit.training import backbones, footprint
+from tunekit.training import footprint
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -149,8 +150,8 @@ def test_it_draws_pictures_without_changing_the_model(task):
 
 @every_task
 def test_init_writes_a_spec_that_reads(task):
-    from tunekit.workflows.fitting import fitted
-    from tunekit.workflows.searching import read_spec
+    from tunekit.api.search import read_spec
+    from tunekit.driver.defaults import fitted
 
     file = tunekit.init(task)
     assert read_spec(file).task == task and file.read_text().count("#") > 10

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tunekit.data.cache import cached_table
-from tunekit.data.features import FeatureTable, cached_features
+from tunekit.models.feature_cache import FeatureTable, cached_features
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ import pytest
 from support import HABITS
 from support.jobs import start_job
 
-from tunekit.engine.isolation.shared_files import SharedFiles, SharedWrite
+from tunekit.engine.shared_files import SharedFiles, SharedWrite
 from tunekit.ledger.folder import SearchFolder
 
 

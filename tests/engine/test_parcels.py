@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tunekit.engine.shipping.parcels import Parcel, is_here, relocated
+from tunekit.engine.sync.archives import Parcel, is_here, relocated
 
 
 def test_a_parcel_leaves_out_environments_searches_and_loops(tmp_path):

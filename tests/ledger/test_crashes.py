@@ -13,6 +13,9 @@ from support.replay import opening
 from support.runs import study_of
 from support.trainers import true_score
 
+from tunekit.api.search import read_spec
+from tunekit.driver.loop import Driver
+from tunekit.driver.signals import StopRequest
 from tunekit.engine.machines import Machine
 from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, WinnerDelivered
@@ -22,9 +25,6 @@ from tunekit.ledger.log import segments
 from tunekit.ledger.views import write_table
 from tunekit.strategy.study import write_study
 from tunekit.tasks.task import Prepared
-from tunekit.workflows.driver import Driver
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.signals import StopRequest
 
 
 class Crash(BaseException):

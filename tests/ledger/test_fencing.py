@@ -17,13 +17,13 @@ from support.commands import wait_for
 from support.replay import opening
 
 import tunekit
+from tunekit.api.search import read_spec
 from tunekit.data.storage import Storage, StorageError
 from tunekit.ledger import lease, log, replica, stored
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.stored import StoredFolder, folder_at
-from tunekit.workflows.searching import read_spec
 
 EFFORT = int(os.environ.get("TUNEKIT_TEST_EFFORT", "1"))
 OPENED = opening(read_spec(own_spec("Curve", epochs=99)))

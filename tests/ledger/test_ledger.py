@@ -6,13 +6,13 @@ import pytest
 from support import own_spec
 from support.replay import opening
 
+from tunekit.api.search import read_spec
 from tunekit.errors import UserError
 from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, SearchClosed, TrialProposed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.views import write_table
-from tunekit.workflows.searching import read_spec
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ from support.images import picture
 from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
 from tunekit.engine.checkpoints import Unreadable, load_checkpoint
 from tunekit.errors import UserError
+from tunekit.export.prediction import PredictRequest
+from tunekit.export.predictor import load_arrays
+from tunekit.models.saved import UnusableCheckpoint
 from tunekit.tasks.active_learning.query import Item
 from tunekit.tasks.active_learning.query.writing import write_batch
 from tunekit.tasks.vad.teacher import load_teacher
-from tunekit.tasks.winner.order import Order
-from tunekit.tasks.winner.predictor import load_arrays
-from tunekit.training.saved import UnusableCheckpoint
 
 
 class Trap:
@@ -108,7 +108,7 @@ def test_outputs_for_paths_that_climb_stay_in_their_folder(tmp_path, monkeypatch
     monkeypatch.chdir(out.parent)
     for name in names:
         picture("red", 0).save(name, "PNG")
-    order = Order(given=names, out=out, data=None)
+    order = PredictRequest(given=names, out=out, data=None)
     files = {order.file("masks", each, ".png").resolve() for each in order.inputs(IMAGE_SUFFIXES)}
     assert len(files) == len(names) and all(out in file.parents for file in files)
 

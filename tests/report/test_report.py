@@ -15,17 +15,16 @@ from support.commands import wait_for
 from support.replay import opening, replay
 
 import tunekit
-from tunekit.ledger import story
+from tunekit.api.search import read_spec
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
 from tunekit.ledger.spaces import searched
-from tunekit.report import page, writing
+from tunekit.report import formatting, page, writing
 from tunekit.report.advice import advise
 from tunekit.report.importance import importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.tracking.description import description
-from tunekit.workflows.searching import read_spec
 
 UNIT = {"uniform": [0, 1]}
 HOSTILE = "=<script>alert('a')</script> \"$\\b{$\" **c** [d](e) \x01 猫"
@@ -101,7 +100,7 @@ def test_a_gain_within_the_noise_is_said_first_and_last():
     reruns = {"seeds": [1, 2], "candidates": [0, best], "scores": [[0.3, 0.5], [0.4, 0.6]]}
     found = {"mean": 0.5, "interval": [0.2, 0.8], "gain": 0.1, "gain_interval": [-0.2, 0.4]}
     state.apply(WinnerConfirmed(trial=best, **reruns, **found))
-    assert story.headline(state).endswith("its gain is within the noise")
+    assert formatting.headline(state).endswith("its gain is within the noise")
     assert advice_on(state, space).startswith("The gain is within the noise")
 
 

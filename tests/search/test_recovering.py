@@ -72,7 +72,7 @@ def test_a_frozen_worker_is_ended_and_its_job_goes_on(caplog):
 
 
 def test_a_trial_that_always_hangs_fails_after_three_attempts(monkeypatch):
-    monkeypatch.setattr("tunekit.workflows.setbacks._START_SECONDS", 0)
+    monkeypatch.setattr("tunekit.driver.retries._START_SECONDS", 0)
     starts = []
     with pytest.raises(tunekit.SearchFailed, match="it hung"):
         spec = own_spec("Curve", {"fault": "hang"}, hang_timeout="0.2s")

@@ -10,8 +10,8 @@ from support.masks import as_colours, as_index, as_palette, pairs, scene, stripe
 
 from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
-from tunekit.tasks.segmentation.dataset import open_dataset
-from tunekit.tasks.segmentation.legend import VOID
+from tunekit.tasks.segmentation.class_map import VOID
+from tunekit.tasks.segmentation.data import open_dataset
 from tunekit.tasks.segmentation.settings import SegmentationData
 
 ROOT = Path("data")

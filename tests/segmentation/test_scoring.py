@@ -7,18 +7,18 @@ from torch import nn
 from torch.nn import functional
 
 from tunekit.tasks.segmentation import model
-from tunekit.tasks.segmentation.legend import VOID, Legend
+from tunekit.tasks.segmentation.class_map import VOID, ClassMap
 from tunekit.tasks.segmentation.losses import class_weights, loss_terms
-from tunekit.tasks.segmentation.metrics import Tally, scores
+from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 
 TERMS = ["cross_entropy", "focal", "dice"]
 
 
 def scored(true, said, classes, empty=None):
-    tally = Tally(classes, torch.device("cpu"))
+    tally = MetricAccumulator(classes, torch.device("cpu"))
     logits = functional.one_hot(torch.tensor(said), classes).T.float()
     tally.add(logits, torch.tensor(true))
-    return scores(tally.confusion(), Legend({str(n): [n] for n in range(classes)}, empty, ""))
+    return scores(tally.confusion(), ClassMap({str(n): [n] for n in range(classes)}, empty, ""))
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from support.masks import PALETTE, as_index, pairs, scene, volumes
 import tunekit
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
-from tunekit.tasks.segmentation.legend import VOID
+from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.model import load_segmenter
 
 MODELS = ["fpn", "unet", "deeplabv3plus"]
@@ -92,9 +92,9 @@ def test_volumes_are_learned_drawn_and_exported():
 
 
 def test_init_and_the_shipped_spec_fit_volumes():
+    from tunekit.api.search import read_spec
+    from tunekit.driver.defaults import fitted
     from tunekit.tasks import prepare
-    from tunekit.workflows.fitting import fitted
-    from tunekit.workflows.searching import read_spec
 
     written = tunekit.init("segmentation", data=volumes(Path("data")))
     for spec in (read_spec(written), read_spec("segmentation", data="data")):

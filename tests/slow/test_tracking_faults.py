@@ -7,7 +7,7 @@ from support.runs import all_agree
 from support.tracking_server import Proxy, mlflow_server
 
 import tunekit
-from tunekit.engine.cluster import local_ray
+from tunekit.engine.ray.cluster import local_ray
 from tunekit.ledger.events import SearchClosed, TrialProposed
 
 pytestmark = pytest.mark.slow

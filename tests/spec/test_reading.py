@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tunekit.api.search import read_spec
 from tunekit.errors import SpecError, UserError
 from tunekit.spec.reading import MAX_BYTES, built_in_specs, read_document
-from tunekit.workflows.searching import read_spec
 
 CLEAN = """\
 task: classification

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from support import own_spec
 
+from tunekit.api.search import read_spec
+from tunekit.driver.code_changes import CodeSnapshot
+from tunekit.driver.sources import source_files
 from tunekit.ledger.events import SearchOpened
-from tunekit.workflows.edits import CodeSnapshot
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.sources import source_files
 
 MINE = own_spec("") | {"task": "mine.py:f"}
 

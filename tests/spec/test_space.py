@@ -1,9 +1,9 @@
 import pytest
 from support import own_spec
 
+from tunekit.api.search import read_spec
 from tunekit.errors import SpecError
 from tunekit.tasks import prepare
-from tunekit.workflows.searching import read_spec
 
 OWN = {"task": "some.module:objective", "search": {"mode": "min"}}
 BUILT_IN = {"task": "classification"}

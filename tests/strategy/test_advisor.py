@@ -6,10 +6,10 @@ import pytest
 from support import own_spec
 from support.replay import replay
 
-from tunekit.strategy.encoding import Cube
+from tunekit.api.search import read_spec
+from tunekit.driver.warm_start import taken_from
+from tunekit.strategy.encoding import SpaceEncoder
 from tunekit.strategy.surrogate import Kernel, Sites
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.warm_start import taken_from
 
 PEAK = {"x": 0.7, "y": 0.25, "z": 0.6}
 SEEDS = range(6)
@@ -80,7 +80,7 @@ def test_a_warm_start_fits_what_it_takes_into_a_space_that_has_changed():
 def test_every_place_in_the_cube_is_a_configuration_that_comes_back_as_itself():
     branches = {"a": {"n": {"int": [1, 64], "log": True}}, "b": {"r": {"loguniform": [1e-5, 1]}}}
     space = {"x": {"uniform": [0, 1], "step": 0.25}, "kind": {"choice": branches}}
-    cube = Cube(read_spec(own_spec("Curve", space)).space)
+    cube = SpaceEncoder(read_spec(own_spec("Curve", space)).space)
     places = np.random.default_rng(0).random((200, len(cube.default)))
     points = list(map(cube.point, places))
     assert {point["x"] for point in points} == {0, 0.25, 0.5, 0.75, 1}

@@ -6,8 +6,8 @@ import pytest
 from support.timed import Costs, TimedSearch
 from support.trainers import true_score
 
-from tunekit.ledger import story
-from tunekit.workflows.result import summarise
+from tunekit.api.result import summarise
+from tunekit.report import formatting
 
 PROFILES = {
     "even": Costs(),
@@ -63,9 +63,10 @@ def test_a_budget_too_small_for_one_epoch_still_gives_a_winner(costs, caplog):
     best = summarise(search.folder, state := search.run()).best
     assert state.closed.outcome == "finished" and state.closed.elapsed < 90
     assert caplog.text.count("no trial has a score yet") == 1
-    assert "would finish it" in best.unfinished and ("Caution", best.unfinished) in story.facts(
-        state
-    )
+    assert "would finish it" in best.unfinished and (
+        "Caution",
+        best.unfinished,
+    ) in formatting.facts(state)
 
 
 def test_quick_epochs_after_a_late_first_score_are_all_trained():

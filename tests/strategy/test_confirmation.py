@@ -4,6 +4,7 @@ from support import own_spec
 from support.replay import opening, replay
 from support.trainers import true_score
 
+from tunekit.api.search import read_spec
 from tunekit.contract import Goal
 from tunekit.ledger.events import (
     ConfirmationSkipped,
@@ -14,7 +15,6 @@ from tunekit.ledger.events import (
 )
 from tunekit.strategy.confirmation import Confirmer
 from tunekit.strategy.verdict import judge
-from tunekit.workflows.searching import read_spec
 
 SEARCHES, TRIALS = 2000, 32
 

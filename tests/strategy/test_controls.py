@@ -4,13 +4,13 @@ from support.replay import replay
 from support.trainers import true_score
 
 from tunekit import SpecError
+from tunekit.api.search import read_spec
+from tunekit.driver.warm_start import taken_from
 from tunekit.goal import Constraint
-from tunekit.ledger import story
 from tunekit.ledger.events import ConfirmationPlanned, EpochFinished, JobEnded
+from tunekit.report import formatting
 from tunekit.strategy.confirmation import Confirmer
 from tunekit.tasks import prepare
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.warm_start import taken_from
 
 BOTH = {"score": "max", "size": "min"}
 
@@ -152,4 +152,4 @@ def test_a_candidate_that_misses_on_fresh_seeds_wins_only_if_all_do(missing, win
         state.apply(JobEnded(trial=rerun.number, state="complete"))
     state.apply(Confirmer(searched.search, 1, 1).conclude(state))
     assert (state.winner().number, state.confirmed.missed) == (winner, missing)
-    assert "trial 1 missed the constraints" in dict(story.facts(state))["Confirmed"]
+    assert "trial 1 missed the constraints" in dict(formatting.facts(state))["Confirmed"]

@@ -6,11 +6,11 @@ from support import own_spec
 from support.replay import opening, replay
 from support.trainers import true_score
 
+from tunekit.api.search import read_spec
 from tunekit.ledger.events import EpochFinished, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.strategy.halving import rungs_for
 from tunekit.strategy.planner import Planner
-from tunekit.workflows.searching import read_spec
 
 
 def curve(params, epoch):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tunekit.contract import Context, Goal, Job
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.shipping.exchange import run_anywhere
+from tunekit.engine.sync.exchange import run_anywhere
 from tunekit.spec.references import Reference
 
 

@@ -14,11 +14,11 @@ from tunekit.data.cache import cache_folder
 from tunekit.tasks.active_learning.query import Item
 from tunekit.tasks.active_learning.query.history import History, record
 from tunekit.tasks.active_learning.query.reading import read_partly_labelled
-from tunekit.tasks.classification import dataset as classification
+from tunekit.tasks.classification import data as classification
 from tunekit.tasks.classification.settings import ClassificationData
-from tunekit.tasks.detection import dataset as detection
+from tunekit.tasks.detection import data as detection
 from tunekit.tasks.detection.settings import DetectionData
-from tunekit.tasks.segmentation import dataset as segmentation
+from tunekit.tasks.segmentation import data as segmentation
 from tunekit.tasks.segmentation.settings import SegmentationData
 
 _NAMES = ["sky", "road", "café"]

@@ -12,17 +12,17 @@ from unittest.mock import patch
 
 from support import own_spec
 from support.replay import opening
-from tunekit.engine.director import CANCELLED
+from tunekit.api.search import read_spec
+from tunekit.driver.failures import ending
+from tunekit.driver.loop import Driver
+from tunekit.driver.signals import StopRequest
+from tunekit.engine.job_source import CANCELLED
 from tunekit.engine.machines import Machine
 from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
 from tunekit.tasks.task import Prepared
-from tunekit.workflows.driver import Driver
-from tunekit.workflows.failures import ending
-from tunekit.workflows.searching import read_spec
-from tunekit.workflows.signals import StopRequest
 
 TICK = 0.25
 """How often the engine asks whether a job is cancelled."""

@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from tunekit.data.cache import cache_folder
-from tunekit.tasks.vad.dataset import open_dataset
+from tunekit.tasks.vad.data import open_dataset
 from tunekit.tasks.vad.settings import VadData
 
 

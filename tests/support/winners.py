@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 
 from support.cases import CASES
+from tunekit.api.search import read_spec
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
+from tunekit.driver.defaults import fitted
 from tunekit.ledger import events
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
 from tunekit.spec.model import FORMAT
 from tunekit.tasks import prepare
-from tunekit.workflows.fitting import fitted
-from tunekit.workflows.searching import read_spec
 
 WITHOUT_TUNEKIT = "import sys; sys.modules['tunekit'] = None\n"
 

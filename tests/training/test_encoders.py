@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import save_file
 from support.building import TINY, classifier
 
+from tunekit.api.search import read_spec
 from tunekit.errors import SpecError
+from tunekit.models.encoders import load_encoder
+from tunekit.models.saved import UnusableCheckpoint
 from tunekit.tasks import prepare
-from tunekit.training.encoders import load_encoder
-from tunekit.training.saved import UnusableCheckpoint
-from tunekit.workflows.searching import read_spec
 
 
 def trunk(name="test_resnet"):

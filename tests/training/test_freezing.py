@@ -2,7 +2,7 @@ import pytest
 import timm
 import torch
 
-from tunekit.training.freezing import freeze_through
+from tunekit.models.freezing import freeze_through
 
 
 def frozen(name, cut):

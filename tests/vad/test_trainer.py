@@ -14,11 +14,11 @@ from support.videos import write_files
 
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError, UserError
+from tunekit.models.saved import UnusableCheckpoint
 from tunekit.tasks.vad.model import Scorer, load_scorer
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.teacher import load_teacher
 from tunekit.training.probes import overfit
-from tunekit.training.saved import UnusableCheckpoint
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

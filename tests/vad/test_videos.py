@@ -13,10 +13,10 @@ from support.videos import read, write_video
 
 import tunekit
 from tunekit.errors import UserError
+from tunekit.models import backbones
 from tunekit.tasks.vad import extraction
 from tunekit.tasks.vad.model import load_scorer
 from tunekit.tasks.vad.video import BrokenVideo, extract, extract_as_for
-from tunekit.training import backbones
 
 OWN = {"extractor": f"{PARTS}:Brightness", "snippet": 4, "image_size": 16}
 

@@ -13,7 +13,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import walk
 from tunekit.tasks.dense.sample import sample_folder
-from tunekit.tasks.segmentation.dataset import find_pairs
+from tunekit.tasks.segmentation.data import find_pairs
 from tunekit.tasks.segmentation.model import strips
 from tunekit.tasks.segmentation.settings import SegmentationData
 

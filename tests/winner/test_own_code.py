@@ -13,8 +13,8 @@ from support.videos import write_files
 from support.winners import run_without_tunekit, won
 
 import tunekit
-from tunekit.tasks.winner.predictor import load_predictor
-from tunekit.workflows.searching import read_spec
+from tunekit.api.search import read_spec
+from tunekit.export.predictor import load_predictor
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -1,1 +1,1 @@
-"""The command line: arguments in, text out. Commands import their workflows only when they run."""
+"""The command line: arguments in, text out. Commands import the API only when they run."""

@@ -12,8 +12,8 @@ from tunekit.errors import TunekitError
 from tunekit.spec.durations import format_duration
 
 if TYPE_CHECKING:
-    from tunekit.workflows.checking import CheckResult
-    from tunekit.workflows.estimating import Estimate
+    from tunekit.api.check import CheckResult
+    from tunekit.api.estimate import Estimate
 
 
 def check(

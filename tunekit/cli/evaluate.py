@@ -24,7 +24,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a search's winner on other labelled data, or on its validation split."""
-    from tunekit.ledger.story import score, scores
+    from tunekit.report.formatting import score, scores
 
     found = tunekit.evaluate(folder, overrides or [], data=data, split=split)
     if as_json:

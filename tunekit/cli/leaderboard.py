@@ -6,12 +6,12 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from tunekit.api.result import TradeOff, TrialResult
 from tunekit.cli.terminal import plain
 from tunekit.contract import Goal
 from tunekit.ledger.state import Trial
-from tunekit.ledger.story import brief, progress, score
 from tunekit.ledger.views import flatten
-from tunekit.workflows.result import TradeOff, TrialResult
+from tunekit.report.formatting import brief, progress, score
 
 _STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 

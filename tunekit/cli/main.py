@@ -19,7 +19,7 @@ from tunekit.cli.stop import stop
 from tunekit.cli.terminal import outlive_the_terminal, print_error
 from tunekit.cli.train import train
 from tunekit.cli.ui import ui
-from tunekit.data.room import stopping_when_full
+from tunekit.data.disk import stopping_when_full
 from tunekit.environment import settle_environment
 from tunekit.errors import TunekitError
 

@@ -8,7 +8,6 @@ from rich.progress_bar import ProgressBar
 
 from tunekit.cli.leaderboard import leaderboard
 from tunekit.cli.terminal import plain, progress
-from tunekit.ledger import story
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
@@ -19,7 +18,8 @@ from tunekit.ledger.events import (
     SearchOpened,
 )
 from tunekit.ledger.state import SearchState, Trial
-from tunekit.ledger.story import score, scores
+from tunekit.report import formatting
+from tunekit.report.formatting import score, scores
 from tunekit.spec.durations import format_duration
 
 _LIVE_ROWS = 8
@@ -79,7 +79,7 @@ class Progress:
 
 def _line(state: SearchState, trial: Trial) -> str:
     metric, winner = state.goal.metric, state.winner()
-    done = story.progress(trial.epochs, state.opened.epochs)
+    done = formatting.progress(trial.epochs, state.opened.epochs)
     news = trial.error or f"epoch {done}, {metric} {score(trial.value)}"
     best = f"best {score(winner.value)} (trial {winner.number}), " if winner else ""
     return f"{trial} {trial.state}: {news} | {best}"
@@ -87,7 +87,7 @@ def _line(state: SearchState, trial: Trial) -> str:
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
     took = format_duration(epoch.seconds) if epoch.seconds >= 10 else f"{epoch.seconds:.1f}s"
-    done = story.progress(epoch.epoch, state.opened.epochs)
+    done = formatting.progress(epoch.epoch, state.opened.epochs)
     return f"epoch {done} in {took}: {scores(epoch.metrics)}"
 
 

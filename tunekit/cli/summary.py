@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+from tunekit.api.result import SearchResult, Winner
 from tunekit.cli.leaderboard import leaderboard, pareto_table, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, results, short_path
 from tunekit.contract import Goal
-from tunekit.ledger import story
 from tunekit.ledger.stored import folder_at
-from tunekit.ledger.story import score, scores
+from tunekit.plurals import counted
+from tunekit.report import formatting
+from tunekit.report.formatting import score, scores
 from tunekit.spec.durations import format_duration
-from tunekit.workflows.result import SearchResult, Winner
 
 _WIDTH_IN_FILES = 200
 
@@ -20,7 +21,7 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         return
     counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
     count = len(result.trials)
-    took = f"{story.counted(count, 'trial')} in {format_duration(result.seconds)}"
+    took = f"{counted(count, 'trial')} in {format_duration(result.seconds)}"
     results.print()
     results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
     if not results.is_terminal:
@@ -48,7 +49,7 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         if len(result.trials) == 1:
             yield heading, f"epoch {best.epoch}: {scores(best.metrics)}"
             if best.confirmed:
-                yield "Confirmed", story.confirmation(best.confirmed, result.metric)
+                yield "Confirmed", formatting.confirmation(best.confirmed, result.metric)
         else:
             yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
             yield "", settings(best.params, searched_keys(result.trials))
@@ -57,13 +58,13 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Caution", best.unfinished
         if result.constraints:
             met = sum(trial.meets_constraints for trial in result.trials)
-            yield "Constraints", story.constraints(result.constraints, met, len(result.trials))
+            yield "Constraints", formatting.constraints(result.constraints, met, len(result.trials))
         if result.trained_on_val:
-            yield "Caution", story.caution(has_test=bool(best.test))
+            yield "Caution", formatting.caution(has_test=bool(best.test))
         if best.test:
             yield "Test", scores(best.test)
         if best.test and result.test_uses > 1:
-            yield "", story.uses_of_test(result.test_uses)
+            yield "", formatting.uses_of_test(result.test_uses)
         yield from best.findings.items()
         found = folder_at(result.folder)
         if weights := found.address(found.winner) if best.model_uri else best.checkpoint:
@@ -72,7 +73,7 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
             yield "Registered", best.registered
         if (pictures := found.pictures(best.number)).exists():
             yield "Pictures", short_path(pictures)
-    for text in story.trial_cautions({trial.number: trial.caution for trial in result.trials}):
+    for text in formatting.trial_cautions({trial.number: trial.caution for trial in result.trials}):
         yield "Caution", text
     if result.ended_early:
         yield "Ended early", result.ended_early
@@ -90,8 +91,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
 
 def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
     if best.confirmed:
-        yield "Confirmed", story.confirmation(best.confirmed, result.metric)
-        yield "Baseline", story.gain(best.confirmed, result.metric)
+        yield "Confirmed", formatting.confirmation(best.confirmed, result.metric)
+        yield "Baseline", formatting.gain(best.confirmed, result.metric)
         return
     yield "Baseline", _against_baseline(result, best)
     if result.unconfirmed:

@@ -16,8 +16,8 @@ def ui(
     ] = None,
 ) -> None:
     """Open the MLflow UI on a search's store, for this machine only."""
+    from tunekit.api.show import user_interface
     from tunekit.cli.terminal import progress, results
-    from tunekit.workflows.showing import user_interface
 
     found = user_interface(folder, port)
     results.print(found.url)

@@ -9,13 +9,13 @@ from typing import NoReturn
 
 import typer
 
+from tunekit.api.result import SearchResult
 from tunekit.cli.progress import Progress
 from tunekit.cli.summary import print_result
 from tunekit.cli.terminal import command_line, progress
 from tunekit.errors import Interrupted, SearchFailed
 from tunekit.ledger.events import Event
 from tunekit.ledger.state import SearchState
-from tunekit.workflows.result import SearchResult
 
 _ONLY_ONCE = ("--fresh", "--retry-failed", "--accept-changes")
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tunekit.adapters.workspace import Workspace
 from tunekit.contract import Context, Goal
 from tunekit.engine.rendezvous import Meeting
-from tunekit.engine.shipping.parcels import Parcel
+from tunekit.engine.sync.archives import Parcel
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.stored_checkpoints import CheckpointStore
-from tunekit.ledger.workspace import Workspace
 from tunekit.spec.references import Reference, follow_python_path
 from tunekit.tasks.packages import use_packages
 

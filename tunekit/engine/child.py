@@ -10,7 +10,7 @@ from multiprocessing import Pipe
 from typing import Any, Generic, Literal, TypeVar
 
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.director import PROCESS_DIED
+from tunekit.engine.job_source import PROCESS_DIED
 from tunekit.engine.recording import TrialError
 
 T = TypeVar("T")

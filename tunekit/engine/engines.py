@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tunekit.engine.assignment import Assignment
-from tunekit.engine.director import Director
+from tunekit.engine.job_source import JobSource
 from tunekit.engine.machines import Machine, this_machine
 from tunekit.engine.slots import Slots
 
@@ -16,7 +16,7 @@ from tunekit.engine.slots import Slots
 @dataclass(frozen=True)
 class Engine:
     survey: Callable[[], list[Machine]]
-    run_jobs: Callable[[Director, Assignment, Slots], None]
+    run_jobs: Callable[[JobSource, Assignment, Slots], None]
     is_reachable: Callable[[], bool] = lambda: True
     """It answers at once, and in any thread, even when the cluster has gone."""
 
@@ -34,10 +34,10 @@ def is_connected() -> bool:
 @contextmanager
 def on_ray(address: str | None = None) -> Iterator[Engine]:
     """The Ray that this process is connected to, else the one at `address`, else a new one."""
-    from tunekit.engine import autoscaler, cluster
+    from tunekit.engine.ray import autoscaler, cluster
 
     with cluster.joined_ray(address) if address else cluster.local_ray():
-        from tunekit.engine.dispatch import run_jobs
+        from tunekit.engine.ray.dispatch import run_jobs
 
         is_cluster = not cluster.is_local()
         config = autoscaler.autoscaling_config() if is_cluster else {}
@@ -52,6 +52,6 @@ def on_ray(address: str | None = None) -> Iterator[Engine]:
 @contextmanager
 def without_ray() -> Iterator[Engine]:
     """It fills one slot."""
-    from tunekit.engine.solo import run_jobs
+    from tunekit.engine.local import run_jobs
 
     yield Engine(this_machine, run_jobs)

@@ -17,11 +17,12 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from tunekit.adapters.borrowing import plan_loan
+from tunekit.adapters.workspace import Loan
 from tunekit.data.cache import lock_for
 from tunekit.engine import alarm
 from tunekit.engine.child import Message, Preload, Request, Stopped
 from tunekit.engine.device import has_broken_device
-from tunekit.engine.isolation.borrowing import plan_loan
 from tunekit.engine.preloading import (
     LateImports,
     UnsafeToFork,
@@ -29,7 +30,6 @@ from tunekit.engine.preloading import (
     preload_torch,
     preload_trainer,
 )
-from tunekit.ledger.workspace import Loan
 from tunekit.redaction import Censor, CensoredLog
 
 START_METHOD = "TUNEKIT_START_METHOD"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunekit.ledger.story import counted
+from tunekit.plurals import counted
 
 ACCELERATOR = "accelerator_type:"
 """How Ray's resource for a type of GPU begins."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tunekit.engine.machines import Machine, described
 from tunekit.errors import UserError
-from tunekit.ledger.story import counted
+from tunekit.plurals import counted
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
 MAX_AUTO_SLOTS = 8

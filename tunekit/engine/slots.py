@@ -11,7 +11,7 @@ from tunekit.contract import Job
 from tunekit.engine.machines import Machine
 from tunekit.engine.packing import Packer
 from tunekit.engine.placement import DoesNotFit, Placement, place
-from tunekit.ledger.story import counted
+from tunekit.plurals import counted
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
 logger = logging.getLogger(__name__)

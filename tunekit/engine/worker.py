@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.contract import REPORTS_AN_EPOCH, Job, Metrics
-from tunekit.data.room import is_full, lack_of_room
+from tunekit.data.disk import is_full, lack_of_room
 from tunekit.engine import alarm, rendezvous
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import Unreadable, load_checkpoint, save_checkpoint
 from tunekit.engine.child import Send, Stopped
 from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
-from tunekit.engine.isolation.job_files import JobFiles
+from tunekit.engine.job_files import JobFiles
 from tunekit.engine.process import end_job, restart_loader_workers, start_job
 from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.ledger.events import (

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tunekit.adapters.workspace import Workspace
 from tunekit.data.cache import lock_for, staged
 from tunekit.data.membership import Membership
 from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.workspace import Workspace
 
 _SAVED, _WORKSPACE = "epoch-[0-9]*.pt", "work"
 _TRIAL = r"(?:trials|reruns)/\d+"

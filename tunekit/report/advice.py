@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunekit.ledger.state import SearchState, Trial
-from tunekit.ledger.story import brief, counted, score
+from tunekit.plurals import counted
+from tunekit.report.formatting import brief, score
 from tunekit.report.narrowing import LEAST_TRIALS, edge
 from tunekit.spec.space import Choice, Dimension, Range
 

@@ -18,7 +18,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from tunekit.goal import Goal
 from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.state import SearchState, Trial
-from tunekit.ledger.story import brief
+from tunekit.report.formatting import brief
 from tunekit.spec.space import Dimension, Range
 
 P = ParamSpec("P")

@@ -11,12 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from tunekit.contract import FINDINGS
-from tunekit.ledger import story
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import as_yaml, flatten
-from tunekit.report import charts
+from tunekit.report import charts, formatting
 from tunekit.report.advice import advise, failures
 from tunekit.report.importance import LEAST_TRIALS, importances
 from tunekit.report.narrowing import narrowed_spec
@@ -45,8 +44,8 @@ def build(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path,
         status=state.closed.outcome if state.closed else "running" if running else "interrupted",
         as_of=datetime.fromtimestamp(state.latest.time, UTC),
         winner=winner,
-        headline=story.headline(state),
-        facts=[*story.facts(state), *_findings(folder, state)],
+        headline=formatting.headline(state),
+        facts=[*formatting.facts(state), *_findings(folder, state)],
         settings=flatten(winner.params) if winner else {},
         dimensions=dimensions,
         leaders=state.ranked()[:_LEADERS],
@@ -75,7 +74,11 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"score": story.score, "brief": story.brief, "counted": story.counted}
+    environment.filters |= {
+        "score": formatting.score,
+        "brief": formatting.brief,
+        "counted": formatting.counted,
+    }
     environment.filters |= {"extent": _extent, "embedded": _embedded, "duration": format_duration}
     environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}
     return environment
@@ -126,7 +129,7 @@ def _pictures(folder: SearchFolder, state: SearchState) -> tuple[dict[str, bytes
 def _extent(dimension: Dimension) -> str:
     if isinstance(dimension, Range):
         return f"{dimension.low:g} to {dimension.high:g}{', log' * dimension.log}"
-    return ", ".join(map(story.brief, dimension.options()))
+    return ", ".join(map(formatting.brief, dimension.options()))
 
 
 def _embedded(content: bytes, kind: str) -> str:

@@ -8,9 +8,9 @@ from scipy.special import ndtr
 
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.space import Group, Point
-from tunekit.strategy.encoding import Array, Cube
+from tunekit.strategy.encoding import Array, SpaceEncoder
 from tunekit.strategy.evidence import results_of, scores_of
-from tunekit.strategy.halving import Ladder
+from tunekit.strategy.halving import Rungs
 from tunekit.strategy.hints import Hints
 from tunekit.strategy.surrogate import Indices, Kernel, Posterior, Sites
 
@@ -35,15 +35,15 @@ _PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
 
 
 class Advisor:
-    def __init__(self, space: Group, ladder: Ladder, seed: int, state: SearchState) -> None:
-        self._cube, self._ladder, self._seed, self._state = Cube(space), ladder, seed, state
+    def __init__(self, space: Group, ladder: Rungs, seed: int, state: SearchState) -> None:
+        self._cube, self._ladder, self._seed, self._state = SpaceEncoder(space), ladder, seed, state
         self._hints = Hints(self._cube, state.earlier)
         self._places: list[Array] = []
         self._usual = self._kernel = Kernel.usual(self._cube.owners, len(ladder.standings))
         self._fit_at = 0.0
 
-    def suggestions(self, thrift: float) -> Iterator[Point]:
-        """The most promising first. Promise is divided by cost to the power of `thrift`."""
+    def suggestions(self, cost_weight: float) -> Iterator[Point]:
+        """The most promising first. Promise is divided by cost to the power of `cost_weight`."""
         trials, cube = self._state.trials, self._cube
         self._places += [cube.place(trial.point) for trial in trials[len(self._places) :]]
         rng = np.random.default_rng([self._seed, len(trials)])
@@ -57,13 +57,13 @@ class Advisor:
             features = cube.features(places)
             # With Gumbel noise, the first is a draw whose chance falls as its cost rises.
             luck = rng.gumbel(size=len(places)) - _HINT_WEIGHT * self._hints(features)
-            return map(cube.point, places[np.argsort(thrift * cost(features) - luck)])
+            return map(cube.point, places[np.argsort(cost_weight * cost(features) - luck)])
         (promise, leaders), survival = self._promise(shown, rng), self._survival(shown)
 
         def worth(places: Array) -> Array:
             features = cube.features(places)
             merit = promise(features) + survival(features) + self._prior(features)
-            return merit - thrift * cost(features)
+            return merit - cost_weight * cost(features)
 
         near = cube.around(np.resize(leaders, (_CANDIDATES // 2, len(cube.default))), 0.15, rng)
         worths = worth(places := np.vstack([anywhere, usual, near]))

@@ -10,7 +10,7 @@ from tunekit.spec.space import Branch, Dimension, Group, Point, Range, Scalar
 Array = NDArray[np.float64]
 
 
-class Cube:
+class SpaceEncoder:
     def __init__(self, space: Group) -> None:
         self._space, self._dimensions = space, dict(space.dimensions())
         self._columns = {name: column for column, name in enumerate(self._dimensions)}

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from tunekit.goal import Goal
 from tunekit.ledger.state import Trial
 from tunekit.strategy.encoding import Array
-from tunekit.strategy.halving import Ladder, result_at
+from tunekit.strategy.halving import Rungs, result_at
 from tunekit.strategy.verdict import unit_of
 
 _RAW_SHARE = 0.5
@@ -18,7 +18,7 @@ Result = tuple[int, int, dict[str, float] | None]
 """A trial's number, the index of a rung, and its metrics there. None if it failed on the way."""
 
 
-def results_of(trial: Trial, ladder: Ladder) -> Iterator[Result]:
+def results_of(trial: Trial, ladder: Rungs) -> Iterator[Result]:
     for index, rung in enumerate(ladder.standings):
         if rung < ladder.first:
             continue

@@ -27,7 +27,7 @@ def rungs_for(epochs: int) -> list[int]:
     return rungs[-_SURE_RUNGS - 1 :]
 
 
-class Ladder:
+class Rungs:
     """Where each trial stands at each rung. Following a search costs the same at any size."""
 
     def __init__(self, rungs: Sequence[int]) -> None:

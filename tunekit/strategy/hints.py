@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from tunekit.ledger.events import EarlierSearch
-from tunekit.strategy.encoding import Array, Cube
+from tunekit.strategy.encoding import Array, SpaceEncoder
 from tunekit.strategy.surrogate import Kernel, Posterior, Sites
 
 _TRUST = 0.7
@@ -16,7 +16,7 @@ _TRUST = 0.7
 class Hints:
     """A search whose scores have nothing to do with its configurations gives hints near 0."""
 
-    def __init__(self, cube: Cube, searches: Sequence[EarlierSearch]) -> None:
+    def __init__(self, cube: SpaceEncoder, searches: Sequence[EarlierSearch]) -> None:
         self._models = []
         for search in searches:
             features = cube.features(np.array([cube.place(point) for point in search.points]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point
-from tunekit.strategy.halving import REDUCTION, Ladder, rungs_for
+from tunekit.strategy.halving import REDUCTION, Rungs, rungs_for
 from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.retention import Retention
 
@@ -42,7 +42,7 @@ class Planner:
         self._pausable = state.opened.pausable
         self._epochs = state.opened.epochs
         self._rungs = [self._epochs] if search.scheduler == "none" else rungs_for(self._epochs)
-        self._ladder = Ladder(self._rungs)
+        self._ladder = Rungs(self._rungs)
         self.retention = Retention(search.disk, self._ladder, state)
         self._proposer = Proposer(space, search, self._ladder, state)
         self._is_used_up = False
@@ -194,8 +194,8 @@ class Planner:
         if not self._has_time_for_another(seconds_left):
             return None
         # Cheap trials teach the most while there is still time to use what they teach.
-        thrift = min(1, seconds_left / search.time) if search.time else 0
-        point = self._proposer.propose(thrift)
+        cost_weight = min(1, seconds_left / search.time) if search.time else 0
+        point = self._proposer.propose(cost_weight)
         self._is_used_up = point is None
         return None if point is None else Plan(len(trials), stop, point)
 

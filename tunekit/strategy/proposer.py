@@ -9,20 +9,20 @@ from tunekit.spec.points import point_of
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point, Scalar
 from tunekit.strategy.advisor import Advisor
-from tunekit.strategy.halving import Ladder
+from tunekit.strategy.halving import Rungs
 from tunekit.strategy.samplers import OptunaSampler
 
 _TRIED_FROM_AN_EARLIER_SEARCH = 2
 
 
 class Sampler(Protocol):
-    def suggestions(self, thrift: float) -> Iterator[Point]:
-        """The best first. `thrift`, from 0 to 1, is how much a low cost is worth."""
+    def suggestions(self, cost_weight: float) -> Iterator[Point]:
+        """The best first. `cost_weight`, from 0 to 1, is how much a low cost is worth."""
 
 
 class Proposer:
     def __init__(
-        self, space: Group, search: SearchSettings, ladder: Ladder, state: SearchState
+        self, space: Group, search: SearchSettings, ladder: Rungs, state: SearchState
     ) -> None:
         self._state, self._counted = state, 0
         self._used: set[frozenset[tuple[str, Scalar]]] = set()
@@ -42,16 +42,16 @@ class Proposer:
         elif search.sampler not in ("auto", "grid"):
             self._sampler = OptunaSampler(space, search.sampler, ladder, search.seed, state)
 
-    def propose(self, thrift: float) -> Point | None:
+    def propose(self, cost_weight: float) -> Point | None:
         """None once a finite space is used up."""
         trials = self._state.trials
         self._used.update(frozenset(trial.point.items()) for trial in trials[self._counted :])
         self._counted = len(trials)
-        points = (point for source in self._sources(thrift) for point in source)
+        points = (point for source in self._sources(cost_weight) for point in source)
         return next((point for point in points if frozenset(point.items()) not in self._used), None)
 
-    def _sources(self, thrift: float) -> Iterator[Iterator[Point]]:
+    def _sources(self, cost_weight: float) -> Iterator[Iterator[Point]]:
         yield self._given
         if self._sampler:
-            yield self._sampler.suggestions(thrift)
+            yield self._sampler.suggestions(cost_weight)
         yield self._grid

@@ -1,7 +1,7 @@
 """Chooses whose checkpoints and files go when they take more room than they may."""
 
 from tunekit.ledger.state import SearchState, Trial
-from tunekit.strategy.halving import Ladder
+from tunekit.strategy.halving import Rungs
 
 _FAVOURITES = 10
 """So many leaders go last, since a confirmation may pick one of them."""
@@ -10,7 +10,7 @@ _LOW_WATER = 0.95
 
 
 class Retention:
-    def __init__(self, budget: int, ladder: Ladder, state: SearchState) -> None:
+    def __init__(self, budget: int, ladder: Rungs, state: SearchState) -> None:
         self._budget, self._ladder, self._state = budget, ladder, state
         self._bytes: dict[int, int] = {}
         """For each trial that is not running, and has checkpoints or files."""

@@ -9,7 +9,7 @@ from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from tunekit.goal import Goal
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.spec.space import Dimension, Group, Point, Range, Scalar
-from tunekit.strategy.halving import Ladder
+from tunekit.strategy.halving import Rungs
 from tunekit.strategy.study import distribution, frozen_trial, new_study
 
 _SAMPLERS: dict[str, Callable[..., BaseSampler]] = {
@@ -25,7 +25,7 @@ class OptunaSampler:
     """Keeps a study in memory that follows the ledger, so that it can be lost at any time."""
 
     def __init__(
-        self, space: Group, sampler: str, ladder: Ladder, seed: int, state: SearchState
+        self, space: Group, sampler: str, ladder: Rungs, seed: int, state: SearchState
     ) -> None:
         self._space, self._sampler, self._seed = space, sampler, seed
         self._ladder, self._state = ladder, state
@@ -35,7 +35,7 @@ class OptunaSampler:
         self._shown: dict[int, int] = {}
         """For each trial in the study, its revision at the time."""
 
-    def suggestions(self, thrift: float) -> Iterator[Point]:
+    def suggestions(self, cost_weight: float) -> Iterator[Point]:
         """The sampler's own, and then random ones. Optuna's samplers know nothing of cost."""
         trials = self._state.trials
         if self._sampler != "random":

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tunekit.adapters import python
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
-from tunekit.tasks import active_learning, classification, detection, own, segmentation, vad
+from tunekit.tasks import active_learning, classification, detection, segmentation, vad
 from tunekit.tasks.task import Prepared, Task
 
 TASKS: dict[str, Task] = {
@@ -31,4 +32,4 @@ def with_defaults(spec: Spec, defaults: Mapping[str, Any]) -> Spec:
 
 def prepare(spec: Spec) -> Prepared:
     """Check the models and data of `spec`, and do the work that its trials share."""
-    return (TASKS[spec.task].prepare.load() if isinstance(spec.task, str) else own.prepare)(spec)
+    return (TASKS[spec.task].prepare.load() if isinstance(spec.task, str) else python.prepare)(spec)

@@ -44,9 +44,9 @@ class Uses:
     """What can be done with a model of the task, whose package has a module `inference`."""
 
     predict: Reference
-    """`(Predictor, Order) -> str`: it writes the predictions, and sums them up."""
+    """`(Predictor, PredictRequest) -> str`: it writes the predictions, and sums them up."""
     evaluate: Reference
-    """`(Predictor, Exam) -> Marks`."""
+    """`(Predictor, EvaluateRequest) -> Evaluation`."""
     options: tuple[str, ...]
     """Those of `predict` that only some tasks take."""
     data_keys: tuple[str, ...]

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from mlflow.entities import Dataset, DatasetInput
 
 from tunekit.data.cache import digest
-from tunekit.ledger import story
 from tunekit.ledger.state import SearchState, Trial
+from tunekit.report import formatting
 from tunekit.tracking.stores import VIEW
 
 _NAMED_PARAMETERS = 3
@@ -25,7 +25,9 @@ def run_name(trial: Trial, searched: Container[str]) -> str:
     if trial.number == 0:
         return "trial-0 (baseline)"
     named = [item for item in trial.point.items() if item[0] in searched][:_NAMED_PARAMETERS]
-    settings = (f"{name.rpartition('.')[2]}={story.brief(value)[:24]}" for name, value in named)
+    settings = (
+        f"{name.rpartition('.')[2]}={formatting.brief(value)[:24]}" for name, value in named
+    )
     return " ".join([f"trial-{trial.number}", *settings])[:100]
 
 
@@ -33,7 +35,7 @@ def description(
     state: SearchState, searched: Container[str], experiment: str, run: str, best: Sequence[str]
 ) -> str:
     """Markdown. `best` are the ids of the runs to compare, the winner's first."""
-    lines = [f"**{_text(story.headline(state))}**", ""]
+    lines = [f"**{_text(formatting.headline(state))}**", ""]
     links, pages = [], f"#/experiments/{experiment}/runs"
     if state.closed:
         links.append(f"[Report]({pages}/{run}/artifacts/report.html?{VIEW})")
@@ -44,10 +46,10 @@ def description(
         page = f"#/compare-runs?runs={runs}&experiments={experiments}&{VIEW}"
         links.append(f"[Compare the best {len(best)} trials]({page})")
     lines += [" · ".join(links), ""]
-    lines += [f"- **{heading}**: {_text(text)}" for heading, text in story.facts(state)]
+    lines += [f"- **{heading}**: {_text(text)}" for heading, text in formatting.facts(state)]
     point = winner.point if (winner := state.winner()) else {}
     if named := [item for item in point.items() if item[0] in searched][:_DESCRIBED_PARAMETERS]:
-        settings = ", ".join(f"{name} = {story.brief(value)}" for name, value in named)
+        settings = ", ".join(f"{name} = {formatting.brief(value)}" for name, value in named)
         lines.append(f"- **Settings**: {_text(settings)}")
     return "\n".join(lines)
 

@@ -8,12 +8,12 @@ from typing import Any
 import timm
 from torch import nn
 
+from tunekit.models.backbones import RECIPE_KEYS, Backbone, MissingWeights, Recipe, load_backbone
+from tunekit.models.freezing import CannotFreeze, module_called
+from tunekit.models.saved import UnusableCheckpoint
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.references import user_traceback
 from tunekit.spec.space import Group
-from tunekit.training.backbones import RECIPE_KEYS, Backbone, MissingWeights, Recipe, load_backbone
-from tunekit.training.freezing import CannotFreeze, module_called
-from tunekit.training.saved import UnusableCheckpoint
 
 logger = logging.getLogger(__name__)
 

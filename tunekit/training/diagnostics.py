@@ -49,7 +49,7 @@ class Stopwatch:
         return event
 
 
-class Journal:
+class LossLogger:
     """Keeps each step's losses, logs some, and fails on the first that is not finite."""
 
     def __init__(self, context: Context, every: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tunekit.contract import Metrics
-from tunekit.training.lesson import Lesson
+from tunekit.training.module import TaskModule
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _latencies: dict[str, float] = {}
 """Trials that differ only in how they are trained share one figure, and the time that it took."""
 
 
-def footprint(lesson: Lesson, config: Mapping[str, Any], device: torch.device) -> Metrics:
+def footprint(lesson: TaskModule, config: Mapping[str, Any], device: torch.device) -> Metrics:
     """`config` has all that the model and the shape of its input depend on."""
     found: Metrics = {"parameters": sum(weight.numel() for weight in lesson.model.parameters())}
     shaping = {name: value for name, value in config.items() if name != "dropout"}
@@ -32,7 +32,7 @@ def footprint(lesson: Lesson, config: Mapping[str, Any], device: torch.device) -
     return found | {"latency_ms": _latencies[key]}
 
 
-def _latency_ms(lesson: Lesson, device: torch.device) -> float:
+def _latency_ms(lesson: TaskModule, device: torch.device) -> float:
     """The quickest of several runs, since other trials share the machine. As an exported model
     runs: in float32, and not compiled."""
     modes = {module: module.training for module in lesson.model.modules()}

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from tunekit.contract import Context, Goal, Metrics
 from tunekit.data.blobs import Rows
 from tunekit.spec.settings import Part
-from tunekit.training.averaging import Average
-from tunekit.training.diagnostics import Journal, norms
+from tunekit.training.diagnostics import LossLogger, norms
+from tunekit.training.ema import WeightEMA
 from tunekit.training.hardware import Hardware, compile_trainable
 from tunekit.training.hooks import checked_hooks
-from tunekit.training.lesson import Lesson
 from tunekit.training.micro_batches import MicroBatches
+from tunekit.training.module import TaskModule
 from tunekit.training.objective import Terms, build_regularizer, weighted_sum
 from tunekit.training.optimizers import build_optimizer, step_optimizer
 from tunekit.training.parts import Parts
@@ -36,7 +36,7 @@ class Loop:
 
     def __init__(
         self,
-        lesson: Lesson,
+        lesson: TaskModule,
         params: LoopParams,
         shared: SharedSettings,
         hardware: Hardware,
@@ -61,10 +61,10 @@ class Loop:
         self.sampler = Sampler(lesson.rows, lesson.chances, size, params.batch_size, context.seed)
         self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
         self._hardware, self._scaler = hardware, hardware.scaler()
-        self._average = Average(self._weights.tensors(), params.ema_decay)
+        self._average = WeightEMA(self._weights.tensors(), params.ema_decay)
         self._ranks = Ranks.of(context)
         self._gradients = Gradients(self._modules, self._ranks)
-        self._journal = Journal(context, shared.training.log_every)
+        self._journal = LossLogger(context, shared.training.log_every)
         hooks = params.hooks
         self._hooks = checked_hooks(parts.build(hooks)) if isinstance(hooks, Part) else None
         # `_updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.

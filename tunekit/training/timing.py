@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunekit.data.features import features_folder
+from tunekit.models.feature_cache import features_folder
 from tunekit.progress import timed
 from tunekit.training.settings import SharedSettings
 from tunekit.training.trainer import BuiltInTrainer

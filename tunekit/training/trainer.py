@@ -13,8 +13,8 @@ from torch import nn
 from tunekit.contract import Metrics, Trainer
 from tunekit.progress import typical
 from tunekit.training.footprint import footprint
-from tunekit.training.lesson import Lesson
 from tunekit.training.loop import Loop
+from tunekit.training.module import TaskModule
 from tunekit.training.settings import SharedSettings
 
 
@@ -35,7 +35,7 @@ class BuiltInTrainer(Trainer, Protocol):
 class LoopTrainer(ABC):
     """A task whose step is an epoch builds its loop, and says what to draw."""
 
-    lesson: Lesson
+    lesson: TaskModule
 
     def __init__(self, loop: Loop, sizes: Mapping[str, int], config: Mapping[str, Any]) -> None:
         """`config` is what the task's `model` module needs to build the model again."""

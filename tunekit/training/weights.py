@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tunekit.training.averaging import copy_into
+from tunekit.training.ema import copy_into
 
 
 class Weights:

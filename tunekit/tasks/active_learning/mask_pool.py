@@ -11,17 +11,17 @@ from torch.nn import functional
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.blobs import Rows
+from tunekit.export.packaging import Shipment
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.passes import Forward
 from tunekit.tasks.active_learning.pools import Pool, Predictions
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.dense.sheets import as_picture
-from tunekit.tasks.segmentation.dataset import Dataset
+from tunekit.tasks.segmentation.class_map import VOID
+from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.export import shipment
-from tunekit.tasks.segmentation.legend import VOID
-from tunekit.tasks.segmentation.lesson import SegmentationLesson
+from tunekit.tasks.segmentation.module import SegmentationLesson
 from tunekit.tasks.segmentation.settings import SegmentationParams
-from tunekit.tasks.winner.packaging import Shipment
 from tunekit.training.hardware import Hardware
 
 

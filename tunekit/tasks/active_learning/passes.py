@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from tunekit.data.blobs import Rows
 from tunekit.data.nested import map_tensors
-from tunekit.tasks.active_learning.anatomy import CHANNEL_DROPOUTS, hooked
-from tunekit.training.freezing import answering
+from tunekit.models.freezing import answering
+from tunekit.tasks.active_learning.introspection import CHANNEL_DROPOUTS, hooked
 
 MEMORY = {"cpu": 2**26, "cuda": 2**32}
 """The bytes that the activations of a group of passes may take."""

@@ -20,17 +20,17 @@ from tunekit.data.blobs import Rows
 from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
 from tunekit.data.partition import Splits
+from tunekit.export.packaging import Shipment
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.passes import Forward
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
-from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.export import shipment
-from tunekit.tasks.classification.lesson import ClassificationLesson, balance
+from tunekit.tasks.classification.module import ClassificationLesson, balance
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch, StoredSource
-from tunekit.tasks.winner.packaging import Shipment
 from tunekit.training.hardware import Hardware
-from tunekit.training.lesson import Lesson
+from tunekit.training.module import TaskModule
 from tunekit.training.parts import Parts
 from tunekit.training.sampling import thinned
 
@@ -46,7 +46,7 @@ class Pool(ABC):
 
     accuracy: str
     """The metric that a campaign's curve shows."""
-    lesson: Lesson
+    lesson: TaskModule
     config: dict[str, Any]
 
     def __init__(

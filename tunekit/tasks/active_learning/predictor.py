@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tunekit.contract import Metrics
 from tunekit.data.blobs import Rows
-from tunekit.tasks.active_learning.anatomy import UnfitModel, hooked, with_dropout
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.heuristics import per_item, score
+from tunekit.tasks.active_learning.introspection import UnfitModel, hooked, with_dropout
 from tunekit.tasks.active_learning.passes import Forward, Passes
 from tunekit.tasks.active_learning.pools import Pool
 from tunekit.tasks.active_learning.settings import DISAGREEMENTS, ActiveParams, Score

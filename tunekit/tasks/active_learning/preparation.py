@@ -22,11 +22,11 @@ from tunekit.tasks.active_learning.settings import (
     ActiveParams,
     TrialSettings,
 )
-from tunekit.tasks.classification import dataset as images
+from tunekit.tasks.classification import data as images
 from tunekit.tasks.classification import description as of_images
 from tunekit.tasks.classification.preparation import check_models as check_classifiers
 from tunekit.tasks.preparing import on_the_loop
-from tunekit.tasks.segmentation import dataset as pairs
+from tunekit.tasks.segmentation import data as pairs
 from tunekit.tasks.segmentation import description as of_pairs
 from tunekit.tasks.segmentation.preparation import check_models as check_segmenters
 from tunekit.tasks.settings import Handle

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from tunekit.contract import Context, Metrics
+from tunekit.export.packaging import add_findings, package
 from tunekit.progress import typical
-from tunekit.tasks.active_learning import pictures
+from tunekit.tasks.active_learning import plots
 from tunekit.tasks.active_learning.campaign import Campaign, Plan, trains_each_round
 from tunekit.tasks.active_learning.comparison import compare
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.picking import Picker
 from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
-from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.winner.packaging import add_findings, package
 from tunekit.training.footprint import footprint
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
@@ -68,7 +68,7 @@ class ActiveLearningTrainer:
         found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)
         self.load_state_dict(state)
         found.write(folder / "against_random.csv")
-        picture = pictures.against_random(found, self._params.heuristic.name)
+        picture = plots.against_random(found, self._params.heuristic.name)
         picture.save(folder / "against_random.png")
         self.context.log_image("against_random", picture)
         add_findings(folder, found.findings())
@@ -76,11 +76,11 @@ class ActiveLearningTrainer:
     def illustrate(self) -> None:
         pool, log = self._pool, self.context.log_image
         labels = self._plan.milestones[: len(self._curve)]
-        log("curve", pictures.curve(labels, self._curve, f"val {pool.accuracy}"))
+        log("curve", plots.curve(labels, self._curve, f"val {pool.accuracy}"))
         averaged = self._params.average_passes
         _, calibration = self.learner.predictor.measure("val", pool.splits["val"], averaged)
-        log("calibration", pictures.reliability(calibration))
-        log("picks", pictures.latest_picks(pool, self.campaign.labelled[self._plan.first :]))
+        log("calibration", plots.reliability(calibration))
+        log("picks", plots.latest_picks(pool, self.campaign.labelled[self._plan.first :]))
 
     def state_dict(self) -> dict[str, Any]:
         return self.learner.state_dict() | self.campaign.state_dict() | {"curve": list(self._curve)}
@@ -131,7 +131,7 @@ def _open_pool(
         return ClassificationPool(images, params, settings, hardware, context)
     # Imported here, since the decoders take seconds to load.
     from tunekit.tasks.active_learning.mask_pool import SegmentationPool
-    from tunekit.tasks.segmentation import dataset as masks
+    from tunekit.tasks.segmentation import data as masks
 
     pairs = shared_dataset(settings, context.cache, masks.reopen_dataset, masks.open_dataset)
     return SegmentationPool(pairs, params, settings, hardware, context)

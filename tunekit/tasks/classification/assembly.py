@@ -9,13 +9,13 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from tunekit.data.nested import map_tensors
+from tunekit.models.backbones import Backbone, Recipe, load_backbone
+from tunekit.models.freezing import Frozen, Halves, freeze_through
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
 from tunekit.tasks.classification.settings import ClassificationParams, Cnn, MlpHead
 from tunekit.tasks.classification.sources import Source, StoredSource
-from tunekit.training.backbones import Backbone, Recipe, load_backbone
 from tunekit.training.checks import Problems, cut_problems
-from tunekit.training.freezing import Frozen, Halves, freeze_through
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 

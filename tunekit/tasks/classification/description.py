@@ -6,7 +6,7 @@ import numpy as np
 
 from tunekit.data.files import some
 from tunekit.data.partition import used_rows
-from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
 
 logger = logging.getLogger(__name__)

@@ -13,20 +13,20 @@ from tunekit.data.batches import in_batches
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Codes
 from tunekit.errors import UserError
-from tunekit.tasks.classification.dataset import open_dataset, read_dataset
+from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.classification.data import open_dataset, read_dataset
 from tunekit.tasks.classification.inference import Predictor
-from tunekit.tasks.classification.lesson import IMAGE_KEYS
-from tunekit.tasks.classification.metrics import Tally
+from tunekit.tasks.classification.metrics import MetricAccumulator
+from tunekit.tasks.classification.module import IMAGE_KEYS
 from tunekit.tasks.classification.own_data import OwnSource
 from tunekit.tasks.classification.settings import (
     ClassificationData,
     ClassificationParams,
     TrialSettings,
 )
-from tunekit.tasks.winner.exam import UNKNOWN, Exam, Marks, Match, stored_items
 
 
-def evaluate(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:
+def evaluate(predictor: Predictor, exam: EvaluateRequest[ClassificationData]) -> Evaluation:
     if not predictor.takes_images:
         return _on_own_data(predictor, exam)
     dataset, rows = exam.open(open_dataset, read_dataset)
@@ -40,7 +40,7 @@ def evaluate(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:
     return match.marks(metrics, len(rows), dataset.unreadable, dataset.store.digests()[rows])
 
 
-def _on_own_data(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:
+def _on_own_data(predictor: Predictor, exam: EvaluateRequest[ClassificationData]) -> Evaluation:
     """The data set is built as in a trial, from its code where the search found it."""
     params, split = ClassificationParams.model_validate(exam.params), exam.split or "val"
     shared = {"training": exam.training, "import_folders": exam.parts.import_folders}
@@ -69,10 +69,10 @@ def _on_own_data(predictor: Predictor, exam: Exam[ClassificationData]) -> Marks:
 
 
 def _measure(
-    predictor: Predictor, exam: Exam[Any], batches: Iterable[tuple[Any, Codes]]
+    predictor: Predictor, exam: EvaluateRequest[Any], batches: Iterable[tuple[Any, Codes]]
 ) -> Metrics:
     classes, kept = len(predictor.model.classes), list[tuple[Tensor, Tensor]]()
-    tally = Tally(classes, predictor.device)
+    tally = MetricAccumulator(classes, predictor.device)
     with predictor.computing():
         for inputs, codes in batches:
             labels = torch.from_numpy(codes).to(predictor.device)

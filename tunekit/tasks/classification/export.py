@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunekit.tasks.classification.lesson import ClassificationLesson
+from tunekit.export.mlmodel import NUMBER, TEXT, by_name
+from tunekit.export.packaging import Shipment, example_image
+from tunekit.export.predictor import array_file
+from tunekit.tasks.classification.module import ClassificationLesson
 from tunekit.tasks.classification.sources import StoredSource
-from tunekit.tasks.winner.mlmodel import NUMBER, TEXT, by_name
-from tunekit.tasks.winner.packaging import Shipment, example_image
-from tunekit.tasks.winner.predictor import array_file
 
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
 _NO_FILES = (

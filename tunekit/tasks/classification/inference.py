@@ -10,8 +10,8 @@ from torch.utils.data import default_collate
 
 from tunekit.data.decoding import Source, decode, square
 from tunekit.data.nested import main_tensor, map_tensors
+from tunekit.export.predictor import BasePredictor, Item, load_arrays, resized
 from tunekit.tasks.classification.model import Classifier, load_classifier
-from tunekit.tasks.winner.predictor import BasePredictor, Item, load_arrays, resized
 
 
 class Verdict(NamedTuple):

@@ -12,7 +12,7 @@ from tunekit.training.objective import as_metrics
 from tunekit.training.ranks import Ranks
 
 
-class Tally:
+class MetricAccumulator:
     """Adds up batches on their device, and waits for it only in `result`."""
 
     def __init__(self, classes: int, device: torch.device) -> None:

@@ -8,17 +8,17 @@ from tunekit.data.decoding import IMAGE_SUFFIXES, decode, in_colour
 from tunekit.data.files import printable
 from tunekit.data.sheets import path_cell, text_cell
 from tunekit.errors import UserError
+from tunekit.export.files import Input
+from tunekit.export.prediction import PredictRequest, tallied
+from tunekit.export.predictor import Item
+from tunekit.export.uncertainty import MEASURES, Uncertainty
 from tunekit.tasks.classification.inference import Predictor, Verdict
-from tunekit.tasks.winner.files import Input
-from tunekit.tasks.winner.order import Order, tallied
-from tunekit.tasks.winner.predictor import Item
-from tunekit.tasks.winner.uncertainty import MEASURES, Uncertainty
 from tunekit.training.drawing import INK, Caption, contact_sheet
 
 _TILE, _COLUMNS, _TILES = 160, 8, 48
 
 
-def predict(predictor: Predictor, order: Order) -> str:
+def predict(predictor: Predictor, order: PredictRequest) -> str:
     if order.pictures and not predictor.takes_images:
         raise UserError("the winner takes arrays of one's own data set, which cannot be drawn")
     inputs = order.inputs(IMAGE_SUFFIXES if predictor.takes_images else (".npy", ".npz"))
@@ -54,7 +54,7 @@ def _caption(source: Input, verdict: Verdict, unsure: Sequence[float]) -> Captio
     return lines + [(measures, "grey")] * bool(unsure)
 
 
-def _draw(captions: dict[Input, Caption], order: Order) -> None:
+def _draw(captions: dict[Input, Caption], order: PredictRequest) -> None:
     sources = list(captions)
     for number, start in enumerate(range(0, len(sources), _TILES), 1):
         shown = sources[start : start + _TILES]

@@ -11,7 +11,7 @@ from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
-from tunekit.tasks.classification.dataset import open_dataset
+from tunekit.tasks.classification.data import open_dataset
 from tunekit.tasks.classification.description import announce, describe
 from tunekit.tasks.classification.settings import (
     ClassificationData,
@@ -65,9 +65,9 @@ def check_models(spec: Spec, classes: list[str] | None) -> None:
 
 
 def _check_cnn(spec: Spec) -> None:
+    from tunekit.models.freezing import module_called
     from tunekit.tasks.classification.model import build_cnn
     from tunekit.training.checks import cut_problems
-    from tunekit.training.freezing import module_called
 
     find = partial(module_called, build_cnn(1, 8)[0])
     for key, message in cut_problems("cnn", spec.space.extremes("freeze"), find):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
-from tunekit.tasks.classification.dataset import data_path, open_dataset
+from tunekit.tasks.classification.data import data_path, open_dataset
 from tunekit.tasks.classification.description import (
     IMBALANCED,
     announce,

@@ -11,7 +11,7 @@ from tunekit.data.augmentation import Policy
 from tunekit.data.batches import ImageFeed, to_device
 from tunekit.data.blobs import Rows
 from tunekit.data.splits import Codes
-from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification.data import Dataset
 from tunekit.training.sampling import thinned
 
 

@@ -7,16 +7,16 @@ from typing import Any
 from PIL.Image import Image
 
 from tunekit.contract import Context
+from tunekit.export.packaging import package
 from tunekit.spec.settings import Part
-from tunekit.tasks.classification.dataset import open_dataset, reopen_dataset
+from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.classification.export import shipment
-from tunekit.tasks.classification.lesson import ClassificationLesson
+from tunekit.tasks.classification.module import ClassificationLesson
 from tunekit.tasks.classification.own_data import OwnSource
-from tunekit.tasks.classification.pictures import pictures
+from tunekit.tasks.classification.plots import pictures
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
 from tunekit.tasks.classification.sources import Source, StoredSource
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.winner.packaging import package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.parts import Parts

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from tunekit.training.freezing import freeze_through
+from tunekit.models.freezing import freeze_through
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
+from tunekit.models.backbones import Backbone
+from tunekit.models.freezing import freeze_through
 from tunekit.spec.model import Spec
 from tunekit.tasks.dense.trunk import Trunk
-from tunekit.training.backbones import Backbone
 from tunekit.training.checks import Problems, backbone_problems, cut_problems, recipes_in
-from tunekit.training.freezing import freeze_through
 
 PROBE = (1, 3, 64, 96)
 

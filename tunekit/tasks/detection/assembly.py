@@ -8,18 +8,18 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torchvision.models import get_model, get_model_weights
 
+from tunekit.models.backbones import MissingWeights, Recipe, load_backbone
+from tunekit.models.freezing import module_called
 from tunekit.spec.settings import Part
 from tunekit.spec.space import Group
 from tunekit.tasks.dense.assembly import Assembly
 from tunekit.tasks.dense.sizing import scaled_shape
 from tunekit.tasks.detection.anchors import fit_anchors
-from tunekit.tasks.detection.dataset import Dataset
+from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.model import Detector
 from tunekit.tasks.detection.networks import build_network
 from tunekit.tasks.detection.settings import CocoDetector, DetectionParams
-from tunekit.training.backbones import MissingWeights, Recipe, load_backbone
 from tunekit.training.checks import Problems, cut_problems
-from tunekit.training.freezing import module_called
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 

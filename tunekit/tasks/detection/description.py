@@ -7,7 +7,7 @@ import numpy as np
 from tunekit.data.files import some
 from tunekit.data.partition import used_rows
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
-from tunekit.tasks.detection.dataset import Dataset
+from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT
 
 logger = logging.getLogger(__name__)

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from tunekit.tasks.detection.dataset import open_dataset, read_dataset
+from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.detection.data import open_dataset, read_dataset
 from tunekit.tasks.detection.inference import Predictor
-from tunekit.tasks.detection.lesson import as_objects
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
+from tunekit.tasks.detection.module import as_objects
 from tunekit.tasks.detection.settings import DetectionData
-from tunekit.tasks.winner.exam import UNKNOWN, Exam, Marks, Match, stored_items
 
 _BATCHES_AT_ONCE = 4
 
 
-def evaluate(predictor: Predictor, exam: Exam[DetectionData]) -> Marks:
+def evaluate(predictor: Predictor, exam: EvaluateRequest[DetectionData]) -> Evaluation:
     dataset, rows = exam.open(open_dataset, lambda *arguments: read_dataset(*arguments)[0])
     classes, outcomes = predictor.model.classes, list[Outcome]()
     match = Match.of(dataset.classes, dataset.class_counts(rows), classes)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tunekit.data.decoding import Source, decode
+from tunekit.export.predictor import BasePredictor, Item, resized
 from tunekit.tasks.dense.sizing import scaled_shape
 from tunekit.tasks.detection.model import Detector, load_detector
-from tunekit.tasks.winner.predictor import BasePredictor, Item, resized
 
 
 class Detections(NamedTuple):

@@ -9,16 +9,16 @@ from typing import Any
 from PIL import Image
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.export.files import Input
+from tunekit.export.prediction import PredictRequest, picture_of, tallied
 from tunekit.tasks.detection.inference import Detections, Predictor
-from tunekit.tasks.winner.files import Input
-from tunekit.tasks.winner.order import Order, picture_of, tallied
 from tunekit.training.drawing import class_colours, labelled_boxes
 
 _BATCHES_AT_ONCE = 4
 """Images of several sizes are sorted into batches within so many."""
 
 
-def predict(predictor: Predictor, order: Order) -> str:
+def predict(predictor: Predictor, order: PredictRequest) -> str:
     """Without a threshold the results have the weak boxes too, which average precision needs."""
     config, inputs = predictor.config, order.inputs(IMAGE_SUFFIXES)
     classes, numbers = config["classes"], _image_ids(inputs)

@@ -12,7 +12,7 @@ from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.dense.settings import longest_side
-from tunekit.tasks.detection.dataset import open_dataset
+from tunekit.tasks.detection.data import open_dataset
 from tunekit.tasks.detection.description import announce, describe
 from tunekit.tasks.detection.settings import (
     DetectionData,

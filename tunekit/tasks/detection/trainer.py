@@ -7,12 +7,12 @@ from typing import Any
 from PIL.Image import Image
 
 from tunekit.contract import Context
-from tunekit.tasks.detection.dataset import open_dataset, reopen_dataset
-from tunekit.tasks.detection.lesson import DetectionLesson
+from tunekit.export.mlmodel import NUMBER, TEXT, list_of
+from tunekit.export.packaging import Shipment, example_image, package
+from tunekit.tasks.detection.data import open_dataset, reopen_dataset
+from tunekit.tasks.detection.module import DetectionLesson
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.winner.mlmodel import NUMBER, TEXT, list_of
-from tunekit.tasks.winner.packaging import Shipment, example_image, package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.trainer import LoopTrainer
@@ -33,7 +33,7 @@ class DetectionTrainer(LoopTrainer):
         super().__init__(loop, lesson.sizes, lesson.config)
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
-        from tunekit.tasks.detection.pictures import pictures  # It loads matplotlib.
+        from tunekit.tasks.detection.plots import pictures  # It loads matplotlib.
 
         return pictures(self.lesson)
 

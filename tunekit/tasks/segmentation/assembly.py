@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from tunekit.models.backbones import Recipe, load_backbone
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.assembly import Assembly
-from tunekit.tasks.segmentation.dataset import Dataset
+from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.model import Segmenter
 from tunekit.tasks.segmentation.networks import build_network
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationParams
 from tunekit.tasks.segmentation.stores import VolumeStore
-from tunekit.training.backbones import Recipe, load_backbone
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 

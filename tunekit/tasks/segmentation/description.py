@@ -5,7 +5,7 @@ import logging
 from tunekit.data.files import some
 from tunekit.data.partition import used_rows
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
-from tunekit.tasks.segmentation.dataset import Dataset
+from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.stores import VolumeStore
 
 logger = logging.getLogger(__name__)

@@ -10,29 +10,29 @@ import torch
 
 from tunekit.data.files import comparable
 from tunekit.errors import UserError
-from tunekit.tasks.segmentation.dataset import Dataset, open_dataset, read_dataset
+from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.segmentation.class_map import VOID, ClassMap
+from tunekit.tasks.segmentation.data import Dataset, open_dataset, read_dataset
 from tunekit.tasks.segmentation.inference import Predictor
-from tunekit.tasks.segmentation.legend import VOID, Legend
-from tunekit.tasks.segmentation.metrics import Tally, scores
+from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 from tunekit.tasks.segmentation.model import strips
 from tunekit.tasks.segmentation.settings import SegmentationData
 from tunekit.tasks.segmentation.stores import VolumeStore
-from tunekit.tasks.winner.exam import UNKNOWN, Exam, Marks, Match, stored_items
 
 logger = logging.getLogger(__name__)
 
 _BATCHES_AT_ONCE = 2
 
 
-def evaluate(predictor: Predictor, exam: Exam[SegmentationData]) -> Marks:
+def evaluate(predictor: Predictor, exam: EvaluateRequest[SegmentationData]) -> Evaluation:
     config, classes = exam.config, predictor.model.classes
-    legend = Legend(dict(zip(classes, config["values"], strict=True)), config["empty"], "")
+    legend = ClassMap(dict(zip(classes, config["values"], strict=True)), config["empty"], "")
     dataset, rows = exam.open(open_dataset, partial(_read, legend))
     _require_same_kind(predictor, dataset, rows[0])
     match = Match.of(dataset.classes, dataset.class_counts(rows), classes)
     codes = np.full(VOID + 1, VOID, np.uint8)
     codes[: len(match.codes)] = np.where(match.codes == UNKNOWN, VOID, match.codes)
-    tally = Tally(len(classes), predictor.device)
+    tally = MetricAccumulator(len(classes), predictor.device)
     at_once = _BATCHES_AT_ONCE * config["batch_size"] if predictor.takes_images else 1
     with predictor.computing():
         for chunk, items in stored_items(dataset.store, rows, predictor.item, at_once):
@@ -48,7 +48,7 @@ def evaluate(predictor: Predictor, exam: Exam[SegmentationData]) -> Marks:
     return match.marks(metrics, len(rows), dataset.unreadable, dataset.store.digests()[rows])
 
 
-def _read(legend: Legend, data: SegmentationData, side: int, cache: Path) -> Dataset:
+def _read(legend: ClassMap, data: SegmentationData, side: int, cache: Path) -> Dataset:
     """Masks whose values have no names that the winner knows are read as its own were."""
     dataset = None
     if data.classes is None:
@@ -61,7 +61,7 @@ def _read(legend: Legend, data: SegmentationData, side: int, cache: Path) -> Dat
     return dataset
 
 
-def _has_known_names(found: Legend, known: Legend) -> bool:
+def _has_known_names(found: ClassMap, known: ClassMap) -> bool:
     """Classes that are called by their values have no names."""
     names = {name for name, values in found.classes.items() if [name] != list(map(str, values))}
     return not set(map(comparable, names)).isdisjoint(map(comparable, known.classes))

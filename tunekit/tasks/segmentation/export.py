@@ -3,10 +3,10 @@
 import numpy as np
 from PIL import ImageColor
 
-from tunekit.tasks.segmentation.lesson import SegmentationLesson
-from tunekit.tasks.winner.mlmodel import FILE
-from tunekit.tasks.winner.packaging import Shipment, example_image
-from tunekit.tasks.winner.predictor import array_file
+from tunekit.export.mlmodel import FILE
+from tunekit.export.packaging import Shipment, example_image
+from tunekit.export.predictor import array_file
+from tunekit.tasks.segmentation.module import SegmentationLesson
 from tunekit.training.drawing import class_colours
 
 

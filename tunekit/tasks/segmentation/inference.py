@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from tunekit.data.decoding import Source, decode
+from tunekit.export.predictor import BasePredictor, Item, array_file, load_arrays, resized
 from tunekit.tasks.dense.sizing import scaled_shape
 from tunekit.tasks.segmentation.model import Segmenter, load_segmenter, strips
-from tunekit.tasks.winner.predictor import BasePredictor, Item, array_file, load_arrays, resized
 
 
 class Predictor(BasePredictor[Segmenter, np.ndarray]):

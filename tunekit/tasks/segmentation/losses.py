@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunekit.tasks.segmentation.legend import VOID
+from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.training.objective import Terms
 
 Total = Callable[[Tensor], Tensor]

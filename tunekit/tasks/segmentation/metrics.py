@@ -6,11 +6,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Metrics
-from tunekit.tasks.segmentation.legend import VOID, Legend
+from tunekit.tasks.segmentation.class_map import VOID, ClassMap
 from tunekit.training.ranks import Ranks
 
 
-class Tally:
+class MetricAccumulator:
     """Adds up pixels on their device."""
 
     def __init__(self, classes: int, device: torch.device) -> None:
@@ -43,7 +43,7 @@ class Tally:
         return float(self._loss) / max(1, int(self.confusion().sum()))
 
 
-def scores(confusion: np.ndarray, legend: Legend) -> Metrics:
+def scores(confusion: np.ndarray, legend: ClassMap) -> Metrics:
     """A class that neither occurs nor is predicted has no score, and is in no mean."""
     right, sizes = confusion.diagonal(), confusion.sum(axis=0) + confusion.sum(axis=1)
     ious, dices = right / (sizes - right).clip(1), 2 * right / sizes.clip(1)

@@ -12,14 +12,14 @@ from PIL import Image, ImageOps
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import printable
 from tunekit.data.sheets import path_cell
+from tunekit.export.files import Input
+from tunekit.export.prediction import PICTURE_SIDE, PredictRequest, picture_of
+from tunekit.export.predictor import Item
+from tunekit.export.uncertainty import MEASURES, Uncertainty
 from tunekit.tasks.dense.tree import ARRAY_SUFFIXES
 from tunekit.tasks.segmentation.formats.arrays import VOLUME_KEYS, read_array
 from tunekit.tasks.segmentation.inference import Predictor
 from tunekit.tasks.segmentation.model import strips
-from tunekit.tasks.winner.files import Input
-from tunekit.tasks.winner.order import PICTURE_SIDE, Order, picture_of
-from tunekit.tasks.winner.predictor import Item
-from tunekit.tasks.winner.uncertainty import MEASURES, Uncertainty
 from tunekit.training.drawing import INK, contact_sheet, with_key
 
 _TINT, _BATCHES_AT_ONCE = 0.55, 2
@@ -28,7 +28,7 @@ Maps = dict[str, np.ndarray]
 """Each of `MEASURES` for each pixel, if they were asked for."""
 
 
-def predict(predictor: Predictor, order: Order) -> str:
+def predict(predictor: Predictor, order: PredictRequest) -> str:
     config, is_flat = predictor.config, predictor.takes_images
     inputs = order.inputs(IMAGE_SUFFIXES if is_flat else ARRAY_SUFFIXES)
     read = predictor.read if is_flat else partial(_read_volume, predictor)

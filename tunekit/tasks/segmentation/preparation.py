@@ -15,7 +15,7 @@ from tunekit.spec.references import Reference
 from tunekit.tasks.dense.settings import longest_side
 from tunekit.tasks.importing import check_parts
 from tunekit.tasks.preparing import check_own_models, on_the_loop
-from tunekit.tasks.segmentation.dataset import Dataset, open_dataset
+from tunekit.tasks.segmentation.data import Dataset, open_dataset
 from tunekit.tasks.segmentation.description import announce, describe
 from tunekit.tasks.segmentation.settings import (
     SegmentationData,

@@ -7,13 +7,13 @@ from typing import Any
 from PIL.Image import Image
 
 from tunekit.contract import Context
-from tunekit.tasks.segmentation.dataset import open_dataset, reopen_dataset
+from tunekit.export.packaging import package
+from tunekit.tasks.segmentation.data import open_dataset, reopen_dataset
 from tunekit.tasks.segmentation.export import shipment
-from tunekit.tasks.segmentation.lesson import SegmentationLesson
-from tunekit.tasks.segmentation.pictures import pictures
+from tunekit.tasks.segmentation.module import SegmentationLesson
+from tunekit.tasks.segmentation.plots import pictures
 from tunekit.tasks.segmentation.settings import SegmentationParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.winner.packaging import package
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.trainer import LoopTrainer

@@ -7,7 +7,7 @@ import torch
 
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.settings import Part
-from tunekit.tasks.vad.dataset import Facts
+from tunekit.tasks.vad.data import Facts
 from tunekit.tasks.vad.model import Scorer
 from tunekit.tasks.vad.settings import VadParams
 from tunekit.training.parts import Parts

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.features import Compute, cached_features, features_folder
-from tunekit.tasks.vad.dataset import Dataset
+from tunekit.models.feature_cache import Compute, cached_features, features_folder
+from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.model import side_by_side
 
 _VERSION = 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from tunekit.data.files import noted
 from tunekit.tasks.describing import split_sizes
-from tunekit.tasks.vad.dataset import Dataset
+from tunekit.tasks.vad.data import Dataset
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,10 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
 from tunekit.data.partition import given_splits
 from tunekit.errors import UserError
+from tunekit.export.evaluation import EvaluateRequest, Evaluation
+from tunekit.export.predictor import OWN_CODE, Item
 from tunekit.progress import counted
-from tunekit.tasks.vad.dataset import Clip, clip_of, open_dataset
+from tunekit.tasks.vad.data import Clip, clip_of, open_dataset
 from tunekit.tasks.vad.formats import Entry, read_listing
 from tunekit.tasks.vad.inference import Predictor
 from tunekit.tasks.vad.metrics import Outcome, measure
@@ -21,11 +23,9 @@ from tunekit.tasks.vad.settings import VadData
 from tunekit.tasks.vad.sources import features_entry
 from tunekit.tasks.vad.survey import given_streams
 from tunekit.tasks.vad.video import BrokenVideo
-from tunekit.tasks.winner.exam import Exam, Marks
-from tunekit.tasks.winner.predictor import OWN_CODE, Item
 
 
-def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
+def evaluate(predictor: Predictor, exam: EvaluateRequest[VadData]) -> Evaluation:
     skipped: list[str] = []
     digests = None
     if exam.seed is None:
@@ -46,7 +46,7 @@ def evaluate(predictor: Predictor, exam: Exam[VadData]) -> Marks:
     metrics |= exam.own_metrics([torch.from_numpy(scores) for _, scores in scored], labels)
     if not metrics:
         raise UserError(f"{exam.data.path} has neither normal videos nor frame labels to score by")
-    return Marks(metrics, len(outcomes), skipped, digests=digests)
+    return Evaluation(metrics, len(outcomes), skipped, digests=digests)
 
 
 def _extractor_of(predictor: Predictor) -> str | None:
@@ -56,7 +56,7 @@ def _extractor_of(predictor: Predictor) -> str | None:
 
 
 def _other_videos(
-    predictor: Predictor, exam: Exam[VadData], skipped: list[str]
+    predictor: Predictor, exam: EvaluateRequest[VadData], skipped: list[str]
 ) -> Iterator[tuple[Entry, Clip, np.ndarray]]:
     data = exam.data.model_copy(
         update={"format": "videos" if predictor.takes_videos else "features"}

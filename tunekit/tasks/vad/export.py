@@ -7,11 +7,11 @@ import numpy as np
 from torch import nn
 
 from tunekit.contract import Context
-from tunekit.tasks.vad.lesson import VadLesson
+from tunekit.export.mlmodel import NUMBER, list_of
+from tunekit.export.packaging import Shipment, package
+from tunekit.export.predictor import array_file
+from tunekit.tasks.vad.module import VadLesson
 from tunekit.tasks.vad.settings import TrialSettings
-from tunekit.tasks.winner.mlmodel import NUMBER, list_of
-from tunekit.tasks.winner.packaging import Shipment, package
-from tunekit.tasks.winner.predictor import array_file
 from tunekit.training.trainer import write_weights
 
 _VIDEOS_AT_ONCE = 32

@@ -42,7 +42,7 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
         key = digest([reference.name, code, sizes, *_weights(extractor)])
         return extractor, {"extractor": data.extractor, **sizes, "key": key}
 
-    from tunekit.training.backbones import Recipe, load_backbone  # It loads timm.
+    from tunekit.models.backbones import Recipe, load_backbone  # It loads timm.
     from tunekit.training.checks import backbone_problems
 
     recipe = Recipe(data.backbone, True, None, None, data.image_size)

@@ -11,10 +11,10 @@ from safetensors.torch import load_model
 from torch import nn
 
 from tunekit.data.decoding import Source
+from tunekit.export.predictor import BasePredictor, Item, load_arrays, own_code
 from tunekit.tasks.vad.model import Features, Scorer, load_scorer, shape_of
 from tunekit.tasks.vad.video import Extractor, LookAndMotion, extract
 from tunekit.tasks.vad.windows import over_frames
-from tunekit.tasks.winner.predictor import BasePredictor, Item, load_arrays, own_code
 
 EXTRACTOR = "extractor.safetensors"
 

@@ -13,6 +13,9 @@ from PIL.Image import Image
 from tunekit.data.cache import cache_folder
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
+from tunekit.export.files import Input
+from tunekit.export.prediction import PredictRequest, reason_for
+from tunekit.export.predictor import Item
 from tunekit.tasks.vad.formats.lines import spans_in
 from tunekit.tasks.vad.formats.media import Media, kind_of
 from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, VIDEO_SUFFIXES
@@ -21,9 +24,6 @@ from tunekit.tasks.vad.metrics import ALARM, video_score
 from tunekit.tasks.vad.settings import VadData
 from tunekit.tasks.vad.sources import features_entry
 from tunekit.tasks.vad.survey import given_streams
-from tunekit.tasks.winner.files import Input
-from tunekit.tasks.winner.order import Order, reason_for
-from tunekit.tasks.winner.predictor import Item
 from tunekit.training.charts import rendered
 from tunekit.training.drawing import BAD
 
@@ -38,7 +38,7 @@ _TABLES = {
 }
 
 
-def predict(predictor: Predictor, order: Order) -> str:
+def predict(predictor: Predictor, order: PredictRequest) -> str:
     inputs, read, at_once = _sources(predictor, order)
     threshold = ALARM if order.threshold is None else order.threshold
     fps, alarms = order.fps or USUAL_FPS, []
@@ -64,7 +64,9 @@ def predict(predictor: Predictor, order: Order) -> str:
     return f"spans above {threshold:g}: {sum(alarms):,}, in {len(alarms):,} of the videos"
 
 
-def _sources(predictor: Predictor, order: Order) -> tuple[list[Input], Callable[[str], Item], int]:
+def _sources(
+    predictor: Predictor, order: PredictRequest
+) -> tuple[list[Input], Callable[[str], Item], int]:
     """An input for each video, how to read its file, and how many to score at once."""
     if predictor.takes_videos:
         if order.fps:
@@ -90,7 +92,7 @@ def _sources(predictor: Predictor, order: Order) -> tuple[list[Input], Callable[
     return [source for file, source in found.items() if file in videos], read, 32
 
 
-def _features(order: Order) -> dict[str, Input]:
+def _features(order: PredictRequest) -> dict[str, Input]:
     """Lists, frame labels and videos that lie among features are passed over."""
     kinds = dict[Input, str]()
     for source in order.inputs((*MEDIA_SUFFIXES, ".txt")):

@@ -15,7 +15,7 @@ from tunekit.spec.references import Reference, read_reference
 from tunekit.tasks.importing import as_in_a_trial, check_parts, import_checked, import_folders
 from tunekit.tasks.preparing import check_own_models, on_the_loop
 from tunekit.tasks.task import Prepared
-from tunekit.tasks.vad.dataset import Dataset, open_dataset
+from tunekit.tasks.vad.data import Dataset, open_dataset
 from tunekit.tasks.vad.description import announce, describe
 from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
 
@@ -80,8 +80,8 @@ def _check_models(spec: Spec, dataset: Dataset) -> None:
 
 def _checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
     """Each with its digest, since trials on another teacher's lessons must not be mixed in."""
+    from tunekit.models.saved import UnusableCheckpoint
     from tunekit.tasks.vad.teacher import load_teacher
-    from tunekit.training.saved import UnusableCheckpoint
 
     for path in filter(None, spec.space.extremes("teacher")):
         try:

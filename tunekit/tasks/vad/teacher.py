@@ -15,14 +15,14 @@ from torch import Tensor
 
 from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.export.predictor import OWN_CODE, own_network
+from tunekit.models.saved import UnusableCheckpoint
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
 from tunekit.tasks.vad.bags import Bags, Take
 from tunekit.tasks.vad.model import Scorer
 from tunekit.tasks.vad.windows import smoothed
-from tunekit.tasks.winner.predictor import OWN_CODE, own_network
 from tunekit.training.parts import Parts
-from tunekit.training.saved import UnusableCheckpoint
 
 _SMOOTHING = 5
 _PACKAGE = Path(__file__).resolve().parents[2]

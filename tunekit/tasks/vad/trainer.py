@@ -12,10 +12,10 @@ from PIL.Image import Image
 
 from tunekit.contract import Context
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.vad.dataset import Clip, Dataset, open_dataset, reopen_dataset
+from tunekit.tasks.vad.data import Clip, Dataset, open_dataset, reopen_dataset
 from tunekit.tasks.vad.export import package_scorer
-from tunekit.tasks.vad.lesson import VadLesson
 from tunekit.tasks.vad.metrics import Outcome
+from tunekit.tasks.vad.module import VadLesson
 from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
 from tunekit.tasks.vad.sources import SHELF
 from tunekit.training.hardware import Hardware
@@ -74,7 +74,7 @@ class VadTrainer(LoopTrainer):
         return [self.lesson.dataset.clips[row] for row in self.lesson.splits[split]]
 
     def _pictures(self, split: str, outcomes: list[Outcome]) -> Iterator[tuple[str, Image]]:
-        from tunekit.tasks.vad.pictures import pictures  # It loads matplotlib.
+        from tunekit.tasks.vad.plots import pictures  # It loads matplotlib.
 
         return pictures([clip.name for clip in self._clips(split)], outcomes)
 

@@ -13,7 +13,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side
 from tunekit.errors import TunekitError, UserError
 from tunekit.spec.model import Spec
-from tunekit.tasks.active_learning.anatomy import UnfitModel
+from tunekit.tasks.active_learning.introspection import UnfitModel
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.picking import Picker, Picks, sample
 from tunekit.tasks.active_learning.pools import ClassificationPool

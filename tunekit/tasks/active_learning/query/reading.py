@@ -14,8 +14,8 @@ from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.pools import UNKNOWN
 from tunekit.tasks.active_learning.query.history import History
-from tunekit.tasks.classification import doubts
-from tunekit.tasks.classification.dataset import Dataset
+from tunekit.tasks.classification import checks
+from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
 
@@ -62,12 +62,12 @@ def read_partly_labelled(
     waiting = [names[row] for row in answers if digests[row] not in taken]
     candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
 
-    notes += doubts.alike_classes(classes)
+    notes += checks.alike_classes(classes)
     notes += noted(overruled, "The data and a batch give different labels, and the data's count")
     notes += noted(
         waiting, "Earlier batches asked for images that have no label yet, and that are left out"
     )
-    notes += doubts.conflicting_labels(
+    notes += checks.conflicting_labels(
         listing.table["name"].take(given), digests[given], known[given]
     )
     unreadable = [f"{name} ({error})" for name, error in zip(names, errors, strict=True) if error]

@@ -1,0 +1,151 @@
+"""Which of the user's files a job gets copies of, and which it reaches through links."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from tunekit.adapters.workspace import LEVELS, Loan, Workspace
+
+WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".onnx", ".pkl", ".joblib")
+
+_MOST_BYTES, _MOST_BYTES_OF_WEIGHTS = 16 * 2**20, 512 * 2**20
+"""Of all copies for one job. Weights have more room, since they are what a trainer overwrites."""
+_MOST_ENTRIES, _MOST_ENTRIES_OF_OUTPUT = 500, 5000
+"""Of all folders that are rebuilt for one job. The others are linked whole."""
+_OUTPUT = re.compile(
+    r"(?i)(^|[\W_])(out(put)?|checkpoint|ckpt|model|weight|saved?|result|log|run|experiment)s?"
+    r"($|[\W_\d])"
+)
+_OVERWRITTEN = re.compile(r"(?i)best|last|latest|final")
+_ALWAYS_LINKED = re.compile(r"\..*|mlflow\.db.*|mlruns|mlartifacts|node_modules")
+_MARKS_OF_A_STORE = ("ledger/000001.jsonl", ".driver.lock", "pyvenv.cfg", "conda-meta")
+"""A search or an environment is never looked into."""
+
+Entry = tuple[str, os.DirEntry[str]]
+"""A place in the workspace, and the original that belongs there."""
+
+
+def plan_loan(
+    workspace: Workspace,
+    working_dir: Path,
+    downloads: Path,
+    shared: Collection[Path],
+    left_out: Path | None = None,
+) -> Loan:
+    """Plan what makes `workspace` look like `working_dir`, without hiding what the trial wrote.
+
+    Args:
+        downloads: What earlier trials fetched, laid out like a workspace.
+        shared: Folders and files that all trials are meant to write to.
+        left_out: A file that the trial does not get to see.
+    """
+    planner = _Planner(workspace.root, {str(path) for path in shared}, str(left_out))
+    originals = [working_dir, *working_dir.parents]
+    for height, (level, original) in enumerate(zip(reversed(LEVELS), originals, strict=False)):
+        for folder in (original, downloads / level):
+            planner.add(level, folder, height)
+    return planner.finish()
+
+
+class _Planner:
+    def __init__(self, root: Path, shared: set[str], left_out: str) -> None:
+        self._root, self._shared, self._left_out = root, shared, left_out
+        self._loan, self._entries = Loan(), 0
+        self._files: dict[str, os.DirEntry[str]] = {}
+
+    def add(self, level: str, folder: Path, height: int) -> None:
+        """Above the working directory, only what looks like a trainer's output is made private."""
+        for name, entry in sorted(self._listed(level, str(folder)), key=_outputs_first):
+            is_output = _OUTPUT.search(entry.name) or entry.name.endswith(WEIGHTS)
+            is_private = height == 0 or (height == 1 and is_output)
+            limit = _MOST_ENTRIES_OF_OUTPUT if is_output else _MOST_ENTRIES
+            if name in LEVELS:
+                continue
+            if os.path.lexists(f"{self._root}/{name}") or name in self._loan.folders:
+                self._merge(name, entry)
+            elif is_private and (tree := self._small_tree(name, entry, limit)):
+                self._rebuild(tree)
+            elif name not in self._files:
+                self._loan.links.setdefault(name, entry.path)
+
+    def finish(self) -> Loan:
+        loan, room = self._loan, {False: _MOST_BYTES, True: _MOST_BYTES_OF_WEIGHTS}
+        sizes = {name: _size(entry) for name, entry in self._files.items()}
+        for name in sorted(sizes, key=lambda name: (not _is_overwritten(name), sizes[name])):
+            original, is_weights = self._files[name].path, name.endswith(WEIGHTS)
+            if sizes[name] <= room[is_weights]:
+                room[is_weights] -= sizes[name]
+                loan.copies[name] = original
+            else:
+                loan.links[name] = original
+                loan.watched.append(original)
+        return loan
+
+    def _small_tree(self, name: str, entry: os.DirEntry[str], limit: int) -> list[Entry]:
+        """A folder is rebuilt whole or not at all, since `os.walk` does not follow inner links."""
+        if not entry.is_dir():
+            return [(name, entry)]
+        room = max(1, limit - self._entries)
+        tree = list(islice(self._walk(name, entry), room + 1))
+        if len(tree) > room or any(inner.path in self._shared for _, inner in tree):
+            return []
+        self._entries += len(tree)
+        return tree
+
+    def _rebuild(self, tree: list[Entry]) -> None:
+        for place, (name, entry) in enumerate(tree):
+            if name in self._files or name in self._loan.links:
+                continue
+            if self._is_entered(entry, is_top=place == 0):
+                self._loan.folders.append(name)
+            elif entry.is_file() and not self._is_linked(entry):
+                self._files[name] = entry
+            else:
+                self._loan.links[name] = entry.path
+
+    def _merge(self, name: str, entry: os.DirEntry[str]) -> None:
+        """Fill in a folder that the workspace has already."""
+        place = self._root / name
+        is_folder = name in self._loan.folders or (place.is_dir() and not place.is_symlink())
+        if is_folder and entry.is_dir():
+            self.add(name, Path(entry.path), height=0)
+
+    def _walk(self, name: str, entry: os.DirEntry[str], is_top: bool = True) -> Iterator[Entry]:
+        yield name, entry
+        if self._is_entered(entry, is_top):
+            for inner in self._listed(name, entry.path):
+                yield from self._walk(*inner, is_top=False)
+
+    def _is_entered(self, entry: os.DirEntry[str], is_top: bool) -> bool:
+        if not entry.is_dir(follow_symlinks=is_top) or self._is_linked(entry):
+            return False
+        return not any(os.path.lexists(f"{entry.path}/{mark}") for mark in _MARKS_OF_A_STORE)
+
+    def _is_linked(self, entry: os.DirEntry[str]) -> bool:
+        if entry.is_symlink() and os.path.realpath(entry.path) in self._shared:
+            return True
+        return entry.path in self._shared or bool(_ALWAYS_LINKED.fullmatch(entry.name))
+
+    def _listed(self, name: str, folder: str) -> Iterator[Entry]:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name != "__pycache__" and entry.path != self._left_out:
+                    yield f"{name}/{entry.name}".removeprefix("./"), entry
+
+
+def _outputs_first(entry: Entry) -> tuple[bool, str]:
+    return not _OUTPUT.search(entry[1].name), entry[0]
+
+
+def _is_overwritten(name: str) -> bool:
+    return name.endswith(WEIGHTS) and bool(_OVERWRITTEN.search(name))
+
+
+def _size(entry: os.DirEntry[str]) -> int:
+    try:
+        return entry.stat().st_size
+    except OSError:  # It has just been deleted, and copying it will come to nothing.
+        return 0

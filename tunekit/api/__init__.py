@@ -1,0 +1,1 @@
+"""The public functions and their results, with a module for each command."""

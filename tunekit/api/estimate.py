@@ -1,0 +1,144 @@
+"""What a search will cost: a few timed batches of each kind of trial, played through the planner.
+
+Which trials get promoted cannot be known, so the search is simulated under several rankings.
+"""
+
+import random
+import statistics
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import psutil
+
+from tunekit.engine.dry_run import Cost, Params
+from tunekit.engine.placement import Placement
+from tunekit.goal import Goal
+from tunekit.ledger.events import SearchOpened
+from tunekit.ledger.state import SearchState
+from tunekit.spec.model import FORMAT, Spec
+from tunekit.strategy.simulation import Simulation, World
+from tunekit.tasks.task import Prepared
+
+_MAX_KINDS = 8
+_RANKINGS, _MAX_SIMULATED_TRIALS, _MAX_SIMULATED_EPOCHS = 21, 100, 20_000
+_MAX_MODELLED_TRIALS = 40
+"""In longer searches the simulation proposes at random, which is quicker."""
+_IMPORTS_IN_A_START_UP = 4.0
+"""The driver's, the workers', Ray's and MLflow's, in units of what the trainer's imports took."""
+_SERVICES_BYTES = 650e6
+"""Ray's processes and MLflow's."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    spread: tuple[float, float]
+    """The range that holds four fifths of the simulated searches."""
+    trials: int
+    ends_by_time: bool
+    memory: int
+    """In bytes, for all processes, with the data that they map."""
+    device_memory: int
+    """For each trial."""
+    placement: str
+
+
+def kinds_of_trials(spec: Spec, prepared: Prepared) -> dict[Hashable, Params]:
+    """An example of each of the commonest classes of cost, the baseline's first."""
+    world, quick = World(lambda *_: 0, lambda _: 1), replace(prepared, epochs=1)
+    examples = [trial.params for trial in _simulate(spec, quick, world, 60, "random").state.trials]
+    counts = Counter(map(prepared.cost_class, examples))
+    counts[prepared.cost_class(examples[0])] = len(examples) + 1
+    return {
+        kind: next(params for params in examples if prepared.cost_class(params) == kind)
+        for kind, _ in counts.most_common(_MAX_KINDS)
+    }
+
+
+def estimate(
+    spec: Spec,
+    prepared: Prepared,
+    placement: Placement,
+    costs: Mapping[Hashable, Cost],
+    import_seconds: float,
+) -> Estimate:
+    usual = sorted(costs.values(), key=lambda cost: cost.epoch)[len(costs) // 2]
+
+    def cost(params: Params) -> Cost:
+        return costs.get(prepared.cost_class(params), usual)
+
+    wanted = _wanted_trials(spec)
+    simulated = min(wanted, _MAX_SIMULATED_TRIALS, max(4, _MAX_SIMULATED_EPOCHS // prepared.epochs))
+    sampler = "grid" if spec.search.sampler == "grid" else "random"
+    if spec.search.sampler in ("auto", "tpe") and wanted <= _MAX_MODELLED_TRIALS:
+        sampler = "tpe"
+    paces = []
+    for ranking in range(_RANKINGS):
+        score = _made_up_scores(prepared, ranking)
+        timings = (lambda params: cost(params).epoch), (lambda params: cost(params).job)
+        world = World(score, *timings, placement.slots)
+        run = _simulate(spec, prepared, world, simulated, sampler)
+        paces.append(run.now / len(run.state.trials))
+
+    shared = sum(cost.shared_seconds for cost in costs.values()) / placement.slots
+    fixed = _IMPORTS_IN_A_START_UP * import_seconds + shared
+    low, *_, high = statistics.quantiles(paces, n=10)
+    pace, limit = statistics.median(paces), spec.search.time or float("inf")
+    seconds, *spread = (min(limit, fixed + each * wanted) for each in (pace, low, high))
+    return Estimate(
+        seconds=seconds,
+        spread=(spread[0], spread[1]),
+        trials=wanted if seconds < limit else max(1, round((limit - fixed) / pace)),
+        ends_by_time=seconds >= limit,
+        memory=_memory(prepared, placement, costs),
+        device_memory=max(cost.device_memory for cost in costs.values()),
+        placement=str(placement),
+    )
+
+
+def _wanted_trials(spec: Spec) -> int:
+    """A search that only time ends counts as a million."""
+    most = spec.search.trials or 10**6
+    if spec.space.continuous():
+        return most
+    points = sum(1 for _ in islice(spec.space.grid(), min(most, 100_000)))
+    return points if points < 100_000 else most
+
+
+def _made_up_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int], float]:
+    """A trial's kind says as much about its score as all its other parameters."""
+
+    def score(params: Params, epoch: int) -> float:
+        traits = prepared.cost_class(params), params
+        return sum(random.Random(f"{ranking} {trait}").gauss() for trait in traits)
+
+    return score
+
+
+def _simulate(
+    spec: Spec, prepared: Prepared, world: World, trials: int, sampler: str
+) -> Simulation:
+    changes = {"trials": trials, "sampler": sampler}
+    changes |= dict.fromkeys(["time", "target", "plateau", "constraints"])
+    goal = Goal(spec.goal.metric, spec.goal.mode)
+    spec = replace(spec, goal=goal, search=spec.search.model_copy(update=changes))
+    opened = SearchOpened(
+        format=FORMAT,
+        search_id="",
+        spec=spec.resolved(),
+        epochs=prepared.epochs,
+        fingerprint=None,
+        pausable=prepared.pausable,
+    )
+    simulation = Simulation(spec, world, SearchState(opened))
+    simulation.run()
+    return simulation
+
+
+def _memory(prepared: Prepared, placement: Placement, costs: Mapping[Hashable, Cost]) -> int:
+    """This process stands for the driver."""
+    trials = placement.slots * max(cost.memory for cost in costs.values())
+    mapped = prepared.data_bytes + sum(cost.shared_bytes for cost in costs.values())
+    return round(psutil.Process().memory_info().rss + _SERVICES_BYTES + trials + mapped)

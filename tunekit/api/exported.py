@@ -1,0 +1,95 @@
+"""A finished search's model, for `predict` and `evaluate`."""
+
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunekit.api.result import Winner, summarise
+from tunekit.api.show import open_search
+from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.stored import VersionedFolder
+from tunekit.spec.document import Document
+from tunekit.spec.reading import Overrides, read_document
+from tunekit.spec.references import user_traceback
+from tunekit.spec.settings import read_settings
+from tunekit.tasks import TASKS
+from tunekit.tasks.task import Uses
+
+
+@dataclass(frozen=True)
+class Exported:
+    spec: dict[str, Any]
+    best: Winner
+    folder: Path
+    """On this machine."""
+    config: dict[str, Any]
+    """Its `model.json`."""
+    search: SearchFolder
+
+    @property
+    def uses(self) -> Uses:
+        """Active learning exports a model of one of the other tasks."""
+        uses = TASKS[self.config["task"]].uses
+        assert uses is not None
+        return uses
+
+    def data_settings(self, overrides: Overrides, keys: Collection[str]) -> tuple[Any, Document]:
+        """How to read other data. It can set `keys`, and has a layout of its own."""
+        kept = {key: self.spec["data"][key] for key in self.uses.input_keys}
+        document = read_document({"data": kept}, overrides)
+        for path in document.overridden:
+            if path[0] != "data" or len(path) < 2 or path[1] not in keys:
+                known = ", ".join(f"data.{key}" for key in keys) or "none"
+                document.complain(path, f"cannot be set here; the keys for this winner are {known}")
+        document.raise_problems()
+        settings = read_settings(document, ("data",), TASKS[self.config["task"]].schema.data)
+        document.raise_problems()
+        return settings, document
+
+    @contextmanager
+    def loaded(self) -> Iterator[Any]:
+        """Its predictor. What one's own code prints meanwhile stays out of the results."""
+        from tunekit.export.predictor import load_predictor  # Both load torch.
+        from tunekit.training.hardware import keep_freed_memory
+
+        keep_freed_memory()
+        with redirect_stdout(sys.stderr):
+            try:
+                predictor = load_predictor(self.folder)
+            except Exception as error:  # A damaged file, or one's own code, fails in any way.
+                cause = user_traceback(error).rstrip() if self._has_own_code() else error
+                raise UserError(f"the model in {self.folder} cannot be loaded: {cause}") from None
+            yield predictor
+
+    def _has_own_code(self) -> bool:
+        return ":" in self.config.get("model", {}).get("name", "")
+
+
+def open_winner(place: str | os.PathLike[str]) -> Exported:
+    """`place` is a search's folder or URI, or the `winner` in it."""
+    is_inside = Path(place).name == "winner" and Path(place).with_name("ledger").is_dir()
+    folder, state = open_search(Path(place).parent if is_inside else place)
+    spec, best = state.opened.spec, summarise(folder, state).best
+    if spec["task"] not in TASKS:
+        exported = f"What it exported is {best.model_uri}" if best and best.model_uri else ""
+        raise UserError(
+            f"the search in {place} ran one's own trainer, whose inputs and model tunekit does not "
+            f"know. {exported or 'Its optional `test` and `export` score and save the winner'}"
+        )
+    if best is None or best.model_uri is None:
+        remedy = "wait for it" if folder.is_held() else "repeat its command to finish it"
+        raise UserError(f"the search in {place} has no exported winner; {remedy}")
+    files = folder.fetch_winner() if isinstance(folder, VersionedFolder) else folder.winner
+    try:
+        config = json.loads((files / "model.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"the model in {files} cannot be loaded: {error}") from None
+    if "task" not in config:
+        raise UserError(f"an earlier tunekit exported the winner in {place}; train it again")
+    return Exported(spec, best, files, config, folder)

@@ -1,0 +1,50 @@
+"""`tunekit.init`: write a spec to start from."""
+
+import os
+from pathlib import Path
+
+from tunekit.api.search import PathLike, read_spec
+from tunekit.driver.defaults import has_gpu
+from tunekit.errors import UserError
+from tunekit.spec.document import did_you_mean
+from tunekit.spec.reading import Overrides
+from tunekit.tasks import TASKS
+
+
+def init(
+    task: str,
+    overrides: Overrides = (),
+    *,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Path:
+    """Write a commented spec that fits the data and this machine, and return its file.
+
+    `overrides` say how to read the data, as in `data.label_column=kind`. The file is by default
+    named after the data's folder, and never replaces another.
+    """
+    if task not in TASKS:
+        raise UserError(f"there is no built-in task '{task}'{did_you_mean(task, TASKS)}")
+    spec = read_spec({"task": task}, overrides, data)
+    if others := [".".join(map(str, key)) for key in spec.document.overridden if key[0] != "data"]:
+        raise UserError(f"init takes only keys in `data`; set {others[0]} in the file it writes")
+    file = Path(out or f"{spec.name.removeprefix(f'{task}-')}.yaml").expanduser()
+    if os.path.lexists(file):
+        raise UserError(f"{file} exists; name a new file with --out")
+
+    written = spec.data.path and _as_seen_from(file.resolve().parent, Path(spec.data.path))
+    text = TASKS[task].scaffold.load()(spec.data, spec.data_uri or written, has_gpu(spec))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise UserError(f"{file} cannot be written: {error.strerror}") from None
+    return file
+
+
+def _as_seen_from(folder: Path, data: Path) -> str:
+    """Relative if the two are near each other, so that they can be moved together."""
+    relative = os.path.relpath(data, folder)
+    ups = Path(relative).parts.count("..")
+    return relative if ups <= 2 and ups < len(folder.parents) else str(data)

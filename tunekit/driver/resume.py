@@ -1,0 +1,106 @@
+"""Whether a command continues the search that is in its folder."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunekit.data.cache import cache_folder
+from tunekit.driver.code_changes import have_changed
+from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
+from tunekit.spec.model import Spec
+from tunekit.spec.sections import ADJUSTABLE
+
+_MAY_CHANGE = {
+    *(f"search.{key}" for key in ADJUSTABLE),
+    *("format", "resources", "runtime", "tracking"),
+}
+REMEDY = "Add --fresh to move it aside and start again, or give another --out"
+
+
+def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> None:
+    now = json.loads(json.dumps(spec.resolved()))
+    before = earlier.opened.spec
+    # Data that has a fingerprint is judged by that, wherever it lies.
+    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
+        now["data"]["path"] = before["data"]["path"]
+    if has_moved(before["task"], now["task"]):
+        now["task"] = before["task"]
+    if changes := "".join(f"  {change}\n" for change in _changes(before, now, "")):
+        raise UserError(f"{folder} holds a search with another spec:\n{changes}{REMEDY}")
+
+
+def check_same_data(folder: Path | str, earlier: SearchState, fingerprint: str | None) -> None:
+    if earlier.opened.fingerprint != fingerprint:
+        changed = "the data has changed, or a file of weights that the spec names,"
+        raise UserError(f"{changed} since the search in {folder} began. {REMEDY}")
+
+
+def own_data(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path | None:
+    """Data without a fingerprint, unless the search itself writes into it."""
+    if fingerprint or not spec.data.path:
+        return None
+    data, written = Path(spec.data.path), (folder.path, cache_folder(), Path.cwd())
+    return None if any(place.is_relative_to(data) for place in written) else data
+
+
+def has_work(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
+    has_retries = retry_failed and bool(earlier.failed())
+    return has_retries or not earlier.is_finished_with(spec.search.model_dump())
+
+
+def adds_scores(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
+    """Return whether new scores may join earlier ones. Trying a failed export again adds none."""
+    if not (earlier.scored(1) and has_work(earlier, spec, retry_failed)):
+        return False
+    is_same = earlier.opened.spec["search"] == json.loads(json.dumps(spec.resolved()["search"]))
+    return retry_failed or not (is_same and earlier.failed_delivery())
+
+
+def check_same_code(folder: Path | str, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"{have_changed(changed)} since the search in {folder} last ran, so new scores may not "
+            "compare with the earlier ones. Add --accept-changes to go on and rank them together, "
+            "or --fresh to move the search aside and start again"
+        )
+
+
+def with_variables_of(earlier: SearchState, spec: Spec) -> Spec:
+    """Return `spec` with each variable that the search had, from the environment if need be."""
+    lacking = [name for name in earlier.opened.env_names if name not in spec.runtime.env]
+    if missing := [name for name in lacking if name not in os.environ]:
+        words = " ".join(f"runtime.env.{name}=VALUE" for name in missing)
+        raise UserError(
+            f"the search ran with {', '.join(missing)} in runtime.env, whose values are never "
+            f"stored. Add {words} to the command, or set the same in the environment"
+        )
+    env = spec.runtime.env | {name: os.environ[name] for name in lacking}
+    return replace(spec, runtime=spec.runtime.model_copy(update={"env": env}))
+
+
+def has_moved(before: str | None, now: str | None) -> bool:
+    """Whether a path, or a `file.py:name`, is gone from its place and has the same name now."""
+    if before is None or now is None or Path(before).name != Path(now).name:
+        return False
+    return not Path(re.sub(r"(?<=\.py):\w+$", "", before)).exists()
+
+
+def _changes(before: Any, now: Any, key: str) -> Iterator[str]:
+    if key in _MAY_CHANGE:
+        return
+    if isinstance(before, dict) and isinstance(now, dict) and (not key or _alike(before, now)):
+        for name in before | now:
+            yield from _changes(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif before != now:
+        yield f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"
+
+
+def _alike(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    """Two different kinds of range read better whole than key by key."""
+    return "default" not in before or before.keys() == now.keys()

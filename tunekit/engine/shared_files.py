@@ -1,0 +1,124 @@
+"""Notice when trials write to one file after all, through a link or an absolute path."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tunekit.adapters.borrowing import WEIGHTS
+from tunekit.data.cache import file_digest
+from tunekit.data.storage import Stamp
+from tunekit.ledger.events import TrialEvent
+from tunekit.ledger.state import SearchState, Trial
+
+_MOST_RELOADED, _MOST_REMEMBERED = 20, 10_000
+_CLOCK_SLACK = 0.02
+"""Files are stamped by a clock that runs up to a tick behind."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedWrite(TrialEvent):
+    """For the driver alone: a job has written to a file that other trials can reach."""
+
+    file: str
+    version: str | None
+    """It is equal for trials that wrote the same. None is for a file of the user's own."""
+
+
+class WriteWatcher:
+    """Watches one job: the large files that it has links to, and those that it saves and reloads.
+
+    Args:
+        linked: The originals of the links.
+        allowed: The folders that are the trial's own, or that all trials are meant to write to.
+        project: The user's working directory.
+        search_began: In seconds since 1970. A link to a later file is not of a run by hand.
+    """
+
+    def __init__(
+        self, linked: Collection[str], allowed: Collection[Path], project: Path, search_began: float
+    ) -> None:
+        stamps = ((file, Stamp.of(file)) for file in linked)
+        self._linked = {f: s for f, s in stamps if s and s.nanoseconds < search_began * 1e9}
+        self._allowed, self._project = allowed, project
+        self._began = time.time() - _CLOCK_SLACK
+        self._saved, self._reloaded = set[str](), set[str]()
+        self._reported = 0
+        _watchers()[:] = [self]
+
+    def take(self, trial: int) -> Iterator[SharedWrite]:
+        """Give the writes since the last call."""
+        for file, before in self._linked.items():
+            now = Stamp.of(file)
+            is_a_log = now and now.size > before.size and file.endswith((".log", ".out", ".txt"))
+            if now != before and not is_a_log:
+                yield SharedWrite(trial=trial, file=file, version=None)
+        reloaded, self._reloaded = self._reloaded, set()
+        for path in (Path(file).resolve() for file in sorted(reloaded)):
+            if self._reported < _MOST_RELOADED and (version := self._version(path, trial)):
+                self._reported += 1
+                yield SharedWrite(trial=trial, file=str(path), version=version)
+        self._reloaded.clear()  # Taking a digest is a read too.
+
+    def note_open(self, file: str, flags: int) -> None:
+        """torch saves without Python's knowledge, so for weights the file's time has to tell."""
+        if flags & os.O_TRUNC and len(self._saved) < _MOST_REMEMBERED:
+            self._saved.add(file)
+        elif flags & os.O_ACCMODE == os.O_RDONLY and (
+            file in self._saved or file.endswith(WEIGHTS)
+        ):
+            stamp = Stamp.of(file)
+            if stamp and self._began < stamp.nanoseconds / 1e9 < time.time() + 1:
+                self._reloaded.add(file)
+
+    def _version(self, file: Path, trial: int) -> str | None:
+        """Trials that download one file at once write the same, and do each other no harm."""
+        if any(map(file.is_relative_to, self._allowed)) or not file.is_file():
+            return None
+        is_near = file.is_relative_to(self._project)
+        parts = file.relative_to(self._project).parts if is_near else file.parts
+        if any(part.startswith(".") for part in parts):  # Libraries keep their caches there.
+            return None
+        with suppress(OSError):
+            return f"trial {trial}" if is_near and file.suffix in WEIGHTS else file_digest(file)
+        return None
+
+
+@cache
+def _watchers() -> list[WriteWatcher]:
+    """The present job's watcher. An audit hook cannot be removed, so one serves all jobs."""
+    watchers: list[WriteWatcher] = []
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            for watcher in watchers:
+                watcher.note_open(os.fsdecode(arguments[0]), arguments[2])
+
+    sys.addaudithook(hook)
+    return watchers
+
+
+class SharedFiles:
+    """The driver's record of which trials have written to which files."""
+
+    def __init__(self) -> None:
+        self._versions = defaultdict[str, set[tuple[int, str | None]]](set)
+        self._writers = defaultdict[str, set[int]](set)
+
+    def spoiled_by(self, write: SharedWrite, state: SearchState) -> list[Trial]:
+        """Record `write`, and return the trials whose scores can no longer be trusted."""
+        writer, writers = state.trial(write.trial), self._writers[write.file]
+        configuration = writer.number if writer.rerun_of is None else writer.rerun_of
+        writers.add(writer.number)
+        (versions := self._versions[write.file]).add((configuration, write.version))
+        if write.version is None:  # Every running job has a link to it.
+            writers.update(t.number for t in [*state.trials, *state.reruns] if t.state == "running")
+        elif all(c == configuration or v == write.version for c, v in versions):
+            return []
+        return [trial for trial in map(state.trial, sorted(writers)) if trial.state != "failed"]

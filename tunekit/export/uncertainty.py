@@ -1,0 +1,58 @@
+"""How unsure a winner is, by Monte Carlo dropout."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunekit.errors import UserError
+from tunekit.export.predictor import BasePredictor
+from tunekit.tasks.active_learning.heuristics import entropy
+from tunekit.tasks.active_learning.introspection import UnfitModel, with_dropout
+from tunekit.tasks.active_learning.passes import Forward, Passes
+
+logger = logging.getLogger(__name__)
+
+MEASURES = ("entropy", "bald")
+
+_ADDED_RATE = 0.2
+
+
+class Uncertainty:
+    """From a batch to `MEASURES` in nats, as (items, 2, ...). The masks are the same each time."""
+
+    def __init__(
+        self, predictor: BasePredictor[Any, Any], logits: Callable[[Any], Tensor], passes: int
+    ) -> None:
+        self._model, self._rate = predictor.model, predictor.config.get("dropout") or None
+        self._logits, self._number = logits, passes
+        self._passes: Passes | None = None
+
+    def __call__(self, inputs: Any, count: int) -> Tensor:
+        forward = Forward(np.arange(count), partial(self._logits, inputs))
+        self._passes = self._passes or self._prepared(forward)
+        total = own = torch.zeros(())
+        for group in self._passes.probabilities(forward):
+            total, own = total + group.sum(0), own + entropy(group, 2).sum(0)
+        whole = entropy(total / self._number, 1)
+        return torch.stack([whole, whole - own / self._number], dim=1).clamp(min=0)
+
+    def _prepared(self, probe: Forward) -> Passes:
+        try:
+            if not (dropouts := with_dropout(self._model, [], self._rate, probe.run).dropouts):
+                logger.warning(
+                    "The winner was trained without dropout, so one of %s is put before its last "
+                    "layer. Its uncertainty ranks inputs, but is not calibrated",
+                    _ADDED_RATE,
+                )
+                dropouts = with_dropout(self._model, [], _ADDED_RATE, probe.run).dropouts
+        except UnfitModel as error:
+            raise UserError(f"there is no uncertainty, since {error}") from None
+        passes = Passes(self._model, dropouts, self._number, 0, probe)
+        if not passes.differ:
+            raise UserError("there is no uncertainty, since dropout does not change the output")
+        return passes

@@ -1,0 +1,1 @@
+"""Backbones, the freezing of their layers, and the cache of their features."""

@@ -1,0 +1,119 @@
+"""Load a trunk from a checkpoint, under whatever wrappers and prefixes it was saved with."""
+
+import math
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from tunekit.data.files import some
+from tunekit.models.saved import UnusableCheckpoint, saved_tensors
+
+Tensors = dict[str, Tensor]
+
+_MOST_MISFITS = 1 / 4
+"""Of the weight matrices. A stem for other channels is one, and another architecture has many."""
+
+
+@dataclass(frozen=True)
+class Match:
+    prefix: str
+    loaded: int
+    missing: list[str]
+    """The trunk's tensors that the file lacks, or has in another shape."""
+    unused: int
+    surplus: list[str]
+    """Unused, although they lie within the trunk's modules, as those of a deeper model do."""
+    rivals: list[str]
+    """Other prefixes that match as well, such as that of a momentum encoder."""
+
+    def __str__(self) -> str:
+        under = f" under '{self.prefix}'" if self.prefix else ""
+        total = self.loaded + len(self.missing)
+        text = f"{self.loaded} of the trunk's {total} tensors match{under}"
+        text += f", and {self.unused} in the file are not used" if self.unused else ""
+        text += f". These keep their random start: {some(self.missing)}" if self.missing else ""
+        if self.surplus:
+            text += f". Is space.backbone right? It has no place for {some(self.surplus, 3)}"
+        rivals = some([f"'{prefix}'" for prefix in self.rivals])
+        return text + (f". checkpoint_prefix could choose {rivals} instead" if rivals else "")
+
+
+def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Match:
+    """Load the tensors under the prefix that matches most, or the first that contains `prefix`."""
+    saved = _without_counters(saved_tensors(Path(file)))
+    wanted = _without_counters(trunk.state_dict())
+    named = _by_prefix(trunk, saved, prefix or "")
+    fitting = {
+        start: {name: t for name, t in found.items() if t.shape == wanted[name].shape}
+        for start, found in named.items()
+    }
+    matches = {start: found for start, found in fitting.items() if _matrices(found)}
+    if not matches:
+        under = f" under '{prefix}'" if prefix else ""
+        raise UnusableCheckpoint(
+            f"nothing in {file}{under} matches the trunk by name and shape. The file has "
+            f"{some(list(saved), 3) or 'no tensors'}; the trunk has {some(list(wanted), 3)}"
+        )
+    best = max(matches, key=lambda name: len(matches[name]))
+    found = matches.pop(best)
+    misfits = [name for name in _matrices(named[best]) if name not in found]
+    if len(misfits) > _MOST_MISFITS * len(_matrices(named[best])):
+        raise UnusableCheckpoint(
+            f"{file} is of another architecture, in which {some(misfits, 3)} have other shapes; "
+            "name that as space.backbone"
+        )
+    trunk.load_state_dict(found, strict=False)
+    stages = tuple(f"{best}{name}." for name, _ in trunk.named_children() if _is_in(name, wanted))
+    inside = [key.removeprefix(best) for key in saved if key.startswith(stages)]
+    return Match(
+        prefix=best,
+        loaded=len(found),
+        missing=[name for name in wanted if name not in found],
+        unused=len(saved) - len(found),
+        surplus=[name for name in inside if name not in wanted],
+        rivals=[name for name, others in matches.items() if len(others) == len(found)],
+    )
+
+
+def _by_prefix(trunk: nn.Module, saved: Tensors, part: str) -> dict[str, Tensors]:
+    """For each prefix that contains `part`, the tensors under it that the trunk has names for."""
+    names = {name: name for name in _without_counters(trunk.state_dict())}
+    # `nn.Sequential(*model.children())`, the usual way to cut a head off, numbers the children.
+    for number, (child, module) in enumerate(trunk.named_children()):
+        for name in _without_counters(module.state_dict()):
+            names.setdefault(f"{number}.{name}", f"{child}.{name}")
+    found: dict[str, Tensors] = defaultdict(dict)
+    for key, tensor in saved.items():
+        for start in [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]:
+            if key[start:] in names and part in key[:start]:
+                name = names[key[start:]]
+                fitted = _on_grid_of(trunk, tensor) if name == "pos_embed" else tensor
+                found[key[:start]][name] = fitted
+    return found
+
+
+def _without_counters(tensors: Tensors) -> Tensors:
+    return {name: tensor for name, tensor in tensors.items() if "num_batches_tracked" not in name}
+
+
+def _matrices(tensors: Tensors) -> list[str]:
+    """They alone are evidence, since a norm or a bias can have the right length by chance."""
+    return [name for name, tensor in tensors.items() if tensor.ndim > 1]
+
+
+def _is_in(child: str, tensors: Tensors) -> bool:
+    return any(name.startswith(f"{child}.") for name in tensors)
+
+
+def _on_grid_of(trunk: Any, positions: Tensor) -> Tensor:
+    """A vision transformer's position embedding, resampled for the trunk's size of image."""
+    with suppress(AttributeError, RuntimeError, ValueError):  # It then counts as not matching.
+        grid = trunk.patch_embed.grid_size
+        tokens = trunk.pos_embed.shape[1] - math.prod(grid)
+        return resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=tokens)
+    return positions

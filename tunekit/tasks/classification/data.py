@@ -1,0 +1,113 @@
+"""A classification data set, ready to train on: stored images, their classes and the splits."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.cache import digest
+from tunekit.data.files import some, subfolders
+from tunekit.data.partition import Splits, given_splits, partition, split_codes, splits_from
+from tunekit.data.splits import Codes
+from tunekit.data.store import ImageStore, Listing
+from tunekit.errors import UserError
+from tunekit.tasks.classification import checks
+from tunekit.tasks.classification.formats import read_listing
+from tunekit.tasks.classification.sample import sample_file
+from tunekit.tasks.classification.settings import ClassificationData
+from tunekit.tasks.describing import Findings, absent_classes
+from tunekit.tasks.settings import Handle
+from tunekit.tasks.sharing import publish
+
+
+@dataclass(frozen=True)
+class Dataset(Findings):
+    store: ImageStore
+    classes: list[str]
+    labels: Codes
+    """For each row of the store, a position in `classes`."""
+    splits: Splits
+
+    def fingerprint(self) -> str:
+        """Changes with the pixels, labels or splits, and not with names, places or times."""
+        columns = self.store.digests(), self.labels
+        arrays = (column[rows] for rows in self.splits.values() for column in columns)
+        return digest([self.classes, *(array.data for array in arrays)])
+
+    def publish(self) -> Handle:
+        columns = {"label": self.labels, "split": split_codes(self.splits, len(self.labels))}
+        index = pa.record_batch(columns, metadata={"classes": json.dumps(self.classes)})
+        return publish(self.store.entry, self.fingerprint(), index)
+
+
+def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    classes = json.loads(index.schema.metadata[b"classes"])
+    splits = splits_from(index["split"].to_numpy())
+    return Dataset(ImageStore(entry, side), classes, index["label"].to_numpy(), splits)
+
+
+def data_path(data: ClassificationData, cache: Path) -> Path:
+    return Path(data.path) if data.path else sample_file(cache)
+
+
+def read_dataset(data: ClassificationData, side: int, cache: Path) -> Dataset:
+    """With the splits that the data brings, and the classes that have a readable image."""
+    path = data_path(data, cache)
+    return _stored(path, read_listing(path, data), side, cache)
+
+
+def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
+    path = data_path(data, cache)
+    listing = read_listing(path, data)
+    _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
+    whole = _stored(path, listing, side, cache)
+    table, store, classes, labels = listing.table, whole.store, whole.classes, whole.labels
+    _require_classes(path, classes)
+
+    readable = store.table["error"].is_null().to_numpy()
+    parted = partition(table, readable, labels, store.digests(), data, seed)
+    _require_trained(labels[parted.splits["train"]], classes)
+    notes = listing.notes + parted.notes + checks.alike_classes(classes)
+    scored = np.bincount(labels[parted.splits["val"]], minlength=len(classes))
+    notes += absent_classes(classes, "val", scored)
+    names, digests = table["name"].filter(readable), store.digests()[readable]
+    notes += checks.conflicting_labels(names, digests, labels[readable])
+    return replace(whole, splits=parted.splits, notes=notes, leaks=parted.leaks)
+
+
+def _stored(path: Path, listing: Listing, side: int, cache: Path) -> Dataset:
+    table, label = listing.table, listing.table["label"].chunk(0)
+    store = ImageStore.of(listing, side, cache)
+    readable = store.table["error"].is_null().to_numpy()
+    failed = zip(table["name"].filter(~readable), store.table["error"].drop_null(), strict=True)
+    unreadable = [f"{name} ({reason})" for name, reason in failed]
+    if not readable.any():
+        raise UserError(f"no image in {path} could be read: {some(unreadable)}")
+
+    codes = label.indices.to_numpy()
+    present = np.flatnonzero(np.bincount(codes[readable]))
+    classes = label.dictionary.take(present).to_pylist()
+    labels = np.searchsorted(present, codes).clip(max=len(classes) - 1)
+    splits = given_splits(table, readable)
+    return Dataset(store, classes, labels, splits, unreadable=unreadable, notes=listing.notes)
+
+
+def _require_classes(path: Path, classes: list[str]) -> None:
+    if len(classes) > 1:
+        return
+    message = f"{path} has only one class, '{classes[0]}', and a classifier needs at least two"
+    inner = path / classes[0]
+    if path.is_dir() and inner in subfolders(path) and subfolders(inner):
+        message += f". If the class folders are inside it, give {inner} as the data"
+    raise UserError(message)
+
+
+def _require_trained(labels: Codes, classes: list[str]) -> None:
+    counts = np.bincount(labels, minlength=len(classes))
+    if untrained := [f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)]:
+        raise UserError(
+            f"the train split has no image of {some(untrained)}, which val or test has; "
+            "are the classes spelled alike in every split?"
+        )

@@ -1,0 +1,72 @@
+"""Pictures of a trained classifier: what it saw, what it says, and where it is wrong."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.sparse import coo_array
+
+from tunekit.data.blobs import Rows
+from tunekit.data.nested import main_tensor
+from tunekit.tasks.classification.module import IMAGE_KEYS, ClassificationLesson
+from tunekit.tasks.classification.sources import Batch, StoredSource
+from tunekit.training.drawing import BAD, GOOD, INK, Caption, confusion_matrix, contact_sheet
+
+_TILES = 24
+
+
+def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
+    """By name, from the validation split. Inputs that are not images get only the matrix."""
+    classes, rows = lesson.source.classes, lesson.source.splits["val"]
+    rng = np.random.default_rng(0)
+    verdicts = [
+        (*logits.float().softmax(dim=1).max(dim=1), labels)
+        for logits, labels in lesson.predictions("val")
+    ]
+    confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*verdicts, strict=True))
+    counts = coo_array((np.ones_like(true), (true, predicted)), (len(classes),) * 2).tocsr()
+    yield "confusion", confusion_matrix(counts, classes)
+
+    def sheet(title: str, places: Rows) -> Image.Image | None:
+        captions = [
+            [
+                (f"{classes[predicted[n]]} ({confidence[n]:.0%})", GOOD if right[n] else BAD),
+                ("" if right[n] else f"is {classes[true[n]]}", INK),
+            ]
+            for n in places
+        ]
+        return _sheet(lesson, title, next(lesson.source.batches("val", [rows[places]])), captions)
+
+    right = predicted == true
+    wrong = np.flatnonzero(~right)
+    sheets = {"predictions": sheet("Predictions", rng.permutation(len(rows))[:_TILES])}
+    if len(wrong):
+        worst = wrong[np.argsort(-confidence[wrong])][:_TILES]
+        sheets["mistakes"] = sheet("The most confident mistakes", worst)
+    batch = next(lesson.seen([rng.permutation(lesson.rows)[:_TILES]]))
+    sheets["augmented"] = _sheet(lesson, "A training batch", batch, _labels(batch, classes))
+    yield from ((name, picture) for name, picture in sheets.items() if picture)
+
+
+def _labels(batch: Batch, classes: Sequence[str]) -> list[Caption]:
+    """Of a mixed image, the class with the larger share comes first."""
+    own, other = batch.labels.tolist(), batch.labels.roll(1).tolist()
+    pairs = zip(*((own, other) if batch.kept >= 0.5 else (other, own)), strict=True)
+    share = min(batch.kept, 1 - batch.kept)
+    return [
+        [(classes[major], INK), (f"+ {classes[minor]} ({share:.0%})" * (share > 0), INK)]
+        for major, minor in pairs
+    ]
+
+
+def _sheet(
+    lesson: ClassificationLesson, title: str, batch: Batch, captions: Sequence[Caption]
+) -> Image.Image | None:
+    images = main_tensor(batch.inputs, IMAGE_KEYS).float().cpu()
+    if images.ndim != 4 or images.shape[1] not in (1, 3):
+        return None
+    if not isinstance(lesson.source, StoredSource):  # One's own data has a scale of its own.
+        images = (images - images.min()) * (255 / (images.max() - images.min() + 1e-9))
+    pixels = images.clamp(0, 255).byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).numpy()
+    return contact_sheet(title, [Image.fromarray(image) for image in pixels], captions)

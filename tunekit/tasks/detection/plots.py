@@ -1,0 +1,99 @@
+"""Pictures of a trained detector: what it saw, what it finds, and where it is wrong."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
+from tunekit.tasks.detection.formats.table import PLAIN
+from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
+from tunekit.tasks.detection.module import DetectionLesson
+from tunekit.training.charts import rendered
+from tunekit.training.drawing import class_colours, confusion_matrix
+
+_MAX_CURVES = 15
+_IGNORED = -1
+
+
+def pictures(lesson: DetectionLesson) -> Iterator[tuple[str, Image.Image]]:
+    """By name, from the validation split."""
+    classes, rng = lesson.dataset.classes, np.random.default_rng(0)
+    outcomes = lesson.outcomes(lesson.splits["val"])
+    rows, results = np.array(list(outcomes)), list(outcomes.values())
+    yield "precision_recall", _curves(precisions(results, len(classes)), classes)
+    yield "confusion", confusion_matrix(lesson.matching.confusion(results), [*classes, "(nothing)"])
+
+    wrong = np.array([np.count_nonzero(np.diff(lesson.matching.pairs(*r))) for r in results])
+    chosen = {
+        ("predictions", "Predictions"): rng.permutation(len(rows)),
+        ("mistakes", "The most mistakes"): np.argsort(-wrong, kind="stable")[: (wrong > 0).sum()],
+    }
+    for (name, title), places in chosen.items():
+        tiles = [t for n in places[:PAIRS] for t in _pair(lesson, rows[n], results[n], wrong[n])]
+        if tiles:
+            heading = f"{title}: true boxes, then those above {lesson.matching.least_score:g}"
+            yield name, sheet(heading, tiles, classes)
+
+    batch = next(lesson.batches([rng.permutation(lesson.rows)[:TILES]]))
+    tiles = [
+        (_boxed(image, true["boxes"].cpu().numpy(), true["labels"].tolist(), len(classes)), "")
+        for image, true in zip(*batch, strict=True)
+    ]
+    yield "augmented", sheet("A training batch", tiles, classes)
+
+
+def _pair(
+    lesson: DetectionLesson, row: int, outcome: Outcome, wrong: int
+) -> Iterator[tuple[Image.Image, str]]:
+    image = next(lesson.feed.whole(np.array([row]), 1)).images[0]
+    scale = np.tile((image.shape[1:] / lesson.feed.originals[row])[::-1], 2)
+    truth, found = outcome[0], outcome[1].above(lesson.matching.least_score)
+    count, labels = (
+        len(lesson.dataset.classes),
+        np.where(truth.kinds == PLAIN, truth.labels, _IGNORED),
+    )
+    yield (
+        _boxed(image, truth.corners * scale, labels.tolist(), count),
+        str(lesson.dataset.names[row]),
+    )
+    predicted = _boxed(image, found.corners * scale, found.labels.tolist(), count, found.scores)
+    yield predicted, f"{len(found.scores)} predicted; {wrong} wrong or missed"
+
+
+def _boxed(
+    image: Tensor,
+    corners: np.ndarray,
+    labels: Sequence[int],
+    classes: int,
+    scores: np.ndarray | None = None,
+) -> Image.Image:
+    picture, colours = as_picture(image), [*class_colours(classes), (160, 160, 160)]
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(9)
+    for number, box in enumerate((corners * picture.width / image.shape[2]).tolist()):
+        draw.rectangle(box, outline=colours[labels[number]], width=2)
+        if scores is not None:
+            text, place = f"{scores[number] * 100:.0f}", (box[0] + 3, box[1] + 1)
+            draw.text(place, text, "white", font, stroke_width=1, stroke_fill="black")
+    return picture
+
+
+def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
+    """Of many classes, the weakest."""
+    figure = Figure((11, 4.4), layout="constrained")
+    colours, means = np.array(class_colours(len(classes))) / 255, table.mean(axis=(0, 1))
+    shown = [code for code in np.argsort(means) if not np.isnan(means[code])][:_MAX_CURVES]
+    recalls, names = np.linspace(0, 1, table.shape[1]), ["mean"]
+    names += [f"{classes[code][:30]} (AP {means[code]:.2f})" for code in shown]
+    for axes, (iou, level) in zip(figure.subplots(1, 2), LEVELS.items(), strict=True):
+        lines = axes.plot(recalls, np.nanmean(table[level], axis=1), "k", linewidth=2.5, zorder=3)
+        lines += [
+            axes.plot(recalls, table[level, :, code], color=colours[code])[0] for code in shown
+        ]
+        axes.set(title=f"IoU {iou}", xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+        axes.grid(alpha=0.3)
+    for text in figure.legend(lines, names, loc="outside right upper", frameon=False).get_texts():
+        text.set_parse_math(False)
+    return rendered(figure)

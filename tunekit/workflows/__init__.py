@@ -1,1 +1,0 @@
-"""What each command does, as short functions that wire the rooms below."""
