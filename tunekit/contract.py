@@ -106,6 +106,8 @@ class Job:
 
     trial: int
     params: Mapping[str, Any]
+    searched: Mapping[str, Any] = field(default_factory=dict)
+    """The trial's value in each dimension of the space that has several."""
     seed: int
     rerun_of: int | None = None
     """The trial that it confirms. Its own number is then negative."""

@@ -9,7 +9,9 @@ from support import HABITS
 from support.jobs import start_job
 
 from tunekit.engine.shared_files import SharedFiles, SharedWrite
+from tunekit.ledger.events import JobStarted, SearchOpened, TrialProposed
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
 
 
 @pytest.fixture
@@ -27,8 +29,9 @@ def folder(project):
 
 @pytest.fixture
 def run(child, folder, project):
-    def run(code, trial=0, trainer="script", **options):
+    def run(code, trial=0, trainer="script", searched=None, **options):
         job = {"trial": trial, "params": code if isinstance(code, dict) else {"code": code}}
+        job["searched"] = searched or {"x": trial}
         reports = start_job(child, HABITS, trainer, folder, job, working_dir=project, **options)
         events = [event for report in reports for event in report]
         assert events[-1].error is None, folder.output(trial).read_text()
@@ -93,19 +96,48 @@ def test_what_a_dead_machine_left_borrowed_is_not_taken_for_the_trial_s(run, pro
     assert run("score = len(Path('config.yaml').read_text())", 1)[0].metrics == {"score": 5}
 
 
-@pytest.mark.parametrize(
-    ("place", "times"), [("data/raw", 1), ("../datasets", 1), ("MNIST/raw", 2)]
-)
-def test_a_download_is_not_repeated_in_every_trial(run, place, times):
+def test_large_folders_do_not_make_small_ones_or_new_output_shared(run, project, folder):
+    logs = [f"logs/{n % 9}/{n}" for n in range(5100)]
+    notes = [f"annotations/{n}" for n in range(499)]
+    write(project, dict.fromkeys([*logs, *notes, "bin/model.pt", "logs/model.pt"], "by hand"))
+    names = ["bin/model.pt", "logs/model.pt", "logs/new.txt"]
+    run(f"for n in {names}: Path(n).write_text(Path('logs/0/0').read_text() + '!')")
+    assert written(folder) == set(names) and (project / names[0]).read_text() == "by hand"
+
+
+@pytest.mark.parametrize("place", ["data/raw", "../datasets", "MNIST/raw"])
+def test_a_download_is_not_repeated_in_every_trial(run, folder, place):
     code = f"""
 if not Path('{place}').exists():
     Path('{place}').mkdir(parents=True)
     Path('{place}/images').write_bytes(bytes(200_000)); Path('{place}/labels').write_text('1')
     score = 1
 assert Path('{place}/labels').read_text() == '1' and not Path('best.pt').exists()
-Path('best.pt').write_bytes(bytes(200_000))
+Path('best.pt').write_bytes(os.urandom(200_000))
 """
-    assert sum(run(code, trial)[0].metrics["score"] for trial in range(4)) == times
+    assert sum(run(code, trial)[0].metrics["score"] for trial in range(5)) == 2
+    assert written(folder, 4) == {"best.pt"}
+
+
+def test_files_that_depend_on_a_parameter_are_never_passed_on(run):
+    code = """
+Path('cache').mkdir(exist_ok=True)
+if not Path('cache/images').exists():
+    Path('cache/images').write_bytes(bytes(200_000))
+    score = 1
+if not Path('cache/done').exists():
+    Path('cache/features').write_bytes(bytes(200_000 + {0})); Path('cache/done').touch()
+assert Path('cache/features').stat().st_size == 200_000 + {0}
+"""
+    jobs = [
+        (code.format(size), n, "script", {"x": n, "size": size}) for n, size in enumerate("11234")
+    ]
+    assert [run(*job)[0].metrics["score"] for job in jobs] == [1, 1, 1, 0, 0]
+
+
+def test_a_script_that_always_writes_its_data_anew_never_shares_the_file(run):
+    code = "Path('data.bin').write_bytes(bytes(2**25)); score = Path('data.bin').is_symlink()"
+    assert not any(run(code, trial)[0].metrics["score"] for trial in range(4))
 
 
 def test_small_files_that_trials_write_alike_stay_private(run):
@@ -117,6 +149,17 @@ def shared_writes(events):
     return [event for event in events if isinstance(event, SharedWrite)]
 
 
+def spoiled(writes):
+    """The trials that these writes fail, in a search with two that are running."""
+    spec = {"search": {"metric": "score", "mode": "max", "seed": 0}}
+    state = SearchState(SearchOpened(format=3, search_id="", spec=spec, epochs=1, fingerprint=None))
+    for trial in range(2):
+        state.apply(TrialProposed(trial=trial, point={}, params={}))
+        state.apply(JobStarted(trial=trial, start=0, stop=1))
+    record = SharedFiles()
+    return {trial.number for write in writes for trial in record.spoiled_by(write, state)}
+
+
 def test_a_write_through_a_link_is_noticed_at_once(run, project):
     for name in ("features.npy", "train.log"):
         with (project / name).open("wb") as file:
@@ -125,11 +168,11 @@ def test_a_write_through_a_link_is_noticed_at_once(run, project):
     assert not shared_writes(run(harmless, began=time.time() + 1))
     [write] = shared_writes(run("np.save('features.npy', 1)", began=time.time() + 1))
     assert write.file == str(project / "features.npy")
-    assert SharedFiles().spoiled_by(write, configuration=0) == {0}
+    assert spoiled([write]) == {0, 1}
 
 
 @pytest.mark.parametrize(
-    ("name", "values", "spoiled"),
+    ("name", "values", "expected"),
     [
         ("a/b/project/best.pt", (1, 1), {0, 1}),
         ("best.pt", (1, 2), {0, 1}),
@@ -137,14 +180,11 @@ def test_a_write_through_a_link_is_noticed_at_once(run, project):
         (".cache/best.pt", (1, 2), set()),
     ],
 )
-def test_one_file_at_an_absolute_path_is_noticed(run, tmp_path, name, values, spoiled):
+def test_one_file_at_an_absolute_path_is_noticed(run, tmp_path, name, values, expected):
     (tmp_path / name).parent.mkdir(exist_ok=True)
-    record, found = SharedFiles(), set()
-    for trial, x in enumerate(values):
-        events = run({"x": x, "file": str(tmp_path / name)}, trial, "early_stopping")
-        for each in shared_writes(events):
-            found |= record.spoiled_by(each, trial)
-    assert found == spoiled
+    params = [{"x": x, "file": str(tmp_path / name)} for x in values]
+    events = [e for n, each in enumerate(params) for e in run(each, n, "early_stopping")]
+    assert spoiled(shared_writes(events)) == expected
 
 
 def test_a_log_that_all_trials_add_to_is_no_fault(run, tmp_path):

@@ -74,12 +74,12 @@ def test_a_function_that_reports_often_finishes_and_an_endless_one_is_named():
 
 
 LOGGING = """
-import mlflow
+import mlflow, os
 
 mlflow.set_tracking_uri("sqlite:///elsewhere.db")
 
 def objective(params, context):
-    mlflow.log_params({"x": params["x"], "epochs": 99})
+    mlflow.log_params({"x": params["x"], "epochs": 99, "login": os.environ["LOGIN"]})
     mlflow.log_metrics({"score": -1, "mine": params["x"]})
     mlflow.log_text("notes", "notes.txt")
     with mlflow.start_run(run_name="fold", nested=True):
@@ -93,7 +93,9 @@ def objective(params, context):
 def test_a_trial_s_own_calls_to_mlflow_land_in_its_run():
     Path("logs.py").write_text(LOGGING)
     spec = own_spec("", {"x": {"int": [0, 2]}, "epochs": 5}, {}, epochs=1, concurrency=1)
-    result = tunekit.search(spec | {"task": "logs.py:objective"})
+    result = tunekit.search(
+        spec | {"task": "logs.py:objective"}, ["runtime.env.LOGIN=made-up-word"]
+    )
     assert result.best.value == 2 and result.counts() == {"complete": 2, "failed": 1}
     client, parent, children = mirrored(result.to_dict())
     assert len(client.search_runs([parent.info.experiment_id])) == 4
@@ -101,5 +103,6 @@ def test_a_trial_s_own_calls_to_mlflow_land_in_its_run():
         own = {"mine": trial.params["x"], "logged/score": -1, "fold/mine": 7}
         assert run.data.metrics | own == run.data.metrics
         assert (run.data.params["epochs"], run.data.params["logged/epochs"]) == ("5", "99")
+        assert set(run.data.params["login"]) == {"*"}
         assert "notes.txt" in artifacts(client, run)
     assert not Path("elsewhere.db").exists()

@@ -55,18 +55,22 @@ def test_a_late_leader_is_finished_with_the_time_of_the_confirmation():
     assert "4 reruns take about" in state.unconfirmed and "at most 28s" in state.unconfirmed
 
 
-@pytest.mark.parametrize(
-    "costs", [Costs(command=40), Costs(first_epoch=60), Costs(epoch=lambda x: 30, reports=9)]
-)
+@pytest.mark.parametrize("costs", [Costs(command=40), Costs(first_epoch=60)])
 def test_a_budget_too_small_for_one_epoch_still_gives_a_winner(costs, caplog):
     search = TimedSearch(costs, time=20)
     best = summarise(search.folder, state := search.run()).best
     assert state.closed.outcome == "finished" and state.closed.elapsed < 90
-    assert caplog.text.count("no trial has a score yet") == 1
+    assert caplog.text.count("no trial has a model yet") == 1
     assert "would finish it" in best.unfinished and (
         "Caution",
         best.unfinished,
     ) in formatting.facts(state)
+
+
+@pytest.mark.parametrize(("reports", "state"), [(9, "complete"), (400, "pruned")])
+def test_a_first_function_may_run_over_the_budget_to_save_its_model(reports, state):
+    ended = TimedSearch(Costs(epoch=lambda x: 5, reports=reports), time=20).run()
+    assert ended.winner().state == state and ended.closed.elapsed < 70
 
 
 def test_quick_epochs_after_a_late_first_score_are_all_trained():

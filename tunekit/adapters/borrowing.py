@@ -5,8 +5,10 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
+from tunekit.adapters.downloads import Downloads
 from tunekit.adapters.workspace import LEVELS, Loan, Workspace
 
 WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".onnx", ".pkl", ".joblib")
@@ -14,7 +16,7 @@ WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".onnx", ".p
 _MOST_BYTES, _MOST_BYTES_OF_WEIGHTS = 16 * 2**20, 512 * 2**20
 """Of all copies for one job. Weights have more room, since they are what a trainer overwrites."""
 _MOST_ENTRIES, _MOST_ENTRIES_OF_OUTPUT = 500, 5000
-"""Of all folders that are rebuilt for one job. The others are linked whole."""
+"""Of all the ordinary folders, and all the folders for output, that are rebuilt for one job."""
 _OUTPUT = re.compile(
     r"(?i)(^|[\W_])(out(put)?|checkpoint|ckpt|model|weight|saved?|result|log|run|experiment)s?"
     r"($|[\W_\d])"
@@ -31,45 +33,64 @@ Entry = tuple[str, os.DirEntry[str]]
 def plan_loan(
     workspace: Workspace,
     working_dir: Path,
-    downloads: Path,
+    downloads: Downloads,
     shared: Collection[Path],
     left_out: Path | None = None,
 ) -> Loan:
     """Plan what makes `workspace` look like `working_dir`, without hiding what the trial wrote.
 
     Args:
-        downloads: What earlier trials fetched, laid out like a workspace.
+        downloads: What earlier trials fetched.
         shared: Folders and files that all trials are meant to write to.
         left_out: A file that the trial does not get to see.
     """
     planner = _Planner(workspace.root, {str(path) for path in shared}, str(left_out))
     originals = [working_dir, *working_dir.parents]
     for height, (level, original) in enumerate(zip(reversed(LEVELS), originals, strict=False)):
-        for folder in (original, downloads / level):
-            planner.add(level, folder, height)
+        planner.add(level, original, height)
+        if downloads.may_be_linked():
+            planner.add(level, downloads.files / level, height)
+        else:
+            planner.add_copies(level, downloads.files / level)
     return planner.finish()
 
 
 class _Planner:
     def __init__(self, root: Path, shared: set[str], left_out: str) -> None:
         self._root, self._shared, self._left_out = root, shared, left_out
-        self._loan, self._entries = Loan(), 0
+        self._loan = Loan()
+        self._room = {False: _MOST_ENTRIES, True: _MOST_ENTRIES_OF_OUTPUT}
         self._files: dict[str, os.DirEntry[str]] = {}
 
     def add(self, level: str, folder: Path, height: int) -> None:
         """Above the working directory, only what looks like a trainer's output is made private."""
-        for name, entry in sorted(self._listed(level, str(folder)), key=_outputs_first):
-            is_output = _OUTPUT.search(entry.name) or entry.name.endswith(WEIGHTS)
-            is_private = height == 0 or (height == 1 and is_output)
-            limit = _MOST_ENTRIES_OF_OUTPUT if is_output else _MOST_ENTRIES
+        trees: list[tuple[list[Entry], bool]] = []
+        for name, entry in sorted(self._listed(level, str(folder)), key=itemgetter(0)):
+            is_output = bool(_OUTPUT.search(entry.name) or entry.name.endswith(WEIGHTS))
             if name in LEVELS:
                 continue
             if os.path.lexists(f"{self._root}/{name}") or name in self._loan.folders:
                 self._merge(name, entry)
-            elif is_private and (tree := self._small_tree(name, entry, limit)):
-                self._rebuild(tree)
-            elif name not in self._files:
-                self._loan.links.setdefault(name, entry.path)
+            elif height == 0 or (height == 1 and is_output):
+                tree = list(islice(self._walk(name, entry), self._room[is_output] + 2))
+                trees.append((tree, is_output))
+            else:
+                self._link(name, entry)
+        for tree, is_output in sorted(trees, key=lambda each: len(each[0])):
+            self._add_tree(tree, is_output)
+
+    def add_copies(self, level: str, folder: Path) -> None:
+        """Copy all that is below `folder` and has no place yet, however large it is."""
+        loan = self._loan
+        for name, entry in self._listed(level, str(folder)):
+            if name in LEVELS or name in loan.links or name in self._files:
+                continue
+            is_there = os.path.lexists(f"{self._root}/{name}") or name in loan.folders
+            if entry.is_dir():
+                loan.folders += [] if is_there else [name]
+                self.add_copies(name, Path(entry.path))
+            elif not is_there:
+                loan.copies[name] = entry.path
 
     def finish(self) -> Loan:
         loan, room = self._loan, {False: _MOST_BYTES, True: _MOST_BYTES_OF_WEIGHTS}
@@ -84,16 +105,29 @@ class _Planner:
                 loan.watched.append(original)
         return loan
 
-    def _small_tree(self, name: str, entry: os.DirEntry[str], limit: int) -> list[Entry]:
-        """A folder is rebuilt whole or not at all, since `os.walk` does not follow inner links."""
-        if not entry.is_dir():
-            return [(name, entry)]
-        room = max(1, limit - self._entries)
-        tree = list(islice(self._walk(name, entry), room + 1))
-        if len(tree) > room or any(inner.path in self._shared for _, inner in tree):
-            return []
-        self._entries += len(tree)
-        return tree
+    def _add_tree(self, tree: list[Entry], is_output: bool) -> None:
+        """Rebuild a folder whole or link it whole, since `os.walk` does not follow inner links.
+
+        Of a large folder for output, the first level is rebuilt, which keeps new files private.
+        """
+        name, top = tree[0]
+        if is_output and len(tree) - 1 > self._room[True]:
+            inner = list(islice(self._listed(name, top.path), _MOST_ENTRIES_OF_OUTPUT + 1))
+            if len(inner) <= _MOST_ENTRIES_OF_OUTPUT and name not in self._loan.links:
+                self._rebuild([tree[0], *(each for each in inner if not each[1].is_dir())])
+                for each in inner:
+                    self._link(*each)
+                return
+        is_shared = any(entry.path in self._shared for _, entry in tree)
+        if is_shared or len(tree) - 1 > self._room[is_output]:
+            self._link(name, top)
+        else:
+            self._room[is_output] -= len(tree) - 1
+            self._rebuild(tree)
+
+    def _link(self, name: str, entry: os.DirEntry[str]) -> None:
+        if name not in self._files:
+            self._loan.links.setdefault(name, entry.path)
 
     def _rebuild(self, tree: list[Entry]) -> None:
         for place, (name, entry) in enumerate(tree):
@@ -134,10 +168,6 @@ class _Planner:
             for entry in entries:
                 if entry.name != "__pycache__" and entry.path != self._left_out:
                     yield f"{name}/{entry.name}".removeprefix("./"), entry
-
-
-def _outputs_first(entry: Entry) -> tuple[bool, str]:
-    return not _OUTPUT.search(entry[1].name), entry[0]
 
 
 def _is_overwritten(name: str) -> bool:

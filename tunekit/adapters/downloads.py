@@ -1,80 +1,132 @@
-"""Pass the data that a trial has downloaded on to later ones, as a run by hand would leave it.
+"""Passes the data that trials download on to later ones, as a run by hand would leave it.
 
-A download is what a trial writes into a folder such as `data`, or a sizeable set of files that two
-trials both write, byte for byte, before their first epoch ends. It is shared on its machine only.
+Files count as a download only once trials have shown that they depend on no searched parameter: all
+trials wrote them byte for byte alike, and each parameter had two values among those trials.
 """
 
 import filecmp
+import json
 import re
 import shutil
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from tunekit.adapters.borrowing import WEIGHTS
 from tunekit.adapters.workspace import Workspace
 from tunekit.data.cache import digest, file_digest, lock_for, staged
 
-_DATA = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?|cache)($|[\W_])")
+_DATA = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?|cache)($|[\W_])|\.(zip|tar|t?gz)$")
 _LEAST_BYTES = 100_000
-"""Less than this is as likely to be a log or a counter, which no other trial may get."""
+"""Less than this is as likely to be a log or a marker, which no other trial may get."""
 
 
-def share_downloads(
-    workspace: Workspace, early: Collection[Path], trial: int, downloads: Path
-) -> None:
-    """Add a trial's downloads to the folder `downloads`.
+class Downloads:
+    """The downloads of one search on one machine."""
 
-    `early` holds the files that it wrote before its first epoch, and has not changed since.
-    """
-    loan = workspace.loan()
-    new = [
-        file
-        for file in workspace.written()
-        if _name(workspace, file) not in loan.copies.keys() | loan.links.keys()
-    ]
-    data = {file for file in new if _is_in_a_data_folder(workspace, file)}
-    others = [file for file in new if file in early and file not in data]
-    others = [file for file in others if file.suffix not in WEIGHTS]
-    if not data and _bytes(others) < _LEAST_BYTES:
-        return
-    with lock_for(downloads):
-        for file in [*data, *_written_twice(workspace, others, trial, downloads)]:
-            if not (copy := downloads / _name(workspace, file)).exists():
-                with staged(copy) as draft:
-                    shutil.copy2(file, draft)
-            if file in data and file.suffix not in WEIGHTS and filecmp.cmp(file, copy):
-                file.unlink()  # It is not what anyone expects among the winner's files.
+    def __init__(self, root: Path) -> None:
+        self.files = root / "files"
+        """They are laid out like a workspace."""
+        self._evidence, self._draft = root / "evidence", root / "draft"
+        self._only_read = root / "only-read"
 
+    def may_be_linked(self) -> bool:
+        """Whether a job has left its copies of them alone. Until then, each job gets copies."""
+        return self._only_read.exists()
 
-def _written_twice(
-    workspace: Workspace, files: list[Path], trial: int, downloads: Path
-) -> list[Path]:
-    """Those of `files` that another trial has written too, if they are large enough together."""
-    twins = []
-    (seen := downloads.with_name(f"{downloads.name}-seen")).mkdir(exist_ok=True)
-    for file in files:
-        first_writer = seen / digest([_name(workspace, file), file_digest(file)])
-        if not first_writer.exists():
-            first_writer.write_text(str(trial))
-        elif first_writer.read_text() != str(trial):
-            twins.append(file)
-    # A script may take a folder for whole once it exists, so none is passed on in part.
-    partial = {_top(workspace, file) for file in workspace.written().keys() - set(twins)}
-    twins = [file for file in twins if _top(workspace, file) not in partial]
-    return twins if _bytes(twins) >= _LEAST_BYTES else []
+    def learn_from(
+        self, workspace: Workspace, early: Collection[Path], searched: Mapping[str, Any]
+    ) -> None:
+        """Take note of what a trial's first job has written, and pass on what is a download.
 
+        Args:
+            early: The files that it wrote before its first epoch, and has not changed since.
+            searched: The trial's value of each searched parameter.
+        """
+        loan, written = workspace.loan(), workspace.written()
+        borrowed = loan.copies.keys() | loan.links.keys()
+        by_top = defaultdict[Path, list[Path]](list)
+        for file in written:
+            by_top[_top(workspace, file)].append(file)
+        with lock_for(self.files):
+            copies = [n for n, origin in loan.copies.items() if origin.startswith(str(self.files))]
+            is_untouched = written.keys().isdisjoint(workspace.root / name for name in copies)
+            if copies and is_untouched and len(copies) == len(_files_in(self.files)):
+                self._only_read.touch()
+            for top, files in by_top.items():
+                new = [file for file in files if _name(workspace, file) not in borrowed]
+                is_set_up = new == files and set(new) <= set(early) and _bytes(new) >= _LEAST_BYTES
+                is_known = (self.files / _name(workspace, top)).exists()
+                if not is_known and (is_set_up or _DATA.search(top.name)):
+                    self._publish(workspace, top, self._proven(workspace, top, new, searched))
+        self.remove_from(workspace)
 
-def _is_in_a_data_folder(workspace: Workspace, file: Path) -> bool:
-    return file != (top := _top(workspace, file)) and bool(_DATA.search(top.name))
+    def remove_from(self, workspace: Workspace) -> None:
+        """Delete a trial's own copy of the data, which nobody expects among the winner's files."""
+        for file in workspace.written():
+            shared = self.files / _name(workspace, file)
+            is_data = _DATA.search(_top(workspace, file).name)
+            if is_data and shared.is_file() and filecmp.cmp(file, shared):
+                file.unlink()
+
+    def _proven(
+        self, workspace: Workspace, top: Path, files: list[Path], searched: Mapping[str, Any]
+    ) -> list[Path]:
+        """Return those of `files`, which are all below `top`, that can be passed on."""
+        parts = defaultdict[Path, list[Path]](list)
+        for file in files:
+            parts[top.joinpath(*file.relative_to(top).parts[:1])].append(file)
+        proven = [
+            part
+            for path, part in parts.items()
+            if self._is_proven(_name(workspace, path), part, searched)
+        ]
+        if len(proven) < len(parts):  # A script may take a folder for whole once it exists.
+            is_data = _DATA.search(top.name)
+            proven = [part for part in proven if is_data and _bytes(part) >= _LEAST_BYTES]
+        return [file for part in proven for file in part]
+
+    def _is_proven(self, name: str, files: list[Path], searched: Mapping[str, Any]) -> bool:
+        """Add a trial's version of a file or folder to the evidence, and weigh all of that."""
+        record = self._evidence / f"{digest([name])}.json"
+        earlier = json.loads(record.read_text()) if record.exists() else []
+        if len({content for content, _ in earlier}) > 1:
+            return False
+        content = digest([(file.name, file_digest(file)) for file in sorted(files)])
+        writers = [*earlier, (content, searched)]
+        with staged(record) as draft:
+            draft.write_text(json.dumps(writers))
+        points = [point for _, point in writers]
+        values = [{repr(point.get(key)) for point in points} for key in set().union(*points)]
+        are_alike = len(writers) > 1 and writers[0][0] == content
+        return are_alike and all(len(each) > 1 for each in values)
+
+    def _publish(self, workspace: Workspace, top: Path, files: list[Path]) -> None:
+        """Add `top` with these of its files in one step, so that no job finds half of them."""
+        if not files:
+            return
+        shutil.rmtree(self._draft, ignore_errors=True)
+        for file in files:
+            copy = self._draft / file.relative_to(top.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, copy)
+        self._only_read.unlink(missing_ok=True)
+        (place := self.files / _name(workspace, top)).parent.mkdir(parents=True, exist_ok=True)
+        (self._draft / top.name).rename(place)
 
 
 def _top(workspace: Workspace, file: Path) -> Path:
+    """Return the entry of the working directory, or of a folder above it, that holds `file`."""
     level = workspace.level_of(file)
     return level / file.relative_to(level).parts[0]
 
 
 def _name(workspace: Workspace, file: Path) -> str:
     return file.relative_to(workspace.root).as_posix()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [file for file in folder.rglob("*") if file.is_file()]
 
 
 def _bytes(files: Collection[Path]) -> int:

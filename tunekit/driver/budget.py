@@ -67,7 +67,7 @@ class Clock:
         left = self._budget + max(_LEAST_OVERTIME, self._budget) - now
         if self._without_a_score <= self._budget < now and left > 0:
             logger.warning(
-                "search.time is used up, but no trial has a score yet. "
+                "search.time is used up, but no trial has a model yet. "
                 "Training goes on until one has, for at most %s more",
                 format_duration(left),
             )

@@ -31,6 +31,7 @@ from tunekit.ledger.events import (
     TrialState,
 )
 from tunekit.ledger.ledger import Ledger
+from tunekit.ledger.spaces import searched
 from tunekit.ledger.state import Trial
 from tunekit.plurals import counted
 from tunekit.spec.model import Spec
@@ -63,6 +64,7 @@ class Driver:
         self._may_be_mended = not self._state.scored(1)
         """Until this driver starts a job: the earlier ones' failures may have had one cause."""
         self._warned: set[str] = set()
+        self._searched = set(searched(spec.space))
         self._packer, self._shared_files = slots.packer(), SharedFiles()
         for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
             self._measure(epoch)
@@ -140,6 +142,9 @@ class Driver:
             return
         logger.info("Trying %s again", counted(len(failed), "failed trial"))
         self._ledger.record(*(TrialRetried(trial=trial.number) for trial in failed))
+        for trial in failed:
+            if not trial.checkpoints():  # It starts over, and must not find its old code's files.
+                self._keeper.discard(trial)
 
     def _has_to_stop(self) -> bool:
         return bool(self._stop or self._state.shared_file)
@@ -192,7 +197,21 @@ class Driver:
 
     def _seeks_a_first_score(self) -> bool:
         """A search goes on past its time rather than end with nothing."""
-        return not self._state.scored(1) and self._clock.for_a_first_score() > 0
+        return not self._has_a_model() and self._clock.for_a_first_score() > 0
+
+    def _has_a_model(self) -> bool:
+        """Whether the best trial has something to ship, or will have no more by being waited for.
+
+        A function saves its model at its end, which is due after `search.epochs` reports.
+        """
+        opened = self._state.opened
+        return any(
+            opened.pausable
+            or best.state == "complete"
+            or best.timed_out
+            or best.epochs > opened.epochs
+            for best in self._state.scored(1)
+        )
 
     def _begin_confirming(self) -> Plan | None:
         """Its first rerun, if that is what comes next."""
@@ -247,6 +266,7 @@ class Driver:
             kind=kind,
             trial=trial.number,
             params=trial.params,
+            searched={key: trial.point[key] for key in self._searched & trial.point.keys()},
             seed=trial.seed,
             rerun_of=trial.rerun_of,
             start=start,
@@ -311,7 +331,7 @@ class Driver:
         state, clock, trial = self._state, self._clock, self._state.trial(job.trial)
         if trial.in_repair:  # A winner without weights is of no use.
             return math.inf
-        if not state.scored(1):
+        if not self._has_a_model():
             return clock.for_a_first_score()
         if state.stage != "searching" or self._planner.leads(trial):
             return clock.with_grace()

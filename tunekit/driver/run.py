@@ -86,7 +86,7 @@ class SearchRun:
             if membership := self.prepared.membership:
                 folder.write(folder.membership, membership.to_bytes())
             if tracker:
-                tracker.follow(folder)
+                tracker.follow(folder, spec.runtime.env)
             gave_up = not finished and self._drive(ledger, engine, slots, code)
             ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished, gave_up))
             self._write_views(ledger.state)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tunekit.adapters.downloads import Downloads
 from tunekit.adapters.workspace import Workspace
 from tunekit.contract import Context, Goal
 from tunekit.engine.rendezvous import Meeting
@@ -60,9 +61,9 @@ class Assignment:
         return (self.node_folder or self.folder).workspace(trial)
 
     @property
-    def downloads(self) -> Path:
-        """The folder with what trials on this machine have downloaded."""
-        return (self.node_folder or self.folder).path / ".downloads"
+    def downloads(self) -> Downloads:
+        """What trials on this machine have downloaded."""
+        return Downloads((self.node_folder or self.folder).path / ".downloads")
 
     def shared_places(self) -> list[Path]:
         """The places that all trials are meant to write to."""

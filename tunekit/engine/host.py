@@ -161,7 +161,7 @@ def _lent_folder(request: Request[Any]) -> AbstractContextManager[None]:
 
     def plan() -> Loan:
         shared, hidden = assignment.shared_places(), assignment.spec_file
-        with lock_for(downloads):
+        with lock_for(downloads.files):
             return plan_loan(workspace, assignment.working_dir, downloads, shared, hidden)
 
     return workspace.opened(plan) if assignment.has_own_code else nullcontext()

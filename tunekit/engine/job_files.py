@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tunekit.adapters.downloads import share_downloads
 from tunekit.contract import Job
 from tunekit.data.storage import Stamp
 from tunekit.engine.assignment import Assignment
@@ -50,9 +49,10 @@ class JobFiles:
         if self._watcher and is_sound and self._job.start == self._assignment.context.rank == 0:
             early = {file for file, stamp in (self._early or {}).items() if Stamp.of(file) == stamp}
             with suppress(OSError):  # The next trial then downloads for itself.
-                share_downloads(self._workspace, early, self._job.trial, self._assignment.downloads)
+                self._assignment.downloads.learn_from(self._workspace, early, self._job.searched)
         return self.with_news(events)
 
     def hand_over(self, winner: Path) -> None:
         """Add all that the trial has written to the folder `winner`."""
+        self._assignment.downloads.remove_from(self._workspace)
         self._workspace.copy_to(winner)

@@ -1,6 +1,7 @@
 """Notice when trials write to one file after all, through a link or an absolute path."""
 
 import os
+import re
 import sys
 import time
 from collections import defaultdict
@@ -18,6 +19,8 @@ from tunekit.ledger.events import TrialEvent
 from tunekit.ledger.state import SearchState, Trial
 
 _MOST_RELOADED, _MOST_REMEMBERED = 20, 10_000
+_LOG = re.compile(r"\.(log|out|err|txt|jsonl)$|tfevents")
+"""Other programs add to such files while a search runs, as an editor saves a notebook."""
 _CLOCK_SLACK = 0.02
 """Files are stamped by a clock that runs up to a tick behind."""
 
@@ -56,8 +59,8 @@ class WriteWatcher:
         """Give the writes since the last call."""
         for file, before in self._linked.items():
             now = Stamp.of(file)
-            is_a_log = now and now.size > before.size and file.endswith((".log", ".out", ".txt"))
-            if now != before and not is_a_log:
+            is_a_log = now and now.size > before.size and _LOG.search(file)
+            if now != before and not (is_a_log or file.endswith(".ipynb")):
                 yield SharedWrite(trial=trial, file=file, version=None)
         reloaded, self._reloaded = self._reloaded, set()
         for path in (Path(file).resolve() for file in sorted(reloaded)):

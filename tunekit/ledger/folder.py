@@ -199,6 +199,8 @@ class SearchFolder:
         """Give a path to export to, which replaces `winner` in one step if the block succeeds."""
         draft = self.path / f".winner-{uuid.uuid4().hex}"
         for abandoned in self.path.glob(".winner-*"):
+            if abandoned.name.endswith("-earlier") and not self.winner.exists():
+                abandoned.rename(self.winner)  # A kill came between the two renames.
             shutil.rmtree(abandoned, ignore_errors=True)
         try:
             yield draft

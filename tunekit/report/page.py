@@ -15,6 +15,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import as_yaml, flatten
+from tunekit.plurals import counted
 from tunekit.report import charts, formatting
 from tunekit.report.advice import advise, failures
 from tunekit.report.importance import LEAST_TRIALS, importances
@@ -77,7 +78,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "score": formatting.score,
         "brief": formatting.brief,
-        "counted": formatting.counted,
+        "counted": counted,
     }
     environment.filters |= {"extent": _extent, "embedded": _embedded, "duration": format_duration}
     environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}

@@ -16,7 +16,7 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
-from tunekit.redaction import without_secrets
+from tunekit.redaction import Censor, without_secrets
 from tunekit.tracking.client import new_database
 from tunekit.tracking.mirror import Mirror
 
@@ -28,7 +28,9 @@ _LAST_ATTEMPTS, _SLOW_SECONDS = 3, 15.0
 _STOPPING_SECONDS = 30.0
 
 
-def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.Event) -> None:
+def follow(
+    folder: SearchFolder, uri: str, address: str, censor: Censor, driver_gone: threading.Event
+) -> None:
     """Errors are retried while the driver lives. The last attempt's is raised."""
     reader, opened = LedgerReader(folder.ledger), next(LedgerReader(folder.ledger).read())
     assert isinstance(opened, SearchOpened)
@@ -43,7 +45,7 @@ def follow(folder: SearchFolder, uri: str, address: str, driver_gone: threading.
         try:
             # Another node on this machine may have unpacked a submitted job's folder anew.
             os.chdir(_WORKING_FOLDER if _WORKING_FOLDER.is_dir() else folder.path)
-            mirror = mirror or Mirror(folder, state, uri, address)
+            mirror = mirror or Mirror(folder, state, uri, address, censor)
             mirror.sync(last)
             if last:
                 return
@@ -60,7 +62,7 @@ def main() -> None:
     uri, scratch = json.loads(sys.stdin.readline())
     try:
         with new_database(uri, Path(scratch)):
-            path, address = json.loads(sys.stdin.readline())
+            path, address, env = json.loads(sys.stdin.readline())
         folder = SearchFolder(Path(path))
         driver_gone, signalled, ending = threading.Event(), threading.Event(), threading.Event()
         _set_after(_await_end_of_input, driver_gone, ending)
@@ -68,12 +70,12 @@ def main() -> None:
         _set_after(lambda: signal.sigwait([signal.SIGTERM]), signalled, ending)
         # The follower of a driver that was killed may still be finishing.
         with FileLock(folder.path / ".tracking.lock"):
-            follow(folder, uri, address, ending)
+            follow(folder, uri, address, Censor(env), ending)
             # SIGKILL may follow SIGTERM within seconds, so the runs have been ended before the
             # driver has. What it records after that is still to be sent.
             if signalled.is_set():
                 driver_gone.wait(_STOPPING_SECONDS)
-                follow(folder, uri, address, driver_gone)
+                follow(folder, uri, address, Censor(env), driver_gone)
     except Exception as error:
         sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
     os._exit(0)  # The driver is waiting, and MLflow's modules take long to take apart.

@@ -16,7 +16,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState, Trial
 from tunekit.ledger.views import flatten
-from tunekit.redaction import without_secrets
+from tunekit.redaction import Censor, without_secrets
 from tunekit.spec.sections import ADJUSTABLE
 from tunekit.tracking.client import (
     connect,
@@ -76,8 +76,11 @@ class _Mirrored:
 
 
 class Mirror:
-    def __init__(self, folder: SearchFolder, state: SearchState, uri: str, address: str) -> None:
-        """`address` is where users find `folder`."""
+    def __init__(
+        self, folder: SearchFolder, state: SearchState, uri: str, address: str, censor: Censor
+    ) -> None:
+        """`address` is where users find `folder`, and `censor` is for what trials have logged."""
+        self._censor = censor
         self._folder, self._state, self._address = folder, state, address
         self._client = connect(uri)
         spec, search_id = state.opened.spec, state.opened.search_id
@@ -183,7 +186,7 @@ class Mirror:
         if trial.state == "running" and monotonic() < child.copied_at + _NOTE_SECONDS:
             return
         store = self._folder.own_runs(trial.number)
-        copy_own_runs(self._client, child.run_id, store, trial)
+        copy_own_runs(self._client, child.run_id, store, trial, self._censor)
         child.copied_at = monotonic()
 
     def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:

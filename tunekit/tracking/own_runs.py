@@ -27,14 +27,16 @@ class _OwnRun:
     artifacts: Path
 
 
-def copy_own_runs(client: MlflowClient, run_id: str, store: Path, trial: Trial) -> None:
+def copy_own_runs(
+    client: MlflowClient, run_id: str, store: Path, trial: Trial, censor: Censor
+) -> None:
     """Copy all runs in `store`. Doing so again adds only what is new.
 
     Artifacts and models wait until the trial has stopped running. Of a rerun, only metrics count.
     """
     if not store.is_dir():
         return
-    (runs, models), censor = _read(store), Censor({})
+    runs, models = _read(store)
     params = client.get_run(run_id).data.params
     params |= {key: str(value) for key, value in flatten(trial.params).items()}
     taken = {name for epoch in trial.history for name in epoch.metrics} | set(trial.goal.metrics)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from tunekit.ledger.folder import SearchFolder
@@ -53,9 +53,10 @@ class Tracker:
         self._scratch = tempfile.TemporaryDirectory(prefix="tunekit-", ignore_cleanup_errors=True)
         self._send([uri, self._scratch.name])
 
-    def follow(self, folder: SearchFolder) -> None:
+    def follow(self, folder: SearchFolder, env: Mapping[str, str]) -> None:
+        """Begin to mirror `folder`. The values of `env` are kept out of MLflow."""
         self._following = True
-        self._send([str(folder.path), str(folder.address())])
+        self._send([str(folder.path), str(folder.address()), dict(env)])
 
     def hang_up(self) -> None:
         """Say that the ledger is complete."""
