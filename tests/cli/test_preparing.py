@@ -124,7 +124,7 @@ def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
 def test_a_trial_whose_process_dies_goes_on_from_its_checkpoint():
     result = tunekit.train(own_spec("Curve", {"fault": "die once"}, epochs=4))
     log = (result.folder / "trials/0000/output.log").read_text()
-    assert result.trials[0].state == "complete" and Path("died").exists()
+    assert result.trials[0].state == "complete" and (result.folder / "winner/died").exists()
     assert log.count("epoch 2") == 1
 
 

@@ -14,7 +14,8 @@ from support import ROOT, bombs, exports, samples, videos
 from support.images import picture
 
 from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
-from tunekit.engine.checkpoints import Unreadable, load_checkpoint
+from tunekit.engine.checkpoints import load_checkpoint
+from tunekit.engine.recording import TrialError
 from tunekit.errors import UserError
 from tunekit.export.prediction import PredictRequest
 from tunekit.export.predictor import load_arrays
@@ -58,7 +59,7 @@ def test_a_header_cannot_make_numpy_divide_by_zero():
 
 def test_no_checkpoint_is_unpickled():
     torch.save({"weights": Trap()}, "trap.pt")
-    with pytest.raises(Unreadable):
+    with pytest.raises(TrialError, match="holds more than tensors"):
         load_checkpoint(Path("trap.pt"))
     with pytest.raises(UnusableCheckpoint):
         load_teacher("trap.pt", [])
