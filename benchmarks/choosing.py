@@ -10,8 +10,8 @@ from replay import spec_of
 
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
-from tunekit.strategy.planner import Planner
-from tunekit.strategy.simulation import Simulation, World
+from tunekit.strategy.schedulers.halving import HalvingScheduler
+from tunekit.strategy.simulation import Simulation, Workload
 
 NAMES, SIZES, MEASURED, EPOCHS = "abcdefgh", (1_000, 10_000), 300, 27
 
@@ -28,19 +28,19 @@ def grow(state, trials, sampler):
         format=1, search_id="", spec=spec.resolved(), epochs=EPOCHS, fingerprint=None
     )
     state = state or SearchState(opened)
-    Simulation(spec, World(score, lambda params: 1, slots=8), state).run()
+    Simulation(spec, Workload(score, lambda params: 1, slots=8), state).run()
     return state
 
 
 def main():
-    choose, seconds, state = Planner.next_plan, [], None
+    choose, seconds, state = HalvingScheduler.next_plan, [], None
 
     def timed(*arguments):
         began, plan = time.perf_counter(), choose(*arguments)
         seconds.extend([time.perf_counter() - began] if plan and plan.point else [])
         return plan
 
-    Planner.next_plan = timed
+    HalvingScheduler.next_plan = timed
     for size in SIZES:
         state = grow(state, size - MEASURED, "random")
         seconds.clear()

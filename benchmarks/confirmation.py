@@ -5,8 +5,8 @@ python benchmarks/confirmation.py
 
 import numpy as np
 
-from tunekit.contract import Goal
-from tunekit.strategy.verdict import judge
+from tunekit.goal import Goal
+from tunekit.strategy.comparison import compare_candidates
 
 SEARCHES, TRIALS, TOP = 10_000, 32, 3
 WORLDS = {
@@ -22,7 +22,7 @@ def simulate(rng, spread, noises, seeds):
     truth, noise = rng.normal(0, spread, TRIALS), rng.uniform(*noises, TRIALS)
     order = np.argsort(-rng.normal(truth, noise))
     scores = {n: rng.normal(truth[n], noise[n], seeds) for n in [0, *order[order != 0][:TOP]]}
-    verdict = judge(scores, list(range(seeds)), Goal("score", "max"))
+    verdict = compare_candidates(scores, list(range(seeds)), Goal("score", "max"))
     merit, (low, high) = truth[verdict.trial], verdict.gain_interval
     gain_covered = low <= merit - truth[0] <= high if verdict.trial else np.nan
     return verdict.interval[0] <= merit <= verdict.interval[1], gain_covered, truth[order[0]], merit

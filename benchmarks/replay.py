@@ -26,7 +26,7 @@ from tunekit.api.search import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
-from tunekit.strategy.simulation import Simulation, World
+from tunekit.strategy.simulation import Simulation, Workload
 
 HERE = Path(__file__).parent
 PEERS = ("random", "ray", "ray-patient", "optuna", "syne-tune")
@@ -71,7 +71,7 @@ def spec_for(table, variant, budget, seed):
 
 def simulate(table, spec, earlier=(), timed=False):
     rows = Rows(table)
-    world = World(
+    workload = Workload(
         score=lambda params, epoch: float(table.losses[rows.of(params), epoch - 1]),
         epoch_seconds=lambda params: table.costs[rows.of(params)] if timed else 1,
         slots=WORKERS,
@@ -82,7 +82,7 @@ def simulate(table, spec, earlier=(), timed=False):
     state = SearchState(opened)
     for event in earlier:
         state.apply(event)
-    Simulation(spec, world, state).run()
+    Simulation(spec, workload, state).run()
     return state
 
 

@@ -22,7 +22,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT
-from tunekit.strategy.simulation import Simulation, World
+from tunekit.strategy.simulation import Simulation, Workload
 
 EPOCHS = 27
 SPACE = {
@@ -66,8 +66,8 @@ def simulate(folder, trials):
     spec = read_spec({"task": "classification", "space": SPACE, "search": search})
     described = {"spec": spec.resolved(), "epochs": EPOCHS, "fingerprint": None}
     state = Recording(SearchOpened(time=time.time(), format=FORMAT, search_id="id", **described))
-    world = World(score, lambda params: 640 / params["batch_size"], slots=8)
-    state.simulation = Simulation(spec, world, state)
+    workload = Workload(score, lambda params: 640 / params["batch_size"], slots=8)
+    state.simulation = Simulation(spec, workload, state)
     state.simulation.run()
     state.apply(SearchClosed(outcome="finished"))
     folder.path.mkdir(parents=True, exist_ok=True)

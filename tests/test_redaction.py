@@ -5,7 +5,7 @@ import pytest
 from support import own_spec
 
 import tunekit
-from tunekit.redaction import Censor, CensoredLog, without_secrets
+from tunekit.redaction import RedactedLog, Redactor, without_secrets
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_uri_loses_its_secrets_alone(given, shown):
 def test_a_log_never_holds_a_secret_however_it_arrives(monkeypatch, size):
     monkeypatch.setenv("HUB_TOKEN", "hub-täken")
     env = {"PHRASE": "open sesame", "DEBUG": "1", "PYTHONPATH": "/some/where"}
-    log = CensoredLog(Path("log"), Censor(env))
+    log = RedactedLog(Path("log"), Redactor(env))
     output = "first hub-täken\n".encode() + b"\xff 1 open sesame /some/where db://a:b@host"
     expected = b"first *********\n\xff 1 *********** /some/where db://****host"
     Path("log").touch()
@@ -43,7 +43,7 @@ def test_a_log_never_holds_a_secret_however_it_arrives(monkeypatch, size):
 
 
 def test_a_line_without_end_is_written_in_parts_that_split_no_secret():
-    log = CensoredLog(Path("log"), Censor({"PHRASE": "open sesame"}))
+    log = RedactedLog(Path("log"), Redactor({"PHRASE": "open sesame"}))
     output = b"open sesame " * 20_000
     for start in range(0, len(output), 1001):
         log.write(output[start : start + 1001])
@@ -64,12 +64,12 @@ def test_a_line_without_end_is_written_in_parts_that_split_no_secret():
 )
 def test_a_variable_is_a_secret_by_its_name(monkeypatch, name, is_secret):
     monkeypatch.setenv(name, "hunter2")
-    assert Censor({})("a hunter2") == ("a *******" if is_secret else "a hunter2")
+    assert Redactor({})("a hunter2") == ("a *******" if is_secret else "a hunter2")
 
 
 def test_a_secret_is_found_with_escapes_and_line_by_line():
     secret = "first line\nsecond \\ line"
-    censored = Censor({"PEM": secret})(f"{secret!r} {secret.splitlines()[1]} {quote(secret)}")
+    censored = Redactor({"PEM": secret})(f"{secret!r} {secret.splitlines()[1]} {quote(secret)}")
     assert set(censored) == set("*' ")
 
 

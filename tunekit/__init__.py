@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tunekit.contract import Context, Trainer
-from tunekit.environment import settle_environment
+from tunekit.environment import prepare_environment
 from tunekit.errors import DiskFull, Interrupted, SearchFailed, SpecError, TunekitError, UserError
 
 if TYPE_CHECKING:
@@ -65,6 +65,6 @@ def __getattr__(name: str) -> Any:
     # Workers and `tunekit --help` import this package, and need none of the API.
     for module, names in _API.items():
         if name in names:
-            settle_environment()  # The libraries read it when they are imported.
+            prepare_environment()  # The libraries read it when they are imported.
             return getattr(import_module(f"tunekit.api.{module}"), name)
     raise AttributeError(f"module 'tunekit' has no attribute {name!r}")

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from tunekit.goal import Goal as Goal
-from tunekit.goal import Mode as Mode
 from tunekit.goal import Rank
 
 if TYPE_CHECKING:
@@ -122,5 +120,5 @@ class Job:
     """For each of its workers."""
     workers: int = 1
     micro_batches: int = 1
-    home: str | None = None
+    checkpoint_node: str | None = None
     """The node that wrote the checkpoint of `start`."""

@@ -23,7 +23,7 @@ _WEIGHTS = {"HF_HOME": ("huggingface", "hub"), "TORCH_HOME": ("torch", "hub/chec
 
 
 @cache
-def settle_environment() -> None:
+def prepare_environment() -> None:
     """Change nothing where all is usable. It has to run before the libraries are imported."""
     with suppress(OSError):  # Without any place to write to, the command that needs one says so.
         _name_the_user()

@@ -39,7 +39,7 @@ def holds_a_password(text: str) -> bool:
     return has_login or ("://" in text and _OPTION.search(text) is not None)
 
 
-class Censor:
+class Redactor:
     """Blanks out the logins of URIs, all values of `env`, and this process's secret variables."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
@@ -68,13 +68,13 @@ def _spellings(secret: str, shortest: int) -> set[str]:
     return {form for form in forms if len(form) >= shortest}
 
 
-class CensoredLog:
+class RedactedLog:
     """Adds output to a file, which at no moment holds a secret.
 
     A secret can arrive in pieces, so the end of a line is awaited before the line is written.
     """
 
-    def __init__(self, file: Path, censor: Censor) -> None:
+    def __init__(self, file: Path, censor: Redactor) -> None:
         self._file, self._censor, self._pending = file, censor, b""
 
     def write(self, output: bytes) -> None:

@@ -19,11 +19,12 @@ from support.replay import opening
 import tunekit
 from tunekit.api.search import read_spec
 from tunekit.data.storage import Storage, StorageError
-from tunekit.ledger import lease, log, replica, stored
+from tunekit.ledger import log
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
-from tunekit.ledger.stored import StoredFolder, folder_at
+from tunekit.ledger.storage import folders, lease, replica
+from tunekit.ledger.storage.folders import StoredFolder, folder_at
 
 EFFORT = int(os.environ.get("TUNEKIT_TEST_EFFORT", "1"))
 OPENED = opening(read_spec(own_spec("Curve", epochs=99)))
@@ -36,7 +37,7 @@ def without_waiting(monkeypatch):
     monkeypatch.setattr(lease, "_SILENT_SECONDS", 0)
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 3600)
     monkeypatch.setattr(replica, "_ROUND_SECONDS", 3600)
-    monkeypatch.setattr(stored, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(folders, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(log, "_SEGMENT_BYTES", 1200)
     monkeypatch.setattr("os.fsync", lambda _: None)
 

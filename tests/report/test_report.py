@@ -19,11 +19,11 @@ from tunekit.api.search import read_spec
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
-from tunekit.ledger.spaces import searched
 from tunekit.report import formatting, page, writing
 from tunekit.report.advice import advise
 from tunekit.report.importance import importances
 from tunekit.report.narrowing import narrowed_spec
+from tunekit.spec.space import searched
 from tunekit.tracking.description import description
 
 UNIT = {"uniform": [0, 1]}

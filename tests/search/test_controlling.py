@@ -7,7 +7,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from support import own_spec
 
 import tunekit
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 
 
 def test_objectives_and_constraints_reach_every_view_of_a_search():

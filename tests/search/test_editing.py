@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, own_spec
 
 import tunekit
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 
 SPEC = own_spec("", trials=2, epochs=1, concurrency=1, confirm=False) | {"task": "mine.py:f"}
 OBJECTIVE = """

@@ -12,8 +12,9 @@ from support.trainers import true_score
 import tunekit
 from tunekit.data.downloads import local_copy
 from tunekit.data.storage import Stamp, Storage
-from tunekit.ledger import lease, log, stored
-from tunekit.ledger.stored import StoredFolder
+from tunekit.ledger import log
+from tunekit.ledger.storage import folders, lease
+from tunekit.ledger.storage.folders import StoredFolder
 
 
 def test_a_stored_search_goes_on_without_its_working_copy(tmp_path, monkeypatch):
@@ -85,7 +86,7 @@ def test_a_released_search_goes_on_in_storage(tmp_path, release, on_a_disk_too):
 
 
 def test_storage_that_fails_stops_the_search_and_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(folders, "PATIENCE_SECONDS", 1)
     recorded = []
 
     def break_storage(state, event):

@@ -20,7 +20,7 @@ from support.trainers import true_score
 
 import tunekit
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 
 pytestmark = pytest.mark.slow
 

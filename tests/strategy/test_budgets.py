@@ -101,5 +101,5 @@ def test_a_function_that_was_stopped_loses_to_one_that_ran_to_its_end():
 def test_a_function_that_was_pruned_is_no_candidate():
     costs = replace(PROFILES["a function"], score=lambda x, epoch: -x)
     state = TimedSearch(costs, 1, trials=8, confirm={"top": 7, "seeds": 2}).run()
-    assert any(trial.dismissed for trial in state.trials)
+    assert any(trial.pruned_by_scheduler for trial in state.trials)
     assert all(state.trials[each.number].state == "complete" for each in state.confirmed.candidates)

@@ -5,7 +5,7 @@ from support.replay import opening, replay
 from support.trainers import true_score
 
 from tunekit.api.search import read_spec
-from tunekit.contract import Goal
+from tunekit.goal import Goal
 from tunekit.ledger.events import (
     ConfirmationSkipped,
     EpochFinished,
@@ -13,8 +13,8 @@ from tunekit.ledger.events import (
     JobStarted,
     SearchClosed,
 )
+from tunekit.strategy.comparison import compare_candidates
 from tunekit.strategy.confirmation import Confirmer
-from tunekit.strategy.verdict import judge
 
 SEARCHES, TRIALS = 2000, 32
 
@@ -29,7 +29,7 @@ def noisy_searches(spread, seeds, noises=(1, 1), mode="max"):
         scores = {
             n: [-goal.loss(v) for v in rng.normal(truth[n], noise[n], seeds)] for n in candidates
         }
-        yield truth, order[0], judge(scores, list(range(seeds)), goal)
+        yield truth, order[0], compare_candidates(scores, list(range(seeds)), goal)
 
 
 @pytest.mark.parametrize(

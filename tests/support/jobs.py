@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from tunekit.contract import Context, Goal, Job
+from tunekit.contract import Context, Job
 from tunekit.engine.assignment import Assignment
 from tunekit.engine.sync.exchange import run_anywhere
+from tunekit.goal import Goal
 from tunekit.spec.references import Reference
 
 

@@ -2,7 +2,7 @@
 
 from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.state import SearchState
-from tunekit.strategy.simulation import Simulation, World
+from tunekit.strategy.simulation import Simulation, Workload
 
 
 def opening(spec, pausable=True):
@@ -21,7 +21,7 @@ def replay(spec, curve, slots=1, seconds=lambda params: 1.0, state=None, pausabl
     state = state or SearchState(opening(spec, pausable))
     for event in (opening(spec, pausable), *earlier):
         state.apply(event)
-    simulation = Simulation(spec, World(curve, seconds, slots=slots), state)
+    simulation = Simulation(spec, Workload(curve, seconds, slots=slots), state)
     simulation.run()
     state.apply(SearchClosed(outcome="finished", elapsed=simulation.now))
     return state, [(job.trial, job.start, job.stop) for job in simulation.jobs]

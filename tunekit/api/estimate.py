@@ -18,7 +18,7 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
-from tunekit.strategy.simulation import Simulation, World
+from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.task import Prepared
 
 _MAX_KINDS = 8
@@ -47,8 +47,10 @@ class Estimate:
 
 def kinds_of_trials(spec: Spec, prepared: Prepared) -> dict[Hashable, Params]:
     """An example of each of the commonest classes of cost, the baseline's first."""
-    world, quick = World(lambda *_: 0, lambda _: 1), replace(prepared, epochs=1)
-    examples = [trial.params for trial in _simulate(spec, quick, world, 60, "random").state.trials]
+    workload, quick = Workload(lambda *_: 0, lambda _: 1), replace(prepared, epochs=1)
+    examples = [
+        trial.params for trial in _simulate(spec, quick, workload, 60, "random").state.trials
+    ]
     counts = Counter(map(prepared.cost_class, examples))
     counts[prepared.cost_class(examples[0])] = len(examples) + 1
     return {
@@ -78,8 +80,8 @@ def estimate(
     for ranking in range(_RANKINGS):
         score = _made_up_scores(prepared, ranking)
         timings = (lambda params: cost(params).epoch), (lambda params: cost(params).job)
-        world = World(score, *timings, placement.slots)
-        run = _simulate(spec, prepared, world, simulated, sampler)
+        workload = Workload(score, *timings, placement.slots)
+        run = _simulate(spec, prepared, workload, simulated, sampler)
         paces.append(run.now / len(run.state.trials))
 
     shared = sum(cost.shared_seconds for cost in costs.values()) / placement.slots
@@ -118,7 +120,7 @@ def _made_up_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int],
 
 
 def _simulate(
-    spec: Spec, prepared: Prepared, world: World, trials: int, sampler: str
+    spec: Spec, prepared: Prepared, workload: Workload, trials: int, sampler: str
 ) -> Simulation:
     changes = {"trials": trials, "sampler": sampler}
     changes |= dict.fromkeys(["time", "target", "plateau", "constraints"])
@@ -132,7 +134,7 @@ def _simulate(
         fingerprint=None,
         pausable=prepared.pausable,
     )
-    simulation = Simulation(spec, world, SearchState(opened))
+    simulation = Simulation(spec, workload, SearchState(opened))
     simulation.run()
     return simulation
 

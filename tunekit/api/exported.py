@@ -13,7 +13,7 @@ from tunekit.api.result import Winner, summarise
 from tunekit.api.show import open_search
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored import VersionedFolder
+from tunekit.ledger.storage.folders import VersionedFolder
 from tunekit.spec.document import Document
 from tunekit.spec.reading import Overrides, read_document
 from tunekit.spec.references import user_traceback

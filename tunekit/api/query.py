@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from tunekit.api.search import PathLike, read_spec, with_local_data
 from tunekit.driver.defaults import fitted, has_gpu
 from tunekit.errors import UserError
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document

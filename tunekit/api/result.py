@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tunekit.contract import FINDINGS, Metrics, Mode
-from tunekit.ledger.confirmed import Confirmed
-from tunekit.ledger.events import Outcome, TrialState
+from tunekit.contract import FINDINGS, Metrics
+from tunekit.goal import Mode
+from tunekit.ledger.events import Confirmed, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
 from tunekit.tracking.logged import find_model
 from tunekit.tracking.stores import Location

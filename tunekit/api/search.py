@@ -40,7 +40,7 @@ from tunekit.errors import Interrupted, SearchFailed, SpecError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.stored import StoredFolder, folder_at
+from tunekit.ledger.storage.folders import StoredFolder, folder_at
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec

@@ -9,7 +9,7 @@ from tunekit.data.storage import StorageError, is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import did_you_mean
 from tunekit.tracking.server import Server, ui_server
@@ -21,7 +21,7 @@ def show(folder: str | os.PathLike[str]) -> SearchResult:
     found, state = open_search(folder)
     running = found.is_held()
     if not running:
-        state.settle()
+        state.mark_stopped()
     return summarise(found, state, running)
 
 
@@ -36,7 +36,7 @@ def write_report(
         raise UserError("--out should be a file on this machine, and not a URI")
     found, state = open_search(folder)
     if not (running := found.is_held()):
-        state.settle()
+        state.mark_stopped()
     from tunekit.report.page import build  # It loads matplotlib.
 
     files = build(found, state, running)

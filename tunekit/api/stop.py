@@ -18,7 +18,7 @@ from tunekit.data.storage import StorageError
 from tunekit.driver.signals import StopRequest, stop_when_asked
 from tunekit.errors import TunekitError, UserError
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.model import Spec
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def stop(folder: str | os.PathLike[str]) -> SearchResult:
 def result_so_far(folder: SearchFolder, spec: Spec) -> SearchResult:
     """Return the result of a command that was stopped before it opened the ledger."""
     if state := folder.read_state():
-        state.settle()
+        state.mark_stopped()
         return summarise(folder, state)
     return _without_trials(folder, _outline(spec))
 

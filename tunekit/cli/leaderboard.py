@@ -8,8 +8,8 @@ from rich.table import Table
 
 from tunekit.api.result import TradeOff, TrialResult
 from tunekit.cli.terminal import plain
-from tunekit.contract import Goal
-from tunekit.ledger.state import Trial
+from tunekit.goal import Goal
+from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import flatten
 from tunekit.report.formatting import brief, progress, score
 

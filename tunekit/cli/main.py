@@ -20,7 +20,7 @@ from tunekit.cli.terminal import outlive_the_terminal, print_error
 from tunekit.cli.train import train
 from tunekit.cli.ui import ui
 from tunekit.data.disk import stopping_when_full
-from tunekit.environment import settle_environment
+from tunekit.environment import prepare_environment
 from tunekit.errors import TunekitError
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ def main() -> None:
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.set_threshold(100_000)
     outlive_the_terminal()
-    settle_environment()
+    prepare_environment()
     show_notes()
     try:
         with stopping_when_full():

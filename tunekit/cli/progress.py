@@ -17,7 +17,8 @@ from tunekit.ledger.events import (
     SearchClosed,
     SearchOpened,
 )
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
 from tunekit.report.formatting import score, scores
 from tunekit.spec.durations import format_duration

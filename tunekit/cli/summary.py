@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tunekit.api.result import SearchResult, Winner
 from tunekit.cli.leaderboard import leaderboard, pareto_table, searched_keys, settings
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, results, short_path
-from tunekit.contract import Goal
-from tunekit.ledger.stored import folder_at
+from tunekit.goal import Goal
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.plurals import counted
 from tunekit.report import formatting
 from tunekit.report.formatting import score, scores

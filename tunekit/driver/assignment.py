@@ -13,7 +13,7 @@ from tunekit.engine.assignment import Assignment
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.archives import Parcel
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored import StoredFolder
+from tunekit.ledger.storage.folders import StoredFolder
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.importing import import_folders

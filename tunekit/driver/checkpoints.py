@@ -4,7 +4,7 @@ import logging
 
 from tunekit.ledger.events import CheckpointsLost
 from tunekit.ledger.ledger import Ledger
-from tunekit.ledger.state import Trial
+from tunekit.ledger.trial import Trial
 from tunekit.strategy.retention import Retention
 
 logger = logging.getLogger(__name__)

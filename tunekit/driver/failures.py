@@ -5,7 +5,8 @@ from collections import Counter
 
 from tunekit.ledger.events import SearchClosed
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
 from tunekit.spec.durations import format_duration
 

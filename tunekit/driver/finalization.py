@@ -6,8 +6,9 @@ from collections import Counter
 from tunekit.contract import JobKind
 from tunekit.driver.checkpoints import CheckpointManager
 from tunekit.errors import TunekitError
-from tunekit.ledger.state import SearchState, Trial
-from tunekit.strategy.planner import Plan
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
+from tunekit.strategy.schedulers.base import Plan
 
 logger = logging.getLogger(__name__)
 

@@ -31,13 +31,14 @@ from tunekit.ledger.events import (
     TrialState,
 )
 from tunekit.ledger.ledger import Ledger
-from tunekit.ledger.spaces import searched
-from tunekit.ledger.state import Trial
+from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import TrackingSettings
+from tunekit.spec.space import searched
 from tunekit.strategy.confirmation import Confirmer
-from tunekit.strategy.planner import Plan, Planner
+from tunekit.strategy.schedulers import create_scheduler
+from tunekit.strategy.schedulers.base import Plan
 from tunekit.tasks.task import Prepared
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Driver:
     ) -> None:
         self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
         self._spec, self._prepared, self._stop = spec, prepared, stop
-        self._planner = Planner(spec.space, spec.search, ledger.state)
+        self._scheduler = create_scheduler(spec.space, spec.search, ledger.state)
         illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
         is_fraction = is_built_in and spec.goal.mode == "max"
@@ -58,7 +59,7 @@ class Driver:
         self._setbacks = RetryPolicy(
             self._state, spec.search.hang_timeout, prepared.delivery_epochs
         )
-        self._keeper = CheckpointManager(ledger, self._planner.retention)
+        self._keeper = CheckpointManager(ledger, self._scheduler.retention)
         self._closing = Closing(self._state, self._keeper, prepared.delivers, illustrated)
         self._running, self._is_closing = 0, False
         self._may_be_mended = not self._state.scored(1)
@@ -190,9 +191,9 @@ class Driver:
             return None
         if state.stage == "confirming":
             return self._confirmer.next_plan(state, clock.with_grace())
-        plan = self._planner.next_plan(clock.for_trials(), node, clock.with_grace())
+        plan = self._scheduler.next_plan(clock.for_trials(), node, clock.with_grace())
         if plan is None and not self._running and self._seeks_a_first_score():
-            return self._planner.next_plan(math.inf, node)
+            return self._scheduler.next_plan(math.inf, node)
         return plan
 
     def _seeks_a_first_score(self) -> bool:
@@ -255,9 +256,9 @@ class Driver:
         return None
 
     def _why_early(self) -> str | None:
-        if reason := self._planner.why_early():
+        if reason := self._scheduler.early_stop_reason():
             return reason
-        if self._planner.has_begun_all_trials() or self._setbacks.is_in_vain():
+        if self._scheduler.has_begun_all_trials() or self._setbacks.is_in_vain():
             return None
         return self._clock.why_unused() if self._spec.search.time else None
 
@@ -276,7 +277,7 @@ class Driver:
             gpus=self._gpus_for(trial),
             workers=self._spec.resources.workers if kind == "train" else 1,
             micro_batches=trial.micro_batches,
-            home=trial.node_at(start),
+            checkpoint_node=trial.node_at(start),
         )
 
     def _time_limit(self, trial: Trial) -> float | None:
@@ -308,7 +309,7 @@ class Driver:
 
     def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
         is_searching = self._state.stage == "searching" and not self._is_closing
-        if is_searching and self._planner.prunes(trial):
+        if is_searching and self._scheduler.prunes(trial):
             return "pruned"
         out_of_time = self._seconds_left(job) < self._until_next_report(trial)
         is_saved = (
@@ -316,14 +317,16 @@ class Driver:
         )
         makes_room = is_saved and self._gpus_for(trial) < job.gpus
         is_enough = (
-            is_searching and self._planner.has_reached_target() and not self._planner.leads(trial)
+            is_searching
+            and self._scheduler.has_reached_target()
+            and not self._scheduler.leads(trial)
         )
         return "paused" if self._has_to_stop() or out_of_time or makes_room or is_enough else None
 
     def _until_next_report(self, trial: Trial) -> float:
         """The seconds that it needs for that. They count as 0 where it deserves the attempt."""
         timings = self._state.timings
-        may_be_quicker = self._planner.leads(trial) and not timings.has_steady_pace(trial)
+        may_be_quicker = self._scheduler.leads(trial) and not timings.has_steady_pace(trial)
         may_return = not self._prepared.pausable and trial.epochs >= timings.length(trial)
         return 0 if may_be_quicker or may_return else timings.epoch(trial)
 
@@ -333,6 +336,6 @@ class Driver:
             return math.inf
         if not self._has_a_model():
             return clock.for_a_first_score()
-        if state.stage != "searching" or self._planner.leads(trial):
+        if state.stage != "searching" or self._scheduler.leads(trial):
             return clock.with_grace()
         return clock.for_trials()

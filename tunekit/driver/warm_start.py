@@ -5,7 +5,7 @@ from typing import TypeGuard
 from tunekit.errors import UserError
 from tunekit.ledger.events import EarlierSearch
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.stored import folder_at
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.model import Spec
 from tunekit.spec.points import given_values
 from tunekit.spec.space import Choice, Dimension, Range, Scalar

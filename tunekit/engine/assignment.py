@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tunekit.adapters.downloads import Downloads
 from tunekit.adapters.workspace import Workspace
-from tunekit.contract import Context, Goal
+from tunekit.contract import Context
 from tunekit.engine.rendezvous import Meeting
 from tunekit.engine.sync.archives import Parcel
+from tunekit.goal import Goal
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored_checkpoints import CheckpointStore
+from tunekit.ledger.storage.checkpoints import CheckpointStore
 from tunekit.spec.references import Reference, follow_python_path
 from tunekit.tasks.packages import use_packages
 

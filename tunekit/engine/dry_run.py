@@ -19,7 +19,7 @@ from tunekit.engine.worker import Report, run_job
 from tunekit.errors import TunekitError
 from tunekit.ledger.events import EpochFinished, JobEnded
 from tunekit.progress import timed
-from tunekit.redaction import Censor
+from tunekit.redaction import Redactor
 from tunekit.spec.references import user_traceback
 from tunekit.training.settings import SharedSettings
 
@@ -65,7 +65,7 @@ def rehearse(
         output = assignment.folder.output(0).read_text(encoding="utf-8", errors="replace")
         error = "the trainer failed:\n" + "\n".join(output.splitlines()[-40:])
     if error:
-        raise RehearsalFailed(Censor(assignment.env)(error))
+        raise RehearsalFailed(Redactor(assignment.env)(error))
     return result
 
 

@@ -30,7 +30,7 @@ from tunekit.engine.preloading import (
     preload_torch,
     preload_trainer,
 )
-from tunekit.redaction import Censor, CensoredLog
+from tunekit.redaction import RedactedLog, Redactor
 
 START_METHOD = "TUNEKIT_START_METHOD"
 """This variable can ask for `spawn`, which is the default where forking is unsafe, as on macOS."""
@@ -65,12 +65,12 @@ class _JobProcess:
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def copy_output(self, log: CensoredLog) -> None:
+    def copy_output(self, log: RedactedLog) -> None:
         """Copy as much as a pipe holds, which is all that was printed before this call."""
         with suppress(BlockingIOError):
             log.write(os.read(self.output.fileno(), _PIPE_BYTES))
 
-    def kill(self, log: CensoredLog) -> None:
+    def kill(self, log: RedactedLog) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
@@ -96,7 +96,7 @@ class _Host:
         forks_each_job = self._start_method == "fork" and not assignment.reuses_processes
         if forks_each_job and (less := self._import_ahead(request)):
             return "restart", less
-        log = CensoredLog(assignment.folder.output(request.trial), Censor(assignment.env))
+        log = RedactedLog(assignment.folder.output(request.trial), Redactor(assignment.env))
         with self.busy, _lent_folder(request), closing(log):
             job = self._job = self._job or _JobProcess(self._start_method)
             done = None
@@ -128,7 +128,7 @@ class _Host:
             return replace(self._preload, late_imports=False)
         return None
 
-    def _relay(self, job: _JobProcess, request: Request[Any], log: CensoredLog) -> _Done | None:
+    def _relay(self, job: _JobProcess, request: Request[Any], log: RedactedLog) -> _Done | None:
         """Pass items and answers on until the job is done, or dies. The client's end raises."""
         deadline = math.inf
         with suppress(OSError):

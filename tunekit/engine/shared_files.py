@@ -16,7 +16,8 @@ from tunekit.adapters.borrowing import WEIGHTS
 from tunekit.data.cache import file_digest
 from tunekit.data.storage import Stamp
 from tunekit.ledger.events import TrialEvent
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 
 _MOST_RELOADED, _MOST_REMEMBERED = 20, 10_000
 _LOG = re.compile(r"\.(log|out|err|txt|jsonl)$|tfevents")

@@ -27,7 +27,7 @@ from tunekit.ledger.events import (
     TrialState,
     WinnerDelivered,
 )
-from tunekit.redaction import Censor
+from tunekit.redaction import Redactor
 from tunekit.spec.references import user_traceback
 from tunekit.training.seeding import seed_everything
 
@@ -60,7 +60,7 @@ def run_job(job: Job, assignment: Assignment, send: Send[Report]) -> Report:
     except Stopped:
         report = []
     except BaseException as error:
-        line = one_line(error, Censor(assignment.env))
+        line = one_line(error, Redactor(assignment.env))
         report = [_ending(job, error, line, assignment.folder.path)]
         with suppress(OSError, ValueError):
             print(user_traceback(error), file=sys.stderr, flush=True)
@@ -87,7 +87,7 @@ def failure_of(job: Job, error: str) -> TrialEvent:
     return JobEnded(trial=job.trial, state="failed", error=error)
 
 
-def one_line(error: BaseException, censor: Censor) -> str:
+def one_line(error: BaseException, censor: Redactor) -> str:
     kind = "" if isinstance(error, TrialError) else f"{type(error).__name__}: "
     return (kind + " ".join(censor(str(error)).split())).removesuffix(": ")[:_MAX_ERROR_LENGTH]
 

@@ -8,11 +8,11 @@ from itertools import chain, islice, takewhile
 from typing import Any, Literal
 
 from tunekit.goal import Goal
-from tunekit.ledger.confirmed import Confirmed
 from tunekit.ledger.events import (
     CheckpointsLost,
     ConfirmationPlanned,
     ConfirmationSkipped,
+    Confirmed,
     EarlierSearch,
     EndedEarly,
     EpochFinished,
@@ -30,9 +30,8 @@ from tunekit.ledger.events import (
     WinnerConfirmed,
     WinnerDelivered,
 )
-from tunekit.ledger.ranking import Ranking
 from tunekit.ledger.timings import Timings
-from tunekit.ledger.trial import Trial as Trial
+from tunekit.ledger.trial import Ranking, Trial
 
 
 class SearchState:
@@ -87,7 +86,7 @@ class SearchState:
                 self._open(event)
             case SearchClosed():
                 self.closed = event
-                self.settle(final=event.outcome == "finished")
+                self.mark_stopped(final=event.outcome == "finished")
             case TrialProposed(trial=number, time=time):
                 seed = self.opened.spec["search"]["seed"]
                 trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
@@ -105,7 +104,7 @@ class SearchState:
             case TrialEvent():
                 self._apply_to(self.trial(event.trial), event)
 
-    def settle(self, final: bool = False) -> None:
+    def mark_stopped(self, final: bool = False) -> None:
         """No driver is running any trial. If the search is over, those that wait are pruned."""
         for trial in chain(self.trials, self.reruns):
             state = trial.state
@@ -198,7 +197,7 @@ class SearchState:
         if not self.is_finished_with(search):
             self._budget = search
         for trial in revived:
-            trial.state, trial.dismissed, trial.timed_out = "paused", False, False
+            trial.state, trial.pruned_by_scheduler, trial.timed_out = "paused", False, False
             self._note_change(trial)
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
@@ -209,7 +208,7 @@ class SearchState:
         for trial in self.trials if is_ranked_anew else ():
             self._note_change(trial)
         self.provenance += [event.provenance] if event.provenance else []
-        self.settle()
+        self.mark_stopped()
 
     def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
         """With a larger budget, another reason to end, or a confirmation that it has not had."""
@@ -260,7 +259,10 @@ class SearchState:
                 trial.changed, trial.files_bytes = event.time, event.files_bytes
             case JobEnded():
                 trial.state, trial.error, trial.changed = event.state, event.error, event.time
-                trial.dismissed, trial.timed_out = event.state == "pruned", event.timed_out
+                trial.pruned_by_scheduler, trial.timed_out = (
+                    event.state == "pruned",
+                    event.timed_out,
+                )
                 trial.cut_off = event.cut_off
                 if event.files_bytes is not None:
                     trial.files_bytes = event.files_bytes

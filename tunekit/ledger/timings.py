@@ -76,11 +76,11 @@ class Timings:
         starts_over = trial.epochs in trial.lost or not self._opened.pausable
         return self.overhead + (stop - (0 if starts_over else trial.epochs)) * self.epoch(trial)
 
-    def rest(self, trial: Trial) -> float:
+    def remaining(self, trial: Trial) -> float:
         """The time of a job that takes it to its end."""
         return self.job(trial, self.length(trial))
 
-    def whole(self, trial: Trial) -> float:
+    def total(self, trial: Trial) -> float:
         """The time of a training of its configuration, from the start to the end."""
         return self.overhead + self.length(trial) * self.epoch(trial)
 

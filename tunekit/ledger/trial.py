@@ -1,5 +1,7 @@
 """One training of one configuration, as far as it has come."""
 
+from bisect import bisect_left, insort
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -25,7 +27,7 @@ class Trial:
     target: int = 0
     """The epoch at which its latest job was to stop."""
     error: str | None = None
-    dismissed: bool = False
+    pruned_by_scheduler: bool = False
     """Whether the scheduler pruned it, and not the end of the search."""
     timed_out: bool = False
     cut_off: bool = False
@@ -80,7 +82,7 @@ class Trial:
     @property
     def can_go_on(self) -> bool:
         """Whether it waits. In an extended search, so do those that the end had pruned."""
-        return self.state == "paused" or (self.state == "pruned" and not self.dismissed)
+        return self.state == "paused" or (self.state == "pruned" and not self.pruned_by_scheduler)
 
     @property
     def caution(self) -> str | None:
@@ -143,3 +145,37 @@ class Trial:
         for epoch in self.history[epochs:]:
             self.undone.setdefault(epoch.epoch, epoch)
         del self.history[epochs:], self._best_so_far[epochs + 1 :]
+
+
+Key = tuple[float, ...]
+
+
+class Ranking:
+    """Of trials' numbers, lowest key first. Among equals, the earliest."""
+
+    def __init__(self) -> None:
+        self._keys: dict[int, Key] = {}
+        self._order: list[tuple[Key, int]] = []
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[int]:
+        return (number for _, number in self._order)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._keys
+
+    def place(self, number: int) -> int:
+        """Counted from 0."""
+        return bisect_left(self._order, (self._keys[number], number))
+
+    def update(self, number: int, key: Key | None) -> None:
+        """None takes the trial out."""
+        if self._keys.get(number) == key:
+            return
+        if number in self._keys:
+            del self._order[self.place(number)], self._keys[number]
+        if key is not None:
+            self._keys[number] = key
+            insort(self._order, (key, number))

@@ -11,7 +11,8 @@ from ruamel.yaml import YAML
 
 from tunekit.data.cache import staged
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 
 _TYPES = {
     "number": pa.int64(),

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
 from tunekit.report.formatting import brief, score
 from tunekit.report.narrowing import LEAST_TRIALS, edge

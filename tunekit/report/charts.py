@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from tunekit.goal import Goal
-from tunekit.ledger.confirmed import Confirmed
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.events import Confirmed
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report.formatting import brief
 from tunekit.spec.space import Dimension, Range
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from tunekit.ledger.confirmed import Confirmed
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.events import Confirmed
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
 from tunekit.spec.durations import format_duration
 
@@ -86,9 +87,11 @@ def unfinished(state: SearchState) -> str | None:
         text = f"the winner was stopped after {counted(winner.epochs, 'report')}, before its end"
     if winner.timed_out:
         return f"{text}, since it used up search.trial_timeout"
-    if not state.opened.spec["search"].get("time") or winner.dismissed:
+    if not state.opened.spec["search"].get("time") or winner.pruned_by_scheduler:
         return text
-    needed = math.ceil(state.latest.elapsed + timings.rest(winner) * _TO_SPARE + _RESTART_SECONDS)
+    needed = math.ceil(
+        state.latest.elapsed + timings.remaining(winner) * _TO_SPARE + _RESTART_SECONDS
+    )
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunekit.ledger.state import Trial
+from tunekit.ledger.trial import Trial
 from tunekit.report.scales import position
 from tunekit.spec.space import Dimension, Range
 

@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any
 
 from tunekit.errors import UserError
-from tunekit.ledger.spaces import searched
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report.scales import position, value_at
 from tunekit.spec.document import Document
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import read_document
-from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range
+from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range, searched
 from tunekit.tasks import TASKS
 from tunekit.tasks.searched import idle_settings
 

@@ -12,7 +12,6 @@ from PIL import Image
 
 from tunekit.contract import FINDINGS
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.spaces import searched, space_of
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import as_yaml, flatten
 from tunekit.plurals import counted
@@ -21,7 +20,8 @@ from tunekit.report.advice import advise, failures
 from tunekit.report.importance import LEAST_TRIALS, importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.durations import format_duration
-from tunekit.spec.space import Dimension, Range
+from tunekit.spec.space import Dimension, Range, searched
+from tunekit.spec.space_reader import space_of
 
 _LEADERS = 10
 _MOST_PARAMETERS = 24

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from tunekit.goal import Constraint, Goal, Mode
 from tunekit.redaction import without_secrets
-from tunekit.spec.document import Document, did_you_mean
-from tunekit.spec.goals import read_goal
-from tunekit.spec.model import FORMAT, Schema, Spec
+from tunekit.spec.document import Document, KeyPath, did_you_mean
+from tunekit.spec.model import FOOTPRINT, FORMAT, Schema, Spec
 from tunekit.spec.points import problems_of
 from tunekit.spec.references import Reference, read_reference
 from tunekit.spec.sections import (
@@ -172,3 +172,59 @@ def _read_name(document: Document, task: str | Reference, data: str | None) -> s
     if not re.fullmatch(r"[^/\\]{1,100}", text) or not text.isprintable() or not text.strip(". "):
         document.complain(("name",), "should be up to 100 characters that can name a folder")
     return text
+
+
+DEFAULT_METRIC = "value"
+"""The name of the number that a function returns, unless the spec gives another."""
+
+_METRIC, _MODE, _OBJECTIVES = (("search", key) for key in ("metric", "mode", "objectives"))
+
+
+def read_goal(document: Document, search: SearchSettings, schema: Schema, space: Group) -> Goal:
+    reader = _Reader(document, schema, space)
+    if not schema.metrics and search.epoch_size is not None:
+        document.complain(("search", "epoch_size"), "one's own trainer sizes its own epochs")
+    objectives = dict(search.objectives or {})
+    metric = search.metric or next(iter(objectives or schema.metrics), DEFAULT_METRIC)
+    if objectives and metric != next(iter(objectives)):
+        document.complain(_METRIC, "should be the first of search.objectives; leave it out")
+    mode = objectives.pop(metric, None)
+    if mode and search.mode not in (None, mode):
+        document.complain(_MODE, f"search.objectives has {mode} for {metric}; leave mode out")
+    paths = (_OBJECTIVES, _OBJECTIVES) if search.objectives else (_METRIC, _MODE)
+    first = reader.mode(metric, mode or search.mode, *paths)
+    others = [Goal(name, reader.mode(name, mode, *paths)) for name, mode in objectives.items()]
+    constraints = [Constraint.parse(text) for text in search.constraints or ()]
+    for index, constraint in enumerate(constraints):
+        if not constraint.metric.startswith(("ap/", "iou/")):
+            reader.require_known(constraint.metric, ("search", "constraints", index))
+    return Goal(metric, first, tuple(others), tuple(constraints))
+
+
+class _Reader:
+    def __init__(self, document: Document, schema: Schema, space: Group) -> None:
+        self._document = document
+        self._known = {**schema.metrics, **FOOTPRINT} if schema.metrics else {}
+        self._own = "trainer" if not schema.metrics else "metric" if space.parts("metric") else None
+
+    def mode(self, metric: str, given: Mode | None, name_path: KeyPath, path: KeyPath) -> Mode:
+        complain = self._document.complain
+        if known := self._known.get(metric):
+            if given not in (None, known):
+                complain(path, f"{metric} is best at its {known}; leave mode out")
+            return known
+        self.require_known(metric, name_path)
+        is_told = any(
+            problem.key == ".".join(map(str, path)) for problem in self._document.problems
+        )
+        if self._own and given is None and not is_told:
+            needed = (
+                "is required" if path == _MODE else f"{metric} needs a mode, as in {{loss: min}},"
+            )
+            complain(path, f"{needed} for one's own {self._own}: min or max")
+        return given or "min"
+
+    def require_known(self, metric: str, path: KeyPath) -> None:
+        if metric not in self._known and not self._own:
+            hint = did_you_mean(metric, self._known)
+            self._document.complain(path, f"unknown metric '{metric}'{hint}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunekit.contract import Goal, Mode
+from tunekit.goal import Goal, Mode
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, KeyPath
 from tunekit.spec.references import Reference
@@ -21,6 +21,8 @@ from tunekit.spec.space import Group
 
 FORMAT = 1
 """The version of the resolved spec."""
+FOOTPRINT: dict[str, Mode] = {"latency_ms": "min", "parameters": "min"}
+"""What every built-in task reports besides its own metrics."""
 
 
 @dataclass(frozen=True)

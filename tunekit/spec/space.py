@@ -230,3 +230,12 @@ def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:
             opened = list(dimension.groups[str(option)]._outermost(f"{name}.{option}."))
         for point in _product(opened + rest):
             yield {name: option, **point}
+
+
+def searched(space: Group) -> dict[str, Dimension]:
+    """The dimensions that have more than one value."""
+    return {
+        name: each
+        for name, each in space.dimensions()
+        if (each.low < each.high if isinstance(each, Range) else len(list(each.options())) > 1)
+    }

@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import groupby, product
 
 from tunekit.ledger.events import ConfirmationPlanned, ConfirmationSkipped, WinnerConfirmed
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.durations import format_duration
 from tunekit.spec.sections import ConfirmSettings, SearchSettings
-from tunekit.strategy.planner import MARGIN, Plan
-from tunekit.strategy.verdict import BASELINE, as_fraction, judge
+from tunekit.strategy.comparison import BASELINE, as_fraction, compare_candidates
+from tunekit.strategy.schedulers.base import MARGIN, Plan
 
 _LEAST_SEEDS = 2
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 4, 1 / 2
@@ -90,7 +91,7 @@ class Confirmer:
         if scores.keys() - (unfit := barred.union(state.missing_on_reruns())):
             barred = unfit
         out = sorted(number for number in failed if number is not None)
-        verdict = replace(judge(scores, seeds, state.goal, barred), failed=out)
+        verdict = replace(compare_candidates(scores, seeds, state.goal, barred), failed=out)
         return as_fraction(verdict) if self._is_fraction else verdict
 
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
@@ -160,7 +161,7 @@ class Confirmer:
         """For finishing the candidates and for their reruns, each in the first free slot."""
         (candidates, seeds), timings = design, state.timings
         unfinished = (trial for trial in candidates if trial.can_go_on or trial.state == "running")
-        jobs = [*map(timings.rest, unfinished), *map(timings.whole, candidates * seeds)]
+        jobs = [*map(timings.remaining, unfinished), *map(timings.total, candidates * seeds)]
         free = [0.0] * min(self._slots, len(jobs))
         for seconds in jobs:
             heapq.heapreplace(free, free[0] + seconds)
@@ -181,4 +182,4 @@ class Confirmer:
 
 def _can_ship(state: SearchState, trial: Trial) -> bool:
     """A function that was pruned never gets to save its model."""
-    return trial.value is not None and (state.opened.pausable or not trial.dismissed)
+    return trial.value is not None and (state.opened.pausable or not trial.pruned_by_scheduler)

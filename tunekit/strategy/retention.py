@@ -1,7 +1,8 @@
 """Chooses whose checkpoints and files go when they take more room than they may."""
 
-from tunekit.ledger.state import SearchState, Trial
-from tunekit.strategy.halving import Rungs
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
+from tunekit.strategy.rungs import Rungs
 
 _FAVOURITES = 10
 """So many leaders go last, since a confirmation may pick one of them."""
@@ -47,7 +48,7 @@ class Retention:
                 return 0, 0
             if trial.number in favourites:
                 return 4, -favourites.index(trial.number)
-            if trial.state == "complete" or trial.dismissed:
+            if trial.state == "complete" or trial.pruned_by_scheduler:
                 return 1, 0
             if trial.number in (rivals := standings.get(trial.epochs) or ()):
                 return 2, -standings[trial.epochs].place(trial.number) / len(rivals)

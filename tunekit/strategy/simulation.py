@@ -8,15 +8,17 @@ from typing import Any
 
 from tunekit.contract import Metrics
 from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, TrialProposed
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.model import Spec
-from tunekit.strategy.planner import Plan, Planner
+from tunekit.strategy.schedulers.base import Plan
+from tunekit.strategy.schedulers.halving import HalvingScheduler
 
 Params = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class World:
+class Workload:
     """How trials behave."""
 
     score: Callable[[Params, int], float | Metrics | None]
@@ -30,20 +32,20 @@ class World:
 @dataclass
 class Simulation:
     spec: Spec
-    world: World
+    workload: Workload
     state: SearchState
     now: float = 0
     jobs: list[JobStarted] = field(default_factory=list)
 
     def run(self) -> None:
         """Until the budget is used up. It leaves `state` open."""
-        spec, world, state = self.spec, self.world, self.state
-        planner = Planner(spec.space, spec.search, state)
+        spec, workload, state = self.spec, self.workload, self.state
+        planner = HalvingScheduler(spec.space, spec.search, state)
         deadline, due = spec.search.time or math.inf, list[tuple[float, int]]()
         while True:
-            while len(due) < world.slots and (plan := planner.next_plan(deadline - self.now)):
+            while len(due) < workload.slots and (plan := planner.next_plan(deadline - self.now)):
                 params = self._start(plan).params
-                ends = self.now + world.job_seconds(params) + world.epoch_seconds(params)
+                ends = self.now + workload.job_seconds(params) + workload.epoch_seconds(params)
                 heapq.heappush(due, (ends, plan.trial))
             if not due or due[0][0] > deadline:
                 return
@@ -51,7 +53,7 @@ class Simulation:
             trial = state.trials[number]
             self._finish_epoch(trial, planner)
             if trial.state == "running":
-                heapq.heappush(due, (self.now + world.epoch_seconds(trial.params), number))
+                heapq.heappush(due, (self.now + workload.epoch_seconds(trial.params), number))
 
     def _start(self, plan: Plan) -> Trial:
         if plan.point is not None:
@@ -64,14 +66,14 @@ class Simulation:
         self.state.apply(self.jobs[-1])
         return trial
 
-    def _finish_epoch(self, trial: Trial, planner: Planner) -> None:
+    def _finish_epoch(self, trial: Trial, planner: HalvingScheduler) -> None:
         number, epoch, apply = trial.number, trial.epochs + 1, self.state.apply
-        score = self.world.score(trial.params, epoch)
+        score = self.workload.score(trial.params, epoch)
         if isinstance(score, float) and math.isnan(score):
             apply(JobEnded(trial=number, state="failed"))
             return
         metrics = {self.spec.goal.metric: score} if isinstance(score, int | float) else score or {}
-        seconds = self.world.epoch_seconds(trial.params)
+        seconds = self.workload.epoch_seconds(trial.params)
         finished = EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds)
         apply(replace(finished, elapsed=self.now))
         if epoch == self.state.opened.epochs:

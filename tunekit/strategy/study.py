@@ -17,9 +17,10 @@ from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tunekit.contract import Goal
 from tunekit.data.cache import staged
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.goal import Goal
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.space import Dimension, Group, Range
 
 _STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL}

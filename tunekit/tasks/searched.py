@@ -5,8 +5,7 @@ The search would pick its value by the noise of the other settings, and present 
 
 from collections.abc import Iterator
 
-from tunekit.spec.goals import FOOTPRINT
-from tunekit.spec.model import Schema, Spec
+from tunekit.spec.model import FOOTPRINT, Schema, Spec
 from tunekit.spec.space import Dimension, Range
 from tunekit.tasks import TASKS
 from tunekit.training.idle import Idle

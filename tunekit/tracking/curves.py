@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mlflow.entities import Metric
 
 from tunekit.ledger.events import EpochFinished
-from tunekit.ledger.state import Trial
+from tunekit.ledger.trial import Trial
 from tunekit.tracking.client import metrics_at
 
 

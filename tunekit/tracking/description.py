@@ -9,7 +9,8 @@ from urllib.parse import quote
 from mlflow.entities import Dataset, DatasetInput
 
 from tunekit.data.cache import digest
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
 from tunekit.tracking.stores import VIEW
 

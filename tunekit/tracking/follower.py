@@ -16,7 +16,7 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
-from tunekit.redaction import Censor, without_secrets
+from tunekit.redaction import Redactor, without_secrets
 from tunekit.tracking.client import new_database
 from tunekit.tracking.mirror import Mirror
 
@@ -29,7 +29,7 @@ _STOPPING_SECONDS = 30.0
 
 
 def follow(
-    folder: SearchFolder, uri: str, address: str, censor: Censor, driver_gone: threading.Event
+    folder: SearchFolder, uri: str, address: str, censor: Redactor, driver_gone: threading.Event
 ) -> None:
     """Errors are retried while the driver lives. The last attempt's is raised."""
     reader, opened = LedgerReader(folder.ledger), next(LedgerReader(folder.ledger).read())
@@ -40,7 +40,7 @@ def follow(
         for event in reader.read():
             state.apply(event)
         if last:
-            state.settle()
+            state.mark_stopped()
             mirror = None  # A new one sees the runs that were deleted or doubled meanwhile.
         try:
             # Another node on this machine may have unpacked a submitted job's folder anew.
@@ -70,12 +70,12 @@ def main() -> None:
         _set_after(lambda: signal.sigwait([signal.SIGTERM]), signalled, ending)
         # The follower of a driver that was killed may still be finishing.
         with FileLock(folder.path / ".tracking.lock"):
-            follow(folder, uri, address, Censor(env), ending)
+            follow(folder, uri, address, Redactor(env), ending)
             # SIGKILL may follow SIGTERM within seconds, so the runs have been ended before the
             # driver has. What it records after that is still to be sent.
             if signalled.is_set():
                 driver_gone.wait(_STOPPING_SECONDS)
-                follow(folder, uri, address, Censor(env), driver_gone)
+                follow(folder, uri, address, Redactor(env), driver_gone)
     except Exception as error:
         sys.exit(without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__)
     os._exit(0)  # The driver is waiting, and MLflow's modules take long to take apart.

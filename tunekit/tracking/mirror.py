@@ -13,11 +13,13 @@ from mlflow.entities import Metric, Run
 
 from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.spaces import searched, space_of
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import flatten
-from tunekit.redaction import Censor, without_secrets
+from tunekit.redaction import Redactor, without_secrets
 from tunekit.spec.sections import ADJUSTABLE
+from tunekit.spec.space import searched
+from tunekit.spec.space_reader import space_of
 from tunekit.tracking.client import (
     connect,
     delete_artifacts,
@@ -77,7 +79,7 @@ class _Mirrored:
 
 class Mirror:
     def __init__(
-        self, folder: SearchFolder, state: SearchState, uri: str, address: str, censor: Censor
+        self, folder: SearchFolder, state: SearchState, uri: str, address: str, censor: Redactor
     ) -> None:
         """`address` is where users find `folder`, and `censor` is for what trials have logged."""
         self._censor = censor
@@ -157,7 +159,7 @@ class Mirror:
 
     def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
         tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
-        tags |= {"tunekit.rung": str(trial.epochs if trial.dismissed else trial.target)}
+        tags |= {"tunekit.rung": str(trial.epochs if trial.pruned_by_scheduler else trial.target)}
         tags |= {_ERROR: trial.error} if trial.error else {}
         tags |= {_CAUTION: trial.caution} if trial.caution else {}
         as_of = trial.history[-1].time if trial.history else trial.started

@@ -11,9 +11,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
 from tunekit.data.mlflow_store import restore_folders
-from tunekit.ledger.state import Trial
+from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import flatten
-from tunekit.redaction import Censor
+from tunekit.redaction import Redactor
 from tunekit.tracking.client import log, metrics_at
 
 _APART = "logged/"
@@ -28,7 +28,7 @@ class _OwnRun:
 
 
 def copy_own_runs(
-    client: MlflowClient, run_id: str, store: Path, trial: Trial, censor: Censor
+    client: MlflowClient, run_id: str, store: Path, trial: Trial, censor: Redactor
 ) -> None:
     """Copy all runs in `store`. Doing so again adds only what is new.
 

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tunekit.contract import Context, Goal, Metrics
+from tunekit.contract import Context, Metrics
 from tunekit.data.blobs import Rows
+from tunekit.goal import Goal
 from tunekit.spec.settings import Part
 from tunekit.training.diagnostics import LossLogger, norms
 from tunekit.training.ema import WeightEMA

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from tunekit.contract import Mode
+from tunekit.goal import Mode
 from tunekit.spec.document import KeyPath
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import CheckpointSettings

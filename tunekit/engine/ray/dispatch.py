@@ -27,7 +27,7 @@ from tunekit.engine.slots import Slots
 from tunekit.engine.sync.server import serving
 from tunekit.engine.worker import one_line
 from tunekit.ledger.events import EpochFinished
-from tunekit.redaction import Censor
+from tunekit.redaction import Redactor
 
 _OVERDUE_SECONDS = 30.0
 """A job that has waited this long for a node to be launched takes the next free actor."""
@@ -191,4 +191,4 @@ def _error_of(trial: Trial) -> Exception | None:
 def _reason(error: Exception | None) -> str:
     if error is None or isinstance(error, RayActorError):
         return PROCESS_DIED
-    return one_line(error, Censor({}))
+    return one_line(error, Redactor({}))

@@ -21,7 +21,7 @@ from tunekit.engine.sync.unpacking import JOBS, Depot, unpacked
 from tunekit.engine.worker import Report, run_job
 from tunekit.ledger.events import EpochFinished, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
-from tunekit.ledger.stored_checkpoints import CheckpointStore
+from tunekit.ledger.storage.checkpoints import CheckpointStore
 
 KEPT_ON_A_NODE = 32
 """Checkpoints and working folders, in case their trials come back."""
@@ -67,7 +67,7 @@ def run_anywhere(
 def _fetch_start(job: Job, assignment: Assignment, checkpoints: CheckpointStore | Depot) -> None:
     """A copy on any node but the job's home may be of an attempt that was given up."""
     file = assignment.folder.checkpoint(job.trial, job.start)
-    if job.home and job.home == assignment.node and file.exists():
+    if job.checkpoint_node and job.checkpoint_node == assignment.node and file.exists():
         file.touch()
     else:
         checkpoints.get(assignment.folder.name_of(file), file)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from tunekit.contract import Mode
+from tunekit.goal import Mode
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.tasks.classification.settings import (

@@ -6,10 +6,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from tunekit.goal import Goal
-from tunekit.ledger.state import Trial
-from tunekit.strategy.encoding import Array
-from tunekit.strategy.halving import Rungs, result_at
-from tunekit.strategy.verdict import unit_of
+from tunekit.ledger.events import EarlierSearch
+from tunekit.ledger.trial import Trial
+from tunekit.strategy.comparison import unit_of
+from tunekit.strategy.rungs import Rungs, result_at
+from tunekit.strategy.samplers.encoding import Array, SpaceEncoder
+from tunekit.strategy.samplers.surrogate import Kernel, Posterior, Sites
 
 _RAW_SHARE = 0.5
 """Of a score, the part that goes by the loss itself, and not by its rank."""
@@ -58,3 +60,26 @@ def _scaled(losses: Array) -> Array:
     raw = np.minimum(losses, np.quantile(finite, 0.75)) if len(finite) else np.zeros(len(losses))
     raw = raw / unit_of(raw)  # Their squares could overflow.
     return (1 - _RAW_SHARE) * ranks + _RAW_SHARE * (raw - raw.mean()) / (raw.std() or 1)
+
+
+_TRUST = 0.7
+"""To begin with. The search's own results soon outweigh it."""
+
+
+class Hints:
+    """A search whose scores have nothing to do with its configurations gives hints near 0."""
+
+    def __init__(self, cube: SpaceEncoder, searches: Sequence[EarlierSearch]) -> None:
+        self._models = []
+        for search in searches:
+            features = cube.features(np.array([cube.place(point) for point in search.points]))
+            sites, scores = (
+                Sites.of(features, trials=np.arange(len(features))),
+                ndtri(search.places),
+            )
+            kernel = Kernel.usual(cube.owners, rungs=1).fitted(sites, scores)
+            self._models.append((Posterior(kernel, sites, scores), scores.mean()))
+
+    def __call__(self, features: Array) -> Array:
+        found = [model.mean(Sites.of(features)) - level for model, level in self._models]
+        return _TRUST * np.mean(found, axis=0) if found else np.zeros(len(features))

@@ -9,7 +9,7 @@ from pathlib import Path
 from tunekit.data.storage import Stamp, Storage
 from tunekit.ledger.events import EpochFinished, Event, JobStarted
 from tunekit.ledger.folder import SearchFolder, epoch_in
-from tunekit.ledger.manifest import (
+from tunekit.ledger.storage.manifest import (
     Manifest,
     Version,
     checkpoint_of,

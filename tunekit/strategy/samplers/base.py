@@ -8,9 +8,9 @@ from tunekit.ledger.state import SearchState
 from tunekit.spec.points import point_of
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point, Scalar
-from tunekit.strategy.advisor import Advisor
-from tunekit.strategy.halving import Rungs
-from tunekit.strategy.samplers import OptunaSampler
+from tunekit.strategy.rungs import Rungs
+from tunekit.strategy.samplers.expected_improvement import ExpectedImprovementSampler
+from tunekit.strategy.samplers.optuna_sampler import OptunaSampler
 
 _TRIED_FROM_AN_EARLIER_SEARCH = 2
 
@@ -38,7 +38,7 @@ class Proposer:
         self._grid = iter(()) if space.continuous() else space.grid()
         self._sampler: Sampler | None = None
         if search.sampler == "auto" and space.defaults():
-            self._sampler = Advisor(space, ladder, search.seed, state)
+            self._sampler = ExpectedImprovementSampler(space, ladder, search.seed, state)
         elif search.sampler not in ("auto", "grid"):
             self._sampler = OptunaSampler(space, search.sampler, ladder, search.seed, state)
 

@@ -9,9 +9,9 @@ from tunekit.data.storage import Stamp, at_once
 from tunekit.ledger.events import TrialEvent, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder, epoch_in
 from tunekit.ledger.log import LedgerReader
-from tunekit.ledger.manifest import Version, is_part_of_a_search
-from tunekit.ledger.stored_checkpoints import CheckpointStore, Kept, KeptCheckpoints
-from tunekit.ledger.versions import VersionWriter
+from tunekit.ledger.storage.checkpoints import CheckpointStore, Kept, KeptCheckpoints
+from tunekit.ledger.storage.manifest import Version, is_part_of_a_search
+from tunekit.ledger.storage.versions import VersionWriter
 
 _ROUND_SECONDS = 1.0
 

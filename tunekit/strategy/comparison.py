@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tunekit.contract import Goal
+from tunekit.goal import Goal
 from tunekit.ledger.events import WinnerConfirmed
 
 LEVEL = 0.95
 BASELINE = 0
 
 
-def judge(
+def compare_candidates(
     scores: Mapping[int, Sequence[float]],
     seeds: list[int],
     goal: Goal,

@@ -7,9 +7,10 @@ import optuna
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 
 from tunekit.goal import Goal
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.space import Dimension, Group, Point, Range, Scalar
-from tunekit.strategy.halving import Rungs
+from tunekit.strategy.rungs import Rungs
 from tunekit.strategy.study import distribution, frozen_trial, new_study
 
 _SAMPLERS: dict[str, Callable[..., BaseSampler]] = {

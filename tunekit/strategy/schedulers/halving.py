@@ -3,17 +3,15 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
-from tunekit.spec.space import Group, Point
-from tunekit.strategy.halving import REDUCTION, Rungs, rungs_for
-from tunekit.strategy.proposer import Proposer
+from tunekit.spec.space import Group
 from tunekit.strategy.retention import Retention
-
-MARGIN = 1.15
-"""Jobs are planned to take this much longer than their trial's epochs so far."""
+from tunekit.strategy.rungs import REDUCTION, Rungs, rungs_for
+from tunekit.strategy.samplers.base import Proposer
+from tunekit.strategy.schedulers.base import MARGIN, Plan
 
 _URGENCY = 1.5
 """A leader goes on without rivals once the time left is only so many times what it needs."""
@@ -28,15 +26,7 @@ _SPARE_TIME_TRIALS = 100
 """So many of the best are considered for the time in which no new trial could end."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    trial: int
-    stop: int
-    point: Point | None = None
-    """Given for a new trial."""
-
-
-class Planner:
+class HalvingScheduler:
     def __init__(self, space: Group, search: SearchSettings, state: SearchState) -> None:
         self._search, self._state, self._timings = search, state, state.timings
         self._pausable = state.opened.pausable
@@ -82,7 +72,7 @@ class Planner:
             for leader in self._state.leaders(1)
         )
 
-    def why_early(self) -> str | None:
+    def early_stop_reason(self) -> str | None:
         """What, besides the budget, keeps new trials from starting."""
         if self.has_reached_target():
             return f"{self._state.goal.metric} reached search.target"
@@ -118,12 +108,12 @@ class Planner:
     def _urgent_leader(self, seconds_left: float, for_the_leader: float) -> Plan | None:
         """The trial that would ship comes before all others once its time runs short."""
         leader = self._waiting_leader()
-        if leader is None or seconds_left > _URGENCY * MARGIN * self._timings.rest(leader):
+        if leader is None or seconds_left > _URGENCY * MARGIN * self._timings.remaining(leader):
             return None
         if not self._can_advance(leader, for_the_leader):
             return None
         # One that cannot end stops at the next rung, where it has to be the leader still.
-        can_end = self._timings.rest(leader) < for_the_leader
+        can_end = self._timings.remaining(leader) < for_the_leader
         return Plan(leader.number, self._epochs if can_end else self._next_rung(leader))
 
     def _leader(self, seconds_left: float) -> Plan | None:
@@ -137,10 +127,10 @@ class Planner:
 
     def _runner_up(self, seconds_left: float) -> Plan | None:
         """The time in which no new trial could end goes to the best of those that still can."""
-        if seconds_left == math.inf or self.has_begun_all_trials() or self.why_early():
+        if seconds_left == math.inf or self.has_begun_all_trials() or self.early_stop_reason():
             return None
         for trial in self._state.leaders(_SPARE_TIME_TRIALS):
-            if trial.can_go_on and self._timings.rest(trial) < seconds_left:
+            if trial.can_go_on and self._timings.remaining(trial) < seconds_left:
                 return Plan(trial.number, self._epochs)
         return None
 
@@ -207,7 +197,7 @@ class Planner:
         timed = [trial for trial in self._state.trials[-_RECENT_TRIALS:] if trial.history]
         ended = [trial for trial in timed if trial.state == "complete"]
         if ended and not self._pausable:
-            return _quick(map(timings.whole, ended)) < seconds_left
+            return _quick(map(timings.total, ended)) < seconds_left
         epoch = _quick(map(timings.epoch, timed))
         if self._has_to_end(whole := timings.overhead + epoch * self._epochs):
             return whole + timings.overhead < seconds_left
@@ -223,7 +213,7 @@ class Planner:
     def _is_too_late(self, trial: Trial, seconds_left: float) -> bool:
         """Whether it could only become a winner that is half trained."""
         timings = self._timings
-        return self._has_to_end(timings.whole(trial)) and timings.rest(trial) > seconds_left
+        return self._has_to_end(timings.total(trial)) and timings.remaining(trial) > seconds_left
 
     def _has_to_end(self, training_seconds: float) -> bool:
         """In a budget too small for whole trainings, a part of one is still worth having."""

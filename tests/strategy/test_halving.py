@@ -9,8 +9,8 @@ from support.trainers import true_score
 from tunekit.api.search import read_spec
 from tunekit.ledger.events import EpochFinished, TrialProposed
 from tunekit.ledger.state import SearchState
-from tunekit.strategy.halving import rungs_for
-from tunekit.strategy.planner import Planner
+from tunekit.strategy.rungs import rungs_for
+from tunekit.strategy.schedulers.halving import HalvingScheduler
 
 
 def curve(params, epoch):
@@ -141,7 +141,7 @@ def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, pro
         state.apply(
             EpochFinished(trial=n, epoch=1, metrics={"score": n}, seconds=1, node=f"node {n}")
         )
-    planner = Planner(searched.space, searched.search, state)
+    planner = HalvingScheduler(searched.space, searched.search, state)
     assert planner.next_plan(node=node).trial == promoted
 
 

@@ -16,8 +16,8 @@ from itertools import count
 from pathlib import Path
 
 from tunekit.data.storage import Stamp, Storage, StorageError, at_once
-from tunekit.ledger.lease import LEASES, Lease, LeaseLost
-from tunekit.ledger.manifest import (
+from tunekit.ledger.storage.lease import LEASES, Lease, LeaseLost
+from tunekit.ledger.storage.manifest import (
     VERSIONS,
     Manifest,
     Version,

@@ -6,8 +6,8 @@ from itertools import takewhile
 import numpy as np
 
 from tunekit.ledger.events import EpochFinished
-from tunekit.ledger.ranking import Key, Ranking
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Key, Ranking, Trial
 
 REDUCTION = 3
 

@@ -8,8 +8,8 @@ from support.replay import replay
 
 from tunekit.api.search import read_spec
 from tunekit.driver.warm_start import taken_from
-from tunekit.strategy.encoding import SpaceEncoder
-from tunekit.strategy.surrogate import Kernel, Sites
+from tunekit.strategy.samplers.encoding import SpaceEncoder
+from tunekit.strategy.samplers.surrogate import Kernel, Sites
 
 PEAK = {"x": 0.7, "y": 0.25, "z": 0.6}
 SEEDS = range(6)

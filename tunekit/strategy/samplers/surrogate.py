@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 
-from tunekit.strategy.encoding import Array
+from tunekit.strategy.samplers.encoding import Array
 
 Indices = NDArray[np.int64]
 

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from tunekit.ledger.state import SearchState, Trial
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.spec.space import Group, Point
-from tunekit.strategy.encoding import Array, SpaceEncoder
-from tunekit.strategy.evidence import results_of, scores_of
-from tunekit.strategy.halving import Rungs
-from tunekit.strategy.hints import Hints
-from tunekit.strategy.surrogate import Indices, Kernel, Posterior, Sites
+from tunekit.strategy.rungs import Rungs
+from tunekit.strategy.samplers.encoding import Array, SpaceEncoder
+from tunekit.strategy.samplers.observations import Hints, results_of, scores_of
+from tunekit.strategy.samplers.surrogate import Indices, Kernel, Posterior, Sites
 
 Worth = Callable[[Array], Array]
 """Of places in the cube, as a logarithm."""
@@ -34,7 +34,7 @@ _PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
 """Around the defaults. Its pull is divided by the count of trials."""
 
 
-class Advisor:
+class ExpectedImprovementSampler:
     def __init__(self, space: Group, ladder: Rungs, seed: int, state: SearchState) -> None:
         self._cube, self._ladder, self._seed, self._state = SpaceEncoder(space), ladder, seed, state
         self._hints = Hints(self._cube, state.earlier)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from tunekit.data.storage import Stamp, Storage, StorageError
 from tunekit.ledger.folder import epoch_in
-from tunekit.ledger.lease import GENERATION, LEASES
+from tunekit.ledger.storage.lease import GENERATION, LEASES
 
 VERSIONS = "versions"
 MANIFESTS = f"{VERSIONS}/manifests"

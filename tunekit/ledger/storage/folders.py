@@ -13,17 +13,17 @@ from tunekit.data.cache import cache_folder, cached_folder, digest, staged
 from tunekit.data.storage import MissingFile, Storage, StorageError, at_once, is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
-from tunekit.ledger.lease import LEASES, Lease
-from tunekit.ledger.manifest import (
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.storage.checkpoints import CheckpointStore
+from tunekit.ledger.storage.lease import LEASES, Lease
+from tunekit.ledger.storage.manifest import (
     Manifest,
     Version,
     has_plain_copy,
     is_versioned,
 )
-from tunekit.ledger.replica import Replica
-from tunekit.ledger.state import SearchState
-from tunekit.ledger.stored_checkpoints import CheckpointStore
-from tunekit.ledger.versions import VersionWriter
+from tunekit.ledger.storage.replica import Replica
+from tunekit.ledger.storage.versions import VersionWriter
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Searches whose folder is on object storage, or was copied from there."""

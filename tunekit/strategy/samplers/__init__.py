@@ -1,0 +1,1 @@
+"""Samplers choose the configuration of each new trial."""
