@@ -13,7 +13,7 @@ from flowers import split_flowers
 from speed import HERE
 from trials import build, trial_of
 
-from tunekit.engine.recording import TrialRecorder
+from tunekit.adapters.recording import TrialRecorder
 from tunekit.training import diagnostics, loop
 
 spent = [0.0]

@@ -20,7 +20,7 @@ from torchvision.datasets import ImageFolder
 from trials import trial_of
 
 from tunekit.engine.device import claim_gpu, take_peak_share
-from tunekit.engine.packing import Packer
+from tunekit.engine.slots import GpuPacker
 from tunekit.spec.sections import ResourceSettings
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cuda")
@@ -100,7 +100,7 @@ def trials_an_hour(trial, share):
 
 
 def packing():
-    trial, packer = a_trial(), Packer(1, ResourceSettings().trials_per_gpu)
+    trial, packer = a_trial(), GpuPacker(1, ResourceSettings().trials_per_gpu)
     alone, peak = trials_an_hour(trial, packer.share)
     packer.observe(peak or 1)
     packed, _ = trials_an_hour(trial, packer.share)

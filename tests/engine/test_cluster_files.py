@@ -3,7 +3,7 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from support import ROOT
 
-from tunekit.engine.machines import Machine, launchable, undescribed
+from tunekit.engine.placement import Machine, count_fixed_workers, launchable
 
 
 def prepared(name):
@@ -29,7 +29,9 @@ def test_on_aws_gpus_scale_from_zero_and_no_port_is_opened():
 
 
 def test_ones_own_machines_are_waited_for():
-    assert [undescribed(prepared(name)) for name in ("cluster/local.yaml", "cluster.yaml")] == [
+    assert [
+        count_fixed_workers(prepared(name)) for name in ("cluster/local.yaml", "cluster.yaml")
+    ] == [
         2,
         0,
     ]

@@ -157,7 +157,7 @@ def spoiled(writes):
         state.apply(TrialProposed(trial=trial, point={}, params={}))
         state.apply(JobStarted(trial=trial, start=0, stop=1))
     record = SharedFiles()
-    return {trial.number for write in writes for trial in record.spoiled_by(write, state)}
+    return {trial.number for write in writes for trial in record.record_write(write, state)}
 
 
 def test_a_write_through_a_link_is_noticed_at_once(run, project):

@@ -5,10 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tunekit.contract import Job
-from tunekit.engine.machines import Machine, launchable
-from tunekit.engine.packing import Packer, with_more_room
-from tunekit.engine.placement import Placement, place
-from tunekit.engine.slots import Slots
+from tunekit.engine.placement import Machine, Placement, launchable, place
+from tunekit.engine.slots import GpuPacker, Slots, next_oom_attempt
 from tunekit.errors import UserError
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
@@ -120,7 +118,7 @@ def test_packing_is_bounded_by_the_spec_the_cores_and_the_trials(machine, settin
 
 
 def test_the_share_follows_the_largest_peak():
-    packer, shares = Packer(1, most=4), []
+    packer, shares = GpuPacker(1, most=4), []
     for peak in (0.05, 0.25, 0.1, 0.39, 0.9):
         shares.append(packer.share)
         packer.observe(peak)
@@ -128,7 +126,7 @@ def test_the_share_follows_the_largest_peak():
 
 
 def test_first_epochs_count_only_until_a_later_one_is_measured():
-    packer, shares = Packer(1, most=4), []
+    packer, shares = GpuPacker(1, most=4), []
     for peak, is_warm in [(0.35, False), (0.1, True), (0.9, False)]:
         packer.observe(peak, is_warm)
         shares.append(packer.share)
@@ -137,7 +135,7 @@ def test_first_epochs_count_only_until_a_later_one_is_measured():
 
 def test_out_of_memory_brings_a_larger_share_and_then_more_micro_batches():
     job, attempts = replace(JOB, gpus=0.25), []
-    while attempt := with_more_room(job):
+    while attempt := next_oom_attempt(job):
         attempts.append(attempt)
         job = replace(job, micro_batches=attempt[0], gpus=attempt[1])
     assert attempts == [(1, 0.5), (1, 1), (2, 1), (4, 1), (8, 1)]

@@ -11,7 +11,7 @@ from support import HABITS
 from support.commands import survivors, wait_for
 from support.jobs import start_job
 
-from tunekit.engine.child import Child, ChildLost
+from tunekit.engine.host_client import HostClient, ProcessLost
 from tunekit.ledger.folder import SearchFolder
 
 
@@ -34,12 +34,12 @@ def test_no_job_inherits_from_another(child, folder):
 
 def test_a_spawned_job_inherits_nothing_either(folder, monkeypatch):
     monkeypatch.setenv("TUNEKIT_START_METHOD", "spawn")
-    with closing(Child()) as child:
+    with closing(HostClient()) as child:
         test_no_job_inherits_from_another(child, folder)
 
 
 def test_a_reused_process_keeps_its_modules_but_not_its_folder(folder):
-    with closing(Child()) as child:
+    with closing(HostClient()) as child:
         for trial in range(2):
             job = {
                 "trial": trial,
@@ -85,7 +85,7 @@ def objective(params):
 
 def test_a_module_that_cannot_be_forked_is_imported_by_each_job(folder):
     (file := Path("threaded.py").resolve()).write_text(AT_IMPORT)
-    with closing(Child()) as child:
+    with closing(HostClient()) as child:
         found = [results(child, folder, "objective", file, threads=2) for _ in range(2)]
     assert found == [[{"score": len(AT_IMPORT.splitlines())}]] * 2
 
@@ -98,11 +98,11 @@ def test_what_one_job_had_to_import_is_ready_for_the_next(child, folder):
 def test_output_is_censored_before_it_is_written_and_a_job_dies_with_its_host(folder, monkeypatch):
     monkeypatch.setenv("DB_PASS", "open sesame")
     code = "os.system('echo $DB_PASS'); context.report(os.getpid()); time.sleep(600)"
-    with closing(Child()) as child:
+    with closing(HostClient()) as child:
         reports = start_job(child, HABITS, "script", folder, {"params": {"code": code}})
         job = psutil.Process(int(next(reports)[0].metrics["score"]))
         wait_for(folder.output(0).exists)
         os.kill(job.ppid(), signal.SIGKILL)
-        with pytest.raises(ChildLost):
+        with pytest.raises(ProcessLost):
             next(reports)
     assert folder.output(0).read_text() == "***********\n" and survivors([job]) == []

@@ -3,7 +3,7 @@ from support import TRAINERS
 from support.jobs import start_job
 from support.trainers import true_score
 
-from tunekit.engine.child import ChildLost
+from tunekit.engine.host_client import ProcessLost
 from tunekit.ledger.folder import SearchFolder
 
 
@@ -85,7 +85,7 @@ def test_a_function_runs_to_its_end_unless_it_has_none(run, loops, epochs):
 
 
 def test_the_last_words_of_a_process_that_dies_are_kept_and_the_next_job_runs(run, folder):
-    with pytest.raises(ChildLost, match="its process died"):
+    with pytest.raises(ProcessLost, match="its process died"):
         run("Curve", fault="segfault")
     assert folder.output(0).read_text() == "trial 0 epoch 1\nlast words"
     assert run("Curve")[-1].state == "complete"

@@ -16,7 +16,7 @@ from support.trainers import true_score
 from tunekit.api.search import read_spec
 from tunekit.driver.loop import Driver
 from tunekit.driver.signals import StopRequest
-from tunekit.engine.machines import Machine
+from tunekit.engine.placement import Machine
 from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
@@ -55,7 +55,7 @@ class Search:
         with closing(ledger), suppress(Crash):
             driver = Driver(ledger, spec, prepared, StopRequest(), slots)
             while True:
-                while len(running) < slots.first.slots and (job := driver.next_job()):
+                while len(running) < slots.initial.slots and (job := driver.next_job()):
                     running.append((job, self.reports(job)))
                 if not running:
                     break

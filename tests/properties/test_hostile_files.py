@@ -13,9 +13,9 @@ import torch
 from support import ROOT, bombs, exports, samples, videos
 from support.images import picture
 
+from tunekit.adapters.recording import TrialError
 from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
 from tunekit.engine.checkpoints import load_checkpoint
-from tunekit.engine.recording import TrialError
 from tunekit.errors import UserError
 from tunekit.export.prediction import PredictRequest
 from tunekit.export.predictor import load_arrays

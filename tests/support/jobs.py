@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tunekit.contract import Context, Job
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.sync.exchange import run_anywhere
 from tunekit.goal import Goal
 from tunekit.spec.references import Reference
@@ -12,7 +12,7 @@ from tunekit.spec.references import Reference
 def start_job(child, file, trainer, folder, job, epochs=3, context=None, **options):
     """The job's reports. It works in the present folder, unless `options` name another."""
     usual = {"working_dir": Path.cwd(), "threads": 1}
-    assignment = Assignment(
+    assignment = JobConfig(
         trainer=Reference(str(file), trainer),
         goal=Goal("score", "max"),
         context=Context(epochs=epochs, cache=Path(".cache").resolve(), **context or {}),

@@ -19,7 +19,7 @@ def listen():
 
 def join(port, rank):
     torch.set_num_threads(1)
-    rendezvous.join(rendezvous.Meeting(HOST, port, "test", HOST), rank, 2, has_gpu=False)
+    rendezvous.join(rendezvous.Rendezvous(HOST, port, "test", HOST), rank, 2, has_gpu=False)
 
 
 def trained(cache, task, space, overrides, **context):

@@ -17,7 +17,7 @@ from tunekit.driver.failures import ending
 from tunekit.driver.loop import Driver
 from tunekit.driver.signals import StopRequest
 from tunekit.engine.job_source import CANCELLED
-from tunekit.engine.machines import Machine
+from tunekit.engine.placement import Machine
 from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder

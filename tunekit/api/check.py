@@ -9,7 +9,7 @@ from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
 from tunekit.api.search import PathLike, read_spec
 from tunekit.driver.defaults import fitted
 from tunekit.engine import dry_run
-from tunekit.engine.dry_run import Cost, RehearsalFailed
+from tunekit.engine.dry_run import Cost, DryRunFailed
 from tunekit.progress import timed
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
@@ -44,7 +44,7 @@ def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = No
                 sizes = _try_parts(stage, checked)
                 facts = facts or {"Samples": sizes}
             training, costs = (_try_loop if is_built_in else _try_own)(stage, checked, prepared)
-        except RehearsalFailed as failure:
+        except DryRunFailed as failure:
             return CheckResult(checked.name, facts, problem=str(failure))
     found = estimate(checked, prepared, stage.placement, costs, imports)
     return CheckResult(checked.name, facts, training, estimate=found)
@@ -54,7 +54,7 @@ def _try_parts(stage: Stage, spec: Spec) -> str:
     """Only a run tells what metrics one's own parts give, and how much data."""
     metrics, sizes = stage.at_full_speed(dry_run.short_trial, spec.space.baseline())
     if (goal := spec.goal.metric) not in metrics:
-        raise RehearsalFailed(f"a trial lacks search.metric, '{goal}'{did_you_mean(goal, metrics)}")
+        raise DryRunFailed(f"a trial lacks search.metric, '{goal}'{did_you_mean(goal, metrics)}")
     return ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
 
 
@@ -62,7 +62,7 @@ def _try_loop(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[H
     logger.info("Overfitting one batch with the defaults")
     fit = stage.at_full_speed(dry_run.overfit_one_batch, spec.space.baseline())
     if fit.problem:
-        raise RehearsalFailed(f"the defaults cannot overfit one batch: {fit.problem}")
+        raise DryRunFailed(f"the defaults cannot overfit one batch: {fit.problem}")
     kinds = kinds_of_trials(spec, prepared)
     logger.info("Timing %d kind%s of trial", len(kinds), "s" * (len(kinds) > 1))
     costs = {kind: stage.as_a_trial(dry_run.time_loop, params) for kind, params in kinds.items()}

@@ -9,40 +9,39 @@ from typing import TypeVar
 
 from tunekit.data.eviction import DATA_SHELVES
 from tunekit.driver.assignment import assign
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.child import Child
-from tunekit.engine.dry_run import Params, rehearse
-from tunekit.engine.machines import this_machine
-from tunekit.engine.placement import Placement, place
+from tunekit.engine.dry_run import Params, run_probe
+from tunekit.engine.host_client import HostClient
+from tunekit.engine.job_config import JobConfig
+from tunekit.engine.placement import Placement, place, this_machine
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.model import Spec
 from tunekit.tasks.task import Prepared
 
 T = TypeVar("T")
-Scene = Callable[[Assignment, Params], T]
+Scene = Callable[[JobConfig, Params], T]
 
 
 @dataclass(frozen=True)
 class Stage:
     placement: Placement
     """As a search on this machine would have it."""
-    _child: Child
-    _assignment: Assignment
+    _child: HostClient
+    _assignment: JobConfig
 
     def as_a_trial(self, scene: Scene[T], params: Params) -> T:
         """With a trial's share of the cores."""
-        return rehearse(self._child, scene, self._assignment, params)
+        return run_probe(self._child, scene, self._assignment, params)
 
     def at_full_speed(self, scene: Scene[T], params: Params) -> T:
         threads = max(1, int(self.placement.cpus * self.placement.slots))
-        return rehearse(self._child, scene, replace(self._assignment, threads=threads), params)
+        return run_probe(self._child, scene, replace(self._assignment, threads=threads), params)
 
 
 @contextmanager
 def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Iterator[Stage]:
     """With `own_features`, a frozen trunk's output is computed anew, and then thrown away."""
     placement = place(this_machine(), spec.resources, spec.search)
-    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(Child()) as child:
+    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(HostClient()) as child:
         assignment = assign(SearchFolder(Path(scratch)), spec, prepared, placement)
         if own_features:
             for shelf in [*DATA_SHELVES, "packages"]:

@@ -34,8 +34,7 @@ from tunekit.driver.signals import (
 )
 from tunekit.driver.warm_start import earlier_searches
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
-from tunekit.engine.machines import this_machine
-from tunekit.engine.placement import place
+from tunekit.engine.placement import place, this_machine
 from tunekit.errors import Interrupted, SearchFailed, SpecError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
@@ -213,7 +212,7 @@ def _prepare_and_drive(
                 watch = stack.enter_context(ExitStack())
                 cluster = stack.enter_context(on_ray(request.address))
                 watch.enter_context(exit_without_cluster(stop, cluster.is_reachable))
-                engine, machines = nullcontext(cluster), cluster.survey()
+                engine, machines = nullcontext(cluster), cluster.list_machines()
             if checked.resources != ResourceSettings():  # Refused before the data takes its time.
                 place(machines or this_machine(), checked.resources, checked.search)
             checked = fitted(checked, earlier, machines)

@@ -9,9 +9,9 @@ from typing import Any
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
-from tunekit.engine.sync.archives import Parcel
+from tunekit.engine.sync.file_sets import FileSet
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder
 from tunekit.spec.model import Spec
@@ -27,7 +27,7 @@ _STORAGE_VARIABLES = re.compile(
 
 def assign(
     folder: SearchFolder, spec: Spec, prepared: Prepared, placement: Placement, search_id: str = ""
-) -> Assignment:
+) -> JobConfig:
     cache_folder().mkdir(parents=True, exist_ok=True)
     context = Context(
         epochs=prepared.epochs,
@@ -41,7 +41,7 @@ def assign(
     keys = {k: v for k, v in os.environ.items() if storage and _STORAGE_VARIABLES.fullmatch(k)}
     has_own_code = not isinstance(spec.task, str) or any(map(spec.space.parts, spec.space.members))
     variables = {*os.environ, *spec.runtime.env}
-    assignment = Assignment(
+    assignment = JobConfig(
         trainer=prepared.trainer,
         goal=spec.goal,
         context=context,
@@ -61,10 +61,10 @@ def assign(
         storage_env=keys,
         stores=prepared.stores,
     )
-    return replace(assignment, parcels=tuple(_parcels(spec, assignment)))
+    return replace(assignment, file_sets=tuple(_parcels(spec, assignment)))
 
 
-def _parcels(spec: Spec, assignment: Assignment) -> Iterator[Parcel]:
+def _parcels(spec: Spec, assignment: JobConfig) -> Iterator[FileSet]:
     """A later one outranks an earlier one that has the same root."""
     data, named = assignment.context.data, [*assignment.pip]
     if isinstance(spec.task, str):  # The texts in one's own space may mean anything.
@@ -74,13 +74,13 @@ def _parcels(spec: Spec, assignment: Assignment) -> Iterator[Parcel]:
         if re.fullmatch(r"(.+\.py|[\w.]+):\w+", text):
             code.update(Reference.parse(text, import_folders(spec)).folders)
     if code:
-        yield Parcel(tuple(sorted(code)), only_code=True, without=data)
+        yield FileSet(tuple(sorted(code)), only_code=True, without=data)
     if spec.runtime.working_dir:
-        yield Parcel((assignment.working_dir,), without=data)
+        yield FileSet((assignment.working_dir,), without=data)
     files = {Path(text) for text in named if text.startswith(os.sep)} - {data}
-    yield from (Parcel((file,)) for file in sorted(files) if os.path.lexists(file))
+    yield from (FileSet((file,)) for file in sorted(files) if os.path.lexists(file))
     if data and not assignment.stores:
-        yield Parcel((data,))
+        yield FileSet((data,))
 
 
 def _texts(written: Any) -> Iterator[str]:

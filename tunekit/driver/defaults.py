@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tunekit.engine.machines import Machine, this_machine
+from tunekit.engine.placement import Machine, this_machine
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.tasks import TASKS, with_defaults

@@ -27,8 +27,8 @@ class ResultGuard:
         self._director, self._stop, self._code = director, stop, code
 
     @property
-    def usual_gpus(self) -> float:
-        return self._director.usual_gpus
+    def expected_gpus(self) -> float:
+        return self._director.expected_gpus
 
     def next_job(self, node: str | None = None) -> Job | None:
         return self._director.next_job(node)
@@ -46,8 +46,8 @@ class ResultGuard:
     def cancels(self, job: Job) -> bool:
         return self._director.cancels(job)
 
-    def patience(self, job: Job) -> float:
-        return self._director.patience(job)
+    def hang_timeout(self, job: Job) -> float:
+        return self._director.hang_timeout(job)
 
     def lose(self, job: Job, reason: str) -> None:
         if reason not in (CANCELLED, HUNG):
@@ -55,8 +55,8 @@ class ResultGuard:
             self._stop_if_edited()
         self._director.lose(job, reason)
 
-    def excuse_losses(self) -> None:
-        self._director.excuse_losses()
+    def on_node_left(self) -> None:
+        self._director.on_node_left()
 
     def _stop_if_edited(self) -> None:
         if not self._stop and (edited := self._code.edited()):

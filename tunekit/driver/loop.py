@@ -11,10 +11,9 @@ from tunekit.driver.checkpoints import CheckpointManager
 from tunekit.driver.finalization import Closing
 from tunekit.driver.retries import RetryPolicy
 from tunekit.driver.signals import StopRequest
-from tunekit.engine.packing import with_more_room
 from tunekit.engine.shared_files import SharedFiles, SharedWrite
-from tunekit.engine.slots import Slots
-from tunekit.engine.worker import CannotResume, OutOfRoom, failure_of
+from tunekit.engine.slots import Slots, next_oom_attempt
+from tunekit.engine.worker import CannotResume, OutOfDisk, failure_event
 from tunekit.errors import DiskFull
 from tunekit.ledger.events import (
     CheckpointsLost,
@@ -54,7 +53,7 @@ class Driver:
         illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
         is_fraction = is_built_in and spec.goal.mode == "max"
-        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.first.slots, is_fraction)
+        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.initial.slots, is_fraction)
         self._clock = Clock(ledger, prepared, self._confirmer, illustrated)
         self._setbacks = RetryPolicy(
             self._state, spec.search.hang_timeout, prepared.delivery_epochs
@@ -72,7 +71,7 @@ class Driver:
         self._keeper.keep_to_the_budget()
 
     @property
-    def usual_gpus(self) -> float:
+    def expected_gpus(self) -> float:
         return self._packer.share
 
     @property
@@ -116,15 +115,15 @@ class Driver:
     def cancels(self, job: Job) -> bool:
         return self._has_to_stop() or (job.kind == "train" and self._seconds_left(job) <= 0)
 
-    def patience(self, job: Job) -> float:
-        return self._setbacks.patience(job)
+    def hang_timeout(self, job: Job) -> float:
+        return self._setbacks.hang_timeout(job)
 
     def lose(self, job: Job, reason: str) -> None:
         if is_full(self._folder.path):
             raise DiskFull(f"it holds {self._folder.path}")
         if not self.cancels(job):
             if not self._setbacks.allows_a_retry(job, reason):
-                self.advance(job, [failure_of(job, reason)])
+                self.advance(job, [failure_event(job, reason)])
                 return
             logger.warning("Trying %s again: %s", self._state.trial(job.trial), reason)
         if job.kind == "train":
@@ -132,8 +131,8 @@ class Driver:
         else:
             self._running -= 1
 
-    def excuse_losses(self) -> None:
-        self._setbacks.excuse_losses()
+    def on_node_left(self) -> None:
+        self._setbacks.on_node_left()
 
     def retry_failed(self) -> None:
         if not (failed := self._state.failed()):
@@ -154,7 +153,7 @@ class Driver:
         """Return the events to record, and fail the trials that a shared file may have spoiled."""
         for write in events if job.kind == "train" else ():
             if isinstance(write, SharedWrite):
-                for trial in self._shared_files.spoiled_by(write, self._state):
+                for trial in self._shared_files.record_write(write, self._state):
                     self._ledger.record(TrialSpoiled(trial=trial.number, file=write.file))
                     self._keeper.discard(trial)
         return [event for event in events if not isinstance(event, SharedWrite)]
@@ -162,13 +161,13 @@ class Driver:
     def _with_another_attempt(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
         """What to record in place of a failure that is not the configuration's fault."""
         ended = events[-1]
-        if isinstance(ended, OutOfRoom):
+        if isinstance(ended, OutOfDisk):
             raise DiskFull(ended.error)
         if isinstance(ended, CannotResume):
             return self._without_its_checkpoint(job, str(ended.error))
         if not (isinstance(ended, JobEnded) and ended.out_of_memory):
             return events
-        if (attempt := with_more_room(job)) is None:
+        if (attempt := next_oom_attempt(job)) is None:
             return events
         pieces, gpus = attempt
         more = f"{gpus:.2g} of a GPU" if gpus > job.gpus else f"{pieces} micro-batches"
@@ -180,7 +179,7 @@ class Driver:
 
     def _without_its_checkpoint(self, job: Job, reason: str) -> list[TrialEvent]:
         if not self._setbacks.allows_a_retry(job, reason):
-            return [failure_of(job, reason)]
+            return [failure_event(job, reason)]
         logger.warning("Going back in %s: %s", self._state.trial(job.trial), reason)
         lost = CheckpointsLost(trial=job.trial, epochs=[job.start])
         return [lost, *[JobEnded(trial=job.trial, state="paused")] * (job.kind == "train")]

@@ -13,7 +13,7 @@ import psutil
 
 from tunekit.data.cache import digest
 from tunekit.driver.data_changes import files_in
-from tunekit.engine.machines import Machine, described
+from tunekit.engine.placement import Machine, describe_machines
 from tunekit.spec.model import Spec
 from tunekit.tasks.task import Prepared
 
@@ -58,7 +58,7 @@ def _hardware(machines: Sequence[Machine]) -> dict[str, Any]:
         "system": platform.platform(),
         "processor": processor,
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
-        "nodes": described(machines).removeprefix("there are "),
+        "nodes": describe_machines(machines).removeprefix("there are "),
     }
 
 

@@ -66,10 +66,10 @@ class RetryPolicy:
         self._hangs[job.trial] += reason == HUNG
         return self._retries[job.trial] <= MAX_RETRIES and self._losses[job.trial] < MAX_LOSSES
 
-    def excuse_losses(self) -> None:
+    def on_node_left(self) -> None:
         self._retries.clear()
 
-    def patience(self, job: Job) -> float:
+    def hang_timeout(self, job: Job) -> float:
         trains = job.kind == "train"
         has_reported = trains and self._state.trial(job.trial).epochs > job.start
         if trains and not isinstance(self._timeout, str):

@@ -72,7 +72,7 @@ class SearchRun:
             else:
                 with self.stop.interrupting():
                     engine = stack.enter_context(starting)
-                    slots = Slots(engine.survey, spec.resources, spec.search)
+                    slots = Slots(engine.list_machines, spec.resources, spec.search)
                 self._announce(earlier, slots)
             opened = self._opening(earlier, None if finished else slots)
             if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
@@ -122,7 +122,7 @@ class SearchRun:
         driver = Driver(ledger, spec, prepared, self.stop, slots)
         if self.retry_failed:
             driver.retry_failed()
-        assignment = assign(folder, spec, prepared, slots.first, ledger.state.opened.search_id)
+        assignment = assign(folder, spec, prepared, slots.initial, ledger.state.opened.search_id)
         with refreshing(folder.path):
             engine.run_jobs(ResultGuard(driver, self.stop, code), assignment, slots)
         if data:
@@ -140,7 +140,9 @@ class SearchRun:
         write_study(self.folder.study, state, self.spec.space)
 
     def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
-        logger.info("%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.first)
+        logger.info(
+            "%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.initial
+        )
         slots.announce()
         if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
             failed = counted(len(earlier.failed()), "trial")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tunekit.adapters.recording import TrialError
 from tunekit.data.cache import staged
-from tunekit.engine.recording import TrialError
 
 # NumPy does not export the functions that rebuild its scalars and arrays, but pickles name them.
 _PLAIN_VALUES: list[Any] = [

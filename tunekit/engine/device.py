@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from tunekit.engine.recording import TrialError
+from tunekit.adapters.recording import TrialError
 
 _CONTEXT_BYTES = 600 * 2**20
 """What CUDA itself takes for each process, outside torch's count."""

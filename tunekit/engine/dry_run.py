@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import psutil
 
 from tunekit.contract import Job, Metrics
-from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
-from tunekit.engine.child import Child, ChildLost, Request, Stopped
 from tunekit.engine.device import NoGpu, claim_gpu
+from tunekit.engine.host_client import HostClient, ProcessLost, Request, Stopped
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_source import PROCESS_DIED
 from tunekit.engine.process import start_job
 from tunekit.engine.worker import Report, run_job
@@ -34,7 +34,7 @@ _SHORT_TRIAL_SAMPLES = 128
 _SEE_THE_OUTPUT = "the trainer failed"
 
 
-class RehearsalFailed(TunekitError):
+class DryRunFailed(TunekitError):
     """The trainer raised. The message has its traceback."""
 
 
@@ -53,45 +53,48 @@ class Cost:
     shared_bytes: int = 0
 
 
-def rehearse(
-    child: Child, scene: Callable[[Assignment, Params], T], assignment: Assignment, params: Params
+def run_probe(
+    host: HostClient,
+    probe: Callable[[JobConfig, Params], T],
+    assignment: JobConfig,
+    params: Params,
 ) -> T:
-    """What `scene`, which is one of the functions below, gives in `child`."""
+    """What `probe`, which is one of the functions below, gives in `child`."""
     try:
-        [(result, error)] = child.run(Request(partial(_play, scene, params), assignment, trial=0))
-    except ChildLost:
-        raise RehearsalFailed(f"the trainer was tried, and {PROCESS_DIED}") from None
+        [(result, error)] = host.run(Request(partial(_play, probe, params), assignment, trial=0))
+    except ProcessLost:
+        raise DryRunFailed(f"the trainer was tried, and {PROCESS_DIED}") from None
     if error == _SEE_THE_OUTPUT:
         output = assignment.folder.output(0).read_text(encoding="utf-8", errors="replace")
         error = "the trainer failed:\n" + "\n".join(output.splitlines()[-40:])
     if error:
-        raise RehearsalFailed(Redactor(assignment.env)(error))
+        raise DryRunFailed(Redactor(assignment.env)(error))
     return result
 
 
 def _play(
-    scene: Callable[[Assignment, Params], Any], params: Params, assignment: Assignment, _: object
+    probe: Callable[[JobConfig, Params], Any], params: Params, assignment: JobConfig, _: object
 ) -> tuple[Any, str | None]:
     try:
-        return scene(assignment, params), None
+        return probe(assignment, params), None
     except (TunekitError, NoGpu) as error:
         return None, str(error)
     except (Exception, SystemExit) as error:
         return None, f"the trainer raised:\n{user_traceback(error).rstrip()}"
 
 
-def load_trainer(assignment: Assignment, _: Params) -> None:
+def load_trainer(assignment: JobConfig, _: Params) -> None:
     """Do nothing but the trainer's imports."""
     start_job(assignment, trial=0)
 
 
-def overfit_one_batch(assignment: Assignment, params: Params) -> "Overfit":
+def overfit_one_batch(assignment: JobConfig, params: Params) -> "Overfit":
     from tunekit.training.probes import OVERFIT_SAMPLES, overfit
 
     return overfit(_build(assignment, params, OVERFIT_SAMPLES).loop)
 
 
-def sweep_rates(assignment: Assignment, params: Params) -> "RangeTest":
+def sweep_rates(assignment: JobConfig, params: Params) -> "RangeTest":
     from tunekit.training.probes import RANGE_STEPS, range_test
 
     params = params | {"lr": params["lr"] or 1.0}
@@ -99,14 +102,14 @@ def sweep_rates(assignment: Assignment, params: Params) -> "RangeTest":
     return range_test(_build(assignment, params, samples).loop)
 
 
-def short_trial(assignment: Assignment, params: Params) -> tuple[Metrics, Mapping[str, int]]:
+def short_trial(assignment: JobConfig, params: Params) -> tuple[Metrics, Mapping[str, int]]:
     """The metrics of a trial that has one epoch on a few samples, and the whole splits' sizes."""
     one_epoch = replace(assignment, context=replace(assignment.context, epochs=1))
     trainer = _build(one_epoch, params, _SHORT_TRIAL_SAMPLES)
     return trainer.step(), trainer.sizes
 
 
-def time_loop(assignment: Assignment, params: Params) -> Cost:
+def time_loop(assignment: JobConfig, params: Params) -> Cost:
     from tunekit.training.timing import time_trainer
 
     context, file = assignment.context, assignment.folder.checkpoint(0, 1)
@@ -118,20 +121,20 @@ def time_loop(assignment: Assignment, params: Params) -> Cost:
     return Cost(*seconds, *_memory(), found.caching, found.cached_bytes)
 
 
-def first_epoch(assignment: Assignment, params: Params) -> tuple[EpochFinished, Cost]:
+def first_epoch(assignment: JobConfig, params: Params) -> tuple[EpochFinished, Cost]:
     """Run one's own trainer for an epoch, as a trial would."""
     seconds, events = timed(lambda: _first_report(assignment, params, start=0))
     epoch = next(event for event in events if isinstance(event, EpochFinished))
     return epoch, Cost(epoch.seconds, max(0, seconds - epoch.seconds), *_memory())
 
 
-def second_epoch(assignment: Assignment, params: Params) -> None:
+def second_epoch(assignment: JobConfig, params: Params) -> None:
     """Go on from what `first_epoch` saved, if anything."""
     if assignment.folder.checkpoint(0, 1).exists() and assignment.context.epochs > 1:
         _first_report(assignment, params, start=1)
 
 
-def _first_report(assignment: Assignment, params: Params, start: int) -> Report:
+def _first_report(assignment: JobConfig, params: Params, start: int) -> Report:
     job = Job(trial=0, params=params, seed=assignment.context.seed, start=start, stop=start + 1)
     events: Report = []
 
@@ -141,11 +144,11 @@ def _first_report(assignment: Assignment, params: Params, start: int) -> Report:
 
     last = run_job(job, assignment, stop)
     if any(isinstance(event, JobEnded) and event.error for event in last):
-        raise RehearsalFailed(_SEE_THE_OUTPUT)
+        raise DryRunFailed(_SEE_THE_OUTPUT)
     return events + last
 
 
-def _build(assignment: Assignment, params: Params, samples: int) -> "BuiltInTrainer":
+def _build(assignment: JobConfig, params: Params, samples: int) -> "BuiltInTrainer":
     settings = {**assignment.context.settings, "epoch_size": None, "sample_limit": samples}
     trainer = start_job(assignment, trial=0)
     if assignment.context.device_type == "cuda":

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_source import JobSource
-from tunekit.engine.machines import Machine, this_machine
+from tunekit.engine.placement import Machine, this_machine
 from tunekit.engine.slots import Slots
 
 
 @dataclass(frozen=True)
 class Engine:
-    survey: Callable[[], list[Machine]]
-    run_jobs: Callable[[JobSource, Assignment, Slots], None]
+    list_machines: Callable[[], list[Machine]]
+    run_jobs: Callable[[JobSource, JobConfig, Slots], None]
     is_reachable: Callable[[], bool] = lambda: True
     """It answers at once, and in any thread, even when the cluster has gone."""
 

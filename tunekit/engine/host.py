@@ -21,8 +21,8 @@ from tunekit.adapters.borrowing import plan_loan
 from tunekit.adapters.workspace import Loan
 from tunekit.data.cache import lock_for
 from tunekit.engine import alarm
-from tunekit.engine.child import Message, Preload, Request, Stopped
 from tunekit.engine.device import has_broken_device
+from tunekit.engine.host_client import Message, Preload, Request, Stopped
 from tunekit.engine.preloading import (
     LateImports,
     UnsafeToFork,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tunekit.contract import Job
 from tunekit.data.storage import Stamp
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.shared_files import WriteWatcher
 from tunekit.ledger.events import EpochFinished, JobEnded, TrialEvent
 
@@ -14,7 +14,7 @@ from tunekit.ledger.events import EpochFinished, JobEnded, TrialEvent
 class JobFiles:
     """Follows the working folder of a job, from within the job's process."""
 
-    def __init__(self, job: Job, assignment: Assignment) -> None:
+    def __init__(self, job: Job, assignment: JobConfig) -> None:
         self._job, self._assignment = job, assignment
         self._workspace = assignment.workspace(job.trial)
         self._early: dict[Path, Stamp] | None = None

@@ -18,7 +18,7 @@ class JobSource(Protocol):
     """Decides what runs, and hears what came of it."""
 
     @property
-    def usual_gpus(self) -> float:
+    def expected_gpus(self) -> float:
         """What the next job is likely to ask for."""
 
     def next_job(self, node: str | None = None) -> Job | None:
@@ -33,17 +33,17 @@ class JobSource(Protocol):
     def cancels(self, job: Job) -> bool:
         """Asked often. A job that is cancelled ends at once, even within an epoch."""
 
-    def patience(self, job: Job) -> float:
+    def hang_timeout(self, job: Job) -> float:
         """The seconds in which it has to report, from when its process began or last reported."""
 
     def lose(self, job: Job, reason: str) -> None:
         """The job ended without a word: it was cancelled or hung, or its process died."""
 
-    def excuse_losses(self) -> None:
+    def on_node_left(self) -> None:
         """A node has left. That may be known only after its jobs were lost."""
 
 
-class Guarded:
+class FailFastSource:
     """A `JobSource` whose first error cancels all jobs, and is kept until they have ended.
 
     Ray Tune would take it for a trial's, or leave its actors running.
@@ -54,8 +54,8 @@ class Guarded:
         self._error: Exception | None = None
 
     @property
-    def usual_gpus(self) -> float:
-        return self._director.usual_gpus
+    def expected_gpus(self) -> float:
+        return self._director.expected_gpus
 
     def next_job(self, node: str | None = None) -> Job | None:
         return self._call(self._director.next_job, node)
@@ -66,14 +66,14 @@ class Guarded:
     def cancels(self, job: Job) -> bool:
         return self._call(self._director.cancels, job) is not False
 
-    def patience(self, job: Job) -> float:
-        return self._director.patience(job)
+    def hang_timeout(self, job: Job) -> float:
+        return self._director.hang_timeout(job)
 
     def lose(self, job: Job, reason: str) -> None:
         self._call(self._director.lose, job, reason)
 
-    def excuse_losses(self) -> None:
-        self._director.excuse_losses()
+    def on_node_left(self) -> None:
+        self._director.on_node_left()
 
     def halt(self, error: Exception) -> None:
         self._error = self._error or error

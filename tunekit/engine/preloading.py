@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from tunekit.data.mlflow_store import mlflow_variables
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.process import find_thread_pools, load_trainer, set_thread_variables
 from tunekit.errors import UserError
 
@@ -27,7 +27,7 @@ class UnsafeToFork(Exception):
     """An import has started a thread or CUDA, opened a file, or failed."""
 
 
-def preload_torch(assignment: Assignment) -> None:
+def preload_torch(assignment: JobConfig) -> None:
     """Import torch with one thread, since a fork cannot use a pool that its parent has made."""
     with suppress(UserError):  # The job will report it.
         assignment.enter()
@@ -40,7 +40,7 @@ def preload_torch(assignment: Assignment) -> None:
     gc.enable()
 
 
-def preload_trainer(assignment: Assignment) -> None:
+def preload_trainer(assignment: JobConfig) -> None:
     """Import the trainer. Raises `UnsafeToFork`, after which this process is of no use."""
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _staying_forkable():
         if assignment.keeps_mlflow_calls:

@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 from tunekit.data.mlflow_store import make_writable, mlflow_variables
 from tunekit.engine import rendezvous
 from tunekit.engine.alarm import TimeIsUp, within
-from tunekit.engine.assignment import Assignment
+from tunekit.engine.job_config import JobConfig
 from tunekit.training.seeding import seed_everything
 
 _THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
@@ -27,7 +27,7 @@ _thread_pools: ThreadpoolController | None = None
 """Finding them takes longer than a short job, so it is done when the trainer is imported."""
 
 
-def load_trainer(assignment: Assignment, threads: int, folder: Path | None = None) -> Any:
+def load_trainer(assignment: JobConfig, threads: int, folder: Path | None = None) -> Any:
     """Set this process up for `threads` threads, and return the trainer's class or function.
 
     If it has yet to be imported, that happens in `folder`, or else in the user's own.
@@ -55,7 +55,7 @@ def load_trainer(assignment: Assignment, threads: int, folder: Path | None = Non
     return trainer
 
 
-def start_job(assignment: Assignment, trial: int) -> Any:
+def start_job(assignment: JobConfig, trial: int) -> Any:
     """Enter the folder of `trial`, and return the trainer's class or function."""
     if not assignment.has_own_code:
         return load_trainer(assignment, assignment.threads)
@@ -107,7 +107,7 @@ def _track_to(store: Path) -> None:
         mlflow.tracking.fluent._active_run_stack.set([])
 
 
-def end_job(assignment: Assignment) -> None:
+def end_job(assignment: JobConfig) -> None:
     """Do what Python does when a script ends, so that its files are whole and its runs are ended.
 
     A process that takes another job keeps its threads and its exit handlers.

@@ -13,7 +13,7 @@ _TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """The store at which the ranks of one job meet, as one of them sees it."""
 
     host: str
@@ -38,7 +38,7 @@ def _connect(host: str, port: int, size: int, **options: Any) -> Any:
     return TCPStore(host, port, size, timeout=_TIMEOUT, **options)
 
 
-def join(meeting: Meeting, rank: int, size: int, has_gpu: bool) -> None:
+def join(meeting: Rendezvous, rank: int, size: int, has_gpu: bool) -> None:
     """Each rank's own GPU is the first that it sees."""
     from torch import distributed
 

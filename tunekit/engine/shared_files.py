@@ -115,7 +115,7 @@ class SharedFiles:
         self._versions = defaultdict[str, set[tuple[int, str | None]]](set)
         self._writers = defaultdict[str, set[int]](set)
 
-    def spoiled_by(self, write: SharedWrite, state: SearchState) -> list[Trial]:
+    def record_write(self, write: SharedWrite, state: SearchState) -> list[Trial]:
         """Record `write`, and return the trials whose scores can no longer be trusted."""
         writer, writers = state.trial(write.trial), self._writers[write.file]
         configuration = writer.number if writer.rerun_of is None else writer.rerun_of

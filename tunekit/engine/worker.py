@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tunekit.adapters.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.contract import REPORTS_AN_EPOCH, Job, Metrics
 from tunekit.data.disk import is_full, lack_of_room
 from tunekit.engine import alarm, rendezvous
-from tunekit.engine.assignment import Assignment
 from tunekit.engine.checkpoints import Unreadable, load_checkpoint, save_checkpoint
-from tunekit.engine.child import Send, Stopped
 from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
+from tunekit.engine.host_client import Send, Stopped
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_files import JobFiles
 from tunekit.engine.process import end_job, restart_loader_workers, start_job
-from tunekit.engine.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.ledger.events import (
     EpochFinished,
     JobEnded,
@@ -36,7 +36,7 @@ Report = list[TrialEvent]
 _MAX_ERROR_LENGTH = 500
 
 
-class OutOfRoom(JobEnded):
+class OutOfDisk(JobEnded):
     """For the driver alone, which stops and does not record it."""
 
 
@@ -52,7 +52,7 @@ class _Refused(BaseException):
     """Carries the error in a function's report past the function's own handlers."""
 
 
-def run_job(job: Job, assignment: Assignment, send: Send[Report]) -> Report:
+def run_job(job: Job, assignment: JobConfig, send: Send[Report]) -> Report:
     """Send a report for each epoch but the last, and return the one that ends the job."""
     files = JobFiles(job, assignment)
     try:
@@ -72,14 +72,14 @@ def _ending(job: Job, error: BaseException, line: str, folder: Path) -> TrialEve
     if isinstance(error, Unreadable):
         return CannotResume(trial=job.trial, state="failed", error=line)
     if (cause := lack_of_room(error)) or is_full(folder):
-        return OutOfRoom(trial=job.trial, state="failed", error=str(cause or line))
-    if isinstance(ending := failure_of(job, line), JobEnded):
+        return OutOfDisk(trial=job.trial, state="failed", error=str(cause or line))
+    if isinstance(ending := failure_event(job, line), JobEnded):
         hopeless = isinstance(error, NeverScored | NoGpu)
         return replace(ending, hopeless=hopeless, out_of_memory=is_out_of_memory(error))
     return ending
 
 
-def failure_of(job: Job, error: str) -> TrialEvent:
+def failure_event(job: Job, error: str) -> TrialEvent:
     if job.kind == "deliver":
         return WinnerDelivered(trial=job.trial, epoch=job.start, error=error)
     if job.kind == "illustrate":
@@ -94,7 +94,7 @@ def one_line(error: BaseException, censor: Redactor) -> str:
 
 class _Worker:
     def __init__(
-        self, job: Job, assignment: Assignment, files: JobFiles, send: Send[Report]
+        self, job: Job, assignment: JobConfig, files: JobFiles, send: Send[Report]
     ) -> None:
         self._job, self._assignment, self._files, self._send = job, assignment, files, send
         self._goal, self._folder = assignment.goal, assignment.folder

@@ -10,7 +10,7 @@ import psutil
 import ray
 from ruamel.yaml import YAML
 
-from tunekit.engine.machines import Machine, launchable, undescribed
+from tunekit.engine.placement import Machine, count_fixed_workers, launchable
 from tunekit.plurals import counted
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def await_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
     """`ray up` returns while one's own machines are being set up, and says nothing of them."""
 
     def missing() -> int:
-        return undescribed(autoscaling) + 1 - sum(node["Alive"] for node in ray.nodes())
+        return count_fixed_workers(autoscaling) + 1 - sum(node["Alive"] for node in ray.nodes())
 
     if missing() > 0:
         logger.info("Waiting up to 10 minutes for %s to be set up", counted(missing(), "worker"))

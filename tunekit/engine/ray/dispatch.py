@@ -17,14 +17,21 @@ from ray.tune.search import Searcher
 
 from tunekit.contract import Job
 from tunekit.data.storage import StorageError
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.job_source import CANCELLED, HUNG, NODE_LEFT, PROCESS_DIED, Guarded, JobSource
+from tunekit.engine.job_config import JobConfig
+from tunekit.engine.job_source import (
+    CANCELLED,
+    HUNG,
+    NODE_LEFT,
+    PROCESS_DIED,
+    FailFastSource,
+    JobSource,
+)
 from tunekit.engine.ray.actor_pool import Spares
 from tunekit.engine.ray.bare_tune import bare_tune, forget_ended_trials
+from tunekit.engine.ray.file_server import serving
 from tunekit.engine.ray.runners import JobRequest, Step
 from tunekit.engine.ray.trainable import JobTrainable
 from tunekit.engine.slots import Slots
-from tunekit.engine.sync.server import serving
 from tunekit.engine.worker import one_line
 from tunekit.ledger.events import EpochFinished
 from tunekit.redaction import Redactor
@@ -33,8 +40,8 @@ _OVERDUE_SECONDS = 30.0
 """A job that has waited this long for a node to be launched takes the next free actor."""
 
 
-def run_jobs(director: JobSource, assignment: Assignment, slots: Slots, is_cluster: bool) -> None:
-    floor = _Floor(Guarded(director), slots)
+def run_jobs(director: JobSource, assignment: JobConfig, slots: Slots, is_cluster: bool) -> None:
+    floor = _Floor(FailFastSource(director), slots)
     with (
         tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
         serving(assignment.folder.path) if is_cluster else nullcontext() as depot,
@@ -63,7 +70,7 @@ def run_jobs(director: JobSource, assignment: Assignment, slots: Slots, is_clust
 class _Floor:
     """What Tune's searcher and scheduler both know."""
 
-    director: Guarded
+    director: FailFastSource
     slots: Slots
     running: dict[str, Job] = field(default_factory=dict)
     latest_node: str | None = None
@@ -71,7 +78,7 @@ class _Floor:
 
     def has_lost_a_node(self, now: bool = False) -> bool:
         if has_left := self.slots.refresh(now):
-            self.director.excuse_losses()
+            self.director.on_node_left()
         return has_left
 
 
@@ -85,7 +92,7 @@ class _Supplier(Searcher):
     def suggest(self, trial_id: str) -> Any:
         floor, director = self._floor, self._floor.director
         floor.has_lost_a_node()
-        has_room = floor.slots.has_room(floor.running.values(), director.usual_gpus)
+        has_room = floor.slots.has_room(floor.running.values(), director.expected_gpus)
         if has_room and (job := director.next_job(floor.latest_node)):
             floor.running[trial_id] = job
             return {"order": self._order(job)}
@@ -171,7 +178,7 @@ class _Supervisor(FIFOScheduler):
         if self._director.cancels(job):
             return CANCELLED
         heard = self._heard.setdefault(trial, now) if trial.temporary_state.ray_actor else now
-        return HUNG if now - heard > self._director.patience(job) else None
+        return HUNG if now - heard > self._director.hang_timeout(job) else None
 
     def _end(self, trial: Trial) -> Job:
         del self._trials[trial]

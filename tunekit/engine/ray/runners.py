@@ -12,12 +12,12 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tunekit.contract import Job
 from tunekit.engine import rendezvous
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.child import Child
+from tunekit.engine.host_client import HostClient
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
+from tunekit.engine.ray.file_server import RayFileClient
 from tunekit.engine.shared_files import SharedWrite
 from tunekit.engine.sync.exchange import run_anywhere
-from tunekit.engine.sync.server import RayDepot
 from tunekit.engine.worker import Report
 from tunekit.ledger.events import JobEnded
 
@@ -37,9 +37,9 @@ class RankLost(Exception):
 @dataclass(frozen=True)
 class JobRequest:
     job: Job
-    assignment: Assignment
+    assignment: JobConfig
     placement: Placement
-    depot: RayDepot | None
+    depot: RayFileClient | None
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class Step:
 
 class Runner:
     def __init__(self) -> None:
-        self._child: Child | None = None
+        self._child: HostClient | None = None
 
     def begin(self, order: JobRequest) -> None:
         """Nothing of the user's runs yet."""
         node, depot = ray.get_runtime_context().get_node_id(), order.depot
         assignment = replace(order.assignment, node=node, threads=order.placement.threads)
         away = depot if depot and depot.node != node else None
-        self._child = self._child or Child()
+        self._child = self._child or HostClient()
         self._reports: Generator[Report, None, None]
         self._reports = run_anywhere(self._child, order.job, assignment, away)
 
@@ -85,7 +85,7 @@ class _Rank(Runner):
 
     def begin_as(self, rank: int, order: JobRequest, name: str) -> None:
         context = replace(order.assignment.context, rank=rank, world_size=order.job.workers)
-        meeting = rendezvous.Meeting(*self._first, name, ray.util.get_node_ip_address())
+        meeting = rendezvous.Rendezvous(*self._first, name, ray.util.get_node_ip_address())
         assignment = replace(order.assignment, context=context, meeting=meeting)
         self.begin(replace(order, assignment=assignment))
 

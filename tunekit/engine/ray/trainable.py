@@ -4,7 +4,7 @@ from typing import Any
 
 from ray import tune
 
-from tunekit.engine.machines import ACCELERATOR
+from tunekit.engine.placement import ACCELERATOR
 from tunekit.engine.ray.runners import JobRequest, Runner, Team
 
 _A_TRACE = 0.001

@@ -15,9 +15,9 @@ from tunekit.adapters.workspace import Workspace
 from tunekit.contract import Job
 from tunekit.data.cache import lock_for
 from tunekit.data.storage import Stamp
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.child import Child, Request
-from tunekit.engine.sync.unpacking import JOBS, Depot, unpacked
+from tunekit.engine.host_client import HostClient, Request
+from tunekit.engine.job_config import JobConfig
+from tunekit.engine.sync.unpacking import JOBS, FileClient, unpacked
 from tunekit.engine.worker import Report, run_job
 from tunekit.ledger.events import EpochFinished, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
@@ -30,10 +30,10 @@ _LOADING = "loading"
 
 
 def run_anywhere(
-    child: Child,
+    child: HostClient,
     job: Job,
-    assignment: Assignment,
-    depot: Depot | None = None,
+    assignment: JobConfig,
+    depot: FileClient | None = None,
     give_up: Callable[[], object] = lambda: False,
 ) -> Generator[Report, None, None]:
     """Run `job` in `child`, and yield its reports.
@@ -64,7 +64,9 @@ def run_anywhere(
             yield report
 
 
-def _fetch_start(job: Job, assignment: Assignment, checkpoints: CheckpointStore | Depot) -> None:
+def _fetch_start(
+    job: Job, assignment: JobConfig, checkpoints: CheckpointStore | FileClient
+) -> None:
     """A copy on any node but the job's home may be of an attempt that was given up."""
     file = assignment.folder.checkpoint(job.trial, job.start)
     if job.checkpoint_node and job.checkpoint_node == assignment.node and file.exists():
@@ -76,7 +78,7 @@ def _fetch_start(job: Job, assignment: Assignment, checkpoints: CheckpointStore 
 class _Courier:
     """Fetches a trial's own files, sends what its job writes, and keeps this node tidy."""
 
-    def __init__(self, job: Job, assignment: Assignment, depot: Depot) -> None:
+    def __init__(self, job: Job, assignment: JobConfig, depot: FileClient) -> None:
         self._job, self._folder, self._depot = job, assignment.folder, depot
         self._jobs, self._is_first = assignment.context.cache / JOBS, assignment.context.rank == 0
         self._folder.drop_checkpoints(job.trial, job.start, best=job.start, resumable=0)

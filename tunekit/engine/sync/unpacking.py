@@ -11,8 +11,8 @@ from tunekit.contract import Job
 from tunekit.data.cache import cache_folder, cached_folder, digest, lock_for, staged
 from tunekit.data.eviction import make_room
 from tunekit.data.storage import Stamp
-from tunekit.engine.assignment import Assignment
-from tunekit.engine.sync.archives import Manifest, Parcel, is_here, relocated
+from tunekit.engine.job_config import JobConfig
+from tunekit.engine.sync.file_sets import FileSet, Manifest, is_here, relocated
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.references import Reference
 
@@ -20,10 +20,10 @@ JOBS = "jobs"
 """The folder in a node's cache in which jobs write."""
 
 
-class Depot(Hashable, Protocol):
+class FileClient(Hashable, Protocol):
     """The driver's disk. A `name` is a path within the search's folder."""
 
-    def manifest(self, parcel: Parcel) -> Manifest: ...
+    def manifest(self, parcel: FileSet) -> Manifest: ...
 
     def copy(self, sizes: Mapping[str, int], target: Callable[[str], Path]) -> None:
         """Each of the driver's files in `sizes` to its `target`."""
@@ -42,12 +42,12 @@ class Depot(Hashable, Protocol):
     def replace_winner(self, draft: str) -> None: ...
 
 
-def unpacked(job: Job, assignment: Assignment, depot: Depot) -> tuple[Job, Assignment]:
+def unpacked(job: Job, assignment: JobConfig, depot: FileClient) -> tuple[Job, JobConfig]:
     """Both, with this node's paths."""
     own, context, trainer = cache_folder(), assignment.context, assignment.trainer
     for entry in assignment.stores:
         _fetch_entry(depot, entry, own / entry.relative_to(context.cache))
-    moves = {old: new for p in assignment.parcels for old, new in _fetched(depot, p, own).items()}
+    moves = {old: new for p in assignment.file_sets for old, new in _fetched(depot, p, own).items()}
     folder = own / JOBS / f"{assignment.search_id}-{context.rank}"
     working_dir = relocated(assignment.working_dir, moves)
     if not working_dir.is_dir():
@@ -70,7 +70,7 @@ def unpacked(job: Job, assignment: Assignment, depot: Depot) -> tuple[Job, Assig
 
 
 @cache
-def _fetched(depot: Depot, parcel: Parcel, own: Path) -> dict[Path, Path]:
+def _fetched(depot: FileClient, parcel: FileSet, own: Path) -> dict[Path, Path]:
     """Where each of its roots is here."""
     manifest = depot.manifest(parcel)
     if is_here(manifest):
@@ -84,9 +84,9 @@ def _fetched(depot: Depot, parcel: Parcel, own: Path) -> dict[Path, Path]:
     return {root: _below(folder, root) for root in parcel.roots}
 
 
-def _fetch_entry(depot: Depot, entry: Path, target: Path) -> None:
+def _fetch_entry(depot: FileClient, entry: Path, target: Path) -> None:
     """A file's name in the cache says what it holds, so one that is here already is right."""
-    manifest = depot.manifest(Parcel((entry,)))
+    manifest = depot.manifest(FileSet((entry,)))
     for source, stamp in manifest.items():
         if not (file := target / Path(source).name).exists():
             with lock_for(file):

@@ -19,7 +19,7 @@ _SAMPLED_FILES = 100
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileSet:
     roots: tuple[Path, ...]
     """They keep their places relative to one another."""
     only_code: bool = False

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from multiprocessing import Pipe
 from typing import Any, Generic, Literal, TypeVar
 
-from tunekit.engine.assignment import Assignment
+from tunekit.adapters.recording import TrialError
+from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_source import PROCESS_DIED
-from tunekit.engine.recording import TrialError
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _POLL_SECONDS, _TIDYING_SECONDS = 0.1, 10
 _UNDER_A_SHELL = ["sh", "-c", '"$@"; exit', "sh"]
 
 
-class ChildLost(TrialError):
+class ProcessLost(TrialError):
     """The job's process died, or was given up."""
 
 
@@ -35,8 +35,8 @@ class Stopped(BaseException):
 class Request(Generic[T]):
     """Run `work` in the folder of `trial`. Each item that it sends waits for an answer."""
 
-    work: Callable[[Assignment, Send[T]], T]
-    assignment: Assignment
+    work: Callable[[JobConfig, Send[T]], T]
+    assignment: JobConfig
     trial: int
 
 
@@ -48,7 +48,7 @@ class Preload:
     late_imports: bool = True
 
 
-class Child:
+class HostClient:
     """Runs one request at a time. No process that it starts outlives this one for long."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Child:
     def run(
         self, request: Request[T], give_up: Callable[[], object] = lambda: False
     ) -> Generator[T, None, None]:
-        """Yield each item that the work sends, and then what it returns. Raises `ChildLost`.
+        """Yield each item that the work sends, and then what it returns. Raises `ProcessLost`.
 
         Closing the generator raises `Stopped` in the work, and waits for it to unwind.
         """
@@ -70,12 +70,12 @@ class Child:
             try:
                 yield value
             except GeneratorExit:
-                with suppress(ChildLost):
+                with suppress(ProcessLost):
                     self._ask(False, give_up)
                 raise
             kind, value = self._ask(True, give_up)
         if kind == "lost":
-            raise value or ChildLost(PROCESS_DIED)
+            raise value or ProcessLost(PROCESS_DIED)
         yield value
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Child:
             self._connection.send(message)
             while not self._connection.poll(_POLL_SECONDS):
                 if give_up():
-                    raise ChildLost(PROCESS_DIED)
+                    raise ProcessLost(PROCESS_DIED)
             return self._connection.recv()
         except (EOFError, OSError):
-            raise ChildLost(PROCESS_DIED) from None
+            raise ProcessLost(PROCESS_DIED) from None

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tunekit.engine.sync.archives import Parcel, is_here, relocated
+from tunekit.engine.sync.file_sets import FileSet, is_here, relocated
 
 
 def test_a_parcel_leaves_out_environments_searches_and_loops(tmp_path):
@@ -10,9 +10,9 @@ def test_a_parcel_leaves_out_environments_searches_and_loops(tmp_path):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
     Path("lib/up").symlink_to(tmp_path)
-    code = Parcel((tmp_path,), only_code=True, without=tmp_path / "data").manifest()
+    code = FileSet((tmp_path,), only_code=True, without=tmp_path / "data").manifest()
     assert code.keys() == {str(tmp_path / name) for name in wanted}
-    assert len(Parcel((tmp_path,)).manifest()) == len(wanted) + 2
+    assert len(FileSet((tmp_path,)).manifest()) == len(wanted) + 2
     assert is_here(code)
     Path("a.py").write_text("changed")
     assert not is_here(code)

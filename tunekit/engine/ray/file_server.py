@@ -14,7 +14,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tunekit.data.storage import Stamp
-from tunekit.engine.sync.archives import Manifest, Parcel
+from tunekit.engine.sync.file_sets import FileSet, Manifest
 from tunekit.ledger.folder import SearchFolder
 
 _BYTES_A_CALL, _FILES_A_CALL = 2**24, 1024
@@ -26,9 +26,9 @@ Piece = tuple[str, int]
 
 class _Server:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._manifest = folder, cache(Parcel.manifest)
+        self._folder, self._manifest = folder, cache(FileSet.manifest)
 
-    def manifest(self, parcel: Parcel) -> Manifest:
+    def manifest(self, parcel: FileSet) -> Manifest:
         return self._manifest(parcel)
 
     def stamp(self, name: str) -> tuple[str, Stamp]:
@@ -65,13 +65,13 @@ class _Server:
 
 
 @dataclass(frozen=True)
-class RayDepot:
-    """A `Depot`, by the name of its server."""
+class RayFileClient:
+    """A `FileClient`, by the name of its server."""
 
     name: str
     node: str
 
-    def manifest(self, parcel: Parcel) -> Manifest:
+    def manifest(self, parcel: FileSet) -> Manifest:
         return self._call("manifest", parcel)
 
     def copy(self, sizes: Mapping[str, int], target: Callable[[str], Path]) -> None:
@@ -113,9 +113,9 @@ class RayDepot:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[RayDepot]:
+def serving(folder: Path) -> Iterator[RayFileClient]:
     """`folder` is the search's. The server ends with the block, or with this process."""
-    depot = RayDepot(f"depot-{uuid.uuid4().hex}", ray.get_runtime_context().get_node_id())
+    depot = RayFileClient(f"depot-{uuid.uuid4().hex}", ray.get_runtime_context().get_node_id())
     here = NodeAffinitySchedulingStrategy(depot.node, soft=False)
     options = {"num_cpus": 0, "max_concurrency": _CALLS_AT_ONCE, "max_restarts": -1}
     actor = ray.remote(_Server).options(name=depot.name, scheduling_strategy=here, **options)

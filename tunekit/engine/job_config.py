@@ -10,8 +10,8 @@ from pathlib import Path
 from tunekit.adapters.downloads import Downloads
 from tunekit.adapters.workspace import Workspace
 from tunekit.contract import Context
-from tunekit.engine.rendezvous import Meeting
-from tunekit.engine.sync.archives import Parcel
+from tunekit.engine.rendezvous import Rendezvous
+from tunekit.engine.sync.file_sets import FileSet
 from tunekit.goal import Goal
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.checkpoints import CheckpointStore
@@ -20,7 +20,7 @@ from tunekit.tasks.packages import use_packages
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
+class JobConfig:
     trainer: Reference
     goal: Goal
     context: Context
@@ -47,7 +47,7 @@ class Assignment:
     """Where checkpoints are kept, if not in `folder`."""
     storage_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The driver's keys to it."""
-    parcels: Sequence[Parcel] = ()
+    file_sets: Sequence[FileSet] = ()
     """The driver's files that jobs read."""
     stores: Sequence[Path] = ()
     """Entries of the driver's cache that jobs read."""
@@ -55,7 +55,7 @@ class Assignment:
     """The one that the job is on."""
     node_folder: SearchFolder | None = None
     """On another node than the driver's, each rank has its own `folder`, and they share this."""
-    meeting: Meeting | None = None
+    meeting: Rendezvous | None = None
     """Where the job's ranks find one another, if it has several."""
 
     def workspace(self, trial: int) -> Workspace:
