@@ -13,7 +13,7 @@ from pathlib import Path
 from tunekit.data.cache import digest
 from tunekit.spec.references import Reference
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parents[1]
 _OUR_IMPORT = re.compile(r"^from tunekit\.([\w.]+)(?= import )", re.MULTILINE)
 _INSTALLED = {"site-packages", "dist-packages"}
 _DISTRIBUTIONS = {"PIL": "pillow"}
