@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tunekit.tasks.detection.formats import read_listing
+from tunekit.tasks.detection.data import read_listing
 from tunekit.tasks.detection.settings import DetectionData
 
 BYTES, BOXES_PER_IMAGE, CLASSES = 100e6, 7, 80

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tunekit.data.augmentation import POLICIES, augment
-from tunekit.data.mixing import mix
+from tunekit.data.augmentation import POLICIES, augment, mix
 
 
 def ramp(count=200):

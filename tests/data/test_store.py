@@ -7,9 +7,8 @@ import torch
 from support.images import picture
 
 from tunekit.data import store as store_module
-from tunekit.data.batches import ImageFeed
-from tunekit.data.cache import lock_for, staged
-from tunekit.data.eviction import make_room
+from tunekit.data.batches import ImageLoader
+from tunekit.data.cache import evict_for, lock_for, staged
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 
@@ -24,7 +23,7 @@ def store_of(images, folder, side=16, name="set", suffix="png"):
 
 
 def squares(store, *batches):
-    feed = ImageFeed(store, store.side, torch.device("cpu"))
+    feed = ImageLoader(store, store.side, torch.device("cpu"))
     return torch.cat(list(feed.images(map(np.array, batches)))).permute(0, 2, 3, 1).numpy()
 
 
@@ -91,7 +90,7 @@ def test_an_entry_that_is_being_built_is_not_evicted(tmp_path, monkeypatch):
     with staged(file) as draft:
         draft.write_bytes(bytes(2000))
         with lock_for(file):
-            make_room(newcomer, 1)
+            evict_for(newcomer, 1)
         assert draft.exists()
-    make_room(newcomer, 1)
+    evict_for(newcomer, 1)
     assert not file.parent.exists()

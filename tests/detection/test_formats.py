@@ -16,9 +16,9 @@ from support.exports import (
 )
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.formats.box_table import CROWD, DIFFICULT, PLAIN
 from tunekit.errors import UserError
 from tunekit.tasks.detection.data import open_dataset
-from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.settings import DetectionData
 
 ROOT = Path("data")

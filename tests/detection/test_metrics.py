@@ -3,8 +3,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from tunekit.data.formats.box_table import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.boxes import Truth
-from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.metrics import Found, Matching, average_precisions, errors, precisions
 
 CLASSES = ["a", "b", "c", "never"]

@@ -10,8 +10,7 @@ from support.images import class_folders
 from support.trainers import true_score
 
 import tunekit
-from tunekit.data.downloads import local_copy
-from tunekit.data.storage import Stamp, Storage
+from tunekit.data.storage import Stamp, Storage, local_copy
 from tunekit.ledger import log
 from tunekit.ledger.storage import folders, lease
 from tunekit.ledger.storage.folders import StoredFolder

@@ -152,7 +152,7 @@ def test_the_voc_layout_takes_class_masks_and_the_lists_of_segmentation():
 def test_every_kind_of_mask_gives_the_same_classes(draw, classes):
     pairs(ROOT, draw=draw)
     assert_masks(dataset := read())
-    assert dataset.classes == classes and dataset.legend.void == "nothing"
+    assert dataset.classes == classes and dataset.class_map.void == "nothing"
 
 
 @pytest.mark.parametrize("mode", ["L", "1", "RGB"])
@@ -177,7 +177,7 @@ def test_in_black_and_white_masks_255_is_the_foreground(mode):
 def test_void_is_what_the_spec_says_or_else_255(values, data, codes, void):
     index_masks(*values)
     assert_masks(dataset := read(**data), with_values(*codes))
-    assert dataset.legend.void.startswith(void)
+    assert dataset.class_map.void.startswith(void)
 
 
 def test_a_class_file_is_believed_only_if_it_agrees_with_the_masks():
@@ -238,7 +238,7 @@ def test_volumes_come_as_pairs_or_in_one_archive(form):
             np.savez_compressed(f"{stem}_seg", mask)
     assert_masks(dataset := read(), lambda number: scene(number)[1])
     stored = next(dataset.store.read([np.array([3])]))[0]
-    assert np.array_equal(stored[..., 0], scene(3)[0]) and dataset.legend.empty == 0
+    assert np.array_equal(stored[..., 0], scene(3)[0]) and dataset.class_map.empty == 0
 
 
 def test_an_archive_of_one_array_is_never_its_own_mask():

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from support import exports, samples
 from support.exports import write
 from tunekit.errors import UserError
-from tunekit.tasks.classification.formats import read_listing
+from tunekit.tasks.classification.data import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
 
 MEMORY = 400 << 20

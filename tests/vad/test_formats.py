@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.videos import read, write_files
 
+from tunekit.data.formats.video_lines import Told, read_rest
 from tunekit.errors import UserError
-from tunekit.tasks.vad.formats.lines import Told, read_rest
 
 PLAIN = {f"{kind}/{n}.npy": (6, 4) for kind in ("normal", "anomalous") for n in range(3)}
 UCF = [f"{kind}00{n}_x264" for kind in ("Abuse", "Normal_Videos") for n in range(4)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from tunekit.data.eviction import DATA_SHELVES
+from tunekit.data.cache import DATA_SECTIONS
 from tunekit.driver.assignment import assign
 from tunekit.engine.dry_run import Params, run_probe
 from tunekit.engine.host_client import HostClient
@@ -44,7 +44,7 @@ def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Ite
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(HostClient()) as child:
         assignment = assign(SearchFolder(Path(scratch)), spec, prepared, placement)
         if own_features:
-            for shelf in [*DATA_SHELVES, "packages"]:
+            for shelf in [*DATA_SECTIONS, "packages"]:
                 Path(scratch, shelf).symlink_to(assignment.context.cache / shelf)
             assignment = replace(
                 assignment, context=replace(assignment.context, cache=Path(scratch))

@@ -11,11 +11,9 @@ from tunekit.api.exported import Exported, open_winner
 from tunekit.api.search import PathLike
 from tunekit.contract import Metrics
 from tunekit.data.cache import cache_folder
-from tunekit.data.downloads import local_copy
 from tunekit.data.files import some
-from tunekit.data.partition import SPLITS
-from tunekit.data.splits import Codes
-from tunekit.data.storage import Storage, is_uri
+from tunekit.data.splits import SPLITS, Codes
+from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.resume import has_moved
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides

@@ -12,9 +12,8 @@ from tunekit.api.result import SearchResult, summarise, tracking_uri
 from tunekit.api.stop import result_so_far, stoppable_preparation
 from tunekit.data.cache import cache_folder
 from tunekit.data.disk import stopping_when_full
-from tunekit.data.downloads import local_copy
 from tunekit.data.membership import Membership
-from tunekit.data.storage import Storage, is_uri
+from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.code_changes import CodeSnapshot
 from tunekit.driver.defaults import fitted
 from tunekit.driver.failures import with_traceback

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tunekit.data.augmentation import Policy, augment, resize
-from tunekit.data.blobs import Rows
 from tunekit.data.decoding import square
+from tunekit.data.splits import Rows
 from tunekit.data.store import ImageStore, Pixels
 
 
@@ -28,7 +28,7 @@ def in_batches(rows: Rows, size: int) -> list[Rows]:
 
 
 @dataclass(frozen=True)
-class ImageFeed:
+class ImageLoader:
     """Batches of (rows, 3, size, size), from 0 to 255. Bytes travel; the device does the rest."""
 
     store: ImageStore

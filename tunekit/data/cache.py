@@ -7,9 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 import pyarrow as pa
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from tunekit.errors import UserError
 
 
 def cache_folder() -> Path:
@@ -111,3 +116,68 @@ def cached_table(
 
 def map_table(file: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+
+
+class Blobs:
+    """The values of a `large_binary` column, as read-only arrays of bytes."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._chunks = []
+        starts, stops = [], []
+        for chunk in column.chunks:
+            _, offsets, content = chunk.buffers()
+            bounds = np.frombuffer(offsets, np.int64, len(chunk) + 1, chunk.offset * 8)
+            self._chunks.append(np.frombuffer(content or b"", np.uint8))
+            starts.append(bounds[:-1])
+            stops.append(bounds[1:])
+        chunks = np.repeat(np.arange(len(starts)), [len(part) for part in starts])
+        self._places = np.stack([chunks, np.concatenate(starts), np.concatenate(stops)], axis=1)
+
+    def take(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
+        for chunk, start, stop in self._places[rows].tolist():
+            yield self._chunks[chunk][start:stop]
+
+
+DEFAULT_LIMIT = "50GB"
+
+DATA_SECTIONS = ["images", "videos"]
+"""They hold what is made from a data set alone. `features` depend on a trial's settings too."""
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    written = os.environ.get("TUNEKIT_CACHE_LIMIT") or DEFAULT_LIMIT
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(written))
+    except ValidationError:
+        raise UserError(
+            f"TUNEKIT_CACHE_LIMIT should be a size such as 20GB, not '{written}'"
+        ) from None
+
+
+def mark_used(entry: Path) -> None:
+    with suppress(OSError):
+        os.utime(entry)
+
+
+def size_of(entry: Path) -> int:
+    with suppress(OSError):  # Another process may be deleting it.
+        return sum(file.stat().st_size for file in entry.iterdir())
+    return 0
+
+
+def evict_for(entry: Path, size: int) -> None:
+    """Delete others until `entry`, which is `<cache>/<section>/<key>`, fits with `size` bytes.
+
+    A process that has a deleted file mapped keeps reading it.
+    """
+    others = []
+    for section in [*DATA_SECTIONS, "features"]:
+        for other in set((entry.parents[1] / section).glob("*")) - {entry}:
+            with suppress(OSError):
+                others.append((other.stat().st_mtime_ns, size_of(other), other))
+    excess = size + sum(taken for _, taken, _ in others) - cache_limit()
+    for _, taken, other in sorted(others):
+        if excess > 0 and not is_being_built(other):
+            shutil.rmtree(other, ignore_errors=True)
+            excess -= taken

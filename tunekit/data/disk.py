@@ -12,7 +12,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEAST_BYTES = 2**20
 
 
-def lack_of_room(error: BaseException | None) -> OSError | None:
+def disk_full_cause(error: BaseException | None) -> OSError | None:
     """The error itself, or the one that led to it, if that says so."""
     while error and not (isinstance(error, OSError) and error.errno in _NO_ROOM):
         error = error.__context__
@@ -32,6 +32,6 @@ def stopping_when_full() -> Iterator[None]:
     except TunekitError:
         raise
     except Exception as error:
-        if (cause := lack_of_room(error)) or is_full(Path()):
+        if (cause := disk_full_cause(error)) or is_full(Path()):
             raise DiskFull(str(cause or error)) from None
         raise

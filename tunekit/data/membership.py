@@ -10,9 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tunekit.data.blobs import Rows
-from tunekit.data.partition import SPLITS, split_codes
-from tunekit.data.splits import Codes
+from tunekit.data.splits import SPLITS, Codes, Rows, split_codes
 
 _HEAD_BYTES = 2**16
 

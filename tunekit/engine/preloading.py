@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tunekit.data.mlflow_store import mlflow_variables
+from tunekit.adapters.mlflow_store import mlflow_variables
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.process import find_thread_pools, load_trainer, set_thread_variables
 from tunekit.errors import UserError

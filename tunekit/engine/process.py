@@ -14,7 +14,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from tunekit.data.mlflow_store import make_writable, mlflow_variables
+from tunekit.adapters.mlflow_store import make_writable, mlflow_variables
 from tunekit.engine import rendezvous
 from tunekit.engine.alarm import TimeIsUp, within
 from tunekit.engine.job_config import JobConfig

@@ -11,7 +11,7 @@ from typing import Any
 
 from tunekit.adapters.recording import NeverScored, TrialError, TrialRecorder, finite
 from tunekit.contract import REPORTS_AN_EPOCH, Job, Metrics
-from tunekit.data.disk import is_full, lack_of_room
+from tunekit.data.disk import disk_full_cause, is_full
 from tunekit.engine import alarm, rendezvous
 from tunekit.engine.checkpoints import Unreadable, load_checkpoint, save_checkpoint
 from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
@@ -71,7 +71,7 @@ def run_job(job: Job, assignment: JobConfig, send: Send[Report]) -> Report:
 def _ending(job: Job, error: BaseException, line: str, folder: Path) -> TrialEvent:
     if isinstance(error, Unreadable):
         return CannotResume(trial=job.trial, state="failed", error=line)
-    if (cause := lack_of_room(error)) or is_full(folder):
+    if (cause := disk_full_cause(error)) or is_full(folder):
         return OutOfDisk(trial=job.trial, state="failed", error=str(cause or line))
     if isinstance(ending := failure_event(job, line), JobEnded):
         hopeless = isinstance(error, NeverScored | NoGpu)

@@ -10,11 +10,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from tunekit.contract import Metrics
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import comparable, some
-from tunekit.data.partition import Splits, used_rows
-from tunekit.data.splits import Codes
+from tunekit.data.splits import Codes, Rows, Splits, used_rows
 from tunekit.errors import UserError
 from tunekit.progress import counted
 from tunekit.spec.sections import DataSettings

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tunekit.data.cache import cache_folder
-from tunekit.data.downloads import local_copy
 from tunekit.data.files import comparable, printable, some, walk
-from tunekit.data.storage import Storage, is_uri
+from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.export.outputs import is_output
 
 logger = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 
 from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, decode, in_colour
 from tunekit.data.files import some
-from tunekit.data.ingestion import why_unreadable
 from tunekit.data.parallel import map_ahead
+from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
 from tunekit.export.files import Input, find_inputs
 from tunekit.progress import counted

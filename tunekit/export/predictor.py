@@ -17,8 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tunekit.data.arrays import unpack
-from tunekit.data.decoding import Source
+from tunekit.data.decoding import Source, unpack
 from tunekit.training.precision import has_native_bfloat16
 
 OWN_CODE = "code/own"

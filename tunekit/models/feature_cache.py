@@ -14,9 +14,8 @@ from filelock import Timeout
 from torch import Tensor
 
 from tunekit.data.batches import in_batches, staging
-from tunekit.data.blobs import Blobs, Rows
-from tunekit.data.cache import cached_table
-from tunekit.data.eviction import cache_limit, make_room, mark_used, size_of
+from tunekit.data.cache import Blobs, cache_limit, cached_table, evict_for, mark_used, size_of
+from tunekit.data.splits import Rows
 
 _BATCH_ROWS = 64
 _MAX_SHARDS = 128
@@ -40,7 +39,7 @@ def cached_features(
         row_bytes = next(compute([rows[:1]])).nbytes
         if row_bytes * split_size > min(cache_limit() / 5, cache_limit() - size_of(source)):
             return None
-        make_room(folder, row_bytes * len(rows))
+        evict_for(folder, row_bytes * len(rows))
     mark_used(folder)
     return FeatureTable(folder, rows, compute, device)
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tunekit.data.blobs import Rows
 from tunekit.data.files import some
-from tunekit.data.splits import Codes
+from tunekit.data.splits import Codes, Rows
 
 logger = logging.getLogger(__name__)
 

@@ -37,13 +37,13 @@ def shared_dataset(
     cache: Path,
     reopen: Callable[[Path, pa.Table, int], D],
     read: Callable[[Any, int, int, Path], D],
-    shelf: str = "images",
+    section: str = "images",
 ) -> D:
     """What was published, by `reopen(entry, index, side)`.
 
     If the cache has lost it, `read(data, side, seed, cache)` makes it again.
     """
-    dataset: Any = _published(settings, cache, reopen, read, shelf)
+    dataset: Any = _published(settings, cache, reopen, read, section)
     if settings.data.train_on_val:
         both = np.union1d(dataset.splits["train"], dataset.splits["val"])
         return replace(dataset, splits=dataset.splits | {"train": both})
@@ -55,12 +55,12 @@ def _published(
     cache: Path,
     reopen: Callable[..., D],
     read: Callable[..., D],
-    shelf: str,
+    section: str,
 ) -> D:
     handle = settings.handle
     assert handle is not None
     with suppress(OSError, pa.ArrowInvalid):
-        return _reopened(reopen, _rebuilt.get(handle, handle), settings.side, cache / shelf)
+        return _reopened(reopen, _rebuilt.get(handle, handle), settings.side, cache / section)
     dataset = read(settings.data, settings.side, settings.split_seed, cache)
     if (rebuilt := dataset.publish()).fingerprint != handle.fingerprint:
         raise UserError(f"the data in {settings.data.path} changed while the search ran")
@@ -69,6 +69,6 @@ def _published(
 
 
 @lru_cache(maxsize=1)
-def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, shelf: Path) -> Any:
-    entry = shelf / handle.store
+def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, section: Path) -> Any:
+    entry = section / handle.store
     return reopen(entry, map_table(entry / handle.index), side)

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
-from tunekit.data.mlflow_store import restore_folders
+from tunekit.adapters.mlflow_store import restore_folders
 from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import flatten
 from tunekit.redaction import Redactor

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
 from tunekit.training.diagnostics import LossLogger, norms

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tunekit.contract import Metrics
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.training.objective import Terms
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from tunekit.contract import Context
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 
 T = TypeVar("T")
 

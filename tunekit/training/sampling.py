@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunekit.data.batches import in_batches
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 
 
 def thinned(splits: Mapping[str, Rows], limit: int | None) -> dict[str, Rows]:

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tunekit.contract import Job
-from tunekit.data.cache import cache_folder, cached_folder, digest, lock_for, staged
-from tunekit.data.eviction import make_room
+from tunekit.data.cache import cache_folder, cached_folder, digest, evict_for, lock_for, staged
 from tunekit.data.storage import Stamp
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.sync.file_sets import FileSet, Manifest, is_here, relocated
@@ -91,7 +90,7 @@ def _fetch_entry(depot: FileClient, entry: Path, target: Path) -> None:
         if not (file := target / Path(source).name).exists():
             with lock_for(file):
                 if not file.exists():
-                    make_room(target, sum(each.size for each in manifest.values()))
+                    evict_for(target, sum(each.size for each in manifest.values()))
                     with staged(file) as draft:
                         depot.copy({source: stamp.size}, lambda _: draft)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.picking import Picker
 from tunekit.tasks.active_learning.settings import ActiveParams, Random

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.campaign import Plan
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.settings import RANDOM_RUNS

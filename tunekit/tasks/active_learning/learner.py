@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from tunekit.contract import Context, Metrics, Recorder
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.pools import Pool
 from tunekit.tasks.active_learning.predictor import Predictor
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings

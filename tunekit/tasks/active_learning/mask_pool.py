@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.export.packaging import Shipment
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.passes import Forward

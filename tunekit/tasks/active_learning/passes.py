@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunekit.data.blobs import Rows
 from tunekit.data.nested import map_tensors
+from tunekit.data.splits import Rows
 from tunekit.models.freezing import answering
 from tunekit.tasks.active_learning.introspection import CHANNEL_DROPOUTS, hooked
 

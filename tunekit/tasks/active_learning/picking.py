@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.batch_bald import batch_bald
 from tunekit.tasks.active_learning.coverage import coreset, typicality
 from tunekit.tasks.active_learning.heuristics import draw

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.calibration import BINS, Calibration
 from tunekit.tasks.active_learning.comparison import Comparison
 from tunekit.tasks.active_learning.pools import Pool

@@ -16,10 +16,9 @@ from torch import Tensor
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import in_batches
-from tunekit.data.blobs import Rows
 from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
-from tunekit.data.partition import Splits
+from tunekit.data.splits import Rows, Splits
 from tunekit.export.packaging import Shipment
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.passes import Forward

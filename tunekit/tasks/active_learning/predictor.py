@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tunekit.contract import Metrics
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.heuristics import per_item, score
 from tunekit.tasks.active_learning.introspection import UnfitModel, hooked, with_dropout

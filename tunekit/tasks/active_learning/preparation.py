@@ -9,8 +9,7 @@ from typing import Any
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.membership import Membership
-from tunekit.data.partition import Splits
-from tunekit.data.splits import Codes
+from tunekit.data.splits import Codes, Splits
 from tunekit.data.store import ImageStore, stored_side
 from tunekit.errors import UserError
 from tunekit.spec.model import Spec

@@ -1,6 +1,7 @@
 """A classification data set, ready to train on: stored images, their classes and the splits."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from tunekit.data.cache import digest
-from tunekit.data.files import some, subfolders
-from tunekit.data.partition import Splits, given_splits, partition, split_codes, splits_from
-from tunekit.data.splits import Codes
+from tunekit.data.files import Unreadable, reading, some, subfolders
+from tunekit.data.formats import class_csv, class_folders, parquet
+from tunekit.data.splits import Codes, Splits, given_splits, partition, split_codes, splits_from
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
-from tunekit.tasks.classification import checks
-from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.sample import sample_file
 from tunekit.tasks.classification.settings import ClassificationData
 from tunekit.tasks.describing import Findings, absent_classes
@@ -69,11 +68,11 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     readable = store.table["error"].is_null().to_numpy()
     parted = partition(table, readable, labels, store.digests(), data, seed)
     _require_trained(labels[parted.splits["train"]], classes)
-    notes = listing.notes + parted.notes + checks.alike_classes(classes)
+    notes = listing.notes + parted.notes + alike_classes(classes)
     scored = np.bincount(labels[parted.splits["val"]], minlength=len(classes))
     notes += absent_classes(classes, "val", scored)
     names, digests = table["name"].filter(readable), store.digests()[readable]
-    notes += checks.conflicting_labels(names, digests, labels[readable])
+    notes += conflicting_labels(names, digests, labels[readable])
     return replace(whole, splits=parted.splits, notes=notes, leaks=parted.leaks)
 
 
@@ -111,3 +110,43 @@ def _require_trained(labels: Codes, classes: list[str]) -> None:
             f"the train split has no image of {some(untrained)}, which val or test has; "
             "are the classes spelled alike in every split?"
         )
+
+
+# A reader gives None where the path is not of its format. Folders come last, as any folder fits.
+_READERS = {"parquet": parquet.read, "csv": class_csv.read, "folders": class_folders.read}
+
+
+def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False) -> Listing:
+    """With `unlabelled`, files that have no label are listed too, under an empty one."""
+    readers = _READERS.values() if data.format == "auto" else [_READERS[data.format]]
+    try:
+        with reading(path):
+            listing = next(filter(None, (read(path, data, unlabelled) for read in readers)), None)
+    except Unreadable as error:
+        is_aside = data.format == "auto" and path.is_dir()
+        remedy = ". If the labels are the folders' names, add data.format=folders" * is_aside
+        raise UserError(f"{error}{remedy}") from None
+    if listing is None and data.format != "auto":
+        raise UserError(f"data.format is {data.format}, but {path} holds no such data")
+    if listing is None:
+        raise UserError(
+            f"{path} holds no labelled images. Expected a folder of images for each class, "
+            "a CSV of paths and labels, or Parquet files"
+        )
+    return listing
+
+
+def alike_classes(classes: list[str]) -> list[str]:
+    spellings = Counter(name.casefold() for name in classes)
+    alike = sorted((name for name in classes if spellings[name.casefold()] > 1), key=str.casefold)
+    return (
+        [f"These classes differ only in case, and are kept apart: {some(alike)}"] if alike else []
+    )
+
+
+def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: Codes) -> list[str]:
+    order = np.lexsort([labels, digests])
+    clashes = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
+    pairs = zip(names.take(order[:-1][clashes]), names.take(order[1:][clashes]), strict=True)
+    listed = some([f"{one} and {other}" for one, other in pairs], shown=3)
+    return [f"Equal images have different labels: {listed}"] if listed else []

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from tunekit.data.files import some
-from tunekit.data.partition import used_rows
+from tunekit.data.splits import used_rows
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
 

@@ -25,7 +25,9 @@ def shipment(lesson: ClassificationLesson, dropout: float | None) -> Shipment:
     shipped = partial(Shipment, task="classification", facts=facts, outputs=_OUTPUTS)
     if isinstance(source := lesson.source, StoredSource):
         facts["square_side"] = source.dataset.store.side
-        return shipped(example=example_image(), onnx_shape=(3, source.feed.size, source.feed.size))
+        return shipped(
+            example=example_image(), onnx_shape=(3, source.loader.size, source.loader.size)
+        )
     inputs = lesson.first_inputs()
     if isinstance(inputs, Tensor):
         shape = inputs.shape[1:] if inputs.dtype == torch.float32 else None

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.augmentation import POLICIES
+from tunekit.data.augmentation import POLICIES, mix
 from tunekit.data.batches import in_batches
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.mixing import mix
 from tunekit.data.nested import main_tensor, map_tensors
+from tunekit.data.splits import Rows
 from tunekit.models.feature_cache import FeatureTable, cached_features, features_folder
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.assembly import assemble, freeze
@@ -180,7 +179,7 @@ class ClassificationLesson:
             return None
 
         def compute(batches: list[Rows]) -> Iterator[Tensor]:
-            for images in source.feed.images(batches):
+            for images in source.loader.images(batches):
                 with torch.no_grad(), hardware.autocast():
                     features = halves.front(images)
                 yield features

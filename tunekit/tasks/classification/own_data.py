@@ -13,10 +13,9 @@ from torch.utils.data import DataLoader
 
 from tunekit.contract import Context
 from tunekit.data.augmentation import Policy
-from tunekit.data.blobs import Rows
 from tunekit.data.files import some
 from tunekit.data.nested import map_tensors
-from tunekit.data.splits import Codes
+from tunekit.data.splits import Codes, Rows
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch

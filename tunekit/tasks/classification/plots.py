@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 from scipy.sparse import coo_array
 
-from tunekit.data.blobs import Rows
 from tunekit.data.nested import main_tensor
+from tunekit.data.splits import Rows
 from tunekit.tasks.classification.module import IMAGE_KEYS, ClassificationLesson
 from tunekit.tasks.classification.sources import Batch, StoredSource
 from tunekit.training.drawing import BAD, GOOD, INK, Caption, confusion_matrix, contact_sheet

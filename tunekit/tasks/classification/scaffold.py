@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
-from tunekit.tasks.classification.data import data_path, open_dataset
+from tunekit.tasks.classification.data import data_path, open_dataset, read_listing
 from tunekit.tasks.classification.description import (
     IMBALANCED,
     announce,
     class_counts,
     describe,
 )
-from tunekit.tasks.classification.formats import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
 from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from tunekit.data.augmentation import Policy
-from tunekit.data.batches import ImageFeed, to_device
-from tunekit.data.blobs import Rows
-from tunekit.data.splits import Codes
+from tunekit.data.batches import ImageLoader, to_device
+from tunekit.data.splits import Codes, Rows
 from tunekit.tasks.classification.data import Dataset
 from tunekit.training.sampling import thinned
 
@@ -49,15 +48,15 @@ class StoredSource:
         self.dataset, self.classes = dataset, dataset.classes
         self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
         self.splits = thinned(dataset.splits, limit)
-        self.feed = ImageFeed(dataset.store, size, device)
+        self.loader = ImageLoader(dataset.store, size, device)
 
     def train_labels(self) -> Codes:
         return self.dataset.labels[self.splits["train"]]
 
     def labels(self, rows: Rows) -> Tensor:
-        return to_device(self.dataset.labels[rows], self.feed.device)
+        return to_device(self.dataset.labels[rows], self.loader.device)
 
     def batches(
         self, split: str, rows: Sequence[Rows], policy: Policy | None = None
     ) -> Iterator[Batch]:
-        return map(Batch, self.feed.images(rows, policy), map(self.labels, rows))
+        return map(Batch, self.loader.images(rows, policy), map(self.labels, rows))

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from tunekit.data.augmentation import recolour
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.data.views import JITTERS, Shape, View, paint, plain_view, random_view
 from tunekit.tasks.dense.settings import DenseParams
 from tunekit.tasks.dense.sizing import scaled_shape

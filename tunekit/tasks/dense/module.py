@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tunekit.contract import Metrics
-from tunekit.data.partition import Splits
+from tunekit.data.splits import Splits
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.assembly import Assembly, M
 from tunekit.tasks.dense.feed import DenseFeed, Store

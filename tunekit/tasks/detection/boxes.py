@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunekit.data.blobs import Rows
-from tunekit.data.splits import Codes, Mask
+from tunekit.data.formats.box_table import CORNERS, CROWD, PLAIN, box_lists
+from tunekit.data.splits import Codes, Mask, Rows
 from tunekit.data.views import View
-from tunekit.tasks.detection.formats.table import CORNERS, CROWD, PLAIN, box_lists
 
 _DECIMALS = 2
 """Of a pixel. Formats that give fractions then agree with those that give pixels."""

@@ -7,10 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
-from tunekit.data.files import noted, shown
-from tunekit.data.partition import (
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import noted, reading, shown, walk
+from tunekit.data.formats import coco, voc, yolo
+from tunekit.data.formats.box_table import FRACTIONS, to_listing
+from tunekit.data.formats.tree import Tree
+from tunekit.data.splits import (
+    Mask,
+    Rows,
     Splits,
     given_splits,
     partition,
@@ -18,15 +23,12 @@ from tunekit.data.partition import (
     split_codes,
     splits_from,
 )
-from tunekit.data.splits import Mask
-from tunekit.data.store import ImageStore
+from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
-from tunekit.tasks.dense.listing import darkness, same_aspect, scorable, size_text, usable_rows
+from tunekit.tasks.dense.data import darkness, same_aspect, scorable, size_text, usable_rows
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.describing import Findings
 from tunekit.tasks.detection.boxes import Boxes
-from tunekit.tasks.detection.formats import read_listing
-from tunekit.tasks.detection.formats.table import FRACTIONS
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
@@ -120,3 +122,37 @@ def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> 
 def _counted(images: np.ndarray, what: str) -> list[str]:
     names = shown(dict.fromkeys(images.tolist()), 3)
     return [f"Boxes with {what} ({len(images):,}): in {names}"] if names else []
+
+
+# Each has `find(tree)` for the files that mark its format, and `read(tree, those files)`.
+_FORMATS = {"coco": coco, "voc": voc, "yolo": yolo}
+
+
+def read_listing(path: Path, data: DetectionData) -> Listing:
+    """`path` is a folder, or one COCO or YAML file."""
+    with reading(path):
+        tree = Tree(_root(path))
+        found = {
+            name: files
+            for name, reader in _FORMATS.items()
+            if data.format in ("auto", name)
+            if (files := [f for f in reader.find(tree) if (tree.root / f).is_relative_to(path)])
+        }
+        if len(found) > 1:
+            held = " and as ".join(f"{name} ({shown(files, 1)})" for name, files in found.items())
+            raise UserError(f"{path} has boxes as {held}; say which with data.format")
+        for name, files in found.items():
+            return to_listing(tree, _FORMATS[name].read(tree, files), data.group)
+    if data.format != "auto":
+        raise UserError(f"data.format is {data.format}, but {path} holds no such data")
+    raise UserError(
+        f"{path} holds no boxes. Expected COCO JSON, Pascal VOC XML, "
+        "or YOLO labels with a data.yaml or a classes.txt"
+    )
+
+
+def _root(path: Path) -> Path:
+    """The images of a folder of annotations lie beside it."""
+    folder = path if path.is_dir() else path.parent
+    is_bare = folder.name.lower().startswith("annot") and not any(walk(folder, IMAGE_SUFFIXES))
+    return folder.parent if is_bare else folder

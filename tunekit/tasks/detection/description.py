@@ -5,10 +5,10 @@ import logging
 import numpy as np
 
 from tunekit.data.files import some
-from tunekit.data.partition import used_rows
+from tunekit.data.formats.box_table import CROWD, DIFFICULT
+from tunekit.data.splits import used_rows
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
 from tunekit.tasks.detection.data import Dataset
-from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT
 
 logger = logging.getLogger(__name__)
 

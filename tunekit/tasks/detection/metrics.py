@@ -11,8 +11,8 @@ from scipy.optimize import linear_sum_assignment
 from torchvision.ops import box_iou
 
 from tunekit.contract import Metrics
+from tunekit.data.formats.box_table import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.boxes import Truth
-from tunekit.tasks.detection.formats.table import CROWD, DIFFICULT, PLAIN
 
 LEVELS = {0.5: 0, 0.75: 5}
 """The places of two thresholds of IoU among COCO's ten."""

@@ -12,12 +12,12 @@ from torchvision import tv_tensors
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
-from tunekit.data.blobs import Rows
+from tunekit.data.formats.box_table import PLAIN
+from tunekit.data.splits import Rows
 from tunekit.tasks.dense.checks import PROBE
 from tunekit.tasks.dense.module import DenseLesson, require_same_size
 from tunekit.tasks.detection.assembly import assemble
 from tunekit.tasks.detection.data import Dataset
-from tunekit.tasks.detection.formats.table import PLAIN
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
 from tunekit.tasks.detection.model import Detector, Objects
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings

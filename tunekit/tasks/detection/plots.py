@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from tunekit.data.formats.box_table import PLAIN
 from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
-from tunekit.tasks.detection.formats.table import PLAIN
 from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
 from tunekit.tasks.detection.module import DetectionLesson
 from tunekit.training.charts import rendered

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from tunekit.data.array_store import VolumeStore
 from tunekit.models.backbones import Recipe, load_backbone
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.assembly import Assembly
@@ -12,7 +13,6 @@ from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.model import Segmenter
 from tunekit.tasks.segmentation.networks import build_network
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationParams
-from tunekit.tasks.segmentation.stores import VolumeStore
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 
@@ -23,7 +23,7 @@ def assemble(
     config = params.model_dump(
         include={"model", "width", "image_size", "crop_size", "tile_overlap"}
     )
-    config |= {"classes": dataset.classes, "values": list(dataset.legend.classes.values())}
+    config |= {"classes": dataset.classes, "values": list(dataset.class_map.classes.values())}
     scaling, encoder = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD), None
     if isinstance(params.model, OnEncoder):
         recipe = Recipe.of(params, any_size=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.files import some
+from tunekit.data.formats.class_files import as_colour, read_class_file
+from tunekit.data.formats.mask_values import Value, Values
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
-from tunekit.tasks.segmentation.formats.class_files import as_colour, read_class_file
 from tunekit.tasks.segmentation.settings import SegmentationData
-from tunekit.tasks.segmentation.values import Value, Values
 
 VOID = 255
 """The code of a pixel that has no class. So there are at most 255 classes."""
@@ -37,11 +37,15 @@ class ClassMap:
         """The classes that count in a mean."""
         return [code for code in range(len(self.classes)) if code != self.empty]
 
+    def to_bytes(self) -> bytes:
+        """Return what the data's fingerprint counts of it. Stored searches rest on this text."""
+        return f"Legend(classes={self.classes!r}, empty={self.empty}, void={self.void!r})".encode()
+
     def codes(self) -> dict[Value, int]:
         return {value: code for code, each in enumerate(self.classes.values()) for value in each}
 
 
-def make_legend(
+def make_class_map(
     values: Values, data: SegmentationData, class_file: Path | None, are_volumes: bool
 ) -> tuple[ClassMap, list[str]]:
     """With notes for the user."""

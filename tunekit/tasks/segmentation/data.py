@@ -9,10 +9,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunekit.data.blobs import Rows
+from tunekit.data.array_store import MaskStore, VolumeStore
 from tunekit.data.cache import digest
 from tunekit.data.files import printable, reading
-from tunekit.data.partition import (
+from tunekit.data.formats.class_files import find_class_file
+from tunekit.data.formats.listing import base_table
+from tunekit.data.formats.mask_files import MAX_VALUES
+from tunekit.data.formats.mask_pairs import listed_pairs
+from tunekit.data.formats.mask_values import read_values
+from tunekit.data.formats.tree import ARRAY_SUFFIXES, Tree
+from tunekit.data.splits import (
+    Rows,
     Splits,
     given_splits,
     partition,
@@ -20,8 +27,9 @@ from tunekit.data.partition import (
     split_codes,
     splits_from,
 )
-from tunekit.data.store import ImageStore
-from tunekit.tasks.dense.listing import (
+from tunekit.data.store import ImageStore, Listing
+from tunekit.errors import UserError
+from tunekit.tasks.dense.data import (
     darkness,
     same_aspect,
     scorable,
@@ -30,13 +38,8 @@ from tunekit.tasks.dense.listing import (
 )
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.describing import Findings
-from tunekit.tasks.segmentation.class_map import VOID, ClassMap, make_legend
-from tunekit.tasks.segmentation.formats import Pairs, read_pairs
-from tunekit.tasks.segmentation.formats.class_files import find_class_file
-from tunekit.tasks.segmentation.formats.masks import MAX_VALUES
+from tunekit.tasks.segmentation.class_map import VOID, ClassMap, make_class_map
 from tunekit.tasks.segmentation.settings import SegmentationData
-from tunekit.tasks.segmentation.stores import MaskStore, VolumeStore
-from tunekit.tasks.segmentation.values import read_values
 from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
 
@@ -45,7 +48,7 @@ from tunekit.tasks.sharing import publish
 class Dataset(Findings):
     store: ImageStore | VolumeStore
     masks: MaskStore
-    legend: ClassMap
+    class_map: ClassMap
     codes: NDArray[np.uint8]
     """For each mask, the class of each of its own values, or `VOID`."""
     splits: Splits
@@ -55,7 +58,7 @@ class Dataset(Findings):
 
     @property
     def classes(self) -> list[str]:
-        return list(self.legend.classes)
+        return list(self.class_map.classes)
 
     def mask(self, row: int) -> NDArray[np.uint8]:
         """Each pixel's class, at the mask's own size."""
@@ -78,12 +81,21 @@ class Dataset(Findings):
         """The fingerprint changes with pixels, classes and splits, and not with places or times."""
         split = split_codes(self.splits, len(self.names))
         arrays = self.store.digests(), self.masks.digests(), self.codes, split
-        fingerprint = digest([self.legend, *(array.tobytes() for array in arrays)])
+        fingerprint = digest([self.class_map.to_bytes(), *(array.tobytes() for array in arrays)])
         codes = pa.FixedSizeListArray.from_arrays(self.codes.ravel(), MAX_VALUES)
-        about = {"legend": json.dumps(vars(self.legend)), "masks": self.masks.entry.name}
+        about = {"legend": json.dumps(vars(self.class_map)), "masks": self.masks.entry.name}
         about["volumes"] = str(isinstance(self.store, VolumeStore))
         columns = {"name": self.names.combine_chunks(), "split": split, "codes": codes}
         return publish(self.store.entry, fingerprint, pa.record_batch(columns, metadata=about))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    tree: Tree
+    images: Listing
+    masks: list[str]
+    """The file of each image's mask, by its name in `tree`."""
+    are_volumes: bool
 
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
@@ -91,11 +103,11 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
     store = VolumeStore(entry) if about[b"volumes"] == b"True" else ImageStore(entry, side)
     masks = MaskStore(entry.with_name(about[b"masks"].decode()))
     codes = index["codes"].combine_chunks().values.to_numpy().reshape(-1, MAX_VALUES)
-    legend, splits = (
+    class_map, splits = (
         ClassMap(**json.loads(about[b"legend"])),
         splits_from(index["split"].to_numpy()),
     )
-    return Dataset(store, masks, legend, codes, splits, index["name"])
+    return Dataset(store, masks, class_map, codes, splits, index["name"])
 
 
 def find_pairs(data: SegmentationData, cache: Path) -> Pairs:
@@ -108,7 +120,7 @@ def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> D
     holders, classes, _ = whole.pixels(np.flatnonzero(usable))
     strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
     parted = partition(table, usable, strata, store.digests(), data, seed)
-    scored = whole.legend.scored()
+    scored = whole.class_map.scored()
     splits, lacking = scorable(
         parted.splits,
         lambda rows: whole.class_counts(rows)[scored],
@@ -132,10 +144,10 @@ def read_dataset(data: SegmentationData, side: int, cache: Path) -> tuple[Datase
         store = ImageStore.of(listing, side, cache)
     usable, skipped = usable_rows(tree.root, listing.table, _reasons_to_skip(store, masks, pairs))
     rows = np.flatnonzero(usable)
-    legend, codes, notes = _decoded(pairs, masks, rows, data)
+    class_map, codes, notes = _decoded(pairs, masks, rows, data)
     splits, names = given_splits(listing.table, usable), listing.table["name"]
     example = f"{names[rows[0]]} with {printable(pairs.masks[rows[0]])}"
-    contents = store, masks, legend, codes, splits, names, example
+    contents = store, masks, class_map, codes, splits, names, example
     return Dataset(*contents, unreadable=skipped, notes=listing.notes + notes), listing.table
 
 
@@ -147,11 +159,11 @@ def _decoded(
     name = find_class_file(pairs.tree)
     with reading(pairs.tree.root):
         file = pairs.tree.root / name if name else None
-        legend, notes = make_legend(values, data, file, pairs.are_volumes)
-    codes, known = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8), legend.codes()
+        class_map, notes = make_class_map(values, data, file, pairs.are_volumes)
+    codes, known = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8), class_map.codes()
     for row, own in zip(rows, values.by_mask, strict=True):
         codes[row, : len(own)] = [known.get(value, VOID) for value in own]
-    return legend, codes, notes
+    return class_map, codes, notes
 
 
 def _reasons_to_skip(
@@ -170,3 +182,24 @@ def _reasons_to_skip(
         elif len(own) != 2 or not same_aspect(shapes[None, row], np.array([own]))[0]:
             reasons[row] = f"it is {size_text(shapes[row])}, but its mask is {size_text(own)}"
     return reasons
+
+
+def read_pairs(path: Path, data: SegmentationData) -> Pairs:
+    if not path.is_dir():
+        raise UserError(f"{path} is a file; give the folder that holds the images and the masks")
+    with reading(path):
+        tree = Tree(path)
+        roster, notes = listed_pairs(tree, data.masks)
+    if not roster:
+        raise UserError(
+            f"{path} holds no image with a mask. Expected files of one name in folders such as "
+            "images and masks, names such as 1.jpg and 1_mask.png, or lists of pairs. "
+            "data.masks can name the text that only the masks' paths hold"
+        )
+    names, splits, masks = zip(*roster, strict=True)
+    arrays = [name for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
+    if 0 < len(arrays) < len(names):
+        raise UserError(f"{path} has both images and volumes, such as {arrays[0]}; give one kind")
+    files, table = list(map(tree.path, names)), base_table(names, splits, data.group)
+    listing = Listing(table, lambda: files, files, notes + roster.notes(), whole=True)
+    return Pairs(tree, listing, list(masks), bool(arrays))

@@ -2,11 +2,11 @@
 
 import logging
 
+from tunekit.data.array_store import VolumeStore
 from tunekit.data.files import some
-from tunekit.data.partition import used_rows
+from tunekit.data.splits import used_rows
 from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
 from tunekit.tasks.segmentation.data import Dataset
-from tunekit.tasks.segmentation.stores import VolumeStore
 
 logger = logging.getLogger(__name__)
 
@@ -19,9 +19,11 @@ def announce(dataset: Dataset) -> None:
     noun = "volumes" if isinstance(dataset.store, VolumeStore) else "images"
     logger.info("%s %s in %d classes: %s", sizes, noun, len(classes), some(classes, shown=24))
     logger.info("Paired like %s", dataset.example)
-    logger.info("Taken as void: %s", dataset.legend.void)
-    if dataset.legend.empty is not None:
-        logger.info("Taken as empty, and left out of the means: %s", classes[dataset.legend.empty])
+    logger.info("Taken as void: %s", dataset.class_map.void)
+    if dataset.class_map.empty is not None:
+        logger.info(
+            "Taken as empty, and left out of the means: %s", classes[dataset.class_map.empty]
+        )
     dataset.warn()
 
 
@@ -36,7 +38,7 @@ def describe(
     return {
         "Images": split_sizes(dataset.splits),
         "Classes": by_frequency(dataset.classes, counts / counts.sum(), ".1%"),
-        "Void": dataset.legend.void,
+        "Void": dataset.class_map.void,
         "Imbalance": f"the largest class is {ratio:.1f} times the smallest{advice}",
         "Sizes": f"the longer side is {in_pixels(dataset.store.original_shapes()[rows].max(1))}",
         **dataset.flaws(dataset.store.digests()[rows]),

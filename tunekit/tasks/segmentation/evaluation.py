@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from tunekit.data.array_store import VolumeStore
 from tunekit.data.files import comparable
 from tunekit.errors import UserError
 from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
@@ -17,7 +18,6 @@ from tunekit.tasks.segmentation.inference import Predictor
 from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 from tunekit.tasks.segmentation.model import strips
 from tunekit.tasks.segmentation.settings import SegmentationData
-from tunekit.tasks.segmentation.stores import VolumeStore
 
 logger = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ def _read(legend: ClassMap, data: SegmentationData, side: int, cache: Path) -> D
     if data.classes is None:
         with suppress(UserError):
             dataset = read_dataset(data, side, cache)[0]
-        if not (dataset and _has_known_names(dataset.legend, legend)):
+        if not (dataset and _has_known_names(dataset.class_map, legend)):
             data, dataset = data.model_copy(update={"classes": legend.classes}), None
     dataset = dataset or read_dataset(data, side, cache)[0]
-    logger.info("Void, and so not scored: %s", dataset.legend.void)
+    logger.info("Void, and so not scored: %s", dataset.class_map.void)
     return dataset
 
 

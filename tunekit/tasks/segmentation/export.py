@@ -19,7 +19,7 @@ def shipment(lesson: SegmentationLesson, dropout: float | None = None) -> Shipme
     facts = {
         "batch_size": lesson.scored_at_once,
         "dropout": dropout,
-        "empty": lesson.dataset.legend.empty,
+        "empty": lesson.dataset.class_map.empty,
         "mask_values": values if are_bytes else list(range(len(values))),
         "colours": list(map(ImageColor.getrgb, values))
         if are_colours

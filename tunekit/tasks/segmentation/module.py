@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
-from tunekit.data.blobs import Rows
+from tunekit.data.splits import Rows
 from tunekit.data.views import paint_mask
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.checks import PROBE
@@ -106,7 +106,7 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         confusion = tally.confusion()
         found = {"val_loss" if split == "val" else "loss": tally.loss()}
         own = self.own_metrics(torch.from_numpy(confusion)) if self.metric else {}
-        return scores(confusion, self.dataset.legend) | found | own
+        return scores(confusion, self.dataset.class_map) | found | own
 
     def one_inference(self) -> Callable[[], object]:
         return partial(self.model.tiled, next(self.feed.whole(self.rows[:1], pixels=1)).images)

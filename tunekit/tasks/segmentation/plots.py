@@ -49,7 +49,7 @@ def pictures(lesson: SegmentationLesson) -> Iterator[tuple[str, Image.Image]]:
 
 def _overlays(lesson: SegmentationLesson, image: Tensor, *masks: np.ndarray) -> list[Image.Image]:
     """The first mask is the true one."""
-    legend = lesson.dataset.legend
+    legend = lesson.dataset.class_map
     if image.ndim == 4:
         depth = np.isin(masks[0], legend.scored()).sum(axis=(1, 2)).argmax()
         masks, grey = tuple(mask[depth] for mask in masks), image[0, depth]

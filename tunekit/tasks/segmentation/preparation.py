@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tunekit.data.array_store import VolumeStore
 from tunekit.data.cache import cache_folder
 from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
@@ -23,7 +24,6 @@ from tunekit.tasks.segmentation.settings import (
     TrialSettings,
     is_on_timm,
 )
-from tunekit.tasks.segmentation.stores import VolumeStore
 from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts
 from tunekit.tasks.task import Prepared
 from tunekit.training.settings import unused
@@ -67,7 +67,7 @@ def _conflicts_with_data(spec: Spec, dataset: Dataset) -> Conflicts:
             ("space", "class_weights", name),
             f"no such class{did_you_mean(name, dataset.classes)}",
         )
-    if spec.goal.metric == "occupied_iou" and dataset.legend.empty is None:
+    if spec.goal.metric == "occupied_iou" and dataset.class_map.empty is None:
         yield ("search", "metric"), "occupied_iou needs data.empty_class"
 
 

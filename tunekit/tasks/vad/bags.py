@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.data.splits import Rows
 from tunekit.models.feature_cache import Compute, cached_features, features_folder
 from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.model import side_by_side

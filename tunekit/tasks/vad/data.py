@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tunekit.data.cache import digest
-from tunekit.data.eviction import make_room, size_of
+from tunekit.data.cache import digest, evict_for, mark_used, size_of
 from tunekit.data.files import noted
-from tunekit.data.partition import Partition, Splits, partition, split_codes, splits_from
-from tunekit.data.splits import Codes
+from tunekit.data.formats.array_files import map_array
+from tunekit.data.formats.videos import Listing, VideoEntry, list_videos
+from tunekit.data.splits import Codes, Partition, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
 from tunekit.tasks.describing import leak_notes
 from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
-from tunekit.tasks.vad.formats import Entry, Listing, read_listing
+from tunekit.tasks.vad.features import (
+    SECONDS,
+    Stream,
+    Streams,
+    extracted_streams,
+    given_streams,
+    survey,
+)
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.settings import VadData
-from tunekit.tasks.vad.sources import sources_of
-from tunekit.tasks.vad.stream import SECONDS, Stream, Streams, map_array
-from tunekit.tasks.vad.survey import survey
 
 _MOST_OVERRUN = 1.25
 
@@ -73,7 +77,7 @@ class Dataset:
     splits: Splits
     facts: Facts
     notes: list[str] = field(default_factory=list)
-    entries: Sequence[Entry] = ()
+    entries: Sequence[VideoEntry] = ()
     """Only where the data has just been listed."""
 
     @property
@@ -109,7 +113,7 @@ def open_dataset(
     listing = listing_of(data, cache)
     entries, sources = listing.entries, sources_of(listing, data, cache, folders, use_gpu)
     found = survey([entry.name for entry in entries], sources.videos, sources.entry)
-    make_room(sources.entry, size_of(sources.entry))
+    evict_for(sources.entry, size_of(sources.entry))
     clips = [clip_of(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
     parted = _partition(entries, found.digests, data, seed)
 
@@ -131,11 +135,17 @@ def open_dataset(
     return Dataset(sources.entry, clips, parted.splits, facts, notes, entries)
 
 
+def read_listing(path: Path, data: VadData, to_train: bool = True) -> Listing:
+    return list_videos(path, data, to_train)
+
+
 def listing_of(data: VadData, cache: Path) -> Listing:
     return read_listing(Path(data.path) if data.path else sample_folder(cache), data)
 
 
-def _partition(entries: Sequence[Entry], digests: Codes, data: VadData, seed: int) -> Partition:
+def _partition(
+    entries: Sequence[VideoEntry], digests: Codes, data: VadData, seed: int
+) -> Partition:
     keys, labels = ("split", "group"), np.array([e.is_anomalous for e in entries], np.int64)
     table = pa.table({k: pa.array([getattr(e, k) for e in entries], pa.string()) for k in keys})
     parted = partition(table, np.ones(len(entries), bool), labels, digests, data, seed, "videos")
@@ -144,7 +154,7 @@ def _partition(entries: Sequence[Entry], digests: Codes, data: VadData, seed: in
     return parted
 
 
-def clip_of(entry: Entry, streams: Streams, snippet: int) -> Clip:
+def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:
     rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
     frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
     if entry.spans and entry.spans[0][0] >= frames:
@@ -177,10 +187,52 @@ def _overrun(clips: Sequence[Clip]) -> list[str]:
     return noted(names, "Videos whose spans are cut off by their end; is data.snippet right?")
 
 
-def _miscounted(entries: Sequence[Entry], clips: Sequence[Clip]) -> list[str]:
+def _miscounted(entries: Sequence[VideoEntry], clips: Sequence[Clip]) -> list[str]:
     names = [
         f"{clip.name} ({clip.frames:,}, not {entry.frames:,})"
         for entry, clip in zip(entries, clips, strict=True)
         if entry.frames not in (None, clip.frames)
     ]
     return noted(names, "Videos with another number of frames than their labels have")
+
+
+CACHE_SECTION = "videos"
+
+_VERSION = 1
+_ONLY_FOR = {"raw videos": ["backbone", "extractor", "image_size"], "features": ["streams"]}
+
+
+@dataclass(frozen=True)
+class Sources:
+    entry: Path
+    videos: list[Streams]
+    extraction: dict[str, Any] | None = None
+    digest: str | None = None
+    """Of raw videos and their extractor, since the features differ a little between machines."""
+
+
+def sources_of(
+    listing: Listing, data: VadData, cache: Path, folders: Sequence[str], use_gpu: bool
+) -> Sources:
+    """`folders` are where one's own extractor is looked for."""
+    other = "features" if listing.is_raw else "raw videos"
+    for key in _ONLY_FOR[other]:
+        if getattr(data, key) != getattr(VadData(), key):
+            raise UserError(f"data.{key} is for {other}, which {listing.root} is not read as")
+    if not listing.is_raw:
+        entry = features_entry(listing.root, cache)
+        return Sources(entry, [given_streams(each.files, entry) for each in listing.entries])
+
+    from tunekit.tasks.vad.extraction import extracted, extraction_for  # It loads torch and PyAV.
+
+    extractor, how = extraction_for(data, folders)
+    mark_used(entry := cache / CACHE_SECTION / digest([_VERSION, listing.root, how["key"]]))
+    videos = [file for each in listing.entries for [file] in each.files.values()]
+    files, digests = zip(*extracted(videos, extractor, how, entry, use_gpu), strict=True)
+    return Sources(entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests]))
+
+
+def features_entry(root: Path, cache: Path) -> Path:
+    """For what is derived from the features below `root`."""
+    mark_used(entry := cache / CACHE_SECTION / digest([_VERSION, root]))
+    return entry

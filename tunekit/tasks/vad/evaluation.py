@@ -10,18 +10,17 @@ import torch
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
-from tunekit.data.partition import given_splits
+from tunekit.data.formats.videos import VideoEntry
+from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.evaluation import EvaluateRequest, Evaluation
 from tunekit.export.predictor import OWN_CODE, Item
 from tunekit.progress import counted
-from tunekit.tasks.vad.data import Clip, clip_of, open_dataset
-from tunekit.tasks.vad.formats import Entry, read_listing
+from tunekit.tasks.vad.data import Clip, clip_of, features_entry, open_dataset, read_listing
+from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor
 from tunekit.tasks.vad.metrics import Outcome, measure
 from tunekit.tasks.vad.settings import VadData
-from tunekit.tasks.vad.sources import features_entry
-from tunekit.tasks.vad.survey import given_streams
 from tunekit.tasks.vad.video import BrokenVideo
 
 
@@ -57,7 +56,7 @@ def _extractor_of(predictor: Predictor) -> str | None:
 
 def _other_videos(
     predictor: Predictor, exam: EvaluateRequest[VadData], skipped: list[str]
-) -> Iterator[tuple[Entry, Clip, np.ndarray]]:
+) -> Iterator[tuple[VideoEntry, Clip, np.ndarray]]:
     data = exam.data.model_copy(
         update={"format": "videos" if predictor.takes_videos else "features"}
     )
@@ -74,7 +73,7 @@ def _other_videos(
             skipped.append(f"{listing.entries[row].name} ({error})")
 
 
-def _read(predictor: Predictor, data: VadData, shelf: Path, entry: Entry) -> Clip:
+def _read(predictor: Predictor, data: VadData, shelf: Path, entry: VideoEntry) -> Clip:
     if not predictor.takes_videos:
         streams = predictor.item(given_streams(entry.files, shelf)).inputs
         return clip_of(entry, streams, data.snippet)

@@ -19,8 +19,8 @@ from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
 from tunekit.progress import counted
 from tunekit.spec.references import Reference, user_traceback
+from tunekit.tasks.vad.features import SECONDS
 from tunekit.tasks.vad.settings import VadData
-from tunekit.tasks.vad.stream import SECONDS
 from tunekit.tasks.vad.video import BrokenVideo, Extracted, Extractor, LookAndMotion, extract
 
 _SOURCE = ".sha256"

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.blobs import Rows
-from tunekit.data.eviction import mark_used
+from tunekit.data.cache import mark_used
+from tunekit.data.splits import Rows
 from tunekit.errors import UserError
 from tunekit.spec.settings import Off, Part
 from tunekit.tasks.vad.assembly import assemble

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 from sklearn.metrics import auc, roc_curve
 
-from tunekit.tasks.vad.formats.lines import spans_in
+from tunekit.data.formats.video_lines import spans_in
 from tunekit.tasks.vad.metrics import ALARM, Outcome, by_frame, by_video
 from tunekit.training.charts import rendered
 from tunekit.training.drawing import BAD

@@ -11,19 +11,19 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.formats.video_files import Media, kind_of
+from tunekit.data.formats.video_lines import spans_in
+from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.export.files import Input
 from tunekit.export.prediction import PredictRequest, reason_for
 from tunekit.export.predictor import Item
-from tunekit.tasks.vad.formats.lines import spans_in
-from tunekit.tasks.vad.formats.media import Media, kind_of
-from tunekit.tasks.vad.formats.naming import MEDIA_SUFFIXES, VIDEO_SUFFIXES
+from tunekit.tasks.vad.data import features_entry
+from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor
 from tunekit.tasks.vad.metrics import ALARM, video_score
 from tunekit.tasks.vad.settings import VadData
-from tunekit.tasks.vad.sources import features_entry
-from tunekit.tasks.vad.survey import given_streams
 from tunekit.training.charts import rendered
 from tunekit.training.drawing import BAD
 

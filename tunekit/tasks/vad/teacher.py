@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import digest
+from tunekit.data.splits import Rows
 from tunekit.export.predictor import OWN_CODE, own_network
 from tunekit.models.saved import UnusableCheckpoint
 from tunekit.spec.references import Reference

@@ -12,12 +12,11 @@ from PIL.Image import Image
 
 from tunekit.contract import Context
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.tasks.vad.data import Clip, Dataset, open_dataset, reopen_dataset
+from tunekit.tasks.vad.data import CACHE_SECTION, Clip, Dataset, open_dataset, reopen_dataset
 from tunekit.tasks.vad.export import package_scorer
 from tunekit.tasks.vad.metrics import Outcome
 from tunekit.tasks.vad.module import VadLesson
 from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
-from tunekit.tasks.vad.sources import SHELF
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.trainer import LoopTrainer
@@ -45,7 +44,7 @@ class VadTrainer(LoopTrainer):
             use_gpu = context.device_type == "cuda"
             return open_dataset(data, seed, cache, settings.import_folders, use_gpu)
 
-        dataset = shared_dataset(settings, context.cache, reopen_dataset, read, SHELF)
+        dataset = shared_dataset(settings, context.cache, reopen_dataset, read, CACHE_SECTION)
         self.lesson = lesson = VadLesson(chosen, dataset, settings, hardware, context)
         loop = Loop(lesson, chosen, settings, hardware, context)
         super().__init__(loop, lesson.sizes, lesson.model.config)

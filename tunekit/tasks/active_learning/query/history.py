@@ -12,10 +12,10 @@ from pathlib import Path
 
 from tunekit.data.cache import file_digest
 from tunekit.data.files import noted, read_json, reading, walk
+from tunekit.data.formats.class_table import clean_label
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import Item, label_studio, spreadsheet
-from tunekit.tasks.classification.formats.table import clean_label
 
 _ASKED = "asked.json"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")

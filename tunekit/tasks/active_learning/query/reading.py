@@ -7,16 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tunekit.data.blobs import Rows
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import natural_order, noted, some
+from tunekit.data.splits import Rows
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.pools import UNKNOWN
 from tunekit.tasks.active_learning.query.history import History
-from tunekit.tasks.classification import checks
-from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.classification.formats import read_listing
+from tunekit.tasks.classification.data import (
+    Dataset,
+    alike_classes,
+    conflicting_labels,
+    read_listing,
+)
 from tunekit.tasks.classification.settings import ClassificationData
 
 
@@ -62,14 +65,12 @@ def read_partly_labelled(
     waiting = [names[row] for row in answers if digests[row] not in taken]
     candidates = used[~np.isin(digests[used], [*taken, *digests[list(answers)]])]
 
-    notes += checks.alike_classes(classes)
+    notes += alike_classes(classes)
     notes += noted(overruled, "The data and a batch give different labels, and the data's count")
     notes += noted(
         waiting, "Earlier batches asked for images that have no label yet, and that are left out"
     )
-    notes += checks.conflicting_labels(
-        listing.table["name"].take(given), digests[given], known[given]
-    )
+    notes += conflicting_labels(listing.table["name"].take(given), digests[given], known[given])
     unreadable = [f"{name} ({error})" for name, error in zip(names, errors, strict=True) if error]
     parts = {"train": used, "val": used[:0], "test": used[:0]}
     # A model needs a head to be built, even if there is nothing to train it on.

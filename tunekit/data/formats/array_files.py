@@ -1,0 +1,55 @@
+"""Volumes and masks in NumPy's files, which are never allowed to run code."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+
+from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, mapped, unpack
+from tunekit.data.files import printable, some
+from tunekit.errors import UserError
+
+VOLUME_KEYS = ("image", "img", "volume", "vol", "data", "input", "x")
+MASK_KEYS = ("mask", "label", "labels", "seg", "segmentation", "semantics", "target", "gt", "y")
+
+
+def holds_several(archive: str) -> bool:
+    """A damaged one might, so that it is named when it is read."""
+    with suppress(BadZipFile, NotImplementedError, OSError, ValueError), ZipFile(archive) as opened:
+        return len(opened.namelist()) > 1
+    return True
+
+
+def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
+    """Of an archive, the array under one of `keys`, or its only one."""
+    loaded = mapped(file)
+    if not isinstance(loaded, np.ndarray):
+        with loaded as archive:
+            named = [name for key in keys for name in archive.files if name.lower() == key]
+            if not named and len(archive.files) != 1:
+                raise ValueError(f"it has {some(archive.files)}, and none of {some(list(keys), 3)}")
+            name = (named or archive.files)[0]
+            loaded = unpack(archive, [name])[name]
+    if math.prod(loaded.shape) > MAX_PIXELS:
+        raise TooManyPixels
+    if loaded.dtype.kind not in "biuf" or not loaded.size:
+        raise ValueError(f"it holds no numbers, but {loaded.dtype} of the shape {loaded.shape}")
+    return np.asarray(loaded)
+
+
+def map_array(file: str | Path) -> np.ndarray:
+    try:
+        if not isinstance(array := mapped(file), np.ndarray):
+            array.close()
+            raise ValueError("it is an archive")
+        return np.asarray(array)
+    except FileNotFoundError:
+        raise UserError(
+            f"{printable(file)} has gone; was it moved, or the cache cleared?"
+        ) from None
+    except Exception as error:  # NumPy parses the header as Python, which fails in many ways.
+        raise UserError(
+            f"{printable(file)} is truncated, or no array of numbers: {error}"
+        ) from None

@@ -1,0 +1,88 @@
+"""The table that every format becomes."""
+
+import json
+import unicodedata
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.decoding import MAX_PIXELS
+from tunekit.data.files import natural_order, printable
+from tunekit.data.formats.listing import base_table
+from tunekit.data.formats.split_lists import Roster
+from tunekit.data.formats.tree import Tree
+from tunekit.data.store import Listing
+from tunekit.errors import UserError
+
+PLAIN, DIFFICULT, CROWD = range(3)
+"""The kinds of box. A detection on either of the last two counts neither for nor against."""
+
+CORNERS = ("left", "top", "right", "bottom")
+FRACTIONS = (1, 1)
+"""The frame of boxes that are given as fractions of their image."""
+
+Box = tuple[float, float, float, float, str, int]
+"""Its corners, its class and its kind."""
+
+
+class Labels(NamedTuple):
+    boxes: list[Box]
+    frame: tuple[int, int] = (0, 0)
+    """The height and width that the boxes were drawn in; 0 where the file does not say."""
+
+
+@dataclass
+class Annotations:
+    images: Roster[Labels] = field(default_factory=Roster)
+    ids: dict[str, int] = field(default_factory=dict)
+    """The number that the files have for each class, if they number them."""
+    notes: list[str] = field(default_factory=list)
+
+
+def class_name(written: object) -> str:
+    return unicodedata.normalize("NFC", " ".join(printable(written).split()))
+
+
+def frame_of(height: Any, width: Any) -> tuple[int, int]:
+    """Raises `ValueError` for what is no size. A side that is not given is 0."""
+    sides = float(height or 0), float(width or 0)
+    if not all(abs(side) <= MAX_PIXELS for side in sides):
+        raise ValueError(f"no image has the size {sides[1]:g}x{sides[0]:g}")
+    return int(sides[0]), int(sides[1])
+
+
+def to_listing(tree: Tree, found: Annotations, group: str | None) -> Listing:
+    """Its table also has `height`, `width` and `boxes`, and `classes` in its metadata.
+
+    The classes are those that have a box, ordered by name.
+    """
+    if not found.images:
+        raise UserError(f"the labels in {tree.root} name no image that is there")
+    names, splits, labels = zip(*found.images, strict=True)
+    boxes = [box for image in labels for box in image.boxes]
+    if not boxes:
+        raise UserError(f"the labels in {tree.root} hold no box")
+    classes = sorted({box[4] for box in boxes}, key=natural_order)
+    codes = {name: code for code, name in enumerate(classes)}
+    columns = {c: np.array([box[n] for box in boxes], np.float64) for n, c in enumerate(CORNERS)}
+    columns["label"] = np.array([codes[box[4]] for box in boxes], np.int64)
+    columns["kind"] = np.array([box[5] for box in boxes], np.int8)
+    offsets = [0, *accumulate(len(image.boxes) for image in labels)]
+
+    table = base_table(names, splits, group)
+    for axis, name in enumerate(["height", "width"]):
+        table = table.append_column(name, pa.array([i.frame[axis] for i in labels], pa.int64()))
+    table = table.append_column("boxes", box_lists(np.array(offsets), columns))
+    about = {"classes": json.dumps(classes), "ids": json.dumps(list(map(found.ids.get, classes)))}
+    files = list(map(tree.path, names))
+    notes = found.notes + found.images.notes()
+    return Listing(table.replace_schema_metadata(about), lambda: files, files, notes, whole=True)
+
+
+def box_lists(offsets: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Array:
+    """A list of boxes for each image, from the columns of all boxes."""
+    boxes = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+    return pa.LargeListArray.from_arrays(offsets, boxes)

@@ -1,0 +1,202 @@
+"""A CSV of image paths and labels, or one for each split."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import some, split_called, split_within, subfolders, walk
+from tunekit.data.formats.class_table import Columns, Example, clean_label, to_table
+from tunekit.data.sheets import Row, read_sheet
+from tunekit.data.store import Listing
+from tunekit.errors import UserError
+
+if TYPE_CHECKING:
+    from tunekit.tasks.classification.settings import ClassificationData
+
+_SUFFIXES = (".csv", ".tsv")
+
+Sheets = dict[Path, list[Row]]
+
+
+def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
+    found = _sheets_in(path, data) if path.is_dir() else _one_sheet(path, data)
+    if not found:
+        return None
+    splits = _choose(path, list(found))
+    others = some([sheet.name for sheet in found if sheet not in splits])
+    notes = [f"Passed over, as they name no split: {others}"] if others else []
+    examples, files = [], []
+    for sheet, split in splits.items():
+        listed = list(_examples(sheet, found[sheet], split, data))
+        kept = [example for example in listed if example.label or unlabelled]
+        if len(kept) < len(listed):
+            blank = some([example.name for example in listed if not example.label])
+            notes.append(f"Passed over, as {sheet.name} gives them no label: {blank}")
+        examples += kept
+        files += find_images(sheet, [example.name for example in kept])
+    names = some([str(sheet) for sheet in splits])
+    if not examples:
+        raise UserError(f"{names} lists no labelled image")
+    if path.is_dir() and data.format == "auto":
+        notes += _against_folders(names, examples, files)
+    return Listing(to_table(examples), lambda: files, [*splits, *files], notes)
+
+
+def _one_sheet(file: Path, data: ClassificationData) -> Sheets:
+    if not file.name.lower().endswith(_SUFFIXES) and data.format != "csv":
+        return {}
+    # Without a header that fits, the first row is taken for one, and the error lists its cells.
+    rows = _rows(file, data) or read_sheet(file, lambda cells: len(cells) > 1)
+    if not rows:
+        raise UserError(f"{file} should have a column of image paths and a column of labels")
+    return {file: rows}
+
+
+def _sheets_in(folder: Path, data: ClassificationData) -> Sheets:
+    """Those at the top, or else those in the splits' folders, as in `train/metadata.csv`."""
+    files = list(map(Path, walk(folder, _SUFFIXES, depth=0)))
+    in_splits = (inner for inner in subfolders(folder) if split_called(inner.name))
+    below = (Path(file) for inner in in_splits for file in walk(inner, _SUFFIXES, depth=0))
+    for candidates in (files, below):
+        read = {file: rows for file in candidates if (rows := _rows(file, data))}
+        sheets = {file: rows for file, rows in read.items() if _lists_images(file, rows, data)}
+        if any(split_within(file.stem) in (None, "train") for file in sheets):
+            return sheets
+    if len(files) == 1 and (data.format == "csv" or not _has_classes(folder)):
+        return _one_sheet(files[0], data)
+    return {}
+
+
+def _choose(path: Path, sheets: list[Path]) -> dict[Path, str | None]:
+    """The sheets to read, each with its split."""
+    if len(sheets) == 1:
+        return {sheets[0]: None}
+    for split_of in (split_within, split_called):
+        named = {s: split_of(s.stem if s.parent == path else s.parent.name) for s in sheets}
+        splits = [split for split in named.values() if split]
+        is_whole = split_of is split_called or len(splits) == len(sheets)
+        if is_whole and "train" in splits and len(set(splits)) == len(splits):
+            return {sheet: split for sheet, split in named.items() if split}
+    raise UserError(
+        f"{path} has several lists of labels ({some([s.name for s in sheets])}); "
+        "give one as the data, or call them train.csv, val.csv and test.csv"
+    )
+
+
+def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> list[str]:
+    """A list beside class folders may be a model's predictions, or hold only some of the images."""
+    homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (as in `walk`)
+    names = {home: Path(home).name for home in set(homes)}
+    if len(set(names.values()) & {example.label for example in examples}) < 2:
+        return []
+    remedy = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
+    pairs = zip(examples, homes, strict=True)
+    if differing := [
+        example.name for example, home in pairs if example.label not in ("", names[home])
+    ]:
+        raise UserError(f"{sheets} and the class folders disagree on {some(differing)}; {remedy}")
+    missing = sum(1 for home in names for _ in walk(home, IMAGE_SUFFIXES, depth=0)) - len(files)
+    return [f"{sheets} leaves out {missing:,} images; {remedy}"] if missing > 0 else []
+
+
+def _has_classes(folder: Path) -> bool:
+    filled = [inner for inner in subfolders(folder) if next(walk(inner, IMAGE_SUFFIXES), None)]
+    return len(filled) > 1 or folder / "train" in filled
+
+
+def _lists_images(file: Path, rows: list[Row], data: ClassificationData) -> bool:
+    """Whether this is a list of images, and not another table that lies beside class folders."""
+    column = Columns.find(file, rows[0].cells, data).image
+    names = [cell for row in rows[1:20] for cell in row.cells[column : column + 1]]
+    return any(map(_is_image, names)) or can_find_images(file, names)
+
+
+def _rows(file: Path, data: ClassificationData) -> list[Row]:
+    """The rows of `file` under a header. Two bare columns, of paths and labels, are given one."""
+
+    def is_bare(cells: list[str]) -> bool:
+        return len(cells) == 2 and _is_image(cells[0])
+
+    rows = read_sheet(file, lambda cells: Columns.fit(cells, data))
+    if not rows and (rows := read_sheet(file, lambda cells: len(cells) > 1)):
+        return [Row(0, ["path", "label"]), *rows] if is_bare(rows[0].cells) else []
+    return rows
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _examples(
+    file: Path, rows: list[Row], split: str | None, data: ClassificationData
+) -> Iterator[Example]:
+    header = rows[0].cells
+    columns = Columns.find(file, header, data)
+    for row in rows[1:]:
+        if row.cells == header:  # Two lists were joined.
+            continue
+        place, cells = f"{file}:{row.line}", row.cells + [""] * len(header)
+        name, label = cells[columns.image], cells[columns.label]
+        if any(cells[len(header) :]):
+            raise UserError(f"{place}: more cells than the header has; is a comma not quoted?")
+        if "\n" in name + label:
+            raise UserError(f"{place}: a cell runs over several lines; is a quote left open?")
+        if not name:
+            raise UserError(f"{place}: the cell of the image's path is empty")
+        word = "" if columns.split is None else cells[columns.split]
+        if word and not split_called(word):
+            raise UserError(f"{place}: the split '{word}' should be train, val or test")
+        group = None if columns.group is None else cells[columns.group] or None
+        yield Example(
+            name.replace("\\", "/"), clean_label(label), split_called(word) or split, group
+        )
+
+
+_ENDINGS = ["", ".jpg", ".png", ".jpeg", ".tif"]
+_SAMPLED_NAMES = 30
+
+
+def can_find_images(sheet: Path, names: Sequence[str]) -> bool:
+    return _best_guess(sheet, names) is not None
+
+
+def find_images(sheet: Path, names: Sequence[str]) -> list[str]:
+    to_path = _best_guess(sheet, names)
+    if to_path is None and names:
+        raise UserError(
+            f"the images of {sheet} are not there: '{names[0]}' was looked for in {sheet.parent}, "
+            "and in any folder inside it that is named for images or for the split"
+        )
+    return list(map(to_path or str, names))
+
+
+def _best_guess(sheet: Path, names: Sequence[str]) -> Callable[[str], str] | None:
+    """Of the likely folders and suffixes, the first under which most of a sample exists."""
+    split = split_within(sheet.stem)
+    beside = [
+        folder
+        for folder in subfolders(sheet.parent)
+        if folder.name == sheet.stem
+        or split_within(folder.name) == (split or "train")
+        or folder.name.lower() in ("images", "image", "imgs", "img", "photos")
+    ]
+    guesses = [partial(_path, *guess) for guess in product([sheet.parent, *beside], _ENDINGS)]
+    sample = names[:: len(names) // _SAMPLED_NAMES + 1]
+    hits = [sum(map(os.path.isfile, map(guess, sample))) for guess in guesses]
+    return guesses[hits.index(max(hits))] if any(hits) else None
+
+
+def _path(folder: Path, suffix: str, name: str) -> str:
+    """macOS writes an accent as a character of its own, and other systems do not."""
+    path = os.path.join(folder, name + suffix)  # noqa: PTH118 (as in `walk`)
+    if name.isascii():
+        return path
+    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+    return next(filter(os.path.isfile, (str(folder / (form + suffix)) for form in forms)), path)

@@ -1,0 +1,133 @@
+"""Whether masks hold indexes or colours. One file cannot tell, but all together can."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tunekit.data.files import shown
+from tunekit.data.formats.mask_files import GREY_STEP, Mask
+from tunekit.errors import UserError
+
+Value = int | str | None
+"""An index, a colour such as `#6EC1E4`, or None for values that are too many to list."""
+
+_MANY_LEVELS, _SOFT_EDGE, _SURE_SHARE = 16, 32, 0.9
+_DARKEST_COLOUR = 32
+"""A grey below this, in a grey file among coloured ones, is surely an index."""
+
+
+@dataclass(frozen=True)
+class Values:
+    by_mask: list[list[Value]]
+    """In the order of each mask's own list."""
+    counts: list[list[int]]
+    are_colours: bool
+    index_of: dict[str, Value] = field(default_factory=dict)
+    """For masks of indexes, the one that each colour shows."""
+    notes: list[str] = field(default_factory=list)
+
+    def totals(self) -> Counter[Value]:
+        totals = Counter[Value]()
+        for values, counts in zip(self.by_mask, self.counts, strict=True):
+            for value, count in zip(values, counts, strict=True):
+                totals[value] += count
+        return totals
+
+    def parsed(self, written: int | str) -> Value:
+        """What the masks hold for a value as someone wrote it; None if it is no value."""
+        if re.fullmatch(r"#[0-9A-Fa-f]{6}", text := str(written).strip()):
+            return self.index_of.get(text.upper(), text.upper())
+        return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else None
+
+
+def read_values(table: pa.Table, names: Sequence[str]) -> Values:
+    """`table` has the rows of the mask store that are in use, and `names` their files."""
+    columns = (table[name].to_pylist() for name in Mask._fields[1:])
+    masks = [Mask(None, *row) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
+    counts = [mask.counts for mask in masks]
+    pairs = {pair for mask in masks for pair in zip(mask.indexes, mask.colours, strict=True)}
+    if _shown_by_colour(masks, pairs):
+        _refuse_indexes_among_colours(masks, names)
+        _refuse_jpeg(masks, names)
+        return Values([list(map(_colour, mask.colours)) for mask in masks], counts, True)
+
+    are_grey = all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs)
+    by_level = are_grey and not any(map(_repeats_a_colour, masks))
+    indexes: list[list[Value]] = [
+        _levels(m) if by_level and m.kind == "palette" else [*m.indexes] for m in masks
+    ]
+    shown_as = (zip(m.colours, each, strict=True) for m, each in zip(masks, indexes, strict=True))
+    index_of = {str(_colour(colour)): index for each in shown_as for colour, index in each}
+    values = Values(indexes, counts, False, index_of)
+    if _are_soft(values.totals(), any(mask.kind == "jpeg" for mask in masks)):
+        hard: list[list[Value]] = [[255 * (v > 127) for v in each] for each in indexes]  # type: ignore[operator]
+        note = "The masks are black and white with soft edges, so they are cut at half"
+        return Values(hard, counts, False, {"#000000": 0, "#FFFFFF": 255}, [note])
+    _refuse_jpeg(masks, names)
+    return values
+
+
+def _shown_by_colour(masks: list[Mask], pairs: set[tuple[int | None, int | None]]) -> bool:
+    """A palette's indexes count only if all files agree on them, which optimised PNGs do not."""
+    if all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs):
+        return False
+    if any(index is None and colour is not None for index, colour in pairs):
+        return True
+    palettes = [mask for mask in masks if mask.kind == "palette"]
+    paired = {pair for mask in palettes for pair in zip(mask.indexes, mask.colours, strict=True)}
+    agree = len(paired) == len(dict(paired)) == len({colour for _, colour in paired})
+    return not agree and not any(map(_repeats_a_colour, palettes))
+
+
+def _repeats_a_colour(mask: Mask) -> bool:
+    return mask.kind == "palette" and len(set(mask.colours)) < len(mask.colours)
+
+
+def _levels(mask: Mask) -> list[Value]:
+    return [None if colour is None else colour // GREY_STEP for colour in mask.colours]
+
+
+def _are_soft(totals: Counter[Value], has_jpeg: bool) -> bool:
+    """Whether they are 0 and 255, blurred by compression or by smooth edges."""
+    levels = {
+        value: n for value, n in totals.items() if isinstance(value, int) and 0 <= value < 256
+    }
+    dark = sum(count for level, count in levels.items() if level < _SOFT_EDGE)
+    light = sum(count for level, count in levels.items() if level > 255 - _SOFT_EDGE)
+    is_blurred = has_jpeg or sum(127 < level < 255 for level in levels) > _MANY_LEVELS
+    ends = levels.get(0, 0) + levels.get(255, 0) > totals.total() / 2
+    are_sure = dark + light > _SURE_SHARE * totals.total() and (ends or has_jpeg)
+    return len(levels) == len(totals) and is_blurred and bool(light) and are_sure
+
+
+def _refuse_indexes_among_colours(masks: list[Mask], names: Sequence[str]) -> None:
+    known = {colour for mask in masks if mask.kind != "index" for colour in mask.colours}
+    strays = [
+        name
+        for mask, name in zip(masks, names, strict=True)
+        if mask.kind == "index"
+        and any(
+            c is None or (c not in known and 0 < c < _DARKEST_COLOUR * GREY_STEP)
+            for c in mask.colours
+        )
+    ]
+    if strays:
+        raise UserError(
+            f"some masks hold colours, but others hold indexes: {shown(strays)}. "
+            "Nothing says which index is which colour; convert them to one kind"
+        )
+
+
+def _refuse_jpeg(masks: list[Mask], names: Sequence[str]) -> None:
+    if lossy := [name for mask, name in zip(masks, names, strict=True) if mask.kind == "jpeg"]:
+        raise UserError(
+            f"JPEG has blurred the classes of {shown(lossy, 3)}; export the masks as PNG. "
+            "If these are not masks, name the text that only masks' paths hold with data.masks"
+        )
+
+
+def _colour(packed: int | None) -> Value:
+    return None if packed is None else f"#{packed:06X}"

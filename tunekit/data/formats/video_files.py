@@ -1,0 +1,166 @@
+"""The videos in a folder: for each, a file to decode or the files of its features."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from tunekit.data.files import LONGEST_PATH, comparable, noted, printable, shown, walk
+from tunekit.data.formats.array_files import map_array
+from tunekit.data.formats.video_names import (
+    DEFAULT_STREAM,
+    MEDIA_SUFFIXES,
+    VIDEO_SUFFIXES,
+    dissect,
+    label_within,
+    parts_of,
+    raw_key,
+    split_in,
+    stream_called,
+)
+from tunekit.errors import UserError
+from tunekit.spec.document import did_you_mean
+
+if TYPE_CHECKING:
+    from tunekit.tasks.vad.settings import VadData
+
+_TEXT_SUFFIXES = (".txt", ".list", ".lst", ".csv")
+_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*(-?\d*\.?\d+([eE][-+]?\d+)?[ \t,]+){8}")
+_DEPTH = 6
+
+
+@dataclass(eq=False)
+class Video:
+    name: str
+    """The path of one of its files, from the root."""
+    key: str
+    files: dict[str, dict[int, str]] = field(default_factory=dict)
+    """By stream and crop."""
+
+    @property
+    def folders(self) -> list[str]:
+        return self.name.split("/")[:-1]
+
+    def paths(self, root: Path) -> dict[str, list[str]]:
+        """For each stream, its one file or its crops."""
+        return {s: [str(root / fs[crop]) for crop in sorted(fs)] for s, fs in self.files.items()}
+
+
+class Media:
+    """Files are named by their path from `root`, with forward slashes."""
+
+    def __init__(self, root: Path, data: VadData, names: Sequence[str] = ()) -> None:
+        """Of all that `root` holds, or only of the files `names`."""
+        self.root, self._given = root, data.streams
+        found = walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES), _DEPTH)
+        kinds = defaultdict(list)
+        for name in names or (os.path.relpath(file, root).replace(os.sep, "/") for file in found):
+            kinds[kind_of(root / name)].append(name)
+        self.masks, self.lists = kinds["masks"], self._chosen(kinds["lists"], data.lists)
+        kind = data.format
+        if kind == "auto":
+            kind = "features" if kinds["features"] else "videos"
+        if not kinds[kind]:
+            wanted = "videos or features (.npy, or text)" if data.format == "auto" else kind
+            raise UserError(f"{root} holds no {wanted}")
+        self.is_raw = kind == "videos"
+        self.notes = noted(kinds["others"], "Arrays that are neither features nor frame labels")
+        if kinds["videos"] and not self.is_raw and data.format == "auto":
+            self.notes.append("The features are used; for the videos, set data.format=videos")
+        self._top = len(PurePosixPath(posixpath.commonpath(kinds[kind])).parts)
+        self.videos = self._grouped(kinds[kind])
+        self._by_key = defaultdict(list)
+        for video in self.videos:
+            self._by_key[video.key].append(video)
+        self.notes += self._lookalikes()
+
+    def telling_folders(self, video: Video) -> list[str]:
+        """From the innermost. A wrapper such as `my-test-data/`, which holds all, tells nothing."""
+        return video.folders[self._top :][::-1]
+
+    def split_of(self, video: Video) -> str | None:
+        return next(filter(None, map(split_in, self.telling_folders(video))), None)
+
+    def find(self, written: str, split: str | None = None) -> list[Video]:
+        """The videos that a path of any machine could mean. Folders only choose among namesakes."""
+        if len(written) > LONGEST_PATH:
+            return []
+        found = self._by_key.get(raw_key(written) if self.is_raw else dissect(written)[0], [])
+        if len(found) < 2:
+            return found
+        folders = set(map(comparable, parts_of(written)[:-1]))
+        fits = [
+            (len(folders & set(map(comparable, v.folders))), split and self.split_of(v) == split)
+            for v in found
+        ]
+        return [video for video, fit in zip(found, fits, strict=True) if fit == max(fits)]
+
+    def _chosen(self, found: list[str], wanted: list[str]) -> list[str]:
+        for name in wanted:
+            if name not in found:
+                hint = did_you_mean(name, found)
+                raise UserError(f"data.lists: {self.root} has no list '{name}'{hint}")
+        return wanted or found
+
+    def _lookalikes(self) -> list[str]:
+        """Namesakes of one label and split may be streams whose folders do not say so."""
+        for namesakes in () if self.is_raw else self._by_key.values():
+            kinds = {(self.split_of(v), label_within(" ".join(v.folders))) for v in namesakes}
+            if len(kinds) < len(namesakes):
+                names = shown((video.name for video in namesakes), 4)
+                return [f"{names} are read as different videos; for streams, set data.streams"]
+        return []
+
+    def _grouped(self, names: list[str]) -> list[Video]:
+        """Files belong together by their key, and where that is not enough by their folders too."""
+        parsed = {name: self._parse(name) for name in names}
+        clashing = {key for (key, *_), count in Counter(parsed.values()).items() if count > 1}
+        videos: dict[tuple[str | None, ...], Video] = {}
+        for name, (key, stream, crop) in sorted(parsed.items(), key=_rgb_first):
+            folders = name.split("/")[:-1] if key in clashing else []
+            place = [split_in(f) if stream_called(f, self._given) else f for f in folders]
+            video = videos.setdefault((key, *place), Video(name, key))
+            if (other := video.files.setdefault(stream, {}).setdefault(crop, name)) != name:
+                raise UserError(
+                    f"{self.root}: {shown([other, name])} are the same video. Remove one, or if "
+                    "they are two streams, name their folders in data.streams"
+                )
+        return sorted(videos.values(), key=lambda video: (video.key, video.name))
+
+    def _parse(self, name: str) -> tuple[str, str, int]:
+        if self.is_raw:
+            return raw_key(name), DEFAULT_STREAM, 0
+        key, crop, stream = dissect(name)
+        inner = (stream_called(folder, self._given) for folder in name.split("/")[-2::-1])
+        by_folder = next(filter(None, inner), None)
+        if self._given and by_folder is None:
+            raise UserError(f"{self.root / printable(name)} is in none of the data.streams")
+        return key, (None if self._given else stream) or by_folder or DEFAULT_STREAM, crop or 0
+
+
+def kind_of(file: Path) -> str:
+    """`videos`, `features`, `lists`, `masks` or `others`."""
+    if file.name.lower().endswith(VIDEO_SUFFIXES):
+        return "videos"
+    if file.name.lower().endswith(_TEXT_SUFFIXES):
+        with file.open("rb") as stream:
+            return "features" if _NUMBERS.match(stream.readline(4096)) else "lists"
+    with file.open("rb") as stream:
+        if b"'|O'" in stream.readline(4096):  # The header of a pickle, which is never loaded.
+            return "others"
+    array = map_array(file)
+    if array.ndim == 1:
+        return "masks"
+    return "features" if array.ndim in (2, 3) and array.dtype.kind == "f" else "others"
+
+
+def _rgb_first(item: tuple[str, tuple[str, str, int]]) -> bool:
+    """So that a video is named after that file."""
+    _, (_, stream, _) = item
+    return stream != DEFAULT_STREAM

@@ -1,0 +1,133 @@
+"""Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import comparable, noted, read_text
+from tunekit.data.formats.box_table import (
+    DIFFICULT,
+    PLAIN,
+    Annotations,
+    Box,
+    Labels,
+    class_name,
+    frame_of,
+)
+from tunekit.data.formats.split_lists import listed_splits, loose_lists, split_lists
+from tunekit.data.formats.tree import Tree, folder_of, stem_of
+from tunekit.errors import UserError
+
+_SNIFFED_BYTES = 1024
+
+
+def find(tree: Tree) -> list[str]:
+    """All XML files of each folder in which one is VOC's, so that a damaged one is not missed."""
+    folders = defaultdict(list)
+    for name in tree.ending(".xml"):
+        folders[folder_of(name)].append(name)
+    wanted = (names for names in folders.values() if any(_is_voc(tree.path(n)) for n in names))
+    return [name for names in wanted for name in names]
+
+
+def read(tree: Tree, files: list[str]) -> Annotations:
+    found, lost, unlisted = Annotations(), [], []
+    lists, claimed = _ImageSets(tree, files), dict[str, str]()
+    for name in files:
+        if not (splits := lists.splits_of(name)):
+            unlisted.append(name)
+            continue
+        written, labels = _read_file(tree.path(name))
+        if (image := _image_of(tree, name, written)) is None:
+            lost.append(name)
+        elif claimed.setdefault(image, name) != name:
+            raise UserError(f"{tree.path(claimed[image])} and {tree.path(name)} both label {image}")
+        else:
+            for split in splits:
+                found.images.add(image, split, labels)
+    known, stems = set(map(folder_of, claimed)), set(map(stem_of, files))
+    bare = [name for name in tree.ending(*IMAGE_SUFFIXES) if folder_of(name) in known]
+    bare = [name for name in bare if name not in claimed and stem_of(name) not in stems]
+    found.notes += [
+        *noted(lost, "XML files that have no image, and are passed over"),
+        *noted(bare, "Images that have no XML file, and are passed over"),
+        *noted(unlisted, "XML files that no list names, and are passed over"),
+        *noted(lists.lacking(files), "Listed names that have no XML file"),
+    ]
+    return found
+
+
+def _image_of(tree: Tree, file: str, written: str) -> str | None:
+    """The one with the file's own stem, since files are renamed and their `filename` is not."""
+    folder = re.sub(r"(?i)\bannotations\b", "JPEGImages", folder_of(file))
+    suffix = Path(written).suffix if written.lower().endswith(IMAGE_SUFFIXES) else ""
+    guesses = f"{folder}/{stem_of(file)}{suffix}".lstrip("/"), written
+    return next(filter(None, (tree.find(guess, file, IMAGE_SUFFIXES) for guess in guesses)), None)
+
+
+class _ImageSets:
+    def __init__(self, tree: Tree, files: list[str]) -> None:
+        lists = defaultdict[str, dict[str, str | None]](dict)
+        for name, split in split_lists(tree.ending(".txt")).items():
+            top, marker, below = f"/{name}".rpartition("/ImageSets/")
+            if marker and folder_of(below) in ("", "Main"):
+                lists[f"{top}/"[1:]][name] = split
+        self._tree, self._sets = tree, {top: listed_splits(tree, own) for top, own in lists.items()}
+        if not lists and (loose := loose_lists(tree, files)):
+            self._sets[""] = loose
+
+    def splits_of(self, file: str) -> list[str | None]:
+        for top in sorted(self._sets, key=len, reverse=True):
+            if file.startswith(top):
+                return self._sets[top].get(comparable(stem_of(file)), [])
+        return [self._tree.split_of(file)]
+
+    def lacking(self, files: list[str]) -> list[str]:
+        """The listed stems that none of `files` has."""
+        listed = {stem for stems in self._sets.values() for stem in stems}
+        return sorted(listed - {comparable(stem_of(name)) for name in files})
+
+
+def _is_voc(file: str) -> bool:
+    with Path(file).open("rb") as stream:
+        start = stream.read(_SNIFFED_BYTES).replace(b"\0", b"")
+    return b"<annotation" in start and b"<annotations" not in start
+
+
+def _read_file(file: str) -> tuple[str, Labels]:
+    if "<!ENTITY" in (text := read_text(file)):
+        raise UserError(f"{file} declares XML entities, which are refused; write their text out")
+    try:
+        root = ElementTree.fromstring(text)
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # Without any namespace.
+        frame = frame_of(*(root.findtext(f"size/{s}", "").strip() for s in ("height", "width")))
+        return root.findtext("filename", "").strip(), Labels(list(_boxes(root)), frame)
+    except ElementTree.ParseError as error:
+        cause = str(error).partition(":")[0]
+        raise UserError(f"{file}:{error.position[0]}: not valid XML: {cause}") from None
+    except ValueError as error:
+        raise UserError(f"{file}: {error}") from None
+
+
+def _boxes(root: ElementTree.Element) -> Iterator[Box]:
+    """An object's parts, such as a person's hands, have boxes too, and are left out."""
+    for number, entry in enumerate(root.iterfind("object"), 1):
+        texts = {
+            key: entry.findtext(key, "").strip()
+            for key in ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
+        }
+        if lacking := [key for key, text in texts.items() if not text]:
+            raise ValueError(f"object {number} has no {lacking[0]}")
+        name, *corners = texts.values()
+        try:
+            left, top, right, bottom = map(float, corners)
+        except ValueError:
+            raise ValueError(
+                f"object {number} has corners that are not numbers: {corners}"
+            ) from None
+        is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
+        yield left, top, right, bottom, class_name(name), DIFFICULT if is_difficult else PLAIN
