@@ -22,7 +22,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import numpy as np
 from curves import BUDGETS, EPOCHS, FAMILIES, WORKERS, Rows, Table, files
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState

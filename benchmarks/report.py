@@ -16,7 +16,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter

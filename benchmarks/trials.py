@@ -2,16 +2,15 @@
 
 import torch
 
-from tunekit.api.search import read_spec
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.driver.defaults import fitted
+from tunekit.driver.specs import fit_defaults, read_spec
 from tunekit.tasks import prepare
 
 
 def trial_of(source, overrides, data):
     """What `build` needs, as plain data."""
-    spec = fitted(read_spec(source, overrides, data))
+    spec = fit_defaults(read_spec(source, overrides, data))
     prepared = prepare(spec)
     context = Context(epochs=prepared.epochs, cache=cache_folder(), settings=prepared.settings)
     return prepared.trainer, spec.space.baseline(), context

@@ -18,7 +18,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - began, result
 
 
-def typical(work: Callable[[], object]) -> float:
+def mean_seconds(work: Callable[[], object]) -> float:
     """Its seconds. The first run is left out, since it chooses kernels and takes memory."""
     work()
     runs: list[float] = []
@@ -27,7 +27,7 @@ def typical(work: Callable[[], object]) -> float:
     return sum(runs) / len(runs)
 
 
-def counted(
+def with_progress(
     items: Iterable[T], total: int, message: str, size: Callable[[T], int] = lambda _: 1
 ) -> Iterator[T]:
     """Yield `items`. Each gives a DEBUG record whose `progress` is (done, total)."""

@@ -10,8 +10,8 @@ import torch
 from support.building import TINY, campaign, part, weights_digest
 
 from tunekit import SpecError
-from tunekit.api.search import read_spec
 from tunekit.contract import FINDINGS
+from tunekit.driver.specs import read_spec
 from tunekit.models import backbones
 from tunekit.tasks.active_learning import trainer as module
 from tunekit.tasks.active_learning.predictor import Predictor

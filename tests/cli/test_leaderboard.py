@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from tunekit.cli.leaderboard import searched_keys
+from tunekit.cli.summary import searched_keys
 
 
 def test_only_parameters_that_tell_trials_apart_are_shown():

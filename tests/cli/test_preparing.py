@@ -15,7 +15,7 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.tasks import prepare
 
 pytestmark = pytest.mark.usefixtures("shared_cache")

@@ -7,8 +7,7 @@ from support.replay import replay
 from support.winners import write_photos
 
 import tunekit
-from tunekit.api.search import read_spec
-from tunekit.driver.defaults import fitted
+from tunekit.driver.specs import fit_defaults, read_spec
 from tunekit.errors import SpecError
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.tasks.searched import idle_settings
@@ -167,10 +166,10 @@ def test_it_is_refused_until_it_counts_and_a_constant_is_not(task, space, overri
     spec = spec_of(task, space, overrides)
     constants = spec.space.at_defaults().as_written()
     with pytest.raises(SpecError, match=r"cannot change .*Give it one value, or") as refusal:
-        fitted(spec)
+        fit_defaults(spec)
     assert [problem.key for problem in refusal.value.problems] == [f"space.{name}"]
-    fitted(spec_of(task, space, overrides | cure))
-    fitted(spec_of(task, {key: constants[key] for key in space}, overrides))
+    fit_defaults(spec_of(task, space, overrides | cure))
+    fit_defaults(spec_of(task, {key: constants[key] for key in space}, overrides))
 
 
 @pytest.mark.parametrize("command", [tunekit.search, tunekit.check])
@@ -197,14 +196,14 @@ def test_acc5_on_few_classes_cannot_be_searched():
 @pytest.mark.parametrize("file", sorted(ROOT.glob("search_spaces/*.yaml")), ids=lambda f: f.stem)
 def test_no_shipped_spec_searches_in_vain(file):
     teacher = {"space.teacher": __file__} if file.stem == "vad_distil" else {}
-    assert not idle_settings(fitted(read_spec(file, teacher)))
+    assert not idle_settings(fit_defaults(read_spec(file, teacher)))
 
 
 def test_a_search_that_has_begun_goes_on_and_its_narrowed_spec_holds_what_was_idle():
     space = {"lr": SHARE, "score_threshold": SHARE, "schedule": STEP | {"every": 4}}
     spec = spec_of("detection", space, {"search.trials": 12, "search.sampler": "random"})
     state, _ = replay(spec, lambda params, _: params["lr"])
-    assert len(idle_settings(fitted(read_spec(state.opened.spec), state))) == 2
-    following = fitted(read_spec(narrowed_spec(state, spec.space)))
+    assert len(idle_settings(fit_defaults(read_spec(state.opened.spec), state))) == 2
+    following = fit_defaults(read_spec(narrowed_spec(state, spec.space)))
     assert following.space.baseline() == state.winner().params
     assert following.space.continuous() == ["lr"]

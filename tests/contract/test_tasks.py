@@ -150,9 +150,8 @@ def test_it_draws_pictures_without_changing_the_model(task):
 
 @every_task
 def test_init_writes_a_spec_that_reads(task):
-    from tunekit.api.search import read_spec
-    from tunekit.driver.defaults import fitted
+    from tunekit.driver.specs import fit_defaults, read_spec
 
     file = tunekit.init(task)
     assert read_spec(file).task == task and file.read_text().count("#") > 10
-    assert not idle_settings(fitted(read_spec(file)))
+    assert not idle_settings(fit_defaults(read_spec(file)))

@@ -13,9 +13,9 @@ from support.replay import opening
 from support.runs import study_of
 from support.trainers import true_score
 
-from tunekit.api.search import read_spec
 from tunekit.driver.loop import Driver
-from tunekit.driver.signals import StopRequest
+from tunekit.driver.specs import read_spec
+from tunekit.driver.stopping import StopRequest
 from tunekit.engine.placement import Machine
 from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, WinnerDelivered

@@ -17,8 +17,8 @@ from support.commands import wait_for
 from support.replay import opening
 
 import tunekit
-from tunekit.api.search import read_spec
 from tunekit.data.storage import Storage, StorageError
+from tunekit.driver.specs import read_spec
 from tunekit.ledger import log
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder

@@ -6,7 +6,7 @@ import pytest
 from support import own_spec
 from support.replay import opening
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.errors import UserError
 from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, SearchClosed, TrialProposed
 from tunekit.ledger.folder import SearchFolder

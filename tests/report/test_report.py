@@ -15,7 +15,7 @@ from support.commands import wait_for
 from support.replay import opening, replay
 
 import tunekit
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter

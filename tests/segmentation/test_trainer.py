@@ -92,13 +92,14 @@ def test_volumes_are_learned_drawn_and_exported():
 
 
 def test_init_and_the_shipped_spec_fit_volumes():
-    from tunekit.api.search import read_spec
-    from tunekit.driver.defaults import fitted
+    from tunekit.driver.specs import fit_defaults, read_spec
     from tunekit.tasks import prepare
 
     written = tunekit.init("segmentation", data=volumes(Path("data")))
     for spec in (read_spec(written), read_spec("segmentation", data="data")):
-        assert prepare(spec := fitted(spec)).pausable and spec.space.extremes("model") == ["unet3d"]
+        assert prepare(spec := fit_defaults(spec)).pausable and spec.space.extremes("model") == [
+            "unet3d"
+        ]
 
 
 def test_ones_own_model_and_loss_train():

@@ -2,7 +2,7 @@ import pytest
 from support import own_spec
 
 import tunekit
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 
 KEY = "madeUp0123456789"
 NAMES = ["api_key", "apiKey", "APIKey", "OPENAI_APIKEY", "hf_token", "password", "db_pass"]

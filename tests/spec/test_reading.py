@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError, UserError
 from tunekit.spec.reading import MAX_BYTES, built_in_specs, read_document
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from support import own_spec
 
-from tunekit.api.search import read_spec
-from tunekit.driver.code_changes import CodeSnapshot
+from tunekit.driver.changes import CodeSnapshot
 from tunekit.driver.sources import source_files
+from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import SearchOpened
 
 MINE = own_spec("") | {"task": "mine.py:f"}

@@ -1,7 +1,7 @@
 import pytest
 from support import own_spec
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError
 from tunekit.tasks import prepare
 

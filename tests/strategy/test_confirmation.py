@@ -4,7 +4,7 @@ from support import own_spec
 from support.replay import opening, replay
 from support.trainers import true_score
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.goal import Goal
 from tunekit.ledger.events import (
     ConfirmationSkipped,

@@ -6,7 +6,7 @@ import pytest
 from support import own_spec
 from support.replay import replay
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.strategy.samplers.encoding import SpaceEncoder
 from tunekit.strategy.samplers.surrogate import Kernel, Sites

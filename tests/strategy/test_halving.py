@@ -6,7 +6,7 @@ from support import own_spec
 from support.replay import opening, replay
 from support.trainers import true_score
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import EpochFinished, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.strategy.rungs import rungs_for

@@ -12,10 +12,10 @@ from unittest.mock import patch
 
 from support import own_spec
 from support.replay import opening
-from tunekit.api.search import read_spec
-from tunekit.driver.failures import ending
+from tunekit.driver.finalization import ending
 from tunekit.driver.loop import Driver
-from tunekit.driver.signals import StopRequest
+from tunekit.driver.specs import read_spec
+from tunekit.driver.stopping import StopRequest
 from tunekit.engine.job_source import CANCELLED
 from tunekit.engine.placement import Machine
 from tunekit.engine.slots import Slots

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image
 
 from support.cases import CASES
-from tunekit.api.search import read_spec
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.driver.defaults import fitted
+from tunekit.driver.specs import fit_defaults, read_spec
 from tunekit.ledger import events
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
@@ -28,7 +27,7 @@ def won(folder, task, space=None, overrides=None, epochs=1, small=None):
     small = small or ({"batch_size": 4} if ":" in str(space.get("model")) else case.small)
     settings = case.short | {"search.epochs": epochs, "resources.gpus": 0} | (overrides or {})
     written = {"task": task, "space": small | space, "tracking": False}
-    spec = fitted(read_spec(written, {k: v for k, v in settings.items() if v is not None}))
+    spec = fit_defaults(read_spec(written, {k: v for k, v in settings.items() if v is not None}))
     prepared, params = prepare(spec), spec.space.baseline()
     data = Path(spec.data.path) if spec.data.path else None
     context = Context(epochs=epochs, cache=cache_folder(), settings=prepared.settings, data=data)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from support.building import TINY, classifier
 
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError
 from tunekit.models.encoders import load_encoder
 from tunekit.models.saved import UnusableCheckpoint

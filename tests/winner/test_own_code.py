@@ -13,7 +13,7 @@ from support.videos import write_files
 from support.winners import run_without_tunekit, won
 
 import tunekit
-from tunekit.api.search import read_spec
+from tunekit.driver.specs import read_spec
 from tunekit.export.predictor import load_predictor
 
 pytestmark = pytest.mark.usefixtures("shared_cache")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.api.dry_run import Stage, stage_for
 from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
-from tunekit.api.search import PathLike, read_spec
-from tunekit.driver.defaults import fitted
+from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
 from tunekit.progress import timed
@@ -34,7 +33,7 @@ class CheckResult:
 
 def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = None) -> CheckResult:
     """Takes what `search` takes, and raises `UserError` where that would."""
-    checked = fitted(read_spec(spec, overrides, data))
+    checked = fit_defaults(read_spec(spec, overrides, data))
     prepared, is_built_in = prepare(checked), isinstance(checked.task, str)
     facts = prepared.describe()
     with stage_for(checked, prepared, own_features=is_built_in) as stage:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.api.exported import Exported, open_winner
-from tunekit.api.search import PathLike
 from tunekit.contract import Metrics
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
 from tunekit.data.splits import SPLITS, Codes
 from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.resume import has_moved
+from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
 from tunekit.tasks import TASKS

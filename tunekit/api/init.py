@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from tunekit.api.search import PathLike, read_spec
-from tunekit.driver.defaults import has_gpu
+from tunekit.driver.specs import PathLike, has_gpu, read_spec
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.reading import Overrides

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunekit.api.dry_run import stage_for
-from tunekit.api.search import PathLike, read_spec
-from tunekit.driver.defaults import fitted
+from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine.dry_run import sweep_rates
 from tunekit.errors import UserError
 from tunekit.report.rates import plot_range_test
@@ -49,7 +48,7 @@ def lr_find(
             "a model of one's own can be tested as space.model"
         )
     plot = _plot_file(Path(out or Path("runs", f"{checked.name}-lr.png")))
-    checked = fitted(replace(checked, space=checked.space.at_defaults()))
+    checked = fit_defaults(replace(checked, space=checked.space.at_defaults()))
     with stage_for(checked, prepare(checked)) as stage:
         logger.info("Raising the rate from 1e-7, with the defaults, until the loss diverges")
         test = stage.at_full_speed(sweep_rates, checked.space.baseline())

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunekit.api.exported import open_winner
-from tunekit.api.search import PathLike
 from tunekit.data.storage import is_uri
+from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
 from tunekit.export.outputs import new_folder, replacing
 from tunekit.export.prediction import PredictRequest

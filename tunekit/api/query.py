@@ -8,8 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tunekit.api.search import PathLike, read_spec, with_local_data
-from tunekit.driver.defaults import fitted, has_gpu
+from tunekit.driver.specs import PathLike, fit_defaults, has_gpu, read_spec, with_local_data
 from tunekit.errors import UserError
 from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.loading import load_spec
@@ -72,7 +71,7 @@ def query(
 def _of_a_spec(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
     spec = read_spec(source, overrides, data)
     settings = _pool_settings(spec)
-    spec = fitted(spec)
+    spec = fit_defaults(spec)
     for path, message in model_conflicts(spec.space, settings):
         spec.document.complain(path, message)
     spec.document.raise_problems()

@@ -13,8 +13,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
-from tunekit.tracking.logged import find_model
-from tunekit.tracking.stores import Location
+from tunekit.tracking.stores import Location, find_model
 
 
 @dataclass(frozen=True)

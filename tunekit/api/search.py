@@ -10,13 +10,11 @@ from pathlib import Path
 from tunekit.api import train as single
 from tunekit.api.result import SearchResult, summarise, tracking_uri
 from tunekit.api.stop import result_so_far, stoppable_preparation
-from tunekit.data.cache import cache_folder
 from tunekit.data.disk import stopping_when_full
 from tunekit.data.membership import Membership
-from tunekit.data.storage import Storage, is_uri, local_copy
-from tunekit.driver.code_changes import CodeSnapshot
-from tunekit.driver.defaults import fitted
-from tunekit.driver.failures import with_traceback
+from tunekit.data.storage import Storage, is_uri
+from tunekit.driver.changes import CodeSnapshot
+from tunekit.driver.finalization import with_traceback
 from tunekit.driver.resume import (
     adds_scores,
     check_same_code,
@@ -24,7 +22,8 @@ from tunekit.driver.resume import (
     has_work,
     with_variables_of,
 )
-from tunekit.driver.signals import (
+from tunekit.driver.specs import PathLike, fit_defaults, load_any_spec, with_local_data
+from tunekit.driver.stopping import (
     Abandoned,
     StopRequest,
     exit_without_cluster,
@@ -40,19 +39,16 @@ from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.folders import StoredFolder, folder_at
 from tunekit.spec.credentials import refuse_credentials
-from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
-from tunekit.spec.reading import Overrides, Source, read_document
+from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.sections import ResourceSettings
 from tunekit.spec.space import Point
-from tunekit.tasks import TASKS, prepare
+from tunekit.tasks import prepare
 from tunekit.tasks.importing import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
 
 logger = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -104,7 +100,7 @@ def search(
     """
     address = address or cluster_address()
     request = _Request(time.monotonic(), out, fresh, watch, address, accept_changes)
-    if single.trains_on_val(checked := _load(spec, overrides, data)):
+    if single.trains_on_val(checked := load_any_spec(spec, overrides, data)):
         raise UserError("data.train_on_val is for train; a search has to compare its trials")
     return _run(checked, replace(request, retry_failed=retry_failed), with_ray=True)
 
@@ -146,7 +142,7 @@ def train(
             )
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
-    checked = _load(spec, overrides, data)
+    checked = load_any_spec(spec, overrides, data)
     if state:
         refuse_credentials(checked.document, state.opened.spec)
         checked, request = (
@@ -214,7 +210,7 @@ def _prepare_and_drive(
                 engine, machines = nullcontext(cluster), cluster.list_machines()
             if checked.resources != ResourceSettings():  # Refused before the data takes its time.
                 place(machines or this_machine(), checked.resources, checked.search)
-            checked = fitted(checked, earlier, machines)
+            checked = fit_defaults(checked, earlier, machines)
             if earlier:
                 check_same_spec(folder.address(), earlier, checked)
                 if (
@@ -243,29 +239,6 @@ def _prepare_and_drive(
         with folder.held(), stop_when_asked(folder, stop), suppress(Abandoned):
             return turn.run(request.started, request.watch, engine)
         raise Abandoned
-
-
-def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None = None) -> Spec:
-    """Check a spec that continues no search, and fetch its data if that is at a URI."""
-    spec = _load(source, overrides, data)
-    refuse_credentials(spec.document)
-    return with_local_data(spec)
-
-
-def _load(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
-    document = read_document(source, overrides)
-    if data is not None:
-        document.override(("data", "path"), os.fspath(data))
-    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
-
-
-def with_local_data(spec: Spec) -> Spec:
-    if not is_uri(spec.data.path):
-        return spec
-    source = Storage(str(spec.data.path))
-    lists_others = isinstance(spec.task, str) and not source.name.lower().endswith(".parquet")
-    copy = str(local_copy(source, cache_folder(), with_neighbours=lists_others))
-    return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
 
 
 def _usual_place(spec: Spec) -> PathLike:

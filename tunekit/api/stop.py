@@ -15,7 +15,7 @@ from typing import Any
 from tunekit.api.result import SearchResult, summarise
 from tunekit.api.show import show
 from tunekit.data.storage import StorageError
-from tunekit.driver.signals import StopRequest, stop_when_asked
+from tunekit.driver.stopping import StopRequest, stop_when_asked
 from tunekit.errors import TunekitError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import folder_at

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from tunekit.data.membership import Membership
-from tunekit.driver.code_changes import CodeSnapshot, have_changed
+from tunekit.driver.changes import CodeSnapshot, have_changed
 from tunekit.driver.resume import with_variables_of
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder

@@ -25,7 +25,7 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Search for the best model. The same command again resumes."""
-    from tunekit.cli.watching import watch
+    from tunekit.cli.progress import watch
 
     run = partial(tunekit.search, data=data, out=out, fresh=fresh, address=address)
     run = partial(run, accept_changes=accept_changes)

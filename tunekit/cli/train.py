@@ -30,7 +30,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a spec's defaults, or a search's winner again. The same command again resumes."""
-    from tunekit.cli.watching import watch
+    from tunekit.cli.progress import watch
 
     run = partial(tunekit.train, data=data, out=out, fresh=fresh, address=address)
     run = partial(run, accept_changes=accept_changes)

@@ -24,7 +24,7 @@ from tunekit.data.formats.mask_files import read_mask
 from tunekit.data.parallel import map_ahead
 from tunekit.data.splits import Rows
 from tunekit.data.store import pixel_digest, why_unreadable
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 
 _VERSION = 2
 _FILE = "arrays.arrow"
@@ -121,7 +121,7 @@ def _built(
 
     def build() -> Iterator[pa.RecordBatch]:
         message = f"Reading {len(readers):,} {noun} into the cache"
-        rows = counted(map_ahead(row, readers, pa.cpu_count()), len(readers), message)
+        rows = with_progress(map_ahead(row, readers, pa.cpu_count()), len(readers), message)
         each = _MASKS_PER_BATCH if schema is _MASKS else 1
         return map(pa.concat_batches, iter(lambda: list(islice(rows, each)), []))
 

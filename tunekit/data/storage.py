@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from tunekit.data.cache import digest, lock_for, staged
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import TunekitError, UserError
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 from tunekit.redaction import without_secrets
 
 if TYPE_CHECKING:
@@ -239,4 +239,6 @@ def _update(copy: Path, folder: Storage, files: dict[str, Stamp]) -> None:
             file.unlink()
     if stale := [name for name, stamp in files.items() if Stamp.of(copy / name) != stamp]:
         downloads = map_ahead(download, stale, _DOWNLOADS_AT_ONCE)
-        list(counted(downloads, len(stale), f"Downloading {len(stale):,} files from {folder}"))
+        list(
+            with_progress(downloads, len(stale), f"Downloading {len(stale):,} files from {folder}")
+        )

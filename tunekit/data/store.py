@@ -33,7 +33,7 @@ from tunekit.data.files import is_pipe, printable
 from tunekit.data.parallel import map_ahead
 from tunekit.data.splits import Rows
 from tunekit.errors import UserError
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]
     chunks = iter(lambda: list(islice(named, _BATCH_ROWS)), [])
     work = partial(ingest, side=side, encoded=encoded, whole=listing.whole)
     batches = map_ahead(work, chunks, pa.cpu_count(), processes=count > _ROWS_WORTH_PROCESSES)
-    return counted(batches, count, f"Decoding {count:,} images into the cache", len)
+    return with_progress(batches, count, f"Decoding {count:,} images into the cache", len)
 
 
 def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Sequence
 
 from tunekit.contract import Job
-from tunekit.driver.code_changes import CodeSnapshot, have_changed
-from tunekit.driver.signals import StopRequest
+from tunekit.driver.changes import CodeSnapshot, have_changed
+from tunekit.driver.stopping import StopRequest
 from tunekit.engine.job_source import CANCELLED, HUNG, JobSource
 from tunekit.errors import UserError
 from tunekit.ledger.events import TrialEvent

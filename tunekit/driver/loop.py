@@ -10,7 +10,7 @@ from tunekit.driver.budget import Clock
 from tunekit.driver.checkpoints import CheckpointManager
 from tunekit.driver.finalization import Closing
 from tunekit.driver.retries import RetryPolicy
-from tunekit.driver.signals import StopRequest
+from tunekit.driver.stopping import StopRequest
 from tunekit.engine.shared_files import SharedFiles, SharedWrite
 from tunekit.engine.slots import Slots, next_oom_attempt
 from tunekit.engine.worker import CannotResume, OutOfDisk, failure_event

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.cache import cache_folder
-from tunekit.driver.code_changes import have_changed
+from tunekit.driver.changes import have_changed
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState

@@ -14,7 +14,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.files import comparable, some
 from tunekit.data.splits import Codes, Rows, Splits, used_rows
 from tunekit.errors import UserError
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 from tunekit.spec.sections import DataSettings
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.feed import Store
@@ -144,5 +144,5 @@ def stored_items(
     chunks, shapes = np.split(rows, range(at_once, len(rows), at_once)), store.original_shapes()
     found = zip(chunks, store.read(chunks), strict=True)
     message = f"Scoring the winner on {len(rows):,} samples"
-    for chunk, images in counted(found, len(rows), message, lambda each: len(each[0])):
+    for chunk, images in with_progress(found, len(rows), message, lambda each: len(each[0])):
         yield chunk, list(map(item, images, shapes[chunk].tolist()))

@@ -17,7 +17,7 @@ from tunekit.data.parallel import map_ahead
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
 from tunekit.export.files import Input, find_inputs
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 from tunekit.spec.sections import DataSettings
 
 PICTURE_SIDE = 1024
@@ -56,7 +56,7 @@ class PredictRequest:
         readers = min(_MOST_READERS, pa.cpu_count())
         chunks_read = map_ahead(partial(self._read, read), chunks, readers)
         found = (each for chunk in chunks_read for each in self._answered(predict, chunk))
-        for answered in counted(found, len(inputs), f"Predicting on {len(inputs):,} inputs"):
+        for answered in with_progress(found, len(inputs), f"Predicting on {len(inputs):,} inputs"):
             self.done += 1
             yield answered
         if not self.done:

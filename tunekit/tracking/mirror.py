@@ -29,12 +29,17 @@ from tunekit.tracking.client import (
     milliseconds,
     runs_tagged,
 )
-from tunekit.tracking.curves import curves, rerun_curve
-from tunekit.tracking.description import data_input, description, origin, run_name
-from tunekit.tracking.logged import winner_key
+from tunekit.tracking.description import (
+    curves,
+    data_input,
+    description,
+    origin,
+    rerun_curve,
+    run_name,
+)
 from tunekit.tracking.models import log_winner
 from tunekit.tracking.own_runs import copy_own_runs
-from tunekit.tracking.stores import Location
+from tunekit.tracking.stores import Location, winner_key
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"

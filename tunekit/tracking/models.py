@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.tracking.logged import Logged, model_folder, winner_key
+from tunekit.tracking.stores import Logged, model_folder, winner_key
 
 _NAME, _WINNER = "model", "tunekit.winner"
 

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from tunekit.contract import Metrics, Trainer
-from tunekit.progress import typical
+from tunekit.progress import mean_seconds
 from tunekit.training.footprint import footprint
 from tunekit.training.loop import Loop
 from tunekit.training.module import TaskModule
@@ -62,8 +62,10 @@ class LoopTrainer(ABC):
 
     def step_seconds(self, shared: SharedSettings, limit: int) -> float:
         train, val = self.sizes["train"], self.sizes["val"]
-        training = typical(self.loop.train_epoch) * (shared.epoch_size or train) / min(limit, train)
-        evaluating = typical(lambda: self.evaluate("val")) * val / min(limit, val)
+        training = (
+            mean_seconds(self.loop.train_epoch) * (shared.epoch_size or train) / min(limit, train)
+        )
+        evaluating = mean_seconds(lambda: self.evaluate("val")) * val / min(limit, val)
         return training + evaluating / shared.training.eval_every
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 
 from tunekit.contract import Context, Metrics
 from tunekit.export.packaging import add_findings, package
-from tunekit.progress import typical
+from tunekit.progress import mean_seconds
 from tunekit.tasks.active_learning import plots
 from tunekit.tasks.active_learning.campaign import Campaign, Plan, trains_each_round
 from tunekit.tasks.active_learning.comparison import compare
@@ -102,14 +102,16 @@ class ActiveLearningTrainer:
         trained_at = {*plan.milestones, *(rounds if trains_each_round(params) else [])}
         samples = sum(max(count, params.min_batches * params.batch_size) for count in trained_at)
         training = (
-            typical(loop.train_epoch) * params.round_epochs * samples / loop.sampler.epoch_size
+            mean_seconds(loop.train_epoch) * params.round_epochs * samples / loop.sampler.epoch_size
         )
         picker = Picker(self.learner.predictor, params, splits["train"][:1], self.context.seed)
         limits = [self.sizes["train"], params.pool_size or self.sizes["train"]]
         limits += [params.heuristic.candidates] if isinstance(params.heuristic, Coverage) else []
-        picking = typical(lambda: picker.pick(splits["train"], params.round_size))
+        picking = mean_seconds(lambda: picker.pick(splits["train"], params.round_size))
         picking *= min(limits) / len(splits["train"])
-        scoring = typical(lambda: self.evaluate("val")) * self.sizes["val"] / len(splits["val"])
+        scoring = (
+            mean_seconds(lambda: self.evaluate("val")) * self.sizes["val"] / len(splits["val"])
+        )
         return (training + picking * len(rounds) + scoring * len(plan.milestones)) / plan.steps
 
     def _advance(self) -> Metrics:

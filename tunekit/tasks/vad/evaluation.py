@@ -15,7 +15,7 @@ from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.evaluation import EvaluateRequest, Evaluation
 from tunekit.export.predictor import OWN_CODE, Item
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 from tunekit.tasks.vad.data import Clip, clip_of, features_entry, open_dataset, read_listing
 from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor
@@ -65,7 +65,7 @@ def _other_videos(
     rows = exam.rows_in(given_splits(splits, np.ones(len(splits), bool)))
     read = partial(_read, predictor, data, features_entry(listing.root, cache_folder()))
     snippet = exam.config["snippet"] if predictor.takes_videos else data.snippet
-    for row in counted(rows, len(rows), f"Scoring the winner on {len(rows):,} videos"):
+    for row in with_progress(rows, len(rows), f"Scoring the winner on {len(rows):,} videos"):
         try:
             clip = read(entry := listing.entries[row])
             yield entry, clip, predictor.predict([_item(clip, snippet)])[0].scores

@@ -17,7 +17,7 @@ from tunekit.data.cache import digest, file_digest, file_stamps, lock_for, stage
 from tunekit.data.files import printable, some
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 from tunekit.spec.references import Reference, user_traceback
 from tunekit.tasks.vad.features import SECONDS
 from tunekit.tasks.vad.settings import VadData
@@ -64,7 +64,7 @@ def extracted(
         with _Crew(extractor, how, min(pa.cpu_count(), len(missing)), device).at_work() as crew:
             jobs = [(video, files[video]) for video in missing]
             results = map_ahead(crew.extract, jobs, crew.size, on_leaving=crew.stop.set)
-            broken = list(filter(None, counted(results, len(missing), message)))
+            broken = list(filter(None, with_progress(results, len(missing), message)))
         if broken:
             raise UserError(
                 f"{len(broken):,} of the videos cannot be read: {some(broken, 20)}. Replace or "

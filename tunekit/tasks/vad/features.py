@@ -16,7 +16,7 @@ from tunekit.data.files import printable, read_text
 from tunekit.data.formats.array_files import map_array
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
-from tunekit.progress import counted
+from tunekit.progress import with_progress
 
 SECONDS = "frame times"
 """The field of an extracted file that is no stream."""
@@ -92,7 +92,7 @@ def survey(names: Sequence[str], videos: Sequence[Streams], entry: Path) -> Surv
 
     def build() -> Iterator[pa.RecordBatch]:
         work = map_ahead(partial(_measure, list(channels)), videos, pa.cpu_count())
-        return counted(work, len(videos), f"Checking the features of {len(videos):,} videos")
+        return with_progress(work, len(videos), f"Checking the features of {len(videos):,} videos")
 
     table = cached_table(entry / f"{key}.arrow", build)
     moments = np.stack(table["moments"].to_numpy()).reshape(len(videos), 2, -1)

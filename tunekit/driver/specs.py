@@ -1,16 +1,48 @@
 """Defaults that depend on the machine and the data, such as a larger backbone on a GPU."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from tunekit.data.cache import cache_folder
+from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.engine.placement import Machine, this_machine
 from tunekit.ledger.state import SearchState
+from tunekit.spec.credentials import refuse_credentials
+from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
+from tunekit.spec.reading import Overrides, Source, read_document
 from tunekit.tasks import TASKS, with_defaults
 from tunekit.tasks.searched import refuse_idle_settings
 
+PathLike = str | os.PathLike[str]
 
-def fitted(
+
+def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None = None) -> Spec:
+    """Check a spec that continues no search, and fetch its data if that is at a URI."""
+    spec = load_any_spec(source, overrides, data)
+    refuse_credentials(spec.document)
+    return with_local_data(spec)
+
+
+def load_any_spec(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
+    document = read_document(source, overrides)
+    if data is not None:
+        document.override(("data", "path"), os.fspath(data))
+    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
+
+
+def with_local_data(spec: Spec) -> Spec:
+    if not is_uri(spec.data.path):
+        return spec
+    source = Storage(str(spec.data.path))
+    lists_others = isinstance(spec.task, str) and not source.name.lower().endswith(".parquet")
+    copy = str(local_copy(source, cache_folder(), with_neighbours=lists_others))
+    return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
+
+
+def fit_defaults(
     spec: Spec, earlier: SearchState | None = None, machines: Sequence[Machine] = ()
 ) -> Spec:
     """A search that is resumed on another machine keeps the values that it began with.
