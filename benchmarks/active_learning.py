@@ -52,7 +52,7 @@ def baal_python():
 
 def for_the_peer(learner, rows):
     """The same network as plain layers, and the tensors that reach it."""
-    model, images = learner.pool.lesson.model, []
+    model, images = learner.pool.module.model, []
     head = model.head
     if isinstance(head, nn.Sequential):  # Its dropout is a hook, which Baal would not find.
         head = nn.Sequential(

@@ -20,7 +20,7 @@ from measure import measure
 from speed import peer, search
 
 from tunekit.contract import Recorder
-from tunekit.training.precision import has_native_bfloat16
+from tunekit.models.precision import has_native_bfloat16
 
 SEARCHES = {
     "bccd": ["detection", "search.time=30m"],

@@ -16,10 +16,9 @@ import numpy as np
 import timm
 import torch
 
-from tunekit.tasks.vad.model import Scorer
+from tunekit.tasks.vad.model import Scorer, over_frames, window_starts
 from tunekit.tasks.vad.settings import VadParams
 from tunekit.tasks.vad.video import LookAndMotion, extract
-from tunekit.tasks.vad.windows import over_frames, window_starts
 
 RATE, SNIPPET, SIZE = 25, 16, 64
 

@@ -62,7 +62,7 @@ def random_models():
         for _ in range(context.epochs):
             model.loop.train_epoch()
         with model.loop.evaluating():
-            outcomes = model.lesson.outcomes("val")
+            outcomes = model.module.outcomes("val")
         yield metrics.by_video(outcomes), model.test()
 
 

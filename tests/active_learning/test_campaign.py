@@ -13,7 +13,7 @@ from tunekit import SpecError
 from tunekit.contract import FINDINGS
 from tunekit.driver.specs import read_spec
 from tunekit.models import backbones
-from tunekit.tasks.active_learning import trainer as module
+from tunekit.tasks.active_learning import trainer as trainer_module
 from tunekit.tasks.active_learning.predictor import Predictor
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.segmentation.model import load_segmenter
@@ -37,7 +37,7 @@ def finished(trainer):
     ],
 )
 def test_no_label_steers_a_campaign_but_those_it_asked_for(overrides, space, column, monkeypatch):
-    honest, opened = campaign(overrides, **space), module.shared_dataset
+    honest, opened = campaign(overrides, **space), trainer_module.shared_dataset
     scores, picked = finished(honest), honest.campaign.picked
 
     def run_with_true_labels_on(rows):
@@ -47,7 +47,7 @@ def test_no_label_steers_a_campaign_but_those_it_asked_for(overrides, space, col
             labels[rows] = true[rows]
             return replace(dataset, **{column: labels})
 
-        monkeypatch.setattr(module, "shared_dataset", falsified)
+        monkeypatch.setattr(trainer_module, "shared_dataset", falsified)
         trainer = campaign(overrides, **space)
         return finished(trainer), trainer.campaign.picked.tolist(), weights_digest(trainer)
 
@@ -57,12 +57,12 @@ def test_no_label_steers_a_campaign_but_those_it_asked_for(overrides, space, col
     assert run_with_true_labels_on(picked[:-1])[2] != weights_digest(honest)
 
 
-def test_a_lesson_holds_no_label_of_the_pool_before_it_is_asked_for():
+def test_a_module_holds_no_label_of_the_pool_before_it_is_asked_for():
     trainer = campaign(round_size=5)
     trainer.step()
     pool = trainer.learner.pool
     rows = pool.splits["train"]
-    known = rows[pool.lesson.source.dataset.labels[rows] >= 0]
+    known = rows[pool.module.source.dataset.labels[rows] >= 0]
     assert sorted(known) == sorted(trainer.campaign.labelled) and len(known) == 8
 
 
@@ -174,7 +174,7 @@ def test_an_unfinished_winner_is_delivered_at_the_full_budget_beside_random(rese
     assert rows[0]["random_1"] == rows[0]["winner"] and rows[-1]["random_1"] != rows[-1]["random_2"]
     assert f"{tested[-1]:.3f}" in json.loads(Path(FINDINGS).read_text())["Random"]
     images = 255 * torch.rand(3, 3, 16, 16)
-    trained = whole.learner.pool.lesson.model.eval()
+    trained = whole.learner.pool.module.model.eval()
     torch.testing.assert_close(load_classifier(".")(images), trained(images))
 
 

@@ -6,9 +6,9 @@ import timm
 import torch
 from torch import nn
 
-from tunekit.tasks.active_learning import passes as module
-from tunekit.tasks.active_learning.introspection import with_dropout
-from tunekit.tasks.active_learning.passes import Forward, Passes
+from tunekit.models import mc_dropout as module
+from tunekit.models.introspection import ensure_dropout
+from tunekit.models.mc_dropout import Forward, MCDropout
 
 
 class Residual(nn.Module):
@@ -58,7 +58,7 @@ def forward(model, images):
 
 def passes_of(model, number=6, rate=0.3):
     probe = forward(model.eval(), torch.ones(2, 3, 16, 16))
-    return Passes(model, with_dropout(model, [], rate, probe.run).dropouts, number, 0, probe)
+    return MCDropout(model, ensure_dropout(model, [], rate, probe.run).dropouts, number, 0, probe)
 
 
 def all_of(passes, model, images):
@@ -97,9 +97,9 @@ def test_layers_before_the_first_dropout_run_once(name, memory, monkeypatch):
 def test_a_narrow_layer_s_dropout_is_never_taken_for_none():
     model = twice()[:4].eval()
     probe = forward(model, torch.ones(2, 3, 16, 16))
-    assert all(Passes(model, [model[1]], 20, seed, probe).differ for seed in range(20))
+    assert all(MCDropout(model, [model[1]], 20, seed, probe).differ for seed in range(20))
     nn.init.zeros_(model[2].weight)
-    assert not Passes(model, [model[1]], 20, 0, probe).differ
+    assert not MCDropout(model, [model[1]], 20, 0, probe).differ
 
 
 def test_the_passes_vary_as_torch_s_own_dropout_does():
@@ -138,5 +138,7 @@ def test_added_dropout_acts_in_training_alone_and_renames_no_weight():
 
 def test_frozen_dropout_stays_off():
     model = twice().eval()
-    found = with_dropout(model, [model[0], model[1]], 0.1, lambda: model(torch.ones(2, 3, 16, 16)))
+    found = ensure_dropout(
+        model, [model[0], model[1]], 0.1, lambda: model(torch.ones(2, 3, 16, 16))
+    )
     assert found.dropouts == [model[4]] and (model[1].p, model[4].p) == (0.2, 0.1)

@@ -78,7 +78,7 @@ def test_balanced_sampling_draws_each_class_equally_often(build):
     class_folders(Path("photos"), count=200, first=20, labels=["red"])
     trainer = build(balanced=True)
     drawn = [rows for epoch in range(10) for rows in trainer.loop.sampler.batches(epoch)]
-    labels = torch.cat([batch.labels for batch in trainer.lesson.batches(drawn)])
+    labels = torch.cat([batch.labels for batch in trainer.module.batches(drawn)])
     assert (labels.bincount() / len(labels)).tolist() == pytest.approx([1 / 3] * 3, abs=0.04)
 
 

@@ -14,7 +14,7 @@ from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks import TASKS
 from tunekit.tasks.searched import CHANGE_PARAMETERS, idle_settings
-from tunekit.training import footprint
+from tunekit.training import diagnostics
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -124,8 +124,8 @@ def test_the_clock_is_no_effect(task, monkeypatch):
     """Without this, the test above would pass for a setting that does nothing."""
     histories = []
     for milliseconds in (1.0, 2.0):
-        monkeypatch.setattr(footprint, "_latencies", {})
-        monkeypatch.setattr(footprint, "_latency_ms", lambda *_, found=milliseconds: found)
+        monkeypatch.setattr(diagnostics, "_latencies", {})
+        monkeypatch.setattr(diagnostics, "_latency_ms", lambda *_, found=milliseconds: found)
         histories.append(outcome(short(task, {}), 1))
     assert histories[0] == histories[1]
 

@@ -12,8 +12,7 @@ from torchvision.models import get_model
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
 from tunekit.tasks.detection import assembly
-from tunekit.tasks.detection.anchors import fit_anchors
-from tunekit.tasks.detection.model import load_detector
+from tunekit.tasks.detection.model import fit_anchors, load_detector
 
 MODELS = ["faster_rcnn", "fcos", "retinanet"]
 MOBILE = "fasterrcnn_mobilenet_v3_large_320_fpn"
@@ -34,8 +33,8 @@ def test_boxes_move_with_their_images(size):
     image = Image.new("RGB", (80, 50))
     ImageDraw.Draw(image).rectangle((8, 5, 39, 29), "white")
     image.save(yolo(Path("data"), scenes) / "images/train/a.jpg", quality=100)
-    lesson = build({"data.path": "data"}, augment="strong", flip="all", image_size=size).lesson
-    images, targets = next(lesson.batches([lesson.rows.repeat(60)]))
+    module = build({"data.path": "data"}, augment="strong", flip="all", image_size=size).module
+    images, targets = next(module.batches([module.rows.repeat(60)]))
     seen = set()
     for image, target in zip(images.mean(dim=1), targets, strict=True):
         for box in target["boxes"].tolist():
@@ -50,7 +49,7 @@ def test_boxes_move_with_their_images(size):
 def test_a_batch_without_boxes_trains_as_background(model):
     trainer = build({"data.path": str(yolo(Path("data")))}, model=model)
     trainer.loop.set_training_mode()
-    batch = next(trainer.lesson.batches([np.array([2, 2])]))
+    batch = next(trainer.module.batches([np.array([2, 2])]))
     assert not len(batch.targets[0]["boxes"]) and 0 < trainer.loop.backward(batch)["loss"] < 100
 
 
@@ -78,16 +77,16 @@ def test_anchors_follow_the_boxes():
     [("faster_rcnn", "test_vit"), ("fcos", "test_convnext"), ("retinanet", "test_efficientnet")],
 )
 def test_any_trunk_trains_and_its_export_finds_what_evaluation_found(model, backbone, monkeypatch):
-    monkeypatch.setattr("tunekit.tasks.detection.networks.LEAST_SCORE", 0.001)
+    monkeypatch.setattr("tunekit.tasks.detection.model.LEAST_SCORE", 0.001)
     trainer = build(
         {"training.precision": "float32"}, model=model, backbone=backbone, image_size=96
     )
     trainer.step()
     trainer.export(Path())
-    row = trainer.lesson.splits["val"][:1]
+    row = trainer.module.splits["val"][:1]
     with trainer.loop.evaluating():
-        _, expected = trainer.lesson.outcomes(row)[row[0]]
-    file = cache_folder() / "samples/shapes" / str(trainer.lesson.dataset.names[row[0]])
+        _, expected = trainer.module.outcomes(row)[row[0]]
+    file = cache_folder() / "samples/shapes" / str(trainer.module.dataset.names[row[0]])
     found = load_detector(".").detect(Image.open(file))
     assert len(expected.labels) and found["labels"].tolist() == expected.labels.tolist()
     assert found["boxes"].numpy() == pytest.approx(expected.corners, abs=0.01)

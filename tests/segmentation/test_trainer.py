@@ -36,8 +36,8 @@ def test_masks_move_with_their_images_and_are_never_blended(space):
     pairs(Path("data"), "images/{}.png", draw=lambda _: as_index(classes))
     for number, file in enumerate(Path("data/images").iterdir()):
         Image.fromarray(PALETTE[classes] + np.uint8(number)).save(file)
-    lesson = build(on("data"), augment="light", flip="all", **space).lesson
-    images, masks = next(lesson.batches([lesson.rows[:1].repeat(40)]))
+    module = build(on("data"), augment="light", flip="all", **space).module
+    images, masks = next(module.batches([module.rows[:1].repeat(40)]))
     shown = (images.movedim(1, -1)[..., None, :] - torch.tensor(PALETTE)).abs().sum(-1).argmin(-1)
     assert (shown == masks)[masks != VOID].float().mean() > 0.97
     near_two = torch.nn.functional.max_pool2d((masks == 2).float(), 3, 1, 1) > 0
@@ -52,7 +52,7 @@ def test_scores_count_the_pixels_of_the_masks_own_size():
 def test_a_large_image_gives_an_epoch_many_crops():
     whole, cropped = (build(image_size=96, crop_size=side) for side in (96, 32))
     assert cropped.sizes["train"] == 6 * whole.sizes["train"]
-    assert next(cropped.lesson.batches([cropped.lesson.rows[:2]])).images.shape == (2, 3, 32, 32)
+    assert next(cropped.module.batches([cropped.module.rows[:2]])).images.shape == (2, 3, 32, 32)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_any_encoder_trains_and_its_export_says_what_evaluation_said(model, back
     trainer.step()
     trainer.export(Path())
     with trainer.loop.evaluating():
-        row, _, logits = next(trainer.lesson.predictions(trainer.lesson.splits["val"][:1]))
-    file = cache_folder() / "samples/shapes" / str(trainer.lesson.dataset.names[row])
+        row, _, logits = next(trainer.module.predictions(trainer.module.splits["val"][:1]))
+    file = cache_folder() / "samples/shapes" / str(trainer.module.dataset.names[row])
     assert (
         load_segmenter(".").segment(Image.open(file)) == logits.argmax(0)
     ).float().mean() > 0.999

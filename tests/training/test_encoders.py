@@ -10,8 +10,7 @@ from support.building import TINY, classifier
 
 from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError
-from tunekit.models.encoders import load_encoder
-from tunekit.models.saved import UnusableCheckpoint
+from tunekit.models.checkpoints import UnusableCheckpoint, load_encoder
 from tunekit.tasks import prepare
 
 

@@ -8,7 +8,7 @@ import torch
 from support.building import classifier, part, weights_digest
 
 from tunekit.training.hardware import Hardware
-from tunekit.training.sampling import Sampler, thinned
+from tunekit.training.sampling import Sampler, limit_splits
 from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer, TrainingSettings
 
 FLOAT32 = {"training.precision": "float32"}
@@ -51,7 +51,7 @@ def test_each_penalty_has_its_value(name):
     matrices = [weight.detach() for weight in loop.model.parameters() if weight.ndim > 1]
     moved = torch.cat([matrix.add_(0.1).flatten() for matrix in matrices])
     sizes = {"l1": moved.abs().sum(), "l2": moved.square().sum(), "l2_sp": 0.01 * len(moved)}
-    found = loop.backward(next(loop.lesson.batches([loop.lesson.rows[:4]])))["loss/regularizer"]
+    found = loop.backward(next(loop.module.batches([loop.module.rows[:4]])))["loss/regularizer"]
     assert float(found) == pytest.approx(0.5 * float(sizes[name]), rel=1e-4)
 
 
@@ -105,7 +105,7 @@ def test_a_step_in_pieces_equals_the_whole_even_when_they_are_uneven(space, cont
 
 def watch_sizes(trainer, most=1000):
     """The sizes of the batches that are trained on. The memory holds `most` samples."""
-    sizes, losses = [], trainer.lesson.losses
+    sizes, losses = [], trainer.module.losses
 
     def watched(batch):
         if len(batch.labels) > most:
@@ -113,7 +113,7 @@ def watch_sizes(trainer, most=1000):
         sizes.append(len(batch.labels))
         return losses(batch)
 
-    trainer.lesson.losses = watched
+    trainer.module.losses = watched
     return sizes
 
 
@@ -297,6 +297,6 @@ def test_short_epochs_visit_every_row_before_any_repeats():
 
 
 def test_thinned_splits_reach_to_their_ends():
-    splits = thinned({"train": np.arange(190), "val": np.arange(7)}, 100)
+    splits = limit_splits({"train": np.arange(190), "val": np.arange(7)}, 100)
     assert len(set(splits["train"])) == 100 and splits["train"][-1] > 185
     assert len(splits["val"]) == 7

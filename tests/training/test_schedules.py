@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 
-from tunekit.training.schedules import rate_share
+from tunekit.training.optimizers import lr_factor
 from tunekit.training.settings import LoopParams
 
 
 def rates(schedule, epochs, steps=1, **settings):
     params = LoopParams(lr=1.0, schedule=schedule, **settings)
-    return [rate_share(params, step, steps, epochs) for step in range(epochs * steps)]
+    return [lr_factor(params, step, steps, epochs) for step in range(epochs * steps)]
 
 
 def test_warm_restarts_come_at_1_11_and_111():

@@ -10,11 +10,9 @@ from scipy.special import expit
 from tunekit.tasks.vad.bags import segmented
 from tunekit.tasks.vad.losses import Distillation, contrast, weak_terms
 from tunekit.tasks.vad.metrics import Outcome, measure, smooth_auc
-from tunekit.tasks.vad.model import Scorer
-from tunekit.tasks.vad.networks import TemporalAttention
+from tunekit.tasks.vad.model import Scorer, TemporalAttention, over_frames, window_starts
 from tunekit.tasks.vad.settings import Distil, Mil, Rtfm, TopK
 from tunekit.tasks.vad.teacher import pseudo_labels
-from tunekit.tasks.vad.windows import over_frames, window_starts
 
 PAIR = torch.tensor([[0.1, 0.9, 0.8, 0.2], [0.1, 0.3, 0.2, 0.1]], dtype=torch.float64)
 

@@ -14,7 +14,7 @@ from support.videos import write_files
 
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError, UserError
-from tunekit.models.saved import UnusableCheckpoint
+from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.tasks.vad.model import Scorer, load_scorer
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.teacher import load_teacher
@@ -43,8 +43,8 @@ def test_every_pair_has_one_video_of_each_kind_and_all_crops_are_used():
     files = {f"normal/{n}.npy": np.full((4, 3, 2), -1.0 - n) for n in range(9)}
     files |= {f"anomalous/{n}.npy": np.ones((5 + n, 3, 2)) * [[1], [2], [3]] for n in range(3)}
     write_files(files)
-    lesson = build("vad", {}, {"data.path": "data"}).lesson
-    anomalous, normal = next(lesson.batches([lesson.rows.repeat(9)])).bags.chunk(2)
+    module = build("vad", {}, {"data.path": "data"}).module
+    anomalous, normal = next(module.batches([module.rows.repeat(9)])).bags.chunk(2)
     assert anomalous.unique().tolist() == [1, 2, 3]
     assert (normal < 0).all() and len(normal.unique()) == 7
 
@@ -60,7 +60,7 @@ def test_a_student_learns_from_a_teacher_that_runs_once(monkeypatch):
     other, _ = trained(model=part("Recurrent"), **student)
     assert runs and ["rgb", "flow"] not in runs
     assert overfit(build("vad", student).loop).problem is None
-    assert other.lesson.model.streams == ["rgb"]
+    assert other.module.model.streams == ["rgb"]
 
 
 def test_a_teacher_is_a_search_its_weights_or_a_checkpoint():

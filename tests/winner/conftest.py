@@ -33,30 +33,30 @@ def classes(folder, task="classification", **overrides):
     data = write_photos(folder.with_name(f"{task}-photos"), CLASSES)
     overrides |= {"data.path": str(data), "data.val_fraction": 0.25, "data.test_fraction": 0.15}
     trainer, metrics = won(folder, task, {"dropout": 0.2}, overrides, epochs=2)
-    lesson = getattr(trainer, "lesson", None) or trainer.learner.pool.lesson
+    module = getattr(trainer, "module", None) or trainer.learner.pool.module
     with trainer.loop.evaluating():
-        logits = torch.cat([logits for logits, _ in lesson.predictions("val")])
+        logits = torch.cat([logits for logits, _ in module.predictions("val")])
     everything = list(walk(data, IMAGE_SUFFIXES))
-    files = [everything[row] for row in lesson.source.splits["val"]]
+    files = [everything[row] for row in module.source.splits["val"]]
     return Won(folder, data, metrics, files, logits.double().softmax(1).tolist())
 
 
 def boxes(folder):
     trainer, metrics = won(folder, "detection", epochs=2)
-    data, lesson = sample_folder(cache_folder()), trainer.lesson
+    data, module = sample_folder(cache_folder()), trainer.module
     with trainer.loop.evaluating():
-        outcomes = lesson.outcomes(lesson.splits["val"])
-    files = [str(data / str(lesson.dataset.names[row])) for row in outcomes]
+        outcomes = module.outcomes(module.splits["val"])
+    files = [str(data / str(module.dataset.names[row])) for row in outcomes]
     return Won(folder, data, metrics, files, [found for _, found in outcomes.values()])
 
 
 def masks(folder):
     trainer, metrics = won(folder, "segmentation", {"crop_size": 48}, epochs=2)
-    lesson, files, answers = trainer.lesson, [], []
+    module, files, answers = trainer.module, [], []
     pairs = find_pairs(SegmentationData(), cache_folder())
     with trainer.loop.evaluating():
-        for row, _, logits in lesson.predictions(lesson.splits["val"]):
-            parts = strips(logits, lesson.dataset.mask(row).shape)
+        for row, _, logits in module.predictions(module.splits["val"]):
+            parts = strips(logits, module.dataset.mask(row).shape)
             answers.append(torch.cat([part.max(0).indices for _, part in parts]).numpy())
             files.append(str(pairs.images.files[row]))
     return Won(folder, pairs.tree.root, metrics, files, answers)
@@ -70,10 +70,10 @@ def videos(folder):
     extraction = {"data.extractor": f"{PARTS}:Brightness", "data.snippet": 4, "data.image_size": 16}
     overrides = {"data.path": str(data), "data.val_fraction": 0.25, **extraction}
     trainer, metrics = won(folder, "vad", {"lr": 0.02}, overrides, epochs=6)
-    lesson = trainer.lesson
+    module = trainer.module
     with trainer.loop.evaluating():
-        answers = [outcome.scores for outcome in lesson.outcomes("val")]
-    files = [str(data / lesson.dataset.clips[row].name) for row in lesson.splits["val"]]
+        answers = [outcome.scores for outcome in module.outcomes("val")]
+    files = [str(data / module.dataset.clips[row].name) for row in module.splits["val"]]
     return Won(folder, data, metrics, files, answers)
 
 

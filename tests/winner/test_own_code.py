@@ -82,7 +82,7 @@ def test_a_winner_of_ones_own_data_set_takes_arrays():
 
 def test_features_are_grouped_into_videos_and_bad_ones_are_named():
     trainer, _ = won("search", "vad")
-    streams = trainer.lesson.model.config["streams"]
+    streams = trainer.module.model.config["streams"]
     files = {f"{d}/{s}/a.npy": (5, count) for s, count in streams.items() for d in ("x", "y")}
     files |= {"x/rgb/lonely.npy": (5, streams["rgb"]), "x/rgb/torn.npy": "torn", "list.txt": "a 1"}
     write_files(files)
@@ -94,7 +94,7 @@ def test_features_are_grouped_into_videos_and_bad_ones_are_named():
     ]
     predictor = load_predictor("search/winner")
     item = predictor.read(*(f"data/x/{stream}/a.npy" for stream in streams))
-    [wanted] = trainer.lesson.model.eval().score([item.inputs])
+    [wanted] = trainer.module.model.eval().score([item.inputs])
     np.testing.assert_allclose(predictor.predict([item])[0].scores, wanted.repeat(16), atol=1e-6)
 
 

@@ -110,7 +110,7 @@ def short_trial(assignment: JobConfig, params: Params) -> tuple[Metrics, Mapping
 
 
 def time_loop(assignment: JobConfig, params: Params) -> Cost:
-    from tunekit.training.timing import time_trainer
+    from tunekit.training.probes import time_trainer
 
     context, file = assignment.context, assignment.folder.checkpoint(0, 1)
     shared = SharedSettings.model_validate(context.settings, extra="ignore")

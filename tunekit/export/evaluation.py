@@ -19,9 +19,9 @@ from tunekit.spec.sections import DataSettings
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.feed import Store
 from tunekit.tasks.settings import Handle
-from tunekit.training.objective import as_metrics
+from tunekit.training.module import as_metrics
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class EvaluateRequest(Generic[S]):
                 "the data has changed since the search, so its validation split is no longer "
                 "known; give other labelled data with --data"
             )
-        return thinned(dataset.splits, getattr(self.data, "val_limit", None))["val"]
+        return limit_splits(dataset.splits, getattr(self.data, "val_limit", None))["val"]
 
     def own_metrics(self, *arguments: Any, **offered: Any) -> Metrics:
         """Those of a `metric` part, if the winner has one and its code is still in its place."""

@@ -15,8 +15,8 @@ from tunekit.export.code import copy_ours, copy_own, imported_by, requirements_f
 from tunekit.export.mlmodel import Column, write_mlmodel
 from tunekit.export.onnx_export import write_onnx
 from tunekit.export.predictor import OWN_CODE, load_predictor, read_config
+from tunekit.models.precision import chosen_dtype
 from tunekit.spec.references import Reference
-from tunekit.training.precision import chosen_dtype
 
 _LOADER = "tasks.winner.pyfunc"
 _METADATA = ["task", "classes", "mask_values"]

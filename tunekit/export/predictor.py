@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tunekit.data.decoding import Source, unpack
-from tunekit.training.precision import has_native_bfloat16
+from tunekit.models.precision import has_native_bfloat16
 
 OWN_CODE = "code/own"
 

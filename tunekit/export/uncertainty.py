@@ -11,9 +11,8 @@ from torch import Tensor
 
 from tunekit.errors import UserError
 from tunekit.export.predictor import BasePredictor
-from tunekit.tasks.active_learning.heuristics import entropy
-from tunekit.tasks.active_learning.introspection import UnfitModel, with_dropout
-from tunekit.tasks.active_learning.passes import Forward, Passes
+from tunekit.models.introspection import UnsupportedModel, ensure_dropout
+from tunekit.models.mc_dropout import Forward, MCDropout, entropy
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ class Uncertainty:
     ) -> None:
         self._model, self._rate = predictor.model, predictor.config.get("dropout") or None
         self._logits, self._number = logits, passes
-        self._passes: Passes | None = None
+        self._passes: MCDropout | None = None
 
     def __call__(self, inputs: Any, count: int) -> Tensor:
         forward = Forward(np.arange(count), partial(self._logits, inputs))
@@ -41,18 +40,18 @@ class Uncertainty:
         whole = entropy(total / self._number, 1)
         return torch.stack([whole, whole - own / self._number], dim=1).clamp(min=0)
 
-    def _prepared(self, probe: Forward) -> Passes:
+    def _prepared(self, probe: Forward) -> MCDropout:
         try:
-            if not (dropouts := with_dropout(self._model, [], self._rate, probe.run).dropouts):
+            if not (dropouts := ensure_dropout(self._model, [], self._rate, probe.run).dropouts):
                 logger.warning(
                     "The winner was trained without dropout, so one of %s is put before its last "
                     "layer. Its uncertainty ranks inputs, but is not calibrated",
                     _ADDED_RATE,
                 )
-                dropouts = with_dropout(self._model, [], _ADDED_RATE, probe.run).dropouts
-        except UnfitModel as error:
+                dropouts = ensure_dropout(self._model, [], _ADDED_RATE, probe.run).dropouts
+        except UnsupportedModel as error:
             raise UserError(f"there is no uncertainty, since {error}") from None
-        passes = Passes(self._model, dropouts, self._number, 0, probe)
+        passes = MCDropout(self._model, dropouts, self._number, 0, probe)
         if not passes.differ:
             raise UserError("there is no uncertainty, since dropout does not change the output")
         return passes

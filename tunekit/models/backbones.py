@@ -12,7 +12,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from tunekit.data.cache import digest, file_stamps
-from tunekit.models.encoders import Match, load_encoder
+from tunekit.models.checkpoints import Match, load_encoder
 from tunekit.spec.settings import Settings
 
 RECIPE_KEYS = ("backbone", "pretrained", "checkpoint", "checkpoint_prefix", "image_size")
@@ -43,7 +43,7 @@ class Backbone:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BackboneConfig:
     """The settings that a backbone is built from, under their names in a space."""
 
     backbone: str
@@ -57,17 +57,17 @@ class Recipe:
     """Whether its last stage keeps a stride of 16, where the architecture allows that."""
 
     @classmethod
-    def of(cls, params: Settings, any_size: bool = False) -> "Recipe":
+    def of(cls, params: Settings, any_size: bool = False) -> "BackboneConfig":
         recipe = cls(*(getattr(params, key) for key in RECIPE_KEYS))
         return replace(recipe, image_size=None) if any_size else recipe
 
 
-def load_backbone(recipe: Recipe, seed: int) -> Backbone:
+def load_backbone(recipe: BackboneConfig, seed: int) -> Backbone:
     return _load(recipe, seed, *file_stamps([recipe.checkpoint or ""]))
 
 
 @lru_cache(maxsize=2)
-def _load(recipe: Recipe, seed: int, *stamps: bytes) -> Backbone:
+def _load(recipe: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
     """`stamps` only keep the cache from answering for a checkpoint that has changed."""
     pretrained, image_size = recipe.pretrained and not recipe.checkpoint, recipe.image_size
     arguments: dict[str, Any] = {"model_name": recipe.backbone, "num_classes": 0}
@@ -89,7 +89,9 @@ def _load(recipe: Recipe, seed: int, *stamps: bytes) -> Backbone:
     return Backbone(network, arguments, width, config["mean"], config["std"], weights, match)
 
 
-def _extra_arguments(recipe: Recipe, arguments: dict[str, Any], network: Any) -> dict[str, Any]:
+def _extra_arguments(
+    recipe: BackboneConfig, arguments: dict[str, Any], network: Any
+) -> dict[str, Any]:
     options: list[Any] = [{"output_stride": 16}] if recipe.dilated else []
     if network.pretrained_cfg.get("fixed_input_size"):
         if recipe.image_size:

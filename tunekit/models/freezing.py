@@ -17,7 +17,7 @@ class CannotFreeze(ValueError):
 
 
 @dataclass(frozen=True)
-class Halves:
+class SplitModel:
     """Two functions that make up a model: `rest(front(x))` equals `model(x)`."""
 
     front: Callable[[Tensor], Tensor]
@@ -28,7 +28,7 @@ class Halves:
 class Frozen:
     modules: list[nn.Module]
     """They stay in eval mode, batch-norm statistics included."""
-    halves: Halves | None = None
+    halves: SplitModel | None = None
     """None where something bypasses the cut, as inside a residual block."""
 
 
@@ -40,7 +40,7 @@ def freeze_through(
     `probe` is a batch of one input.
     """
     within = model if within is None else within
-    inside = set(module_called(within, name).modules())
+    inside = set(find_module(within, name).modules())
     model.eval()
     outputs = _run_recording(model, probe)
     cut = next((module for module in reversed(outputs) if module in inside), None)
@@ -63,11 +63,11 @@ def freeze_through(
         constants = {
             m: output for m, output in _run_recording(model, probe).items() if m in modules
         }
-    halves = Halves(partial(_front, model, cut), partial(_rest, model, cut, probe, constants))
+    halves = SplitModel(partial(_front, model, cut), partial(_rest, model, cut, probe, constants))
     return Frozen(modules, halves if _is_faithful(model, halves, probe) else None)
 
 
-def module_called(model: nn.Module, name: str) -> nn.Module:
+def find_module(model: nn.Module, name: str) -> nn.Module:
     names = [known for known, _ in model.named_modules() if known]
     if name not in names:
         outermost = [known for known in names if "." not in known]
@@ -103,12 +103,12 @@ def _rest(
     Those before the cut repeat what they gave for the probe, which keeps the code between them
     running at little cost. The cut then gives `features`, and what follows is real.
     """
-    with answering({**constants, cut: features}):
+    with fixed_outputs({**constants, cut: features}):
         return model(probe)
 
 
 @contextmanager
-def answering(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
+def fixed_outputs(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
     """Within the block, each of these modules gives its answer without computing."""
     before = {module: vars(module).get("forward") for module in answers}
     for module, answer in answers.items():
@@ -136,7 +136,7 @@ def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:
 
 
 @torch.no_grad()
-def _is_faithful(model: nn.Module, halves: Halves, probe: Tensor) -> bool:
+def _is_faithful(model: nn.Module, halves: SplitModel, probe: Tensor) -> bool:
     """Whether each output depends on its input through the cut alone."""
     with suppress(Exception):  # A model that cannot run this way simply runs whole.
         inputs = torch.cat([probe.flip(-1), probe.flip(-2)])

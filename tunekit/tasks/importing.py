@@ -16,8 +16,7 @@ from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, follow_python_path, user_traceback
 from tunekit.tasks.packages import use_packages
-from tunekit.training.hooks import misnamed_hook
-from tunekit.training.parts import unanswered
+from tunekit.training.parts import misnamed_hook, required_arguments
 
 _checking = ContextVar("checking", default=False)
 
@@ -90,7 +89,7 @@ def check_parts(spec: Spec, **positional: int) -> None:
             for name, settings in spec.space.parts(key).items():
                 reference = Reference.parse(name, folders)
                 if part := import_checked(spec, ("space", key), reference):
-                    needed = unanswered(key, part, positional.get(key))
+                    needed = required_arguments(key, part, positional.get(key))
                     _check_settings(spec, key, reference, part, needed, list(settings.members))
                 if key == "hooks" and (problem := misnamed_hook(part)):
                     spec.document.complain(("space", key), problem)

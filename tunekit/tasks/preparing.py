@@ -15,7 +15,7 @@ from tunekit.training.parts import Parts, short_name
 
 def check_own_models(spec: Spec, **offered: Any) -> None:
     """Build each with its defaults, and complain about those that fail."""
-    from tunekit.training.checks import own_model_problems  # It loads torch.
+    from tunekit.models.checks import own_model_problems  # It loads torch.
 
     with as_in_a_trial(spec):
         for name, settings in spec.space.parts("model").items():

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from tunekit.spec.model import FOOTPRINT, Schema, Spec
 from tunekit.spec.space import Dimension, Range
 from tunekit.tasks import TASKS
-from tunekit.training.idle import Idle
-from tunekit.training.settings import LoopParams
+from tunekit.training.settings import Idle, LoopParams
 
 CHANGE_PARAMETERS = frozenset(
     {"backbone", "model", "head", "width", "image_size", "streams", "dataset", "collate", "hooks"}

@@ -8,8 +8,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
 from tunekit.spec.settings import IsFile, Settings
 from tunekit.spec.space import Group
-from tunekit.training.idle import Idle
-from tunekit.training.settings import LoopParams, SharedSettings, is_set
+from tunekit.training.settings import Idle, LoopParams, SharedSettings, is_set
 
 Conflicts = Iterator[tuple[KeyPath, str]]
 

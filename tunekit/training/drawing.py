@@ -4,11 +4,14 @@ import colorsys
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 INK, GOOD, BAD = "#222222", "#1a7f37", "#cf222e"
 MAX_MATRIX_CLASSES = 25
@@ -74,7 +77,7 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
     return sheet
 
 
-def with_key(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Image:
+def with_legend(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Image:
     """`sheet`, with a line or more below it that say which colour is which class."""
     shown, each = list(colours.items())[:_MAX_KEY_ENTRIES], max(1, sheet.width // _NAMES)
     height = (_LINE + 4) * math.ceil(len(shown) / each) + _GAP
@@ -130,3 +133,11 @@ def _fit(draw: ImageDraw.ImageDraw, text: str, width: int) -> str:
         kept -= 1
         fitted = f"{text[:kept]}...{text[len(text) - kept :]}"
     return fitted
+
+
+def render_figure(figure: "Figure") -> Image.Image:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # It is slow to import.
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

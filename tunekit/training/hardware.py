@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tunekit.training.precision import chosen_dtype
+from tunekit.models.precision import chosen_dtype
 from tunekit.training.settings import TrainingSettings
 
 M = TypeVar("M", bound=nn.Module)

@@ -14,20 +14,15 @@ from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
 from tunekit.training.diagnostics import LossLogger, norms
-from tunekit.training.ema import WeightEMA
+from tunekit.training.distributed import Gradients, Ranks
 from tunekit.training.hardware import Hardware, compile_trainable
-from tunekit.training.hooks import checked_hooks
-from tunekit.training.micro_batches import MicroBatches
-from tunekit.training.module import TaskModule
-from tunekit.training.objective import Terms, build_regularizer, weighted_sum
-from tunekit.training.optimizers import build_optimizer, step_optimizer
-from tunekit.training.parts import Parts
-from tunekit.training.ranks import Gradients, Ranks
-from tunekit.training.sampling import Sampler
-from tunekit.training.schedules import rate_share
+from tunekit.training.module import TaskModule, Terms, build_regularizer, weighted_sum
+from tunekit.training.optimizers import build_optimizer, lr_factor, step_optimizer
+from tunekit.training.parts import Parts, checked_hooks
+from tunekit.training.sampling import MicroBatches, Sampler
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
-from tunekit.training.weights import Weights
+from tunekit.training.weights import WeightEMA, Weights
 
 _COUNTS = ("epoch", "step", "_updates", "_best_epoch", "_best")
 
@@ -37,29 +32,31 @@ class Loop:
 
     def __init__(
         self,
-        lesson: TaskModule,
+        module: TaskModule,
         params: LoopParams,
         shared: SharedSettings,
         hardware: Hardware,
         context: Context,
     ) -> None:
-        self.lesson, self.params, self.context = lesson, params, context
-        self.model = lesson.model
+        self.module, self.params, self.context = module, params, context
+        self.model = module.model
         self.epoch = self.step = 0
         """How many of each are finished."""
         self.losses: dict[str, Tensor] = {}
         """Of the latest step: `loss`, and `loss/<term>` for each term."""
         self.metrics: Metrics = {}
         """Of the latest epoch."""
-        parts, size = Parts(shared.import_folders), shared.epoch_size or len(lesson.rows)
-        self._modules = nn.ModuleDict({"model": lesson.model, **lesson.extras})
-        self._regularizer = build_regularizer(lesson.model, lesson.trunk, params, parts)
+        parts, size = Parts(shared.import_folders), shared.epoch_size or len(module.rows)
+        self._modules = nn.ModuleDict({"model": module.model, **module.extras})
+        self._regularizer = build_regularizer(module.model, module.trunk, params, parts)
         if isinstance(self._regularizer, nn.Module):
             self._modules["regularizer"] = hardware.place(self._regularizer)
-        self._weights = Weights(self._modules, lesson.frozen)
+        self._weights = Weights(self._modules, module.frozen)
         free = self._weights.free
-        self.optimizer = build_optimizer(self._modules, free, lesson.trunk, params, parts)
-        self.sampler = Sampler(lesson.rows, lesson.chances, size, params.batch_size, context.seed)
+        self.optimizer = build_optimizer(self._modules, free, module.trunk, params, parts)
+        self.sampler = Sampler(
+            module.rows, module.sample_probabilities, size, params.batch_size, context.seed
+        )
         self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
         self._hardware, self._scaler = hardware, hardware.scaler()
         self._average = WeightEMA(self._weights.tensors(), params.ema_decay)
@@ -72,7 +69,7 @@ class Loop:
         self._updates = self._best_epoch = 0
         self._best: float | None = None
         if shared.training.compile:
-            compile_trainable(lesson.model)
+            compile_trainable(module.model)
 
     def run_epoch(self) -> Metrics:
         """Train, and evaluate if that is due."""
@@ -96,18 +93,16 @@ class Loop:
         self._call_hook("on_epoch_start")
         micro_batches = MicroBatches.of(self._modules, self.context)
         steps = self._steps(self.sampler.batches(self.epoch), micro_batches)
-        loaded = self.lesson.batches(
+        loaded = self.module.batches(
             [self._ranks.training_part(rows)[0] for step in steps for rows in step]
         )
         with micro_batches.explaining_out_of_memory(self.params.batch_size):
             for step in steps:
-                rate = rate_share(self.params, self._updates, len(steps), self.context.epochs)
+                rate = lr_factor(self.params, self._updates, len(steps), self.context.epochs)
                 self._train_step(step, loaded, rate)
         self._journal.read()
         # Each rank's batch norm has seen other samples, and all have to score the same model.
-        self._ranks.follow_the_first(
-            [*self._modules.buffers(), *self._average.state_dict().values()]
-        )
+        self._ranks.broadcast([*self._modules.buffers(), *self._average.state_dict().values()])
         self._weights.require_still_frozen()
         self.epoch += 1
 
@@ -125,7 +120,7 @@ class Loop:
 
     def evaluate(self, split: str) -> Metrics:
         with self.evaluating():
-            return self.lesson.evaluate(split)
+            return self.module.evaluate(split)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -139,8 +134,8 @@ class Loop:
 
     def set_training_mode(self) -> None:
         self._modules.train()
-        for module in self.lesson.frozen:
-            module.eval()
+        for frozen in self.module.frozen:
+            frozen.eval()
 
     def backward(self, batch: Any, share: float = 1) -> dict[str, Tensor]:
         """Add the gradients of a batch that is `share` of a step. Returns its part of each loss."""
@@ -191,7 +186,7 @@ class Loop:
 
     def _forward(self, batch: Any) -> tuple[Tensor, Terms]:
         with self._hardware.autocast():
-            terms = self.lesson.losses(batch)
+            terms = self.module.losses(batch)
         if self._regularizer is not None:
             terms["regularizer"] = self._regularizer(self.model)
         total = weighted_sum(terms, self.params.loss_weights)

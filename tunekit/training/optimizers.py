@@ -1,5 +1,6 @@
 """Optimisers, over groups of weights that differ in rate and decay."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
@@ -11,7 +12,16 @@ from torch import nn
 
 from tunekit.spec.settings import Part
 from tunekit.training.parts import Parts
-from tunekit.training.settings import SGD, Adam, AdamW, LoopParams
+from tunekit.training.settings import (
+    SGD,
+    Adam,
+    AdamW,
+    Cosine,
+    LoopParams,
+    OneCycle,
+    StepDecay,
+    WarmRestarts,
+)
 
 Groups = list[dict[str, Any]]
 
@@ -96,3 +106,44 @@ def _undecayed(model: nn.Module) -> Iterator[nn.Parameter]:
             for name, weight in module.named_parameters():
                 if any(fnmatch(name, pattern) for pattern in patterns):
                     yield weight
+
+
+_ONE_CYCLE_START, _ONE_CYCLE_END = 1 / 25, 1 / 250_000
+
+
+def lr_factor(params: LoopParams, step: int, steps_per_epoch: int, epochs: int) -> float:
+    """`step` counts from 0. The warm-up rises to the schedule's first share, which follows it."""
+    warmup = round(params.warmup_epochs * steps_per_epoch)
+    if step < warmup:
+        return (step + 1) / warmup * lr_factor(params, warmup, steps_per_epoch, epochs)
+    epoch = (step - warmup) / steps_per_epoch
+    progress = (step - warmup) / max(1, epochs * steps_per_epoch - warmup)
+    match schedule := params.schedule:
+        case Cosine():
+            return _cosine(1, _floor(schedule.lr_min, params.lr), progress)
+        case WarmRestarts():
+            return _cosine(1, _floor(schedule.lr_min, params.lr), _within_cycle(schedule, epoch))
+        case OneCycle(peak=peak) if progress < peak:
+            return _cosine(_ONE_CYCLE_START, 1, progress / peak)
+        case OneCycle(peak=peak):
+            return _cosine(1, _ONE_CYCLE_END, (progress - peak) / (1 - peak))
+        case StepDecay():
+            return schedule.gamma ** math.floor(epoch / schedule.every + 1e-9)
+    return 1
+
+
+def _cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _floor(lr_min: float, lr: float) -> float:
+    return lr_min / lr if lr > lr_min else 1
+
+
+def _within_cycle(schedule: WarmRestarts, epoch: float) -> float:
+    """Cycle i has t0 * t_mult ** i epochs. The slack keeps rounding from missing a restart."""
+    growth, cycles = schedule.t_mult, epoch / schedule.t0
+    if growth == 1:
+        return cycles - math.floor(cycles + 1e-9)
+    index = math.floor(math.log(cycles * (growth - 1) + 1, growth) + 1e-9)
+    return (cycles - (growth**index - 1) / (growth - 1)) / growth**index

@@ -2,10 +2,11 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from torch import nn
 
 from tunekit.data.files import some
 from tunekit.errors import TunekitError
+from tunekit.models.feature_cache import features_folder
+from tunekit.progress import timed
 from tunekit.training.loop import Loop
 from tunekit.training.seeding import seed_everything
+from tunekit.training.settings import SharedSettings
+from tunekit.training.trainer import BuiltInTrainer
 
 OVERFIT_SAMPLES, RANGE_STEPS = 16, 100
 
@@ -49,7 +54,7 @@ def overfit(loop: Loop) -> Overfit:
     """Train on one small batch until its loss has halved, which a healthy model soon manages."""
     rows, losses = loop.sampler.batches(0)[0][:OVERFIT_SAMPLES], list[float]()
     with _restoring(loop):
-        problem = _fit(loop, next(loop.lesson.batches([rows], plain=True)), losses)
+        problem = _fit(loop, next(loop.module.batches([rows], plain=True)), losses)
     return Overfit(len(rows), losses, problem)
 
 
@@ -116,7 +121,7 @@ def range_test(loop: Loop) -> RangeTest:
     average = 0.0
     with _restoring(loop):
         each = loop.params.accumulate
-        batches = loop.lesson.batches(list(islice(endless, RANGE_STEPS * each)))
+        batches = loop.module.batches(list(islice(endless, RANGE_STEPS * each)))
         for step, rate in enumerate(rates, 1):
             loss = sum(float(loop.backward(b, 1 / each)["loss"]) for b in islice(batches, each))
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
@@ -147,3 +152,48 @@ def _suggest(rates: list[float], losses: list[float]) -> RangeTest:
     low = min(rates[flat] / 3, high / 10)
     rounded = (float(f"{rate:.1g}") for rate in (low, high, math.sqrt(low * high)))
     return RangeTest(rates, losses, *rounded)
+
+
+Build = Callable[[dict[str, Any], int], BuiltInTrainer]
+"""From parameters and the most samples of each split, to a trainer whose epoch is one pass."""
+
+_BATCHES = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds and bytes, for the whole data."""
+
+    trainer: BuiltInTrainer
+    building: float
+    epoch: float
+    """With its share of evaluation."""
+    caching: float
+    """Computing what all trials of its kind then find in the cache."""
+    cached_bytes: int
+
+
+def time_trainer(
+    build: Build, params: dict[str, Any], shared: SharedSettings, cache: Path
+) -> Timing:
+    params = params | {"lr": 1e-9, "trunk_lr": None}  # So that no proposal can diverge.
+    limit = _BATCHES * max(params["batch_size"], 32)
+    build(params, 2)  # This loads what all trials of a process share.
+    bytes_before = _feature_bytes(cache)
+    building_cold, _ = timed(lambda: build(params, limit))
+    building, trainer = timed(lambda: build(params, limit))
+    cached_bytes = _feature_bytes(cache) - bytes_before
+
+    train, val = trainer.sizes["train"], trainer.sizes["val"]
+    whole = (train + val) / (min(limit, train) + min(limit, val))
+    return Timing(
+        trainer,
+        building,
+        epoch=trainer.step_seconds(shared, limit),
+        caching=max(0, building_cold - building) * whole if cached_bytes else 0,
+        cached_bytes=round(cached_bytes * whole),
+    )
+
+
+def _feature_bytes(cache: Path) -> int:
+    return sum(file.stat().st_size for file in features_folder(cache).glob("*/*"))

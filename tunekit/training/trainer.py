@@ -12,7 +12,7 @@ from torch import nn
 
 from tunekit.contract import Metrics, Trainer
 from tunekit.progress import mean_seconds
-from tunekit.training.footprint import footprint
+from tunekit.training.diagnostics import footprint
 from tunekit.training.loop import Loop
 from tunekit.training.module import TaskModule
 from tunekit.training.settings import SharedSettings
@@ -35,7 +35,7 @@ class BuiltInTrainer(Trainer, Protocol):
 class LoopTrainer(ABC):
     """A task whose step is an epoch builds its loop, and says what to draw."""
 
-    lesson: TaskModule
+    module: TaskModule
 
     def __init__(self, loop: Loop, sizes: Mapping[str, int], config: Mapping[str, Any]) -> None:
         """`config` is what the task's `model` module needs to build the model again."""
@@ -43,7 +43,7 @@ class LoopTrainer(ABC):
         self.sizes, self.context = sizes, loop.context
 
     def step(self) -> Metrics:
-        return self.loop.run_epoch() | footprint(self.lesson, self._config, self.context.device)
+        return self.loop.run_epoch() | footprint(self.module, self._config, self.context.device)
 
     def is_done(self) -> bool:
         return self.loop.is_done()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunekit.tasks.active_learning.heuristics import entropy
+from tunekit.models.mc_dropout import entropy
 
 MAX_OUTCOMES = 512
 """Up to this many are enumerated. Beyond that, this many are sampled."""

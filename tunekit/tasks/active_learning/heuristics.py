@@ -7,11 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tunekit.models.mc_dropout import entropy
 from tunekit.tasks.active_learning.settings import Drawn, Reduction, Score, Top
-
-
-def entropy(probabilities: Tensor, axis: int) -> Tensor:
-    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(axis)
 
 
 def score(name: Score, groups: Iterable[Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ from tunekit.tasks.active_learning.predictor import Predictor
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
-from tunekit.training.objective import Terms
+from tunekit.training.module import Terms
 from tunekit.training.seeding import seed_everything
 from tunekit.training.weights import Weights
 
@@ -38,8 +38,8 @@ class Learner:
         self.metrics: Metrics = {}
         """Of the latest training."""
         self._settings, self._hardware, self._context = settings, hardware, context
-        modules = nn.ModuleDict({"model": pool.lesson.model, **pool.lesson.extras})
-        self._weights = Weights(modules, pool.lesson.frozen)
+        modules = nn.ModuleDict({"model": pool.module.model, **pool.module.extras})
+        self._weights = Weights(modules, pool.module.frozen)
         self._start = self._first = copy.deepcopy(self._weights.state_dict())
         self._first_head = copy.deepcopy(self.predictor.anatomy.head.state_dict())
         self._labels = self._steps = 0
@@ -82,8 +82,8 @@ class Learner:
         """With a fresh optimiser. Its seed depends on the number of labels, and not on the past."""
         params, context = self.params, self._context
         self.pool.label(labelled)
-        lesson = _Round(self.pool, self.predictor, labelled, holds_out=bool(params.patience))
-        size = max(len(lesson.rows), params.min_batches * params.batch_size)
+        module = _Round(self.pool, self.predictor, labelled, holds_out=bool(params.patience))
+        size = max(len(module.rows), params.min_batches * params.batch_size)
         shared = self._settings.model_copy(
             update={"epoch_size": size, "metric": _JUDGE, "mode": "min"}
         )
@@ -91,7 +91,7 @@ class Learner:
         seed_everything(seed)
         recorder = _Continued(context.recorder, self._steps)
         context = replace(context, epochs=params.round_epochs, seed=seed, recorder=recorder)
-        return Loop(lesson, params, shared, self._hardware, context)
+        return Loop(module, params, shared, self._hardware, context)
 
     def state_dict(self) -> dict[str, Any]:
         start = None if self._start is self._first else self._start
@@ -105,21 +105,21 @@ class Learner:
 
 
 class _Round:
-    """The pool's lesson on the labels so far. The loop cannot reach the validation split by it."""
+    """The pool's module on the labels so far. The loop cannot reach the validation split by it."""
 
     def __init__(self, pool: Pool, predictor: Predictor, labelled: Rows, holds_out: bool) -> None:
-        self._lesson = lesson = pool.lesson
-        self.model, self.trunk = lesson.model, lesson.trunk
-        self.frozen, self.extras = lesson.frozen, lesson.extras
+        self._module = module = pool.module
+        self.model, self.trunk = module.model, module.trunk
+        self.frozen, self.extras = module.frozen, module.extras
         is_held = (np.arange(1, len(labelled) + 1) % HELD_OUT_EVERY == 0) & holds_out
         self.rows, self._held = labelled[~is_held], labelled[is_held]
-        self.chances, self._predictor = pool.chances(self.rows), predictor
+        self.sample_probabilities, self._predictor = pool.chances(self.rows), predictor
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Any]:
-        return self._lesson.batches(rows, plain)
+        return self._module.batches(rows, plain)
 
     def losses(self, batch: Any) -> Terms:
-        return self._lesson.losses(batch)
+        return self._module.losses(batch)
 
     def evaluate(self, split: str) -> Metrics:
         if not len(self._held):
@@ -127,7 +127,7 @@ class _Round:
         return {_JUDGE: self._predictor.measure("train", self._held, averaged=False)[0]["nll"]}
 
     def one_inference(self) -> Callable[[], object]:
-        return self._lesson.one_inference()
+        return self._module.one_inference()
 
 
 @dataclass

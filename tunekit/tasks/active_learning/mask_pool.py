@@ -12,22 +12,22 @@ from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
 from tunekit.export.packaging import Shipment
+from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.calibration import Calibration
-from tunekit.tasks.active_learning.passes import Forward
 from tunekit.tasks.active_learning.pools import Pool, Predictions
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
-from tunekit.tasks.dense.sheets import as_picture
+from tunekit.tasks.dense.plots import as_picture
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.export import shipment
-from tunekit.tasks.segmentation.module import SegmentationLesson
+from tunekit.tasks.segmentation.module import SegmentationModule
 from tunekit.tasks.segmentation.settings import SegmentationParams
 from tunekit.training.hardware import Hardware
 
 
 class SegmentationPool(Pool):
     accuracy = "miou"
-    lesson: SegmentationLesson
+    module: SegmentationModule
 
     def __init__(
         self,
@@ -39,15 +39,15 @@ class SegmentationPool(Pool):
     ) -> None:
         super().__init__(dataset.splits, dataset.codes, VOID, settings)
         hidden = replace(dataset, codes=self._known, splits=self._whole)
-        chosen = params.for_lesson(SegmentationParams, crop_size=params.image_size)
-        self.lesson = SegmentationLesson(chosen, hidden, settings, hardware, context)
-        self.config = self.lesson.config
+        chosen = params.for_module(SegmentationParams, crop_size=params.image_size)
+        self.module = SegmentationModule(chosen, hidden, settings, hardware, context)
+        self.config = self.module.config
         self._batch_size, self._pixels = max(2, params.batch_size), params.image_size**2
 
     def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
         count = min(self._batch_size, most or self._batch_size)
-        for painted in self.lesson.feed.whole(rows, count * self._pixels):
-            yield Forward(painted.rows, partial(self.lesson.model, painted.images))
+        for painted in self.module.feed.whole(rows, count * self._pixels):
+            yield Forward(painted.rows, partial(self.module.model, painted.images))
 
     def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
         def one_by_one() -> Iterator[tuple[int, Tensor]]:
@@ -56,21 +56,21 @@ class SegmentationPool(Pool):
                     calibration.add(*self._pixels_of(row, logits))
                     yield row, logits
 
-        return self.lesson.measure("test", one_by_one())
+        return self.module.measure("test", one_by_one())
 
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         return [
-            (as_picture(image), str(self.lesson.dataset.names[row]))
-            for painted in self.lesson.feed.whole(rows, pixels=1)
+            (as_picture(image), str(self.module.dataset.names[row]))
+            for painted in self.module.feed.whole(rows, pixels=1)
             for row, image in zip(painted.rows.tolist(), painted.images, strict=True)
         ]
 
     def shipment(self, dropout: float | None) -> Shipment:
-        return shipment(self.lesson, dropout)
+        return shipment(self.module, dropout)
 
     def _pixels_of(self, row: int, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and classes of those that are not void, at the size that the model sees."""
-        mask = to_device(self.lesson.dataset.mask(row), logits.device)
+        mask = to_device(self.module.dataset.mask(row), logits.device)
         mask = functional.interpolate(mask[None, None], logits.shape[1:], mode="nearest-exact")[
             0, 0
         ]

@@ -11,8 +11,7 @@ from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.calibration import BINS, Calibration
 from tunekit.tasks.active_learning.comparison import Comparison
 from tunekit.tasks.active_learning.pools import Pool
-from tunekit.training.charts import rendered
-from tunekit.training.drawing import INK, contact_sheet
+from tunekit.training.drawing import INK, contact_sheet, render_figure
 
 _TILES = 24
 
@@ -20,7 +19,7 @@ _TILES = 24
 def curve(labels: Sequence[int], accuracies: Sequence[float], metric: str) -> Image:
     figure, axes = _chart("The learning curve", "labels", metric)
     axes.plot(labels, accuracies, marker="o")
-    return rendered(figure)
+    return render_figure(figure)
 
 
 def against_random(found: Comparison, heuristic: str) -> Image:
@@ -35,7 +34,7 @@ def against_random(found: Comparison, heuristic: str) -> Image:
     if saved > 0:
         axes.hlines(found.level, *found.labels_needed(), INK, ":")
     axes.legend(loc="lower right", frameon=False)
-    return rendered(figure)
+    return render_figure(figure)
 
 
 def reliability(calibration: Calibration) -> Image:
@@ -46,7 +45,7 @@ def reliability(calibration: Calibration) -> Image:
     axes.bar(middles, np.divide(counts, sum(counts)), 0.9 / BINS, color="grey", alpha=0.3)
     axes.plot([0, 1], [0, 1], color="grey", linewidth=0.6, linestyle=":")
     axes.plot(confidences, accuracies, marker="o")
-    return rendered(figure)
+    return render_figure(figure)
 
 
 def latest_picks(pool: Pool, labelled: Rows) -> Image:

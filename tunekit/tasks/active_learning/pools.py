@@ -1,6 +1,6 @@
-"""A task's lesson as a pool to label.
+"""A task's module as a pool to label.
 
-The lesson gets a copy of the data set that lacks the pool's labels. `label` is the one way in.
+The module gets a copy of the data set that lacks the pool's labels. `label` is the one way in.
 """
 
 from abc import ABC, abstractmethod
@@ -20,18 +20,18 @@ from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows, Splits
 from tunekit.export.packaging import Shipment
+from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.calibration import Calibration
-from tunekit.tasks.active_learning.passes import Forward
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.export import shipment
-from tunekit.tasks.classification.module import ClassificationLesson, balance
+from tunekit.tasks.classification.module import ClassificationModule, balance
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch, StoredSource
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import TaskModule
 from tunekit.training.parts import Parts
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 
 UNKNOWN = -1
 
@@ -45,22 +45,22 @@ class Pool(ABC):
 
     accuracy: str
     """The metric that a campaign's curve shows."""
-    lesson: TaskModule
+    module: TaskModule
     config: dict[str, Any]
 
     def __init__(
         self, splits: Splits, truth: np.ndarray, blank: int, settings: TrialSettings
     ) -> None:
         """`truth` has an entry for each row, and `blank` stands for one that is not known."""
-        self._whole = splits | thinned({"val": splits["val"]}, settings.data.val_limit)
+        self._whole = splits | limit_splits({"val": splits["val"]}, settings.data.val_limit)
         self.sizes = {split: len(rows) for split, rows in self._whole.items()}
-        self.splits = thinned(self._whole, settings.sample_limit)
+        self.splits = limit_splits(self._whole, settings.sample_limit)
         self._truth, self._blank, self._known = truth, blank, np.full_like(truth, blank)
         for split in ("val", "test"):
             self._known[self.splits[split]] = truth[self.splits[split]]
 
     def label(self, rows: Rows) -> None:
-        """From now on, the lesson knows the labels of these rows of the pool, and no others."""
+        """From now on, the module knows the labels of these rows of the pool, and no others."""
         self._known[self.splits["train"]] = self._blank
         self._known[rows] = self._truth[rows]
 
@@ -88,7 +88,7 @@ class Pool(ABC):
 
 class ClassificationPool(Pool):
     accuracy = "acc1"
-    lesson: ClassificationLesson
+    module: ClassificationModule
 
     def __init__(
         self,
@@ -103,20 +103,20 @@ class ClassificationPool(Pool):
         self._source = StoredSource(
             hidden, params.image_size, settings.sample_limit, context.device
         )
-        chosen = params.for_lesson(ClassificationParams, balanced=False, dropout=0)
+        chosen = params.for_module(ClassificationParams, balanced=False, dropout=0)
         parts = Parts(settings.import_folders)
-        self.lesson = ClassificationLesson(chosen, self._source, parts, hardware, context)
-        self.config, self._balanced = self.lesson.assembly.config, params.balanced
+        self.module = ClassificationModule(chosen, self._source, parts, hardware, context)
+        self.config, self._balanced = self.module.assembly.config, params.balanced
         self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
-        self.lesson.keep_features("train")
+        self.module.keep_features("train")
 
     def chances(self, rows: Rows) -> NDArray[np.float64] | None:
         return balance(self._known[rows]) if self._balanced else None
 
     def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
-        self.lesson.keep_features(split)
+        self.module.keep_features(split)
         parts = in_batches(rows, min(self._batch_size, most or self._batch_size))
-        for part, batch in zip(parts, self.lesson.plain_batches(split, parts), strict=True):
+        for part, batch in zip(parts, self.module.plain_batches(split, parts), strict=True):
             yield Forward(part, partial(self._logits, batch))
 
     def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
@@ -125,7 +125,7 @@ class ClassificationPool(Pool):
                 calibration.add(logits, labels := self._source.labels(rows))
                 yield logits, labels
 
-        return self.lesson.measure("test", with_labels())
+        return self.module.measure("test", with_labels())
 
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         images = next(self._source.dataset.store.read([rows]))
@@ -136,7 +136,7 @@ class ClassificationPool(Pool):
         ]
 
     def shipment(self, dropout: float | None) -> Shipment:
-        return shipment(self.lesson, dropout)
+        return shipment(self.module, dropout)
 
     def _logits(self, batch: Batch) -> Tensor:
-        return main_tensor(self.lesson.outputs(batch), ("logits",))
+        return main_tensor(self.module.outputs(batch), ("logits",))

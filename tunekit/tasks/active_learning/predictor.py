@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tunekit.contract import Metrics
 from tunekit.data.splits import Rows
+from tunekit.models.introspection import UnsupportedModel, ensure_dropout, hooked
+from tunekit.models.mc_dropout import Forward, MCDropout
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.heuristics import per_item, score
-from tunekit.tasks.active_learning.introspection import UnfitModel, hooked, with_dropout
-from tunekit.tasks.active_learning.passes import Forward, Passes
 from tunekit.tasks.active_learning.pools import Pool
 from tunekit.tasks.active_learning.settings import DISAGREEMENTS, ActiveParams, Score
 from tunekit.training.hardware import Hardware
@@ -24,10 +24,10 @@ class Predictor:
 
     def __init__(self, pool: Pool, params: ActiveParams, hardware: Hardware) -> None:
         self._pool, self._params, self._hardware = pool, params, hardware
-        self._model = pool.lesson.model
+        self._model = pool.module.model
         with self._evaluating():
             probe = pool.probe().run
-            self.anatomy = with_dropout(self._model, pool.lesson.frozen, params.dropout, probe)
+            self.anatomy = ensure_dropout(self._model, pool.module.frozen, params.dropout, probe)
 
     def measure(self, split: str, rows: Rows, averaged: bool) -> tuple[Metrics, Calibration]:
         calibration = Calibration(self._hardware.device)
@@ -73,13 +73,13 @@ class Predictor:
                 given.clear()
         return torch.cat(found)[np.argsort(np.concatenate(order))]
 
-    def _passes(self, seed: int, must_differ: bool = False) -> Passes | None:
+    def _passes(self, seed: int, must_differ: bool = False) -> MCDropout | None:
         dropouts, passes = self.anatomy.dropouts, None
         if dropouts:
-            passes = Passes(self._model, dropouts, self._params.passes, seed, self._pool.probe())
+            passes = MCDropout(self._model, dropouts, self._params.passes, seed, self._pool.probe())
         if must_differ and not (passes and passes.differ):
             cause = "its dropout does not change its output" if passes else "it has no dropout"
-            raise UnfitModel(
+            raise UnsupportedModel(
                 f"{self._params.heuristic.name} would score every item 0 with this model, since "
                 f"{cause}; change space.dropout or space.heuristic"
             )
@@ -92,14 +92,14 @@ class Predictor:
             yield
 
 
-def _groups(passes: Passes | None, forward: Forward) -> Iterator[Tensor]:
+def _groups(passes: MCDropout | None, forward: Forward) -> Iterator[Tensor]:
     """A model without dropout has one pass."""
     if passes:
         return passes.probabilities(forward)
     return iter([forward.run().softmax(1, dtype=torch.float32)[None]])
 
 
-def _mean_logits(passes: Passes | None, forward: Forward) -> Tensor:
+def _mean_logits(passes: MCDropout | None, forward: Forward) -> Tensor:
     if passes is None:
         return forward.run()
     sums = (group.sum(0) for group in passes.probabilities(forward))

@@ -17,8 +17,7 @@ from tunekit.tasks.classification.settings import (
 )
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
 from tunekit.tasks.settings import BackboneParams, StoreSettings, idle_in_the_backbone
-from tunekit.training.idle import Idle, idle_in_the_loop, within
-from tunekit.training.settings import Fraction
+from tunekit.training.settings import Fraction, Idle, branch_extremes, idle_in_the_loop
 
 P = TypeVar("P", bound=BackboneParams)
 
@@ -125,11 +124,13 @@ class ActiveParams(BackboneParams):
             yield Idle("round_size", f"one round picks all {added} labels", "search lower values")
         if None not in (samples := space.extremes("pool_size")):
             for name in ("batch_bald", "coreset", "typicality"):
-                if min(within(space, "heuristic", name, "candidates"), default=0) >= max(samples):
+                if min(branch_extremes(space, "heuristic", name, "candidates"), default=0) >= max(
+                    samples
+                ):
                     reason = f"a round looks at only {max(samples)} items"
                     yield Idle(f"heuristic.{name}.candidates", reason, "raise space.pool_size")
 
-    def for_lesson(self, kind: type[P], **changes: object) -> P:
+    def for_module(self, kind: type[P], **changes: object) -> P:
         """Those settings that the task which trains the model has too."""
         return kind.model_validate(self.model_dump(include=set(kind.model_fields)) | changes)
 

@@ -19,7 +19,7 @@ from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
-from tunekit.training.footprint import footprint
+from tunekit.training.diagnostics import footprint
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.settings import SharedSettings
@@ -49,7 +49,7 @@ class ActiveLearningTrainer:
             "label_auc": self._plan.area(self._curve),
             "labels": len(self.campaign.labelled),
         }
-        cost = footprint(self._pool.lesson, self._pool.config, self.context.device)
+        cost = footprint(self._pool.module, self._pool.config, self.context.device)
         return progress | metrics | self.learner.metrics | cost
 
     def evaluate(self, split: str) -> Metrics:
@@ -62,7 +62,7 @@ class ActiveLearningTrainer:
 
     def export(self, folder: Path) -> None:
         self._finish()
-        write_model(self._pool.lesson.model, self._pool.config, folder)
+        write_model(self._pool.module.model, self._pool.config, folder)
         package(folder, self._pool.shipment(self._params.dropout), self.context)
         state, split = copy.deepcopy(self.state_dict()), "test" if self.sizes["test"] else "val"
         found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)

@@ -9,13 +9,13 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from tunekit.data.nested import map_tensors
-from tunekit.models.backbones import Backbone, Recipe, load_backbone
-from tunekit.models.freezing import Frozen, Halves, freeze_through
+from tunekit.models.backbones import Backbone, BackboneConfig, load_backbone
+from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.freezing import Frozen, SplitModel, freeze_through
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
 from tunekit.tasks.classification.settings import ClassificationParams, Cnn, MlpHead
 from tunekit.tasks.classification.sources import Source, StoredSource
-from tunekit.training.checks import Problems, cut_problems
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 
@@ -43,7 +43,7 @@ def assemble(params: ClassificationParams, source: Source, parts: Parts, seed: i
         network.to(memory_format=torch.channels_last)
         config |= {"cnn": params.model.channels, "width": width}
     else:
-        backbone = load_backbone(Recipe.of(params), seed)
+        backbone = load_backbone(BackboneConfig.of(params), seed)
         seed_everything(seed)
         network = backbone.copy()
         mean, std, weights = backbone.mean, backbone.std, backbone.weights_digest
@@ -63,14 +63,18 @@ def freeze(model: Classifier, cut: str, inputs: Callable[[], Any]) -> Frozen:
     if cut == "none":
         return Frozen([])
     if cut == "all":
-        return Frozen([model.backbone.requires_grad_(False)], Halves(model.features, model.head))
+        return Frozen(
+            [model.backbone.requires_grad_(False)], SplitModel(model.features, model.head)
+        )
     probe = map_tensors(lambda tensor: tensor[:1], inputs())
     if model.mean is not None:  # A blank image would hide what bypasses the cut.
         probe = torch.rand_like(probe, dtype=torch.float32) * 255
     return freeze_through(model, cut, probe, within=model.backbone)
 
 
-def freezing_problems(recipe: Recipe, cuts: list[str], backbone: Backbone) -> Problems:
+def freezing_problems(recipe: BackboneConfig, cuts: list[str], backbone: Backbone) -> Problems:
     assert recipe.image_size is not None
     probe = torch.rand(1, 3, recipe.image_size, recipe.image_size)
-    return cut_problems(recipe.backbone, cuts, lambda c: freeze_through(backbone.copy(), c, probe))
+    return freeze_problems(
+        recipe.backbone, cuts, lambda c: freeze_through(backbone.copy(), c, probe)
+    )

@@ -10,7 +10,7 @@ from torch import Tensor
 from tunekit.export.mlmodel import NUMBER, TEXT, by_name
 from tunekit.export.packaging import Shipment, example_image
 from tunekit.export.predictor import array_file
-from tunekit.tasks.classification.module import ClassificationLesson
+from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.sources import StoredSource
 
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
@@ -20,15 +20,15 @@ _NO_FILES = (
 )
 
 
-def shipment(lesson: ClassificationLesson, dropout: float | None) -> Shipment:
-    facts = {"batch_size": lesson.scored_at_once, "dropout": dropout}
+def shipment(module: ClassificationModule, dropout: float | None) -> Shipment:
+    facts = {"batch_size": module.scored_at_once, "dropout": dropout}
     shipped = partial(Shipment, task="classification", facts=facts, outputs=_OUTPUTS)
-    if isinstance(source := lesson.source, StoredSource):
+    if isinstance(source := module.source, StoredSource):
         facts["square_side"] = source.dataset.store.side
         return shipped(
             example=example_image(), onnx_shape=(3, source.loader.size, source.loader.size)
         )
-    inputs = lesson.first_inputs()
+    inputs = module.first_inputs()
     if isinstance(inputs, Tensor):
         shape = inputs.shape[1:] if inputs.dtype == torch.float32 else None
         return shipped(example={"input": array_file(_blank(inputs))}, onnx_shape=shape)

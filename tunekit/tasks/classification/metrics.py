@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Metrics
-from tunekit.training.objective import as_metrics
-from tunekit.training.ranks import Ranks
+from tunekit.training.distributed import Ranks
+from tunekit.training.module import as_metrics
 
 
 class MetricAccumulator:

@@ -23,16 +23,16 @@ from tunekit.tasks.classification.assembly import assemble, freeze
 from tunekit.tasks.classification.metrics import MetricAccumulator, own_metrics
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch, Source, StoredSource
+from tunekit.training.distributed import Ranks
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import Terms, as_terms
-from tunekit.training.parts import Parts, short_name, wanted_by
-from tunekit.training.ranks import Ranks
+from tunekit.training.module import Terms, as_terms
+from tunekit.training.parts import Parts, accepted_arguments, short_name
 
 IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 _MIN_EVALUATION_BATCH = 64
 
 
-class ClassificationLesson:
+class ClassificationModule:
     def __init__(
         self,
         params: ClassificationParams,
@@ -44,7 +44,7 @@ class ClassificationLesson:
         self.source, self._params, self._hardware = source, params, hardware
         self._cache, self._ranks = context.cache, Ranks.of(context)
         self.rows = source.splits["train"]
-        self.chances = balance(source.train_labels()) if params.balanced else None
+        self.sample_probabilities = balance(source.train_labels()) if params.balanced else None
         self.assembly = assemble(params, source, parts, context.seed)
         self.model = hardware.place(self.assembly.model).eval()
         self.trunk = None if isinstance(params.model, Part) else self.model.backbone
@@ -61,7 +61,8 @@ class ClassificationLesson:
         is_module = isinstance(self._loss, nn.Module)
         self.extras = {"loss": self._loss.to(hardware.device)} if self._loss and is_module else {}
         self._loss_wants_batch = bool(
-            self._loss and wanted_by(getattr(self._loss, "forward", self._loss), {"batch": None})
+            self._loss
+            and accepted_arguments(getattr(self._loss, "forward", self._loss), {"batch": None})
         )
         self._policy = POLICIES[params.augment]
         self._features: dict[str, FeatureTable] = {}

@@ -20,7 +20,7 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.classification.settings import ClassificationParams
 from tunekit.tasks.classification.sources import Batch
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
 _LABEL_KEYS = ("label", "labels", "target", "y")
@@ -43,7 +43,7 @@ class OwnSource:
         }
         self.sizes = {split: len(found or ()) for split, found in self._sets.items()}
         whole = {split: np.arange(size) for split, size in self.sizes.items()}
-        self.splits = thinned(whole, shared.sample_limit)
+        self.splits = limit_splits(whole, shared.sample_limit)
         self._name = short_name(params.dataset)
         for split in ("train", "val"):
             if not self.sizes[split]:

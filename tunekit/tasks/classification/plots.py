@@ -9,20 +9,20 @@ from scipy.sparse import coo_array
 
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows
-from tunekit.tasks.classification.module import IMAGE_KEYS, ClassificationLesson
+from tunekit.tasks.classification.module import IMAGE_KEYS, ClassificationModule
 from tunekit.tasks.classification.sources import Batch, StoredSource
 from tunekit.training.drawing import BAD, GOOD, INK, Caption, confusion_matrix, contact_sheet
 
 _TILES = 24
 
 
-def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
+def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
     """By name, from the validation split. Inputs that are not images get only the matrix."""
-    classes, rows = lesson.source.classes, lesson.source.splits["val"]
+    classes, rows = module.source.classes, module.source.splits["val"]
     rng = np.random.default_rng(0)
     verdicts = [
         (*logits.float().softmax(dim=1).max(dim=1), labels)
-        for logits, labels in lesson.predictions("val")
+        for logits, labels in module.predictions("val")
     ]
     confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*verdicts, strict=True))
     counts = coo_array((np.ones_like(true), (true, predicted)), (len(classes),) * 2).tocsr()
@@ -36,7 +36,7 @@ def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
             ]
             for n in places
         ]
-        return _sheet(lesson, title, next(lesson.source.batches("val", [rows[places]])), captions)
+        return _sheet(module, title, next(module.source.batches("val", [rows[places]])), captions)
 
     right = predicted == true
     wrong = np.flatnonzero(~right)
@@ -44,8 +44,8 @@ def pictures(lesson: ClassificationLesson) -> Iterator[tuple[str, Image.Image]]:
     if len(wrong):
         worst = wrong[np.argsort(-confidence[wrong])][:_TILES]
         sheets["mistakes"] = sheet("The most confident mistakes", worst)
-    batch = next(lesson.seen([rng.permutation(lesson.rows)[:_TILES]]))
-    sheets["augmented"] = _sheet(lesson, "A training batch", batch, _labels(batch, classes))
+    batch = next(module.seen([rng.permutation(module.rows)[:_TILES]]))
+    sheets["augmented"] = _sheet(module, "A training batch", batch, _labels(batch, classes))
     yield from ((name, picture) for name, picture in sheets.items() if picture)
 
 
@@ -61,12 +61,12 @@ def _labels(batch: Batch, classes: Sequence[str]) -> list[Caption]:
 
 
 def _sheet(
-    lesson: ClassificationLesson, title: str, batch: Batch, captions: Sequence[Caption]
+    module: ClassificationModule, title: str, batch: Batch, captions: Sequence[Caption]
 ) -> Image.Image | None:
     images = main_tensor(batch.inputs, IMAGE_KEYS).float().cpu()
     if images.ndim != 4 or images.shape[1] not in (1, 3):
         return None
-    if not isinstance(lesson.source, StoredSource):  # One's own data has a scale of its own.
+    if not isinstance(module.source, StoredSource):  # One's own data has a scale of its own.
         images = (images - images.min()) * (255 / (images.max() - images.min() + 1e-9))
     pixels = images.clamp(0, 255).byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).numpy()
     return contact_sheet(title, [Image.fromarray(image) for image in pixels], captions)

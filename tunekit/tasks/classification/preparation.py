@@ -65,21 +65,21 @@ def check_models(spec: Spec, classes: list[str] | None) -> None:
 
 
 def _check_cnn(spec: Spec) -> None:
-    from tunekit.models.freezing import module_called
+    from tunekit.models.checks import freeze_problems
+    from tunekit.models.freezing import find_module
     from tunekit.tasks.classification.model import build_cnn
-    from tunekit.training.checks import cut_problems
 
-    find = partial(module_called, build_cnn(1, 8)[0])
-    for key, message in cut_problems("cnn", spec.space.extremes("freeze"), find):
+    find = partial(find_module, build_cnn(1, 8)[0])
+    for key, message in freeze_problems("cnn", spec.space.extremes("freeze"), find):
         spec.document.complain(("space", key), message)
 
 
 def _check_backbones(spec: Spec) -> None:
     # Imported here, so that mistakes in the data need not wait for torch.
+    from tunekit.models.checks import backbone_configs, backbone_problems
     from tunekit.tasks.classification.assembly import freezing_problems
-    from tunekit.training.checks import backbone_problems, recipes_in
 
-    for recipe in recipes_in(spec.space):
+    for recipe in backbone_configs(spec.space):
         use = partial(freezing_problems, recipe, spec.space.extremes("freeze"))
         for key, message in backbone_problems(recipe, spec.search.seed, use):
             spec.document.complain(("space", key), message)

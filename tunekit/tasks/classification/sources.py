@@ -11,7 +11,7 @@ from tunekit.data.augmentation import Policy
 from tunekit.data.batches import ImageLoader, to_device
 from tunekit.data.splits import Codes, Rows
 from tunekit.tasks.classification.data import Dataset
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class StoredSource:
     ) -> None:
         self.dataset, self.classes = dataset, dataset.classes
         self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
-        self.splits = thinned(dataset.splits, limit)
+        self.splits = limit_splits(dataset.splits, limit)
         self.loader = ImageLoader(dataset.store, size, device)
 
     def train_labels(self) -> Codes:

@@ -11,7 +11,7 @@ from tunekit.export.packaging import package
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.classification.export import shipment
-from tunekit.tasks.classification.module import ClassificationLesson
+from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.own_data import OwnSource
 from tunekit.tasks.classification.plots import pictures
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
@@ -25,7 +25,7 @@ from tunekit.training.trainer import LoopTrainer
 
 
 class ClassificationTrainer(LoopTrainer):
-    lesson: ClassificationLesson
+    module: ClassificationModule
 
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
@@ -34,17 +34,17 @@ class ClassificationTrainer(LoopTrainer):
         seed_everything(context.seed)
         source = _open_source(chosen, settings, context)
         parts = Parts(settings.import_folders)
-        self.lesson = ClassificationLesson(chosen, source, parts, hardware, context)
+        self.module = ClassificationModule(chosen, source, parts, hardware, context)
         self._dropout = chosen.dropout
-        loop = Loop(self.lesson, chosen, settings, hardware, context)
-        super().__init__(loop, source.sizes, self.lesson.assembly.config)
+        loop = Loop(self.module, chosen, settings, hardware, context)
+        super().__init__(loop, source.sizes, self.module.assembly.config)
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
-        return pictures(self.lesson)
+        return pictures(self.module)
 
     def export(self, folder: Path) -> None:
         super().export(folder)
-        package(folder, shipment(self.lesson, self._dropout), self.context)
+        package(folder, shipment(self.module, self._dropout), self.context)
 
 
 def _open_source(params: ClassificationParams, settings: TrialSettings, context: Context) -> Source:

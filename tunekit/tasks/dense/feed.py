@@ -11,8 +11,8 @@ from torch import Tensor
 from tunekit.data.augmentation import recolour
 from tunekit.data.splits import Rows
 from tunekit.data.views import JITTERS, Shape, View, paint, plain_view, random_view
+from tunekit.tasks.dense.model import scaled_shape
 from tunekit.tasks.dense.settings import DenseParams
-from tunekit.tasks.dense.sizing import scaled_shape
 
 
 class Store(Protocol):

@@ -13,9 +13,9 @@ from tunekit.tasks.dense.assembly import Assembly, M
 from tunekit.tasks.dense.feed import DenseFeed, Store
 from tunekit.tasks.dense.settings import DenseParams
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import as_metrics
+from tunekit.training.module import as_metrics
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
 
@@ -30,10 +30,10 @@ class Labelled(Protocol):
     def splits(self) -> Splits: ...
 
 
-class DenseLesson(Generic[M]):
+class DenseModule(Generic[M]):
     """A task adds `batches`, `losses` and `evaluate`."""
 
-    chances = None
+    sample_probabilities = None
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class DenseLesson(Generic[M]):
         self.frozen = assembly.freeze(params.freeze, torch.rand(*probe, device=self.device) * 255)
         self.extras: dict[str, nn.Module] = {}
         self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
-        self.splits = thinned(dataset.splits, settings.sample_limit)
+        self.splits = limit_splits(dataset.splits, settings.sample_limit)
         self.rows = self.splits["train"]
         self.feed = DenseFeed(dataset.store, params, torch.tensor(blank, device=self.device))
         self._parts, self._classes = Parts(settings.import_folders), len(dataset.classes)

@@ -8,18 +8,16 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torchvision.models import get_model, get_model_weights
 
-from tunekit.models.backbones import MissingWeights, Recipe, load_backbone
-from tunekit.models.freezing import module_called
+from tunekit.models.backbones import BackboneConfig, MissingWeights, load_backbone
+from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.freezing import find_module
 from tunekit.spec.settings import Part
 from tunekit.spec.space import Group
 from tunekit.tasks.dense.assembly import Assembly
-from tunekit.tasks.dense.sizing import scaled_shape
-from tunekit.tasks.detection.anchors import fit_anchors
+from tunekit.tasks.dense.model import scaled_shape
 from tunekit.tasks.detection.data import Dataset
-from tunekit.tasks.detection.model import Detector
-from tunekit.tasks.detection.networks import build_network
+from tunekit.tasks.detection.model import Detector, build_network, fit_anchors
 from tunekit.tasks.detection.settings import CocoDetector, DetectionParams
-from tunekit.training.checks import Problems, cut_problems
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
 
@@ -46,7 +44,7 @@ def assemble(
         # These were trained with fixed statistics, which small batches would upset.
         fixed = [module for module in trunk.modules() if isinstance(module, nn.BatchNorm2d)]
     else:
-        backbone = load_backbone(Recipe.of(params, any_size=True), seed)
+        backbone = load_backbone(BackboneConfig.of(params, any_size=True), seed)
         shapes, places = np.unique(dataset.store.original_shapes(), axis=0, return_inverse=True)
         scales = np.array([scaled_shape(s, params.image_size) / s for s in shapes.clip(1)])
         config["anchors"] = fit_anchors(boxes.sides() * scales[places[boxes.rows], ::-1])
@@ -89,4 +87,4 @@ def coco_problems(name: str, space: Group) -> Problems:
         yield "model", str(error)
     else:
         trunk = get_model(name, weights_backbone=None).backbone.body
-        yield from cut_problems(name, space.extremes("freeze"), partial(module_called, trunk))
+        yield from freeze_problems(name, space.extremes("freeze"), partial(find_module, trunk))

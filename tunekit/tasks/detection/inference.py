@@ -8,7 +8,7 @@ import torch
 
 from tunekit.data.decoding import Source, decode
 from tunekit.export.predictor import BasePredictor, Item, resized
-from tunekit.tasks.dense.sizing import scaled_shape
+from tunekit.tasks.dense.model import scaled_shape
 from tunekit.tasks.detection.model import Detector, load_detector
 
 

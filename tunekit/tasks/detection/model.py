@@ -1,22 +1,103 @@
-"""The detector. It travels with the weights, as does all that it imports from tunekit."""
+"""torchvision's detectors on a timm trunk. It travels with the weights."""
 
 import json
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_model
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
+from torchvision.models import detection, get_model
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.fcos import FCOSHead
 from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.retinanet import RetinaNetHead
+from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 
-from tunekit.tasks.dense.sizing import as_batch, padded
-from tunekit.tasks.detection.networks import build_network, first_label
+from tunekit.tasks.dense.model import Trunk, as_batch, padded
+
+LEAST_SCORE = 0.05
+"""Weaker predictions are dropped, as COCO's detectors do."""
+
+_GROUPS, _POOLED, _CANDIDATES = 32, 7, 300
+
+
+class Pyramid(nn.Module):
+    """A map for each of `strides`. The trunk's deeper stages feed them from above."""
+
+    def __init__(self, network: nn.Module, strides: Sequence[int], width: int) -> None:
+        super().__init__()
+        deeper = [stride for stride in (8, 16, 32) if stride > strides[-1]]
+        self.body = Trunk(network, [*strides, *deeper])
+        self.fpn = FeaturePyramidNetwork(self.body.channels, width)
+        for level in range(len(strides), len(self.body.strides)):
+            self.fpn.layer_blocks[level] = nn.Identity()
+        self.out_channels, self.names = width, [str(stride) for stride in strides]
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps = self.fpn(
+            OrderedDict(zip(map(str, self.body.strides), self.body(images), strict=True))
+        )
+        return OrderedDict((name, maps[name]) for name in self.names)
+
+
+def first_label(model: str) -> int:
+    """Two-stage detectors, and by convention one's own, keep the label 0 for the background."""
+    return 0 if model.startswith(("fcos", "retinanet")) and ":" not in model else 1
+
+
+def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
+    """Without a `trunk`, one of torchvision's whole detectors, untrained."""
+    model, nms = config["model"], config["nms_iou"]
+    labels = len(config["classes"]) + first_label(model["name"])
+    limits = {"score_thresh": LEAST_SCORE, "nms_thresh": nms, "detections_per_img": config["most"]}
+    if first_label(model["name"]):
+        limits = {f"box_{key}": value for key, value in limits.items()}
+    if trunk is None:
+        return get_model(model["name"], weights_backbone=None, num_classes=labels, **limits)
+    anchors, width = config["anchors"], config["width"]
+    pyramid = Pyramid(trunk, anchors["strides"], width)
+    if model["name"] == "fcos":  # It has no anchors, but takes each level's stride from them.
+        generator = AnchorGenerator([(stride,) for stride in anchors["strides"]], (1.0,))
+        head = FCOSHead(width, 1, labels, model["depth"])
+        options = {"anchor_generator": generator, "head": head, "topk_candidates": _CANDIDATES}
+        return detection.FCOS(pyramid, labels, **options, **limits)
+    generator = AnchorGenerator(anchors["sizes"], anchors["ratios"])
+    count = generator.num_anchors_per_location()[0]
+    if model["name"] == "retinanet":
+        head = _retina_head(width, count, labels, model["depth"])
+        options = {"anchor_generator": generator, "head": head, "topk_candidates": _CANDIDATES}
+        return detection.RetinaNet(pyramid, labels, **options, **limits)
+    return detection.FasterRCNN(
+        pyramid,
+        rpn_anchor_generator=generator,
+        box_roi_pool=MultiScaleRoIAlign(pyramid.names, _POOLED, 1, canonical_scale=16 * _POOLED),
+        box_head=TwoMLPHead(width * _POOLED**2, 4 * width),
+        box_predictor=FastRCNNPredictor(4 * width, labels),
+        box_batch_size_per_image=model["samples"],
+        **{f"rpn_pre_nms_top_n_{mode}": 3 * model["proposals"] for mode in ("train", "test")},
+        **{f"rpn_post_nms_top_n_{mode}": model["proposals"] for mode in ("train", "test")},
+        **limits,
+    )
+
+
+def _retina_head(width: int, anchors: int, labels: int, depth: int) -> nn.Module:
+    """torchvision's, whose towers always have four convolutions."""
+    head = RetinaNetHead(width, anchors, labels, partial(nn.GroupNorm, _GROUPS))
+    for tower in (head.classification_head, head.regression_head):
+        tower.conv = tower.conv[:depth]
+    head.regression_head._loss_type = "giou"
+    return head
+
 
 Objects = dict[str, Tensor]
 """Of one image: `boxes` as left, top, right and bottom, `labels`, and if predicted `scores`."""
@@ -110,3 +191,34 @@ def load_detector(folder: str | Path, network: nn.Module | None = None) -> Detec
     model = Detector(network, config)
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()
+
+
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_REACH = 8
+"""A level finds boxes of up to this many strides."""
+_SMALL = 8
+"""The side in pixels below which a box falls between the points of a stride of 8."""
+_LEAST_SPREAD, _SIZES_PER_LEVEL = 1.3, 2
+
+
+def fit_anchors(sides: np.ndarray) -> dict[str, Any]:
+    """`strides`, the `sizes` for each, and the `ratios` of height to width.
+
+    `sides` has each box's width and height, in the pixels that the model sees.
+    """
+    sides = sides.astype(np.float64).clip(1)
+    small, large = np.percentile(np.sqrt(sides.prod(axis=1)), [2, 98])
+    small, large = _spread(small, large)
+    finest = max([8 if small >= _SMALL else 4, *(s for s in _STRIDES[:4] if 4 * s <= small)])
+    strides = [s for s in _STRIDES if s == finest or (s > finest and s * _REACH / 2 < large)]
+    sizes = np.geomspace(small, large, len(strides) * _SIZES_PER_LEVEL + 1)
+    middles = np.sqrt(sizes[1:] * sizes[:-1]).round(1).reshape(len(strides), -1)
+    flat, tall = _spread(*np.percentile(sides[:, 1] / sides[:, 0], [10, 90]))
+    ratios = np.geomspace(flat, tall, 3).round(3)
+    return {"strides": strides, "sizes": middles.tolist(), "ratios": ratios.tolist()}
+
+
+def _spread(low: float, high: float) -> tuple[float, float]:
+    """Alike boxes still vary once they are zoomed and cropped."""
+    middle = (low * high) ** 0.5
+    return min(low, middle / _LEAST_SPREAD), max(high, middle * _LEAST_SPREAD)

@@ -15,16 +15,16 @@ from tunekit.data.batches import to_device
 from tunekit.data.formats.box_table import PLAIN
 from tunekit.data.splits import Rows
 from tunekit.tasks.dense.checks import PROBE
-from tunekit.tasks.dense.module import DenseLesson, require_same_size
+from tunekit.tasks.dense.module import DenseModule, require_same_size
 from tunekit.tasks.detection.assembly import assemble
 from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
 from tunekit.tasks.detection.model import Detector, Objects
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
+from tunekit.training.distributed import Ranks
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import Terms, as_terms
+from tunekit.training.module import Terms, as_terms
 from tunekit.training.parts import Parts
-from tunekit.training.ranks import Ranks
 
 _BLANK = (124.0, 116.0, 104.0)
 
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     targets: list[Objects]
 
 
-class DetectionLesson(DenseLesson[Detector]):
+class DetectionModule(DenseModule[Detector]):
     def __init__(
         self,
         params: DetectionParams,

@@ -8,36 +8,35 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from tunekit.data.formats.box_table import PLAIN
-from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
+from tunekit.tasks.dense.plots import PAIRS, TILES, as_picture, sheet
 from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
-from tunekit.tasks.detection.module import DetectionLesson
-from tunekit.training.charts import rendered
-from tunekit.training.drawing import class_colours, confusion_matrix
+from tunekit.tasks.detection.module import DetectionModule
+from tunekit.training.drawing import class_colours, confusion_matrix, render_figure
 
 _MAX_CURVES = 15
 _IGNORED = -1
 
 
-def pictures(lesson: DetectionLesson) -> Iterator[tuple[str, Image.Image]]:
+def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
     """By name, from the validation split."""
-    classes, rng = lesson.dataset.classes, np.random.default_rng(0)
-    outcomes = lesson.outcomes(lesson.splits["val"])
+    classes, rng = module.dataset.classes, np.random.default_rng(0)
+    outcomes = module.outcomes(module.splits["val"])
     rows, results = np.array(list(outcomes)), list(outcomes.values())
     yield "precision_recall", _curves(precisions(results, len(classes)), classes)
-    yield "confusion", confusion_matrix(lesson.matching.confusion(results), [*classes, "(nothing)"])
+    yield "confusion", confusion_matrix(module.matching.confusion(results), [*classes, "(nothing)"])
 
-    wrong = np.array([np.count_nonzero(np.diff(lesson.matching.pairs(*r))) for r in results])
+    wrong = np.array([np.count_nonzero(np.diff(module.matching.pairs(*r))) for r in results])
     chosen = {
         ("predictions", "Predictions"): rng.permutation(len(rows)),
         ("mistakes", "The most mistakes"): np.argsort(-wrong, kind="stable")[: (wrong > 0).sum()],
     }
     for (name, title), places in chosen.items():
-        tiles = [t for n in places[:PAIRS] for t in _pair(lesson, rows[n], results[n], wrong[n])]
+        tiles = [t for n in places[:PAIRS] for t in _pair(module, rows[n], results[n], wrong[n])]
         if tiles:
-            heading = f"{title}: true boxes, then those above {lesson.matching.least_score:g}"
+            heading = f"{title}: true boxes, then those above {module.matching.least_score:g}"
             yield name, sheet(heading, tiles, classes)
 
-    batch = next(lesson.batches([rng.permutation(lesson.rows)[:TILES]]))
+    batch = next(module.batches([rng.permutation(module.rows)[:TILES]]))
     tiles = [
         (_boxed(image, true["boxes"].cpu().numpy(), true["labels"].tolist(), len(classes)), "")
         for image, true in zip(*batch, strict=True)
@@ -46,18 +45,18 @@ def pictures(lesson: DetectionLesson) -> Iterator[tuple[str, Image.Image]]:
 
 
 def _pair(
-    lesson: DetectionLesson, row: int, outcome: Outcome, wrong: int
+    module: DetectionModule, row: int, outcome: Outcome, wrong: int
 ) -> Iterator[tuple[Image.Image, str]]:
-    image = next(lesson.feed.whole(np.array([row]), 1)).images[0]
-    scale = np.tile((image.shape[1:] / lesson.feed.originals[row])[::-1], 2)
-    truth, found = outcome[0], outcome[1].above(lesson.matching.least_score)
+    image = next(module.feed.whole(np.array([row]), 1)).images[0]
+    scale = np.tile((image.shape[1:] / module.feed.originals[row])[::-1], 2)
+    truth, found = outcome[0], outcome[1].above(module.matching.least_score)
     count, labels = (
-        len(lesson.dataset.classes),
+        len(module.dataset.classes),
         np.where(truth.kinds == PLAIN, truth.labels, _IGNORED),
     )
     yield (
         _boxed(image, truth.corners * scale, labels.tolist(), count),
-        str(lesson.dataset.names[row]),
+        str(module.dataset.names[row]),
     )
     predicted = _boxed(image, found.corners * scale, found.labels.tolist(), count, found.scores)
     yield predicted, f"{len(found.scores)} predicted; {wrong} wrong or missed"
@@ -96,4 +95,4 @@ def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
         axes.grid(alpha=0.3)
     for text in figure.legend(lines, names, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)
-    return rendered(figure)
+    return render_figure(figure)

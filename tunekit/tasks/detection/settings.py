@@ -10,8 +10,7 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.settings import DenseParams, dense_conflicts
 from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
-from tunekit.training.idle import Idle
-from tunekit.training.settings import Fraction, TrainingSettings
+from tunekit.training.settings import Fraction, Idle, TrainingSettings
 
 Overlap = Annotated[float, Field(gt=0, le=1)]
 

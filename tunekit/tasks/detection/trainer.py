@@ -10,7 +10,7 @@ from tunekit.contract import Context
 from tunekit.export.mlmodel import NUMBER, TEXT, list_of
 from tunekit.export.packaging import Shipment, example_image, package
 from tunekit.tasks.detection.data import open_dataset, reopen_dataset
-from tunekit.tasks.detection.module import DetectionLesson
+from tunekit.tasks.detection.module import DetectionModule
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
 from tunekit.training.hardware import Hardware
@@ -21,24 +21,24 @@ _OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores"
 
 
 class DetectionTrainer(LoopTrainer):
-    lesson: DetectionLesson
+    module: DetectionModule
 
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = DetectionParams.model_validate(params)
         hardware = Hardware(context.device, settings.training)
         dataset = shared_dataset(settings, context.cache, reopen_dataset, open_dataset)
-        self.lesson = lesson = DetectionLesson(chosen, dataset, settings, hardware, context)
-        loop = Loop(lesson, chosen, settings, hardware, context)
-        super().__init__(loop, lesson.sizes, lesson.config)
+        self.module = module = DetectionModule(chosen, dataset, settings, hardware, context)
+        loop = Loop(module, chosen, settings, hardware, context)
+        super().__init__(loop, module.sizes, module.config)
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
         from tunekit.tasks.detection.plots import pictures  # It loads matplotlib.
 
-        return pictures(self.lesson)
+        return pictures(self.module)
 
     def export(self, folder: Path) -> None:
         super().export(folder)
-        facts, example = {"batch_size": self.lesson.scored_at_once}, example_image()
+        facts, example = {"batch_size": self.module.scored_at_once}, example_image()
         shipment = Shipment(task="detection", facts=facts, example=example, outputs=_OUTPUTS)
         package(folder, shipment, self.context)

@@ -6,12 +6,11 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from tunekit.data.array_store import VolumeStore
-from tunekit.models.backbones import Recipe, load_backbone
+from tunekit.models.backbones import BackboneConfig, load_backbone
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.assembly import Assembly
 from tunekit.tasks.segmentation.data import Dataset
-from tunekit.tasks.segmentation.model import Segmenter
-from tunekit.tasks.segmentation.networks import build_network
+from tunekit.tasks.segmentation.model import Segmenter, build_network
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationParams
 from tunekit.training.parts import Parts
 from tunekit.training.seeding import seed_everything
@@ -26,7 +25,7 @@ def assemble(
     config |= {"classes": dataset.classes, "values": list(dataset.class_map.classes.values())}
     scaling, encoder = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD), None
     if isinstance(params.model, OnEncoder):
-        recipe = Recipe.of(params, any_size=True)
+        recipe = BackboneConfig.of(params, any_size=True)
         backbone = load_backbone(
             replace(recipe, dilated=params.model.name == "deeplabv3plus"), seed
         )

@@ -6,27 +6,27 @@ from PIL import ImageColor
 from tunekit.export.mlmodel import FILE
 from tunekit.export.packaging import Shipment, example_image
 from tunekit.export.predictor import array_file
-from tunekit.tasks.segmentation.module import SegmentationLesson
+from tunekit.tasks.segmentation.module import SegmentationModule
 from tunekit.training.drawing import class_colours
 
 
-def shipment(lesson: SegmentationLesson, dropout: float | None = None) -> Shipment:
+def shipment(module: SegmentationModule, dropout: float | None = None) -> Shipment:
     """Predicted masks have the numbers or the colours of the true ones, as far as bytes can."""
-    config, channels = lesson.config, len(lesson.config["mean"])
+    config, channels = module.config, len(module.config["mean"])
     values = [each[0] for each in config["values"]]
     are_bytes = all(isinstance(value, int) and 0 <= value < 256 for value in values)
     are_colours = all(isinstance(value, str) for value in values)
     facts = {
-        "batch_size": lesson.scored_at_once,
+        "batch_size": module.scored_at_once,
         "dropout": dropout,
-        "empty": lesson.dataset.class_map.empty,
+        "empty": module.dataset.class_map.empty,
         "mask_values": values if are_bytes else list(range(len(values))),
         "colours": list(map(ImageColor.getrgb, values))
         if are_colours
         else class_colours(len(values)),
     }
     volume = {"volume": array_file(np.zeros((channels, 8, 8, 8), np.float32))}
-    tile = (min(length, config["crop_size"]) for length in lesson.feed.shape(lesson.rows[0]))
+    tile = (min(length, config["crop_size"]) for length in module.feed.shape(module.rows[0]))
     return Shipment(
         task="segmentation",
         facts=facts,

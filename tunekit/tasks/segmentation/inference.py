@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tunekit.data.decoding import Source, decode
 from tunekit.export.predictor import BasePredictor, Item, array_file, load_arrays, resized
-from tunekit.tasks.dense.sizing import scaled_shape
+from tunekit.tasks.dense.model import scaled_shape
 from tunekit.tasks.segmentation.model import Segmenter, load_segmenter, strips
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tunekit.tasks.segmentation.class_map import VOID
-from tunekit.training.objective import Terms
+from tunekit.training.module import Terms
 
 Total = Callable[[Tensor], Tensor]
 

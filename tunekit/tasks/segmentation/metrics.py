@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from tunekit.contract import Metrics
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap
-from tunekit.training.ranks import Ranks
+from tunekit.training.distributed import Ranks
 
 
 class MetricAccumulator:

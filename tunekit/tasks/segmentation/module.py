@@ -16,7 +16,7 @@ from tunekit.data.splits import Rows
 from tunekit.data.views import paint_mask
 from tunekit.spec.settings import Part
 from tunekit.tasks.dense.checks import PROBE
-from tunekit.tasks.dense.module import DenseLesson, require_same_size
+from tunekit.tasks.dense.module import DenseModule, require_same_size
 from tunekit.tasks.segmentation.assembly import assemble
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
@@ -24,11 +24,11 @@ from tunekit.tasks.segmentation.losses import class_weights, loss_terms
 from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 from tunekit.tasks.segmentation.model import Segmenter, strips
 from tunekit.tasks.segmentation.settings import SegmentationParams
+from tunekit.training.distributed import Ranks
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import Terms, as_terms
+from tunekit.training.module import Terms, as_terms
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.ranks import Ranks
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
 
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
     masks: Tensor
 
 
-class SegmentationLesson(DenseLesson[Segmenter]):
+class SegmentationModule(DenseModule[Segmenter]):
     def __init__(
         self,
         params: SegmentationParams,
@@ -54,7 +54,10 @@ class SegmentationLesson(DenseLesson[Segmenter]):
         self.scored_at_once = math.ceil(params.batch_size / context.micro_batches)
         # An epoch sees each pixel about once, so a large image gives many crops.
         crops = np.repeat(dataset.splits["train"], list(map(self._crops, dataset.splits["train"])))
-        self.sizes["train"], self.rows = len(crops), thinned({"": crops}, settings.sample_limit)[""]
+        self.sizes["train"], self.rows = (
+            len(crops),
+            limit_splits({"": crops}, settings.sample_limit)[""],
+        )
         pixels = dataset.class_counts(dataset.splits["train"])
         weights = class_weights(pixels, params.class_balance, dataset.classes, params.class_weights)
         self._weights, self._loss = weights.to(self.device), self.part(params.loss)

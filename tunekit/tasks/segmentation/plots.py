@@ -6,20 +6,20 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from tunekit.tasks.dense.sheets import PAIRS, TILES, as_picture, sheet
+from tunekit.tasks.dense.plots import PAIRS, TILES, as_picture, sheet
 from tunekit.tasks.segmentation.class_map import VOID
-from tunekit.tasks.segmentation.module import SegmentationLesson
+from tunekit.tasks.segmentation.module import SegmentationModule
 from tunekit.training.drawing import class_colours, confusion_matrix
 
 _TINT = 0.55
 
 
-def pictures(lesson: SegmentationLesson) -> Iterator[tuple[str, Image.Image]]:
+def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
     """By name, from the validation split. A volume shows its slice that is most occupied."""
-    classes, rows, rng = lesson.dataset.classes, lesson.splits["val"], np.random.default_rng(0)
+    classes, rows, rng = module.dataset.classes, module.splits["val"], np.random.default_rng(0)
     confusion, wrong = np.zeros((len(classes),) * 2, np.int64), {}
-    for row, _, logits in lesson.predictions(rows):
-        own = lesson.add_to(lesson.new_tally(), row, logits).confusion()
+    for row, _, logits in module.predictions(rows):
+        own = module.add_to(module.new_tally(), row, logits).confusion()
         confusion += own
         wrong[row] = (own.sum() - own.trace()) / max(1, own.sum())
     yield "confusion", confusion_matrix(confusion, classes, as_shares=True)
@@ -30,26 +30,26 @@ def pictures(lesson: SegmentationLesson) -> Iterator[tuple[str, Image.Image]]:
     }
     for (name, title), order in chosen.items():
         tiles = []
-        for row, image, logits in lesson.predictions(np.array(order[:PAIRS])):
+        for row, image, logits in module.predictions(np.array(order[:PAIRS])):
             true, said = _overlays(
-                lesson, image, lesson.dataset.mask(row), logits.argmax(0).cpu().numpy()
+                module, image, module.dataset.mask(row), logits.argmax(0).cpu().numpy()
             )
-            tiles += [(true, str(lesson.dataset.names[row])), (said, f"{wrong[row]:.1%} wrong")]
+            tiles += [(true, str(module.dataset.names[row])), (said, f"{wrong[row]:.1%} wrong")]
         yield (
             name,
             sheet(f"{title}: the truth, in which void is black, then the model's", tiles, classes),
         )
 
-    batch = next(lesson.batches([rng.permutation(lesson.rows)[:TILES]]))
+    batch = next(module.batches([rng.permutation(module.rows)[:TILES]]))
     tiles = [
-        (_overlays(lesson, i, mask.cpu().numpy())[0], "") for i, mask in zip(*batch, strict=True)
+        (_overlays(module, i, mask.cpu().numpy())[0], "") for i, mask in zip(*batch, strict=True)
     ]
     yield "augmented", sheet("A training batch", tiles, classes)
 
 
-def _overlays(lesson: SegmentationLesson, image: Tensor, *masks: np.ndarray) -> list[Image.Image]:
+def _overlays(module: SegmentationModule, image: Tensor, *masks: np.ndarray) -> list[Image.Image]:
     """The first mask is the true one."""
-    legend = lesson.dataset.class_map
+    legend = module.dataset.class_map
     if image.ndim == 4:
         depth = np.isin(masks[0], legend.scored()).sum(axis=(1, 2)).argmax()
         masks, grey = tuple(mask[depth] for mask in masks), image[0, depth]

@@ -20,7 +20,7 @@ from tunekit.export.predictor import Item
 from tunekit.export.uncertainty import MEASURES, Uncertainty
 from tunekit.tasks.segmentation.inference import Predictor
 from tunekit.tasks.segmentation.model import strips
-from tunekit.training.drawing import INK, contact_sheet, with_key
+from tunekit.training.drawing import INK, contact_sheet, with_legend
 
 _TINT, _BATCHES_AT_ONCE = 0.55, 2
 
@@ -83,7 +83,7 @@ def _picture(predictor: Predictor, source: Input, mask: np.ndarray, maps: Maps) 
     tiles |= {f"{name}, up to {m.max():.2g} nats": _shaded(m, "magma") for name, m in maps.items()}
     captions = [[(text, INK)] for text in tiles]
     sheet = contact_sheet(source.name, list(tiles.values()), captions, photo.size, columns=2)
-    return with_key(sheet, dict(zip(classes, map(tuple, colours.tolist()), strict=True)))
+    return with_legend(sheet, dict(zip(classes, map(tuple, colours.tolist()), strict=True)))
 
 
 def _shaded(values: np.ndarray, colormap: str) -> Image.Image:

@@ -10,8 +10,7 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
 from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
-from tunekit.training.idle import Idle, idle_with_term
-from tunekit.training.settings import TrainingSettings
+from tunekit.training.settings import Idle, TrainingSettings, idle_with_term
 
 Value = StrictInt | str
 """What a mask holds for a class: a number, or a colour such as `#6EC1E4`. Or the class's name."""

@@ -10,7 +10,7 @@ from tunekit.contract import Context
 from tunekit.export.packaging import package
 from tunekit.tasks.segmentation.data import open_dataset, reopen_dataset
 from tunekit.tasks.segmentation.export import shipment
-from tunekit.tasks.segmentation.module import SegmentationLesson
+from tunekit.tasks.segmentation.module import SegmentationModule
 from tunekit.tasks.segmentation.plots import pictures
 from tunekit.tasks.segmentation.settings import SegmentationParams, TrialSettings
 from tunekit.tasks.sharing import shared_dataset
@@ -20,20 +20,20 @@ from tunekit.training.trainer import LoopTrainer
 
 
 class SegmentationTrainer(LoopTrainer):
-    lesson: SegmentationLesson
+    module: SegmentationModule
 
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
         settings = TrialSettings.model_validate(context.settings)
         chosen = SegmentationParams.model_validate(params)
         hardware = Hardware(context.device, settings.training)
         dataset = shared_dataset(settings, context.cache, reopen_dataset, open_dataset)
-        self.lesson = lesson = SegmentationLesson(chosen, dataset, settings, hardware, context)
-        loop = Loop(lesson, chosen, settings, hardware, context)
-        super().__init__(loop, lesson.sizes, lesson.config)
+        self.module = module = SegmentationModule(chosen, dataset, settings, hardware, context)
+        loop = Loop(module, chosen, settings, hardware, context)
+        super().__init__(loop, module.sizes, module.config)
 
     def pictures(self) -> Iterator[tuple[str, Image]]:
-        return pictures(self.lesson)
+        return pictures(self.module)
 
     def export(self, folder: Path) -> None:
         super().export(folder)
-        package(folder, shipment(self.lesson), self.context)
+        package(folder, shipment(self.module), self.context)

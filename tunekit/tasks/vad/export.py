@@ -10,16 +10,16 @@ from tunekit.contract import Context
 from tunekit.export.mlmodel import NUMBER, list_of
 from tunekit.export.packaging import Shipment, package
 from tunekit.export.predictor import array_file
-from tunekit.tasks.vad.module import VadLesson
+from tunekit.tasks.vad.module import VadModule
 from tunekit.tasks.vad.settings import TrialSettings
 from tunekit.training.trainer import write_weights
 
 _VIDEOS_AT_ONCE = 32
 
 
-def package_scorer(folder: Path, lesson: VadLesson, context: Context) -> None:
+def package_scorer(folder: Path, module: VadModule, context: Context) -> None:
     """One that learned from raw videos takes its extractor's weights along."""
-    config, outputs = lesson.model.config, {"scores": list_of(NUMBER)}
+    config, outputs = module.model.config, {"scores": list_of(NUMBER)}
     example = {
         name: array_file(np.zeros((2, channels), np.float32))
         for name, channels in config["streams"].items()
@@ -28,7 +28,7 @@ def package_scorer(folder: Path, lesson: VadLesson, context: Context) -> None:
         _write_extractor(folder, TrialSettings.model_validate(context.settings))
         example, outputs["seconds"] = {"video": _blank_video()}, list_of(NUMBER)
     facts = {"batch_size": _VIDEOS_AT_ONCE, "precision": "float32"}
-    facts["smooth_by_frame"] = lesson.dataset.has_frame_labels("val")
+    facts["smooth_by_frame"] = module.dataset.has_frame_labels("val")
     package(folder, Shipment(task="vad", facts=facts, example=example, outputs=outputs), context)
 
 

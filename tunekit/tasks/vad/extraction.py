@@ -42,10 +42,10 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
         key = digest([reference.name, code, sizes, *_weights(extractor)])
         return extractor, {"extractor": data.extractor, **sizes, "key": key}
 
-    from tunekit.models.backbones import Recipe, load_backbone  # It loads timm.
-    from tunekit.training.checks import backbone_problems
+    from tunekit.models.backbones import BackboneConfig, load_backbone  # It loads timm.
+    from tunekit.models.checks import backbone_problems
 
-    recipe = Recipe(data.backbone, True, None, None, data.image_size)
+    recipe = BackboneConfig(data.backbone, True, None, None, data.image_size)
     for setting, message in backbone_problems(recipe, 0, lambda _: iter(()), without_weights=""):
         raise UserError(f"data.{setting}: {message}")
     backbone = load_backbone(recipe, 0)

@@ -12,9 +12,8 @@ from torch import nn
 
 from tunekit.data.decoding import Source
 from tunekit.export.predictor import BasePredictor, Item, load_arrays, own_code
-from tunekit.tasks.vad.model import Features, Scorer, load_scorer, shape_of
+from tunekit.tasks.vad.model import Features, Scorer, load_scorer, over_frames, shape_of
 from tunekit.tasks.vad.video import Extractor, LookAndMotion, extract
-from tunekit.tasks.vad.windows import over_frames
 
 EXTRACTOR = "extractor.safetensors"
 

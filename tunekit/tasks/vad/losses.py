@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tunekit.tasks.vad.settings import Bce, Distil, Mil, Rtfm, TopK
-from tunekit.training.objective import Terms
+from tunekit.training.module import Terms
 
 _MAGNITUDE_WEIGHT = 1e-4
 

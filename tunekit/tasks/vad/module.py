@@ -18,13 +18,13 @@ from tunekit.tasks.vad.bags import Bags
 from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.losses import Distillation, weak_terms
 from tunekit.tasks.vad.metrics import Outcome, measure
+from tunekit.tasks.vad.model import over_frames
 from tunekit.tasks.vad.settings import Distil, TrialSettings, VadParams
 from tunekit.tasks.vad.teacher import load_teacher
-from tunekit.tasks.vad.windows import over_frames
 from tunekit.training.hardware import Hardware
-from tunekit.training.objective import Terms, as_metrics, as_terms
+from tunekit.training.module import Terms, as_metrics, as_terms
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import thinned
+from tunekit.training.sampling import limit_splits
 from tunekit.training.seeding import seed_everything
 
 
@@ -34,10 +34,10 @@ class Batch(NamedTuple):
     taught: Tensor | None
 
 
-class VadLesson:
+class VadModule:
     """Each training video is in one pair of an epoch by right, with a partner drawn at random."""
 
-    chances, frozen = None, ()
+    sample_probabilities, frozen = None, ()
 
     def __init__(
         self,
@@ -129,7 +129,9 @@ def _thinned_by_label(dataset: Dataset, limit: int | None) -> dict[str, Rows]:
     """Half of `limit` for each label, since nothing can be paired or scored without both."""
     labels, half = dataset.labels, limit and max(1, limit // 2)
     normal, anomalous = (
-        thinned({name: rows[labels[rows] == label] for name, rows in dataset.splits.items()}, half)
+        limit_splits(
+            {name: rows[labels[rows] == label] for name, rows in dataset.splits.items()}, half
+        )
         for label in (False, True)
     )
     return {name: np.union1d(normal[name], anomalous[name]) for name in dataset.splits}

@@ -10,8 +10,7 @@ from sklearn.metrics import auc, roc_curve
 
 from tunekit.data.formats.video_lines import spans_in
 from tunekit.tasks.vad.metrics import ALARM, Outcome, by_frame, by_video
-from tunekit.training.charts import rendered
-from tunekit.training.drawing import BAD
+from tunekit.training.drawing import BAD, render_figure
 
 _COLUMNS, _ANOMALOUS, _NORMAL = 3, 9, 6
 _POINTS = 2000
@@ -40,7 +39,7 @@ def _timelines(names: Sequence[str], outcomes: Sequence[Outcome]) -> Image:
         o.is_anomalous and o.truth is not None for o in outcomes
     )
     figure.suptitle(f"Scores by frame, from the highest-scoring videos to the lowest{shading}")
-    return rendered(figure)
+    return render_figure(figure)
 
 
 def _timeline(axes: Axes, name: str, outcome: Outcome) -> None:
@@ -68,4 +67,4 @@ def _curves(outcomes: Sequence[Outcome]) -> Image:
     axes.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate")
     axes.legend(loc="lower right", frameon=False)
     axes.grid(alpha=0.3)
-    return rendered(figure)
+    return render_figure(figure)

@@ -24,8 +24,7 @@ from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor
 from tunekit.tasks.vad.metrics import ALARM, video_score
 from tunekit.tasks.vad.settings import VadData
-from tunekit.training.charts import rendered
-from tunekit.training.drawing import BAD
+from tunekit.training.drawing import BAD, render_figure
 
 logger = logging.getLogger(__name__)
 
@@ -121,4 +120,4 @@ def _picture(name: str, edges: np.ndarray, scores: np.ndarray, threshold: float)
     axes.axhline(threshold, color="grey", linewidth=0.6, linestyle=":")
     axes.set(xlim=(0, edges[-1]), ylim=(-0.03, 1.03), xlabel="seconds", ylabel="score")
     axes.set_title(name[-90:], fontsize=10, parse_math=False)
-    return rendered(figure)
+    return render_figure(figure)

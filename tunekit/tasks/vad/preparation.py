@@ -80,7 +80,7 @@ def _check_models(spec: Spec, dataset: Dataset) -> None:
 
 def _checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
     """Each with its digest, since trials on another teacher's lessons must not be mixed in."""
-    from tunekit.models.saved import UnusableCheckpoint
+    from tunekit.models.checkpoints import UnusableCheckpoint
     from tunekit.tasks.vad.teacher import load_teacher
 
     for path in filter(None, spec.space.extremes("teacher")):

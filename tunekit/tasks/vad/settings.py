@@ -9,11 +9,13 @@ from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
 from tunekit.spec.settings import IsFile, Off, Part, Settings
 from tunekit.tasks.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
-from tunekit.training.idle import Idle, idle_with_term, within
 from tunekit.training.settings import (
     Fraction,
+    Idle,
     LoopParams,
     TrainingSettings,
+    branch_extremes,
+    idle_with_term,
     loop_conflicts,
     unused,
 )
@@ -112,7 +114,7 @@ class VadParams(LoopParams):
         if space.extremes("window") == [1]:
             yield Idle("overlap", "windows of one snippet cannot overlap", "raise space.window")
         for loss in ("top_k", "bce", "rtfm"):
-            if min(within(space, "loss", loss, "k"), default=0) >= segments:
+            if min(branch_extremes(space, "loss", loss, "k"), default=0) >= segments:
                 reason = f"a bag has only {segments} segments"
                 yield Idle(f"loss.{loss}.k", reason, "search values below space.segments")
         for term in ("smoothness", "sparsity"):
@@ -122,7 +124,7 @@ class VadParams(LoopParams):
         yield from idle_with_term(space, "magnitude", "loss.rtfm.margin")
         of_contrast = ["loss.distil.tau", "loss.distil.threshold"]
         yield from idle_with_term(space, "contrast", "loss.distil.alpha", *of_contrast)
-        if within(space, "loss", "distil", "alpha") == [0]:
+        if branch_extremes(space, "loss", "distil", "alpha") == [0]:
             for name in of_contrast:
                 yield Idle(name, "the term 'contrast' has no weight", "raise alpha")
 

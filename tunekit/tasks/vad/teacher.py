@@ -16,12 +16,11 @@ from torch import Tensor
 from tunekit.data.cache import digest
 from tunekit.data.splits import Rows
 from tunekit.export.predictor import OWN_CODE, own_network
-from tunekit.models.saved import UnusableCheckpoint
+from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
 from tunekit.tasks.vad.bags import Bags, Take
-from tunekit.tasks.vad.model import Scorer
-from tunekit.tasks.vad.windows import smoothed
+from tunekit.tasks.vad.model import Scorer, smoothed
 from tunekit.training.parts import Parts
 
 _SMOOTHING = 5

@@ -12,8 +12,8 @@ from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side
 from tunekit.errors import TunekitError, UserError
+from tunekit.models.introspection import UnsupportedModel
 from tunekit.spec.model import Spec
-from tunekit.tasks.active_learning.introspection import UnfitModel
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.picking import Picker, Picks, sample
 from tunekit.tasks.active_learning.pools import ClassificationPool
@@ -51,7 +51,7 @@ def ask(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResult:
         try:
             learner = _learner(spec, params, found, has_gpu)
             heuristic, picks = _pick(learner, found, count, spec.search.seed)
-        except (FloatingPointError, UnfitModel) as error:
+        except (FloatingPointError, UnsupportedModel) as error:
             raise TunekitError(str(error)) from error
         items = _items(learner, found, picks)
     root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))

@@ -8,9 +8,15 @@ from typing import Any
 import timm
 from torch import nn
 
-from tunekit.models.backbones import RECIPE_KEYS, Backbone, MissingWeights, Recipe, load_backbone
-from tunekit.models.freezing import CannotFreeze, module_called
-from tunekit.models.saved import UnusableCheckpoint
+from tunekit.models.backbones import (
+    RECIPE_KEYS,
+    Backbone,
+    BackboneConfig,
+    MissingWeights,
+    load_backbone,
+)
+from tunekit.models.checkpoints import UnusableCheckpoint
+from tunekit.models.freezing import CannotFreeze, find_module
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.references import user_traceback
 from tunekit.spec.space import Group
@@ -24,13 +30,13 @@ Problems = Iterator[tuple[str, str]]
 _FROM_SCRATCH = ". To train from scratch, set space.pretrained=false"
 
 
-def recipes_in(space: Group, any_size: bool = False) -> Iterator[Recipe]:
+def backbone_configs(space: Group, any_size: bool = False) -> Iterator[BackboneConfig]:
     values = [[None] if any_size and k == "image_size" else space.extremes(k) for k in RECIPE_KEYS]
-    return starmap(Recipe, product(*values))
+    return starmap(BackboneConfig, product(*values))
 
 
 def backbone_problems(
-    recipe: Recipe,
+    recipe: BackboneConfig,
     seed: int,
     use: Callable[[Backbone], Problems],
     without_weights: str = _FROM_SCRATCH,
@@ -60,7 +66,7 @@ def backbone_problems(
             yield from use(backbone)
 
 
-def cut_problems(name: str, cuts: Iterable[str], freeze: Callable[[str], object]) -> Problems:
+def freeze_problems(name: str, cuts: Iterable[str], freeze: Callable[[str], object]) -> Problems:
     """`freeze` freezes a new copy of the model called `name` up to a module."""
     for cut in sorted(set(cuts) - {"all", "none"}):
         try:
@@ -81,7 +87,7 @@ def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Problem
         return
     for cut in sorted(set(cuts) - {"none"}):
         try:
-            module_called(model, cut)
+            find_module(model, cut)
         except CannotFreeze as error:
             yield "freeze", f"cannot be frozen up to '{cut}': {error}"
 

@@ -13,12 +13,12 @@ CHANNEL_DROPOUTS = nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
 Hook = Callable[[Any, tuple[Any, ...], Any], Any]
 
 
-class UnfitModel(ValueError):
+class UnsupportedModel(ValueError):
     """The model cannot be scored in the way that was asked for."""
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class ModelLayers:
     dropouts: list[nn.Module]
     """Those that run, at a rate above 0 and outside what is frozen."""
     last_layer: nn.Module
@@ -27,9 +27,9 @@ class Anatomy:
     """The module called `head` around the last layer, or else that layer."""
 
 
-def with_dropout(
+def ensure_dropout(
     model: nn.Module, frozen: Sequence[nn.Module], rate: float | None, run: Callable[[], object]
-) -> Anatomy:
+) -> ModelLayers:
     """Set the model's dropout to `rate`. If it has none, it gets one before its last layer."""
     held = set(nn.ModuleList(frozen).modules())
     ran: list[nn.Module] = []
@@ -38,7 +38,9 @@ def with_dropout(
     free = [module for module in ran if module not in held]
     layers = [module for module in free if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d)]
     if not layers:
-        raise UnfitModel("the model trains no nn.Linear or nn.Conv2d, so it has no known head")
+        raise UnsupportedModel(
+            "the model trains no nn.Linear or nn.Conv2d, so it has no known head"
+        )
     last = layers[-1]
     dropouts = [m for m in free if isinstance(m, (nn.Dropout, *CHANNEL_DROPOUTS)) and m.p]
     if rate and not dropouts:
@@ -47,7 +49,7 @@ def with_dropout(
         dropout.p = dropout.p if rate is None else rate
     heads = (m for name, m in model.named_modules() if name.rpartition(".")[2] == "head")
     head = next((module for module in heads if last in module.modules()), last)
-    return Anatomy([dropout for dropout in dict.fromkeys(dropouts) if dropout.p], last, head)
+    return ModelLayers([dropout for dropout in dict.fromkeys(dropouts) if dropout.p], last, head)
 
 
 @contextmanager

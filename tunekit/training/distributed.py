@@ -52,7 +52,7 @@ class Ranks:
         distributed.all_gather_object(everyones, list(items))
         return [item for each in everyones for item in each]
 
-    def follow_the_first(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(dense := tensor.contiguous(), 0)
             tensor.copy_(dense)
@@ -82,7 +82,7 @@ class Gradients:
 
 
 class _Caller(nn.Module):
-    """A lesson calls its modules in its own way, and DDP has to see a single forward pass."""
+    """A module calls its modules in its own way, and DDP has to see a single forward pass."""
 
     def __init__(self, modules: nn.Module) -> None:
         super().__init__()

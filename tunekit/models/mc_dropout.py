@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from tunekit.data.nested import map_tensors
 from tunekit.data.splits import Rows
-from tunekit.models.freezing import answering
-from tunekit.tasks.active_learning.introspection import CHANNEL_DROPOUTS, hooked
+from tunekit.models.freezing import fixed_outputs
+from tunekit.models.introspection import CHANNEL_DROPOUTS, hooked
 
 MEMORY = {"cpu": 2**26, "cuda": 2**32}
 """The bytes that the activations of a group of passes may take."""
@@ -27,13 +27,17 @@ _PROBED_PASSES = range(2)
 _LEAST_BATCH = 16
 
 
+def entropy(probabilities: Tensor, axis: int) -> Tensor:
+    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(axis)
+
+
 class Forward(NamedTuple):
     rows: Rows
     run: Callable[[], Tensor]
     """The model's logits for these rows, as (items, classes, ...)."""
 
 
-class Passes:
+class MCDropout:
     def __init__(
         self,
         model: nn.Module,
@@ -81,7 +85,7 @@ class Passes:
             group = passes[: min(most, self._most_at_once)]
             to_keep = self._prefix if len(group) < len(passes) and not given else []
             try:
-                with answering(map_tensors(Tensor.clone, given)), hooked(to_keep, keep):
+                with fixed_outputs(map_tensors(Tensor.clone, given)), hooked(to_keep, keep):
                     logits = self._run(forward, group)
             except torch.OutOfMemoryError:
                 if len(group) == 1:

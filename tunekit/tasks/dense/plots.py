@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from tunekit.training.drawing import INK, class_colours, contact_sheet, with_key
+from tunekit.training.drawing import INK, class_colours, contact_sheet, with_legend
 
 PAIRS, TILES = 6, 8
 
@@ -25,4 +25,4 @@ def sheet(
     pictures, captions = [tile for tile, _ in tiles], [[(text, INK)] for _, text in tiles]
     size = max(p.width for p in pictures), max(p.height for p in pictures)
     key = dict(zip(classes, class_colours(len(classes)), strict=True))
-    return with_key(contact_sheet(title, pictures, captions, size, _COLUMNS), key)
+    return with_legend(contact_sheet(title, pictures, captions, size, _COLUMNS), key)
