@@ -15,8 +15,8 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
+from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import read_spec
-from tunekit.tasks import prepare
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -10,7 +10,7 @@ import tunekit
 from tunekit.driver.specs import fit_defaults, read_spec
 from tunekit.errors import SpecError
 from tunekit.report.narrowing import narrowed_spec
-from tunekit.tasks.searched import idle_settings
+from tunekit.tasks.idle_settings import idle_settings
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

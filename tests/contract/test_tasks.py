@@ -12,8 +12,8 @@ from support.cases import CASES, TEACHERS
 import tunekit
 from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
-from tunekit.tasks import TASKS
-from tunekit.tasks.searched import CHANGE_PARAMETERS, idle_settings
+from tunekit.tasks.idle_settings import CHANGE_PARAMETERS, idle_settings
+from tunekit.tasks.registry import TASKS
 from tunekit.training import diagnostics
 
 pytestmark = pytest.mark.usefixtures("shared_cache")

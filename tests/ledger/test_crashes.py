@@ -24,7 +24,7 @@ from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.log import segments
 from tunekit.ledger.views import write_table
 from tunekit.strategy.study import write_study
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 
 class Crash(BaseException):

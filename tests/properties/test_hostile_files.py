@@ -17,11 +17,11 @@ from tunekit.adapters.recording import TrialError
 from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
 from tunekit.engine.checkpoints import load_checkpoint
 from tunekit.errors import UserError
-from tunekit.export.prediction import PredictRequest
 from tunekit.export.predictor import load_arrays
 from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.tasks.active_learning.query import Item
 from tunekit.tasks.active_learning.query.writing import write_batch
+from tunekit.tasks.base.prediction import PredictRequest
 from tunekit.tasks.vad.teacher import load_teacher
 
 

@@ -12,7 +12,7 @@ from support.mutations import WORDS, any_value, changed_tree, mutate
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import built_in_specs, read_document
 from tunekit.spec.sections import ResourceSettings, RuntimeSettings, SearchSettings
-from tunekit.tasks import TASKS
+from tunekit.tasks.registry import SCHEMAS, TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -38,7 +38,7 @@ SECTIONS = {"search": SearchSettings, "resources": ResourceSettings, "runtime": 
 
 def read(source, overrides=()):
     """Unlike a command, it fetches no data, so a path that becomes a URI leads nowhere."""
-    schemas = {name: task.schema for name, task in TASKS.items()}
+    schemas = SCHEMAS
     spec = load_spec(read_document(source, overrides), schemas)
     spec.space.baseline()
     json.dumps(spec.resolved(), allow_nan=False)

@@ -1,9 +1,9 @@
 import pytest
 from support import own_spec
 
+from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError
-from tunekit.tasks import prepare
 
 OWN = {"task": "some.module:objective", "search": {"mode": "min"}}
 BUILT_IN = {"task": "classification"}

@@ -4,13 +4,13 @@ from support.replay import replay
 from support.trainers import true_score
 
 from tunekit import SpecError
+from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.goal import Constraint
 from tunekit.ledger.events import ConfirmationPlanned, EpochFinished, JobEnded
 from tunekit.report import formatting
 from tunekit.strategy.confirmation import Confirmer
-from tunekit.tasks import prepare
 
 BOTH = {"score": "max", "size": "min"}
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from tunekit.contract import Context, Recorder
 from tunekit.data.cache import cache_folder, digest
+from tunekit.driver.preparation import prepare
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import read_document
-from tunekit.tasks import TASKS, prepare, with_defaults
+from tunekit.tasks.registry import SCHEMAS, TASKS, with_defaults
 
 PARTS = Path(__file__).with_name("parts.py")
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 16}
@@ -35,7 +36,7 @@ class Logs(Recorder):
 
 def build(task, space, overrides=(), **context):
     document = read_document({"task": task, "space": space}, overrides)
-    spec = load_spec(document, {name: found.schema for name, found in TASKS.items()})
+    spec = load_spec(document, SCHEMAS)
     if fit := TASKS[task].defaults:
         spec = with_defaults(spec, fit.load()(spec, False))
     prepared = prepare(spec)

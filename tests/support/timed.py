@@ -22,7 +22,7 @@ from tunekit.engine.slots import Slots
 from tunekit.ledger.events import EpochFinished, JobEnded, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 TICK = 0.25
 """How often the engine asks whether a job is cancelled."""

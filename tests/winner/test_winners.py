@@ -18,8 +18,8 @@ from typer.testing import CliRunner
 
 import tunekit
 from tunekit.cli.main import app
-from tunekit.tasks import TASKS
 from tunekit.tasks.classification.model import load_classifier
+from tunekit.tasks.registry import TASKS
 from tunekit.tasks.segmentation.model import load_segmenter
 
 every_task = pytest.mark.parametrize("task", TASKS)

@@ -8,8 +8,8 @@ from typing import Any
 
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
-from tunekit.tasks.importing import as_in_a_trial, import_checked
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
+from tunekit.tasks.user_code import as_in_a_trial, import_checked
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.api.dry_run import Stage, stage_for
 from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
+from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
@@ -13,8 +14,7 @@ from tunekit.progress import timed
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
-from tunekit.tasks import prepare
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement, place, this_machine
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.model import Spec
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 T = TypeVar("T")
 Scene = Callable[[JobConfig, Params], T]

@@ -19,7 +19,7 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.strategy.simulation import Simulation, Workload
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 _MAX_KINDS = 8
 _RANKINGS, _MAX_SIMULATED_TRIALS, _MAX_SIMULATED_EPOCHS = 21, 100, 20_000

@@ -17,7 +17,7 @@ from tunekit.driver.resume import has_moved
 from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
-from tunekit.tasks import TASKS
+from tunekit.tasks.registry import TASKS
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _on_validation(winner: Exported, path: str | None) -> EvaluateResult:
 
 def _scored(winner: Exported, data: Any, split: str | None, seed: int | None) -> EvaluateResult:
     with winner.loaded() as predictor:
-        from tunekit.export.evaluation import EvaluateRequest  # It loads torch.
+        from tunekit.tasks.base.evaluation import EvaluateRequest  # It loads torch.
 
         trained = {"params": winner.best.params, "training": winner.spec["training"]}
         exam = EvaluateRequest(data=data, config=winner.config, seed=seed, split=split, **trained)

@@ -18,8 +18,8 @@ from tunekit.spec.document import Document
 from tunekit.spec.reading import Overrides, read_document
 from tunekit.spec.references import user_traceback
 from tunekit.spec.settings import read_settings
-from tunekit.tasks import TASKS
-from tunekit.tasks.task import Uses
+from tunekit.tasks.base.task import Uses
+from tunekit.tasks.registry import TASKS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from tunekit.driver.specs import PathLike, has_gpu, read_spec
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.reading import Overrides
-from tunekit.tasks import TASKS
+from tunekit.tasks.registry import TASKS
 
 
 def init(

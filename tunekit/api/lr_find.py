@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunekit.api.dry_run import stage_for
+from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine.dry_run import sweep_rates
 from tunekit.errors import UserError
 from tunekit.report.rates import plot_range_test
 from tunekit.spec.reading import Overrides, Source
-from tunekit.tasks import prepare
 
 logger = logging.getLogger(__name__)
 

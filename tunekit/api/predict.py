@@ -11,9 +11,9 @@ from tunekit.api.exported import open_winner
 from tunekit.data.storage import is_uri
 from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
-from tunekit.export.outputs import new_folder, replacing
-from tunekit.export.prediction import PredictRequest
 from tunekit.spec.reading import Overrides
+from tunekit.tasks.base.prediction import PredictRequest
+from tunekit.tasks.base.prediction_files import new_folder, replacing
 
 logger = logging.getLogger(__name__)
 

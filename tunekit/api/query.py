@@ -14,10 +14,10 @@ from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
-from tunekit.tasks import TASKS
 from tunekit.tasks.active_learning.conflicts import model_conflicts
 from tunekit.tasks.active_learning.query import QueryResult as QueryResult
 from tunekit.tasks.active_learning.settings import ActiveData
+from tunekit.tasks.registry import TASKS
 
 MAX_ITEMS = 2000
 

@@ -15,6 +15,7 @@ from tunekit.data.membership import Membership
 from tunekit.data.storage import Storage, is_uri
 from tunekit.driver.changes import CodeSnapshot
 from tunekit.driver.finalization import with_traceback
+from tunekit.driver.preparation import prepare
 from tunekit.driver.resume import (
     adds_scores,
     check_same_code,
@@ -43,8 +44,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.sections import ResourceSettings
 from tunekit.spec.space import Point
-from tunekit.tasks import prepare
-from tunekit.tasks.importing import refuse_while_importing
+from tunekit.tasks.user_code import refuse_while_importing
 from tunekit.tracking.stores import resolve_uri
 from tunekit.tracking.tracker import Tracker
 

@@ -16,8 +16,8 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
-from tunekit.tasks.importing import import_folders
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
+from tunekit.tasks.user_code import import_folders
 
 _STORAGE_VARIABLES = re.compile(
     r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|ENDPOINT_URL(_S3)?"

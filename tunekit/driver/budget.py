@@ -6,7 +6,7 @@ import math
 from tunekit.ledger.ledger import Ledger
 from tunekit.spec.durations import format_duration
 from tunekit.strategy.confirmation import Confirmer
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
 

@@ -38,7 +38,7 @@ from tunekit.spec.space import searched
 from tunekit.strategy.confirmation import Confirmer
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.schedulers.base import Plan
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
 

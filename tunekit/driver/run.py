@@ -50,7 +50,7 @@ from tunekit.redaction import without_secrets
 from tunekit.report.writing import refreshing, write_report
 from tunekit.spec.model import Spec
 from tunekit.strategy.study import write_study
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.task import Prepared
 from tunekit.tracking.tracker import Tracker
 
 logger = logging.getLogger(__name__)

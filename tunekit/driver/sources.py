@@ -19,7 +19,7 @@ from typing import Any
 from tunekit.data.cache import digest
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
-from tunekit.tasks.importing import import_folders
+from tunekit.tasks.user_code import import_folders
 
 _MOST_FILES = 2000
 _LONGEST_COMMAND = 2000

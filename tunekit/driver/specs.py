@@ -13,8 +13,8 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
-from tunekit.tasks import TASKS, with_defaults
-from tunekit.tasks.searched import refuse_idle_settings
+from tunekit.tasks.idle_settings import refuse_idle_settings
+from tunekit.tasks.registry import SCHEMAS, TASKS, with_defaults
 
 PathLike = str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ def load_any_spec(source: Source, overrides: Overrides, data: PathLike | None) -
     document = read_document(source, overrides)
     if data is not None:
         document.override(("data", "path"), os.fspath(data))
-    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
+    return load_spec(document, SCHEMAS)
 
 
 def with_local_data(spec: Spec) -> Spec:

@@ -24,7 +24,7 @@ _NEEDS_TUNEKIT = "its own code imports tunekit, so it loads only where that is i
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shipment:
+class ExportInfo:
     task: str
     """The package whose `inference` module runs the model."""
     facts: Mapping[str, Any]
@@ -38,7 +38,7 @@ class Shipment:
     caveat: str | None = None
 
 
-def package(folder: Path, shipment: Shipment, context: Context) -> None:
+def package(folder: Path, shipment: ExportInfo, context: Context) -> None:
     """`folder` holds what `write_model` wrote."""
     settings, code = context.settings, folder / "code"
     dtype = chosen_dtype(settings["training"]["precision"], context.device)
@@ -46,7 +46,7 @@ def package(folder: Path, shipment: Shipment, context: Context) -> None:
         "task": shipment.task,
         "precision": str(dtype).removeprefix("torch."),
         "decoded_side": settings["side"],
-        "data": (settings["handle"] or {}).get("fingerprint"),
+        "data": (settings["dataset_key"] or {}).get("fingerprint"),
         **shipment.facts,
     }
     text = json.dumps(config, indent=2)

@@ -17,8 +17,8 @@ from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import read_document
 from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range, searched
-from tunekit.tasks import TASKS
-from tunekit.tasks.searched import idle_settings
+from tunekit.tasks.idle_settings import idle_settings
+from tunekit.tasks.registry import SCHEMAS
 
 LEAST_TRIALS = 5
 """With fewer scores, the best trials say nothing about where to look."""
@@ -71,7 +71,7 @@ def _problems(spec: dict[str, Any]) -> int:
 
 
 def _load(document: Document) -> Spec:
-    return load_spec(document, {name: task.schema for name, task in TASKS.items()})
+    return load_spec(document, SCHEMAS)
 
 
 def _held(group: Group, names: set[str], prefix: str = "") -> Group:

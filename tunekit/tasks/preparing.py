@@ -7,9 +7,9 @@ from tunekit.data.cache import digest, file_digest
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
-from tunekit.tasks.importing import as_in_a_trial, import_folders
-from tunekit.tasks.settings import Handle, StoreSettings
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.base.settings import DatasetKey, StoreSettings
+from tunekit.tasks.base.task import Prepared
+from tunekit.tasks.user_code import as_in_a_trial, import_folders
 from tunekit.training.parts import Parts, short_name
 
 
@@ -26,7 +26,11 @@ def check_own_models(spec: Spec, **offered: Any) -> None:
 
 
 def on_the_loop(
-    spec: Spec, trainer: Reference, settings: type[StoreSettings], side: int, handle: Handle | None
+    spec: Spec,
+    trainer: Reference,
+    settings: type[StoreSettings],
+    side: int,
+    dataset_key: DatasetKey | None,
 ) -> Prepared:
     shared = settings.model_validate(
         {
@@ -36,7 +40,7 @@ def on_the_loop(
             "data": spec.data,
             "side": side,
             "split_seed": spec.search.seed,
-            "handle": handle,
+            "dataset_key": dataset_key,
             "metric": spec.goal.metric,
             "mode": spec.goal.mode,
         }
@@ -47,7 +51,7 @@ def on_the_loop(
         pausable=True,
         delivers=True,
         illustrates=True,
-        fingerprint=_fingerprint(spec, handle),
+        fingerprint=_fingerprint(spec, dataset_key),
         settings=shared.model_dump(),
     )
 
@@ -57,8 +61,8 @@ def _values(spec: Spec, key: str) -> list[Any]:
     return spec.space.extremes(key) if key in spec.space.members else []
 
 
-def _fingerprint(spec: Spec, handle: Handle | None) -> str | None:
+def _fingerprint(spec: Spec, dataset_key: DatasetKey | None) -> str | None:
     """Trials' checkpoints leave a frozen encoder out, so it must not change under them."""
-    data = handle.fingerprint if handle else None
+    data = dataset_key.fingerprint if dataset_key else None
     encoders = [file_digest(file) for file in _values(spec, "checkpoint") if file]
     return digest([data or spec.data.path, *encoders]) if encoders else data

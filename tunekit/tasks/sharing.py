@@ -12,24 +12,24 @@ import pyarrow as pa
 
 from tunekit.data.cache import cached_table, digest, map_table
 from tunekit.errors import UserError
-from tunekit.tasks.settings import Handle, StoreSettings
+from tunekit.tasks.base.settings import DatasetKey, StoreSettings
 
 
 class Publishable(Protocol):
-    def publish(self) -> Handle: ...
+    def publish(self) -> DatasetKey: ...
 
 
 D = TypeVar("D", bound=Publishable)
 
-_rebuilt: dict[Handle, Handle] = {}
+_rebuilt: dict[DatasetKey, DatasetKey] = {}
 """On another node the data has other paths, and so another entry."""
 
 
-def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> Handle:
+def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> DatasetKey:
     """The index's metadata may name other entries, which change while the fingerprint stays."""
     file = f"{digest([fingerprint, index.schema.metadata])}.arrow"
     cached_table(entry / file, lambda: iter([index]))
-    return Handle(store=entry.name, index=file, fingerprint=fingerprint)
+    return DatasetKey(store=entry.name, index=file, fingerprint=fingerprint)
 
 
 def shared_dataset(
@@ -57,18 +57,20 @@ def _published(
     read: Callable[..., D],
     section: str,
 ) -> D:
-    handle = settings.handle
-    assert handle is not None
+    dataset_key = settings.dataset_key
+    assert dataset_key is not None
     with suppress(OSError, pa.ArrowInvalid):
-        return _reopened(reopen, _rebuilt.get(handle, handle), settings.side, cache / section)
+        return _reopened(
+            reopen, _rebuilt.get(dataset_key, dataset_key), settings.side, cache / section
+        )
     dataset = read(settings.data, settings.side, settings.split_seed, cache)
-    if (rebuilt := dataset.publish()).fingerprint != handle.fingerprint:
+    if (rebuilt := dataset.publish()).fingerprint != dataset_key.fingerprint:
         raise UserError(f"the data in {settings.data.path} changed while the search ran")
-    _rebuilt[handle] = rebuilt
+    _rebuilt[dataset_key] = rebuilt
     return dataset
 
 
 @lru_cache(maxsize=1)
-def _reopened(reopen: Callable[..., Any], handle: Handle, side: int, section: Path) -> Any:
-    entry = section / handle.store
-    return reopen(entry, map_table(entry / handle.index), side)
+def _reopened(reopen: Callable[..., Any], dataset_key: DatasetKey, side: int, section: Path) -> Any:
+    entry = section / dataset_key.store
+    return reopen(entry, map_table(entry / dataset_key.index), side)

@@ -4,7 +4,7 @@ from tunekit.spec.model import Schema
 from tunekit.spec.references import Reference
 from tunekit.tasks.active_learning.conflicts import conflicts
 from tunekit.tasks.active_learning.settings import METRICS, ActiveData, ActiveParams
-from tunekit.tasks.task import Task
+from tunekit.tasks.base.task import Task
 from tunekit.training.settings import TrainingSettings
 
 _NO_WORKERS = "a round trains on too few labels to share"

@@ -5,9 +5,14 @@ from typing import get_args
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.tasks.active_learning.settings import DISAGREEMENTS, ActiveData, ActiveParams, Score
+from tunekit.tasks.base.settings import (
+    Conflicts,
+    common_conflicts,
+    idle_trunk_settings,
+    unknown_terms,
+)
 from tunekit.tasks.classification.settings import ClassificationData, idle_for_models
 from tunekit.tasks.segmentation.settings import SegmentationData
-from tunekit.tasks.settings import Conflicts, common_conflicts, idle_trunk_settings, unknown_terms
 from tunekit.training.settings import TrainingSettings, loop_conflicts, unused
 
 _ONLY_FOR = {

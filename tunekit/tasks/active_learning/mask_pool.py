@@ -11,7 +11,7 @@ from torch.nn import functional
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
-from tunekit.export.packaging import Shipment
+from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.pools import Pool, Predictions
@@ -46,7 +46,7 @@ class SegmentationPool(Pool):
 
     def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
         count = min(self._batch_size, most or self._batch_size)
-        for painted in self.module.feed.whole(rows, count * self._pixels):
+        for painted in self.module.loader.whole(rows, count * self._pixels):
             yield Forward(painted.rows, partial(self.module.model, painted.images))
 
     def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
@@ -61,11 +61,11 @@ class SegmentationPool(Pool):
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         return [
             (as_picture(image), str(self.module.dataset.names[row]))
-            for painted in self.module.feed.whole(rows, pixels=1)
+            for painted in self.module.loader.whole(rows, pixels=1)
             for row, image in zip(painted.rows.tolist(), painted.images, strict=True)
         ]
 
-    def shipment(self, dropout: float | None) -> Shipment:
+    def shipment(self, dropout: float | None) -> ExportInfo:
         return shipment(self.module, dropout)
 
     def _pixels_of(self, row: int, logits: Tensor) -> tuple[Tensor, Tensor]:

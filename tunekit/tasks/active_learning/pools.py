@@ -19,7 +19,7 @@ from tunekit.data.batches import in_batches
 from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows, Splits
-from tunekit.export.packaging import Shipment
+from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.calibration import Calibration
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
@@ -83,7 +83,7 @@ class Pool(ABC):
         """Each with its label, or with its name where that is a mask."""
 
     @abstractmethod
-    def shipment(self, dropout: float | None) -> Shipment: ...
+    def shipment(self, dropout: float | None) -> ExportInfo: ...
 
 
 class ClassificationPool(Pool):
@@ -135,7 +135,7 @@ class ClassificationPool(Pool):
             for image, code in zip(images, self._known[rows], strict=True)
         ]
 
-    def shipment(self, dropout: float | None) -> Shipment:
+    def shipment(self, dropout: float | None) -> ExportInfo:
         return shipment(self.module, dropout)
 
     def _logits(self, batch: Batch) -> Tensor:

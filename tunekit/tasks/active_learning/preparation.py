@@ -21,6 +21,8 @@ from tunekit.tasks.active_learning.settings import (
     ActiveParams,
     TrialSettings,
 )
+from tunekit.tasks.base.settings import DatasetKey
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.classification import data as images
 from tunekit.tasks.classification import description as of_images
 from tunekit.tasks.classification.preparation import check_models as check_classifiers
@@ -28,8 +30,6 @@ from tunekit.tasks.preparing import on_the_loop
 from tunekit.tasks.segmentation import data as pairs
 from tunekit.tasks.segmentation import description as of_pairs
 from tunekit.tasks.segmentation.preparation import check_models as check_segmenters
-from tunekit.tasks.settings import Handle
-from tunekit.tasks.task import Prepared
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Opened:
     digests: Codes
     bytes: int
     stores: tuple[Path, ...]
-    publish: Callable[[], Handle]
+    publish: Callable[[], DatasetKey]
     describe: Callable[[], dict[str, str]]
     check_models: Callable[[Spec], None]
 

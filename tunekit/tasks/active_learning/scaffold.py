@@ -9,10 +9,10 @@ from tunekit.errors import UserError
 from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.preparation import open_data
 from tunekit.tasks.active_learning.settings import ActiveData
+from tunekit.tasks.base.settings import BACKBONE_KEYS
+from tunekit.tasks.base.template import as_comments, data_section
 from tunekit.tasks.classification.data import data_path, read_listing
-from tunekit.tasks.scaffolding import as_comments, data_section
 from tunekit.tasks.segmentation.scaffold import fitting as fitting_a_segmenter
-from tunekit.tasks.settings import BACKBONE_KEYS
 
 _TEMPLATE = """\
 {facts}

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from tunekit.goal import Mode
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Off, Part, Settings
+from tunekit.tasks.base.settings import BackboneParams, StoreSettings, idle_in_the_backbone
 from tunekit.tasks.classification.settings import (
     ClassificationData,
     Cnn,
@@ -16,7 +17,6 @@ from tunekit.tasks.classification.settings import (
     TimmModel,
 )
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
-from tunekit.tasks.settings import BackboneParams, StoreSettings, idle_in_the_backbone
 from tunekit.training.settings import Fraction, Idle, branch_extremes, idle_in_the_loop
 
 P = TypeVar("P", bound=BackboneParams)

@@ -1,8 +1,8 @@
 """Image classification on any timm backbone."""
 
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.task import Task, Uses
 from tunekit.tasks.classification.settings import SCHEMA
-from tunekit.tasks.task import Task, Uses
 
 TASK = Task(
     SCHEMA,

@@ -14,10 +14,10 @@ from tunekit.data.formats import class_csv, class_folders, parquet
 from tunekit.data.splits import Codes, Splits, given_splits, partition, split_codes, splits_from
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
+from tunekit.tasks.base.description import Findings, absent_classes
+from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.classification.sample import sample_file
 from tunekit.tasks.classification.settings import ClassificationData
-from tunekit.tasks.describing import Findings, absent_classes
-from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
 
 
@@ -35,7 +35,7 @@ class Dataset(Findings):
         arrays = (column[rows] for rows in self.splits.values() for column in columns)
         return digest([self.classes, *(array.data for array in arrays)])
 
-    def publish(self) -> Handle:
+    def publish(self) -> DatasetKey:
         columns = {"label": self.labels, "split": split_codes(self.splits, len(self.labels))}
         index = pa.record_batch(columns, metadata={"classes": json.dumps(self.classes)})
         return publish(self.store.entry, self.fingerprint(), index)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tunekit.data.files import some
 from tunekit.data.splits import used_rows
+from tunekit.tasks.base.description import by_frequency, in_pixels, split_sizes
 from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
 
 logger = logging.getLogger(__name__)
 

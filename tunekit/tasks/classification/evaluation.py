@@ -13,7 +13,7 @@ from tunekit.data.batches import in_batches
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Codes
 from tunekit.errors import UserError
-from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.base.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
 from tunekit.tasks.classification.data import open_dataset, read_dataset
 from tunekit.tasks.classification.inference import Predictor
 from tunekit.tasks.classification.metrics import MetricAccumulator

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tunekit.export.mlmodel import NUMBER, TEXT, by_name
-from tunekit.export.packaging import Shipment, example_image
+from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
 from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.sources import StoredSource
@@ -20,9 +20,9 @@ _NO_FILES = (
 )
 
 
-def shipment(module: ClassificationModule, dropout: float | None) -> Shipment:
-    facts = {"batch_size": module.scored_at_once, "dropout": dropout}
-    shipped = partial(Shipment, task="classification", facts=facts, outputs=_OUTPUTS)
+def shipment(module: ClassificationModule, dropout: float | None) -> ExportInfo:
+    facts = {"batch_size": module.eval_batch_size, "dropout": dropout}
+    shipped = partial(ExportInfo, task="classification", facts=facts, outputs=_OUTPUTS)
     if isinstance(source := module.source, StoredSource):
         facts["square_side"] = source.dataset.store.side
         return shipped(

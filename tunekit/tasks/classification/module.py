@@ -49,7 +49,7 @@ class ClassificationModule:
         self.model = hardware.place(self.assembly.model).eval()
         self.trunk = None if isinstance(params.model, Part) else self.model.backbone
         size = max(params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
-        self.scored_at_once = math.ceil(size / context.micro_batches)
+        self.eval_batch_size = math.ceil(size / context.micro_batches)
         frozen = freeze(self.model, params.freeze, self.first_inputs)
         self.frozen, self._halves = frozen.modules, frozen.halves
         self._loss, self._metric, self._transform = (
@@ -117,7 +117,7 @@ class ClassificationModule:
 
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Logits and labels, in the order of this rank's part of the split."""
-        rows, size = self._ranks.part(self.source.splits[split]), self.scored_at_once
+        rows, size = self._ranks.part(self.source.splits[split]), self.eval_batch_size
         for batch in self.plain_batches(split, in_batches(rows, size) if len(rows) else []):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels
 

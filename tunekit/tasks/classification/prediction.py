@@ -8,10 +8,10 @@ from tunekit.data.decoding import IMAGE_SUFFIXES, decode, in_colour
 from tunekit.data.files import printable
 from tunekit.data.sheets import path_cell, text_cell
 from tunekit.errors import UserError
-from tunekit.export.files import Input
-from tunekit.export.prediction import PredictRequest, tallied
 from tunekit.export.predictor import Item
 from tunekit.export.uncertainty import MEASURES, Uncertainty
+from tunekit.tasks.base.prediction import PredictRequest, tallied
+from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.classification.inference import Predictor, Verdict
 from tunekit.training.drawing import INK, Caption, contact_sheet
 

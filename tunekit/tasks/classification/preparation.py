@@ -11,6 +11,7 @@ from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.classification.data import open_dataset
 from tunekit.tasks.classification.description import announce, describe
 from tunekit.tasks.classification.settings import (
@@ -18,9 +19,8 @@ from tunekit.tasks.classification.settings import (
     ClassificationParams,
     TrialSettings,
 )
-from tunekit.tasks.importing import check_parts
 from tunekit.tasks.preparing import check_own_models, on_the_loop
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.user_code import check_parts
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
+from tunekit.tasks.base.template import as_comments, data_section, epoch_size_line
 from tunekit.tasks.classification.data import data_path, open_dataset, read_listing
 from tunekit.tasks.classification.description import (
     IMBALANCED,
@@ -12,7 +13,6 @@ from tunekit.tasks.classification.description import (
     describe,
 )
 from tunekit.tasks.classification.settings import ClassificationData
-from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
 
 _TEMPLATE = """\
 {facts}

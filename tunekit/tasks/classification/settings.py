@@ -9,7 +9,7 @@ from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
-from tunekit.tasks.settings import (
+from tunekit.tasks.base.settings import (
     BACKBONE_KEYS,
     BackboneParams,
     Conflicts,

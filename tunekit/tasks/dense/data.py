@@ -10,7 +10,7 @@ from tunekit.data.files import some
 from tunekit.data.splits import Mask, Rows, Splits
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.describing import absent_classes
+from tunekit.tasks.base.description import absent_classes
 
 _SHAPE_TOLERANCE, _DARK = 0.02, 32
 

@@ -10,7 +10,7 @@ from tunekit.contract import Metrics
 from tunekit.data.splits import Splits
 from tunekit.spec.settings import Part, Settings
 from tunekit.tasks.dense.assembly import Assembly, M
-from tunekit.tasks.dense.feed import DenseFeed, Store
+from tunekit.tasks.dense.batches import DenseLoader, Store
 from tunekit.tasks.dense.settings import DenseParams
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import as_metrics
@@ -53,7 +53,7 @@ class DenseModule(Generic[M]):
         self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
         self.splits = limit_splits(dataset.splits, settings.sample_limit)
         self.rows = self.splits["train"]
-        self.feed = DenseFeed(dataset.store, params, torch.tensor(blank, device=self.device))
+        self.loader = DenseLoader(dataset.store, params, torch.tensor(blank, device=self.device))
         self._parts, self._classes = Parts(settings.import_folders), len(dataset.classes)
         self.metric, self.transform = self.part(params.metric), self.part(params.transform)
         self._metric_name = short_name(params.metric) if isinstance(params.metric, Part) else ""

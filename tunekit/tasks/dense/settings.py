@@ -9,7 +9,12 @@ from tunekit.spec.model import Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part
 from tunekit.spec.space import Group
-from tunekit.tasks.settings import BackboneParams, Conflicts, common_conflicts, idle_trunk_settings
+from tunekit.tasks.base.settings import (
+    BackboneParams,
+    Conflicts,
+    common_conflicts,
+    idle_trunk_settings,
+)
 from tunekit.training.settings import TrainingSettings, loop_conflicts, unused
 
 Side = Annotated[int, Field(ge=16, le=16384)]

@@ -1,8 +1,8 @@
 """Object detection: Faster R-CNN, FCOS and RetinaNet on any timm trunk."""
 
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.task import Task, Uses
 from tunekit.tasks.detection.settings import SCHEMA
-from tunekit.tasks.task import Task, Uses
 
 TASK = Task(
     SCHEMA,

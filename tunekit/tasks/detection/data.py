@@ -25,12 +25,12 @@ from tunekit.data.splits import (
 )
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
+from tunekit.tasks.base.description import Findings
+from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.dense.data import darkness, same_aspect, scorable, size_text, usable_rows
 from tunekit.tasks.dense.sample import sample_folder
-from tunekit.tasks.describing import Findings
 from tunekit.tasks.detection.boxes import Boxes
 from tunekit.tasks.detection.settings import DetectionData
-from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
 
 _LARGEST_FRACTION = 2
@@ -53,7 +53,7 @@ class Dataset(Findings):
         about = {"classes": json.dumps(self.classes), "ids": json.dumps(self.ids)}
         return pa.record_batch({"name": self.names.combine_chunks(), **columns}, metadata=about)
 
-    def publish(self) -> Handle:
+    def publish(self) -> DatasetKey:
         """The fingerprint changes with pixels, boxes and splits, and not with places or times."""
         arrays: list[np.ndarray] = [self.store.digests(), split_codes(self.splits, len(self.names))]
         contents = (array.tobytes() for array in [*arrays, *vars(self.boxes).values()])

@@ -7,7 +7,7 @@ import numpy as np
 from tunekit.data.files import some
 from tunekit.data.formats.box_table import CROWD, DIFFICULT
 from tunekit.data.splits import used_rows
-from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
+from tunekit.tasks.base.description import by_frequency, in_pixels, split_sizes
 from tunekit.tasks.detection.data import Dataset
 
 logger = logging.getLogger(__name__)

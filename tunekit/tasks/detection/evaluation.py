@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.base.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
 from tunekit.tasks.detection.data import open_dataset, read_dataset
 from tunekit.tasks.detection.inference import Predictor
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure

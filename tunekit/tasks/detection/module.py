@@ -46,14 +46,14 @@ class DetectionModule(DenseModule[Detector]):
         assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
         super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
         self.dataset, self._ranks = dataset, Ranks.of(context)
-        self.scored_at_once = math.ceil(params.batch_size / context.micro_batches)
+        self.eval_batch_size = math.ceil(params.batch_size / context.micro_batches)
         thresholds = settings.training.iou_threshold, params.score_threshold
         self.matching = Matching(len(dataset.classes), *thresholds)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for painted in self.feed.training(rows, plain):
+        for painted in self.loader.training(rows, plain):
             moved = [
-                self.dataset.boxes.of(row).seen_in(view, self.feed.originals[row])
+                self.dataset.boxes.of(row).seen_in(view, self.loader.originals[row])
                 for row, view in zip(painted.rows.tolist(), painted.views, strict=True)
             ]
             counts = [len(labels) for _, labels in moved]
@@ -71,13 +71,13 @@ class DetectionModule(DenseModule[Detector]):
 
     def outcomes(self, rows: Rows) -> dict[int, Outcome]:
         """By row, in the pixels of the original images."""
-        found, pixels = {}, self.scored_at_once * int(np.prod(self.feed.shape(rows[0])))
-        for painted in self.feed.whole(rows, pixels):
+        found, pixels = {}, self.eval_batch_size * int(np.prod(self.loader.shape(rows[0])))
+        for painted in self.loader.whole(rows, pixels):
             for row, objects in zip(painted.rows.tolist(), self.model(painted.images), strict=True):
                 corners, scores = (
                     objects[key].float().cpu().numpy() for key in ("boxes", "scores")
                 )
-                scale = np.tile((self.feed.originals[row] / painted.images.shape[2:])[::-1], 2)
+                scale = np.tile((self.loader.originals[row] / painted.images.shape[2:])[::-1], 2)
                 corners = (corners * scale).astype(np.float32)
                 predicted = Found(corners, objects["labels"].cpu().numpy(), scores)
                 found[row] = self.dataset.boxes.of(row), predicted
@@ -90,7 +90,7 @@ class DetectionModule(DenseModule[Detector]):
         return scores | (self.own_metrics(*as_objects(outcomes)) if self.metric else {})
 
     def one_inference(self) -> Callable[[], object]:
-        return partial(self.model, next(self.feed.whole(self.rows[:1], pixels=1)).images)
+        return partial(self.model, next(self.loader.whole(self.rows[:1], pixels=1)).images)
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []

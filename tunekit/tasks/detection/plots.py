@@ -47,8 +47,8 @@ def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
 def _pair(
     module: DetectionModule, row: int, outcome: Outcome, wrong: int
 ) -> Iterator[tuple[Image.Image, str]]:
-    image = next(module.feed.whole(np.array([row]), 1)).images[0]
-    scale = np.tile((image.shape[1:] / module.feed.originals[row])[::-1], 2)
+    image = next(module.loader.whole(np.array([row]), 1)).images[0]
+    scale = np.tile((image.shape[1:] / module.loader.originals[row])[::-1], 2)
     truth, found = outcome[0], outcome[1].above(module.matching.least_score)
     count, labels = (
         len(module.dataset.classes),

@@ -9,8 +9,8 @@ from typing import Any
 from PIL import Image
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.export.files import Input
-from tunekit.export.prediction import PredictRequest, picture_of, tallied
+from tunekit.tasks.base.prediction import PredictRequest, picture_of, tallied
+from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.detection.inference import Detections, Predictor
 from tunekit.training.drawing import class_colours, labelled_boxes
 

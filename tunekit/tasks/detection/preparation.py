@@ -11,6 +11,7 @@ from tunekit.data.membership import Membership
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.dense.settings import longest_side
 from tunekit.tasks.detection.data import open_dataset
 from tunekit.tasks.detection.description import announce, describe
@@ -20,9 +21,8 @@ from tunekit.tasks.detection.settings import (
     TrialSettings,
     is_on_timm,
 )
-from tunekit.tasks.importing import check_parts
 from tunekit.tasks.preparing import check_own_models, on_the_loop
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.user_code import check_parts
 
 logger = logging.getLogger(__name__)
 

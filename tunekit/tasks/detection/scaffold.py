@@ -7,11 +7,11 @@ import numpy as np
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side
 from tunekit.spec.model import Spec
+from tunekit.tasks.base.template import as_comments, data_section, epoch_size_line
 from tunekit.tasks.dense.sample import SAMPLE_SIDE
 from tunekit.tasks.detection.data import Dataset, open_dataset
 from tunekit.tasks.detection.description import announce, describe
 from tunekit.tasks.detection.settings import DetectionData
-from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
 
 _TEMPLATE = """\
 {facts}

@@ -8,7 +8,7 @@ from PIL.Image import Image
 
 from tunekit.contract import Context
 from tunekit.export.mlmodel import NUMBER, TEXT, list_of
-from tunekit.export.packaging import Shipment, example_image, package
+from tunekit.export.packaging import ExportInfo, example_image, package
 from tunekit.tasks.detection.data import open_dataset, reopen_dataset
 from tunekit.tasks.detection.module import DetectionModule
 from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
@@ -39,6 +39,6 @@ class DetectionTrainer(LoopTrainer):
 
     def export(self, folder: Path) -> None:
         super().export(folder)
-        facts, example = {"batch_size": self.module.scored_at_once}, example_image()
-        shipment = Shipment(task="detection", facts=facts, example=example, outputs=_OUTPUTS)
+        facts, example = {"batch_size": self.module.eval_batch_size}, example_image()
+        shipment = ExportInfo(task="detection", facts=facts, example=example, outputs=_OUTPUTS)
         package(folder, shipment, self.context)

@@ -1,8 +1,8 @@
 """Semantic segmentation of images, on any timm encoder, and of volumes."""
 
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.task import Task, Uses
 from tunekit.tasks.segmentation.settings import SCHEMA
-from tunekit.tasks.task import Task, Uses
 
 TASK = Task(
     SCHEMA,

@@ -29,6 +29,8 @@ from tunekit.data.splits import (
 )
 from tunekit.data.store import ImageStore, Listing
 from tunekit.errors import UserError
+from tunekit.tasks.base.description import Findings
+from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.dense.data import (
     darkness,
     same_aspect,
@@ -37,10 +39,8 @@ from tunekit.tasks.dense.data import (
     usable_rows,
 )
 from tunekit.tasks.dense.sample import sample_folder
-from tunekit.tasks.describing import Findings
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap, make_class_map
 from tunekit.tasks.segmentation.settings import SegmentationData
-from tunekit.tasks.settings import Handle
 from tunekit.tasks.sharing import publish
 
 
@@ -77,7 +77,7 @@ class Dataset(Findings):
     def class_counts(self, rows: Rows) -> np.ndarray:
         return np.bincount(*self.pixels(rows)[1:], minlength=len(self.classes))
 
-    def publish(self) -> Handle:
+    def publish(self) -> DatasetKey:
         """The fingerprint changes with pixels, classes and splits, and not with places or times."""
         split = split_codes(self.splits, len(self.names))
         arrays = self.store.digests(), self.masks.digests(), self.codes, split

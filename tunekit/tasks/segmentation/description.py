@@ -5,7 +5,7 @@ import logging
 from tunekit.data.array_store import VolumeStore
 from tunekit.data.files import some
 from tunekit.data.splits import used_rows
-from tunekit.tasks.describing import by_frequency, in_pixels, split_sizes
+from tunekit.tasks.base.description import by_frequency, in_pixels, split_sizes
 from tunekit.tasks.segmentation.data import Dataset
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import torch
 from tunekit.data.array_store import VolumeStore
 from tunekit.data.files import comparable
 from tunekit.errors import UserError
-from tunekit.export.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
+from tunekit.tasks.base.evaluation import UNKNOWN, EvaluateRequest, Evaluation, Match, stored_items
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap
 from tunekit.tasks.segmentation.data import Dataset, open_dataset, read_dataset
 from tunekit.tasks.segmentation.inference import Predictor

@@ -51,7 +51,7 @@ class SegmentationModule(DenseModule[Segmenter]):
         probe = PROBE if self._is_flat else (1, len(mean), 16, 16, 16)
         super().__init__(params, assembly, dataset, settings, hardware, mean, probe)
         self.dataset, self._params, self._ranks = dataset, params, Ranks.of(context)
-        self.scored_at_once = math.ceil(params.batch_size / context.micro_batches)
+        self.eval_batch_size = math.ceil(params.batch_size / context.micro_batches)
         # An epoch sees each pixel about once, so a large image gives many crops.
         crops = np.repeat(dataset.splits["train"], list(map(self._crops, dataset.splits["train"])))
         self.sizes["train"], self.rows = (
@@ -65,7 +65,7 @@ class SegmentationModule(DenseModule[Segmenter]):
             self.extras["loss"] = self._loss.to(self.device)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for painted in self.feed.training(rows, plain, self._params.crop_size):
+        for painted in self.loader.training(rows, plain, self._params.crop_size):
             masks = np.full((len(painted.rows), *painted.images.shape[2:]), VOID, np.uint8)
             for row, view, place in zip(painted.rows.tolist(), painted.views, masks, strict=True):
                 paint_mask(self.dataset.masks.places(row), self.dataset.codes[row], view, place)
@@ -82,9 +82,9 @@ class SegmentationModule(DenseModule[Segmenter]):
 
     def predictions(self, rows: Rows) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Each row with its image and its logits, at the size that the model sees."""
-        tile = math.prod(min(n, self._params.crop_size) for n in self.feed.shape(rows[0]))
-        for painted in self.feed.whole(rows, self.scored_at_once * tile):
-            logits = self.model.tiled(painted.images, self.scored_at_once)
+        tile = math.prod(min(n, self._params.crop_size) for n in self.loader.shape(rows[0]))
+        for painted in self.loader.whole(rows, self.eval_batch_size * tile):
+            logits = self.model.tiled(painted.images, self.eval_batch_size)
             yield from zip(painted.rows.tolist(), painted.images, logits, strict=True)
 
     def add_to(self, tally: MetricAccumulator, row: int, logits: Tensor) -> MetricAccumulator:
@@ -93,7 +93,7 @@ class SegmentationModule(DenseModule[Segmenter]):
             tally.add(strip, mask[rows])
         return tally
 
-    def new_tally(self) -> MetricAccumulator:
+    def new_accumulator(self) -> MetricAccumulator:
         return MetricAccumulator(len(self.dataset.classes), self.device)
 
     def evaluate(self, split: str) -> Metrics:
@@ -102,7 +102,7 @@ class SegmentationModule(DenseModule[Segmenter]):
         return self.measure(split, ((row, logits) for row, _, logits in found))
 
     def measure(self, split: str, predictions: Iterable[tuple[int, Tensor]]) -> Metrics:
-        tally = self.new_tally()
+        tally = self.new_accumulator()
         for row, logits in predictions:
             self.add_to(tally, row, logits)
         tally.join(self._ranks)
@@ -112,10 +112,10 @@ class SegmentationModule(DenseModule[Segmenter]):
         return scores(confusion, self.dataset.class_map) | found | own
 
     def one_inference(self) -> Callable[[], object]:
-        return partial(self.model.tiled, next(self.feed.whole(self.rows[:1], pixels=1)).images)
+        return partial(self.model.tiled, next(self.loader.whole(self.rows[:1], pixels=1)).images)
 
     def _crops(self, row: int) -> int:
-        return round(math.prod(max(1, n / self._params.crop_size) for n in self.feed.shape(row)))
+        return round(math.prod(max(1, n / self._params.crop_size) for n in self.loader.shape(row)))
 
     def _transformed(self, batch: Batch) -> Batch:
         scale, kind = (255, tv_tensors.Image) if self._is_flat else (1, lambda volume: volume)

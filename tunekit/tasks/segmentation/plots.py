@@ -19,7 +19,7 @@ def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
     classes, rows, rng = module.dataset.classes, module.splits["val"], np.random.default_rng(0)
     confusion, wrong = np.zeros((len(classes),) * 2, np.int64), {}
     for row, _, logits in module.predictions(rows):
-        own = module.add_to(module.new_tally(), row, logits).confusion()
+        own = module.add_to(module.new_accumulator(), row, logits).confusion()
         confusion += own
         wrong[row] = (own.sum() - own.trace()) / max(1, own.sum())
     yield "confusion", confusion_matrix(confusion, classes, as_shares=True)

@@ -14,10 +14,10 @@ from tunekit.data.files import printable
 from tunekit.data.formats.array_files import VOLUME_KEYS, read_array
 from tunekit.data.formats.tree import ARRAY_SUFFIXES
 from tunekit.data.sheets import path_cell
-from tunekit.export.files import Input
-from tunekit.export.prediction import PICTURE_SIDE, PredictRequest, picture_of
 from tunekit.export.predictor import Item
 from tunekit.export.uncertainty import MEASURES, Uncertainty
+from tunekit.tasks.base.prediction import PICTURE_SIDE, PredictRequest, picture_of
+from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.segmentation.inference import Predictor
 from tunekit.tasks.segmentation.model import strips
 from tunekit.training.drawing import INK, contact_sheet, with_legend

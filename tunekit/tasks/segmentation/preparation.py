@@ -13,8 +13,9 @@ from tunekit.data.store import stored_side
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.dense.settings import longest_side
-from tunekit.tasks.importing import check_parts
 from tunekit.tasks.preparing import check_own_models, on_the_loop
 from tunekit.tasks.segmentation.data import Dataset, open_dataset
 from tunekit.tasks.segmentation.description import announce, describe
@@ -24,8 +25,7 @@ from tunekit.tasks.segmentation.settings import (
     TrialSettings,
     is_on_timm,
 )
-from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.user_code import check_parts
 from tunekit.training.settings import unused
 
 logger = logging.getLogger(__name__)

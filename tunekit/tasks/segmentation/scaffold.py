@@ -5,7 +5,7 @@ from typing import Any
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import stored_side, usual_side
 from tunekit.spec.model import Spec
-from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
+from tunekit.tasks.base.template import as_comments, data_section, epoch_size_line
 from tunekit.tasks.segmentation.data import find_pairs, open_dataset
 from tunekit.tasks.segmentation.description import announce, describe
 from tunekit.tasks.segmentation.settings import SegmentationData, SegmentationParams

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, StrictInt
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
+from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
 from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
-from tunekit.tasks.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
 from tunekit.training.settings import Idle, TrainingSettings, idle_with_term
 
 Value = StrictInt | str

@@ -1,7 +1,7 @@
 """Video anomaly detection: a score for every frame, learned from one label for each video."""
 
 from tunekit.spec.references import Reference
-from tunekit.tasks.task import Task, Uses
+from tunekit.tasks.base.task import Task, Uses
 from tunekit.tasks.vad.settings import SCHEMA
 
 TASK = Task(

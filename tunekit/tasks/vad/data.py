@@ -15,8 +15,8 @@ from tunekit.data.formats.array_files import map_array
 from tunekit.data.formats.videos import Listing, VideoEntry, list_videos
 from tunekit.data.splits import Codes, Partition, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
-from tunekit.tasks.describing import leak_notes
-from tunekit.tasks.settings import Handle
+from tunekit.tasks.base.description import leak_notes
+from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.sharing import publish
 from tunekit.tasks.vad.features import (
     SECONDS,
@@ -88,7 +88,7 @@ class Dataset:
         clips = [self.clips[row] for row in self.splits[split]]
         return all(clip.spans for clip in clips if clip.is_anomalous)
 
-    def publish(self) -> Handle:
+    def publish(self) -> DatasetKey:
         columns = {
             "clip": [json.dumps(asdict(clip)) for clip in self.clips],
             "split": split_codes(self.splits, len(self.clips)),

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from tunekit.data.files import noted
-from tunekit.tasks.describing import split_sizes
+from tunekit.tasks.base.description import split_sizes
 from tunekit.tasks.vad.data import Dataset
 
 logger = logging.getLogger(__name__)

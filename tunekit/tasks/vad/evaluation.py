@@ -13,9 +13,9 @@ from tunekit.data.files import some
 from tunekit.data.formats.videos import VideoEntry
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
-from tunekit.export.evaluation import EvaluateRequest, Evaluation
 from tunekit.export.predictor import OWN_CODE, Item
 from tunekit.progress import with_progress
+from tunekit.tasks.base.evaluation import EvaluateRequest, Evaluation
 from tunekit.tasks.vad.data import Clip, clip_of, features_entry, open_dataset, read_listing
 from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor

@@ -8,7 +8,7 @@ from torch import nn
 
 from tunekit.contract import Context
 from tunekit.export.mlmodel import NUMBER, list_of
-from tunekit.export.packaging import Shipment, package
+from tunekit.export.packaging import ExportInfo, package
 from tunekit.export.predictor import array_file
 from tunekit.tasks.vad.module import VadModule
 from tunekit.tasks.vad.settings import TrialSettings
@@ -29,7 +29,7 @@ def package_scorer(folder: Path, module: VadModule, context: Context) -> None:
         example, outputs["seconds"] = {"video": _blank_video()}, list_of(NUMBER)
     facts = {"batch_size": _VIDEOS_AT_ONCE, "precision": "float32"}
     facts["smooth_by_frame"] = module.dataset.has_frame_labels("val")
-    package(folder, Shipment(task="vad", facts=facts, example=example, outputs=outputs), context)
+    package(folder, ExportInfo(task="vad", facts=facts, example=example, outputs=outputs), context)
 
 
 def _write_extractor(folder: Path, settings: TrialSettings) -> None:

@@ -16,9 +16,9 @@ from tunekit.data.formats.video_lines import spans_in
 from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
-from tunekit.export.files import Input
-from tunekit.export.prediction import PredictRequest, reason_for
 from tunekit.export.predictor import Item
+from tunekit.tasks.base.prediction import PredictRequest, reason_for
+from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.vad.data import features_entry
 from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor

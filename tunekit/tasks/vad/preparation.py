@@ -12,9 +12,9 @@ from tunekit.data.cache import cache_folder, digest
 from tunekit.data.membership import Membership
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference, read_reference
-from tunekit.tasks.importing import as_in_a_trial, check_parts, import_checked, import_folders
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.preparing import check_own_models, on_the_loop
-from tunekit.tasks.task import Prepared
+from tunekit.tasks.user_code import as_in_a_trial, check_parts, import_checked, import_folders
 from tunekit.tasks.vad.data import Dataset, open_dataset
 from tunekit.tasks.vad.description import announce, describe
 from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams

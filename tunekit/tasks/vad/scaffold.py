@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from tunekit.data.cache import cache_folder
-from tunekit.tasks.scaffolding import as_comments, data_section, epoch_size_line
+from tunekit.tasks.base.template import as_comments, data_section, epoch_size_line
 from tunekit.tasks.vad.data import listing_of
 from tunekit.tasks.vad.settings import VadData
 

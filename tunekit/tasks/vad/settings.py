@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
 from tunekit.spec.settings import IsFile, Off, Part, Settings
-from tunekit.tasks.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
+from tunekit.tasks.base.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
 from tunekit.training.settings import (
     Fraction,
     Idle,

@@ -22,7 +22,7 @@ from tunekit.tasks.active_learning.query.reading import PartlyLabelled, read_par
 from tunekit.tasks.active_learning.query.writing import write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.preparation import check_models
-from tunekit.tasks.importing import as_in_a_trial, import_folders
+from tunekit.tasks.user_code import as_in_a_trial, import_folders
 from tunekit.training.hardware import Hardware
 
 logger = logging.getLogger(__name__)

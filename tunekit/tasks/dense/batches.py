@@ -22,13 +22,13 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class Painted:
+class ImageBatch:
     rows: Rows
     images: Tensor
     views: list[View]
 
 
-class DenseFeed:
+class DenseLoader:
     def __init__(self, store: Store, params: DenseParams, blank: Tensor) -> None:
         """`blank` has a value for each channel, on the device. It fills what no image covers."""
         self._store, self._params, self._blank = store, params, blank
@@ -42,7 +42,7 @@ class DenseFeed:
 
     def training(
         self, batches: Sequence[Rows], plain: bool = False, crop: int | None = None
-    ) -> Iterator[Painted]:
+    ) -> Iterator[ImageBatch]:
         """The canvas holds the batch's largest image, or else is `crop` along each axis."""
         jitter, flip = JITTERS[self._params.augment], self._params.flip
         for rows, images in zip(batches, self._store.read(batches), strict=True):
@@ -57,9 +57,9 @@ class DenseFeed:
             batch = paint(images, views, canvas, self._blank)
             if jitter.colour and not plain and len(canvas) == 2:
                 batch = recolour(batch, jitter.colour)
-            yield Painted(rows, batch, views)
+            yield ImageBatch(rows, batch, views)
 
-    def whole(self, rows: Rows, pixels: int) -> Iterator[Painted]:
+    def whole(self, rows: Rows, pixels: int) -> Iterator[ImageBatch]:
         """Batches of up to `pixels`, or one image. Their images have one size, so that padding
         never makes a score depend on its neighbours. The order is therefore not that of `rows`."""
         alike = defaultdict(list)
@@ -74,4 +74,4 @@ class DenseFeed:
         for batch, images in zip(batches, self._store.read(batches), strict=True):
             shape = self.shape(batch[0])
             views = [plain_view(image.shape[:-1], shape, shape) for image in images]
-            yield Painted(batch, paint(images, views, shape, self._blank), views)
+            yield ImageBatch(batch, paint(images, views, shape, self._blank), views)

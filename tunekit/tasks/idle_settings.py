@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tunekit.spec.model import FOOTPRINT, Schema, Spec
 from tunekit.spec.space import Dimension, Range
-from tunekit.tasks import TASKS
+from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import Idle, LoopParams
 
 CHANGE_PARAMETERS = frozenset(

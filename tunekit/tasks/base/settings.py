@@ -29,7 +29,7 @@ class BackboneParams(LoopParams):
         yield from idle_in_the_backbone(spec.space)
 
 
-class Handle(Settings):
+class DatasetKey(Settings):
     """Names a data set in the cache."""
 
     store: str
@@ -45,7 +45,7 @@ class StoreSettings(SharedSettings):
     side: int = 0
     """Of the stored images."""
     split_seed: int = 0
-    handle: Handle | None = None
+    dataset_key: DatasetKey | None = None
     """None where every trial has a data set of its own."""
 
 

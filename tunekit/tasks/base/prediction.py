@@ -16,9 +16,9 @@ from tunekit.data.files import some
 from tunekit.data.parallel import map_ahead
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
-from tunekit.export.files import Input, find_inputs
 from tunekit.progress import with_progress
 from tunekit.spec.sections import DataSettings
+from tunekit.tasks.base.prediction_files import Input, find_inputs
 
 PICTURE_SIDE = 1024
 

@@ -17,8 +17,8 @@ from tunekit.errors import UserError
 from tunekit.progress import with_progress
 from tunekit.spec.sections import DataSettings
 from tunekit.spec.settings import Part
-from tunekit.tasks.dense.feed import Store
-from tunekit.tasks.settings import Handle
+from tunekit.tasks.base.settings import DatasetKey
+from tunekit.tasks.dense.batches import Store
 from tunekit.training.module import as_metrics
 from tunekit.training.parts import Parts, short_name
 from tunekit.training.sampling import limit_splits
@@ -32,7 +32,7 @@ class Labelled(Protocol):
     @property
     def splits(self) -> Splits: ...
 
-    def publish(self) -> Handle: ...
+    def publish(self) -> DatasetKey: ...
 
 
 D = TypeVar("D", bound=Labelled)

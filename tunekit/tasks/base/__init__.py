@@ -1,0 +1,1 @@
+"""What all tasks share: preparing, describing, training, exporting, predicting and evaluating."""
