@@ -1,1 +1,1 @@
-"""Backbones, the freezing of their layers, and the cache of their features."""
+"""What tasks build their models from: backbones, freezing, cached features and MC dropout."""

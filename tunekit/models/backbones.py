@@ -15,30 +15,34 @@ from tunekit.data.cache import digest, file_stamps
 from tunekit.models.checkpoints import Match, load_encoder
 from tunekit.spec.settings import Settings
 
-RECIPE_KEYS = ("backbone", "pretrained", "checkpoint", "checkpoint_prefix", "image_size")
+CONFIG_KEYS = ("backbone", "pretrained", "checkpoint", "checkpoint_prefix", "image_size")
+"""The settings of a space that a `BackboneConfig` is made of, in the order of its fields."""
 
 _ANY_SIZE = [{"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}]
-"""How timm's transformers are told to take any size of image."""
+"""The arguments with which timm's transformers take any size of image."""
 
 
 class MissingWeights(Exception):
-    pass
+    """Pretrained weights could neither be found on disk nor downloaded."""
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """A loaded timm network, with its number of features and the normalisation of its input."""
+
     network: nn.Module
-    """Shared by the trials of a process, so only `copy` may be trained."""
+    """All trials of a process share this, so only a `copy` may be trained."""
     arguments: dict[str, Any]
-    """For `timm.create_model`, to build the same network again."""
+    """The arguments with which `timm.create_model` builds the same network again."""
     width: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
     weights_digest: str
     match: Match | None
-    """How much of it came from a checkpoint."""
+    """How much of the network came from a checkpoint, if one was given."""
 
     def copy(self) -> nn.Module:
+        """Return a copy of the network that may be trained."""
         return copy.deepcopy(self.network)
 
 
@@ -49,53 +53,57 @@ class BackboneConfig:
     backbone: str
     pretrained: bool
     checkpoint: str | None
-    """It takes the place of the pretrained weights."""
+    """A file whose weights take the place of the pretrained ones."""
     checkpoint_prefix: str | None
     image_size: int | None
-    """None for a backbone that has to take any size."""
+    """The side of its images in pixels, or None if it has to take any size."""
     dilated: bool = False
     """Whether its last stage keeps a stride of 16, where the architecture allows that."""
 
     @classmethod
     def of(cls, params: Settings, any_size: bool = False) -> "BackboneConfig":
-        recipe = cls(*(getattr(params, key) for key in RECIPE_KEYS))
-        return replace(recipe, image_size=None) if any_size else recipe
+        """Return the backbone's settings among a trial's `params`."""
+        config = cls(*(getattr(params, key) for key in CONFIG_KEYS))
+        return replace(config, image_size=None) if any_size else config
 
 
-def load_backbone(recipe: BackboneConfig, seed: int) -> Backbone:
-    return _load(recipe, seed, *file_stamps([recipe.checkpoint or ""]))
+def load_backbone(config: BackboneConfig, seed: int) -> Backbone:
+    """Return the backbone of `config`. Weights that no file gives are drawn from `seed`."""
+    return _load(config, seed, *file_stamps([config.checkpoint or ""]))
 
 
 @lru_cache(maxsize=2)
-def _load(recipe: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
-    """`stamps` only keep the cache from answering for a checkpoint that has changed."""
-    pretrained, image_size = recipe.pretrained and not recipe.checkpoint, recipe.image_size
-    arguments: dict[str, Any] = {"model_name": recipe.backbone, "num_classes": 0}
+def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
+    """Build the backbone. `stamps` only keep a changed checkpoint from hitting the cache."""
+    pretrained = config.pretrained and not config.checkpoint
+    image_size = config.image_size
+    arguments: dict[str, Any] = {"model_name": config.backbone, "num_classes": 0}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _create(arguments, pretrained)
-        if extra := _extra_arguments(recipe, arguments, network):
+        if extra := _extra_arguments(config, arguments, network):
             arguments |= extra
             network = _create(arguments, pretrained)
     match = None
-    if recipe.checkpoint:
-        match = load_encoder(network, recipe.checkpoint, recipe.checkpoint_prefix)
+    if config.checkpoint:
+        match = load_encoder(network, config.checkpoint, config.checkpoint_prefix)
     weights = digest(value.contiguous().numpy().data for value in network.state_dict().values())
     network.eval().to(memory_format=torch.channels_last)
-    config, width = network.pretrained_cfg, network.num_features
+    width = network.num_features
     if image_size:
         with torch.no_grad():
             width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    return Backbone(network, arguments, width, config["mean"], config["std"], weights, match)
+    mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+    return Backbone(network, arguments, width, mean, std, weights, match)
 
 
 def _extra_arguments(
-    recipe: BackboneConfig, arguments: dict[str, Any], network: Any
+    config: BackboneConfig, arguments: dict[str, Any], network: Any
 ) -> dict[str, Any]:
-    options: list[Any] = [{"output_stride": 16}] if recipe.dilated else []
+    options: list[Any] = [{"output_stride": 16}] if config.dilated else []
     if network.pretrained_cfg.get("fixed_input_size"):
-        if recipe.image_size:
-            return {"img_size": recipe.image_size}
+        if config.image_size:
+            return {"img_size": config.image_size}
         options = _ANY_SIZE
     for option in options:
         with suppress(AssertionError, TypeError, ValueError):
@@ -121,7 +129,7 @@ def _create(arguments: dict[str, Any], pretrained: bool) -> Any:
 
 
 def _downloaded(name: str) -> dict[str, Any]:
-    """Arguments that point timm at weights that are on disk, so that it does not ask the hub."""
+    """Return arguments that point timm at weights on disk, so that it does not ask the hub."""
     config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     if config and config.hf_hub_id and not config.hf_hub_filename:
         file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")

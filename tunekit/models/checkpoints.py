@@ -1,4 +1,7 @@
-"""The tensors in a checkpoint that someone else's code saved. Reading it never runs code."""
+"""Read checkpoints that other code saved, and load a trunk from them.
+
+The trunk is found under whatever wrappers and prefixes it was saved with. Reading never runs code.
+"""
 
 import math
 import pickle
@@ -17,7 +20,7 @@ from torch import Tensor, nn
 
 from tunekit.data.files import some
 
-_PASSED_OVER = [
+_SKIPPED_TYPES = [
     *("argparse.Namespace", "types.SimpleNamespace", "datetime.datetime"),
     *("numpy.dtype", "numpy.ndarray"),
     *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
@@ -29,12 +32,21 @@ _PASSED_OVER = [
 _MOST_ENTRIES, _MOST_CHARACTERS = 1_000_000, 100_000_000
 
 
+Tensors = dict[str, Tensor]
+
+_MOST_MISMATCHES = 1 / 4
+"""The share of the weight matrices that may have another shape than the trunk's.
+
+A stem for other channels is one such matrix, and another architecture has many.
+"""
+
+
 class UnusableCheckpoint(Exception):
-    pass
+    """A checkpoint cannot be read safely, or does not fit the model."""
 
 
-class _Blank:
-    """Is built in the place of each object that is passed over."""
+class _Placeholder:
+    """What is built in the place of each object of a skipped type."""
 
     def __init__(self, *_: Any) -> None:
         pass
@@ -44,7 +56,10 @@ class _Blank:
 
 
 def saved_tensors(file: Path) -> dict[str, Tensor]:
-    """Wrappers such as `state_dict` or `model` become prefixes like any other."""
+    """Return all tensors in `file` by their dotted names.
+
+    Wrappers such as `state_dict` or `model` become prefixes like any other.
+    """
     try:
         return dict(_tensors(_read(file)))
     except pickle.UnpicklingError as error:
@@ -62,13 +77,18 @@ def saved_tensors(file: Path) -> dict[str, Tensor]:
 def _read(file: Path) -> Any:
     if file.suffix.lower() == ".safetensors":
         return load_file(file)
-    blanks = torch.serialization.safe_globals([(_Blank, name) for name in _PASSED_OVER])
-    with blanks, warnings.catch_warnings(action="ignore"):
+    placeholders = torch.serialization.safe_globals(
+        [(_Placeholder, name) for name in _SKIPPED_TYPES]
+    )
+    with placeholders, warnings.catch_warnings(action="ignore"):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _tensors(saved: Any) -> Iterator[tuple[str, Tensor]]:
-    """Dicts can share or hold one another, so a small file can have any number of names."""
+    """Yield the named tensors, up to a limit.
+
+    Dicts can share or hold one another, so a small file can have any number of names.
+    """
     characters = 0
     for count, (name, value) in enumerate(_entries(saved), 1):
         characters += len(name)
@@ -88,34 +108,34 @@ def _entries(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _entries(value, f"{prefix}{key}.")
 
 
-Tensors = dict[str, Tensor]
-
-_MOST_MISFITS = 1 / 4
-"""Of the weight matrices. A stem for other channels is one, and another architecture has many."""
-
-
 @dataclass(frozen=True)
 class Match:
+    """How a checkpoint's tensors under `prefix` fit a trunk. `str` says that to the user."""
+
     prefix: str
     loaded: int
     missing: list[str]
     """The trunk's tensors that the file lacks, or has in another shape."""
     unused: int
     surplus: list[str]
-    """Unused, although they lie within the trunk's modules, as those of a deeper model do."""
-    rivals: list[str]
+    """The unused tensors that lie within the trunk's modules, as those of a deeper model do."""
+    alternatives: list[str]
     """Other prefixes that match as well, such as that of a momentum encoder."""
 
     def __str__(self) -> str:
         under = f" under '{self.prefix}'" if self.prefix else ""
         total = self.loaded + len(self.missing)
         text = f"{self.loaded} of the trunk's {total} tensors match{under}"
-        text += f", and {self.unused} in the file are not used" if self.unused else ""
-        text += f". These keep their random start: {some(self.missing)}" if self.missing else ""
+        if self.unused:
+            text += f", and {self.unused} in the file are not used"
+        if self.missing:
+            text += f". These keep their random start: {some(self.missing)}"
         if self.surplus:
             text += f". Is space.backbone right? It has no place for {some(self.surplus, 3)}"
-        rivals = some([f"'{prefix}'" for prefix in self.rivals])
-        return text + (f". checkpoint_prefix could choose {rivals} instead" if rivals else "")
+        if self.alternatives:
+            others = some([f"'{prefix}'" for prefix in self.alternatives])
+            text += f". checkpoint_prefix could choose {others} instead"
+        return text
 
 
 def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Match:
@@ -136,10 +156,10 @@ def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Matc
         )
     best = max(matches, key=lambda name: len(matches[name]))
     found = matches.pop(best)
-    misfits = [name for name in _matrices(named[best]) if name not in found]
-    if len(misfits) > _MOST_MISFITS * len(_matrices(named[best])):
+    mismatches = [name for name in _matrices(named[best]) if name not in found]
+    if len(mismatches) > _MOST_MISMATCHES * len(_matrices(named[best])):
         raise UnusableCheckpoint(
-            f"{file} is of another architecture, in which {some(misfits, 3)} have other shapes; "
+            f"{file} is of another architecture, in which {some(mismatches, 3)} have other shapes; "
             "name that as space.backbone"
         )
     trunk.load_state_dict(found, strict=False)
@@ -151,12 +171,12 @@ def load_encoder(trunk: nn.Module, file: str, prefix: str | None = None) -> Matc
         missing=[name for name in wanted if name not in found],
         unused=len(saved) - len(found),
         surplus=[name for name in inside if name not in wanted],
-        rivals=[name for name, others in matches.items() if len(others) == len(found)],
+        alternatives=[name for name, others in matches.items() if len(others) == len(found)],
     )
 
 
 def _by_prefix(trunk: nn.Module, saved: Tensors, part: str) -> dict[str, Tensors]:
-    """For each prefix that contains `part`, the tensors under it that the trunk has names for."""
+    """Return, for each prefix that contains `part`, its tensors that the trunk has names for."""
     names = {name: name for name in _without_counters(trunk.state_dict())}
     # `nn.Sequential(*model.children())`, the usual way to cut a head off, numbers the children.
     for number, (child, module) in enumerate(trunk.named_children()):
@@ -177,7 +197,7 @@ def _without_counters(tensors: Tensors) -> Tensors:
 
 
 def _matrices(tensors: Tensors) -> list[str]:
-    """They alone are evidence, since a norm or a bias can have the right length by chance."""
+    """Return the names of the matrices. A norm or a bias can have the right length by chance."""
     return [name for name, tensor in tensors.items() if tensor.ndim > 1]
 
 
@@ -186,7 +206,7 @@ def _is_in(child: str, tensors: Tensors) -> bool:
 
 
 def _on_grid_of(trunk: Any, positions: Tensor) -> Tensor:
-    """A vision transformer's position embedding, resampled for the trunk's size of image."""
+    """Return a vision transformer's position embedding, resampled for the trunk's image size."""
     from timm.layers import resample_abs_pos_embed  # Reading tensors alone needs no timm.
 
     with suppress(AttributeError, RuntimeError, ValueError):  # It then counts as not matching.

@@ -9,7 +9,7 @@ import timm
 from torch import nn
 
 from tunekit.models.backbones import (
-    RECIPE_KEYS,
+    CONFIG_KEYS,
     Backbone,
     BackboneConfig,
     MissingWeights,
@@ -31,18 +31,22 @@ _FROM_SCRATCH = ". To train from scratch, set space.pretrained=false"
 
 
 def backbone_configs(space: Group, any_size: bool = False) -> Iterator[BackboneConfig]:
-    values = [[None] if any_size and k == "image_size" else space.extremes(k) for k in RECIPE_KEYS]
+    """Yield each combination of the extremes of the backbone's settings in `space`."""
+    values = [[None] if any_size and k == "image_size" else space.extremes(k) for k in CONFIG_KEYS]
     return starmap(BackboneConfig, product(*values))
 
 
 def backbone_problems(
-    recipe: BackboneConfig,
+    config: BackboneConfig,
     seed: int,
     use: Callable[[Backbone], Problems],
     without_weights: str = _FROM_SCRATCH,
 ) -> Problems:
-    """Pretrained weights are downloaded on the way. `use` tries a backbone that has loaded."""
-    name, size = recipe.backbone, recipe.image_size
+    """Yield what is wrong with a backbone, and download its pretrained weights on the way.
+
+    `use` tries out a backbone that has loaded. `without_weights` is the advice for missing weights.
+    """
+    name, size = config.backbone, config.image_size
     architecture, _, tag = name.partition(".")
     if ":" not in name and not timm.is_model(name):
         hint = did_you_mean(architecture, timm.list_models())
@@ -51,7 +55,7 @@ def backbone_problems(
         yield "backbone", f"timm has no weights '{name}'{did_you_mean(name, tagged)}"
     else:
         try:
-            backbone = load_backbone(recipe, seed)
+            backbone = load_backbone(config, seed)
         except MissingWeights as error:
             yield "backbone", f"{error}{without_weights}"
         except UnusableCheckpoint as error:
@@ -62,12 +66,15 @@ def backbone_problems(
         else:
             if match := backbone.match:
                 level = logging.WARNING if match.missing or match.surplus else logging.INFO
-                logger.log(level, "%s, as %s: %s", recipe.checkpoint, name, match)
+                logger.log(level, "%s, as %s: %s", config.checkpoint, name, match)
             yield from use(backbone)
 
 
 def freeze_problems(name: str, cuts: Iterable[str], freeze: Callable[[str], object]) -> Problems:
-    """`freeze` freezes a new copy of the model called `name` up to a module."""
+    """Yield a problem for each of `cuts` up to which the model `name` cannot be frozen.
+
+    `freeze` freezes a new copy of the model up to one module.
+    """
     for cut in sorted(set(cuts) - {"all", "none"}):
         try:
             freeze(cut)
@@ -76,7 +83,7 @@ def freeze_problems(name: str, cuts: Iterable[str], freeze: Callable[[str], obje
 
 
 def own_model_problems(build: Callable[[], Any], cuts: Iterable[str]) -> Problems:
-    """Each setting that is wrong, with what to say after the model's name."""
+    """Yield what is wrong with the user's own model. Each message follows the model's name."""
     try:
         model = build()
     except Exception as error:

@@ -22,18 +22,22 @@ _MAX_SHARDS = 128
 
 
 Compute = Callable[[list[Rows]], Iterator[Tensor]]
-"""Gives the features of each of some batches."""
+"""A function that yields the features of each of the batches that it is given."""
 
 
 def features_folder(cache: Path) -> Path:
+    """Return the folder of the cache in which all features lie."""
     return cache / "features"
 
 
 def cached_features(
     folder: Path, source: Path, rows: Rows, split_size: int, compute: Compute, device: torch.device
 ) -> "FeatureTable | None":
-    """None if the split that `rows` are from would take over a fifth of the cache, or would push
-    out `source`, the entry that it is computed from."""
+    """Return the features of `rows`, kept in `folder`, or None if they are too large to cache.
+
+    They are too large if their whole split, of `split_size` rows, would take over a fifth of the
+    cache, or would evict `source`, the entry that they are computed from.
+    """
     mark_used(source)
     if not folder.exists():
         row_bytes = next(compute([rows[:1]])).nbytes
@@ -69,7 +73,7 @@ class FeatureTable:
         self._rows, self._device = rows, device
 
     def take(self, rows: Rows) -> Tensor:
-        """The features of `rows`, each of which was among the sorted rows of the table."""
+        """Return the features of `rows` on the device. The table's own rows have to be sorted."""
         batch = staging((len(rows), *self._shape), self._dtype, self._device)
         places = np.searchsorted(self._rows, rows)
         np.concatenate(list(self._values.take(places)), out=_bytes_of(batch))

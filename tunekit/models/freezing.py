@@ -13,7 +13,7 @@ from tunekit.spec.document import did_you_mean
 
 
 class CannotFreeze(ValueError):
-    pass
+    """A model has no module of the given name, or never runs it."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,12 @@ class SplitModel:
 
 @dataclass(frozen=True)
 class Frozen:
+    """The frozen part of a model."""
+
     modules: list[nn.Module]
-    """They stay in eval mode, batch-norm statistics included."""
+    """The outermost frozen modules. They stay in eval mode, batch-norm statistics included."""
     halves: SplitModel | None = None
-    """None where something bypasses the cut, as inside a residual block."""
+    """The model split at the cut, or None if something bypasses that, as in a residual block."""
 
 
 def freeze_through(
@@ -64,10 +66,11 @@ def freeze_through(
             m: output for m, output in _run_recording(model, probe).items() if m in modules
         }
     halves = SplitModel(partial(_front, model, cut), partial(_rest, model, cut, probe, constants))
-    return Frozen(modules, halves if _is_faithful(model, halves, probe) else None)
+    return Frozen(modules, halves if _splits_cleanly(model, halves, probe) else None)
 
 
 def find_module(model: nn.Module, name: str) -> nn.Module:
+    """Return the module of `model` called `name`, or raise `CannotFreeze` with a suggestion."""
     names = [known for known, _ in model.named_modules() if known]
     if name not in names:
         outermost = [known for known in names if "." not in known]
@@ -98,7 +101,7 @@ def _rest(
     constants: Mapping[nn.Module, Any],
     features: Tensor,
 ) -> Tensor:
-    """Run the model's own `forward`, in which the frozen modules answer without computing.
+    """Run the model's own `forward`, in which the frozen modules return without computing.
 
     Those before the cut repeat what they gave for the probe, which keeps the code between them
     running at little cost. The cut then gives `features`, and what follows is real.
@@ -108,21 +111,22 @@ def _rest(
 
 
 @contextmanager
-def fixed_outputs(answers: Mapping[nn.Module, Any]) -> Iterator[None]:
-    """Within the block, each of these modules gives its answer without computing."""
-    before = {module: vars(module).get("forward") for module in answers}
-    for module, answer in answers.items():
-        vars(module)["forward"] = lambda *_, answer=answer, **__: answer
+def fixed_outputs(outputs: Mapping[nn.Module, Any]) -> Iterator[None]:
+    """Within the block, have each module return its entry of `outputs` without computing."""
+    before = {module: vars(module).get("forward") for module in outputs}
+    for module, output in outputs.items():
+        vars(module)["forward"] = lambda *_, output=output, **__: output
     try:
         yield
     finally:
         for module, forward in before.items():
             del vars(module)["forward"]
-            vars(module).update({"forward": forward} if forward else {})
+            if forward:
+                vars(module)["forward"] = forward
 
 
 def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:
-    """Each module's output, in the order in which they first finish."""
+    """Run the model, and return each module's output in the order in which they first finish."""
     outputs: dict[nn.Module, Any] = {}
 
     def record(module: nn.Module, arguments: Any, output: Any) -> None:
@@ -136,8 +140,8 @@ def _run_recording(model: nn.Module, probe: Tensor) -> dict[nn.Module, Any]:
 
 
 @torch.no_grad()
-def _is_faithful(model: nn.Module, halves: SplitModel, probe: Tensor) -> bool:
-    """Whether each output depends on its input through the cut alone."""
+def _splits_cleanly(model: nn.Module, halves: SplitModel, probe: Tensor) -> bool:
+    """Whether each output of the model depends on its input through the cut alone."""
     with suppress(Exception):  # A model that cannot run this way simply runs whole.
         inputs = torch.cat([probe.flip(-1), probe.flip(-2)])
         features = halves.front(inputs)

@@ -19,10 +19,12 @@ class UnsupportedModel(ValueError):
 
 @dataclass(frozen=True)
 class ModelLayers:
+    """The layers of a model that uncertainty and active learning work with."""
+
     dropouts: list[nn.Module]
-    """Those that run, at a rate above 0 and outside what is frozen."""
+    """The dropout layers that run, at a rate above 0 and outside what is frozen."""
     last_layer: nn.Module
-    """What it is given counts as an item's features."""
+    """The last linear or convolutional layer. Its input counts as an item's features."""
     head: nn.Module
     """The module called `head` around the last layer, or else that layer."""
 
@@ -30,7 +32,11 @@ class ModelLayers:
 def ensure_dropout(
     model: nn.Module, frozen: Sequence[nn.Module], rate: float | None, run: Callable[[], object]
 ) -> ModelLayers:
-    """Set the model's dropout to `rate`. If it has none, it gets one before its last layer."""
+    """Set the model's dropout to `rate`, adding one before its last layer if it has none.
+
+    Without a `rate`, the layers keep their own. `run` runs the model once, to show which layers it
+    uses.
+    """
     held = set(nn.ModuleList(frozen).modules())
     ran: list[nn.Module] = []
     with torch.no_grad(), hooked(model.modules(), lambda module, *_: ran.append(module)):
@@ -45,8 +51,9 @@ def ensure_dropout(
     dropouts = [m for m in free if isinstance(m, (nn.Dropout, *CHANNEL_DROPOUTS)) and m.p]
     if rate and not dropouts:
         dropouts = [_add_dropout(last)]
-    for dropout in dropouts:
-        dropout.p = dropout.p if rate is None else rate
+    if rate is not None:
+        for dropout in dropouts:
+            dropout.p = rate
     heads = (m for name, m in model.named_modules() if name.rpartition(".")[2] == "head")
     head = next((module for module in heads if last in module.modules()), last)
     return ModelLayers([dropout for dropout in dict.fromkeys(dropouts) if dropout.p], last, head)
@@ -54,7 +61,10 @@ def ensure_dropout(
 
 @contextmanager
 def hooked(modules: Iterable[nn.Module], hook: Hook) -> Iterator[None]:
-    """Within the block, each module's output goes through `hook`. Compiled code would skip it."""
+    """Within the block, pass each module's output through `hook`.
+
+    Compilation is off meanwhile, since compiled code would skip the hook.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         for module in modules:
@@ -63,7 +73,10 @@ def hooked(modules: Iterable[nn.Module], hook: Hook) -> Iterator[None]:
 
 
 def _add_dropout(layer: nn.Module) -> Any:
-    """As a child of the layer it follows the model's mode, and no weight changes its name."""
+    """Put a dropout before `layer`.
+
+    As a child of the layer it follows the model's mode, and no weight changes its name.
+    """
 
     def drop(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return dropout(inputs[0]), *inputs[1:]

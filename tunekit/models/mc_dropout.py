@@ -28,16 +28,25 @@ _LEAST_BATCH = 16
 
 
 def entropy(probabilities: Tensor, axis: int) -> Tensor:
+    """Return the entropy in nats along `axis`."""
     return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(axis)
 
 
 class Forward(NamedTuple):
+    """One batch that is ready to be run, any number of times."""
+
     rows: Rows
     run: Callable[[], Tensor]
-    """The model's logits for these rows, as (items, classes, ...)."""
+    """A function that returns the model's logits for these rows, as (items, classes, ...)."""
 
 
 class MCDropout:
+    """Runs `number` passes of a model, with dropout masks that follow from `seed`.
+
+    `probe`, a batch of two items, shows which short cuts the model allows. The attribute `differ`
+    says whether dropout changes the output at all.
+    """
+
     def __init__(
         self,
         model: nn.Module,
@@ -46,7 +55,6 @@ class MCDropout:
         seed: int,
         probe: Forward,
     ) -> None:
-        """`probe`, of two items, shows which short cuts this model allows."""
         self._dropouts, self._number, self._seed = dropouts, number, seed
         self._masks: dict[int, Tensor] = {}
         self._draw = self._opposites
@@ -57,10 +65,10 @@ class MCDropout:
         self._memory = MEMORY[plain.device.type]
         self.differ = not torch.equal(plain[0], plain[1])
         self._prefix = prefix
-        if not self._gives(plain, probe):
+        if not self._reproduces(plain, probe):
             self._prefix = []
         self._most_at_once = number
-        if not self._gives(plain, probe):  # Something bypasses the first dropout.
+        if not self._reproduces(plain, probe):  # Something bypasses the first dropout.
             self._most_at_once = 1
         self._masks, self._draw = {}, self._at_random
 
@@ -70,7 +78,7 @@ class MCDropout:
         return max(_LEAST_BATCH, self._memory // (self._bytes * self._most_at_once))
 
     def probabilities(self, forward: Forward) -> Iterator[Tensor]:
-        """As (passes, items, classes, ...), in groups of as many passes as memory allows."""
+        """Yield (passes, items, classes, ...), in groups of as many passes as memory allows."""
         fitting = max(1, self._memory // (self._bytes * len(forward.rows)))
         for logits in self._groups(forward, range(self._number), fitting):
             yield logits.softmax(2, dtype=torch.float32)
@@ -111,7 +119,7 @@ class MCDropout:
             return forward.run().unflatten(0, (len(group), len(forward.rows)))
 
     def _masks_of(self, call: int, dropout: Any, values: Tensor) -> Tensor:
-        """As (passes, 1, ...), for the `call`th dropout that runs."""
+        """Return the masks of the `call`th dropout that runs, as (passes, 1, ...)."""
         shape = [1, *values.shape[1:]]
         if isinstance(dropout, CHANNEL_DROPOUTS):
             shape[2:] = [1] * len(shape[2:])
@@ -124,12 +132,15 @@ class MCDropout:
         return rng.random([self._number, *shape], np.float32) >= rate
 
     def _opposites(self, rng: np.random.Generator, shape: list[int], rate: float) -> np.ndarray:
-        """For the probe, since two random masks of a narrow layer are often the same."""
+        """Return the probe's two masks. Two random ones of a narrow layer are often the same."""
         kept = rng.random(shape) < 0.5
         return np.stack([kept, ~kept])
 
-    def _gives(self, plain: Tensor, probe: Forward) -> bool:
-        """Rounding depends on the batch, so it only has to be small beside what dropout does."""
+    def _reproduces(self, plain: Tensor, probe: Forward) -> bool:
+        """Whether the short cuts that are switched on give the `plain` logits.
+
+        Rounding depends on the batch, so it only has to be small beside what dropout does.
+        """
         with suppress(Exception):  # The plain way has run, so the short cut is to blame.
             found = torch.cat(list(self._groups(probe, _PROBED_PASSES)))
             return bool((found - plain).abs().max() <= 0.1 * (plain[0] - plain[1]).abs().max())
@@ -139,7 +150,7 @@ class MCDropout:
 def _trace(
     model: nn.Module, dropouts: Sequence[nn.Module], probe: Forward
 ) -> tuple[list[nn.Module], int]:
-    """The outermost modules that end before any dropout, and the bytes of one item's pass."""
+    """Return the outermost modules that end before any dropout, and the bytes of one item's pass."""
     ended: list[tuple[nn.Module, int]] = []
 
     def note(module: nn.Module, inputs: Any, output: Any) -> None:

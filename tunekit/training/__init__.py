@@ -1,1 +1,1 @@
-"""The one training loop, and the parts that all tasks build their models from."""
+"""The one training loop, with its optimisers, schedules, precision and diagnostics."""

@@ -1,4 +1,7 @@
-"""What the loop logs about itself. Values wait on their device, so that no step waits for a GPU."""
+"""What the loop measures about itself: losses, norms, speed, and the model's size and latency.
+
+Values stay on their device until they are read, so that no step waits for a GPU.
+"""
 
 import logging
 import time
@@ -17,8 +20,16 @@ from tunekit.training.module import TaskModule
 _MAX_UNREAD_GPU_STEPS = 200
 
 
+logger = logging.getLogger(__name__)
+
+_MOST_RUNS, _LEAST_RUNS, _ENOUGH_SECONDS = 20, 3, 0.25
+
+_latencies: dict[str, float] = {}
+"""Latencies in milliseconds. Trials that differ only in training measure one between them."""
+
+
 class Stopwatch:
-    """Seconds by phase. On a GPU they are the device's, which lags behind Python."""
+    """Adds up seconds by phase. On a GPU they are the device's, which lags behind Python."""
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
@@ -27,11 +38,13 @@ class Stopwatch:
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
+        """Count the time that the block takes towards `phase`."""
         start = self._now()
         yield
         self._spans.append((phase, start, self._now()))
 
     def settle(self) -> None:
+        """Wait for the device, and add up the spans that have been timed."""
         if self._on_gpu:
             torch.cuda.synchronize()
         for phase, start, end in self._spans:
@@ -39,6 +52,7 @@ class Stopwatch:
         self._spans.clear()
 
     def take(self) -> dict[str, float]:
+        """Return the seconds of each phase, and start again from 0."""
         self.settle()
         taken, self._seconds = self._seconds, defaultdict(float)
         return taken
@@ -62,16 +76,17 @@ class LossLogger:
         self._counts: Counter[str] = Counter()
 
     def logs(self, step: int) -> bool:
+        """Whether the values of `step`, which counts from 1, are logged."""
         return step == 1 or step % self._every == 0
 
     def add(self, step: int, samples: int, rate: float, values: dict[str, Tensor]) -> None:
-        """`values` has `loss`, a `loss/<term>` for each term, and at logged steps the norms."""
+        """Keep a step's `values`: `loss`, each `loss/<term>`, and at logged steps the norms."""
         self._unread.append((step, samples, rate, values))
         if self._context.device_type == "cpu" or len(self._unread) >= _MAX_UNREAD_GPU_STEPS:
             self.read()
 
     def read(self) -> None:
-        """The only place where training waits for a GPU."""
+        """Check and log the steps kept so far. Only here does training wait for a GPU."""
         unread, self._unread = self._unread, []
         if not unread:
             return
@@ -101,6 +116,7 @@ class LossLogger:
 
 
 def norms(weights: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Return the norm of all `weights` together, and that of their gradients."""
     gradients = [weight.grad for weight in weights if weight.grad is not None]
     with torch.no_grad():
         total = torch.nn.utils.get_total_norm
@@ -116,37 +132,34 @@ def _require_finite(losses: Mapping[str, float], step: int) -> None:
 
 
 def _without_lone_term(values: Mapping[str, float]) -> Metrics:
-    """A loss of one term would be logged twice."""
+    """Leave out the term of a loss that has only one, or it would be logged twice."""
     if sum(name.startswith("loss/") for name in values) > 1:
         return dict(values)
     return {name: value for name, value in values.items() if not name.startswith("loss/")}
 
 
-logger = logging.getLogger(__name__)
-
-_MOST_RUNS, _LEAST_RUNS, _ENOUGH_SECONDS = 20, 3, 0.25
-
-_latencies: dict[str, float] = {}
-"""Trials that differ only in how they are trained share one figure, and the time that it took."""
-
-
 def footprint(module: TaskModule, config: Mapping[str, Any], device: torch.device) -> Metrics:
-    """`config` has all that the model and the shape of its input depend on."""
+    """Return what the model costs to deploy: `parameters`, and `latency_ms` for one sample.
+
+    `config` has all that the model and the shape of its input depend on.
+    """
     found: Metrics = {"parameters": sum(weight.numel() for weight in module.model.parameters())}
     shaping = {name: value for name, value in config.items() if name != "dropout"}
     key = repr([shaping, found, device, torch.get_num_threads()])
     if key not in _latencies:
         try:
             _latencies[key] = _latency_ms(module, device)
-        except Exception as error:  # One's own model may train well, and yet need larger batches.
+        except Exception as error:  # A user's model may train well, and yet need larger batches.
             logger.warning("There is no latency_ms: the model fails on one sample: %s", error)
             return found
     return found | {"latency_ms": _latencies[key]}
 
 
 def _latency_ms(module: TaskModule, device: torch.device) -> float:
-    """The quickest of several runs, since other trials share the machine. As an exported model
-    runs: in float32, and not compiled."""
+    """Return the quickest of several runs, since other trials share the machine.
+
+    The model runs as an exported one does: in float32, and not compiled.
+    """
     modes = {layer: layer.training for layer in module.model.modules()}
     module.model.eval()
     seconds: list[float] = []

@@ -1,4 +1,4 @@
-"""One trial on several ranks: who gets which rows, and how their results come together."""
+"""Data-parallel training: which rank gets which rows, and how their results are combined."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,12 +16,15 @@ from tunekit.data.splits import Rows
 T = TypeVar("T")
 
 _LEAST_ROWS = 2
-"""For a rank, as batch norm cannot train on one."""
+"""The fewest rows that a rank is given, since batch norm cannot train on one."""
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """With one rank, each method gives back what it is given."""
+    """This process's place among the ranks of a trial, and the operations across them.
+
+    With one rank, each method returns what it is given.
+    """
 
     rank: int = 0
     size: int = 1
@@ -31,30 +34,38 @@ class Ranks:
         return cls(context.rank, context.world_size)
 
     def part(self, rows: Rows) -> Rows:
-        """This rank's, which may be none. The parts follow one another, and none is padded."""
+        """Return this rank's rows, which may be none. Parts are consecutive and not padded."""
         return np.array_split(rows, self.size)[self.rank]
 
     def training_part(self, rows: Rows) -> tuple[Rows, float]:
-        """With the samples that it counts for. A batch too small to share is run by every rank."""
+        """Return this rank's rows of a batch, and the number of samples that they count for.
+
+        A batch that is too small to share is run whole by every rank.
+        """
         if len(rows) < _LEAST_ROWS * self.size:
             return rows, len(rows) / self.size
-        return (part := self.part(rows)), len(part)
+        part = self.part(rows)
+        return part, len(part)
 
     def total(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks, through which gradients flow."""
+        """Return the sum over all ranks. Gradients flow through it."""
         return tensor if self.size == 1 else _Sum.apply(tensor)
 
     def gathered(self, items: Sequence[T]) -> list[T]:
-        """Those of all ranks, in their order."""
+        """Return the items of all ranks, in the order of the ranks."""
         if self.size == 1:
             return list(items)
-        everyones: list[Any] = [None] * self.size
-        distributed.all_gather_object(everyones, list(items))
-        return [item for each in everyones for item in each]
+        by_rank: list[Any] = [None] * self.size
+        distributed.all_gather_object(by_rank, list(items))
+        return [item for each in by_rank for item in each]
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(dense := tensor.contiguous(), 0)
+        """Overwrite `tensors` with those of rank 0."""
+        if self.size == 1:
+            return
+        for tensor in tensors:
+            dense = tensor.contiguous()
+            distributed.broadcast(dense, 0)
             tensor.copy_(dense)
 
 
@@ -67,7 +78,10 @@ class Gradients:
         self._parallel: DistributedDataParallel | None = None
 
     def accumulating(self, is_last: bool) -> AbstractContextManager[Any]:
-        """Around the forward and backward pass of each batch of a step."""
+        """Return the context for a batch's forward and backward pass.
+
+        The ranks exchange gradients only for the last batch of a step.
+        """
         if self._ranks.size == 1:
             return nullcontext()
         trained = [weight.requires_grad for weight in self._modules.parameters()]
@@ -78,11 +92,12 @@ class Gradients:
         return nullcontext() if is_last else self._parallel.no_sync()
 
     def through(self, forward: Callable[[], T]) -> T:
+        """Run the forward pass `forward` in such a way that DDP sees it."""
         return forward() if self._parallel is None else self._parallel(forward)
 
 
 class _Caller(nn.Module):
-    """A module calls its modules in its own way, and DDP has to see a single forward pass."""
+    """A wrapper that shows DDP a single forward pass, however a task calls its modules."""
 
     def __init__(self, modules: nn.Module) -> None:
         super().__init__()
@@ -95,7 +110,8 @@ class _Caller(nn.Module):
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, tensor: Tensor) -> Tensor:
-        distributed.all_reduce(total := tensor.clone(memory_format=torch.contiguous_format))
+        total = tensor.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
         return total
 
     @staticmethod

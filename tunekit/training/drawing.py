@@ -1,4 +1,7 @@
-"""Contact sheets and confusion matrices. Pillow draws them in a tenth of matplotlib's time."""
+"""Contact sheets, confusion matrices and charts as pictures that a trial can log.
+
+Pillow draws the first two in a tenth of matplotlib's time.
+"""
 
 import colorsys
 import math
@@ -18,11 +21,11 @@ MAX_MATRIX_CLASSES = 25
 
 Colour = tuple[int, int, int]
 Caption = Sequence[tuple[str, str]]
-"""Lines of text, each with its colour."""
+"""The lines of text below a picture, each with its colour."""
 
 _GAP, _LINE, _TITLE = 10, 16, 36
 _CELL, _NAMES = 44, 130
-_MAX_KEY_ENTRIES = 64
+_MAX_LEGEND_ENTRIES = 64
 
 
 def contact_sheet(
@@ -32,8 +35,9 @@ def contact_sheet(
     tile: tuple[int, int] = (128, 128),
     columns: int = 6,
 ) -> Image.Image:
-    """Each image is fitted into `tile`, which is a width and a height."""
-    wide, tall = tile[0] + _GAP, tile[1] + _GAP + _LINE * max(map(len, captions))
+    """Return a grid of captioned images, each fitted into `tile`, a width and a height."""
+    wide = tile[0] + _GAP
+    tall = tile[1] + _GAP + _LINE * max(map(len, captions))
     size = _GAP + wide * columns, _TITLE + tall * math.ceil(len(images) / columns)
     sheet, draw = _canvas(size, title)
     for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
@@ -45,9 +49,10 @@ def contact_sheet(
 
 
 def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = False) -> Image.Image:
-    """Counts, shaded by their share of the row. Of many classes, those with the most mistakes.
+    """Draw `counts`, a dense or sparse array of true classes by predicted ones.
 
-    `counts` is a dense or sparse array, of true classes by predicted ones.
+    A cell is shaded by its share of its row. Of many classes, only those with the most mistakes are
+    shown.
     """
     mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:MAX_MATRIX_CLASSES])
@@ -57,7 +62,8 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
     extent = _NAMES + _CELL * len(shown) + _GAP
     sheet, draw = _canvas((max(extent, 400), _TITLE + extent), title)
     for row, label in enumerate(shown):
-        total, top = max(1, counts[label].sum()), _TITLE + row * _CELL
+        total = max(1, counts[label].sum())
+        top = _TITLE + row * _CELL
         name = _fit(draw, classes[label], _NAMES - 2 * _GAP)
         draw.text((_NAMES - _GAP, top + _CELL / 2), name, INK, anchor="rm")
         upright = Image.new("RGB", (_NAMES, _CELL), "white")
@@ -66,7 +72,8 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
             upright.rotate(90, expand=True), (_NAMES + row * _CELL, _TITLE + _CELL * len(shown))
         )
         for column, answer in enumerate(shown):
-            count, left = int(counts[label, answer]), _NAMES + column * _CELL
+            count = int(counts[label, answer])
+            left = _NAMES + column * _CELL
             share = math.sqrt(count / total)
             shade = tuple(round(248 + (dark - 248) * share) for dark in (8, 69, 148))
             draw.rectangle((left, top, left + _CELL - 2, top + _CELL - 2), shade)
@@ -78,37 +85,48 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
 
 
 def with_legend(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Image:
-    """`sheet`, with a line or more below it that say which colour is which class."""
-    shown, each = list(colours.items())[:_MAX_KEY_ENTRIES], max(1, sheet.width // _NAMES)
+    """Return `sheet` with a legend below it that says which colour is which class."""
+    shown = list(colours.items())[:_MAX_LEGEND_ENTRIES]
+    each = max(1, sheet.width // _NAMES)
     height = (_LINE + 4) * math.ceil(len(shown) / each) + _GAP
-    key, draw = _canvas((sheet.width, sheet.height + height), "")
-    key.paste(sheet)
+    extended, draw = _canvas((sheet.width, sheet.height + height), "")
+    extended.paste(sheet)
     for number, (name, colour) in enumerate(shown):
         left, top = _GAP + number % each * _NAMES, sheet.height + number // each * (_LINE + 4)
         draw.rectangle((left, top, left + _LINE - 2, top + _LINE - 2), colour, INK)
         draw.text((left + _LINE + 4, top), _fit(draw, name, _NAMES - _LINE - _GAP), INK)
-    return key
+    return extended
 
 
 def labelled_boxes(
     picture: Image.Image, boxes: Sequence[tuple[Sequence[float], str, Colour]]
 ) -> Image.Image:
-    """Draw on `picture`. Each box has its corners, a text and a colour."""
+    """Draw boxes on `picture` itself, and return it. Each has corners, a text and a colour."""
     draw, font = ImageDraw.Draw(picture), _font(11)
     for corners, text, colour in boxes:
         draw.rectangle(corners, outline=colour, width=2)
-        place, line = (corners[0] + 2, max(0, corners[1] - _LINE + 2)), " ".join(text.split())
+        place = corners[0] + 2, max(0, corners[1] - _LINE + 2)
+        line = " ".join(text.split())
         draw.text(place, line, "white", font, stroke_width=2, stroke_fill=colour)
     return picture
 
 
 def class_colours(count: int) -> list[Colour]:
-    """Steps of the golden angle keep any number of hues apart."""
+    """Return `count` colours. Steps of the golden angle keep any number of hues apart."""
     shades = [(0.85, 0.95), (0.55, 0.7), (0.95, 0.55)]
     colours = (
         colorsys.hsv_to_rgb((0.58 + n * 0.381966) % 1, *shades[n // 5 % 3]) for n in range(count)
     )
     return [(round(255 * r), round(255 * g), round(255 * b)) for r, g, b in colours]
+
+
+def render_figure(figure: "Figure") -> Image.Image:
+    """Return a matplotlib figure as an RGB image."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # It is slow to import.
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
 def _canvas(size: tuple[int, int], title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
@@ -121,23 +139,15 @@ def _canvas(size: tuple[int, int], title: str) -> tuple[Image.Image, ImageDraw.I
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own has no accents."""
+    """Return matplotlib's font, since Pillow's own has no accents."""
     return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def _fit(draw: ImageDraw.ImageDraw, text: str, width: int) -> str:
-    """Shortened in the middle, since both the start and the end tell names apart."""
+    """Shorten `text` to `width` pixels in its middle, since both ends tell names apart."""
     text = " ".join(text.split())
     kept, fitted = min(len(text), 80) // 2, text
     while kept and draw.textlength(fitted) > width:
         kept -= 1
         fitted = f"{text[:kept]}...{text[len(text) - kept :]}"
     return fitted
-
-
-def render_figure(figure: "Figure") -> Image.Image:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg  # It is slow to import.
-
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

@@ -18,6 +18,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class Hardware:
+    """A trial's device, and the precision in which it computes there."""
+
     def __init__(self, device: torch.device, training: TrainingSettings) -> None:
         self.device = device
         self.dtype = chosen_dtype(training.precision, device)
@@ -29,28 +31,32 @@ class Hardware:
     def place(self, model: M) -> M:
         """Move `model` to the device, and make it safe to train at this precision."""
         if self.device.type == "cpu" and self.dtype != torch.float32:
-            for module in filter(_can_outstep_its_input, model.modules()):
+            for module in filter(_stride_can_exceed_input, model.modules()):
                 module.register_forward_pre_hook(_widen_to_stride)
         return model.to(self.device)
 
     def autocast(self) -> torch.autocast:
+        """Return the context in which forward passes run at this precision."""
         reduced = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if reduced else None, reduced)
 
     def scaler(self) -> torch.amp.GradScaler:
-        """It does nothing unless gradients are float16, whose small values would vanish."""
+        """Return a gradient scaler. It only acts in float16, where small values would vanish."""
         return torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
 
 
-def _can_outstep_its_input(module: nn.Module) -> bool:
+def _stride_can_exceed_input(module: nn.Module) -> bool:
     if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) or module.padding_mode != "zeros":
         return False
     return module.stride[-1] > 1 and 0 < 2 * int(module.padding[-1]) < module.kernel_size[-1]
 
 
 def _widen_to_stride(convolution: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """In bfloat16, oneDNN leaves garbage in the weights' gradient if the input is narrower than the
-    stride, as it is deep in a network on tiny images. More zeros do not change the output."""
+    """Pad the input with zeros until it is as wide as the stride. The output does not change.
+
+    In bfloat16, oneDNN leaves garbage in the weights' gradient if the input is narrower than the
+    stride, as it is deep in a network on tiny images.
+    """
     missing = convolution.stride[-1] - inputs[0].shape[-1] if inputs else 0
     return (functional.pad(inputs[0], (0, missing)), *inputs[1:]) if missing > 0 else inputs
 

@@ -25,10 +25,14 @@ from tunekit.training.settings import LoopParams, SharedSettings
 from tunekit.training.weights import WeightEMA, Weights
 
 _COUNTS = ("epoch", "step", "_updates", "_best_epoch", "_best")
+"""The attributes that a checkpoint stores under `counts`, by these names."""
 
 
 class Loop:
-    """Hooks are given the loop, and may use its public attributes."""
+    """Trains a task's module an epoch at a time.
+
+    The user's hooks are given the loop, and may use its public attributes.
+    """
 
     def __init__(
         self,
@@ -41,12 +45,12 @@ class Loop:
         self.module, self.params, self.context = module, params, context
         self.model = module.model
         self.epoch = self.step = 0
-        """How many of each are finished."""
+        """The numbers of epochs and of steps that are finished."""
         self.losses: dict[str, Tensor] = {}
-        """Of the latest step: `loss`, and `loss/<term>` for each term."""
+        """The latest step's `loss`, and its `loss/<term>` for each term."""
         self.metrics: Metrics = {}
-        """Of the latest epoch."""
-        parts, size = Parts(shared.import_folders), shared.epoch_size or len(module.rows)
+        """The latest epoch's metrics."""
+        parts = Parts(shared.import_folders)
         self._modules = nn.ModuleDict({"model": module.model, **module.extras})
         self._regularizer = build_regularizer(module.model, module.trunk, params, parts)
         if isinstance(self._regularizer, nn.Module):
@@ -54,15 +58,18 @@ class Loop:
         self._weights = Weights(self._modules, module.frozen)
         free = self._weights.free
         self.optimizer = build_optimizer(self._modules, free, module.trunk, params, parts)
+        epoch_size = shared.epoch_size or len(module.rows)
         self.sampler = Sampler(
-            module.rows, module.sample_probabilities, size, params.batch_size, context.seed
+            module.rows, module.sample_probabilities, epoch_size, params.batch_size, context.seed
         )
-        self._training, self._goal = shared.training, Goal(shared.metric, shared.mode)
-        self._hardware, self._scaler = hardware, hardware.scaler()
-        self._average = WeightEMA(self._weights.tensors(), params.ema_decay)
+        self._training = shared.training
+        self._goal = Goal(shared.metric, shared.mode)
+        self._hardware = hardware
+        self._scaler = hardware.scaler()
+        self._ema = WeightEMA(self._weights.tensors(), params.ema_decay)
         self._ranks = Ranks.of(context)
         self._gradients = Gradients(self._modules, self._ranks)
-        self._journal = LossLogger(context, shared.training.log_every)
+        self._loss_logger = LossLogger(context, shared.training.log_every)
         hooks = params.hooks
         self._hooks = checked_hooks(parts.build(hooks)) if isinstance(hooks, Part) else None
         # `_updates` leaves out the steps that the gradient scaler skipped, and drives the schedule.
@@ -72,15 +79,15 @@ class Loop:
             compile_trainable(module.model)
 
     def run_epoch(self) -> Metrics:
-        """Train, and evaluate if that is due."""
+        """Train for an epoch, evaluate if that is due, and return the metrics."""
         metrics: Metrics = {}
         if self.epoch == 0 and self._training.eval_untrained:
             metrics = {f"untrained_{name}": v for name, v in self.evaluate("val").items()}
         self.train_epoch()
         if self.epoch % self._training.eval_every == 0 or self.epoch == self.context.epochs:
-            with self._journal.stopwatch.timing("metrics"):
+            with self._loss_logger.stopwatch.timing("metrics"):
                 metrics |= self.evaluate("val")
-        self.metrics = metrics | self._journal.end_epoch(self.step)
+        self.metrics = metrics | self._loss_logger.end_epoch(self.step)
         self._call_hook("on_epoch_end")
         score = self.metrics.get(self._goal.metric)
         if score is not None and self._goal.improves(score, self._best):
@@ -88,6 +95,7 @@ class Loop:
         return self.metrics
 
     def train_epoch(self) -> None:
+        """Train for an epoch without evaluating."""
         seed_everything(self.context.seed, self.epoch, rank=self._ranks.rank)
         self.set_training_mode()
         self._call_hook("on_epoch_start")
@@ -100,46 +108,49 @@ class Loop:
             for step in steps:
                 rate = lr_factor(self.params, self._updates, len(steps), self.context.epochs)
                 self._train_step(step, loaded, rate)
-        self._journal.read()
+        self._loss_logger.read()
         # Each rank's batch norm has seen other samples, and all have to score the same model.
-        self._ranks.broadcast([*self._modules.buffers(), *self._average.state_dict().values()])
+        self._ranks.broadcast([*self._modules.buffers(), *self._ema.state_dict().values()])
         self._weights.require_still_frozen()
         self.epoch += 1
 
     @property
     def best_epoch(self) -> int:
-        """0 until one has been scored."""
+        """The epoch with the best score, counting from 1. It is 0 until one is scored."""
         return self._best_epoch
 
     def is_done(self) -> bool:
         """Whether patience has run out. That is only decided on an epoch that was evaluated."""
-        patience, judged = self.params.patience, self._goal.metric in self.metrics
-        if patience is None or not judged or self.epoch < self.params.min_epochs:
+        patience = self.params.patience
+        was_scored = self._goal.metric in self.metrics
+        if patience is None or not was_scored or self.epoch < self.params.min_epochs:
             return False
         return self.epoch - self._best_epoch >= patience
 
     def evaluate(self, split: str) -> Metrics:
+        """Return the metrics of `split`, with the averaged weights if there are any."""
         with self.evaluating():
             return self.module.evaluate(split)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """The model as it is scored and exported: in eval mode, with its averaged weights."""
+        """Give the block the model as it is scored: in eval mode, with averaged weights."""
         self._modules.eval()
         # A hook that evaluates within an epoch must not change what training goes on to do.
         generators = torch.random.fork_rng([])
-        with generators, torch.no_grad(), self._average.applied(), self._hardware.autocast():
+        with generators, torch.no_grad(), self._ema.applied(), self._hardware.autocast():
             yield
         self.set_training_mode()
 
     def set_training_mode(self) -> None:
+        """Put all but the frozen modules in training mode."""
         self._modules.train()
         for frozen in self.module.frozen:
             frozen.eval()
 
     def backward(self, batch: Any, share: float = 1) -> dict[str, Tensor]:
-        """Add the gradients of a batch that is `share` of a step. Returns its part of each loss."""
-        timing = self._journal.stopwatch.timing
+        """Add the gradients of a batch that is `share` of a step, and return its losses' share."""
+        timing = self._loss_logger.stopwatch.timing
         with torch.autograd.set_detect_anomaly(self._training.detect_anomaly):
             with timing("forward"):
                 total, terms = self._gradients.through(partial(self._forward, batch))
@@ -152,7 +163,10 @@ class Loop:
         return {name: value.detach() * share for name, value in losses.items()}
 
     def update(self, rate: float, measure: bool = False) -> dict[str, Tensor]:
-        """Apply the gradients, at the share `rate` of each group's full rate."""
+        """Apply the gradients, with `rate` as the factor on each group's full rate.
+
+        If `measure` is set, the norms of the weights and gradients are returned.
+        """
         self._scaler.unscale_(self.optimizer)
         self._call_hook("on_gradients")
         measured = norms(self._weights.training()) if measure else {}
@@ -167,17 +181,18 @@ class Loop:
         if self._scaler.get_scale() >= scale:
             step_optimizer(self.optimizer)
             self._updates += 1
-            self._average.update(self._updates)
+            self._ema.update(self._updates)
         self.optimizer.zero_grad()
         return measured
 
     def state_dict(self) -> dict[str, Any]:
-        """Frozen weights are left out, since building the model again gives the same ones."""
+        """Return the state without frozen weights, which building the model gives again."""
         counts = {name: getattr(self, name) for name in _COUNTS}
         states = {name: part.state_dict() for name, part in self._stateful().items()}
         return {"counts": counts, **self._weights.state_dict(), **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from what `state_dict` returned."""
         self._weights.load_state_dict(state)
         for name in _COUNTS:
             setattr(self, name, state["counts"][name])
@@ -193,7 +208,7 @@ class Loop:
         return total, {name: term.detach() for name, term in terms.items()}
 
     def _steps(self, batches: list[Rows], micro_batches: MicroBatches) -> list[list[Rows]]:
-        """For each step of the optimiser, the batches that are run one after another for it."""
+        """Return, for each step of the optimiser, the batches that are run in turn for it."""
         each = self.params.accumulate
         return [
             [
@@ -205,7 +220,8 @@ class Loop:
         ]
 
     def _train_step(self, step: Sequence[Rows], loaded: Iterator[Any], rate: float) -> None:
-        timing, samples = self._journal.stopwatch.timing, sum(map(len, step))
+        timing = self._loss_logger.stopwatch.timing
+        samples = sum(map(len, step))
         self._call_hook("on_step_start")
         self.losses = {}
         for number, rows in enumerate(step, 1):
@@ -218,8 +234,8 @@ class Loop:
         self.losses = {name: self._ranks.total(value) for name, value in self.losses.items()}
         self.step += 1
         with timing("optimizer"):
-            measured = self.update(rate, self._journal.logs(self.step))
-        self._journal.add(self.step, samples, self.params.lr * rate, self.losses | measured)
+            measured = self.update(rate, self._loss_logger.logs(self.step))
+        self._loss_logger.add(self.step, samples, self.params.lr * rate, self.losses | measured)
         self._call_hook("on_step_end")
 
     def _call_hook(self, name: str) -> None:
@@ -227,5 +243,7 @@ class Loop:
             hook(self)
 
     def _stateful(self) -> dict[str, Any]:
-        parts = {"optimizer": self.optimizer, "scaler": self._scaler, "average": self._average}
-        return parts | ({"hooks": self._hooks} if hasattr(self._hooks, "state_dict") else {})
+        parts = {"optimizer": self.optimizer, "scaler": self._scaler, "average": self._ema}
+        if hasattr(self._hooks, "state_dict"):
+            return parts | {"hooks": self._hooks}
+        return parts

@@ -1,4 +1,4 @@
-"""Optimisers, over groups of weights that differ in rate and decay."""
+"""Optimisers, over groups of weights that differ in rate and decay, and their schedules."""
 
 import math
 from collections import defaultdict
@@ -28,6 +28,9 @@ Groups = list[dict[str, Any]]
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 
 
+_ONE_CYCLE_START, _ONE_CYCLE_END = 1 / 25, 1 / 250_000
+
+
 def build_optimizer(
     model: nn.Module,
     weights: Sequence[nn.Parameter],
@@ -35,7 +38,10 @@ def build_optimizer(
     params: LoopParams,
     parts: Parts,
 ) -> torch.optim.Optimizer:
-    """For `weights` of `model`. Each group has its full rate as `peak_lr`, for the schedule."""
+    """Return the optimiser that `params` names, for `weights` of `model`.
+
+    Each group of weights keeps its full rate as `peak_lr`, which the schedule multiplies.
+    """
     optimizer = _create(_groups(model, weights, trunk, params), params, parts)
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
@@ -96,7 +102,7 @@ def _groups(
 
 
 def _undecayed(model: nn.Module) -> Iterator[nn.Parameter]:
-    """Norms, biases, and what a module lists as timm's do, such as position embeddings."""
+    """Yield norms, biases, and what timm's `no_weight_decay` lists, such as position embeddings."""
     yield from (weight for weight in model.parameters() if weight.ndim < 2)
     for module in model.modules():
         if isinstance(module, _NORMS):
@@ -108,11 +114,12 @@ def _undecayed(model: nn.Module) -> Iterator[nn.Parameter]:
                     yield weight
 
 
-_ONE_CYCLE_START, _ONE_CYCLE_END = 1 / 25, 1 / 250_000
-
-
 def lr_factor(params: LoopParams, step: int, steps_per_epoch: int, epochs: int) -> float:
-    """`step` counts from 0. The warm-up rises to the schedule's first share, which follows it."""
+    """Return the factor on each group's full rate at `step`, which counts from 0.
+
+    One factor for all groups keeps their rates in proportion, through the warm-up too. The warm-up
+    rises to the schedule's first factor, and the schedule starts after it.
+    """
     warmup = round(params.warmup_epochs * steps_per_epoch)
     if step < warmup:
         return (step + 1) / warmup * lr_factor(params, warmup, steps_per_epoch, epochs)
@@ -120,9 +127,11 @@ def lr_factor(params: LoopParams, step: int, steps_per_epoch: int, epochs: int) 
     progress = (step - warmup) / max(1, epochs * steps_per_epoch - warmup)
     match schedule := params.schedule:
         case Cosine():
-            return _cosine(1, _floor(schedule.lr_min, params.lr), progress)
+            return _cosine(1, _least_factor(schedule.lr_min, params.lr), progress)
         case WarmRestarts():
-            return _cosine(1, _floor(schedule.lr_min, params.lr), _within_cycle(schedule, epoch))
+            return _cosine(
+                1, _least_factor(schedule.lr_min, params.lr), _within_cycle(schedule, epoch)
+            )
         case OneCycle(peak=peak) if progress < peak:
             return _cosine(_ONE_CYCLE_START, 1, progress / peak)
         case OneCycle(peak=peak):
@@ -136,12 +145,15 @@ def _cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _floor(lr_min: float, lr: float) -> float:
+def _least_factor(lr_min: float, lr: float) -> float:
     return lr_min / lr if lr > lr_min else 1
 
 
 def _within_cycle(schedule: WarmRestarts, epoch: float) -> float:
-    """Cycle i has t0 * t_mult ** i epochs. The slack keeps rounding from missing a restart."""
+    """Return how much of its cycle has passed at `epoch`, from 0 to 1.
+
+    Cycle i has t0 * t_mult ** i epochs. The slack keeps rounding from missing a restart.
+    """
     growth, cycles = schedule.t_mult, epoch / schedule.t0
     if growth == 1:
         return cycles - math.floor(cycles + 1e-9)

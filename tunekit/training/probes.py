@@ -1,4 +1,7 @@
-"""Short experiments on a loop, which leave it as it was: can it learn, and at which rates?"""
+"""Short experiments before a search: whether a model learns, at which rates, and how fast.
+
+The first two leave the loop as they found it.
+"""
 
 import copy
 import math
@@ -25,14 +28,24 @@ OVERFIT_SAMPLES, RANGE_STEPS = 16, 100
 
 _OVERFIT_STEPS, _OVERFIT_WINDOW = 200, 5
 _CLEAR_FALL, _LEAST_FALL = 0.5, 0.25
-"""The first ends the test early. A loss whose least value is not 0 may never get there."""
+"""The shares by which the loss has to fall, to end the test early and to pass it at all.
+
+A loss whose least value is not 0 may never reach the first.
+"""
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-7, 1.0
 _SMOOTHING, _DIVERGENCE = 0.95, 4
 
 
+Build = Callable[[dict[str, Any], int], BuiltInTrainer]
+"""Builds a trainer whose epoch is one pass, from parameters and a limit on each split's size."""
+
+_TIMED_BATCHES = 2
+
+
 @contextmanager
 def _restoring(loop: Loop) -> Iterator[None]:
+    """Let the block train the loop, and then undo all that it did."""
     state = copy.deepcopy(loop.state_dict())
     seed_everything(loop.context.seed)
     loop.set_training_mode()
@@ -45,6 +58,8 @@ def _restoring(loop: Loop) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Overfit:
+    """The result of `overfit`: the loss at each step, and what is wrong, if anything is."""
+
     samples: int
     losses: list[float]
     problem: str | None
@@ -52,18 +67,22 @@ class Overfit:
 
 def overfit(loop: Loop) -> Overfit:
     """Train on one small batch until its loss has halved, which a healthy model soon manages."""
-    rows, losses = loop.sampler.batches(0)[0][:OVERFIT_SAMPLES], list[float]()
+    rows = loop.sampler.batches(0)[0][:OVERFIT_SAMPLES]
+    losses: list[float] = []
     with _restoring(loop):
         problem = _fit(loop, next(loop.module.batches([rows], plain=True)), losses)
     return Overfit(len(rows), losses, problem)
 
 
 def _fit(loop: Loop, batch: Any, losses: list[float]) -> str | None:
-    """Means over several steps are compared, since dropout makes a healthy loss rise at times."""
+    """Train on `batch`, append each loss to `losses`, and return what is wrong, if anything.
+
+    Means over several steps are compared, since dropout makes a healthy loss rise at times.
+    """
     if not any(group["peak_lr"] for group in loop.optimizer.param_groups):
         return "the rate is 0, so no weight can change"
     for step in range(1, _OVERFIT_STEPS + 1):
-        with _watching(loop.model) as used:
+        with _recording_modules(loop.model) as used:
             found = {name: float(value) for name, value in loop.backward(batch).items()}
         if broken := [name for name, value in found.items() if not math.isfinite(value)]:
             return f"{broken[0]} became {found[broken[0]]} at step {step}"
@@ -82,8 +101,8 @@ def _fit(loop: Loop, batch: Any, losses: list[float]) -> str | None:
 
 
 @contextmanager
-def _watching(model: nn.Module) -> Iterator[set[nn.Module]]:
-    """The modules that run within the block."""
+def _recording_modules(model: nn.Module) -> Iterator[set[nn.Module]]:
+    """Yield a set that collects the modules which run within the block."""
     used: set[nn.Module] = set()
     with ExitStack() as hooks:
         for module in model.modules():
@@ -102,9 +121,11 @@ def _without_gradient(model: nn.Module, used: set[nn.Module]) -> list[str]:
 
 @dataclass(frozen=True)
 class RangeTest:
+    """The result of `range_test`: the curve, and the range of rates that it suggests."""
+
     rates: list[float]
     losses: list[float]
-    """Smoothed."""
+    """The smoothed loss at each of `rates`."""
     low: float
     high: float
     default: float
@@ -135,7 +156,7 @@ def range_test(loop: Loop) -> RangeTest:
 
 
 def _suggest(rates: list[float], losses: list[float]) -> RangeTest:
-    """From where the loss starts to fall to a third of the rate at which it is lowest.
+    """Suggest the range from where the loss starts to fall to a third of its best rate.
 
     Smoothing makes the curve lag, so its lowest point is already a rate that is too high.
     """
@@ -154,30 +175,25 @@ def _suggest(rates: list[float], losses: list[float]) -> RangeTest:
     return RangeTest(rates, losses, *rounded)
 
 
-Build = Callable[[dict[str, Any], int], BuiltInTrainer]
-"""From parameters and the most samples of each split, to a trainer whose epoch is one pass."""
-
-_BATCHES = 2
-
-
 @dataclass(frozen=True)
 class Timing:
-    """In seconds and bytes, for the whole data."""
+    """What a trial would cost on the whole data, in seconds and bytes."""
 
     trainer: BuiltInTrainer
     building: float
     epoch: float
-    """With its share of evaluation."""
+    """The seconds of one epoch, with its share of evaluation."""
     caching: float
-    """Computing what all trials of its kind then find in the cache."""
+    """The seconds to compute what all trials of this kind then find in the cache."""
     cached_bytes: int
 
 
 def time_trainer(
     build: Build, params: dict[str, Any], shared: SharedSettings, cache: Path
 ) -> Timing:
+    """Estimate what a trial with `params` costs, from a few batches."""
     params = params | {"lr": 1e-9, "trunk_lr": None}  # So that no proposal can diverge.
-    limit = _BATCHES * max(params["batch_size"], 32)
+    limit = _TIMED_BATCHES * max(params["batch_size"], 32)
     build(params, 2)  # This loads what all trials of a process share.
     bytes_before = _feature_bytes(cache)
     building_cold, _ = timed(lambda: build(params, limit))

@@ -1,4 +1,4 @@
-"""Which samples each step of an epoch trains on."""
+"""Which samples each step trains on, and how a batch is split when memory runs out."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,9 +13,16 @@ from tunekit.contract import Context
 from tunekit.data.batches import in_batches
 from tunekit.data.splits import Rows
 
+_LEAST_SAMPLES, _LEAST_FOR_BATCH_NORM = 2, 8
+"""The fewest samples in a micro-batch, without and with batch norm.
+
+Batch norm scales each micro-batch by its own statistics. With fewer samples, their noise spoils the
+weights themselves, and no estimate of the running statistics makes up for that.
+"""
+
 
 def limit_splits(splits: Mapping[str, Rows], limit: int | None) -> dict[str, Rows]:
-    """At most `limit` rows of each split, evenly spaced, since rows are often sorted by class."""
+    """Return at most `limit` rows of each split, evenly spaced, as rows often come by class."""
     return {
         name: rows[np.arange(limit) * len(rows) // limit] if limit and limit < len(rows) else rows
         for name, rows in splits.items()
@@ -24,17 +31,17 @@ def limit_splits(splits: Mapping[str, Rows], limit: int | None) -> dict[str, Row
 
 @dataclass(frozen=True)
 class Sampler:
-    """It has no state, so nothing but the epoch's number is needed to resume."""
+    """Deals `rows` into batches. It has no state, so the epoch's number is enough to resume."""
 
     rows: Rows
     sample_probabilities: NDArray[np.float64] | None
-    """For each row. With these, rows are drawn with replacement."""
+    """The probability of each row. If these are given, rows are drawn with replacement."""
     epoch_size: int
     batch_size: int
     seed: int
 
     def batches(self, epoch: int) -> list[Rows]:
-        """`epoch` counts from 0."""
+        """Return the rows of each batch of `epoch`, which counts from 0."""
         batches = in_batches(self._order(epoch), self.batch_size)
         if len(batches[-1]) == 1 < self.batch_size:  # Batch norm cannot train on one sample.
             batches[-2:] = [np.concatenate(batches[-2:])]
@@ -54,11 +61,6 @@ class Sampler:
         return np.concatenate(shuffled)[offset : offset + size]
 
 
-_LEAST_SAMPLES, _LEAST_FOR_BATCH_NORM = 2, 8
-"""Batch norm scales each micro-batch by its own statistics. With fewer samples, their noise spoils
-the weights themselves, and no estimate of the running statistics makes up for that."""
-
-
 @dataclass(frozen=True)
 class MicroBatches:
     """Splits a batch into up to `most` parts, each of which leaves `least` samples to each rank."""
@@ -69,7 +71,10 @@ class MicroBatches:
 
     @classmethod
     def of(cls, model: nn.Module, context: Context) -> "MicroBatches":
-        """The model is in training mode. A batch norm that is held in eval mode sets no limit."""
+        """Return the split for `model`, which is in training mode.
+
+        A batch norm that is held in eval mode sets no limit.
+        """
         has_batch_norm = any(
             isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
             for module in model.modules()
@@ -78,6 +83,7 @@ class MicroBatches:
         return cls(context.micro_batches, least, context.world_size)
 
     def split(self, rows: Rows) -> list[Rows]:
+        """Return the rows of each micro-batch of one batch."""
         return np.array_split(rows, self._count(len(rows)))
 
     @contextmanager

@@ -1,4 +1,7 @@
-"""Seeding each epoch makes a resumed run equal an uninterrupted one, with no state to save."""
+"""Seed the global random generators.
+
+The loop seeds each epoch, so a resumed run equals an uninterrupted one with no state to save.
+"""
 
 import random
 import sys
