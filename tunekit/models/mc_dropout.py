@@ -150,7 +150,7 @@ class MCDropout:
 def _trace(
     model: nn.Module, dropouts: Sequence[nn.Module], probe: Forward
 ) -> tuple[list[nn.Module], int]:
-    """Return the outermost modules that end before any dropout, and the bytes of one item's pass."""
+    """Return the outermost modules that end before any dropout, and the bytes of an item's pass."""
     ended: list[tuple[nn.Module, int]] = []
 
     def note(module: nn.Module, inputs: Any, output: Any) -> None:

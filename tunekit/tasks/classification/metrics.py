@@ -22,6 +22,7 @@ class MetricAccumulator:
         self._in_top_five, self._loss = torch.zeros(2, dtype=torch.float64, device=device)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
+        """Count a batch's `logits`, (batch, classes), against its `labels`, (batch,)."""
         top = logits.topk(min(5, logits.shape[1])).indices
         right = (top[:, 0] == labels).double()
         self._true.index_add_(0, labels, torch.ones_like(right))
@@ -36,7 +37,7 @@ class MetricAccumulator:
             count.copy_(ranks.total(count))
 
     def result(self) -> Metrics:
-        """F1 is averaged over the classes that occur or were predicted."""
+        """Return the metrics. F1 is averaged over the classes that occur or were predicted."""
         count = self._true.sum()
         if not self._loss.isfinite():
             raise FloatingPointError("the model's outputs are not finite")
@@ -51,7 +52,10 @@ class MetricAccumulator:
 def own_metrics(
     metric: Callable[..., Any], name: str, batches: Sequence[tuple[Tensor, Tensor]]
 ) -> Metrics:
-    """One's own metric sees the whole split at once, on the CPU, so batches cannot affect it."""
+    """Return what the user's own `metric` says of `batches` of logits and labels.
+
+    It sees the whole split at once, on the CPU, so the batch size cannot affect it.
+    """
     logits, labels = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
     with torch.autocast("cpu", enabled=False):
         return as_metrics(metric(logits.float(), labels), name)

@@ -1,4 +1,7 @@
-"""The classifier. This module imports nothing from tunekit, so that it can travel with weights."""
+"""The classifier, and how to load an exported one.
+
+This module imports nothing from tunekit, since it is copied into exported winners.
+"""
 
 import json
 from collections import OrderedDict
@@ -16,7 +19,7 @@ _CNN_GRID = 4
 
 
 class Classifier(nn.Module):
-    """From RGB images, (batch, 3, size, size) and from 0 to 255, to logits.
+    """Maps RGB images, (batch, 3, size, size) and from 0 to 255, to logits, (batch, classes).
 
     Without `mean` and `std`, inputs reach the backbone as they are.
     """
@@ -39,6 +42,7 @@ class Classifier(nn.Module):
             self.register_buffer(name, scaled, persistent=False)
 
     def features(self, inputs: Any) -> Any:
+        """Normalise `inputs`, and return what the backbone makes of them."""
         if self.mean is not None:
             inputs = (inputs - self.mean).div_(self.std)
         return self.backbone(inputs)
@@ -48,24 +52,24 @@ class Classifier(nn.Module):
 
 
 def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
-    """A trunk for small images such as digits, and the number of features that it gives."""
-    layers, widths, grid = (
-        OrderedDict[str, nn.Module](),
-        [3, channels, 2 * channels, 4 * channels],
-        image_size // 8,
-    )
+    """Return a trunk for small images such as digits, and the number of its features."""
+    layers = OrderedDict[str, nn.Module]()
+    widths = [3, channels, 2 * channels, 4 * channels]
+    grid = image_size // 8
     for number, (before, after) in enumerate(pairwise(widths), 1):
         convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
         layers[f"layer{number}"] = nn.Sequential(
             convolution, nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU(inplace=True)
         )
     if grid > _CNN_GRID:
-        layers["pool"] = nn.AdaptiveAvgPool2d(grid := _CNN_GRID)
+        grid = _CNN_GRID
+        layers["pool"] = nn.AdaptiveAvgPool2d(grid)
     layers["flatten"] = nn.Flatten()
     return nn.Sequential(layers), widths[-1] * grid**2
 
 
 def build_head(width: int, hidden: Sequence[int], classes: int, dropout: float = 0) -> nn.Module:
+    """Return an MLP from `width` features to logits. Without `hidden` sizes it is linear."""
     layers: list[nn.Module] = []
     for size in hidden:
         layers += [nn.Linear(width, size), nn.GELU()]
@@ -74,9 +78,9 @@ def build_head(width: int, hidden: Sequence[int], classes: int, dropout: float =
 
 
 def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Classifier:
-    """The model in a search's `winner` folder, in eval mode.
+    """Return the model in a search's `winner` folder, in eval mode.
 
-    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+    If the winner is a model of your own, pass a new one with the winner's settings as `network`.
     """
     config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
     head: nn.Module = nn.Identity()

@@ -17,14 +17,18 @@ _TILES = 24
 
 
 def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
-    """By name, from the validation split. Inputs that are not images get only the matrix."""
-    classes, rows = module.source.classes, module.source.splits["val"]
+    """Yield named pictures of the validation split.
+
+    Inputs that are not images get only the confusion matrix.
+    """
+    classes = module.source.classes
+    rows = module.source.splits["val"]
     rng = np.random.default_rng(0)
-    verdicts = [
+    outputs = [
         (*logits.float().softmax(dim=1).max(dim=1), labels)
         for logits, labels in module.predictions("val")
     ]
-    confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*verdicts, strict=True))
+    confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*outputs, strict=True))
     counts = coo_array((np.ones_like(true), (true, predicted)), (len(classes),) * 2).tocsr()
     yield "confusion", confusion_matrix(counts, classes)
 
@@ -45,17 +49,17 @@ def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
         worst = wrong[np.argsort(-confidence[wrong])][:_TILES]
         sheets["mistakes"] = sheet("The most confident mistakes", worst)
     batch = next(module.seen([rng.permutation(module.rows)[:_TILES]]))
-    sheets["augmented"] = _sheet(module, "A training batch", batch, _labels(batch, classes))
+    sheets["augmented"] = _sheet(module, "A training batch", batch, _label_captions(batch, classes))
     yield from ((name, picture) for name, picture in sheets.items() if picture)
 
 
-def _labels(batch: Batch, classes: Sequence[str]) -> list[Caption]:
-    """Of a mixed image, the class with the larger share comes first."""
+def _label_captions(batch: Batch, classes: Sequence[str]) -> list[Caption]:
+    """Caption each image with its class. Of a mixed image, the larger share comes first."""
     own, other = batch.labels.tolist(), batch.labels.roll(1).tolist()
     pairs = zip(*((own, other) if batch.kept >= 0.5 else (other, own)), strict=True)
     share = min(batch.kept, 1 - batch.kept)
     return [
-        [(classes[major], INK), (f"+ {classes[minor]} ({share:.0%})" * (share > 0), INK)]
+        [(classes[major], INK), (f"+ {classes[minor]} ({share:.0%})" if share > 0 else "", INK)]
         for major, minor in pairs
     ]
 
@@ -66,7 +70,7 @@ def _sheet(
     images = main_tensor(batch.inputs, IMAGE_KEYS).float().cpu()
     if images.ndim != 4 or images.shape[1] not in (1, 3):
         return None
-    if not isinstance(module.source, StoredSource):  # One's own data has a scale of its own.
+    if not isinstance(module.source, StoredSource):  # The user's data has a scale of its own.
         images = (images - images.min()) * (255 / (images.max() - images.min() + 1e-9))
     pixels = images.clamp(0, 255).byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).numpy()
     return contact_sheet(title, [Image.fromarray(image) for image in pixels], captions)

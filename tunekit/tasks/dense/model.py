@@ -1,4 +1,7 @@
-"""Any timm network as a trunk of feature maps. It travels with the weights."""
+"""What detectors and segmenters share: a trunk of feature maps, and the sizing of their input.
+
+This module imports nothing from tunekit, since it is copied into exported winners.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,11 +13,15 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional
 
+ImageSize = int | Sequence[int]
+"""The length of the longer side in pixels, or a height and a width."""
+
 
 class Trunk(nn.Module):
-    """Gives a map for each of `strides`, from the network's last stage that is nearest to it.
+    """Turns any timm network into one that gives a feature map for each of `strides`.
 
-    So a vision transformer, whose stages all have one stride, gives its last at every size.
+    Each map comes from the network's last stage that is nearest to its stride. So a vision
+    transformer, whose stages all have one stride, gives its last at every size.
     """
 
     def __init__(self, network: Any, strides: Sequence[int]) -> None:
@@ -47,18 +54,15 @@ def _at_size(features: Tensor, size: list[int]) -> Tensor:
     return functional.interpolate(features, size, mode=mode)
 
 
-ImageSize = int | Sequence[int]
-"""The longer side, or a height and a width."""
-
-
 def scaled_shape(shape: Sequence[int], image_size: ImageSize) -> tuple[int, ...]:
+    """Return the height and width at which a model sees an image of `shape`."""
     if isinstance(image_size, int):
         return tuple(max(1, round(length * image_size / max(shape))) for length in shape)
     return tuple(image_size)
 
 
 def as_batch(image: Image.Image, image_size: ImageSize) -> tuple[Tensor, tuple[int, int]]:
-    """A batch of one for a model, and the upright image's own height and width."""
+    """Return `image` as (1, 3, height, width) from 0 to 255, and its own upright shape."""
     upright = ImageOps.exif_transpose(image).convert("RGB")
     height, width = scaled_shape(upright.size[::-1], image_size)
     pixels = np.array(upright.resize((width, height), Image.Resampling.BILINEAR))
@@ -66,6 +70,6 @@ def as_batch(image: Image.Image, image_size: ImageSize) -> tuple[Tensor, tuple[i
 
 
 def padded(batch: Tensor, multiple: int) -> Tensor:
-    """With zeros at the end of each axis, so that a network's strides divide it."""
+    """Add zeros at the end of each spatial axis, so that `multiple` divides its length."""
     ends = [amount for length in batch.shape[:1:-1] for amount in (0, -length % multiple)]
     return functional.pad(batch, ends) if any(ends) else batch

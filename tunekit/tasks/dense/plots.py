@@ -1,4 +1,4 @@
-"""Contact sheets on which the truth lies beside what the model says."""
+"""Contact sheets that show the truth beside a detector's or a segmenter's predictions."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,13 @@ from torch import Tensor
 from tunekit.training.drawing import INK, class_colours, contact_sheet, with_legend
 
 PAIRS, TILES = 6, 8
+"""The number of images that are shown with their predictions, and of augmented images."""
 
 _SIDE, _COLUMNS = 320, 4
 
 
 def as_picture(image: Tensor) -> Image.Image:
-    """From (3, height, width), from 0 to 255, to the size of a tile."""
+    """Return `image`, (3, height, width) and from 0 to 255, as a picture that fits a tile."""
     picture = Image.fromarray(image.clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
     return ImageOps.contain(picture, (_SIDE, _SIDE))
 
@@ -21,8 +22,9 @@ def as_picture(image: Tensor) -> Image.Image:
 def sheet(
     title: str, tiles: Sequence[tuple[Image.Image, str]], classes: Sequence[str]
 ) -> Image.Image:
-    """Each tile has a caption."""
-    pictures, captions = [tile for tile, _ in tiles], [[(text, INK)] for _, text in tiles]
+    """Return a contact sheet of `tiles`, each a picture and its caption, with a class legend."""
+    pictures = [tile for tile, _ in tiles]
+    captions = [[(text, INK)] for _, text in tiles]
     size = max(p.width for p in pictures), max(p.height for p in pictures)
-    key = dict(zip(classes, class_colours(len(classes)), strict=True))
-    return with_legend(contact_sheet(title, pictures, captions, size, _COLUMNS), key)
+    legend = dict(zip(classes, class_colours(len(classes)), strict=True))
+    return with_legend(contact_sheet(title, pictures, captions, size, _COLUMNS), legend)

@@ -12,7 +12,7 @@ from tunekit.data.splits import Codes, Mask, Rows
 from tunekit.data.views import View
 
 _DECIMALS = 2
-"""Of a pixel. Formats that give fractions then agree with those that give pixels."""
+"""Corners are rounded, so that formats which give fractions agree with those that give pixels."""
 _SLACK = 1
 """A box that passes its image's edge by up to this many pixels is clipped without being counted."""
 _LEAST_VISIBLE = 0.3
@@ -20,18 +20,19 @@ _LEAST_VISIBLE = 0.3
 
 
 class Truth(NamedTuple):
-    """Of one image."""
+    """The true boxes of one image. `corners` is (boxes, 4), in the image's own pixels."""
 
     corners: NDArray[np.float32]
     labels: Codes
     kinds: NDArray[np.int8]
 
     def seen_in(self, view: View, shape: np.ndarray) -> tuple[NDArray[np.float32], Codes]:
-        """The corners on the canvas, and the labels, of the boxes to train on there.
+        """Return the boxes to train on in an augmented `view`, as its corners and their labels.
 
         `shape` is the height and width of the image that the boxes were drawn in.
         """
-        (down, across), fractions = view, self.corners.reshape(-1, 2, 2) / shape[::-1]
+        down, across = view
+        fractions = self.corners.reshape(-1, 2, 2) / shape[::-1]
         moved = np.stack([across.moved(fractions[..., 0]), down.moved(fractions[..., 1])], axis=2)
         moved.sort(axis=1)  # A flip swaps the corners.
         window = (across.target.start, down.target.start), (across.target.stop, down.target.stop)
@@ -44,15 +45,18 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class Boxes:
+    """The boxes of many images, with one entry for each box in every array."""
+
     rows: Rows
-    """For each box, its image. They are in order."""
+    """The row of each box's image, in ascending order."""
     corners: NDArray[np.float32]
-    """Left, top, right and bottom."""
+    """The left, top, right and bottom of each box, in pixels."""
     labels: Codes
     kinds: NDArray[np.int8]
 
     @classmethod
     def from_arrow(cls, column: pa.ChunkedArray) -> "Boxes":
+        """Return the boxes in `column`, which has a list of them for each image."""
         lists = column.combine_chunks()
         flat = {
             field.name: lists.values.field(field.name).to_numpy() for field in lists.values.type
@@ -62,28 +66,33 @@ class Boxes:
         return cls(rows, corners, flat["label"], flat["kind"])
 
     def to_arrow(self, images: int) -> pa.Array:
+        """Return a column with a list of boxes for each of that many `images`."""
         columns = dict(zip(CORNERS, self.corners.T.copy(), strict=True))
         offsets = np.searchsorted(self.rows, np.arange(images + 1))
         return box_lists(offsets, columns | {"label": self.labels, "kind": self.kinds})
 
     def of(self, row: int) -> Truth:
+        """Return the boxes of the image in `row`."""
         own = slice(*np.searchsorted(self.rows, [row, row + 1]))
         return Truth(self.corners[own], self.labels[own], self.kinds[own])
 
     def where(self, kept: Mask) -> "Boxes":
+        """Return the boxes for which `kept` is true."""
         return Boxes(self.rows[kept], self.corners[kept], self.labels[kept], self.kinds[kept])
 
     def plain_in(self, rows: Rows) -> "Boxes":
+        """Return the boxes of the images `rows` that are neither crowds nor difficult."""
         return self.where(np.isin(self.rows, rows) & (self.kinds == PLAIN))
 
     def sides(self) -> NDArray[np.float32]:
-        """Width and height."""
+        """Return each box's width and height, as (boxes, 2)."""
         return self.corners[:, 2:] - self.corners[:, :2]
 
     def fitted(self, frames: np.ndarray, shapes: np.ndarray) -> tuple["Boxes", Rows, Rows]:
-        """Moved from the `frames` that they were drawn in to their images' `shapes`, and clipped.
+        """Scale the boxes from the `frames` that they were drawn in to `shapes`, and clip them.
 
-        Also gives the image of each box that was dropped, and of each that was clipped.
+        Returns:
+            The boxes, the image of each box that was dropped, and that of each that was clipped.
         """
         limits = np.tile(shapes[self.rows, ::-1], 2)
         with np.errstate(invalid="ignore"):

@@ -19,21 +19,23 @@ LEVELS = {0.5: 0, 0.75: 5}
 
 
 class Found(NamedTuple):
-    """What was predicted for one image."""
+    """The predictions for one image. `corners` is (boxes, 4), in the image's own pixels."""
 
     corners: np.ndarray
     labels: np.ndarray
     scores: np.ndarray
 
     def above(self, score: float) -> "Found":
+        """Return the predictions whose score is higher than `score`."""
         return Found(*(column[self.scores > score] for column in self))
 
 
 Outcome = tuple[Truth, Found]
+"""The true and the predicted boxes of one image."""
 
 
 def precisions(outcomes: Sequence[Outcome], classes: int) -> np.ndarray:
-    """COCO's interpolated precision, (10 thresholds, 101 recalls, classes).
+    """Return COCO's interpolated precision, as (10 thresholds, 101 recalls, classes).
 
     It is NaN for a class without a true box.
     """
@@ -56,7 +58,7 @@ def precisions(outcomes: Sequence[Outcome], classes: int) -> np.ndarray:
 
 
 def average_precisions(table: np.ndarray, classes: Sequence[str]) -> Metrics:
-    """From `precisions`."""
+    """Return the mean and each class's average precision, from the table of `precisions`."""
     by_class = zip(classes, table.mean(axis=(0, 1)).tolist(), strict=True)
     return {
         "map": float(np.nanmean(table)),
@@ -74,48 +76,53 @@ class Matching:
     least_score: float
 
     def pairs(self, truth: Truth, found: Found) -> np.ndarray:
-        """Rows of a true and a predicted class. `classes` stands for a missing partner."""
+        """Return (pairs, 2) of a true and a predicted class. `classes` stands for no partner."""
         found = found.above(self.least_score)
         overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
-        counts, near = truth.kinds == PLAIN, overlaps >= self.least_iou
-        labels, close = truth.labels[counts], near[counts]
+        is_plain = truth.kinds == PLAIN
+        near = overlaps >= self.least_iou
+        labels, close = truth.labels[is_plain], near[is_plain]
         # The most matches come first, and then the most of the right class.
         agree = labels[:, None] == found.labels
         true, given = linear_sum_assignment(close * (len(labels) + 1 + agree), maximize=True)
         true, given = true[close[true, given]], given[close[true, given]]
-        excused = near[~counts].any(axis=0) | _within(found.corners, truth, self.least_iou)
-        excused[given] = True
-        missed, invented = np.delete(labels, true), found.labels[~excused]
-        left = [labels[true], missed, np.full(len(invented), self.classes)]
-        right = [found.labels[given], np.full(len(missed), self.classes), invented]
+        ignored = near[~is_plain].any(axis=0) | _in_a_crowd(found.corners, truth, self.least_iou)
+        ignored[given] = True
+        missed, spurious = np.delete(labels, true), found.labels[~ignored]
+        left = [labels[true], missed, np.full(len(spurious), self.classes)]
+        right = [found.labels[given], np.full(len(missed), self.classes), spurious]
         return np.stack([np.concatenate(left), np.concatenate(right)], axis=1)
 
     def confusion(self, outcomes: Sequence[Outcome]) -> np.ndarray:
-        """Counts of true by predicted classes, with a last row and column for nothing."""
+        """Return counts of true by predicted classes, with a last row and column for nothing."""
         counts = np.zeros((self.classes + 1,) * 2, np.int64)
         np.add.at(counts, tuple(np.concatenate([self.pairs(*each) for each in outcomes]).T), 1)
         return counts
 
 
 def measure(outcomes: Sequence[Outcome], classes: Sequence[str], matching: Matching) -> Metrics:
+    """Return all metrics of a split, from the outcome of each of its images."""
     found = average_precisions(precisions(outcomes, len(classes)), classes)
     return found | errors(matching.confusion(outcomes))
 
 
 def errors(confusion: np.ndarray) -> Metrics:
+    """Return the rates of localisation, classification and detection errors in `confusion`."""
     boxes = confusion[:-1].sum() + confusion[:, :-1].sum()
     matches, right = confusion[:-1, :-1].sum(), confusion[:-1, :-1].trace()
-    shares = {"loc_err": (2 * matches, boxes), "clf_err": (right, matches)}
-    shares["det_err"] = 2 * right, boxes
+    shares = {
+        "loc_err": (2 * matches, boxes),
+        "clf_err": (right, matches),
+        "det_err": (2 * right, boxes),
+    }
     return {name: float(1 - part / max(1, whole)) for name, (part, whole) in shares.items()}
 
 
-def _within(corners: np.ndarray, truth: Truth, share: float) -> np.ndarray:
+def _in_a_crowd(corners: np.ndarray, truth: Truth, share: float) -> np.ndarray:
     """Whether each box has that much of its area in a crowd."""
     crowds = truth.corners[truth.kinds == CROWD, None]
-    sides = np.minimum(crowds[..., 2:], corners[:, 2:]) - np.maximum(
-        crowds[..., :2], corners[:, :2]
-    )
+    starts = np.maximum(crowds[..., :2], corners[:, :2])
+    sides = np.minimum(crowds[..., 2:], corners[:, 2:]) - starts
     areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
     return (sides.clip(0).prod(axis=2) >= share * areas).any(axis=0)
 

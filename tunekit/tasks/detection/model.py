@@ -1,4 +1,7 @@
-"""torchvision's detectors on a timm trunk. It travels with the weights."""
+"""The detector: torchvision's heads on a timm trunk, with anchors that fit the data.
+
+This module is copied into exported winners, so it imports only what is copied too.
+"""
 
 import json
 from collections import OrderedDict
@@ -31,8 +34,21 @@ LEAST_SCORE = 0.05
 _GROUPS, _POOLED, _CANDIDATES = 32, 7, 300
 
 
+Objects = dict[str, Tensor]
+"""One image's `boxes` as left, top, right and bottom, its `labels`, and any `scores`."""
+
+_BEFORE_GEOMETRY = ("backbone", "head", "rpn.head", "roi_heads.box_predictor")
+
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_REACH = 8
+"""A level finds boxes of up to this many strides."""
+_SMALL = 8
+"""The side in pixels below which a box falls between the points of a stride of 8."""
+_LEAST_SPREAD, _SIZES_PER_LEVEL = 1.3, 2
+
+
 class Pyramid(nn.Module):
-    """A map for each of `strides`. The trunk's deeper stages feed them from above."""
+    """A feature pyramid with a map for each of `strides`, fed by the trunk's deeper stages too."""
 
     def __init__(self, network: nn.Module, strides: Sequence[int], width: int) -> None:
         super().__init__()
@@ -41,7 +57,8 @@ class Pyramid(nn.Module):
         self.fpn = FeaturePyramidNetwork(self.body.channels, width)
         for level in range(len(strides), len(self.body.strides)):
             self.fpn.layer_blocks[level] = nn.Identity()
-        self.out_channels, self.names = width, [str(stride) for stride in strides]
+        self.out_channels = width
+        self.names = [str(stride) for stride in strides]
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.fpn(
@@ -51,12 +68,15 @@ class Pyramid(nn.Module):
 
 
 def first_label(model: str) -> int:
-    """Two-stage detectors, and by convention one's own, keep the label 0 for the background."""
+    """Return the label that the network called `model` uses for the first class.
+
+    Two-stage detectors, and by convention the user's own, keep the label 0 for the background.
+    """
     return 0 if model.startswith(("fcos", "retinanet")) and ":" not in model else 1
 
 
 def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
-    """Without a `trunk`, one of torchvision's whole detectors, untrained."""
+    """Return the untrained detector of `config`. Without a `trunk`, it is torchvision's whole."""
     model, nms = config["model"], config["nms_iou"]
     labels = len(config["classes"]) + first_label(model["name"])
     limits = {"score_thresh": LEAST_SCORE, "nms_thresh": nms, "detections_per_img": config["most"]}
@@ -91,7 +111,7 @@ def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
 
 
 def _retina_head(width: int, anchors: int, labels: int, depth: int) -> nn.Module:
-    """torchvision's, whose towers always have four convolutions."""
+    """Return torchvision's head, with its towers cut from four convolutions to `depth`."""
     head = RetinaNetHead(width, anchors, labels, partial(nn.GroupNorm, _GROUPS))
     for tower in (head.classification_head, head.regression_head):
         tower.conv = tower.conv[:depth]
@@ -99,22 +119,41 @@ def _retina_head(width: int, anchors: int, labels: int, depth: int) -> nn.Module
     return head
 
 
-Objects = dict[str, Tensor]
-"""Of one image: `boxes` as left, top, right and bottom, `labels`, and if predicted `scores`."""
+def fit_anchors(sides: np.ndarray) -> dict[str, Any]:
+    """Return the pyramid's `strides`, the anchors' `sizes` for each, and their `ratios`.
 
-_BEFORE_GEOMETRY = ("backbone", "head", "rpn.head", "roi_heads.box_predictor")
+    `sides` is (boxes, 2), with each width and height in the pixels that the model sees. A ratio is
+    of height to width.
+    """
+    sides = sides.astype(np.float64).clip(1)
+    small, large = np.percentile(np.sqrt(sides.prod(axis=1)), [2, 98])
+    small, large = _spread(small, large)
+    finest = max([8 if small >= _SMALL else 4, *(s for s in _STRIDES[:4] if 4 * s <= small)])
+    strides = [s for s in _STRIDES if s == finest or (s > finest and s * _REACH / 2 < large)]
+    sizes = np.geomspace(small, large, len(strides) * _SIZES_PER_LEVEL + 1)
+    middles = np.sqrt(sizes[1:] * sizes[:-1]).round(1).reshape(len(strides), -1)
+    flat, tall = _spread(*np.percentile(sides[:, 1] / sides[:, 0], [10, 90]))
+    ratios = np.geomspace(flat, tall, 3).round(3)
+    return {"strides": strides, "sizes": middles.tolist(), "ratios": ratios.tolist()}
+
+
+def _spread(low: float, high: float) -> tuple[float, float]:
+    """Widen a narrow range, since alike boxes still vary once they are zoomed and cropped."""
+    middle = (low * high) ** 0.5
+    return min(low, middle / _LEAST_SPREAD), max(high, middle * _LEAST_SPREAD)
 
 
 class Detector(nn.Module):
-    """From RGB images, (batch, 3, height, width) and from 0 to 255, to each one's `Objects`.
+    """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to each one's `Objects`.
 
-    In training mode it takes the true objects too, and gives the terms of the loss.
+    In training mode it takes the true objects too, and returns the terms of the loss.
     """
 
     def __init__(self, network: Any, config: Mapping[str, Any]) -> None:
         super().__init__()
         self.network, self.classes = network, list(config["classes"])
-        self.image_size, self._first = config["image_size"], first_label(config["model"]["name"])
+        self.image_size = config["image_size"]
+        self._first_label = first_label(config["model"]["name"])
         self._is_own = ":" in config["model"]["name"]
         if not self._is_own:
             multiple = max([32, *config.get("anchors", {}).get("strides", [])])
@@ -130,15 +169,17 @@ class Detector(nn.Module):
     def forward(self, images: Tensor, targets: list[Objects] | None = None) -> Any:
         inputs = list(images / 255) if self._is_own else images
         if self.training and targets is not None:
-            shifted = [true | {"labels": true["labels"] + self._first} for true in targets]
+            shifted = [true | {"labels": true["labels"] + self._first_label} for true in targets]
             return self.network(inputs, shifted)
-        found = [each | {"labels": each["labels"] - self._first} for each in self.network(inputs)]
+        found = [
+            each | {"labels": each["labels"] - self._first_label} for each in self.network(inputs)
+        ]
         keys = ("boxes", "labels", "scores")
         return [{key: each[key][each["labels"] >= 0] for key in keys} for each in found]
 
     @torch.no_grad()
     def detect(self, image: Image.Image) -> Objects:
-        """For an image of any size, with boxes in its own pixels."""
+        """Return the objects in an image of any size, with boxes in its own pixels."""
         batch, (height, width) = as_batch(image, self.image_size)
         found = self(batch.to(next(self.parameters()).device))[0]
         scale = [width / batch.shape[3], height / batch.shape[2]] * 2
@@ -146,7 +187,7 @@ class Detector(nn.Module):
 
 
 class _Normalise(nn.Module):
-    """It takes the place of torchvision's transform, which resizes and copies image by image."""
+    """A stand-in for torchvision's transform, which resizes and copies image by image."""
 
     mean: Tensor
     std: Tensor
@@ -166,21 +207,27 @@ class _Normalise(nn.Module):
 
 
 def _as_padded(multiple: int, pool: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The pooler guesses each level's stride from the sizes of its first images, and keeps it."""
+    """Show the RoI pooler the padded sizes of the images.
+
+    It guesses each level's stride from the sizes of its first images, and keeps that guess.
+    """
     features, boxes, shapes = inputs
     return features, boxes, [[length + -length % multiple for length in shape] for shape in shapes]
 
 
 def _to_float32(module: nn.Module, inputs: Any, output: Any) -> Any:
-    """torchvision lays anchors and boxes out in its features' type, and bfloat16 has no odd
-    number above 256."""
+    """Cast a module's output to float32.
+
+    torchvision lays anchors and boxes out in its features' type, and bfloat16 has no odd number
+    above 256.
+    """
     return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, output)
 
 
 def load_detector(folder: str | Path, network: nn.Module | None = None) -> Detector:
-    """The model in a search's `winner` folder, in eval mode.
+    """Return the model in a search's `winner` folder, in eval mode.
 
-    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+    If the winner is a model of your own, pass a new one with the winner's settings as `network`.
     """
     config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
     if ":" not in config["model"]["name"]:
@@ -191,34 +238,3 @@ def load_detector(folder: str | Path, network: nn.Module | None = None) -> Detec
     model = Detector(network, config)
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()
-
-
-_STRIDES = (4, 8, 16, 32, 64, 128)
-_REACH = 8
-"""A level finds boxes of up to this many strides."""
-_SMALL = 8
-"""The side in pixels below which a box falls between the points of a stride of 8."""
-_LEAST_SPREAD, _SIZES_PER_LEVEL = 1.3, 2
-
-
-def fit_anchors(sides: np.ndarray) -> dict[str, Any]:
-    """`strides`, the `sizes` for each, and the `ratios` of height to width.
-
-    `sides` has each box's width and height, in the pixels that the model sees.
-    """
-    sides = sides.astype(np.float64).clip(1)
-    small, large = np.percentile(np.sqrt(sides.prod(axis=1)), [2, 98])
-    small, large = _spread(small, large)
-    finest = max([8 if small >= _SMALL else 4, *(s for s in _STRIDES[:4] if 4 * s <= small)])
-    strides = [s for s in _STRIDES if s == finest or (s > finest and s * _REACH / 2 < large)]
-    sizes = np.geomspace(small, large, len(strides) * _SIZES_PER_LEVEL + 1)
-    middles = np.sqrt(sizes[1:] * sizes[:-1]).round(1).reshape(len(strides), -1)
-    flat, tall = _spread(*np.percentile(sides[:, 1] / sides[:, 0], [10, 90]))
-    ratios = np.geomspace(flat, tall, 3).round(3)
-    return {"strides": strides, "sizes": middles.tolist(), "ratios": ratios.tolist()}
-
-
-def _spread(low: float, high: float) -> tuple[float, float]:
-    """Alike boxes still vary once they are zoomed and cropped."""
-    middle = (low * high) ** 0.5
-    return min(low, middle / _LEAST_SPREAD), max(high, middle * _LEAST_SPREAD)

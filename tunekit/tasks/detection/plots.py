@@ -18,8 +18,9 @@ _IGNORED = -1
 
 
 def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
-    """By name, from the validation split."""
-    classes, rng = module.dataset.classes, np.random.default_rng(0)
+    """Yield named pictures of the validation split."""
+    classes = module.dataset.classes
+    rng = np.random.default_rng(0)
     outcomes = module.outcomes(module.splits["val"])
     rows, results = np.array(list(outcomes)), list(outcomes.values())
     yield "precision_recall", _curves(precisions(results, len(classes)), classes)
@@ -50,14 +51,10 @@ def _pair(
     image = next(module.loader.whole(np.array([row]), 1)).images[0]
     scale = np.tile((image.shape[1:] / module.loader.originals[row])[::-1], 2)
     truth, found = outcome[0], outcome[1].above(module.matching.least_score)
-    count, labels = (
-        len(module.dataset.classes),
-        np.where(truth.kinds == PLAIN, truth.labels, _IGNORED),
-    )
-    yield (
-        _boxed(image, truth.corners * scale, labels.tolist(), count),
-        str(module.dataset.names[row]),
-    )
+    count = len(module.dataset.classes)
+    labels = np.where(truth.kinds == PLAIN, truth.labels, _IGNORED)
+    true = _boxed(image, truth.corners * scale, labels.tolist(), count)
+    yield true, str(module.dataset.names[row])
     predicted = _boxed(image, found.corners * scale, found.labels.tolist(), count, found.scores)
     yield predicted, f"{len(found.scores)} predicted; {wrong} wrong or missed"
 
@@ -69,7 +66,8 @@ def _boxed(
     classes: int,
     scores: np.ndarray | None = None,
 ) -> Image.Image:
-    picture, colours = as_picture(image), [*class_colours(classes), (160, 160, 160)]
+    picture = as_picture(image)
+    colours = [*class_colours(classes), (160, 160, 160)]  # The last is for `_IGNORED`.
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(9)
     for number, box in enumerate((corners * picture.width / image.shape[2]).tolist()):
         draw.rectangle(box, outline=colours[labels[number]], width=2)
@@ -80,12 +78,13 @@ def _boxed(
 
 
 def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
-    """Of many classes, the weakest."""
+    """Plot precision against recall. Of many classes, only the weakest are shown."""
     figure = Figure((11, 4.4), layout="constrained")
-    colours, means = np.array(class_colours(len(classes))) / 255, table.mean(axis=(0, 1))
+    colours = np.array(class_colours(len(classes))) / 255
+    means = table.mean(axis=(0, 1))
     shown = [code for code in np.argsort(means) if not np.isnan(means[code])][:_MAX_CURVES]
-    recalls, names = np.linspace(0, 1, table.shape[1]), ["mean"]
-    names += [f"{classes[code][:30]} (AP {means[code]:.2f})" for code in shown]
+    recalls = np.linspace(0, 1, table.shape[1])
+    names = ["mean", *(f"{classes[code][:30]} (AP {means[code]:.2f})" for code in shown)]
     for axes, (iou, level) in zip(figure.subplots(1, 2), LEVELS.items(), strict=True):
         lines = axes.plot(recalls, np.nanmean(table[level], axis=1), "k", linewidth=2.5, zorder=3)
         lines += [

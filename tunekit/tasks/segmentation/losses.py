@@ -10,6 +10,7 @@ from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.training.module import Terms
 
 Total = Callable[[Tensor], Tensor]
+"""A function that adds a tensor up over all ranks."""
 
 
 def loss_terms(
@@ -20,36 +21,42 @@ def loss_terms(
     gamma: float,
     total: Total = lambda own: own,
 ) -> Terms:
-    """`weights` has one for each class, and `gamma` is the focal loss's.
+    """Return the terms `names` for `logits`, (batch, classes, ...), and `masks`, (batch, ...).
 
-    `total` adds up over ranks, since every term is a ratio of sums over the whole batch.
+    `weights` has one for each class, and `gamma` is the exponent of the focal loss. `total` adds up
+    over ranks, since every term is a ratio of sums over the whole batch.
     """
-    counts = (masks != VOID).flatten(1)
-    labels = masks.flatten(1).where(counts, 0)
+    is_labelled = (masks != VOID).flatten(1)
+    labels = masks.flatten(1).where(is_labelled, 0)
     logs = logits.flatten(2).log_softmax(dim=1, dtype=torch.float32)
     true = logs.gather(1, labels[:, None])[:, 0]
-    each = weights[labels] * counts
+    each = weights[labels] * is_labelled
     shares = each / total(each.sum()).clamp(min=1e-9)
     terms = {
         "cross_entropy": lambda: -total((true * shares).sum()),
         "focal": lambda: -total(((1 - true.exp()).clamp(min=1e-6) ** gamma * true * shares).sum()),
-        "dice": lambda: _dice(logs, labels, counts, total),
+        "dice": lambda: _dice(logs, labels, is_labelled, total),
     }
     return {name: terms[name]() for name in names}
 
 
-def _dice(logs: Tensor, labels: Tensor, counts: Tensor, total: Total) -> Tensor:
-    """Over the whole batch, and averaged over the classes that it has."""
+def _dice(logs: Tensor, labels: Tensor, is_labelled: Tensor, total: Total) -> Tensor:
+    """Return the Dice loss over the whole batch, averaged over the classes that it has."""
     classes = torch.arange(logs.shape[1], device=logs.device)[:, None]
-    true, said = (labels[:, None] == classes) & counts[:, None], logs.exp() * counts[:, None]
-    actual, overlap, predicted = (total(each.sum(dim=(0, 2))) for each in (true, said * true, said))
-    scores, occurs = 2 * overlap / (actual + predicted).clamp(min=1e-9), actual > 0
+    true = (labels[:, None] == classes) & is_labelled[:, None]
+    soft = logs.exp() * is_labelled[:, None]
+    actual, overlap, predicted = (total(each.sum(dim=(0, 2))) for each in (true, soft * true, soft))
+    scores = 2 * overlap / (actual + predicted).clamp(min=1e-9)
+    occurs = actual > 0
     return ((1 - scores) * occurs).sum() / occurs.sum().clamp(min=1)
 
 
 def class_weights(
     pixels: np.ndarray, balance: float, classes: Sequence[str], by_name: Mapping[str, float]
 ) -> Tensor:
-    """At a `balance` of 1, every class counts as much as any other, however few its `pixels`."""
+    """Return each class's weight in the loss, from its count of `pixels` and from `by_name`.
+
+    At a `balance` of 1, every class is_labelled as much as any other, however few its pixels.
+    """
     balanced = (pixels.clip(1) / max(1, pixels.sum())) ** -balance
     return torch.tensor(balanced * [by_name.get(name, 1) for name in classes], dtype=torch.float32)

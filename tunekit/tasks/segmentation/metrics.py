@@ -11,7 +11,7 @@ from tunekit.training.distributed import Ranks
 
 
 class MetricAccumulator:
-    """Adds up pixels on their device."""
+    """Adds up the confusion matrix and the loss of pixels, on their device."""
 
     def __init__(self, classes: int, device: torch.device) -> None:
         self._classes = classes
@@ -19,7 +19,10 @@ class MetricAccumulator:
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
 
     def add(self, logits: Tensor, mask: Tensor) -> None:
-        """Of one image or a part of it. Void pixels go to a last row, which is never read."""
+        """Count the `logits`, (classes, ...), of an image or a part of it against its `mask`.
+
+        Void pixels go to a last row of the matrix, which is never read.
+        """
         mask = mask.long()
         cells = mask.clamp(max=self._classes) * self._classes + logits.max(dim=0).indices
         self._counts += cells.flatten().bincount(minlength=len(self._counts))
@@ -33,28 +36,33 @@ class MetricAccumulator:
         self._counts, self._loss = ranks.total(self._counts), ranks.total(self._loss)
 
     def confusion(self) -> np.ndarray:
-        """Pixels, by true and then by predicted class."""
+        """Return the counts of pixels, by true and then by predicted class."""
         return self._counts.view(-1, self._classes)[:-1].cpu().numpy()
 
     def loss(self) -> float:
-        """Plain cross-entropy whatever a trial trains on, so that trials compare."""
+        """Return plain cross-entropy, whatever a trial trains on, so that trials compare."""
         if not self._loss.isfinite():
             raise FloatingPointError("the model's outputs are not finite")
         return float(self._loss) / max(1, int(self.confusion().sum()))
 
 
-def scores(confusion: np.ndarray, legend: ClassMap) -> Metrics:
-    """A class that neither occurs nor is predicted has no score, and is in no mean."""
+def scores(confusion: np.ndarray, class_map: ClassMap) -> Metrics:
+    """Return the metrics of a confusion matrix.
+
+    A class that neither occurs nor is predicted has no score, and is in no mean.
+    """
     right, sizes = confusion.diagonal(), confusion.sum(axis=0) + confusion.sum(axis=1)
     ious, dices = right / (sizes - right).clip(1), 2 * right / sizes.clip(1)
-    counted = [code for code in legend.scored() if sizes[code]]
+    counted = [code for code in class_map.scored() if sizes[code]]
     found = {
         "miou": ious[counted].sum() / max(1, len(counted)),
         "pixel_acc": right.sum() / max(1, confusion.sum()),
         "dice": dices[counted].sum() / max(1, len(counted)),
     }
-    if legend.empty is not None:
-        both = confusion[np.ix_(legend.scored(), legend.scored())].sum()
-        found["occupied_iou"] = both / max(1, confusion.sum() - right[legend.empty])
-    found |= {f"iou/{name}": ious[code] for code, name in enumerate(legend.classes) if sizes[code]}
+    if class_map.empty is not None:
+        both = confusion[np.ix_(class_map.scored(), class_map.scored())].sum()
+        found["occupied_iou"] = both / max(1, confusion.sum() - right[class_map.empty])
+    found |= {
+        f"iou/{name}": ious[code] for code, name in enumerate(class_map.classes) if sizes[code]
+    }
     return {name: float(value) for name, value in found.items()}

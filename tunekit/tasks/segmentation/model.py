@@ -1,4 +1,7 @@
-"""The networks of segmentation. It travels with the weights."""
+"""The segmenter: its networks, and the tiling with which it takes inputs of any size.
+
+This module is copied into exported winners, so it imports only what is copied too.
+"""
 
 import json
 import math
@@ -24,8 +27,12 @@ _PIXELS_PER_DILATION = 85
 """DeepLab's rates of 6, 12 and 18 are for 513 pixels."""
 
 
+_STRIP_VALUES = 1 << 24
+_MULTIPLES = {"fpn": 16, "unet": 16, "deeplabv3plus": 16, "unet3d": 8}
+
+
 class Fpn(nn.Module):
-    """The pyramid's levels are added up, and classified at a quarter of the image's size."""
+    """A feature pyramid whose levels are added up, and classified at a quarter of the size."""
 
     def __init__(self, encoder: nn.Module, width: int, classes: int) -> None:
         super().__init__()
@@ -40,6 +47,8 @@ class Fpn(nn.Module):
 
 
 class Unet(nn.Module):
+    """A U-Net decoder on a timm encoder."""
+
     def __init__(self, encoder: nn.Module, width: int, classes: int) -> None:
         super().__init__()
         self.trunk = Trunk(encoder, (2, 4, 8, 16, 32))
@@ -52,10 +61,14 @@ class Unet(nn.Module):
 
 
 class DeepLabV3Plus(nn.Module):
+    """A DeepLabV3+ decoder on a timm encoder, with dilations for images of `side` pixels."""
+
     def __init__(self, encoder: nn.Module, width: int, classes: int, side: int) -> None:
         super().__init__()
-        self.trunk, rate = Trunk(encoder, (4, 16)), max(1, round(side / _PIXELS_PER_DILATION))
-        channels, rates = [0, 0, *self.trunk.channels], (rate, 2 * rate, 3 * rate)
+        self.trunk = Trunk(encoder, (4, 16))
+        channels = [0, 0, *self.trunk.channels]
+        rate = max(1, round(side / _PIXELS_PER_DILATION))
+        rates = rate, 2 * rate, 3 * rate
         self.decoder = DeepLabV3PlusDecoder(channels, 5, width, rates, 16, True, 0.1)
         self.head = nn.Conv2d(width, classes, 1)
 
@@ -65,7 +78,7 @@ class DeepLabV3Plus(nn.Module):
 
 
 class Unet3d(nn.Module):
-    """Four levels. Group norm suits the small batches that volumes allow."""
+    """A U-Net of four levels for volumes. Group norm suits the small batches that they allow."""
 
     def __init__(self, channels: int, width: int, classes: int) -> None:
         super().__init__()
@@ -99,6 +112,7 @@ def _block(before: int, after: int) -> nn.Module:
 
 
 def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Module:
+    """Return the untrained network of `config`. Without an `encoder`, it is the one for volumes."""
     name, width, classes = config["model"]["name"], config["width"], len(config["classes"])
     if encoder is None:
         return Unet3d(len(config["mean"]), width, classes)
@@ -109,12 +123,8 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
     return {"fpn": Fpn, "unet": Unet}[name](encoder, width, classes)
 
 
-_STRIP_VALUES = 1 << 24
-_MULTIPLES = {"fpn": 16, "unet": 16, "deeplabv3plus": 16, "unet3d": 8}
-
-
 class Segmenter(nn.Module):
-    """From RGB images, (batch, 3, height, width) and from 0 to 255, to logits of the same size.
+    """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to logits of that size.
 
     Volumes are (batch, channels, depth, height, width), in the units of their files.
     """
@@ -149,12 +159,14 @@ class Segmenter(nn.Module):
     def tiled(
         self, inputs: Tensor, batch_size: int = 8, run: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
-        """Logits for inputs of any size, from overlapping tiles of `crop_size`.
+        """Return logits for inputs of any size, from overlapping tiles of `crop_size`.
 
-        Where tiles overlap, each counts less towards its edge, at which it sees least. `run`
-        gives other values for each pixel than the logits, and at most as many.
+        Where tiles overlap, each counts less towards its edge, at which it sees least. `run` takes
+        the model's place, and gives other values for each pixel than the logits, but at most as
+        many.
         """
-        shape, run = inputs.shape[2:], run or self
+        shape = inputs.shape[2:]
+        run = run or self
         if max(shape) <= self.crop_size:
             return run(inputs).float()
         tiles = list(product(range(len(inputs)), product(*map(self._spans, shape))))
@@ -171,8 +183,10 @@ class Segmenter(nn.Module):
 
     @torch.no_grad()
     def segment(self, source: Image.Image | Tensor) -> Tensor:
-        """Each pixel's place in `classes`, at the size of the image, or of a volume whose
-        channels come first."""
+        """Return each pixel's index in `classes`, at the size of `source`.
+
+        `source` is an image, or a volume whose channels come first.
+        """
         if isinstance(source, Tensor):
             batch, shape = source[None].float(), tuple(source.shape[1:])
         else:
@@ -181,7 +195,7 @@ class Segmenter(nn.Module):
         return torch.cat([strip.argmax(dim=0) for _, strip in strips(logits, shape)])
 
     def _spans(self, length: int) -> list[slice]:
-        """Evenly spaced, from one end to the other."""
+        """Return the tiles along one axis, evenly spaced from one end to the other."""
         spare = max(0, length - self.crop_size)
         steps = math.ceil(spare / (self.crop_size * (1 - self._overlap)))
         starts = [round(spare * step / max(1, steps)) for step in range(steps + 1)]
@@ -189,11 +203,12 @@ class Segmenter(nn.Module):
 
 
 def strips(logits: Tensor, shape: Sequence[int]) -> Iterator[tuple[slice, Tensor]]:
-    """One image's logits resized to `shape`, a few rows at a time, since masks can be huge."""
+    """Yield one image's logits resized to `shape`, a few rows at a time, as masks can be huge."""
     if list(logits.shape[1:]) == list(shape):
         yield slice(None), logits
         return
-    (height, width), own = shape, logits.shape[1]
+    height, width = shape
+    own = logits.shape[1]
     each = max(1, _STRIP_VALUES // (len(logits) * width))
     for start in range(0, height, each):
         rows = torch.arange(start, min(start + each, height), device=logits.device)
@@ -205,15 +220,16 @@ def strips(logits: Tensor, shape: Sequence[int]) -> Iterator[tuple[slice, Tensor
 
 
 def _tent(shape: Sequence[int], device: torch.device) -> Tensor:
+    """Return weights that rise linearly from the edges of a tile to its middle."""
     ramps = (torch.arange(1.0, length + 1, device=device) for length in shape)
     grids = torch.meshgrid(*(torch.minimum(ramp, ramp.flip(0)) for ramp in ramps), indexing="ij")
     return torch.stack(grids).prod(dim=0)
 
 
 def load_segmenter(folder: str | Path, network: nn.Module | None = None) -> Segmenter:
-    """The model in a search's `winner` folder, in eval mode.
+    """Return the model in a search's `winner` folder, in eval mode.
 
-    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+    If the winner is a model of your own, pass a new one with the winner's settings as `network`.
     """
     config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
     if ":" not in config["model"]["name"]:

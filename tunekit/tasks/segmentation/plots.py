@@ -15,9 +15,12 @@ _TINT = 0.55
 
 
 def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
-    """By name, from the validation split. A volume shows its slice that is most occupied."""
-    classes, rows, rng = module.dataset.classes, module.splits["val"], np.random.default_rng(0)
-    confusion, wrong = np.zeros((len(classes),) * 2, np.int64), {}
+    """Yield named pictures of the validation split. A volume shows its most occupied slice."""
+    classes = module.dataset.classes
+    rows = module.splits["val"]
+    rng = np.random.default_rng(0)
+    confusion = np.zeros((len(classes),) * 2, np.int64)
+    wrong = {}
     for row, _, logits in module.predictions(rows):
         own = module.add_to(module.new_accumulator(), row, logits).confusion()
         confusion += own
@@ -31,14 +34,15 @@ def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
     for (name, title), order in chosen.items():
         tiles = []
         for row, image, logits in module.predictions(np.array(order[:PAIRS])):
-            true, said = _overlays(
+            true, predicted = _overlays(
                 module, image, module.dataset.mask(row), logits.argmax(0).cpu().numpy()
             )
-            tiles += [(true, str(module.dataset.names[row])), (said, f"{wrong[row]:.1%} wrong")]
-        yield (
-            name,
-            sheet(f"{title}: the truth, in which void is black, then the model's", tiles, classes),
-        )
+            tiles += [
+                (true, str(module.dataset.names[row])),
+                (predicted, f"{wrong[row]:.1%} wrong"),
+            ]
+        heading = f"{title}: the truth, in which void is black, then the model's"
+        yield name, sheet(heading, tiles, classes)
 
     batch = next(module.batches([rng.permutation(module.rows)[:TILES]]))
     tiles = [
@@ -48,14 +52,16 @@ def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
 
 
 def _overlays(module: SegmentationModule, image: Tensor, *masks: np.ndarray) -> list[Image.Image]:
-    """The first mask is the true one."""
-    legend = module.dataset.class_map
+    """Return `image` tinted by each of `masks`, of which the first is the true one."""
+    class_map = module.dataset.class_map
     if image.ndim == 4:
-        depth = np.isin(masks[0], legend.scored()).sum(axis=(1, 2)).argmax()
-        masks, grey = tuple(mask[depth] for mask in masks), image[0, depth]
+        depth = np.isin(masks[0], class_map.scored()).sum(axis=(1, 2)).argmax()
+        masks = tuple(mask[depth] for mask in masks)
+        grey = image[0, depth]
         image = ((grey - grey.min()) * 255 / (grey.max() - grey.min() + 1e-9)).expand(3, -1, -1)
-    picture, colours = as_picture(image), np.zeros((VOID + 1, 3), np.uint8)
-    colours[: len(legend.classes)] = class_colours(len(legend.classes))
+    picture = as_picture(image)
+    colours = np.zeros((VOID + 1, 3), np.uint8)
+    colours[: len(class_map.classes)] = class_colours(len(class_map.classes))
     tints = (
         Image.fromarray(m.astype(np.uint8)).resize(picture.size, Image.Resampling.NEAREST)
         for m in masks

@@ -13,7 +13,10 @@ _MAGNITUDE_WEIGHT = 1e-4
 
 
 def weak_terms(loss: Mil | TopK | Bce | Rtfm, logits: Tensor, features: Tensor) -> Terms:
-    """`logits` are (videos, segments), and `features` (videos, segments, width)."""
+    """Return the terms of a loss that knows only which videos are anomalous.
+
+    `logits` are (videos, segments), and `features` are (videos, segments, width).
+    """
     k = min(getattr(loss, "k", 1), logits.shape[1])
     if isinstance(loss, Bce):
         top = logits.topk(k).values.mean(dim=1)
@@ -31,6 +34,7 @@ def weak_terms(loss: Mil | TopK | Bce | Rtfm, logits: Tensor, features: Tensor) 
 
 
 def _by_magnitude(logits: Tensor, features: Tensor, k: int, margin: float) -> Terms:
+    """Return RTFM's terms, which judge a video by its `k` segments with the largest features."""
     largest = features.norm(dim=2).topk(k).indices
     magnitudes = features.take_along_dim(largest[..., None], dim=1).mean(dim=1).norm(dim=1)
     anomalous, normal = magnitudes.chunk(2)
@@ -46,25 +50,36 @@ def _labels(logits: Tensor) -> Tensor:
 
 
 class Distillation(nn.Module):
+    """The loss with which a student learns a teacher's scores and features."""
+
     def __init__(self, loss: Distil, student_width: int, teacher_width: int) -> None:
         super().__init__()
         self._loss, width = loss, teacher_width
         self.fit = nn.Identity() if student_width == width else nn.Linear(student_width, width)
         self.shared = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
 
-    def forward(self, logits: Tensor, features: Tensor, targets: Tensor, taught: Tensor) -> Terms:
-        """`targets` are the pseudo-labels, and `taught` the teacher's features."""
-        student, teacher = (self.shared(f).flatten(0, 1) for f in (self.fit(features), taught))
-        loss, is_high = self._loss, targets.flatten() >= self._loss.threshold
+    def forward(
+        self, logits: Tensor, features: Tensor, targets: Tensor, teacher_features: Tensor
+    ) -> Terms:
+        """Return the terms, for the pseudo-labels `targets` and the teacher's features."""
+        student, teacher = (
+            self.shared(f).flatten(0, 1) for f in (self.fit(features), teacher_features)
+        )
+        loss = self._loss
+        is_high = targets.flatten() >= loss.threshold
         nce = contrast(student, teacher, is_high, loss.tau) - _least_contrast(is_high, loss.tau)
         bce = functional.binary_cross_entropy_with_logits(logits, targets)
         return {"bce": bce, "contrast": loss.alpha * loss.tau**2 * nce}
 
 
 def contrast(student: Tensor, teacher: Tensor, is_high: Tensor, tau: float) -> Tensor:
-    """Each segment is drawn to the teacher's view of it, and away from those of the other class."""
+    """Return InfoNCE between the student's and the teacher's (segments, width).
+
+    Each segment is drawn to the teacher's view of it, and away from those of the other class.
+    """
     student, teacher = functional.normalize(student), functional.normalize(teacher)
-    own, total = (student * teacher).sum(dim=1, keepdim=True), student.new_zeros(())
+    own = (student * teacher).sum(dim=1, keepdim=True)
+    total = student.new_zeros(())
     for members in (is_high, ~is_high):
         if members.any():
             logits = torch.cat([own[members], student[members] @ teacher[~members].T], dim=1) / tau
@@ -73,7 +88,10 @@ def contrast(student: Tensor, teacher: Tensor, is_high: Tensor, tau: float) -> T
 
 
 def _least_contrast(is_high: Tensor, tau: float) -> Tensor:
-    """Where the classes point opposite ways. It depends on no weight, and at a high `tau` is most
-    of the term, so that with it the loss would hardly seem to fall."""
+    """Return the value of `contrast` when the two classes point opposite ways.
+
+    It depends on no weight, and at a high `tau` it is most of the term. If it were left in, the
+    loss would hardly seem to fall.
+    """
     counts = torch.stack([is_high.sum(), (~is_high).sum()])
     return (counts * math.exp(-2 / tau)).log1p().sum() * counts.all()

@@ -10,21 +10,25 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from tunekit.contract import Metrics
 
 ALARM = 0.5
+"""The score above which a frame counts as anomalous."""
 
 _TOP_SHARE, _QUANTILES, _BANDWIDTH = 1 / 16, 512, 0.25
 
 
 class Outcome(NamedTuple):
+    """The label, the scores and any frame labels of one video."""
+
     is_anomalous: bool
     scores: np.ndarray
-    """For each frame."""
+    """The score of each frame, from 0 to 1."""
     truth: np.ndarray | None
-    """For each frame, where that is known. It always is for a normal video."""
+    """Whether each frame is anomalous, if that is known. It always is for a normal video."""
 
 
 def measure(outcomes: Sequence[Outcome], smooth_by_frame: bool = False) -> Metrics:
-    """Those metrics that the labels define."""
-    videos, frames, found = by_video(outcomes), by_frame(outcomes), {}
+    """Return those metrics that the labels of `outcomes` define."""
+    videos, frames = by_video(outcomes), by_frame(outcomes)
+    found = {}
     smoothed = frames if smooth_by_frame else videos
     if smoothed and _has_both(smoothed[0]):
         found["smooth_auc"] = smooth_auc(*smoothed)
@@ -39,18 +43,18 @@ def measure(outcomes: Sequence[Outcome], smooth_by_frame: bool = False) -> Metri
 
 
 def video_score(frames: np.ndarray) -> float:
-    """A maximum would grow with the length, so it is the top's mean."""
+    """Return the mean of a video's highest frame scores. A maximum would grow with its length."""
     return float(np.sort(frames)[-max(1, round(len(frames) * _TOP_SHARE)) :].mean())
 
 
 def by_video(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and scores."""
+    """Return the label and the score of each video."""
     scores = [video_score(outcome.scores) for outcome in outcomes]
     return np.array([outcome.is_anomalous for outcome in outcomes]), np.array(scores)
 
 
 def by_frame(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray] | None:
-    """Labels and scores of all frames together, if all are labelled and both kinds occur."""
+    """Return the labels and scores of all frames, if all are labelled and both kinds occur."""
     truths = [outcome.truth for outcome in outcomes if outcome.truth is not None]
     if len(truths) < len(outcomes) or not _has_both(labels := np.concatenate(truths)):
         return None
@@ -58,19 +62,19 @@ def by_frame(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray] | Non
 
 
 def smooth_auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    """An AUC in which a pair counts by its margin, and not only by its order.
+    """Return an AUC in which a pair counts by its margin, and not only by its order.
 
     Margins are those of the logits, in units of their spread within the classes. So it goes on
     rising once the classes are apart, but not when a model merely grows more confident.
     """
     logits = logit(scores.clip(1e-15, 1 - 1e-15))
-    anomalous, normal = _thinned(logits[labels]), _thinned(logits[~labels])
+    anomalous, normal = _as_quantiles(logits[labels]), _as_quantiles(logits[~labels])
     spread = np.sqrt(anomalous.var() + normal.var()) or 1.0
     margins = (anomalous[:, None] - normal) / (_BANDWIDTH * spread)
     return float(0.5 + np.arctan(margins).mean() / np.pi)  # A sigmoid would soon round to 1.
 
 
-def _thinned(values: np.ndarray) -> np.ndarray:
+def _as_quantiles(values: np.ndarray) -> np.ndarray:
     if len(values) <= _QUANTILES:
         return values
     return np.quantile(values, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)

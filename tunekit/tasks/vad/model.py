@@ -1,7 +1,9 @@
-"""The networks that score snippets. It travels with the weights.
+"""The scorer, which gives each snippet of a video an anomaly score from overlapping windows.
 
-Each has an `encoder`, which sees every snippet alone, and a `forward` over windows of encoded
-snippets. So windows that overlap share the encoding, which is most of the work.
+Its network has an `encoder`, which sees every snippet alone, and a `forward` over windows of
+encoded snippets. So windows that overlap share the encoding, which is most of the work.
+
+This module imports nothing from tunekit, since it is copied into exported winners.
 """
 
 import json
@@ -16,9 +18,14 @@ from safetensors.torch import load_model
 from torch import Tensor, nn
 from torch.nn import functional
 
+Features = Mapping[str, Any]
+"""A video's arrays by stream, each (snippets, channels) or (snippets, crops, channels)."""
+
+SNIPPETS_IN_A_BATCH = 2048
+
 
 class StreamEncoder(nn.Module):
-    """From (..., channels of all streams) to (..., streams, width), with an MLP for each stream."""
+    """Maps (..., channels of all streams) to (..., streams, width), with an MLP a stream."""
 
     def __init__(self, channels: Sequence[int], width: int, dropout: float) -> None:
         super().__init__()
@@ -38,7 +45,7 @@ class StreamEncoder(nn.Module):
 
 
 class TemporalAttention(nn.Module):
-    """Over (batch, streams, time, width).
+    """Self-attention along the time of (batch, streams, time, width).
 
     The logit from one snippet to another compares their contents within the stream and with the
     next stream, and the content of each with the distance between them.
@@ -61,11 +68,14 @@ class TemporalAttention(nn.Module):
         logits = queries @ (keys + keys.roll(-1, dims=1) if has_next else keys).mT
         logits += (queries @ self.distances[0]).gather(-1, apart)
         logits += (keys @ self.distances[1]).gather(-1, apart).mT
-        weights = (logits * ((3 + has_next) * queries.shape[-1]) ** -0.5).softmax(dim=-1)
+        terms = 4 if has_next else 3
+        weights = (logits * (terms * queries.shape[-1]) ** -0.5).softmax(dim=-1)
         return streams + self.merge((weights @ values).transpose(2, 3).flatten(-2))
 
 
 class Network(nn.Module):
+    """The built-in network: an encoder, optional attention over time, and a head."""
+
     def __init__(self, channels: Sequence[int], config: Mapping[str, Any]) -> None:
         super().__init__()
         model, width, dropout = config["model"], config["width"], config["dropout"]
@@ -77,25 +87,73 @@ class Network(nn.Module):
         self.head = nn.Sequential(nn.Dropout(dropout), *hidden, nn.Linear(width // 2, 1))
 
     def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
-        """From (batch, time, streams, width) to logits, (batch, time), and their features."""
+        """Map (batch, time, streams, width) to logits, (batch, time), and their features."""
         features = self.context(encoded.transpose(1, 2)).mean(dim=1)
         return self.head(features)[..., 0], features
 
 
-Features = Mapping[str, Any]
-"""A video's arrays by stream, each (snippets, channels) or (snippets, crops, channels)."""
+class WindowRun(NamedTuple):
+    """Windows that follow one another in one crop of one video."""
 
-SNIPPETS_IN_A_BATCH = 2048
+    video: int
+    crop: int
+    starts: np.ndarray
+    length: int
+
+    @property
+    def span(self) -> slice:
+        """The snippets that the windows cover."""
+        return slice(self.starts[0], self.starts[-1] + self.length)
+
+    def places(self) -> np.ndarray:
+        """Return each window's snippets as (windows, length), from the start of `span`."""
+        return (self.starts - self.starts[0])[:, None] + np.arange(self.length)
+
+
+def window_starts(length: int, window: int, overlap: float) -> np.ndarray:
+    """Return the first snippet of each window over a video of `length` snippets.
+
+    The last window ends at the video's end. A video that is shorter than a window has one of its
+    own size.
+    """
+    last = max(0, length - window)
+    stride = max(1, round(window * (1 - overlap)))
+    return np.append(np.arange(0, last, stride), last)
+
+
+def batches_of_windows(
+    shapes: Sequence[tuple[int, int]], window: int, overlap: float, size: int
+) -> Iterator[list[WindowRun]]:
+    """Yield batches of up to `size` windows, for videos with these counts of snippets and crops.
+
+    A batch's windows have one length, so nothing is padded.
+    """
+    by_length = sorted((min(window, length), video) for video, (length, _) in enumerate(shapes))
+    for length, alike in groupby(by_length, key=lambda pair: pair[0]):
+        batch, free = list[WindowRun](), size
+        for video, crop in ((v, crop) for _, v in alike for crop in range(shapes[v][1])):
+            starts = window_starts(shapes[video][0], window, overlap)
+            while len(starts):
+                batch.append(WindowRun(video, crop, starts[:free], length))
+                starts, free = starts[free:], free - len(batch[-1].starts)
+                if not free:
+                    yield batch
+                    batch, free = [], size
+        if batch:
+            yield batch
 
 
 class Scorer(nn.Module):
-    """From (batch, time, channels), with `streams` side by side, to logits and their features."""
+    """Maps (batch, time, channels), with `streams` side by side, to logits and their features.
+
+    `network` is the user's own, if any. It maps (batch, time, channels) to logits, or to those and
+    features.
+    """
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, config: Mapping[str, Any], network: nn.Module | None = None) -> None:
-        """`network` is one's own: from (batch, time, channels) to logits, or those and features."""
         super().__init__()
         self.config, self.streams = config, list(config["streams"])
         channels = list(config["streams"].values())
@@ -105,13 +163,14 @@ class Scorer(nn.Module):
         self.register_buffer("scale", torch.ones(sum(channels)))
 
     def forward(self, snippets: Tensor) -> tuple[Tensor, Tensor]:
-        return self._relate(self._encode(snippets))
+        return self._logits_and_features(self._encode(snippets))
 
     @torch.no_grad()
     def score(self, videos: Sequence[Features], batch: int | None = None) -> list[np.ndarray]:
-        """For each video a score from 0 to 1 for each snippet: the mean over windows and crops.
+        """Return, for each video, a score from 0 to 1 for each snippet.
 
-        Only the snippets of `batch` windows are read at a time, so features can be memory-mapped.
+        A score is the mean over windows and crops. Only the snippets of `batch` windows are read at
+        a time, so features can be memory-mapped.
         """
         shapes = [shape_of(video, self.streams) for video in videos]
         sums, counts = ([np.zeros(length) for length, _ in shapes] for _ in range(2))
@@ -125,7 +184,9 @@ class Scorer(nn.Module):
         width = self.config["smoothing"]
         return [smoothed(total / count, width) for total, count in zip(sums, counts, strict=True)]
 
-    def _score_runs(self, videos: Sequence[Features], runs: Sequence["Run"]) -> list[np.ndarray]:
+    def _score_runs(
+        self, videos: Sequence[Features], runs: Sequence[WindowRun]
+    ) -> list[np.ndarray]:
         bounds = np.cumsum([0, *(run.span.stop - run.span.start for run in runs)])
         snippets = np.empty((bounds[-1], len(self.mean)), np.float32)
         for run, rows in zip(runs, np.split(snippets, bounds[1:-1]), strict=True):
@@ -133,7 +194,7 @@ class Scorer(nn.Module):
         places = np.concatenate([r.places() + at for r, at in zip(runs, bounds[:-1], strict=True)])
         gathered = torch.from_numpy(snippets).to(self.mean.device)
         encoded = self._encode(gathered, scratch=gathered)
-        logits, _ = self._relate(encoded[torch.from_numpy(places).to(encoded.device)])
+        logits, _ = self._logits_and_features(encoded[torch.from_numpy(places).to(encoded.device)])
         # In float32, the scores of confident models would all be 1.
         scores = logits.cpu().double().sigmoid().numpy()
         return np.split(scores, np.cumsum([len(run.starts) for run in runs[:-1]], dtype=int))
@@ -142,7 +203,7 @@ class Scorer(nn.Module):
         standard = torch.addcmul(-self.mean * self.scale, snippets.float(), self.scale, out=scratch)
         return standard if self._is_own else self.network.encoder(standard)
 
-    def _relate(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits_and_features(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
         found = self.network(encoded)
         logits, features = found if isinstance(found, tuple | list) else (found, encoded)
         if logits.shape not in (encoded.shape[:2], (*encoded.shape[:2], 1)):
@@ -152,7 +213,7 @@ class Scorer(nn.Module):
 
 
 def shape_of(video: Features, streams: Sequence[str]) -> tuple[int, int]:
-    """The numbers of snippets and of crops."""
+    """Return the numbers of snippets and of crops in `video`."""
     shapes = [video[name].shape for name in streams]
     if len({shape[0] for shape in shapes}) > 1:
         raise ValueError(f"the streams {', '.join(streams)} differ in length: {shapes}")
@@ -162,16 +223,38 @@ def shape_of(video: Features, streams: Sequence[str]) -> tuple[int, int]:
 def side_by_side(
     video: Features, streams: Sequence[str], crop: int, span: slice, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """(snippets, channels). A stream with fewer crops repeats them."""
+    """Return one crop of all `streams` as (snippets, channels). Those with fewer repeat them."""
     arrays = [video[name] for name in streams]
     parts = [a[span, crop % a.shape[1]] if len(a.shape) == 3 else a[span] for a in arrays]
     return np.concatenate(parts, axis=1, out=out)
 
 
-def load_scorer(folder: str | Path, network: nn.Module | None = None) -> Scorer:
-    """The model in a search's `winner` folder, in eval mode.
+def smoothed(scores: np.ndarray, width: int) -> np.ndarray:
+    """Return a moving average along the last axis. At the ends it takes what neighbours exist."""
+    if width == 1:
+        return scores
+    count = scores.shape[-1]
+    places = np.arange(count)
+    first, last = (places - (width - 1) // 2).clip(0), (places + width // 2 + 1).clip(max=count)
+    sums = np.insert(scores.cumsum(axis=-1, dtype=np.float64), 0, 0, axis=-1)
+    return (sums[..., last] - sums[..., first]) / (last - first)
 
-    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+
+def over_frames(scores: np.ndarray, frames: int, snippet: int) -> np.ndarray:
+    """Return a score for each of `frames`, from those of snippets of `snippet` frames.
+
+    If the number of scores does not fit that, they are taken for equal segments of the video.
+    """
+    numbers, rows = np.arange(frames), len(scores)
+    if abs(frames - rows * snippet) <= snippet:
+        return scores[(numbers // snippet).clip(max=rows - 1)]
+    return scores[numbers * rows // frames]
+
+
+def load_scorer(folder: str | Path, network: nn.Module | None = None) -> Scorer:
+    """Return the model in a search's `winner` folder, in eval mode.
+
+    If the winner is a model of your own, pass a new one with the winner's settings as `network`.
     """
     config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
     if ":" in config["model"]["name"] and network is None:
@@ -179,66 +262,3 @@ def load_scorer(folder: str | Path, network: nn.Module | None = None) -> Scorer:
     model = Scorer(config, network)
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()
-
-
-class Run(NamedTuple):
-    """Windows that follow one another in one crop of one video."""
-
-    video: int
-    crop: int
-    starts: np.ndarray
-    length: int
-
-    @property
-    def span(self) -> slice:
-        return slice(self.starts[0], self.starts[-1] + self.length)
-
-    def places(self) -> np.ndarray:
-        """(windows, length), from the start of `span`."""
-        return (self.starts - self.starts[0])[:, None] + np.arange(self.length)
-
-
-def window_starts(length: int, window: int, overlap: float) -> np.ndarray:
-    """The last window ends at the end. A video that is shorter than one has one of its own size."""
-    last, stride = max(0, length - window), max(1, round(window * (1 - overlap)))
-    return np.append(np.arange(0, last, stride), last)
-
-
-def batches_of_windows(
-    shapes: Sequence[tuple[int, int]], window: int, overlap: float, size: int
-) -> Iterator[list[Run]]:
-    """Batches of up to `size` windows, for videos with these numbers of snippets and crops.
-
-    A batch's windows have one length, so nothing is padded.
-    """
-    by_length = sorted((min(window, length), video) for video, (length, _) in enumerate(shapes))
-    for length, alike in groupby(by_length, key=lambda pair: pair[0]):
-        batch, room = list[Run](), size
-        for video, crop in ((v, crop) for _, v in alike for crop in range(shapes[v][1])):
-            starts = window_starts(shapes[video][0], window, overlap)
-            while len(starts):
-                batch.append(Run(video, crop, starts[:room], length))
-                starts, room = starts[room:], room - len(batch[-1].starts)
-                if not room:
-                    yield batch
-                    batch, room = [], size
-        if batch:
-            yield batch
-
-
-def smoothed(scores: np.ndarray, width: int) -> np.ndarray:
-    """A moving average along the last axis, which at the ends takes the neighbours that exist."""
-    if width == 1:
-        return scores
-    places = np.arange(count := scores.shape[-1])
-    first, last = (places - (width - 1) // 2).clip(0), (places + width // 2 + 1).clip(max=count)
-    sums = np.insert(scores.cumsum(axis=-1, dtype=np.float64), 0, 0, axis=-1)
-    return (sums[..., last] - sums[..., first]) / (last - first)
-
-
-def over_frames(scores: np.ndarray, frames: int, snippet: int) -> np.ndarray:
-    """A score for each frame. Rows that cannot be snippets are equal segments of the video."""
-    numbers, rows = np.arange(frames), len(scores)
-    if abs(frames - rows * snippet) <= snippet:
-        return scores[(numbers // snippet).clip(max=rows - 1)]
-    return scores[numbers * rows // frames]

@@ -1,5 +1,6 @@
 """Pictures of a trained scorer: scores over time, and the ROC curves."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,34 +18,36 @@ _POINTS = 2000
 
 
 def pictures(names: Sequence[str], outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Image]]:
+    """Yield named pictures of the `outcomes` of the videos called `names`."""
     yield "timelines", _timelines(names, outcomes)
     if len({outcome.is_anomalous for outcome in outcomes}) == 2 or by_frame(outcomes):
         yield "roc", _curves(outcomes)
 
 
 def _timelines(names: Sequence[str], outcomes: Sequence[Outcome]) -> Image:
-    """Of each kind, videos at even steps from the highest score to the lowest."""
+    """Plot the scores of anomalous and normal videos, at even steps from highest to lowest."""
     labels, scores = by_video(outcomes)
-    order, shown = np.argsort(-scores, kind="stable"), []
+    order = np.argsort(-scores, kind="stable")
+    shown = []
     for label, most in [(True, _ANOMALOUS), (False, _NORMAL)]:
         kind = order[labels[order] == label]
-        shown += kind[
-            np.linspace(0, len(kind) - 1, min(most, len(kind))).round().astype(int)
-        ].tolist()
-    rows = -(-len(shown) // _COLUMNS)
+        places = np.linspace(0, len(kind) - 1, min(most, len(kind))).round().astype(int)
+        shown += kind[places].tolist()
+    rows = math.ceil(len(shown) / _COLUMNS)
     figure = Figure((12, 0.5 + 1.6 * rows), layout="constrained")
     for place, number in enumerate(shown, 1):
         _timeline(figure.add_subplot(rows, _COLUMNS, place), names[number], outcomes[number])
-    shading = "; the true anomalies are shaded" * any(
-        o.is_anomalous and o.truth is not None for o in outcomes
-    )
-    figure.suptitle(f"Scores by frame, from the highest-scoring videos to the lowest{shading}")
+    title = "Scores by frame, from the highest-scoring videos to the lowest"
+    if any(outcome.is_anomalous and outcome.truth is not None for outcome in outcomes):
+        title += "; the true anomalies are shaded"
+    figure.suptitle(title)
     return render_figure(figure)
 
 
 def _timeline(axes: Axes, name: str, outcome: Outcome) -> None:
-    """Each point is the highest of its frames, so that a long video keeps its peaks."""
-    frames = np.arange(0, count := len(outcome.scores), -(-count // _POINTS))
+    """Plot one video. Each point is the highest of its frames, so a long one keeps its peaks."""
+    count = len(outcome.scores)
+    frames = np.arange(0, count, math.ceil(count / _POINTS))
     axes.plot(frames, np.maximum.reduceat(outcome.scores, frames), linewidth=1.2)
     if outcome.truth is not None:
         bars = [(start, end - start) for start, end in spans_in(outcome.truth)]

@@ -1,4 +1,7 @@
-"""From a video file to its snippets' features. It travels with the weights."""
+"""Decode a video file, and extract the features of its snippets.
+
+This module imports nothing from tunekit, since it is copied into exported winners.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,24 +15,30 @@ import torch
 from torch import Tensor, nn
 
 Extractor = Callable[[Tensor], Tensor | Mapping[str, Tensor]]
-"""From snippets, (batch, 3, frames, size, size) and from 0 to 1, to (batch, channels) by stream."""
+"""Maps snippets, (batch, 3, frames, size, size) from 0 to 1, to (batch, channels) by stream."""
 
 _FRAMES_IN_A_BATCH = 128
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
 
 
 class BrokenVideo(Exception):
-    pass
+    """A video file is truncated or damaged, or has no frames."""
 
 
 class Extracted(NamedTuple):
+    """The features of one video, and the times of its frames."""
+
     streams: dict[str, np.ndarray]
+    """The features by the name of their stream, each (snippets, channels)."""
     seconds: np.ndarray
-    """When each frame is shown, from the first."""
+    """When each frame is shown, in seconds after the first."""
 
 
 class LookAndMotion(nn.Module):
-    """An image backbone sees a snippet's middle frame as `rgb`, and its change as `motion`."""
+    """An extractor that shows an image backbone a snippet's middle frame and its change.
+
+    The two streams are called `rgb` and `motion`.
+    """
 
     mean: Tensor
     std: Tensor
@@ -50,7 +59,10 @@ class LookAndMotion(nn.Module):
 
 @torch.no_grad()
 def extract(file: str | Path, extractor: Extractor, snippet: int, image_size: int) -> Extracted:
-    """Only a batch of frames is held at a time. The last snippet repeats its last frame."""
+    """Return the features of each `snippet` frames of `file`, scaled to `image_size` pixels.
+
+    Only a batch of frames is held at a time. The last snippet repeats its last frame.
+    """
     seconds: list[float] = []
     found: dict[str, list[np.ndarray]] = {}
     frames = _frames(file, image_size, seconds)
@@ -72,7 +84,10 @@ def extract(file: str | Path, extractor: Extractor, snippet: int, image_size: in
 def extract_as_for(
     winner: str | Path, file: str | Path, extractor: Extractor | None = None
 ) -> Extracted:
-    """As the videos were on which `winner`, a folder, was trained. `extractor` is one's own."""
+    """Extract features from `file` in the way that those of the folder `winner` were.
+
+    If the winner was trained with an extractor of your own, pass that as `extractor`.
+    """
     how = json.loads(Path(winner, "model.json").read_text(encoding="utf-8"))["extraction"]
     if how is None:
         raise ValueError("the winner was trained on features; extract them as those were")
@@ -92,8 +107,10 @@ def _snippets(frames: Iterable[np.ndarray], snippet: int) -> Iterator[np.ndarray
 
 
 def _frames(file: str | Path, size: int, seconds: list[float]) -> Iterator[np.ndarray]:
-    """Upright squares, whose times are added to `seconds`. The header's count and rate are often
-    wrong, so neither decides anything."""
+    """Yield the frames as upright squares, and append their times to `seconds`.
+
+    The header's count and rate are often wrong, so neither decides anything.
+    """
     try:
         with av.open(str(Path(file).absolute()), metadata_errors="ignore") as container:
             if not container.streams.video:
@@ -113,7 +130,10 @@ def _frames(file: str | Path, size: int, seconds: list[float]) -> Iterator[np.nd
 
 
 def _whole_packets(container: Any, stream: Any) -> Iterator[Any]:
-    """Demuxers end quietly where a file was cut off, and each leaves another trace of that."""
+    """Yield the packets of `stream`, and raise `BrokenVideo` if the file was cut off.
+
+    Demuxers end quietly in that case, and each leaves another trace of it.
+    """
     if (least := _least_size(container, stream)) > container.size:
         raise BrokenVideo(f"it is truncated: {container.size:,} of at least {least:,} bytes")
     end = 0.0
@@ -132,7 +152,10 @@ def _whole_packets(container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _least_size(container: Any, stream: Any) -> int:
-    """In bytes. An AVI file's index comes last, but its header has its size, or -1."""
+    """Return the bytes that the file should have at least.
+
+    An AVI file's index comes last, but its header has its size, or -1.
+    """
     if container.format.name == "avi":
         return int(np.fromfile(container.name, "<i4", count=2)[1])
     return max((entry.pos + entry.size for entry in stream.index_entries), default=0)
