@@ -9,7 +9,8 @@ from support.images import picture
 from tunekit.data import store as store_module
 from tunekit.data.batches import ImageLoader
 from tunekit.data.cache import evict_for, lock_for, staged
-from tunekit.data.store import ImageStore, Listing
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
 
 
@@ -18,7 +19,8 @@ def store_of(images, folder, side=16, name="set", suffix="png"):
     for image, file in zip(images, files, strict=True):
         if not file.exists():
             image.save(file)
-    listing = Listing(pa.table({"name": [file.name for file in files]}), lambda: files, files)
+    table = pa.table({"name": [file.name for file in files]})
+    listing = ImageListing(table=table, files=files, images=lambda: files)
     return ImageStore.of(listing, side, folder / "cache")
 
 

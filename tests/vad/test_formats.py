@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.videos import read, write_files
 
-from tunekit.data.formats.video_lines import Told, read_rest
+from tunekit.data.formats.video_lines import VideoLabels, read_rest
 from tunekit.errors import UserError
 
 PLAIN = {f"{kind}/{n}.npy": (6, 4) for kind in ("normal", "anomalous") for n in range(3)}
@@ -17,21 +17,21 @@ def by_split(dataset, split):
 
 
 @pytest.mark.parametrize(
-    ("rest", "told"),
+    ("rest", "labels"),
     [
-        ("", Told()),
-        (",1", Told(True)),
-        (",test,False", Told(False, split="test")),
-        (" Normal", Told(False)),
-        ("  Abuse  165  240  -1  -1  ", Told(True, None, ((164, 240),))),
-        ("  Normal  -1  -1  -1  -1", Told(False, None, ())),
-        ("|300|[10, 20, 41, 50]", Told(True, 300, ((9, 20), (40, 50)))),
-        (" 876 -1", Told(False, 876, ())),
-        (" 0 15 19 30", Told(True, None, ((0, 15), (19, 30)))),
+        ("", VideoLabels()),
+        (",1", VideoLabels(True)),
+        (",test,False", VideoLabels(False, split="test")),
+        (" Normal", VideoLabels(False)),
+        ("  Abuse  165  240  -1  -1  ", VideoLabels(True, None, ((164, 240),))),
+        ("  Normal  -1  -1  -1  -1", VideoLabels(False, None, ())),
+        ("|300|[10, 20, 41, 50]", VideoLabels(True, 300, ((9, 20), (40, 50)))),
+        (" 876 -1", VideoLabels(False, 876, ())),
+        (" 0 15 19 30", VideoLabels(True, None, ((0, 15), (19, 30)))),
     ],
 )
-def test_each_form_of_line_is_read(rest, told):
-    assert read_rest(rest) == told
+def test_each_form_of_line_is_read(rest, labels):
+    assert read_rest(rest) == labels
 
 
 def test_ucf_crime_with_ten_crops_and_windows_paths():

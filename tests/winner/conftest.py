@@ -58,8 +58,8 @@ def masks(folder):
         for row, _, logits in module.predictions(module.splits["val"]):
             parts = strips(logits, module.dataset.mask(row).shape)
             answers.append(torch.cat([part.max(0).indices for _, part in parts]).numpy())
-            files.append(str(pairs.images.files[row]))
-    return Won(folder, pairs.tree.root, metrics, files, answers)
+            files.append(str(pairs.files[row]))
+    return Won(folder, pairs.root, metrics, files, answers)
 
 
 def videos(folder):

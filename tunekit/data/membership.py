@@ -1,18 +1,13 @@
 """Which samples a search had in which split, so that they are known again under any name."""
 
-import hashlib
 import io
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tunekit.data.splits import SPLITS, Codes, Rows, split_codes
-
-_HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +39,3 @@ class Membership:
 
     def is_split_like(self, other: "Membership") -> bool:
         return np.array_equal(self.splits, other.splits)
-
-
-def head_digest(file: str) -> int:
-    """Of its size and its beginning, for a file that may take minutes to read."""
-    with Path(file).open("rb") as stream:
-        head, size = stream.read(_HEAD_BYTES), stream.seek(0, os.SEEK_END)
-    return int.from_bytes(hashlib.sha256(head).digest()[:7]) ^ size

@@ -5,8 +5,7 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -30,6 +29,7 @@ from tunekit.data.cache import (
 )
 from tunekit.data.decoding import MAX_PIXELS, Source, TooManyPixels, decode
 from tunekit.data.files import is_pipe, printable
+from tunekit.data.formats.listing import ImageListing
 from tunekit.data.parallel import map_ahead
 from tunekit.data.splits import Rows
 from tunekit.errors import UserError
@@ -51,22 +51,6 @@ def stored_side(image_size: int) -> int:
     return image_size * 5 // 4
 
 
-@dataclass(frozen=True)
-class Listing:
-    """What a format's reader found: a row for each image, and the images themselves."""
-
-    table: pa.Table
-    """A `name` for messages, and whatever columns the task needs."""
-    images: Callable[[], Iterable[Source]]
-    """In the order of the table. It is called only if the store has to be built."""
-    files: Sequence[str | Path]
-    """All that the images come from. When one changes, the store is built anew."""
-    notes: list[str] = field(default_factory=list)
-    """What the user should know about how the data was read."""
-    whole: bool = False
-    """Whether labels reach the images' edges. The store's side then bounds their longer one."""
-
-
 class ImageStore:
     """Row i holds image i of a listing, or the reason why it could not be read."""
 
@@ -83,7 +67,7 @@ class ImageStore:
         """The largest shorter side. It is less than was asked if all images are small."""
 
     @classmethod
-    def of(cls, listing: Listing, side: int, cache: Path) -> "ImageStore":
+    def of(cls, listing: ImageListing, side: int, cache: Path) -> "ImageStore":
         """Build it, unless the cache has it."""
         files = digest(file_stamps(listing.files))
         key = digest([_VERSION, side, listing.whole, len(listing.table), files])
@@ -116,7 +100,7 @@ class ImageStore:
         return [decode(file.tobytes(), self._asked_side, self._whole)[0] for file in files]
 
 
-def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]:
+def _build(listing: ImageListing, side: int, entry: Path) -> Iterator[pa.RecordBatch]:
     count = len(listing.table)
     encoded, size = _choose_form(listing, side)
     evict_for(entry, size)
@@ -129,7 +113,7 @@ def _build(listing: Listing, side: int, entry: Path) -> Iterator[pa.RecordBatch]
     return with_progress(batches, count, f"Decoding {count:,} images into the cache", len)
 
 
-def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
+def _choose_form(listing: ImageListing, side: int) -> tuple[bool, int]:
     """Whether to keep the images encoded, and the bytes that the store will then take."""
     count, limit = len(listing.table), cache_limit()
     if (size := count * side * side * 9) <= limit / 2:  # Even in colour and at their longest.
@@ -145,7 +129,7 @@ def _choose_form(listing: Listing, side: int) -> tuple[bool, int]:
     )
 
 
-def usual_side(listing: Listing) -> int:
+def usual_side(listing: ImageListing) -> int:
     """The median shorter side in a sample of the images; of whole ones, the longer."""
     shapes = _original_shapes(ingest(_sample(listing), side=8, encoded=False))
     sides = shapes.max(axis=1) if listing.whole else shapes.min(axis=1)
@@ -157,11 +141,11 @@ def _original_shapes(rows: pa.Table | pa.RecordBatch) -> NDArray[np.int64]:
     return np.stack(sides, axis=1).astype(np.int64)
 
 
-def _sample(listing: Listing) -> list[tuple[str, Source]]:
+def _sample(listing: ImageListing) -> list[tuple[str, Source]]:
     return list(islice(_named(listing), 0, None, max(1, len(listing.table) // _SAMPLED_ROWS)))
 
 
-def _named(listing: Listing) -> Iterator[tuple[str, Source]]:
+def _named(listing: ImageListing) -> Iterator[tuple[str, Source]]:
     batches = listing.table.select(["name"]).to_batches(_BATCH_ROWS)
     names = (name for batch in batches for name in batch[0].to_pylist())
     return zip(names, listing.images(), strict=True)

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from tunekit.data.decoding import MAX_PIXELS
 from tunekit.data.files import natural_order, printable
-from tunekit.data.formats.listing import base_table
-from tunekit.data.formats.split_lists import Roster
-from tunekit.data.formats.tree import Tree
-from tunekit.data.store import Listing
+from tunekit.data.formats.listing import ImageListing, base_table
+from tunekit.data.formats.split_lists import ImagesBySplit
+from tunekit.data.formats.tree import FileTree
 from tunekit.errors import UserError
 
 PLAIN, DIFFICULT, CROWD = range(3)
@@ -36,9 +35,11 @@ class Labels(NamedTuple):
 
 @dataclass
 class Annotations:
-    images: Roster[Labels] = field(default_factory=Roster)
+    images: ImagesBySplit[Labels] = field(default_factory=ImagesBySplit)
     ids: dict[str, int] = field(default_factory=dict)
     """The number that the files have for each class, if they number them."""
+    files: list[str] = field(default_factory=list)
+    """The paths of the annotation files and the lists that were used."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -54,7 +55,7 @@ def frame_of(height: Any, width: Any) -> tuple[int, int]:
     return int(sides[0]), int(sides[1])
 
 
-def to_listing(tree: Tree, found: Annotations, group: str | None) -> Listing:
+def to_listing(tree: FileTree, found: Annotations, group: str | None) -> ImageListing:
     """Its table also has `height`, `width` and `boxes`, and `classes` in its metadata.
 
     The classes are those that have a box, ordered by name.
@@ -79,7 +80,14 @@ def to_listing(tree: Tree, found: Annotations, group: str | None) -> Listing:
     about = {"classes": json.dumps(classes), "ids": json.dumps(list(map(found.ids.get, classes)))}
     files = list(map(tree.path, names))
     notes = found.notes + found.images.notes()
-    return Listing(table.replace_schema_metadata(about), lambda: files, files, notes, whole=True)
+    return ImageListing(
+        table=table.replace_schema_metadata(about),
+        files=files,
+        label_files=found.files,
+        images=lambda: files,
+        notes=notes,
+        whole=True,
+    )
 
 
 def box_lists(offsets: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Array:

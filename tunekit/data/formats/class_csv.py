@@ -1,76 +1,89 @@
 """A CSV of image paths and labels, or one for each split."""
 
-from __future__ import annotations
-
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import some, split_called, split_within, subfolders, walk
 from tunekit.data.formats.class_table import Columns, Example, clean_label, to_table
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import CLASSES, Reader, ReadOptions
 from tunekit.data.sheets import Row, read_sheet
-from tunekit.data.store import Listing
 from tunekit.errors import UserError
 
-if TYPE_CHECKING:
-    from tunekit.tasks.classification.settings import ClassificationData
-
 _SUFFIXES = (".csv", ".tsv")
+_ENDINGS = ["", ".jpg", ".png", ".jpeg", ".tif"]
+_SAMPLED_NAMES = 30
 
 Sheets = dict[Path, list[Row]]
 
 
-def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
-    found = _sheets_in(path, data) if path.is_dir() else _one_sheet(path, data)
-    if not found:
-        return None
-    splits = _choose(path, list(found))
-    others = some([sheet.name for sheet in found if sheet not in splits])
-    notes = [f"Passed over, as they name no split: {others}"] if others else []
-    examples, files = [], []
-    for sheet, split in splits.items():
-        listed = list(_examples(sheet, found[sheet], split, data))
-        kept = [example for example in listed if example.label or unlabelled]
-        if len(kept) < len(listed):
-            blank = some([example.name for example in listed if not example.label])
-            notes.append(f"Passed over, as {sheet.name} gives them no label: {blank}")
-        examples += kept
-        files += find_images(sheet, [example.name for example in kept])
-    names = some([str(sheet) for sheet in splits])
-    if not examples:
-        raise UserError(f"{names} lists no labelled image")
-    if path.is_dir() and data.format == "auto":
-        notes += _against_folders(names, examples, files)
-    return Listing(to_table(examples), lambda: files, [*splits, *files], notes)
+class CsvReader(Reader):
+    """Reads a CSV or TSV file of image paths and labels, or one for each split."""
+
+    name = "csv"
+    description = "a CSV of paths and labels"
+    kinds = (CLASSES,)
+    priority = -1  # Parquet data sets often have a CSV beside them.
+
+    def find(self) -> list[str]:
+        return list(map(str, self._sheets))
+
+    def read(self, found: list[str]) -> ImageListing:
+        path, options = self.request.path, self.request.options
+        splits = _choose(path, list(self._sheets))
+        others = some([sheet.name for sheet in self._sheets if sheet not in splits])
+        notes = [f"Passed over, as they name no split: {others}"] if others else []
+        examples, files = [], []
+        for sheet, split in splits.items():
+            listed = list(_examples(sheet, self._sheets[sheet], split, options))
+            kept = [example for example in listed if example.label or self.request.unlabelled]
+            if len(kept) < len(listed):
+                blank = some([example.name for example in listed if not example.label])
+                notes.append(f"Passed over, as {sheet.name} gives them no label: {blank}")
+            examples += kept
+            files += _find_images(sheet, [example.name for example in kept])
+        names = some([str(sheet) for sheet in splits])
+        if not examples:
+            raise UserError(f"{names} lists no labelled image")
+        if path.is_dir() and options.format == "auto":
+            notes += _against_folders(names, examples, files)
+        return ImageListing(
+            table=to_table(examples), files=[*splits, *files], images=lambda: files, notes=notes
+        )
+
+    @cached_property
+    def _sheets(self) -> Sheets:
+        path, options = self.request.path, self.request.options
+        return _sheets_in(path, options) if path.is_dir() else _one_sheet(path, options)
 
 
-def _one_sheet(file: Path, data: ClassificationData) -> Sheets:
-    if not file.name.lower().endswith(_SUFFIXES) and data.format != "csv":
+def _one_sheet(file: Path, options: ReadOptions) -> Sheets:
+    if not file.name.lower().endswith(_SUFFIXES) and options.format != "csv":
         return {}
     # Without a header that fits, the first row is taken for one, and the error lists its cells.
-    rows = _rows(file, data) or read_sheet(file, lambda cells: len(cells) > 1)
+    rows = _rows(file, options) or read_sheet(file, lambda cells: len(cells) > 1)
     if not rows:
         raise UserError(f"{file} should have a column of image paths and a column of labels")
     return {file: rows}
 
 
-def _sheets_in(folder: Path, data: ClassificationData) -> Sheets:
+def _sheets_in(folder: Path, options: ReadOptions) -> Sheets:
     """Those at the top, or else those in the splits' folders, as in `train/metadata.csv`."""
     files = list(map(Path, walk(folder, _SUFFIXES, depth=0)))
     in_splits = (inner for inner in subfolders(folder) if split_called(inner.name))
     below = (Path(file) for inner in in_splits for file in walk(inner, _SUFFIXES, depth=0))
     for candidates in (files, below):
-        read = {file: rows for file in candidates if (rows := _rows(file, data))}
-        sheets = {file: rows for file, rows in read.items() if _lists_images(file, rows, data)}
+        read = {file: rows for file in candidates if (rows := _rows(file, options))}
+        sheets = {file: rows for file, rows in read.items() if _lists_images(file, rows, options)}
         if any(split_within(file.stem) in (None, "train") for file in sheets):
             return sheets
-    if len(files) == 1 and (data.format == "csv" or not _has_classes(folder)):
-        return _one_sheet(files[0], data)
+    if len(files) == 1 and (options.format == "csv" or not _has_classes(folder)):
+        return _one_sheet(files[0], options)
     return {}
 
 
@@ -111,20 +124,20 @@ def _has_classes(folder: Path) -> bool:
     return len(filled) > 1 or folder / "train" in filled
 
 
-def _lists_images(file: Path, rows: list[Row], data: ClassificationData) -> bool:
+def _lists_images(file: Path, rows: list[Row], options: ReadOptions) -> bool:
     """Whether this is a list of images, and not another table that lies beside class folders."""
-    column = Columns.find(file, rows[0].cells, data).image
+    column = Columns.find(file, rows[0].cells, options).image
     names = [cell for row in rows[1:20] for cell in row.cells[column : column + 1]]
-    return any(map(_is_image, names)) or can_find_images(file, names)
+    return any(map(_is_image, names)) or _best_guess(file, names) is not None
 
 
-def _rows(file: Path, data: ClassificationData) -> list[Row]:
+def _rows(file: Path, options: ReadOptions) -> list[Row]:
     """The rows of `file` under a header. Two bare columns, of paths and labels, are given one."""
 
     def is_bare(cells: list[str]) -> bool:
         return len(cells) == 2 and _is_image(cells[0])
 
-    rows = read_sheet(file, lambda cells: Columns.fit(cells, data))
+    rows = read_sheet(file, lambda cells: Columns.fit(cells, options))
     if not rows and (rows := read_sheet(file, lambda cells: len(cells) > 1)):
         return [Row(0, ["path", "label"]), *rows] if is_bare(rows[0].cells) else []
     return rows
@@ -135,10 +148,10 @@ def _is_image(name: str) -> bool:
 
 
 def _examples(
-    file: Path, rows: list[Row], split: str | None, data: ClassificationData
+    file: Path, rows: list[Row], split: str | None, options: ReadOptions
 ) -> Iterator[Example]:
     header = rows[0].cells
-    columns = Columns.find(file, header, data)
+    columns = Columns.find(file, header, options)
     for row in rows[1:]:
         if row.cells == header:  # Two lists were joined.
             continue
@@ -159,15 +172,7 @@ def _examples(
         )
 
 
-_ENDINGS = ["", ".jpg", ".png", ".jpeg", ".tif"]
-_SAMPLED_NAMES = 30
-
-
-def can_find_images(sheet: Path, names: Sequence[str]) -> bool:
-    return _best_guess(sheet, names) is not None
-
-
-def find_images(sheet: Path, names: Sequence[str]) -> list[str]:
+def _find_images(sheet: Path, names: Sequence[str]) -> list[str]:
     to_path = _best_guess(sheet, names)
     if to_path is None and names:
         raise UserError(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tunekit.data.files import printable, read_text
-from tunekit.data.formats.tree import Tree
+from tunekit.data.formats.tree import FileTree
 from tunekit.data.sheets import plain_heading, read_sheet, whole
 
 Named = dict[str, int | str]
@@ -16,7 +16,7 @@ _NAME = ("name", "class", "classname", "classnames", "label")
 _INDEX = ("pixelvalue", "index", "id", "value")
 
 
-def find_class_file(tree: Tree) -> str | None:
+def find_class_file(tree: FileTree) -> str | None:
     """The outermost."""
     found = [name for name in tree.ending(*_READERS) if Path(name).name.lower() in _READERS]
     return min(found, key=lambda name: name.count("/"), default=None)

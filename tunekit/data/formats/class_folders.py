@@ -1,66 +1,106 @@
 """A folder of images for each class, with or without train, val and test folders above them."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import printable, some, split_called, split_within, subfolders, walk
 from tunekit.data.formats.class_table import Example, to_table
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import CLASSES, Reader
 from tunekit.data.splits import group_finder
-from tunekit.data.store import Listing
 from tunekit.errors import UserError
 
-if TYPE_CHECKING:
-    from tunekit.tasks.classification.settings import ClassificationData
+_UNLABELLED = {"unlabelled", "unlabeled"}
 
 
-def read(root: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
-    if not root.is_dir():
-        return None
-    layout, group_of = find_layout(root), _grouping(data.group)
-    files: list[str] = []
-    wanted = layout.classes | (layout.unlabelled if unlabelled else {})
-    loose = dict.fromkeys(walk(root, IMAGE_SUFFIXES, depth=0) if unlabelled else [])
-    unused = [*layout.passed_over, *(str(f) for f in layout.unlabelled if f not in wanted)]
-    passed_over, empty = [path for path in unused if path not in loose], []
-    start = len(str(root / "x")) - 1
+@dataclass(frozen=True)
+class _Layout:
+    classes: dict[Path, str | None]
+    """Each class folder, with its split."""
+    unlabelled: dict[Path, str | None]
+    passed_over: list[str]
 
-    def examples() -> Iterator[Example]:
-        files.extend(loose)
-        yield from (Example(printable(file[start:]), "", None, None) for file in loose)
-        for folder, split in wanted.items():
-            label = (
-                unicodedata.normalize("NFC", printable(folder.name))
-                if folder in layout.classes
-                else ""
-            )
-            depth, before = len(folder.relative_to(root).parts), len(files)
+
+class ClassFoldersReader(Reader):
+    """Reads a folder of images for each class."""
+
+    name = "folders"
+    description = "a folder of images for each class"
+    kinds = (CLASSES,)
+    priority = -2  # Almost any folder of images fits, so a file of labels comes first.
+
+    def find(self) -> list[str]:
+        if not self.request.path.is_dir():
+            return []
+        below = (file for folder in self._folders for file in walk(folder, IMAGE_SUFFIXES))
+        return self._loose_images[:1] or list(islice(below, 1))
+
+    def read(self, found: list[str]) -> ImageListing:
+        root, options = self.request.path, self.request.options
+        files, empty = list[str](), list[str]()
+        table = to_table(self._examples(files, empty))
+        if options.image_column or options.label_column:
+            raise UserError(f"{root} holds class folders, and no table with the named columns")
+        if options.group == "folder" and table["group"].null_count == len(table):
+            raise UserError(f"data.group is 'folder', but the classes in {root} have no subfolders")
+        return ImageListing(
+            table=table, files=files, images=lambda: files, notes=self._notes(empty)
+        )
+
+    @cached_property
+    def _layout(self) -> _Layout:
+        return _find_layout(self.request.path)
+
+    @cached_property
+    def _folders(self) -> dict[Path, str | None]:
+        """The folders to read, each with its split."""
+        return self._layout.classes | (self._layout.unlabelled if self.request.unlabelled else {})
+
+    @cached_property
+    def _loose_images(self) -> list[str]:
+        """The images at the top, which have no class, if such images are wanted."""
+        request = self.request
+        return list(walk(request.path, IMAGE_SUFFIXES, depth=0)) if request.unlabelled else []
+
+    @cached_property
+    def _root_length(self) -> int:
+        return len(str(self.request.path / "x")) - 1
+
+    def _name_of(self, path: str) -> str:
+        return printable(path[self._root_length :])
+
+    def _examples(self, files: list[str], empty: list[str]) -> Iterator[Example]:
+        """Yield each image's row. Add its file to `files`, and a folder with none to `empty`."""
+        group_of = _grouping(self.request.options.group)
+        files += self._loose_images
+        yield from (Example(self._name_of(file), "") for file in self._loose_images)
+        for folder, split in self._folders.items():
+            is_class = folder in self._layout.classes
+            label = unicodedata.normalize("NFC", printable(folder.name)) if is_class else ""
+            depth = len(folder.relative_to(self.request.path).parts)
+            before = len(files)
             for file in walk(folder, IMAGE_SUFFIXES):
                 files.append(file)
-                name = printable(file[start:])
+                name = self._name_of(file)
                 yield Example(name, label, split, group_of(name, depth) if group_of else None)
             if len(files) == before:
                 empty.append(str(folder))
 
-    table = to_table(examples())
-    if not files:
-        return None
-    if data.image_column or data.label_column:
-        raise UserError(f"{root} holds class folders, and no table with the named columns")
-    if data.group == "folder" and table["group"].null_count == len(table):
-        raise UserError(f"data.group is 'folder', but the classes in {root} have no subfolders")
-    reasons = {"they are in no class": passed_over, "they hold no image in a known format": empty}
-    notes = [
-        f"Passed over, as {reason}: {some([printable(path[start:]) for path in paths])}"
-        for reason, paths in reasons.items()
-        if paths
-    ]
-    return Listing(table, lambda: files, files, notes)
+    def _notes(self, empty: list[str]) -> list[str]:
+        unwanted = [str(each) for each in self._layout.unlabelled if each not in self._folders]
+        loose = set(self._loose_images)
+        classless = [path for path in self._layout.passed_over + unwanted if path not in loose]
+        reasons = {"they are in no class": classless, "they hold no image in a known format": empty}
+        return [
+            f"Passed over, as {reason}: {some(list(map(self._name_of, paths)))}"
+            for reason, paths in reasons.items()
+            if paths
+        ]
 
 
 def _grouping(group: str | None) -> Callable[[str, int], str | None] | None:
@@ -73,18 +113,7 @@ def _grouping(group: str | None) -> Callable[[str, int], str | None] | None:
     return lambda name, _: find(name)
 
 
-_UNLABELLED = {"unlabelled", "unlabeled"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    classes: dict[Path, str | None]
-    """Each class folder, with its split."""
-    unlabelled: dict[Path, str | None]
-    passed_over: list[str]
-
-
-def find_layout(root: Path) -> Layout:
+def _find_layout(root: Path) -> _Layout:
     folders = subfolders(root)
     parts = _split_folders(root, folders) or _beside_classes(root, folders)
     inside = {
@@ -105,7 +134,7 @@ def find_layout(root: Path) -> Layout:
         for folder in inside[part]:
             (unlabelled if folder.name.lower() in _UNLABELLED else classes)[folder] = split
     unlabelled |= {f: None for f in folders if f.name.lower() in _UNLABELLED}
-    return Layout(classes, unlabelled, [p for p in passed_over if Path(p) not in unlabelled])
+    return _Layout(classes, unlabelled, [p for p in passed_over if Path(p) not in unlabelled])
 
 
 def _split_folders(root: Path, folders: list[Path]) -> dict[Path, str | None]:

@@ -1,25 +1,21 @@
 """The table that every format becomes, and how its columns are recognised in people's files."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunekit.data.files import natural_order
+from tunekit.data.formats.reader import ReadOptions
 from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
-
-if TYPE_CHECKING:
-    from tunekit.tasks.classification.settings import ClassificationData
 
 # In order of preference, as `plain_heading` gives them.
 _IMAGE = (
@@ -67,15 +63,15 @@ class Columns:
     group: int | None = None
 
     @staticmethod
-    def fit(header: Sequence[str], data: ClassificationData) -> bool:
-        return None not in _required(header, data)
+    def fit(header: Sequence[str], options: ReadOptions) -> bool:
+        return None not in _required(header, options)
 
     @classmethod
-    def find(cls, file: Path, header: Sequence[str], data: ClassificationData) -> Columns:
-        image, label = _required(header, data)
-        group = _position(header, data.group, "group")
+    def find(cls, file: Path, header: Sequence[str], options: ReadOptions) -> "Columns":
+        image, label = _required(header, options)
+        group = _position(header, options.group, "group")
         for key, position in [("image_column", image), ("label_column", label), ("group", group)]:
-            asked = getattr(data, key)
+            asked = getattr(options, key)
             if position is None and asked:
                 hint = did_you_mean(asked, header)
                 raise UserError(f"data.{key}: {file} has no column '{asked}'{hint}")
@@ -88,9 +84,9 @@ class Columns:
         return cls(image, label, _position(header, None, _SPLIT), group)
 
 
-def _required(header: Sequence[str], data: ClassificationData) -> tuple[int | None, int | None]:
-    image = _position(header, data.image_column, _IMAGE)
-    return image, _position(header, data.label_column, _LABEL)
+def _required(header: Sequence[str], options: ReadOptions) -> tuple[int | None, int | None]:
+    image = _position(header, options.image_column, _IMAGE)
+    return image, _position(header, options.label_column, _LABEL)
 
 
 def _position(header: Sequence[str], asked: str | None, usual: str) -> int | None:

@@ -15,8 +15,11 @@ from tunekit.data.formats.box_table import (
     Labels,
     class_name,
     frame_of,
+    to_listing,
 )
-from tunekit.data.formats.tree import Tree, folder_of, stem_of
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import BOXES, Reader
+from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
 
 _SECTIONS = ("images", "annotations", "categories")
@@ -26,33 +29,46 @@ _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SNIFFED_BYTES = 1 << 16
 
 
-def find(tree: Tree) -> list[str]:
-    return [name for name in tree.ending(".json") if _is_coco(Path(tree.path(name)))]
+class CocoReader(Reader):
+    """Reads the boxes in COCO JSON files."""
 
+    name = "coco"
+    description = "COCO JSON"
+    kinds = (BOXES,)
 
-def read(tree: Tree, files: list[str]) -> Annotations:
-    files = [name for name in files if not stem_of(name).startswith(_OTHER_TASKS)] or files
-    found, sources, empty = Annotations(), {}, []
-    for name in files:
-        split, images = tree.split_of(name, by_file_name=True), _read_file(tree, name, found.ids)
-        if not any(labels.boxes for _, labels in images) and len(files) > 1:
-            empty.append(name)
-            continue
-        located = tree.find_each((written for written, _ in images), name, IMAGE_SUFFIXES)
-        for written, labels in images:
-            image = located[written] or _beside(name, written)
-            if (earlier := found.images.get(image, split)) is None:
-                found.images.add(image, split, labels)
-                sources[image, split] = name
-            elif sources[image, split] == name:  # Some tools repeat an image for each of its boxes.
-                earlier.boxes.extend(box for box in labels.boxes if box not in earlier.boxes)
-            else:
-                raise UserError(
-                    f"{image} is labelled in both {tree.path(sources[image, split])} and "
-                    f"{tree.path(name)}; give one of the two files as the data"
-                )
-    found.notes += noted(empty, "Files that hold no box, and are passed over")
-    return found
+    def find(self) -> list[str]:
+        tree = self.request.tree
+        names = [name for name in tree.ending(".json") if _is_coco(Path(tree.path(name)))]
+        return self.request.within_path(names)
+
+    def read(self, found: list[str]) -> ImageListing:
+        tree = self.request.tree
+        files = [name for name in found if not stem_of(name).startswith(_OTHER_TASKS)] or found
+        annotations = Annotations()
+        sources, empty = {}, []
+        for name in files:
+            split = tree.split_of(name, by_file_name=True)
+            images = _read_file(tree, name, annotations.ids)
+            if not any(labels.boxes for _, labels in images) and len(files) > 1:
+                empty.append(name)
+                continue
+            annotations.files.append(tree.path(name))
+            located = tree.find_each((written for written, _ in images), name, IMAGE_SUFFIXES)
+            for written, labels in images:
+                image = located[written] or _beside(name, written)
+                if (earlier := annotations.images.get(image, split)) is None:
+                    annotations.images.add(image, split, labels)
+                    sources[image, split] = name
+                elif sources[image, split] == name:
+                    # Some tools repeat an image for each of its boxes.
+                    earlier.boxes.extend(box for box in labels.boxes if box not in earlier.boxes)
+                else:
+                    raise UserError(
+                        f"{image} is labelled in both {tree.path(sources[image, split])} and "
+                        f"{tree.path(name)}; give one of the two files as the data"
+                    )
+        annotations.notes += noted(empty, "Files that hold no box, and are passed over")
+        return to_listing(tree, annotations, self.request.options.group)
 
 
 def _is_coco(file: Path) -> bool:
@@ -66,7 +82,7 @@ def _is_coco(file: Path) -> bool:
     return has_section and any(mark in start for mark in marks) and file.name != "notes.json"
 
 
-def _read_file(tree: Tree, name: str, ids: dict[str, int]) -> list[tuple[str, Labels]]:
+def _read_file(tree: FileTree, name: str, ids: dict[str, int]) -> list[tuple[str, Labels]]:
     file = tree.path(name)
     sections = _Sections(file, read_json(file, _without_bulk))
     classes, images = {}, {}

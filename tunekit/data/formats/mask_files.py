@@ -17,7 +17,7 @@ GREY_STEP = 0x010101
 _JPEG_TINT = 24
 
 
-class Mask(NamedTuple):
+class MaskFile(NamedTuple):
     places: NDArray[np.uint8]
     """For each pixel, a position in the lists below."""
     indexes: list[int | None]
@@ -29,7 +29,7 @@ class Mask(NamedTuple):
     """`index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""
 
 
-def read_mask(file: str) -> Mask:
+def read_mask(file: str) -> MaskFile:
     if file.lower().endswith(ARRAY_SUFFIXES):
         return _indexed(_without_channel(read_array(file, MASK_KEYS)), "index")
     with open_image(file) as image:
@@ -48,22 +48,22 @@ def read_mask(file: str) -> Mask:
         return _coloured(image, is_jpeg)
 
 
-def _coloured(image: Image.Image, is_jpeg: bool) -> Mask:
+def _coloured(image: Image.Image, is_jpeg: bool) -> MaskFile:
     """What is wholly transparent counts as black, whatever colour lies under it."""
     pixels = np.asarray(image.convert("RGBA"))
     if is_jpeg and np.ptp(pixels[..., :3], axis=2).max() <= _JPEG_TINT:
         return _indexed(pixels[..., 1], "jpeg")
     places, colours, counts = _tabulated(_packed(pixels) * (pixels[..., 3] > 0))
     indexes = [None if c is None or c % GREY_STEP else c // GREY_STEP for c in colours]
-    return Mask(places, indexes, colours, counts, "jpeg" if is_jpeg else "rgb")
+    return MaskFile(places, indexes, colours, counts, "jpeg" if is_jpeg else "rgb")
 
 
-def _indexed(values: np.ndarray, kind: str) -> Mask:
+def _indexed(values: np.ndarray, kind: str) -> MaskFile:
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise ValueError("its values are not whole numbers")
     places, indexes, counts = _tabulated(values if values.dtype == np.uint8 else values.astype(int))
     colours = [i * GREY_STEP if i is not None and 0 <= i < MAX_VALUES else None for i in indexes]
-    return Mask(places, indexes, colours, counts, kind)
+    return MaskFile(places, indexes, colours, counts, kind)
 
 
 def _tabulated(values: np.ndarray) -> tuple[NDArray[np.uint8], list[int | None], list[int]]:

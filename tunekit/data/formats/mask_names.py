@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tunekit.data.files import comparable, noted, shown, split_called
 from tunekit.data.formats.array_files import holds_several
-from tunekit.data.formats.tree import PIXEL_SUFFIXES, Tree, folder_of, stem_of
+from tunekit.data.formats.tree import PIXEL_SUFFIXES, FileTree, folder_of, stem_of
 from tunekit.errors import UserError
 
 _MASK = (
@@ -26,7 +26,7 @@ _PREFERRED = ["labeltrainids", "labelids"]
 
 
 @dataclass(frozen=True)
-class File:
+class PairCandidate:
     name: str
     stem: str
     bare: str
@@ -39,7 +39,7 @@ class File:
     """Of two files that belong together, the mask has the higher."""
 
     @classmethod
-    def of(cls, name: str, marker: str | None = None) -> "File":
+    def of(cls, name: str, marker: str | None = None) -> "PairCandidate":
         rest = name.replace(marker, "") if marker else name
         words, bare = _words(folder_of(rest)), comparable(stem_of(rest))
         marks = sum(bool(re.fullmatch(_MASK, word)) for word in words)
@@ -52,13 +52,13 @@ class File:
         return cls(name, comparable(stem_of(name)), bare, place, marks, rank)
 
 
-def pair_by_name(tree: Tree, marker: str | None) -> tuple[dict[str, str], list[str]]:
+def pair_by_name(tree: FileTree, marker: str | None) -> tuple[dict[str, str], list[str]]:
     """Each image's mask, and notes on the files that are left over."""
     names = [name for name in tree.ending(*PIXEL_SUFFIXES) if not _NEITHER.search(name.lower())]
     pairs = dict(_cases(names, marker))
     paired = {*pairs, *pairs.values()}
-    files = [File.of(name, marker) for name in names if name not in paired]
-    keys: list[Callable[[File], str]] = [lambda file: file.stem, lambda file: file.bare]
+    files = [PairCandidate.of(name, marker) for name in names if name not in paired]
+    keys: list[Callable[[PairCandidate], str]] = [lambda file: file.stem, lambda file: file.bare]
     for key in keys:
         namesakes = defaultdict(list)
         for file in files:
@@ -87,7 +87,7 @@ def _cases(names: list[str], marker: str | None) -> Iterator[tuple[str, str]]:
             yield both[is_mask.index(False)], both[is_mask.index(True)]
 
 
-def _left_over(files: list[File], pairs: dict[str, str]) -> list[str]:
+def _left_over(files: list[PairCandidate], pairs: dict[str, str]) -> list[str]:
     """A file is of the kind that its folder holds. Where that holds both, its name decides."""
     of_images, of_masks = set(map(folder_of, pairs)), set(map(folder_of, pairs.values()))
     images, masks = list[str](), list[str]()
@@ -101,7 +101,9 @@ def _left_over(files: list[File], pairs: dict[str, str]) -> list[str]:
     ]
 
 
-def _pairs(namesakes: list[File], marker: str | None) -> Iterator[tuple[File, list[File]]]:
+def _pairs(
+    namesakes: list[PairCandidate], marker: str | None
+) -> Iterator[tuple[PairCandidate, list[PairCandidate]]]:
     """Files in folders of the same words pair first, then those where one has more words."""
     places = defaultdict(list)
     for file in namesakes:
@@ -119,7 +121,9 @@ def _pairs(namesakes: list[File], marker: str | None) -> Iterator[tuple[File, li
             yield image, masks
 
 
-def _masks_of(image: File, others: list[File], marker: str | None) -> list[File]:
+def _masks_of(
+    image: PairCandidate, others: list[PairCandidate], marker: str | None
+) -> list[PairCandidate]:
     """A file's format decides only if no name does."""
     named = [file for file in others if file.rank[:2] > image.rank[:2]]
     if marker:
@@ -127,7 +131,7 @@ def _masks_of(image: File, others: list[File], marker: str | None) -> list[File]
     return named or [file for file in others if file.rank > image.rank]
 
 
-def _could_pair(image: File, mask: File, are_unique: bool) -> bool:
+def _could_pair(image: PairCandidate, mask: PairCandidate, are_unique: bool) -> bool:
     """Whether their folders allow it. Only a split stands between a unique name and its `_mask`."""
     differing = image.place ^ mask.place
     if any(map(split_called, differing)):
@@ -138,7 +142,7 @@ def _could_pair(image: File, mask: File, are_unique: bool) -> bool:
     )
 
 
-def _choose(image: File, masks: list[File]) -> File:
+def _choose(image: PairCandidate, masks: list[PairCandidate]) -> PairCandidate:
     for word in _PREFERRED:
         masks = [mask for mask in masks if word in mask.name.lower()] or masks
     if len(masks) > 1:

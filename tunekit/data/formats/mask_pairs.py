@@ -2,39 +2,96 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tunekit.data.files import noted, numbered_lines, split_called
-from tunekit.data.formats.mask_names import File, pair_by_name
-from tunekit.data.formats.split_lists import Roster, split_lists
-from tunekit.data.formats.tree import PIXEL_SUFFIXES, Tree, folder_of
+from tunekit.data.formats.class_files import find_class_file
+from tunekit.data.formats.listing import MaskListing, base_table
+from tunekit.data.formats.mask_names import PairCandidate, pair_by_name
+from tunekit.data.formats.reader import MASKS, Reader
+from tunekit.data.formats.split_lists import ImagesBySplit, split_lists
+from tunekit.data.formats.tree import ARRAY_SUFFIXES, PIXEL_SUFFIXES, FileTree, folder_of
 from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
+from tunekit.errors import UserError
 
 _SUFFIX = "|".join(map(re.escape, PIXEL_SUFFIXES))
 _PATH = re.compile(rf"[^\s,;\"'][^\t,;\"]{{0,400}}?(?:{_SUFFIX})(?=[\s,;\"']|$)", re.IGNORECASE)
 _SNIFFED_BYTES = 2048
 
 
-def listed_pairs(tree: Tree, marker: str | None) -> tuple[Roster[str], list[str]]:
-    """Each image with its split and its mask, and notes for the user."""
+class _Pairs(NamedTuple):
+    masks: ImagesBySplit[str]
+    notes: list[str]
+    lists: Sequence[str] = ()
+    """The list files that were used."""
+
+
+class MaskPairsReader(Reader):
+    """Reads images or volumes that each have a mask file."""
+
+    name = "pairs"
+    description = (
+        "files of one name in folders such as images and masks, names such as 1.jpg and "
+        "1_mask.png, or lists of pairs. data.masks can name the text that only the masks' "
+        "paths hold"
+    )
+    kinds = (MASKS,)
+
+    def find(self) -> list[str]:
+        return [mask for _, _, mask in self._pairs.masks]
+
+    def read(self, found: list[str]) -> MaskListing:
+        tree, pairs = self.request.tree, self._pairs
+        names, splits, masks = zip(*pairs.masks, strict=True)
+        arrays = [name for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
+        if 0 < len(arrays) < len(names):
+            raise UserError(
+                f"{tree.root} has both images and volumes, such as {arrays[0]}; give one kind"
+            )
+        files = list(map(tree.path, names))
+        class_file = find_class_file(tree)
+        return MaskListing(
+            table=base_table(names, splits, self.request.options.group),
+            files=files,
+            label_files=[tree.path(name) for name in (*masks, *pairs.lists, class_file) if name],
+            images=lambda: files,
+            notes=pairs.notes + pairs.masks.notes(),
+            whole=True,
+            root=tree.root,
+            masks=list(masks),
+            class_file=tree.root / class_file if class_file else None,
+            are_volumes=bool(arrays),
+        )
+
+    @cached_property
+    def _pairs(self) -> _Pairs:
+        return _find_pairs(self.request.tree, self.request.options.masks)
+
+
+def _find_pairs(tree: FileTree, marker: str | None) -> _Pairs:
+    """Pair by lists of pairs, or else by names. `marker` is the setting `data.masks`."""
     texts = tree.ending(".txt", ".csv", ".lst")
     files = [name for name in texts if _lists_pairs(tree.path(name))]
-    roster, notes = _from_pair_lists(tree, files, marker)
-    if roster:
-        return roster, notes
+    masks, notes = _from_pair_lists(tree, files, marker)
+    if masks:
+        return _Pairs(masks, notes, files)
     pairs, notes = pair_by_name(tree, marker)
     notes += noted(files, "Lists of pairs that are not there, which are not used")
     lists = split_lists(texts)
     # VOC's other lists are for its other tasks.
     lists = {n: s for n, s in lists.items() if folder_of(n).endswith("Segmentation")} or lists
-    roster, lost = _from_name_lists(tree, lists, pairs)
-    if roster:
-        unlisted = [image for image in pairs if image not in roster]
+    masks, lost = _from_name_lists(tree, lists, pairs)
+    if masks:
+        unlisted = [image for image in pairs if image not in masks]
         notes += noted(lost, "Listed names that have no image with a mask")
-        return roster, notes + noted(unlisted, "Images that no list names, and are passed over")
+        notes += noted(unlisted, "Images that no list names, and are passed over")
+        return _Pairs(masks, notes, list(lists))
     for image, mask in pairs.items():
-        roster.add(image, tree.split_of(image), mask)
-    return roster, notes + noted(list(lists), "Lists that name none of the images")
+        masks.add(image, tree.split_of(image), mask)
+    return _Pairs(masks, notes + noted(list(lists), "Lists that name none of the images"))
 
 
 def _lists_pairs(file: str) -> bool:
@@ -44,9 +101,9 @@ def _lists_pairs(file: str) -> bool:
 
 
 def _from_pair_lists(
-    tree: Tree, files: list[str], marker: str | None
-) -> tuple[Roster[str], list[str]]:
-    roster, lost, unclear = Roster[str](), [], []
+    tree: FileTree, files: list[str], marker: str | None
+) -> tuple[ImagesBySplit[str], list[str]]:
+    masks, lost, unclear = ImagesBySplit[str](), [], []
     for name in files:
         lines = [
             (number, line, _PATH.findall(line)) for number, line in numbered_lines(tree.path(name))
@@ -60,14 +117,16 @@ def _from_pair_lists(
             if len(both := set(filter(None, found))) != 2:
                 lost.append(f"{name}:{number}")
                 continue
-            image, mask = sorted(both, key=lambda f: (File.of(f, marker).rank[:2], found.index(f)))
+            image, mask = sorted(
+                both, key=lambda f: (PairCandidate.of(f, marker).rank[:2], found.index(f))
+            )
             words = _other_words(line)
             split = next(filter(None, map(split_called, words)), None)
             if has_splits and words and not split:
                 unclear.append(f"{name}:{number}")
             split = split or tree.split_of(name, by_file_name=True)
-            roster.add(image, split or tree.split_of(image), mask)
-    return roster, [
+            masks.add(image, split or tree.split_of(image), mask)
+    return masks, [
         *noted(lost, "Listed pairs of which a file is missing, and that are passed over"),
         *noted(unclear, "Listed pairs whose split is not train, val or test, and is ignored"),
     ]
@@ -86,19 +145,19 @@ def _tells_of_splits(line: str, has_paths: bool) -> bool:
 
 
 def _from_name_lists(
-    tree: Tree, lists: dict[str, str | None], pairs: dict[str, str]
-) -> tuple[Roster[str], list[str]]:
+    tree: FileTree, lists: dict[str, str | None], pairs: dict[str, str]
+) -> tuple[ImagesBySplit[str], list[str]]:
     """With the lines that name no pair. A name may be followed by other columns."""
-    roster, namesakes, lost = Roster[str](), defaultdict(list), []
-    for image in map(File.of, pairs if lists else ()):
+    masks, namesakes, lost = ImagesBySplit[str](), defaultdict(list), []
+    for image in map(PairCandidate.of, pairs if lists else ()):
         namesakes[image.bare].append(image)
     for name, split in lists.items():
         for number, line in numbered_lines(tree.path(name)):
-            wanted = File.of(line := line.replace("\\", "/"))
+            wanted = PairCandidate.of(line := line.replace("\\", "/"))
             if wanted.bare not in namesakes:
-                wanted = File.of(re.split(r"[\s,;]", line)[0])
+                wanted = PairCandidate.of(re.split(r"[\s,;]", line)[0])
             if not (found := namesakes.get(wanted.bare, [])):
                 lost.append(f"{name}:{number}")
             for image in [file for file in found if wanted.place <= file.place] or found:
-                roster.add(image.name, split, pairs[image.name])
-    return roster, lost
+                masks.add(image.name, split, pairs[image.name])
+    return masks, lost

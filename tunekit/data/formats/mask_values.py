@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tunekit.data.files import shown
-from tunekit.data.formats.mask_files import GREY_STEP, Mask
+from tunekit.data.formats.mask_files import GREY_STEP, MaskFile
 from tunekit.errors import UserError
 
 Value = int | str | None
@@ -20,7 +20,7 @@ _DARKEST_COLOUR = 32
 
 
 @dataclass(frozen=True)
-class Values:
+class MaskValues:
     by_mask: list[list[Value]]
     """In the order of each mask's own list."""
     counts: list[list[int]]
@@ -43,16 +43,16 @@ class Values:
         return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else None
 
 
-def read_values(table: pa.Table, names: Sequence[str]) -> Values:
+def read_values(table: pa.Table, names: Sequence[str]) -> MaskValues:
     """`table` has the rows of the mask store that are in use, and `names` their files."""
-    columns = (table[name].to_pylist() for name in Mask._fields[1:])
-    masks = [Mask(None, *row) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
+    columns = (table[name].to_pylist() for name in MaskFile._fields[1:])
+    masks = [MaskFile(None, *row) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
     counts = [mask.counts for mask in masks]
     pairs = {pair for mask in masks for pair in zip(mask.indexes, mask.colours, strict=True)}
     if _shown_by_colour(masks, pairs):
         _refuse_indexes_among_colours(masks, names)
         _refuse_jpeg(masks, names)
-        return Values([list(map(_colour, mask.colours)) for mask in masks], counts, True)
+        return MaskValues([list(map(_colour, mask.colours)) for mask in masks], counts, True)
 
     are_grey = all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs)
     by_level = are_grey and not any(map(_repeats_a_colour, masks))
@@ -61,16 +61,16 @@ def read_values(table: pa.Table, names: Sequence[str]) -> Values:
     ]
     shown_as = (zip(m.colours, each, strict=True) for m, each in zip(masks, indexes, strict=True))
     index_of = {str(_colour(colour)): index for each in shown_as for colour, index in each}
-    values = Values(indexes, counts, False, index_of)
+    values = MaskValues(indexes, counts, False, index_of)
     if _are_soft(values.totals(), any(mask.kind == "jpeg" for mask in masks)):
         hard: list[list[Value]] = [[255 * (v > 127) for v in each] for each in indexes]  # type: ignore[operator]
         note = "The masks are black and white with soft edges, so they are cut at half"
-        return Values(hard, counts, False, {"#000000": 0, "#FFFFFF": 255}, [note])
+        return MaskValues(hard, counts, False, {"#000000": 0, "#FFFFFF": 255}, [note])
     _refuse_jpeg(masks, names)
     return values
 
 
-def _shown_by_colour(masks: list[Mask], pairs: set[tuple[int | None, int | None]]) -> bool:
+def _shown_by_colour(masks: list[MaskFile], pairs: set[tuple[int | None, int | None]]) -> bool:
     """A palette's indexes count only if all files agree on them, which optimised PNGs do not."""
     if all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs):
         return False
@@ -82,11 +82,11 @@ def _shown_by_colour(masks: list[Mask], pairs: set[tuple[int | None, int | None]
     return not agree and not any(map(_repeats_a_colour, palettes))
 
 
-def _repeats_a_colour(mask: Mask) -> bool:
+def _repeats_a_colour(mask: MaskFile) -> bool:
     return mask.kind == "palette" and len(set(mask.colours)) < len(mask.colours)
 
 
-def _levels(mask: Mask) -> list[Value]:
+def _levels(mask: MaskFile) -> list[Value]:
     return [None if colour is None else colour // GREY_STEP for colour in mask.colours]
 
 
@@ -103,7 +103,7 @@ def _are_soft(totals: Counter[Value], has_jpeg: bool) -> bool:
     return len(levels) == len(totals) and is_blurred and bool(light) and are_sure
 
 
-def _refuse_indexes_among_colours(masks: list[Mask], names: Sequence[str]) -> None:
+def _refuse_indexes_among_colours(masks: list[MaskFile], names: Sequence[str]) -> None:
     known = {colour for mask in masks if mask.kind != "index" for colour in mask.colours}
     strays = [
         name
@@ -121,7 +121,7 @@ def _refuse_indexes_among_colours(masks: list[Mask], names: Sequence[str]) -> No
         )
 
 
-def _refuse_jpeg(masks: list[Mask], names: Sequence[str]) -> None:
+def _refuse_jpeg(masks: list[MaskFile], names: Sequence[str]) -> None:
     if lossy := [name for mask, name in zip(masks, names, strict=True) if mask.kind == "jpeg"]:
         raise UserError(
             f"JPEG has blurred the classes of {shown(lossy, 3)}; export the masks as PNG. "

@@ -1,14 +1,12 @@
 """Parquet files as the `datasets` library writes them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,11 +21,14 @@ from tunekit.data.files import (
     walk,
 )
 from tunekit.data.formats.class_table import Columns, Example, clean_label, to_table
-from tunekit.data.store import Listing
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import CLASSES, Reader, ReadOptions
 from tunekit.errors import UserError
 
-if TYPE_CHECKING:
-    from tunekit.tasks.classification.settings import ClassificationData
+_ALWAYS_ALLOWED_BYTES = 128 << 20
+_MOST_GROWTH = 200
+_BYTES_OF_A_CELL = 100
+_BATCH_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class _Shard:
 
     def images(self) -> Iterator[Path | bytes]:
         """Those of the labelled rows."""
-        for cell, example in zip(cells(self.file, self.image_column), self.examples, strict=False):
+        for cell, example in zip(_cells(self.file, self.image_column), self.examples, strict=False):
             image = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
             if example.label and isinstance(image, str):
                 yield self.file.parent / image
@@ -48,27 +49,39 @@ class _Shard:
                 yield image if isinstance(image, bytes) else b""
 
 
-def read(path: Path, data: ClassificationData, unlabelled: bool) -> Listing | None:
-    if path.is_dir():
-        found = map(Path, walk(path, (".parquet",), depth=2))
-        files = [file for file in found if _holds_images(file, data)]
-    else:
-        files = [path] if path.suffix.lower() == ".parquet" or data.format == "parquet" else []
-    if not files:
-        return None
-    root = path if path.is_dir() else path.parent
-    files, notes = _choose(root, files)
-    shards = [_read_shard(file, file.relative_to(root), len(files) > 1, data) for file in files]
-    examples = [example for shard in shards for example in shard.examples if example.label]
-    if not examples:
-        raise UserError(f"{path} has no row with a label")
-    blank = sum(len(shard.examples) for shard in shards) - len(examples)
-    return Listing(
-        to_table(examples, shards[0].classes),
-        lambda: (image for shard in shards for image in shard.images()),
-        files,
-        notes + ([f"Passed over {blank:,} rows that have no label"] if blank else []),
-    )
+class ParquetReader(Reader):
+    """Reads Parquet files with a column of labels, and one of images or of their paths."""
+
+    name = "parquet"
+    description = "Parquet files"
+    kinds = (CLASSES,)
+
+    def find(self) -> list[str]:
+        path, options = self.request.path, self.request.options
+        if path.is_dir():
+            files = walk(path, (".parquet",), depth=2)
+            return [file for file in files if _holds_images(Path(file), options)]
+        is_parquet = path.suffix.lower() == ".parquet" or options.format == self.name
+        return [str(path)] if is_parquet else []
+
+    def read(self, found: list[str]) -> ImageListing:
+        path, options = self.request.path, self.request.options
+        root = path if path.is_dir() else path.parent
+        files, notes = _choose(root, list(map(Path, found)))
+        shards = [
+            _read_shard(file, file.relative_to(root), len(files) > 1, options) for file in files
+        ]
+        examples = [example for shard in shards for example in shard.examples if example.label]
+        if not examples:
+            raise UserError(f"{path} has no row with a label")
+        if blank := sum(len(shard.examples) for shard in shards) - len(examples):
+            notes.append(f"Passed over {blank:,} rows that have no label")
+        return ImageListing(
+            table=to_table(examples, shards[0].classes),
+            files=files,
+            images=lambda: (image for shard in shards for image in shard.images()),
+            notes=notes,
+        )
 
 
 def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
@@ -85,11 +98,11 @@ def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
     return kept, [f"Passed over, as they name no split: {others}"] if others else []
 
 
-def _holds_images(file: Path, data: ClassificationData) -> bool:
+def _holds_images(file: Path, options: ReadOptions) -> bool:
     """Whether this is a file of the data set, and not another table that lies beside it."""
-    with opened(file) as parquet:
+    with _opened(file) as parquet:
         schema = parquet.schema_arrow
-        return Columns.fit(schema.names, data) or any(map(_is_embedded, schema.types))
+        return Columns.fit(schema.names, options) or any(map(_is_embedded, schema.types))
 
 
 def _is_embedded(kind: pa.DataType) -> bool:
@@ -97,13 +110,13 @@ def _is_embedded(kind: pa.DataType) -> bool:
     return is_pair or kind in (pa.binary(), pa.large_binary())
 
 
-def _read_shard(file: Path, name: Path, named_by_split: bool, data: ClassificationData) -> _Shard:
-    with opened(file) as parquet:
+def _read_shard(file: Path, name: Path, named_by_split: bool, options: ReadOptions) -> _Shard:
+    with _opened(file) as parquet:
         schema = parquet.schema_arrow
         embedded = [field.name for field in schema if _is_embedded(field.type)]
-        if len(embedded) == 1 and not data.image_column:
-            data = data.model_copy(update={"image_column": embedded[0]})
-        columns = Columns.find(file, schema.names, data)
+        if len(embedded) == 1 and not options.image_column:
+            options = replace(options, image_column=embedded[0])
+        columns = Columns.find(file, schema.names, options)
     image, label = schema.field(columns.image), schema.field(columns.label)
     if not _is_embedded(image.type) and image.type not in (pa.string(), pa.large_string()):
         raise UserError(f"{file}: the column '{image.name}' holds {image.type}, not image files")
@@ -112,7 +125,7 @@ def _read_shard(file: Path, name: Path, named_by_split: bool, data: Classificati
     classes = _class_names(schema, label.name)
     whole = split_within(name.as_posix()) if named_by_split else None
     labels, splits, groups = (
-        repeat(None) if position is None else list(cells(file, schema.names[position]))
+        repeat(None) if position is None else list(_cells(file, schema.names[position]))
         for position in (columns.label, columns.split, columns.group)
     )
     examples, shown = [], printable(name.as_posix())
@@ -144,12 +157,8 @@ def _label(place: str, value: Any, classes: list[str]) -> str:
     return classes[value]
 
 
-_ALWAYS_ALLOWED, _MOST_GROWTH = 128 << 20, 200
-_BYTES_OF_A_CELL, _BATCH_ROWS = 100, 256
-
-
 @contextmanager
-def opened(file: Path) -> Iterator[pq.ParquetFile]:
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
     require_file(file)
     try:
         with file.open("rb") as stream, pq.ParquetFile(stream, buffer_size=2**20) as parquet:
@@ -158,12 +167,12 @@ def opened(file: Path) -> Iterator[pq.ParquetFile]:
         raise Unreadable(f"{file} cannot be read as Parquet: {error}") from None
 
 
-def cells(file: Path, column: str) -> Iterator[Any]:
+def _cells(file: Path, column: str) -> Iterator[Any]:
     """A value that is stored once can fill any number of rows, so what comes out is counted too."""
-    with opened(file) as parquet:
+    with _opened(file) as parquet:
         if parquet.schema_arrow.names.count(column) > 1:
             raise UserError(f"{file} has more than one column called '{column}'")
-        limit = max(_ALWAYS_ALLOWED, _MOST_GROWTH * file.stat().st_size)
+        limit = max(_ALWAYS_ALLOWED_BYTES, _MOST_GROWTH * file.stat().st_size)
         sizes, rows, unpacked = _stated_sizes(parquet, column), 0, 0
         _require_within(file, column, sum(sizes), limit)
         # No value is larger than its chunk, so no batch can be larger than the limit.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from tunekit.data.files import comparable, noted, numbered_lines, split_called
-from tunekit.data.formats.tree import Tree, stem_of
+from tunekit.data.formats.tree import FileTree, stem_of
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ def split_lists(names: Iterable[str]) -> dict[str, str | None]:
     }
 
 
-def listed_splits(tree: Tree, lists: Mapping[str, str | None]) -> dict[str, list[str | None]]:
+def listed_splits(tree: FileTree, lists: Mapping[str, str | None]) -> dict[str, list[str | None]]:
     """For each comparable stem, the splits whose `lists` name it."""
     found = defaultdict(list)
     for name, split in lists.items():
@@ -32,7 +32,7 @@ def listed_splits(tree: Tree, lists: Mapping[str, str | None]) -> dict[str, list
     return dict(found)
 
 
-def loose_lists(tree: Tree, files: Sequence[str]) -> dict[str, list[str | None]]:
+def loose_lists(tree: FileTree, files: Sequence[str]) -> dict[str, list[str | None]]:
     """As `listed_splits`, from lists anywhere, if they and no folders say where `files` belong."""
     if any(map(tree.split_of, files)):
         return {}
@@ -41,7 +41,7 @@ def loose_lists(tree: Tree, files: Sequence[str]) -> dict[str, list[str | None]]
 
 
 @dataclass
-class Roster(Generic[T]):
+class ImagesBySplit(Generic[T]):
     """Each image once. One that is listed for several splits stays in the most held-out."""
 
     _entries: dict[str, tuple[str | None, T]] = field(default_factory=dict)

@@ -22,7 +22,7 @@ _ALL_SUFFIXES = (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES)
 _DEPTH = 6
 
 
-class Tree:
+class FileTree:
     """Files are named by their path from `root`, with forward slashes."""
 
     def __init__(self, root: Path) -> None:
@@ -38,7 +38,8 @@ class Tree:
 
     def split_of(self, name: str, by_file_name: bool = False) -> str | None:
         """The innermost split that the path mentions, below the folder that holds all the data."""
-        return split_named(stem_of(name) * by_file_name, folder_of(name)[len(self._top) :])
+        stem = stem_of(name) if by_file_name else ""
+        return split_named(stem, folder_of(name)[len(self._top) :])
 
     def find(self, written: str, near: str, suffixes: tuple[str, ...]) -> str | None:
         """The file with one of `suffixes` that the file `near` means, if there is one.

@@ -1,7 +1,5 @@
 """The videos in a folder: for each, a file to decode or the files of its features."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
@@ -9,26 +7,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
-from tunekit.data.files import LONGEST_PATH, comparable, noted, printable, shown, walk
+from tunekit.data.files import LONGEST_PATH, comparable, printable, shown, walk
 from tunekit.data.formats.array_files import map_array
 from tunekit.data.formats.video_names import (
     DEFAULT_STREAM,
     MEDIA_SUFFIXES,
     VIDEO_SUFFIXES,
-    dissect,
     label_within,
+    parse_feature_name,
     parts_of,
     raw_key,
     split_in,
     stream_called,
 )
 from tunekit.errors import UserError
-from tunekit.spec.document import did_you_mean
-
-if TYPE_CHECKING:
-    from tunekit.tasks.vad.settings import VadData
 
 _TEXT_SUFFIXES = (".txt", ".list", ".lst", ".csv")
 _NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*(-?\d*\.?\d+([eE][-+]?\d+)?[ \t,]+){8}")
@@ -52,33 +45,19 @@ class Video:
         return {s: [str(root / fs[crop]) for crop in sorted(fs)] for s, fs in self.files.items()}
 
 
-class Media:
+class VideoFiles:
     """Files are named by their path from `root`, with forward slashes."""
 
-    def __init__(self, root: Path, data: VadData, names: Sequence[str] = ()) -> None:
-        """Of all that `root` holds, or only of the files `names`."""
-        self.root, self._given = root, data.streams
-        found = walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES), _DEPTH)
-        kinds = defaultdict(list)
-        for name in names or (os.path.relpath(file, root).replace(os.sep, "/") for file in found):
-            kinds[kind_of(root / name)].append(name)
-        self.masks, self.lists = kinds["masks"], self._chosen(kinds["lists"], data.lists)
-        kind = data.format
-        if kind == "auto":
-            kind = "features" if kinds["features"] else "videos"
-        if not kinds[kind]:
-            wanted = "videos or features (.npy, or text)" if data.format == "auto" else kind
-            raise UserError(f"{root} holds no {wanted}")
-        self.is_raw = kind == "videos"
-        self.notes = noted(kinds["others"], "Arrays that are neither features nor frame labels")
-        if kinds["videos"] and not self.is_raw and data.format == "auto":
-            self.notes.append("The features are used; for the videos, set data.format=videos")
-        self._top = len(PurePosixPath(posixpath.commonpath(kinds[kind])).parts)
-        self.videos = self._grouped(kinds[kind])
+    def __init__(
+        self, root: Path, names: Sequence[str], is_raw: bool, streams: Sequence[str] = ()
+    ) -> None:
+        """Group the files `names` into videos. `streams` is the setting `data.streams`."""
+        self.root, self.is_raw, self._given = root, is_raw, streams
+        self._top = len(PurePosixPath(posixpath.commonpath(names)).parts)
+        self.videos = self._grouped(names)
         self._by_key = defaultdict(list)
         for video in self.videos:
             self._by_key[video.key].append(video)
-        self.notes += self._lookalikes()
 
     def telling_folders(self, video: Video) -> list[str]:
         """From the innermost. A wrapper such as `my-test-data/`, which holds all, tells nothing."""
@@ -91,7 +70,9 @@ class Media:
         """The videos that a path of any machine could mean. Folders only choose among namesakes."""
         if len(written) > LONGEST_PATH:
             return []
-        found = self._by_key.get(raw_key(written) if self.is_raw else dissect(written)[0], [])
+        found = self._by_key.get(
+            raw_key(written) if self.is_raw else parse_feature_name(written)[0], []
+        )
         if len(found) < 2:
             return found
         folders = set(map(comparable, parts_of(written)[:-1]))
@@ -101,14 +82,7 @@ class Media:
         ]
         return [video for video, fit in zip(found, fits, strict=True) if fit == max(fits)]
 
-    def _chosen(self, found: list[str], wanted: list[str]) -> list[str]:
-        for name in wanted:
-            if name not in found:
-                hint = did_you_mean(name, found)
-                raise UserError(f"data.lists: {self.root} has no list '{name}'{hint}")
-        return wanted or found
-
-    def _lookalikes(self) -> list[str]:
+    def namesake_notes(self) -> list[str]:
         """Namesakes of one label and split may be streams whose folders do not say so."""
         for namesakes in () if self.is_raw else self._by_key.values():
             kinds = {(self.split_of(v), label_within(" ".join(v.folders))) for v in namesakes}
@@ -117,7 +91,7 @@ class Media:
                 return [f"{names} are read as different videos; for streams, set data.streams"]
         return []
 
-    def _grouped(self, names: list[str]) -> list[Video]:
+    def _grouped(self, names: Sequence[str]) -> list[Video]:
         """Files belong together by their key, and where that is not enough by their folders too."""
         parsed = {name: self._parse(name) for name in names}
         clashing = {key for (key, *_), count in Counter(parsed.values()).items() if count > 1}
@@ -136,12 +110,21 @@ class Media:
     def _parse(self, name: str) -> tuple[str, str, int]:
         if self.is_raw:
             return raw_key(name), DEFAULT_STREAM, 0
-        key, crop, stream = dissect(name)
+        key, crop, stream = parse_feature_name(name)
         inner = (stream_called(folder, self._given) for folder in name.split("/")[-2::-1])
         by_folder = next(filter(None, inner), None)
         if self._given and by_folder is None:
             raise UserError(f"{self.root / printable(name)} is in none of the data.streams")
         return key, (None if self._given else stream) or by_folder or DEFAULT_STREAM, crop or 0
+
+
+def files_by_kind(root: Path) -> defaultdict[str, list[str]]:
+    """Return the paths from `root` of the files below it, for each kind that `kind_of` gives."""
+    kinds = defaultdict(list)
+    for file in walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES), _DEPTH):
+        name = os.path.relpath(file, root).replace(os.sep, "/")
+        kinds[kind_of(root / name)].append(name)
+    return kinds
 
 
 def kind_of(file: Path) -> str:

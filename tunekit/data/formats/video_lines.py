@@ -8,21 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from tunekit.data.files import printable, split_called
+from tunekit.data.formats.listing import Spans
 from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called
 from tunekit.data.sheets import SPLIT_HEADINGS, Row, plain_heading, read_sheet, whole
 from tunekit.errors import UserError
-
-Spans = tuple[tuple[int, int], ...]
-"""Of anomalous frames, from 0 and half-open."""
 
 _FILE = re.compile(rf"(?i).*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})(?=[\s|,;\"]|$)")
 _FIELD = re.compile(r"[^\s|,;\[\]\"]+")
 _TRUTHS = {"true": "1", "false": "0"}
 _FORMS = "after a video's name come a label (0 or 1), or pairs of a first and a last frame"
+_NAME = re.compile(r"(video|clip|file|feature)s?(path|file|name|id)?|path|name")
+_LABEL = re.compile(r"label|target|(is)?(anomalous|anomaly|abnormal)")
+_SPLIT = re.compile("|".join(SPLIT_HEADINGS))
+_SPAN = re.compile(r".*(start|begin|first|from|span|interval).*")
+_FLAG = re.compile(r"(?i)[01](\.0+)?|true|false")
 
 
 @dataclass(frozen=True)
-class Told:
+class VideoLabels:
     is_anomalous: bool | None = None
     frames: int | None = None
     spans: Spans | None = None
@@ -46,14 +49,14 @@ def is_a_file(name: str) -> bool:
     return name.lower().endswith(MEDIA_SUFFIXES)
 
 
-def read_rest(rest: str) -> Told:
+def read_rest(rest: str) -> VideoLabels:
     """Raises `ValueError` with the cause."""
     fields = [_TRUTHS.get(field.lower(), whole(field)) for field in _FIELD.findall(rest)]
     split = next(filter(None, map(split_called, fields)), None)
     return replace(_read_fields([f for f in fields if not split_called(f)], rest), split=split)
 
 
-def _read_fields(fields: list[str], rest: str) -> Told:
+def _read_fields(fields: list[str], rest: str) -> VideoLabels:
     kind = fields.pop(0) if fields and not re.fullmatch(r"-?\d+", fields[0]) else None
     if wrong := [field for field in fields if not re.fullmatch(r"-?\d{1,9}", field)]:
         raise ValueError(f"'{wrong[0]}' is not the number of a frame")
@@ -61,17 +64,17 @@ def _read_fields(fields: list[str], rest: str) -> Told:
         raise ValueError(f"'{kind}' is neither a label nor the number of a frame")
     match numbers := list(map(int, fields)):
         case []:
-            return Told(label_called(kind or ""))
+            return VideoLabels(label_called(kind or ""))
         case [0 | 1 as label]:
-            return Told(bool(label))
+            return VideoLabels(bool(label))
         case [frames, *bounds] if "[" in rest and not rest.lstrip(' \t|,;"').startswith("["):
             return replace(_spans(bounds, first=1), frames=_count(frames))
         case [frames, -1] if frames > 0:
-            return Told(False, frames, ())
-    told = _spans(numbers, first=1 if kind else 0)
-    if kind and (label_called(kind) is not False) != told.is_anomalous:
-        raise ValueError(f"the class {kind} has {'a span' if told.spans else 'no span'}")
-    return told
+            return VideoLabels(False, frames, ())
+    labels = _spans(numbers, first=1 if kind else 0)
+    if kind and (label_called(kind) is not False) != labels.is_anomalous:
+        raise ValueError(f"the class {kind} has {'a span' if labels.spans else 'no span'}")
+    return labels
 
 
 def _count(frames: int) -> int:
@@ -80,7 +83,7 @@ def _count(frames: int) -> int:
     return frames
 
 
-def _spans(bounds: list[int], first: int) -> Told:
+def _spans(bounds: list[int], first: int) -> VideoLabels:
     """Pairs that count from 1 include their end, and those that count from 0 do not."""
     bounds = [bound for bound in bounds if bound != -1]
     if len(bounds) % 2:
@@ -92,14 +95,9 @@ def _spans(bounds: list[int], first: int) -> Told:
     for (_, end), (start, _) in pairwise(sorted(pairs)):
         if start < end:
             raise ValueError(f"two spans overlap at {start}; write numbers without separators")
-    return Told(bool(pairs), spans=tuple((max(0, start - first), end) for start, end in pairs))
-
-
-_NAME = re.compile(r"(video|clip|file|feature)s?(path|file|name|id)?|path|name")
-_LABEL = re.compile(r"label|target|(is)?(anomalous|anomaly|abnormal)")
-_SPLIT = re.compile("|".join(SPLIT_HEADINGS))
-_SPAN = re.compile(r".*(start|begin|first|from|span|interval).*")
-_FLAG = re.compile(r"(?i)[01](\.0+)?|true|false")
+    return VideoLabels(
+        bool(pairs), spans=tuple((max(0, start - first), end) for start, end in pairs)
+    )
 
 
 def under_header(file: Path, lines: dict[int, str]) -> dict[int, str]:

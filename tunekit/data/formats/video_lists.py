@@ -10,9 +10,9 @@ import numpy as np
 
 from tunekit.data.files import Unreadable, noted, numbered_lines, printable, shown
 from tunekit.data.formats.array_files import map_array
-from tunekit.data.formats.video_files import Media, Video
+from tunekit.data.formats.video_files import Video, VideoFiles
 from tunekit.data.formats.video_lines import (
-    Told,
+    VideoLabels,
     divide,
     is_a_file,
     read_rest,
@@ -27,7 +27,7 @@ from tunekit.errors import UserError
 class Mention:
     place: str
     """A file, with the line if it has lines."""
-    told: Told
+    labels: VideoLabels
     split: str | None = None
     hint: bool | None = None
     """The label that the file's name suggests."""
@@ -36,36 +36,42 @@ class Mention:
 @dataclass
 class Records:
     mentions: dict[Video, list[Mention]] = field(default_factory=lambda: defaultdict(list))
+    files: set[Path] = field(default_factory=set)
+    """The files that mention a video."""
     notes: list[str] = field(default_factory=list)
 
 
-def read_records(media: Media) -> Records:
+def read_records(videos: VideoFiles, lists: list[str], masks: list[str]) -> Records:
     records, strays = Records(), []
-    for name in media.lists:
-        for video, mention in _listed(media, name):
+    for name in lists:
+        listed = list(_listed(videos, name))
+        for video, mention in listed:
             records.mentions[video].append(mention)
-    for name in media.masks:
-        if found := media.find(name, split_in(name.rpartition("/")[0])):
-            place = printable(media.root / name)
+        if listed:
+            records.files.add(videos.root / name)
+    for name in masks:
+        if found := videos.find(name, split_in(name.rpartition("/")[0])):
+            place = printable(videos.root / name)
             video = _only(found, place, name)
-            records.mentions[video].append(Mention(place, _mask(media.root / name)))
+            records.mentions[video].append(Mention(place, _mask(videos.root / name)))
+            records.files.add(videos.root / name)
         else:
             strays.append(name)
     records.notes += noted(strays, "Frame labels that are named after no video, and ignored")
     return records
 
 
-def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
+def _listed(videos: VideoFiles, name: str) -> Iterator[tuple[Video, Mention]]:
     """Nothing for other text, such as a licence."""
-    file = media.root / name
+    file = videos.root / name
     split, hint = split_in(file.stem), label_within(file.stem)
     text = {n: line for n, line in _lines(file, is_needed=split is not None) if line.strip(",; ")}
     if text and file.suffix.lower() == ".csv":
         text = under_header(file, text)
-    lines = {number: _divided(media, line) for number, line in text.items()}
-    found = {number: media.find(written, split) for number, (written, _) in lines.items()}
+    lines = {number: _divided(videos, line) for number, line in text.items()}
+    found = {number: videos.find(written, split) for number, (written, _) in lines.items()}
     files = [number for number, (written, _) in lines.items() if is_a_file(written)]
-    _require_names_first(media, file, text)
+    _require_names_first(videos, file, text)
     if not any(found.values()):
         are_ids = bool(lines) and all(re.fullmatch(r"\S*\d\S*", line) for line in text.values())
         if not (split and (files or are_ids)):
@@ -82,16 +88,19 @@ def _listed(media: Media, name: str) -> Iterator[tuple[Video, Mention]]:
     for number, (written, rest) in lines.items():
         place = f"{printable(file)}:{number}"
         try:
-            told = read_rest(rest)
+            labels = read_rest(rest)
         except ValueError as error:
             raise UserError(f"{place}: {error}") from None
-        yield _only(found[number], place, written), Mention(place, told, told.split or split, hint)
+        yield (
+            _only(found[number], place, written),
+            Mention(place, labels, labels.split or split, hint),
+        )
 
 
-def _require_names_first(media: Media, file: Path, text: dict[int, str]) -> None:
+def _require_names_first(videos: VideoFiles, file: Path, text: dict[int, str]) -> None:
     for number, line in text.items():
         cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", line)[1:]]
-        if name := next((cell for cell in cells if is_a_file(cell) and media.find(cell)), None):
+        if name := next((cell for cell in cells if is_a_file(cell) and videos.find(cell)), None):
             raise UserError(f"{printable(file)}:{number}: the video, {name}, should come first")
 
 
@@ -103,10 +112,12 @@ def _lines(file: Path, is_needed: bool) -> Iterator[tuple[int, str]]:
             raise
 
 
-def _divided(media: Media, line: str) -> tuple[str, str]:
+def _divided(videos: VideoFiles, line: str) -> tuple[str, str]:
     """A line that is all name can hold anything."""
     written, rest = divide(line)
-    return (line, "") if rest and not media.find(written) and media.find(line) else (written, rest)
+    return (
+        (line, "") if rest and not videos.find(written) and videos.find(line) else (written, rest)
+    )
 
 
 def _only(found: list[Video], place: str, written: str) -> Video:
@@ -115,9 +126,9 @@ def _only(found: list[Video], place: str, written: str) -> Video:
     return found[0]
 
 
-def _mask(file: Path) -> Told:
+def _mask(file: Path) -> VideoLabels:
     values = map_array(file)
     if not len(values) or not np.isin(values, (0, 1)).all():
         raise UserError(f"{printable(file)} should hold a 0 or a 1 for each frame")
     spans = spans_in(values)
-    return Told(bool(spans), len(values), spans)
+    return VideoLabels(bool(spans), len(values), spans)

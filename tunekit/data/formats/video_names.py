@@ -36,7 +36,7 @@ SHANGHAITECH = {r"^\d\d_\d{3}$": False, r"^\d\d_\d{4}$": True}
 """Anyone's videos could be numbered so, which makes it the weakest of hints."""
 
 
-def dissect(path: str) -> tuple[str, int | None, str | None]:
+def parse_feature_name(path: str) -> tuple[str, int | None, str | None]:
     """The video's key, and the crop and the stream if the file's name has them.
 
     `C:\\a\\Abuse001_x264_i3d__3.npy` and `Abuse/Abuse001_x264.mp4` have one key.

@@ -16,51 +16,64 @@ from tunekit.data.formats.box_table import (
     Labels,
     class_name,
     frame_of,
+    to_listing,
 )
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import BOXES, Reader
 from tunekit.data.formats.split_lists import listed_splits, loose_lists, split_lists
-from tunekit.data.formats.tree import Tree, folder_of, stem_of
+from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
 
 _SNIFFED_BYTES = 1024
 
 
-def find(tree: Tree) -> list[str]:
-    """All XML files of each folder in which one is VOC's, so that a damaged one is not missed."""
-    folders = defaultdict(list)
-    for name in tree.ending(".xml"):
-        folders[folder_of(name)].append(name)
-    wanted = (names for names in folders.values() if any(_is_voc(tree.path(n)) for n in names))
-    return [name for names in wanted for name in names]
+class VocReader(Reader):
+    """Reads the boxes in Pascal VOC XML files."""
+
+    name = "voc"
+    description = "Pascal VOC XML"
+    kinds = (BOXES,)
+
+    def find(self) -> list[str]:
+        """Return all XML files of each folder that has one of VOC's, so no damaged one is lost."""
+        tree, folders = self.request.tree, defaultdict(list)
+        for name in tree.ending(".xml"):
+            folders[folder_of(name)].append(name)
+        wanted = (names for names in folders.values() if any(_is_voc(tree.path(n)) for n in names))
+        return self.request.within_path(name for names in wanted for name in names)
+
+    def read(self, found: list[str]) -> ImageListing:
+        tree = self.request.tree
+        annotations, lists = Annotations(), _ImageSets(tree, found)
+        claimed: dict[str, str] = {}
+        lost, unlisted = [], []
+        for name in found:
+            if not (splits := lists.splits_of(name)):
+                unlisted.append(name)
+                continue
+            written, labels = _read_file(tree.path(name))
+            if (image := _image_of(tree, name, written)) is None:
+                lost.append(name)
+            elif claimed.setdefault(image, name) != name:
+                both = f"{tree.path(claimed[image])} and {tree.path(name)}"
+                raise UserError(f"{both} both label {image}")
+            else:
+                for split in splits:
+                    annotations.images.add(image, split, labels)
+        known, stems = set(map(folder_of, claimed)), set(map(stem_of, found))
+        bare = [name for name in tree.ending(*IMAGE_SUFFIXES) if folder_of(name) in known]
+        bare = [name for name in bare if name not in claimed and stem_of(name) not in stems]
+        annotations.files += map(tree.path, [*claimed.values(), *lists.files])
+        annotations.notes += [
+            *noted(lost, "XML files that have no image, and are passed over"),
+            *noted(bare, "Images that have no XML file, and are passed over"),
+            *noted(unlisted, "XML files that no list names, and are passed over"),
+            *noted(lists.lacking(found), "Listed names that have no XML file"),
+        ]
+        return to_listing(tree, annotations, self.request.options.group)
 
 
-def read(tree: Tree, files: list[str]) -> Annotations:
-    found, lost, unlisted = Annotations(), [], []
-    lists, claimed = _ImageSets(tree, files), dict[str, str]()
-    for name in files:
-        if not (splits := lists.splits_of(name)):
-            unlisted.append(name)
-            continue
-        written, labels = _read_file(tree.path(name))
-        if (image := _image_of(tree, name, written)) is None:
-            lost.append(name)
-        elif claimed.setdefault(image, name) != name:
-            raise UserError(f"{tree.path(claimed[image])} and {tree.path(name)} both label {image}")
-        else:
-            for split in splits:
-                found.images.add(image, split, labels)
-    known, stems = set(map(folder_of, claimed)), set(map(stem_of, files))
-    bare = [name for name in tree.ending(*IMAGE_SUFFIXES) if folder_of(name) in known]
-    bare = [name for name in bare if name not in claimed and stem_of(name) not in stems]
-    found.notes += [
-        *noted(lost, "XML files that have no image, and are passed over"),
-        *noted(bare, "Images that have no XML file, and are passed over"),
-        *noted(unlisted, "XML files that no list names, and are passed over"),
-        *noted(lists.lacking(files), "Listed names that have no XML file"),
-    ]
-    return found
-
-
-def _image_of(tree: Tree, file: str, written: str) -> str | None:
+def _image_of(tree: FileTree, file: str, written: str) -> str | None:
     """The one with the file's own stem, since files are renamed and their `filename` is not."""
     folder = re.sub(r"(?i)\bannotations\b", "JPEGImages", folder_of(file))
     suffix = Path(written).suffix if written.lower().endswith(IMAGE_SUFFIXES) else ""
@@ -69,15 +82,18 @@ def _image_of(tree: Tree, file: str, written: str) -> str | None:
 
 
 class _ImageSets:
-    def __init__(self, tree: Tree, files: list[str]) -> None:
+    def __init__(self, tree: FileTree, files: list[str]) -> None:
         lists = defaultdict[str, dict[str, str | None]](dict)
         for name, split in split_lists(tree.ending(".txt")).items():
             top, marker, below = f"/{name}".rpartition("/ImageSets/")
             if marker and folder_of(below) in ("", "Main"):
                 lists[f"{top}/"[1:]][name] = split
-        self._tree, self._sets = tree, {top: listed_splits(tree, own) for top, own in lists.items()}
+        self._tree = tree
+        self.files = [name for own in lists.values() for name in own]
+        self._sets = {top: listed_splits(tree, own) for top, own in lists.items()}
         if not lists and (loose := loose_lists(tree, files)):
             self._sets[""] = loose
+            self.files = list(split_lists(tree.ending(".txt")))
 
     def splits_of(self, file: str) -> list[str | None]:
         for top in sorted(self._sets, key=len, reverse=True):

@@ -14,13 +14,14 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import LONGEST_PATH, comparable, noted, read_text, shown, split_called, walk
 from tunekit.data.formats.box_table import class_name
-from tunekit.data.formats.split_lists import loose_lists
-from tunekit.data.formats.tree import Tree, folder_of, stem_of
+from tunekit.data.formats.split_lists import loose_lists, split_lists
+from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
-_MAX_CONFIG_BYTES, _MAX_DEPTH = 1 << 20, 32
+_MAX_CONFIG_BYTES = 1 << 20
+_MAX_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Layout:
     images: dict[str | None, list[Path]]
     has_keypoints: bool = False
     notes: list[str] = field(default_factory=list)
+    lists: list[str] = field(default_factory=list)
+    """The text files that list the images of a split."""
 
 
 def is_config(file: str) -> bool:
@@ -39,7 +42,7 @@ def is_config(file: str) -> bool:
     return bool(re.search(rb"\b(names|nc)[\"']?\s*:", start))
 
 
-def read_layout(tree: Tree, files: list[str]) -> Layout:
+def read_layout(tree: FileTree, files: list[str]) -> Layout:
     if files[0].lower().endswith((".yaml", ".yml")):
         if len(files) > 1:
             raise UserError(f"{tree.root} has {shown(files)}; give one of them as the data")
@@ -49,12 +52,18 @@ def read_layout(tree: Tree, files: list[str]) -> Layout:
         raise UserError(f"the lists of classes in {tree.root} disagree: {shown(files)}")
     images, notes = _by_lists(tree)
     classes = dict(enumerate(lists[0]))
-    return Layout(tree.path(files[0]), classes, images or _by_folders(tree, ""), notes=notes)
+    source = tree.path(files[0])
+    if not images:
+        return Layout(source, classes, _by_folders(tree, ""))
+    used = list(map(tree.path, split_lists(tree.ending(".txt"))))
+    return Layout(source, classes, images, notes=notes, lists=used)
 
 
-def _from_config(tree: Tree, name: str) -> Layout:
-    file, notes = Path(tree.path(name)), []
-    config, images = _load(file), dict[str | None, list[Path]]()
+def _from_config(tree: FileTree, name: str) -> Layout:
+    file = Path(tree.path(name))
+    config = _load(file)
+    images: dict[str | None, list[Path]] = {}
+    notes, lists = [], []
     by_folders = _by_folders(tree, folder_of(name))
     for key, value in config.items():
         if not (split := split_called(key)) or value in ("", "null", "~", []):
@@ -65,6 +74,7 @@ def _from_config(tree: Tree, name: str) -> Layout:
         places = [_located(file, config.get("path", ""), path) for path in dict.fromkeys(written)]
         if all(places):
             images[split] = [i for place in filter(None, places) for i in _images(file, place)]
+            lists += [str(place) for place in filter(None, places) if not place.is_dir()]
         elif split in by_folders:
             images[split] = by_folders[split]
             where = images[split][0].parent.relative_to(tree.root)
@@ -79,7 +89,7 @@ def _from_config(tree: Tree, name: str) -> Layout:
         if split in images and images[split] == images.get("train"):
             notes.append(f"{name} names the train images as {split} too, which is passed over")
             del images[split]
-    return Layout(str(file), _classes(file, config), images, "kpt_shape" in config, notes)
+    return Layout(str(file), _classes(file, config), images, "kpt_shape" in config, notes, lists)
 
 
 def _load(file: Path) -> dict[str, Any]:
@@ -138,7 +148,7 @@ def _located(config: Path, base: str, written: str) -> Path | None:
     ends = [end for end in ends if not end.is_absolute() and ".." not in end.parts]
     whole = config.parent / base.replace("\\", "/") / Path(*parts)
     beside = [config.parent / end for end in ends if len(end.parts) > 1 or len(ends) == 1]
-    first = [whole] * (".." not in parts)
+    first = [] if ".." in parts else [whole]
     return next(filter(Path.exists, [*first, *beside, whole]), None)
 
 
@@ -153,7 +163,7 @@ def _images(config: Path, place: Path) -> list[Path]:
     ]
 
 
-def _by_lists(tree: Tree) -> tuple[dict[str | None, list[Path]], list[str]]:
+def _by_lists(tree: FileTree) -> tuple[dict[str | None, list[Path]], list[str]]:
     """Darknet's `train.txt` and its like, with a note on the images that they leave out."""
     names, images, unlisted = tree.ending(*IMAGE_SUFFIXES), defaultdict(list), []
     listed = loose_lists(tree, names)
@@ -165,7 +175,7 @@ def _by_lists(tree: Tree) -> tuple[dict[str | None, list[Path]], list[str]]:
     return dict(images), noted(unlisted, "Images that no list names, and are passed over")
 
 
-def _by_folders(tree: Tree, top: str) -> dict[str | None, list[Path]]:
+def _by_folders(tree: FileTree, top: str) -> dict[str | None, list[Path]]:
     images = defaultdict(list)
     for name in tree.ending(*IMAGE_SUFFIXES):
         if not top or name.startswith(f"{top}/"):

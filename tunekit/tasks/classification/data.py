@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tunekit.data.cache import digest
-from tunekit.data.files import Unreadable, reading, some, subfolders
-from tunekit.data.formats import class_csv, class_folders, parquet
+from tunekit.data.files import some, subfolders
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import CLASSES
+from tunekit.data.formats.registry import list_samples
 from tunekit.data.splits import Codes, Splits, given_splits, partition, split_codes, splits_from
-from tunekit.data.store import ImageStore, Listing
+from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import Findings, absent_classes
 from tunekit.tasks.base.settings import DatasetKey
@@ -51,6 +53,11 @@ def data_path(data: ClassificationData, cache: Path) -> Path:
     return Path(data.path) if data.path else sample_file(cache)
 
 
+def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False) -> ImageListing:
+    """List the images at `path`. With `unlabelled`, those without a label get an empty one."""
+    return list_samples(CLASSES, path, data, unlabelled)
+
+
 def read_dataset(data: ClassificationData, side: int, cache: Path) -> Dataset:
     """With the splits that the data brings, and the classes that have a readable image."""
     path = data_path(data, cache)
@@ -62,7 +69,8 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     listing = read_listing(path, data)
     _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
     whole = _stored(path, listing, side, cache)
-    table, store, classes, labels = listing.table, whole.store, whole.classes, whole.labels
+    table, store = listing.table, whole.store
+    classes, labels = whole.classes, whole.labels
     _require_classes(path, classes)
 
     readable = store.table["error"].is_null().to_numpy()
@@ -76,7 +84,7 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     return replace(whole, splits=parted.splits, notes=notes, leaks=parted.leaks)
 
 
-def _stored(path: Path, listing: Listing, side: int, cache: Path) -> Dataset:
+def _stored(path: Path, listing: ImageListing, side: int, cache: Path) -> Dataset:
     table, label = listing.table, listing.table["label"].chunk(0)
     store = ImageStore.of(listing, side, cache)
     readable = store.table["error"].is_null().to_numpy()
@@ -110,30 +118,6 @@ def _require_trained(labels: Codes, classes: list[str]) -> None:
             f"the train split has no image of {some(untrained)}, which val or test has; "
             "are the classes spelled alike in every split?"
         )
-
-
-# A reader gives None where the path is not of its format. Folders come last, as any folder fits.
-_READERS = {"parquet": parquet.read, "csv": class_csv.read, "folders": class_folders.read}
-
-
-def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False) -> Listing:
-    """With `unlabelled`, files that have no label are listed too, under an empty one."""
-    readers = _READERS.values() if data.format == "auto" else [_READERS[data.format]]
-    try:
-        with reading(path):
-            listing = next(filter(None, (read(path, data, unlabelled) for read in readers)), None)
-    except Unreadable as error:
-        is_aside = data.format == "auto" and path.is_dir()
-        remedy = ". If the labels are the folders' names, add data.format=folders" * is_aside
-        raise UserError(f"{error}{remedy}") from None
-    if listing is None and data.format != "auto":
-        raise UserError(f"data.format is {data.format}, but {path} holds no such data")
-    if listing is None:
-        raise UserError(
-            f"{path} holds no labelled images. Expected a folder of images for each class, "
-            "a CSV of paths and labels, or Parquet files"
-        )
-    return listing
 
 
 def alike_classes(classes: list[str]) -> list[str]:

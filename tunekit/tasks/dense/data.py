@@ -1,18 +1,66 @@
 """The columns that every listing of labelled images has, and the checks on its store."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
+from tunekit.data.array_store import VolumeStore
 from tunekit.data.files import some
-from tunekit.data.splits import Mask, Rows, Splits
+from tunekit.data.splits import Codes, Mask, Rows, Splits, partition, rarest_classes, split_codes
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.base.description import absent_classes
+from tunekit.spec.sections import SplitSettings
+from tunekit.tasks.base.description import Findings, absent_classes
 
-_SHAPE_TOLERANCE, _DARK = 0.02, 32
+_SHAPE_TOLERANCE = 0.02
+_DARK = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseDataset(Findings, ABC):
+    """A data set in which one image can hold several classes."""
+
+    store: ImageStore | VolumeStore
+    splits: Splits
+    names: pa.ChunkedArray
+
+    WITHOUT_LABELS: ClassVar[str]
+    """It completes "the val split ..." for a split that has nothing to score."""
+
+    @abstractmethod
+    def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:
+        """Return two columns: one of `rows`, and a class that its image holds."""
+
+    @abstractmethod
+    def scored_counts(self, rows: Rows) -> dict[str, int]:
+        """Return how many boxes or pixels `rows` have of each class that counts in a score."""
+
+    def with_all_splits(self, table: pa.Table, data: SplitSettings, seed: int) -> Self:
+        """Return a copy with the splits that the data lacks. `table` is that of its listing.
+
+        A test split that has nothing to score is dropped.
+        """
+        usable = split_codes(self.splits, len(table)) >= 0
+        strata = rarest_classes(*self.occurrences(np.flatnonzero(usable)), len(table))
+        parted = partition(table, usable, strata, self.store.digests(), data, seed)
+        splits = parted.splits
+        notes = self.notes + parted.notes
+        for name in ("train", "val"):
+            counts = self.scored_counts(splits[name])
+            if not any(counts.values()):
+                raise UserError(f"the {name} split {self.WITHOUT_LABELS}")
+            notes += absent_classes(list(counts), name, np.array(list(counts.values())))
+        if len(test := splits["test"]) and not any(self.scored_counts(test).values()):
+            splits = splits | {"test": test[:0]}
+            notes.append(f"The test split {self.WITHOUT_LABELS}, and is passed over")
+        if isinstance(self.store, ImageStore):
+            notes += _darkness(self.store, splits["train"])
+        return replace(self, splits=splits, notes=notes, leaks=parted.leaks)
 
 
 def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
@@ -33,24 +81,7 @@ def usable_rows(
     return np.array([not why for why in reasons]), skipped
 
 
-def scorable(
-    splits: Splits, counts: Callable[[Rows], np.ndarray], classes: Sequence[str], lack: str
-) -> tuple[Splits, list[str]]:
-    """Without a test split that has nothing to score, and with notes on what the others miss.
-
-    `counts` gives a number for each of `classes`, and `lack` says that all are 0.
-    """
-    notes = []
-    for name in ("train", "val"):
-        if not (found := counts(splits[name])).any():
-            raise UserError(f"the {name} split {lack}")
-        notes += absent_classes(classes, name, found)
-    if len(test := splits["test"]) and not counts(test).any():
-        return splits | {"test": test[:0]}, [*notes, f"The test split {lack}, and is passed over"]
-    return splits, notes
-
-
-def darkness(store: ImageStore, rows: Rows) -> list[str]:
+def _darkness(store: ImageStore, rows: Rows) -> list[str]:
     """A note if a sample of the images is nearly black, as 12-bit scans in 16-bit files become."""
     brightest = max(image.max() for image in next(store.read([rows[:: 1 + len(rows) // 16]])))
     cause = "16-bit files are scaled by their full range, so stretch those that use less of it"

@@ -1,33 +1,35 @@
 """A detection data set, ready to train on: stored images, their boxes and the splits."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tunekit.data.cache import digest
-from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, reading, shown, walk
-from tunekit.data.formats import coco, voc, yolo
-from tunekit.data.formats.box_table import FRACTIONS, to_listing
-from tunekit.data.formats.tree import Tree
+from tunekit.data.files import noted, shown
+from tunekit.data.formats.box_table import FRACTIONS
+from tunekit.data.formats.listing import ImageListing
+from tunekit.data.formats.reader import BOXES
+from tunekit.data.formats.registry import list_samples
 from tunekit.data.splits import (
+    Codes,
     Mask,
     Rows,
-    Splits,
     given_splits,
-    partition,
-    rarest_classes,
     split_codes,
     splits_from,
 )
-from tunekit.data.store import ImageStore, Listing
+from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.base.description import Findings
 from tunekit.tasks.base.settings import DatasetKey
-from tunekit.tasks.dense.data import darkness, same_aspect, scorable, size_text, usable_rows
+from tunekit.tasks.dense.data import (
+    DenseDataset,
+    same_aspect,
+    size_text,
+    usable_rows,
+)
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.detection.boxes import Boxes
 from tunekit.tasks.detection.settings import DetectionData
@@ -36,16 +38,16 @@ from tunekit.tasks.sharing import publish
 _LARGEST_FRACTION = 2
 
 
-@dataclass(frozen=True)
-class Dataset(Findings):
+@dataclass(frozen=True, kw_only=True)
+class Dataset(DenseDataset):
     store: ImageStore
     classes: list[str]
     ids: list[int | None]
     """The number that the files have for each class."""
     boxes: Boxes
     """In the pixels of the original images."""
-    splits: Splits
-    names: pa.ChunkedArray
+
+    WITHOUT_LABELS = "has no box"
 
     def index(self) -> pa.RecordBatch:
         count = len(self.names)
@@ -62,28 +64,42 @@ class Dataset(Findings):
     def class_counts(self, rows: Rows) -> np.ndarray:
         return np.bincount(self.boxes.plain_in(rows).labels, minlength=len(self.classes))
 
+    def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:
+        boxes = self.boxes.where(np.isin(self.boxes.rows, rows))
+        return boxes.rows, boxes.labels
+
+    def scored_counts(self, rows: Rows) -> dict[str, int]:
+        return dict(zip(self.classes, self.class_counts(rows).tolist(), strict=True))
+
+
+def read_listing(path: Path, data: DetectionData) -> ImageListing:
+    """List the images and boxes at `path`, which is a folder, or one COCO or YAML file."""
+    return list_samples(BOXES, path, data)
+
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
-    boxes, splits = Boxes.from_arrow(index["boxes"]), splits_from(index["split"].to_numpy())
-    return Dataset(ImageStore(entry, side), *_classes(index), boxes, splits, index["name"])
+    classes, ids = _classes(index)
+    return Dataset(
+        store=ImageStore(entry, side),
+        classes=classes,
+        ids=ids,
+        boxes=Boxes.from_arrow(index["boxes"]),
+        splits=splits_from(index["split"].to_numpy()),
+        names=index["name"],
+    )
 
 
 def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Dataset:
     whole, table = read_dataset(data, side, cache)
-    store, usable = whole.store, split_codes(whole.splits, len(table)) >= 0
-    strata = rarest_classes(whole.boxes.rows, whole.boxes.labels, len(table))
-    parted = partition(table, usable, strata, store.digests(), data, seed)
-    splits, lacking = scorable(parted.splits, whole.class_counts, whole.classes, "has no box")
-    notes = [*whole.notes, *parted.notes, *lacking, *darkness(store, splits["train"])]
-    return replace(whole, splits=splits, notes=notes, leaks=parted.leaks)
+    return whole.with_all_splits(table, data, seed)
 
 
 def read_dataset(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
-    """With the splits that the data brings, and its listing's table."""
     path = Path(data.path) if data.path else sample_folder(cache)
     listing = read_listing(path, data)
     table, store = listing.table, ImageStore.of(listing, side, cache)
-    shapes, names = store.original_shapes(), np.array(table["name"].to_pylist(), object)
+    shapes = store.original_shapes()
+    names = np.array(table["name"].to_pylist(), object)
     frames = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
     frames = np.where((frames > 0).all(axis=1, keepdims=True), frames, shapes)
     in_pixels = (frames != FRACTIONS).any(axis=1)
@@ -100,8 +116,18 @@ def read_dataset(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, 
         *_counted(names[dropped], "no area within the image, and dropped"),
         *_counted(names[clipped], "an edge outside the image, and clipped"),
     ]
-    contents = store, *_classes(table), boxes, given_splits(table, usable), table["name"]
-    return Dataset(*contents, unreadable=skipped, notes=notes), table
+    classes, ids = _classes(table)
+    dataset = Dataset(
+        store=store,
+        classes=classes,
+        ids=ids,
+        boxes=boxes,
+        splits=given_splits(table, usable),
+        names=table["name"],
+        unreadable=skipped,
+        notes=notes,
+    )
+    return dataset, table
 
 
 def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:
@@ -122,37 +148,3 @@ def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> 
 def _counted(images: np.ndarray, what: str) -> list[str]:
     names = shown(dict.fromkeys(images.tolist()), 3)
     return [f"Boxes with {what} ({len(images):,}): in {names}"] if names else []
-
-
-# Each has `find(tree)` for the files that mark its format, and `read(tree, those files)`.
-_FORMATS = {"coco": coco, "voc": voc, "yolo": yolo}
-
-
-def read_listing(path: Path, data: DetectionData) -> Listing:
-    """`path` is a folder, or one COCO or YAML file."""
-    with reading(path):
-        tree = Tree(_root(path))
-        found = {
-            name: files
-            for name, reader in _FORMATS.items()
-            if data.format in ("auto", name)
-            if (files := [f for f in reader.find(tree) if (tree.root / f).is_relative_to(path)])
-        }
-        if len(found) > 1:
-            held = " and as ".join(f"{name} ({shown(files, 1)})" for name, files in found.items())
-            raise UserError(f"{path} has boxes as {held}; say which with data.format")
-        for name, files in found.items():
-            return to_listing(tree, _FORMATS[name].read(tree, files), data.group)
-    if data.format != "auto":
-        raise UserError(f"data.format is {data.format}, but {path} holds no such data")
-    raise UserError(
-        f"{path} holds no boxes. Expected COCO JSON, Pascal VOC XML, "
-        "or YOLO labels with a data.yaml or a classes.txt"
-    )
-
-
-def _root(path: Path) -> Path:
-    """The images of a folder of annotations lie beside it."""
-    folder = path if path.is_dir() else path.parent
-    is_bare = folder.name.lower().startswith("annot") and not any(walk(folder, IMAGE_SUFFIXES))
-    return folder.parent if is_bare else folder

@@ -9,7 +9,7 @@ from typing import Any
 
 from tunekit.data.files import some
 from tunekit.data.formats.class_files import as_colour, read_class_file
-from tunekit.data.formats.mask_values import Value, Values
+from tunekit.data.formats.mask_values import MaskValues, Value
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.tasks.segmentation.settings import SegmentationData
@@ -46,7 +46,7 @@ class ClassMap:
 
 
 def make_class_map(
-    values: Values, data: SegmentationData, class_file: Path | None, are_volumes: bool
+    values: MaskValues, data: SegmentationData, class_file: Path | None, are_volumes: bool
 ) -> tuple[ClassMap, list[str]]:
     """With notes for the user."""
     totals, notes = values.totals(), list(values.notes)
@@ -73,7 +73,7 @@ def make_class_map(
     return ClassMap(classes, empty, _void_text(classes, totals)), notes
 
 
-def _as_list(written: Any, values: Values) -> list[int | str]:
+def _as_list(written: Any, values: MaskValues) -> list[int | str]:
     """For masks of colours, three numbers are one colour."""
     if not isinstance(written, list):
         return [written]
@@ -86,7 +86,9 @@ def _usual_void(totals: Counter[Value]) -> set[Value]:
     return negative | ({255} if totals.keys() - {0, 255} else set())
 
 
-def _written(written: list[str] | Mapping[str, Any], values: Values, void: set[Value]) -> Classes:
+def _written(
+    written: list[str] | Mapping[str, Any], values: MaskValues, void: set[Value]
+) -> Classes:
     if isinstance(written, list):
         if len(set(written)) < len(written):
             raise UserError("data.classes names a class twice")
@@ -108,7 +110,7 @@ def _written(written: list[str] | Mapping[str, Any], values: Values, void: set[V
     return classes
 
 
-def _numbered(names: list[str], values: Values, void: set[Value]) -> Classes:
+def _numbered(names: list[str], values: MaskValues, void: set[Value]) -> Classes:
     """Names count from 0. They skip void values if the masks would otherwise outrun them."""
     present = {value for value in values.totals() if isinstance(value, int)} - void
     if len(names) == 2 and present == {0, 255}:
@@ -119,7 +121,7 @@ def _numbered(names: list[str], values: Values, void: set[Value]) -> Classes:
 
 
 def _from_file(
-    file: Path | None, values: Values, present: list[Value], void: set[Value]
+    file: Path | None, values: MaskValues, present: list[Value], void: set[Value]
 ) -> tuple[Classes, list[str]]:
     """A file is believed only if it has every value that the masks hold."""
     if file is None:
@@ -142,7 +144,7 @@ def _from_file(
 
 
 def _refuse_doubtful(
-    values: Values, totals: Counter[Value], present: list[Value], is_void_usual: bool
+    values: MaskValues, totals: Counter[Value], present: list[Value], is_void_usual: bool
 ) -> None:
     traces = [value for value in present if totals[value] < _TRACE * totals.total()]
     if None in present or (
@@ -171,7 +173,7 @@ def _refuse_doubtful(
 
 
 def _values_of(
-    written: int | str, classes: Classes, values: Values, totals: Counter[Value], key: str
+    written: int | str, classes: Classes, values: MaskValues, totals: Counter[Value], key: str
 ) -> list[Value]:
     """For a class's name, or a value that the masks hold."""
     if (value := values.parsed(written)) is not None and value in totals:
@@ -196,7 +198,7 @@ def _check(classes: Classes, totals: Counter[Value]) -> None:
 
 
 def _empty_class(
-    written: int | str | None, classes: Classes, values: Values, are_volumes: bool
+    written: int | str | None, classes: Classes, values: MaskValues, are_volumes: bool
 ) -> int | None:
     if written is None or written == "auto":
         wanted: list[Value] = [0] if written and are_volumes else []

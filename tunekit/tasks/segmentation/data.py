@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +12,23 @@ from numpy.typing import NDArray
 from tunekit.data.array_store import MaskStore, VolumeStore
 from tunekit.data.cache import digest
 from tunekit.data.files import printable, reading
-from tunekit.data.formats.class_files import find_class_file
-from tunekit.data.formats.listing import base_table
+from tunekit.data.formats.listing import MaskListing
 from tunekit.data.formats.mask_files import MAX_VALUES
-from tunekit.data.formats.mask_pairs import listed_pairs
 from tunekit.data.formats.mask_values import read_values
-from tunekit.data.formats.tree import ARRAY_SUFFIXES, Tree
+from tunekit.data.formats.reader import MASKS
+from tunekit.data.formats.registry import list_samples
 from tunekit.data.splits import (
+    Codes,
     Rows,
-    Splits,
     given_splits,
-    partition,
-    rarest_classes,
     split_codes,
     splits_from,
 )
-from tunekit.data.store import ImageStore, Listing
-from tunekit.errors import UserError
-from tunekit.tasks.base.description import Findings
+from tunekit.data.store import ImageStore
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.dense.data import (
-    darkness,
+    DenseDataset,
     same_aspect,
-    scorable,
     size_text,
     usable_rows,
 )
@@ -44,17 +38,16 @@ from tunekit.tasks.segmentation.settings import SegmentationData
 from tunekit.tasks.sharing import publish
 
 
-@dataclass(frozen=True)
-class Dataset(Findings):
-    store: ImageStore | VolumeStore
+@dataclass(frozen=True, kw_only=True)
+class Dataset(DenseDataset):
     masks: MaskStore
     class_map: ClassMap
     codes: NDArray[np.uint8]
     """For each mask, the class of each of its own values, or `VOID`."""
-    splits: Splits
-    names: pa.ChunkedArray
     example: str = ""
     """One pair in words, by which a user can tell that the right files were taken as masks."""
+
+    WITHOUT_LABELS = "has only void or empty masks"
 
     @property
     def classes(self) -> list[str]:
@@ -77,6 +70,14 @@ class Dataset(Findings):
     def class_counts(self, rows: Rows) -> np.ndarray:
         return np.bincount(*self.pixels(rows)[1:], minlength=len(self.classes))
 
+    def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:
+        holders, classes, _ = self.pixels(rows)
+        return holders, classes.astype(np.int64)
+
+    def scored_counts(self, rows: Rows) -> dict[str, int]:
+        counts, classes = self.class_counts(rows), self.classes
+        return {classes[code]: int(counts[code]) for code in self.class_map.scored()}
+
     def publish(self) -> DatasetKey:
         """The fingerprint changes with pixels, classes and splits, and not with places or times."""
         split = split_codes(self.splits, len(self.names))
@@ -89,85 +90,72 @@ class Dataset(Findings):
         return publish(self.store.entry, fingerprint, pa.record_batch(columns, metadata=about))
 
 
-@dataclass(frozen=True)
-class Pairs:
-    tree: Tree
-    images: Listing
-    masks: list[str]
-    """The file of each image's mask, by its name in `tree`."""
-    are_volumes: bool
-
-
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
     about = index.schema.metadata
     store = VolumeStore(entry) if about[b"volumes"] == b"True" else ImageStore(entry, side)
     masks = MaskStore(entry.with_name(about[b"masks"].decode()))
-    codes = index["codes"].combine_chunks().values.to_numpy().reshape(-1, MAX_VALUES)
-    class_map, splits = (
-        ClassMap(**json.loads(about[b"legend"])),
-        splits_from(index["split"].to_numpy()),
+    return Dataset(
+        store=store,
+        masks=masks,
+        class_map=ClassMap(**json.loads(about[b"legend"])),
+        codes=index["codes"].combine_chunks().values.to_numpy().reshape(-1, MAX_VALUES),
+        splits=splits_from(index["split"].to_numpy()),
+        names=index["name"],
     )
-    return Dataset(store, masks, class_map, codes, splits, index["name"])
 
 
-def find_pairs(data: SegmentationData, cache: Path) -> Pairs:
-    return read_pairs(Path(data.path) if data.path else sample_folder(cache), data)
+def find_pairs(data: SegmentationData, cache: Path) -> MaskListing:
+    return list_samples(MASKS, Path(data.path) if data.path else sample_folder(cache), data)
 
 
 def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> Dataset:
     whole, table = read_dataset(data, side, cache)
-    store, usable = whole.store, split_codes(whole.splits, len(table)) >= 0
-    holders, classes, _ = whole.pixels(np.flatnonzero(usable))
-    strata = rarest_classes(holders, classes.astype(np.int64), len(usable))
-    parted = partition(table, usable, strata, store.digests(), data, seed)
-    scored = whole.class_map.scored()
-    splits, lacking = scorable(
-        parted.splits,
-        lambda rows: whole.class_counts(rows)[scored],
-        [whole.classes[code] for code in scored],
-        "has only void or empty masks",
-    )
-    notes = whole.notes + parted.notes + lacking
-    notes += darkness(store, splits["train"]) if isinstance(store, ImageStore) else []
-    return replace(whole, splits=splits, notes=notes, leaks=parted.leaks)
+    return whole.with_all_splits(table, data, seed)
 
 
 def read_dataset(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
-    """With the splits that the data brings, and its listing's table."""
     pairs = find_pairs(data, cache)
-    listing, tree = pairs.images, pairs.tree
-    masks = MaskStore.of(list(map(tree.path, pairs.masks)), cache)
+    table = pairs.table
+    masks = MaskStore.of([str(pairs.root / name) for name in pairs.masks], cache)
     store: ImageStore | VolumeStore
     if pairs.are_volumes:
-        store = VolumeStore.of(list(map(str, listing.files)), masks, cache)
+        store = VolumeStore.of(list(map(str, pairs.files)), masks, cache)
     else:
-        store = ImageStore.of(listing, side, cache)
-    usable, skipped = usable_rows(tree.root, listing.table, _reasons_to_skip(store, masks, pairs))
+        store = ImageStore.of(pairs, side, cache)
+    usable, skipped = usable_rows(pairs.root, table, _reasons_to_skip(store, masks, pairs))
     rows = np.flatnonzero(usable)
-    class_map, codes, notes = _decoded(pairs, masks, rows, data)
-    splits, names = given_splits(listing.table, usable), listing.table["name"]
-    example = f"{names[rows[0]]} with {printable(pairs.masks[rows[0]])}"
-    contents = store, masks, class_map, codes, splits, names, example
-    return Dataset(*contents, unreadable=skipped, notes=listing.notes + notes), listing.table
+    class_map, codes, notes = _classes_of(pairs, masks, rows, data)
+    dataset = Dataset(
+        store=store,
+        masks=masks,
+        class_map=class_map,
+        codes=codes,
+        splits=given_splits(table, usable),
+        names=table["name"],
+        example=f"{table['name'][rows[0]]} with {printable(pairs.masks[rows[0]])}",
+        unreadable=skipped,
+        notes=pairs.notes + notes,
+    )
+    return dataset, table
 
 
-def _decoded(
-    pairs: Pairs, masks: MaskStore, rows: Rows, data: SegmentationData
+def _classes_of(
+    pairs: MaskListing, masks: MaskStore, rows: Rows, data: SegmentationData
 ) -> tuple[ClassMap, NDArray[np.uint8], list[str]]:
+    """Return the class map of the masks in `rows`, the data set's `codes`, and notes."""
     table = masks.table.drop_columns("content").take(rows)
     values = read_values(table, [pairs.masks[row] for row in rows])
-    name = find_class_file(pairs.tree)
-    with reading(pairs.tree.root):
-        file = pairs.tree.root / name if name else None
-        class_map, notes = make_class_map(values, data, file, pairs.are_volumes)
-    codes, known = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8), class_map.codes()
+    with reading(pairs.root):
+        class_map, notes = make_class_map(values, data, pairs.class_file, pairs.are_volumes)
+    codes = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8)
+    known = class_map.codes()
     for row, own in zip(rows, values.by_mask, strict=True):
         codes[row, : len(own)] = [known.get(value, VOID) for value in own]
     return class_map, codes, notes
 
 
 def _reasons_to_skip(
-    store: ImageStore | VolumeStore, masks: MaskStore, pairs: Pairs
+    store: ImageStore | VolumeStore, masks: MaskStore, pairs: MaskListing
 ) -> list[str | None]:
     reasons, shapes = store.table["error"].to_pylist(), store.original_shapes()
     channels = Counter(s[-1] for s in store.shapes if s) if isinstance(store, VolumeStore) else {}
@@ -182,24 +170,3 @@ def _reasons_to_skip(
         elif len(own) != 2 or not same_aspect(shapes[None, row], np.array([own]))[0]:
             reasons[row] = f"it is {size_text(shapes[row])}, but its mask is {size_text(own)}"
     return reasons
-
-
-def read_pairs(path: Path, data: SegmentationData) -> Pairs:
-    if not path.is_dir():
-        raise UserError(f"{path} is a file; give the folder that holds the images and the masks")
-    with reading(path):
-        tree = Tree(path)
-        roster, notes = listed_pairs(tree, data.masks)
-    if not roster:
-        raise UserError(
-            f"{path} holds no image with a mask. Expected files of one name in folders such as "
-            "images and masks, names such as 1.jpg and 1_mask.png, or lists of pairs. "
-            "data.masks can name the text that only the masks' paths hold"
-        )
-    names, splits, masks = zip(*roster, strict=True)
-    arrays = [name for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
-    if 0 < len(arrays) < len(names):
-        raise UserError(f"{path} has both images and volumes, such as {arrays[0]}; give one kind")
-    files, table = list(map(tree.path, names)), base_table(names, splits, data.group)
-    listing = Listing(table, lambda: files, files, notes + roster.notes(), whole=True)
-    return Pairs(tree, listing, list(masks), bool(arrays))

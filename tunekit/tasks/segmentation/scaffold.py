@@ -66,7 +66,7 @@ def fitting(data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
     if pairs.are_volumes:
         return {"model": "unet3d", "batch_size": 2, **_VOLUMES[has_gpu]}
     chosen: dict[str, Any] = dict(zip(_KEYS, _IMAGES[has_gpu], strict=True))
-    usual = max(_LEAST_SIDE, usual_side(pairs.images))
+    usual = max(_LEAST_SIDE, usual_side(pairs))
     return chosen | {"image_size": min(chosen["image_size"], usual)}
 
 

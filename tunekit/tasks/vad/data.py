@@ -12,7 +12,9 @@ import pyarrow as pa
 from tunekit.data.cache import digest, evict_for, mark_used, size_of
 from tunekit.data.files import noted
 from tunekit.data.formats.array_files import map_array
-from tunekit.data.formats.videos import Listing, VideoEntry, list_videos
+from tunekit.data.formats.listing import VideoEntry, VideoListing
+from tunekit.data.formats.reader import ANOMALIES
+from tunekit.data.formats.registry import list_samples
 from tunekit.data.splits import Codes, Partition, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import leak_notes
@@ -24,12 +26,17 @@ from tunekit.tasks.vad.features import (
     Streams,
     extracted_streams,
     given_streams,
-    survey,
+    measure_features,
 )
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.settings import VadData
 
+CACHE_SECTION = "videos"
+
+_VERSION = 1
+_ONLY_FOR = {"raw videos": ["backbone", "extractor", "image_size"], "features": ["streams"]}
 _MOST_OVERRUN = 1.25
+_HOW_TO_LABEL = "put videos into folders `normal` and `anomalous`, or list each with a 0 or a 1"
 
 
 @dataclass(frozen=True)
@@ -97,10 +104,22 @@ class Dataset:
         return publish(self.entry, self.facts.fingerprint, index)
 
 
+@dataclass(frozen=True)
+class _FeatureSources:
+    entry: Path
+    videos: list[Streams]
+    extraction: dict[str, Any] | None = None
+    digest: str | None = None
+    """Of raw videos and their extractor, since the features differ a little between machines."""
+
+
 def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
     clips = [
-        Clip(**told | {"streams": {name: Stream(**s) for name, s in told["streams"].items()}})
-        for told in map(json.loads, index["clip"].to_pylist())
+        Clip(
+            **described
+            | {"streams": {name: Stream(**s) for name, s in described["streams"].items()}}
+        )
+        for described in map(json.loads, index["clip"].to_pylist())
     ]
     facts = Facts(**json.loads(index.schema.metadata[b"facts"]))
     return Dataset(entry, clips, splits_from(index["split"].to_numpy()), facts)
@@ -111,14 +130,15 @@ def open_dataset(
 ) -> Dataset:
     """`folders` are where one's own extractor is looked for."""
     listing = listing_of(data, cache)
-    entries, sources = listing.entries, sources_of(listing, data, cache, folders, use_gpu)
-    found = survey([entry.name for entry in entries], sources.videos, sources.entry)
+    entries = listing.entries
+    sources = _sources_of(listing, data, cache, folders, use_gpu)
+    found = measure_features([entry.name for entry in entries], sources.videos, sources.entry)
     evict_for(sources.entry, size_of(sources.entry))
     clips = [clip_of(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
-    parted = _partition(entries, found.digests, data, seed)
+    parted = _partition(listing.table, found.digests, data, seed)
 
     mean, squares = found.moments[parted.splits["train"]].mean(axis=0)
-    told = [(clip.name, clip.is_anomalous, clip.frames, clip.spans) for clip in clips]
+    described = [(clip.name, clip.is_anomalous, clip.frames, clip.spans) for clip in clips]
     contents = sources.digest or found.digests.tobytes()
     codes = split_codes(parted.splits, len(clips)).tobytes()
     facts = Facts(
@@ -127,7 +147,7 @@ def open_dataset(
         std=np.sqrt((squares - mean**2).clip(0)).tolist(),
         snippet=data.snippet,
         extraction=sources.extraction,
-        fingerprint=digest([contents, told, codes, found.channels, data.snippet]),
+        fingerprint=digest([contents, described, codes, found.channels, data.snippet]),
         survey=found.key,
     )
     leaks = leak_notes(parted.leaks, "videos")
@@ -135,20 +155,23 @@ def open_dataset(
     return Dataset(sources.entry, clips, parted.splits, facts, notes, entries)
 
 
-def read_listing(path: Path, data: VadData, to_train: bool = True) -> Listing:
-    return list_videos(path, data, to_train)
+def read_listing(path: Path, data: VadData, to_train: bool = True) -> VideoListing:
+    """List the videos in the folder `path`. Data `to_train` on needs videos of both labels."""
+    listing = list_samples(ANOMALIES, path, data)
+    labels = {entry.is_anomalous for entry in listing.entries if entry.split in (None, "train")}
+    for label, word in [(False, "normal"), (True, "anomalous")]:
+        if to_train and label not in labels:
+            raise UserError(f"{path} has no {word} video to train on; {_HOW_TO_LABEL}")
+    return listing
 
 
-def listing_of(data: VadData, cache: Path) -> Listing:
+def listing_of(data: VadData, cache: Path) -> VideoListing:
     return read_listing(Path(data.path) if data.path else sample_folder(cache), data)
 
 
-def _partition(
-    entries: Sequence[VideoEntry], digests: Codes, data: VadData, seed: int
-) -> Partition:
-    keys, labels = ("split", "group"), np.array([e.is_anomalous for e in entries], np.int64)
-    table = pa.table({k: pa.array([getattr(e, k) for e in entries], pa.string()) for k in keys})
-    parted = partition(table, np.ones(len(entries), bool), labels, digests, data, seed, "videos")
+def _partition(table: pa.Table, digests: Codes, data: VadData, seed: int) -> Partition:
+    labels = table["is_anomalous"].to_numpy().astype(np.int64)
+    parted = partition(table, np.ones(len(table), bool), labels, digests, data, seed, "videos")
     if len(set(labels[parted.splits["val"]])) < 2:
         raise UserError("the val split needs both normal and anomalous videos, to score trials on")
     return parted
@@ -158,13 +181,16 @@ def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:
     rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
     frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
     if entry.spans and entry.spans[0][0] >= frames:
-        guessed = seconds is None and not entry.frames
-        remedy = f", if each of its {rows} rows is {snippet} frames. Set data.snippet, or for rows "
-        remedy += "that are segments, list each video as NAME|FRAMES|[FIRST, LAST]"
-        raise UserError(
-            f"the anomaly in {entry.name} starts at frame {entry.spans[0][0]:,}, but the video has "
-            f"{frames:,}{remedy * guessed}"
+        message = (
+            f"the anomaly in {entry.name} starts at frame {entry.spans[0][0]:,}, "
+            f"but the video has {frames:,}"
         )
+        if seconds is None and not entry.frames:
+            message += (
+                f", if each of its {rows} rows is {snippet} frames. Set data.snippet, or for rows "
+                "that are segments, list each video as NAME|FRAMES|[FIRST, LAST]"
+            )
+        raise UserError(message)
     return Clip(entry.name, streams, entry.is_anomalous, frames, entry.spans)
 
 
@@ -196,24 +222,9 @@ def _miscounted(entries: Sequence[VideoEntry], clips: Sequence[Clip]) -> list[st
     return noted(names, "Videos with another number of frames than their labels have")
 
 
-CACHE_SECTION = "videos"
-
-_VERSION = 1
-_ONLY_FOR = {"raw videos": ["backbone", "extractor", "image_size"], "features": ["streams"]}
-
-
-@dataclass(frozen=True)
-class Sources:
-    entry: Path
-    videos: list[Streams]
-    extraction: dict[str, Any] | None = None
-    digest: str | None = None
-    """Of raw videos and their extractor, since the features differ a little between machines."""
-
-
-def sources_of(
-    listing: Listing, data: VadData, cache: Path, folders: Sequence[str], use_gpu: bool
-) -> Sources:
+def _sources_of(
+    listing: VideoListing, data: VadData, cache: Path, folders: Sequence[str], use_gpu: bool
+) -> _FeatureSources:
     """`folders` are where one's own extractor is looked for."""
     other = "features" if listing.is_raw else "raw videos"
     for key in _ONLY_FOR[other]:
@@ -221,7 +232,9 @@ def sources_of(
             raise UserError(f"data.{key} is for {other}, which {listing.root} is not read as")
     if not listing.is_raw:
         entry = features_entry(listing.root, cache)
-        return Sources(entry, [given_streams(each.files, entry) for each in listing.entries])
+        return _FeatureSources(
+            entry, [given_streams(each.files, entry) for each in listing.entries]
+        )
 
     from tunekit.tasks.vad.extraction import extracted, extraction_for  # It loads torch and PyAV.
 
@@ -229,7 +242,9 @@ def sources_of(
     mark_used(entry := cache / CACHE_SECTION / digest([_VERSION, listing.root, how["key"]]))
     videos = [file for each in listing.entries for [file] in each.files.values()]
     files, digests = zip(*extracted(videos, extractor, how, entry, use_gpu), strict=True)
-    return Sources(entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests]))
+    return _FeatureSources(
+        entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests])
+    )
 
 
 def features_entry(root: Path, cache: Path) -> Path:

@@ -10,7 +10,7 @@ import torch
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
-from tunekit.data.formats.videos import VideoEntry
+from tunekit.data.formats.listing import VideoEntry
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.predictor import OWN_CODE, Item

@@ -61,9 +61,10 @@ def extracted(
     if missing := [video for video, file in files.items() if not _is_whole(file)]:
         message = f"Extracting features from {len(missing):,} of {len(videos):,} videos"
         device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
-        with _Crew(extractor, how, min(pa.cpu_count(), len(missing)), device).at_work() as crew:
+        threads = min(pa.cpu_count(), len(missing))
+        with _ExtractionPool(extractor, how, threads, device).running() as pool:
             jobs = [(video, files[video]) for video in missing]
-            results = map_ahead(crew.extract, jobs, crew.size, on_leaving=crew.stop.set)
+            results = map_ahead(pool.extract, jobs, pool.size, on_leaving=pool.stop.set)
             broken = list(filter(None, with_progress(results, len(missing), message)))
         if broken:
             raise UserError(
@@ -73,18 +74,19 @@ def extracted(
     return [(file, file.with_suffix(_SOURCE).read_text("ascii")) for file in files.values()]
 
 
-class _Crew:
+class _ExtractionPool:
     """Threads that each decode a video. On a GPU they take turns with the extractor."""
 
     def __init__(
         self, extractor: Extractor, how: Mapping[str, Any], size: int, device: str
     ) -> None:
-        self.size, self.stop, self._device = size, threading.Event(), device
+        self.size, self._device = size, device
+        self.stop = threading.Event()
         self._extractor, self._snippet, self._side = extractor, how["snippet"], how["image_size"]
-        self._turns = threading.Semaphore(1 if self._device == "cuda" else size)
+        self._extractor_slots = threading.Semaphore(1 if self._device == "cuda" else size)
 
     @contextmanager
-    def at_work(self) -> Iterator["_Crew"]:
+    def running(self) -> Iterator["_ExtractionPool"]:
         """Afterwards the GPU's memory is free for the trials."""
         threads = torch.get_num_threads()
         module = self._extractor if isinstance(self._extractor, nn.Module) else nn.Identity()
@@ -116,7 +118,7 @@ class _Crew:
         return None
 
     def _run(self, video: str, snippets: Tensor) -> Any:
-        with self._turns:
+        with self._extractor_slots:
             if self.stop.is_set():
                 raise InterruptedError
             work = partial(self._extractor, snippets.to(self._device))

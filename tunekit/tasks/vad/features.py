@@ -21,6 +21,9 @@ from tunekit.progress import with_progress
 SECONDS = "frame times"
 """The field of an extracted file that is no stream."""
 
+_MOST_CROPS = 16
+_ROWS_AT_ONCE = 1024
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -43,11 +46,8 @@ class Stream:
 Streams = dict[str, Stream]
 
 
-_MOST_CROPS, _ROWS_AT_ONCE = 16, 1024
-
-
 @dataclass(frozen=True)
-class Survey:
+class FeatureStatistics:
     key: str
     channels: dict[str, int]
     """By stream, with `rgb` first."""
@@ -84,7 +84,9 @@ def extracted_streams(file: Path) -> Streams:
     }
 
 
-def survey(names: Sequence[str], videos: Sequence[Streams], entry: Path) -> Survey:
+def measure_features(
+    names: Sequence[str], videos: Sequence[Streams], entry: Path
+) -> FeatureStatistics:
     channels = _channels(names, videos)
     files = [file for video in videos for stream in video.values() for file in stream.files]
     layout = json.dumps([{name: asdict(s) for name, s in video.items()} for video in videos])
@@ -96,7 +98,7 @@ def survey(names: Sequence[str], videos: Sequence[Streams], entry: Path) -> Surv
 
     table = cached_table(entry / f"{key}.arrow", build)
     moments = np.stack(table["moments"].to_numpy()).reshape(len(videos), 2, -1)
-    return Survey(key, channels, table["digest"].to_numpy(), moments)
+    return FeatureStatistics(key, channels, table["digest"].to_numpy(), moments)
 
 
 def _channels(names: Sequence[str], videos: Sequence[Streams]) -> dict[str, int]:

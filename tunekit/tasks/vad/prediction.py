@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from tunekit.data.cache import cache_folder
-from tunekit.data.formats.video_files import Media, kind_of
+from tunekit.data.formats.video_files import VideoFiles, kind_of
 from tunekit.data.formats.video_lines import spans_in
 from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES
 from tunekit.data.sheets import path_cell
@@ -81,7 +81,8 @@ def _sources(
         logger.info("Features have no times, so this takes %s; see data.snippet and --fps", timing)
     # The folder that holds them all may be the one that names their stream.
     root = Path(os.path.commonpath([Path(file).parent for file in found])).parent
-    media = Media(root, data, [os.path.relpath(file, root) for file in found])
+    names = [os.path.relpath(file, root) for file in found]
+    media = VideoFiles(root, names, is_raw=False, streams=data.streams)
     videos = {str(root / video.name): video.paths(root) for video in media.videos}
     entry = features_entry(root, cache_folder())
 

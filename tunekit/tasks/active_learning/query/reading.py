@@ -9,8 +9,9 @@ import numpy as np
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import natural_order, noted, some
+from tunekit.data.formats.listing import ImageListing
 from tunekit.data.splits import Rows
-from tunekit.data.store import ImageStore, Listing
+from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.pools import UNKNOWN
 from tunekit.tasks.active_learning.query.history import History
@@ -78,7 +79,7 @@ def read_partly_labelled(
     return PartlyLabelled(dataset, names, files, labelled, _one_of_each(candidates, digests))
 
 
-def _listing(path: Path, data: ClassificationData) -> Listing:
+def _listing(path: Path, data: ClassificationData) -> ImageListing:
     listing = read_listing(path, data, unlabelled=True)
     if str(listing.files[0]).lower().endswith(".parquet"):
         raise UserError(f"{path} holds Parquet, and whoever labels needs image files")
