@@ -29,8 +29,7 @@ from speed import HERE, search
 from torch import nn
 from trials import build, trial_of
 
-from tunekit.tasks.active_learning.batch_bald import batch_bald
-from tunekit.tasks.active_learning.heuristics import score
+from tunekit.tasks.active_learning.heuristics import batch_bald, score
 
 PASSES, POOL, SEEDS = 20, 4000, (1, 2, 3)
 NETWORKS = {

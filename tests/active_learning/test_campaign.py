@@ -14,7 +14,7 @@ from tunekit.contract import FINDINGS
 from tunekit.driver.specs import read_spec
 from tunekit.models import backbones
 from tunekit.tasks.active_learning import trainer as trainer_module
-from tunekit.tasks.active_learning.predictor import Predictor
+from tunekit.tasks.active_learning.learner import PoolPredictor
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.segmentation.model import load_segmenter
 
@@ -68,13 +68,13 @@ def test_a_module_holds_no_label_of_the_pool_before_it_is_asked_for():
 
 @pytest.mark.parametrize(("size", "starts"), [(1, range(6, 14)), (3, [6, 9, 12]), (7, [6, 13])])
 def test_steps_end_at_equal_label_counts_whatever_the_rounds(size, starts, monkeypatch):
-    trainer, seen, scores = campaign(round_size=size), [], Predictor.scores
+    trainer, seen, scores = campaign(round_size=size), [], PoolPredictor.scores
 
     def spy(*arguments):
         seen.append(trainer.learner.state_dict()["trained_on"])
         return scores(*arguments)
 
-    monkeypatch.setattr(Predictor, "scores", spy)
+    monkeypatch.setattr(PoolPredictor, "scores", spy)
     assert [metrics["labels"] for metrics in finished(trainer)] == [8, 10, 12, 14]
     assert seen == list(starts)
     picked = set(trainer.campaign.picked)
@@ -88,7 +88,7 @@ def test_a_round_takes_the_best_rows_of_its_sample(monkeypatch):
         samples.append(rows)
         return rows.astype(np.float32)
 
-    monkeypatch.setattr(Predictor, "scores", by_row)
+    monkeypatch.setattr(PoolPredictor, "scores", by_row)
     finished(trainer := campaign())
     assert trainer.campaign.picked[6:].tolist() == [row for s in samples for row in s[:-3:-1]]
     assert {len(sample) for sample in samples} == {30} and len({*np.concatenate(samples)}) > 60
@@ -96,7 +96,7 @@ def test_a_round_takes_the_best_rows_of_its_sample(monkeypatch):
 
 def test_random_labelling_runs_no_inference_on_the_pool(monkeypatch):
     for name in ("scores", "features", "probabilities"):
-        monkeypatch.delattr(Predictor, name)
+        monkeypatch.delattr(PoolPredictor, name)
     trainer = campaign(heuristic="random", pool_size=4000, passes=20)
     assert finished(trainer)[-1]["labels"] == 14
 

@@ -5,12 +5,17 @@ import numpy as np
 import pytest
 import torch
 
-from tunekit.tasks.active_learning import batch_bald as joint
-from tunekit.tasks.active_learning.calibration import Calibration
+from tunekit.tasks.active_learning import heuristics
 from tunekit.tasks.active_learning.campaign import Plan
-from tunekit.tasks.active_learning.comparison import Comparison
-from tunekit.tasks.active_learning.coverage import coreset, typicality
-from tunekit.tasks.active_learning.heuristics import draw, per_item, score
+from tunekit.tasks.active_learning.heuristics import (
+    batch_bald,
+    coreset,
+    draw,
+    per_item,
+    score,
+    typicality,
+)
+from tunekit.tasks.active_learning.metrics import Calibration, Comparison
 from tunekit.tasks.active_learning.settings import Drawn, Top
 
 TORN = torch.tensor([[[0.9, 0.1]], [[0.1, 0.9]]])
@@ -70,7 +75,7 @@ def test_the_top_is_in_order_and_ties_do_not_favour_early_rows():
 
 
 def test_batch_bald_has_its_known_value():
-    gains = [gain for _, gain in joint.batch_bald(TORN.repeat(1, 2, 1), np.random.default_rng(0))]
+    gains = [gain for _, gain in batch_bald(TORN.repeat(1, 2, 1), np.random.default_rng(0))]
     assert np.cumsum(gains) == pytest.approx([0.368064, 0.514375], abs=1e-6)
 
 
@@ -84,9 +89,9 @@ def mutual_information(passes, items):
 
 @pytest.mark.parametrize(("outcomes", "within"), [(512, 1e-5), (40, 0.08)])
 def test_batch_bald_equals_the_formula_and_sampling_comes_close(outcomes, within, monkeypatch):
-    monkeypatch.setattr(joint, "MAX_OUTCOMES", outcomes)
+    monkeypatch.setattr(heuristics, "MAX_OUTCOMES", outcomes)
     passes = random_passes(12, 8, 3)
-    items, gains = zip(*islice(joint.batch_bald(passes, np.random.default_rng(0)), 6), strict=True)
+    items, gains = zip(*islice(batch_bald(passes, np.random.default_rng(0)), 6), strict=True)
     assert len(set(items)) == 6
     assert sum(gains) == pytest.approx(mutual_information(passes, items), abs=within)
     rivals = [[items[0], other] for other in range(8) if other != items[0]]
@@ -96,7 +101,7 @@ def test_batch_bald_equals_the_formula_and_sampling_comes_close(outcomes, within
 def test_batch_bald_passes_over_a_twin():
     torn, other = [[0.99, 0.01]] * 2 + [[0.01, 0.99]] * 2, [[0.9, 0.1], [0.1, 0.9]] * 2
     passes = torch.tensor([torn, torn, other]).transpose(0, 1)
-    assert first(joint.batch_bald(passes, np.random.default_rng(0)), 2) == [0, 2]
+    assert first(batch_bald(passes, np.random.default_rng(0)), 2) == [0, 2]
 
 
 @pytest.fixture
@@ -111,14 +116,14 @@ def test_a_core_set_reaches_all_that_is_far_from_the_labels(clusters):
 
 
 def test_typicality_takes_unlabelled_clusters_and_no_outlier(clusters):
-    alike, doubts = torch.ones(61), torch.ones(61).index_fill(0, torch.arange(40), 0.1)
+    alike, uncertainties = torch.ones(61), torch.ones(61).index_fill(0, torch.arange(40), 0.1)
     assert sorted(p // 20 for p in first(typicality(clusters, clusters[:0], alike, 3), 3)) == [
         0,
         1,
         2,
     ]
     assert sorted(p // 20 for p in first(typicality(clusters, clusters[:1], alike, 2), 2)) == [1, 2]
-    assert first(typicality(clusters, clusters[:0], doubts, 3), 1)[0] // 20 == 2
+    assert first(typicality(clusters, clusters[:0], uncertainties, 3), 1)[0] // 20 == 2
 
 
 def test_equal_features_are_still_picked_once_each():

@@ -20,7 +20,7 @@ from tunekit.errors import UserError
 from tunekit.export.predictor import load_arrays
 from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.tasks.active_learning.query import Item
-from tunekit.tasks.active_learning.query.writing import write_batch
+from tunekit.tasks.active_learning.query.batches import write_batch
 from tunekit.tasks.base.prediction import PredictRequest
 from tunekit.tasks.vad.teacher import load_teacher
 

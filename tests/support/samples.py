@@ -12,8 +12,8 @@ from support.exports import write
 from support.images import class_folders
 from tunekit.data.cache import cache_folder
 from tunekit.tasks.active_learning.query import Item
-from tunekit.tasks.active_learning.query.history import History, record
-from tunekit.tasks.active_learning.query.reading import read_partly_labelled
+from tunekit.tasks.active_learning.query.batches import History, record
+from tunekit.tasks.active_learning.query.picking import read_partly_labelled
 from tunekit.tasks.classification import data as classification
 from tunekit.tasks.classification.settings import ClassificationData
 from tunekit.tasks.detection import data as detection

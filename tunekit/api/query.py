@@ -14,9 +14,8 @@ from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
-from tunekit.tasks.active_learning.conflicts import model_conflicts
 from tunekit.tasks.active_learning.query import QueryResult as QueryResult
-from tunekit.tasks.active_learning.settings import ActiveData
+from tunekit.tasks.active_learning.settings import ActiveData, model_conflicts
 from tunekit.tasks.registry import TASKS
 
 MAX_ITEMS = 2000
@@ -50,25 +49,27 @@ def query(
     found = folder_at(source) if isinstance(source, str | os.PathLike) else None
     is_search = found and found.has(found.ledger)
     spec = (
-        _of_the_winner(str(source), overrides, data)
+        _winner_spec(str(source), overrides, data)
         if is_search
-        else _of_a_spec(source, overrides, data)
+        else _given_spec(source, overrides, data)
     )
     assert spec.data.path is not None
-    home = path if (path := Path(spec.data.path)).is_dir() else path.parent
+    path = Path(spec.data.path)
+    home = path if path.is_dir() else path.parent
     folder = Path(out or Path("queries", home.name)).expanduser().resolve()
     if path.is_dir() and folder.is_relative_to(path.resolve()):
         raise UserError(
             f"the batches would lie in {folder}, and be read as part of the data; "
             "run this from outside the data's folder, or give --out"
         )
-    with _held(folder):
-        from tunekit.tasks.active_learning.query.asking import ask  # It loads torch.
+    with _locked(folder):
+        from tunekit.tasks.active_learning.query.picking import next_batch  # It loads torch.
 
-        return ask(spec, n, folder, has_gpu(spec))
+        return next_batch(spec, n, folder, has_gpu(spec))
 
 
-def _of_a_spec(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
+def _given_spec(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
+    """Return the spec that `source` gives, with every searched setting at its default."""
     spec = read_spec(source, overrides, data)
     settings = _pool_settings(spec)
     spec = fit_defaults(spec)
@@ -78,8 +79,11 @@ def _of_a_spec(source: Source, overrides: Overrides, data: PathLike | None) -> S
     return replace(spec, space=spec.space.at_defaults())
 
 
-def _of_the_winner(folder: str, overrides: Overrides, data: PathLike | None) -> Spec:
-    """Of the settings that have no effect on the winner, only those typed here are refused."""
+def _winner_spec(folder: str, overrides: Overrides, data: PathLike | None) -> Spec:
+    """Return a spec with the settings of the winner of the search in `folder`.
+
+    Of the settings that have no effect on the winner, only those in `overrides` are refused.
+    """
     state = folder_at(folder).read_state()
     if state is None or (winner := state.winner()) is None:
         raise UserError(f"the search in {folder} has no winner yet")
@@ -119,8 +123,8 @@ def _require_task(task: str) -> None:
 
 
 @contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    """Two queries at once would ask for the same images."""
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock `folder`, since two queries at once would ask for the same images."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(blocking=False)

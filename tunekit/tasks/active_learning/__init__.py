@@ -2,8 +2,7 @@
 
 from tunekit.spec.model import Schema
 from tunekit.spec.references import Reference
-from tunekit.tasks.active_learning.conflicts import conflicts
-from tunekit.tasks.active_learning.settings import METRICS, ActiveData, ActiveParams
+from tunekit.tasks.active_learning.settings import METRICS, ActiveData, ActiveParams, conflicts
 from tunekit.tasks.base.task import Task
 from tunekit.training.settings import TrainingSettings
 

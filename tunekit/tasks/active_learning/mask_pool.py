@@ -13,8 +13,8 @@ from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
 from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
-from tunekit.tasks.active_learning.calibration import Calibration
-from tunekit.tasks.active_learning.pools import Pool, Predictions
+from tunekit.tasks.active_learning.metrics import Calibration
+from tunekit.tasks.active_learning.module import Pool, Predictions
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.dense.plots import as_picture
 from tunekit.tasks.segmentation.class_map import VOID

@@ -8,21 +8,22 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from tunekit.data.splits import Rows
-from tunekit.tasks.active_learning.calibration import BINS, Calibration
-from tunekit.tasks.active_learning.comparison import Comparison
-from tunekit.tasks.active_learning.pools import Pool
+from tunekit.tasks.active_learning.metrics import BINS, Calibration, Comparison
+from tunekit.tasks.active_learning.module import Pool
 from tunekit.training.drawing import INK, contact_sheet, render_figure
 
 _TILES = 24
 
 
 def curve(labels: Sequence[int], accuracies: Sequence[float], metric: str) -> Image:
+    """Plot a campaign's `accuracies` against its numbers of `labels`."""
     figure, axes = _chart("The learning curve", "labels", metric)
     axes.plot(labels, accuracies, marker="o")
     return render_figure(figure)
 
 
 def against_random(found: Comparison, heuristic: str) -> Image:
+    """Plot a campaign's curve beside those of random labelling."""
     saved, labels = found.labels_saved(), found.labels
     title = f"{saved} labels saved" if saved > 0 else "No labels saved"
     figure, axes = _chart(f"{title} against random labelling", "labels", found.metric)
@@ -38,6 +39,7 @@ def against_random(found: Comparison, heuristic: str) -> Image:
 
 
 def reliability(calibration: Calibration) -> Image:
+    """Plot accuracy against confidence."""
     counts, confidences, accuracies = calibration.bins()
     title = f"Calibration: ECE {calibration.error():.3f}; the bars are each bin's share"
     figure, axes = _chart(title, "confidence", "accuracy")
@@ -49,12 +51,13 @@ def reliability(calibration: Calibration) -> Image:
 
 
 def latest_picks(pool: Pool, labelled: Rows) -> Image:
+    """Return a contact sheet of the last rows of `labelled`."""
     images, names = zip(*pool.pictures(labelled[-_TILES:]), strict=True)
     return contact_sheet("The latest picks", images, [[(name, INK)] for name in names])
 
 
-def _chart(title: str, across: str, up: str) -> tuple[Figure, Axes]:
+def _chart(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     figure = Figure((6.8, 4.6), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel=across, ylabel=up)
+    axes = figure.add_subplot(title=title, xlabel=xlabel, ylabel=ylabel)
     axes.grid(alpha=0.3)
     return figure, axes

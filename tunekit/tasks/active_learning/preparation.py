@@ -14,12 +14,12 @@ from tunekit.data.store import ImageStore, stored_side
 from tunekit.errors import UserError
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
-from tunekit.tasks.active_learning.conflicts import model_conflicts
 from tunekit.tasks.active_learning.settings import (
     RANDOM_RUNS,
     ActiveData,
     ActiveParams,
     TrialSettings,
+    model_conflicts,
 )
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.base.task import Prepared

@@ -1,23 +1,41 @@
-"""What an active-learning spec can say."""
+"""What an active-learning spec can say, and the settings that no campaign could use."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from tunekit.goal import Mode
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Off, Part, Settings
-from tunekit.tasks.base.settings import BackboneParams, StoreSettings, idle_in_the_backbone
+from tunekit.spec.space import Group
+from tunekit.tasks.base.settings import (
+    BackboneParams,
+    Conflicts,
+    StoreSettings,
+    common_conflicts,
+    idle_in_the_backbone,
+    idle_trunk_settings,
+    unknown_terms,
+)
 from tunekit.tasks.classification.settings import (
     ClassificationData,
     Cnn,
     LinearHead,
     MlpHead,
     TimmModel,
+    idle_for_models,
 )
 from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
-from tunekit.training.settings import Fraction, Idle, branch_extremes, idle_in_the_loop
+from tunekit.training.settings import (
+    Fraction,
+    Idle,
+    TrainingSettings,
+    branch_extremes,
+    idle_in_the_loop,
+    loop_conflicts,
+    unused,
+)
 
 P = TypeVar("P", bound=BackboneParams)
 
@@ -28,7 +46,7 @@ DISAGREEMENTS = ("bald", "batch_bald", "variance")
 """The heuristics that measure how passes differ, and so are 0 without dropout."""
 
 RANDOM_RUNS = 3
-"""Of random labelling, beside which the winner is shown."""
+"""The number of runs of random labelling that the winner is compared with."""
 
 METRICS: dict[str, Mode] = {
     "label_auc": "max",
@@ -40,50 +58,81 @@ METRICS: dict[str, Mode] = {
 }
 
 
+_ONLY_FOR = {
+    "classification": {
+        "space": ["head", "label_smoothing", "balanced"],
+        "data": ClassificationData.model_fields.keys() - SegmentationData.model_fields.keys(),
+        "values": ["timm", "cnn", "affine", "batch_bald", "acc1", "macro_f1"],
+    },
+    "segmentation": {
+        "space": ["width", "flip", "reduce"],
+        "data": SegmentationData.model_fields.keys() - ClassificationData.model_fields.keys(),
+        "values": ["fpn", "unet", "deeplabv3plus", "dice", "focal", "miou"],
+    },
+}
+"""The keys of `space` and `data`, and the values, that only one `data.task` can use."""
+
+
 class ActiveData(ClassificationData, SegmentationData):
+    """The `data` section: a labelled data set, and how many of its labels a campaign gets."""
+
     task: Literal["classification", "segmentation"] = "classification"
     first_labels: Annotated[int, Field(ge=2)] = 20
-    """They are drawn at random, and are the same for all trials."""
+    """The number of labels to start with. They are drawn at random, alike for all trials."""
     label_budget: PositiveInt = 200
-    """With the first ones."""
+    """The number of labels at the end of a campaign, including the first ones."""
     val_limit: PositiveInt = 2000
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
 
 
 class Top(Settings):
+    """A round takes the items with the highest scores."""
+
     name: Literal["top"] = "top"
 
 
 class Drawn(Settings):
+    """A round draws items at random, and higher scores are likelier."""
+
     name: Literal["power", "softmax", "rank"] = "power"
     temperature: PositiveFloat = 1.0
 
 
 class Uncertainty(Settings):
+    """A heuristic that scores each item alone, by how unsure the model is of it."""
+
     name: Score = "margin"
     sampling: Top | Drawn = Top()
 
 
 class BatchBald(Settings):
+    """The heuristic that picks the items whose labels tell most when taken together."""
+
     name: Literal["batch_bald"] = "batch_bald"
     candidates: Annotated[int, Field(ge=1, le=10_000)] = 500
     """The batch is chosen among this many items with the highest BALD."""
 
 
 class Coverage(Settings):
+    """A heuristic that spreads the labels over feature space."""
+
     name: Literal["coreset", "typicality"] = "typicality"
     candidates: Annotated[int, Field(ge=1, le=10_000)] = 2000
-    """A sample of the pool stands for it, since each pair of its items is compared."""
+    """The size of the sample that stands for the pool, since each pair of items is compared."""
 
 
 class Random(Settings):
+    """The heuristic that labels items at random."""
+
     name: Literal["random"] = "random"
 
 
 class ActiveParams(BackboneParams):
+    """The `space` of a campaign: how it picks items, and how its model is trained."""
+
     heuristic: Uncertainty | BatchBald | Coverage | Random = Uncertainty()
     reduce: Reduction = "mean"
-    """From the scores of pixels to that of their image."""
+    """How the scores of an image's pixels become one score for the image."""
     round_size: PositiveInt = 20
     pool_size: PositiveInt | None = 4000
     """A round looks at a new sample of this many unlabelled items, or at all of them."""
@@ -111,11 +160,11 @@ class ActiveParams(BackboneParams):
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
+        """Yield the settings that cannot change the score of `spec`."""
         space, data = spec.space, spec.data
         assert isinstance(data, ActiveData)
-        yield from idle_in_the_loop(
-            space, max(space.extremes("round_epochs")), "space.round_epochs"
-        )
+        epochs = max(space.extremes("round_epochs"))
+        yield from idle_in_the_loop(space, epochs, "space.round_epochs")
         yield from idle_in_the_backbone(space)
         if space.extremes("dropout") == [0]:
             for name in ("passes", "average_passes"):
@@ -124,16 +173,90 @@ class ActiveParams(BackboneParams):
             yield Idle("round_size", f"one round picks all {added} labels", "search lower values")
         if None not in (samples := space.extremes("pool_size")):
             for name in ("batch_bald", "coreset", "typicality"):
-                if min(branch_extremes(space, "heuristic", name, "candidates"), default=0) >= max(
-                    samples
-                ):
+                candidates = branch_extremes(space, "heuristic", name, "candidates")
+                if min(candidates, default=0) >= max(samples):
                     reason = f"a round looks at only {max(samples)} items"
                     yield Idle(f"heuristic.{name}.candidates", reason, "raise space.pool_size")
 
     def for_module(self, kind: type[P], **changes: object) -> P:
-        """Those settings that the task which trains the model has too."""
+        """Return the settings that `kind`, of the task which trains the model, has too."""
         return kind.model_validate(self.model_dump(include=set(kind.model_fields)) | changes)
 
 
 class TrialSettings(StoreSettings):
+    """The settings that all campaigns of a search share."""
+
     data: ActiveData = ActiveData()
+
+
+def conflicts(spec: Spec) -> Conflicts:
+    """Yield the conflicts that do not depend on the model, whose default the data decides."""
+    space, data = spec.space, spec.data
+    assert isinstance(data, ActiveData)
+    yield from _budget_conflicts(spec, data)
+    yield from _other_task_conflicts(spec, data)
+    yield from _heuristic_conflicts(space)
+    yield from loop_conflicts(space, max(space.extremes("round_epochs")), "space.round_epochs")
+    yield from common_conflicts(space, data)
+    if not space.parts("loss"):
+        yield from unknown_terms(space, "+".join(space.extremes("loss")).split("+"))
+    assert isinstance(spec.training, TrainingSettings)
+    idle = {"eval_every", "eval_untrained", "loader_workers"}
+    for key in spec.training.model_dump(include=idle, exclude_defaults=True):
+        yield ("training", key), "no trial could use it: it is not for a labelling campaign"
+    if spec.search.epoch_size:
+        yield ("search", "epoch_size"), "the labels and space.min_batches size a round's epochs"
+
+
+def model_conflicts(space: Group, data: ActiveData) -> Conflicts:
+    """Yield the conflicts with the model, once `space` has the defaults that fit the data."""
+    reasons = idle_for_models(space, ["head", "width", "trunk_lr"]) | idle_trunk_settings(space)
+    if data.task == "classification" and space.extremes("freeze") == ["all"]:
+        reasons["reset"] = "the head is all that trains"
+    if "cross_entropy" not in space.extremes("loss"):
+        reasons["label_smoothing"] = "every trial has its own loss"
+    yield from unused(space, ActiveParams, reasons)
+
+
+def _budget_conflicts(spec: Spec, data: ActiveData) -> Conflicts:
+    added, steps = data.label_budget - data.first_labels, spec.search.epochs
+    if added <= 0:
+        yield ("data", "label_budget"), f"should be more than first_labels, {data.first_labels}"
+    elif added < steps:
+        yield ("search", "epochs"), f"{steps} steps cannot share the {added} labels to be picked"
+    sample, round_size = spec.space.extremes("pool_size"), min(spec.space.extremes("round_size"))
+    if None not in sample and max(sample) <= round_size:
+        yield ("space", "pool_size"), f"leaves no choice to a round of {round_size} labels"
+
+
+def _other_task_conflicts(spec: Spec, data: ActiveData) -> Conflicts:
+    other = next(task for task in _ONLY_FOR if task != data.task)
+    only, reason = _ONLY_FOR[other], f"is for data.task={other}"
+    yield from unused(spec.space, ActiveParams, dict.fromkeys(only["space"], f"it {reason}"))
+    for key in data.model_dump(include=set(only["data"]), exclude_defaults=True):
+        yield ("data", key), f"no trial could use it: it {reason}"
+    for key in ["model", "augment", "heuristic", "loss"]:
+        if key in (spec.document.data.get("space") or {}):
+            for value in "+".join(spec.space.extremes(key)).split("+"):
+                if value in only["values"]:
+                    yield ("space", key), f"{value} {reason}"
+    if spec.goal.metric in only["values"]:
+        yield ("search", "metric"), f"{spec.goal.metric} {reason}"
+
+
+def _heuristic_conflicts(space: Group) -> Conflicts:
+    names = space.extremes("heuristic")
+    reasons = {}
+    if set(names) <= {"coreset", "random"} and True not in space.extremes("average_passes"):
+        reasons["passes"] = "no heuristic makes passes"
+    if not set(names) & {*get_args(Score), "typicality"}:
+        reasons["reduce"] = "no heuristic scores each item alone"
+    if names == ["random"]:
+        reasons["pool_size"] = "random labelling looks at no item"
+    yield from unused(space, ActiveParams, reasons)
+    rates = space.extremes("dropout")
+    if None not in rates and max(rates) == 0:
+        for name in names:
+            if name in DISAGREEMENTS:
+                message = f"{name} would be 0 for every item; give a rate above 0"
+                yield ("space", "dropout"), message

@@ -11,11 +11,15 @@ from tunekit.contract import Context, Metrics
 from tunekit.export.packaging import add_findings, package
 from tunekit.progress import mean_seconds
 from tunekit.tasks.active_learning import plots
-from tunekit.tasks.active_learning.campaign import Campaign, Plan, trains_each_round
-from tunekit.tasks.active_learning.comparison import compare
+from tunekit.tasks.active_learning.campaign import (
+    Campaign,
+    Picker,
+    Plan,
+    compare,
+    trains_each_round,
+)
 from tunekit.tasks.active_learning.learner import Learner
-from tunekit.tasks.active_learning.picking import Picker
-from tunekit.tasks.active_learning.pools import ClassificationPool, Pool
+from tunekit.tasks.active_learning.module import ClassificationPool, Pool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset

@@ -1,4 +1,4 @@
-"""Real use: from partly labelled images to the next batch to label."""
+"""Active learning in real use: from partly labelled images to the next batch to label."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,27 +9,31 @@ NEW_CLASS = "new_class"
 
 @dataclass(frozen=True)
 class Item:
+    """One image that a batch asks a label for."""
+
     name: str
-    """As the data lists it."""
+    """The image's name, as the data lists it."""
     file: Path
     score: float | None
     prediction: str | None
-    """None until two classes have labels."""
+    """The class that the model predicts. It is None until two classes have labels."""
     confidence: float | None
 
 
 @dataclass(frozen=True)
 class QueryResult:
+    """A batch of images to label, and the files that it was written to."""
+
     items: list[Item]
-    """The first is the most wanted."""
+    """The images in the order of picking, so the first is the most wanted."""
     heuristic: str
     classes: list[str]
     labelled: int
     unlabelled: int
-    """Those that no batch has asked for, once this one has."""
+    """The number of images that no batch has asked for, including this one."""
     csv: Path
     sheet: Path
     label_studio: Path
     label_studio_config: Path
     document_root: Path
-    """What Label Studio's LOCAL_FILES_DOCUMENT_ROOT has to be."""
+    """The folder that Label Studio's LOCAL_FILES_DOCUMENT_ROOT has to name."""

@@ -1,4 +1,4 @@
-"""What earlier batches asked for, and the labels that were filled into them.
+"""The folders of batches: writing a new one, and reading the labels filled into earlier ones.
 
 An image is known by its file's content, so it can be renamed, moved or copied in between. Only one
 whose content is gone is known by its name, as after it was turned or tagged.
@@ -6,16 +6,19 @@ whose content is gone is known by its name, as after it was turned or tagged.
 
 import json
 import re
+import tempfile
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tunekit.data.cache import file_digest
+from tunekit.data.decoding import decode, in_colour
 from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.formats.class_table import clean_label
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
-from tunekit.tasks.active_learning.query import Item, label_studio, spreadsheet
+from tunekit.tasks.active_learning.query import Item, formats
+from tunekit.training.drawing import INK, contact_sheet
 
 _ASKED = "asked.json"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -24,7 +27,18 @@ Content = tuple[int, str]
 """A file's size and its SHA-256."""
 
 
+_TILE = 160
+_FILES = {
+    "csv": "labels.csv",
+    "sheet": "sheet.png",
+    "label_studio": "label-studio.json",
+    "label_studio_config": "label-studio.xml",
+}
+
+
 class History:
+    """What the earlier batches in `folder` asked for, and the labels that they were given."""
+
     def __init__(self, folder: Path) -> None:
         found = (re.fullmatch(r"batch-(\d+)", entry.name) for entry in folder.iterdir())
         batches = dict(sorted((int(match[1]), folder / match[0]) for match in found if match))
@@ -38,9 +52,9 @@ class History:
             self._read(place, everything | asked.get(place, {}))
 
     def answers(self, files: Mapping[int, tuple[str, str]]) -> tuple[dict[int, str], list[str]]:
-        """From each row's name and file, the labels of the rows that were asked for, and notes.
+        """Return the labels of the rows that were asked for, and notes for the user.
 
-        A label is empty where none was given.
+        `files` has each row's name and file. A label is empty where none was given.
         """
         sizes = {size for size, _ in self._labels}
         likely = {row: Path(f) for row, (_, f) in files.items() if Path(f).stat().st_size in sizes}
@@ -72,7 +86,40 @@ class History:
             self._labels[content] = label
 
 
+def write_batch(
+    batch: Path, items: Sequence[Item], classes: Sequence[str], root: Path
+) -> dict[str, Path]:
+    """Write a CSV to fill in, a contact sheet and tasks for Label Studio into `batch`.
+
+    The folder appears whole or not at all, since its items count as asked for from then on.
+
+    Returns:
+        The files, by their names in a `QueryResult`.
+    """
+    captions = [
+        [
+            (f"{rank}. {item.file.name}", INK),
+            (f"{item.prediction}? ({item.confidence:.0%})" if item.prediction else "", "grey"),
+        ]
+        for rank, item in enumerate(items, 1)
+    ]
+    images = [in_colour(decode(item.file, _TILE, whole=True)[0]) for item in items]
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
+        (draft := Path(scratch, batch.name)).mkdir()
+        formats.write_sheet(draft / _FILES["csv"], items)
+        sheet = contact_sheet(
+            f"To label: {batch.name}", images, captions, (_TILE, _TILE), columns=10
+        )
+        sheet.save(draft / _FILES["sheet"])
+        formats.write_tasks(draft / _FILES["label_studio"], items, root)
+        formats.write_config(draft / _FILES["label_studio_config"], classes)
+        record(draft, items)
+        draft.rename(batch)
+    return {key: batch / name for key, name in _FILES.items()}
+
+
 def record(batch: Path, items: Sequence[Item]) -> None:
+    """Note in `batch` the name and the content of each image that it asks for."""
     asked = {path_cell(item.name): _content(item.file) for item in items}
     (batch / _ASKED).write_text(json.dumps(asked), encoding="utf-8")
 
@@ -94,8 +141,9 @@ def _asked_in(batch: Path) -> dict[str, Content]:
 def _answers(folder: Path) -> Iterator[tuple[Path, str, str]]:
     for file in map(Path, walk(folder, (".csv", ".tsv", ".json"), depth=0)):
         if file.name != _ASKED:
-            reader = label_studio if file.suffix.lower() == ".json" else spreadsheet
-            for path, cell in reader.read_answers(file):
+            is_json = file.suffix.lower() == ".json"
+            read = formats.read_label_studio_labels if is_json else formats.read_sheet_labels
+            for path, cell in read(file):
                 if label := clean_label(cell):
                     yield file, path, label
 

@@ -1,26 +1,69 @@
-"""A batch as Label Studio tasks, and the labels in what Label Studio exports as JSON."""
+"""The files in which people label a batch: a CSV to fill in, and Label Studio's tasks."""
 
+import csv
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from tunekit.data.files import printable, read_json
-from tunekit.data.sheets import path_cell
+from tunekit.data.sheets import FORMULAS, path_cell, read_sheet, text_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import NEW_CLASS, Item
 
 
+def write_sheet(file: Path, items: Sequence[Item]) -> None:
+    """Write the CSV to fill in. No cell of it is a formula.
+
+    It has a byte-order mark, without which Excel would not take it for UTF-8.
+    """
+    with file.open("w", newline="", encoding="utf-8-sig") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["rank", "path", "label", "prediction", "confidence", "score"])
+        for rank, item in enumerate(items, 1):
+            prediction = text_cell(item.prediction or "")
+            numbers = ("" if n is None else f"{n:.4g}" for n in (item.confidence, item.score))
+            writer.writerow([rank, path_cell(item.name), "", prediction, *numbers])
+
+
+def read_sheet_labels(file: Path) -> Iterator[tuple[str, str]]:
+    """Yield each path of a filled-in CSV with what stands in its cell for a label."""
+    rows = read_sheet(file, lambda cells: _is_header({cell.lower() for cell in cells}))
+    if not rows:
+        raise UserError(f"{file} should have the columns path and label")
+    header = [cell.lower() for cell in rows[0].cells]
+    for row in rows[1:]:
+        if any(row.cells[len(header) :]) or any("\n" in cell for cell in row.cells[2:]):
+            raise UserError(f"{file}:{row.line}: the row does not fit the header; check its quotes")
+        cells = dict(zip(header, row.cells, strict=False))
+        for label in _labels(cells.get(NEW_CLASS) or cells.get("label", "")):
+            yield cells.get("path", ""), label
+
+
+def _is_header(names: set[str]) -> bool:
+    return "path" in names and not names.isdisjoint({"label", NEW_CLASS})
+
+
+def _labels(cell: str) -> list[str]:
+    with suppress(RecursionError, ValueError):
+        if cell.startswith('["'):  # As Label Studio exports several entries.
+            return list(map(printable, json.loads(cell)))
+    is_quoted = cell.startswith("'") and cell[1:].startswith(FORMULAS)
+    return [cell[1:] if is_quoted else cell]
+
+
 def write_tasks(file: Path, items: Sequence[Item], root: Path) -> None:
-    """Label Studio serves the images from below `root`."""
+    """Write `items` as Label Studio's tasks. It serves the images from below `root`."""
     tasks = [_task(rank, item, root) for rank, item in enumerate(items, 1)]
     file.write_text(json.dumps(tasks, indent=1), encoding="utf-8")
 
 
 def write_config(file: Path, classes: Sequence[str]) -> None:
+    """Write Label Studio's labelling interface, with a choice of `classes`."""
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
     if classes:
@@ -33,8 +76,8 @@ def write_config(file: Path, classes: Sequence[str]) -> None:
     ElementTree.ElementTree(view).write(file, encoding="unicode")
 
 
-def read_answers(file: Path) -> Iterator[tuple[str, str]]:
-    """Each path with each label that an annotation gives it. Predictions are no labels."""
+def read_label_studio_labels(file: Path) -> Iterator[tuple[str, str]]:
+    """Yield each path of a JSON export with each annotated label. Predictions do not count."""
     try:
         for task in read_json(file):
             if "data" not in task:  # The format JSON-MIN.

@@ -21,7 +21,7 @@ from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows, Splits
 from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
-from tunekit.tasks.active_learning.calibration import Calibration
+from tunekit.tasks.active_learning.metrics import Calibration
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.export import shipment
@@ -64,7 +64,7 @@ class Pool(ABC):
         self._known[self.splits["train"]] = self._blank
         self._known[rows] = self._truth[rows]
 
-    def chances(self, rows: Rows) -> NDArray[np.float64] | None:
+    def sample_probabilities(self, rows: Rows) -> NDArray[np.float64] | None:
         return None
 
     def probe(self) -> Forward:
@@ -110,7 +110,7 @@ class ClassificationPool(Pool):
         self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
         self.module.keep_features("train")
 
-    def chances(self, rows: Rows) -> NDArray[np.float64] | None:
+    def sample_probabilities(self, rows: Rows) -> NDArray[np.float64] | None:
         return balance(self._known[rows]) if self._balanced else None
 
     def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
