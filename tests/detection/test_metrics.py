@@ -11,10 +11,12 @@ CLASSES = ["a", "b", "c", "never"]
 SQUARES = [(100, 100, 110, 110), (0, 0, 10, 10), (0, 0, 10, 8)]
 
 
-def outcome(true, labels, given, said, kinds=None, scores=None):
+def outcome(true, labels, given, predicted, kinds=None, scores=None):
     corners = [np.array(boxes, np.float32).reshape(-1, 4) for boxes in (true, given)]
     truth = Truth(corners[0], np.array(labels, int), np.array(kinds or [PLAIN] * len(true)))
-    return truth, Found(corners[1], np.array(said, int), np.array(scores or [0.9] * len(given)))
+    return truth, Found(
+        corners[1], np.array(predicted, int), np.array(scores or [0.9] * len(given))
+    )
 
 
 def noisy_outcome(rng):
@@ -23,9 +25,9 @@ def noisy_outcome(rng):
     true = np.hstack([starts, starts + rng.uniform(15, 120, (count, 2))])
     labels, copies = rng.integers(0, 3, count), rng.choice([0, 1, 3, 60])
     given = true.repeat(copies, axis=0) + rng.uniform(-7, 7, (count * copies, 4))
-    said = np.where(rng.random(len(given)) < 0.8, labels.repeat(copies), rng.integers(4))
+    predicted = np.where(rng.random(len(given)) < 0.8, labels.repeat(copies), rng.integers(4))
     kinds = rng.choice([PLAIN, CROWD], count, p=[0.9, 0.1]).tolist()
-    return outcome(true, labels, given, said, kinds, rng.random(len(given)).round(2).tolist())
+    return outcome(true, labels, given, predicted, kinds, rng.random(len(given)).round(2).tolist())
 
 
 def by_pycocotools(outcomes):

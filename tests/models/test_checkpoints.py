@@ -13,6 +13,8 @@ from tunekit.driver.specs import read_spec
 from tunekit.errors import SpecError
 from tunekit.models.checkpoints import UnusableCheckpoint, load_encoder
 
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
 
 def trunk(name="test_resnet"):
     return timm.create_model(name, num_classes=0)
@@ -49,7 +51,7 @@ def test_a_trunk_that_was_cut_into_a_sequential_loads_from_the_old_format():
     assert not load_encoder(model, "ssl.ckpt").missing and holds(model, saved.state_dict())
 
 
-def test_a_relative_of_the_backbone_is_refused_or_doubted():
+def test_a_relative_of_the_backbone_is_refused_or_warned_about():
     for name in ("resnet26", "resnet18"):
         torch.save(trunk(name).state_dict(), f"{name}.pt")
     with pytest.raises(UnusableCheckpoint, match="another architecture"):
@@ -137,10 +139,8 @@ def test_a_bias_that_fits_by_chance_is_no_match():
 
 
 def test_an_encoder_that_is_overwritten_is_read_again_and_changes_the_fingerprint():
-    spec, fingerprints = (
-        {"task": "classification", "space": TINY | {"checkpoint": "last.pt"}},
-        set(),
-    )
+    spec = {"task": "classification", "space": TINY | {"checkpoint": "last.pt"}}
+    fingerprints = set()
     for _ in range(2):
         state = trunk().state_dict()
         torch.save(state, "last.pt")

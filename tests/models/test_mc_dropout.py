@@ -6,7 +6,7 @@ import timm
 import torch
 from torch import nn
 
-from tunekit.models import mc_dropout as module
+from tunekit.models import mc_dropout
 from tunekit.models.introspection import ensure_dropout
 from tunekit.models.mc_dropout import Forward, MCDropout
 
@@ -73,7 +73,7 @@ def test_stacked_looped_and_one_by_one_give_the_same(name, monkeypatch):
     assert stacked.shape[:3] == (6, 5, 3) and passes.differ and stacked.var(0).max() > 0
     alone = [all_of(passes, model, image[None]) for image in images]
     torch.testing.assert_close(torch.cat(alone, dim=1), stacked)
-    monkeypatch.setitem(module.MEMORY, "cpu", 0)
+    monkeypatch.setitem(mc_dropout.MEMORY, "cpu", 0)
     looped = list(passes_of(model).probabilities(forward(model, images)))
     assert len(looped) == 6
     torch.testing.assert_close(torch.cat(looped), stacked)
@@ -83,7 +83,7 @@ def test_stacked_looped_and_one_by_one_give_the_same(name, monkeypatch):
 @pytest.mark.parametrize("name", ["plain", "twice", "residual", "vit"])
 @pytest.mark.parametrize("memory", [0, 2**30])
 def test_layers_before_the_first_dropout_run_once(name, memory, monkeypatch):
-    monkeypatch.setitem(module.MEMORY, "cpu", memory)
+    monkeypatch.setitem(mc_dropout.MEMORY, "cpu", memory)
     model, seen = MODELS[name](), []
     passes, convolve = passes_of(model), nn.Conv2d._conv_forward
     monkeypatch.setattr(

@@ -14,11 +14,13 @@ from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 TERMS = ["cross_entropy", "focal", "dice"]
 
 
-def scored(true, said, classes, empty=None):
-    tally = MetricAccumulator(classes, torch.device("cpu"))
-    logits = functional.one_hot(torch.tensor(said), classes).T.float()
-    tally.add(logits, torch.tensor(true))
-    return scores(tally.confusion(), ClassMap({str(n): [n] for n in range(classes)}, empty, ""))
+def scored(true, predicted, classes, empty=None):
+    accumulator = MetricAccumulator(classes, torch.device("cpu"))
+    logits = functional.one_hot(torch.tensor(predicted), classes).T.float()
+    accumulator.add(logits, torch.tensor(true))
+    return scores(
+        accumulator.confusion(), ClassMap({str(n): [n] for n in range(classes)}, empty, "")
+    )
 
 
 @pytest.fixture
@@ -29,14 +31,14 @@ def batch():
 
 
 def test_scores_equal_scikit_learns_without_void_or_absent_classes():
-    true, said = np.random.default_rng(0).integers(0, 4, (2, 500))
-    found = scored([*true, *[VOID] * 50], [*said, *[4] * 50], 5)
+    true, predicted = np.random.default_rng(0).integers(0, 4, (2, 500))
+    found = scored([*true, *[VOID] * 50], [*predicted, *[4] * 50], 5)
     assert "iou/4" not in found and "occupied_iou" not in found
     assert [found["miou"], found["dice"], found["pixel_acc"]] == pytest.approx(
         [
-            metrics.jaccard_score(true, said, average="macro"),
-            metrics.f1_score(true, said, average="macro"),
-            metrics.accuracy_score(true, said),
+            metrics.jaccard_score(true, predicted, average="macro"),
+            metrics.f1_score(true, predicted, average="macro"),
+            metrics.accuracy_score(true, predicted),
         ]
     )
 
