@@ -18,7 +18,7 @@ from tunekit.export.predictor import OWN_CODE, load_predictor, read_config
 from tunekit.models.precision import chosen_dtype
 from tunekit.spec.references import Reference
 
-_LOADER = "tasks.winner.pyfunc"
+_LOADER = "export.pyfunc"
 _METADATA = ["task", "classes", "mask_values"]
 _NEEDS_TUNEKIT = "its own code imports tunekit, so it loads only where that is installed"
 
