@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tunekit.contract import Context, Trainer
 from tunekit.environment import prepare_environment
-from tunekit.errors import DiskFull, Interrupted, SearchFailed, SpecError, TunekitError, UserError
+from tunekit.errors import DiskFull, SpecError, TunekitError, UserError
 
 if TYPE_CHECKING:
     from tunekit.api.check import CheckResult, check
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from tunekit.api.lr_find import RateRange, lr_find
     from tunekit.api.predict import PredictResult, predict
     from tunekit.api.query import QueryResult, query
-    from tunekit.api.result import SearchResult
-    from tunekit.api.search import search, train
+    from tunekit.api.result import Interrupted, SearchFailed, SearchResult
+    from tunekit.api.search import search
     from tunekit.api.show import show, write_report
     from tunekit.api.stop import stop
+    from tunekit.api.train import train
 
 __all__ = [
     "CheckResult",
@@ -53,9 +54,10 @@ _API = {
     "predict": ["PredictResult", "predict"],
     "query": ["QueryResult", "query"],
     "lr_find": ["RateRange", "lr_find"],
-    "result": ["SearchResult"],
+    "result": ["Interrupted", "SearchFailed", "SearchResult"],
     "init": ["init"],
-    "search": ["search", "train"],
+    "search": ["search"],
+    "train": ["train"],
     "show": ["show", "write_report"],
     "stop": ["stop"],
 }

@@ -1,15 +1,16 @@
-"""The errors that tunekit raises on purpose. Their text is written for the user."""
+"""The errors that tunekit raises on purpose. Their text is written for the user.
+
+`SearchFailed` and `Interrupted` carry a search's result, and are defined beside it in `api`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tunekit.api.result import SearchResult
+from tunekit.plurals import plural
 
 
 class TunekitError(Exception):
-    """The work failed."""
+    """The work failed. The command prints the message and exits with `exit_status`."""
 
     exit_status = 1
 
@@ -22,7 +23,7 @@ class UserError(TunekitError):
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake in a spec."""
+    """One mistake in a spec, with its file, line and key."""
 
     source: str
     line: int | None
@@ -35,9 +36,9 @@ class Problem:
 
 
 class SpecError(UserError):
-    """Every mistake that was found in a spec."""
+    """A spec is wrong. `problems` holds every mistake that was found in it."""
 
-    SHOWN = 50
+    MAX_SHOWN = 50
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__(problems)
@@ -45,32 +46,15 @@ class SpecError(UserError):
 
     def __str__(self) -> str:
         count = len(self.problems)
-        lines = [f"the spec has {count} mistake{'s' * (count > 1)}"]
-        lines += [f"  {problem}" for problem in self.problems[: self.SHOWN]]
-        if count > self.SHOWN:
-            lines.append(f"  and {count - self.SHOWN} more")
+        lines = [f"the spec has {count} {plural(count, 'mistake')}"]
+        lines += [f"  {problem}" for problem in self.problems[: self.MAX_SHOWN]]
+        if count > self.MAX_SHOWN:
+            lines.append(f"  and {count - self.MAX_SHOWN} more")
         return "\n".join(lines)
 
 
 class DiskFull(TunekitError):
-    """Nothing that was recorded is lost. Its argument says what could not be written."""
+    """The disk is full, but nothing recorded is lost. The argument says what was being written."""
 
     def __str__(self) -> str:
         return f"the disk is full ({self.args[0]}). Make room, and the same command goes on"
-
-
-class SearchFailed(TunekitError):
-    """A search ended without a usable winner. `result` holds what it did."""
-
-    def __init__(self, message: str, result: "SearchResult") -> None:
-        super().__init__(message)
-        self.result = result
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped a search cleanly. `result` holds the trials so far."""
-
-    def __init__(self, signal_number: int, result: "SearchResult") -> None:
-        super().__init__()
-        self.exit_status = 128 + signal_number
-        self.result = result

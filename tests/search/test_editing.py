@@ -92,6 +92,6 @@ def test_a_search_that_already_stores_a_secret_goes_on(monkeypatch):
         tunekit.search(SPEC, keyed)
     assert not Path("runs").exists()
     with monkeypatch.context() as before_the_check:
-        before_the_check.setattr("tunekit.api.search.refuse_credentials", lambda *_: None)
+        before_the_check.setattr("tunekit.driver.launch.refuse_credentials", lambda *_: None)
         tunekit.search(SPEC, keyed)
     assert len(tunekit.search(SPEC, [*keyed, "search.trials=3"]).trials) == 3

@@ -12,8 +12,8 @@ from unittest.mock import patch
 
 from support import own_spec
 from support.replay import opening
-from tunekit.driver.finalization import ending
 from tunekit.driver.loop import Driver
+from tunekit.driver.outcome import closing_event
 from tunekit.driver.specs import read_spec
 from tunekit.driver.stopping import StopRequest
 from tunekit.engine.job_source import CANCELLED
@@ -73,7 +73,7 @@ class TimedSearch:
         ):
             driver = Driver(ledger, spec, prepared, StopRequest(), slots)
             self._run_jobs(driver)
-            ledger.record(ending(self.folder, ledger.state, False, driver.has_given_up))
+            ledger.record(closing_event(self.folder, ledger.state, False, driver.has_given_up))
         return ledger.state
 
     def _run_jobs(self, driver):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tunekit.data.cache import DATA_SECTIONS
-from tunekit.driver.assignment import assign
+from tunekit.driver.job_setup import create_job_config
 from tunekit.engine.dry_run import Params, run_probe
 from tunekit.engine.host_client import HostClient
 from tunekit.engine.job_config import JobConfig
@@ -42,7 +42,7 @@ def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Ite
     """With `own_features`, a frozen trunk's output is computed anew, and then thrown away."""
     placement = place(this_machine(), spec.resources, spec.search)
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(HostClient()) as child:
-        assignment = assign(SearchFolder(Path(scratch)), spec, prepared, placement)
+        assignment = create_job_config(SearchFolder(Path(scratch)), spec, prepared, placement)
         if own_features:
             for shelf in [*DATA_SECTIONS, "packages"]:
                 Path(scratch, shelf).symlink_to(assignment.context.cache / shelf)

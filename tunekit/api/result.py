@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tunekit.contract import FINDINGS, Metrics
+from tunekit.driver.outcome import EndedRun, with_traceback
+from tunekit.driver.stopping import outline
+from tunekit.errors import TunekitError
 from tunekit.goal import Mode
 from tunekit.ledger.events import Confirmed, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
-from tunekit.tracking.stores import Location, find_model
+from tunekit.tracking.stores import Location, find_model, recorded_uri
 
 
 @dataclass(frozen=True)
@@ -114,13 +117,51 @@ class SearchResult:
         return asdict(self, dict_factory=plain)
 
 
-def tracking_uri(state: SearchState | None) -> str | None:
-    tracking = state.opened.spec["tracking"] if state else None
-    return tracking["uri"] if tracking else None
+class SearchFailed(TunekitError):
+    """A search ended without a usable winner. `result` holds what it did."""
+
+    def __init__(self, message: str, result: SearchResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a search cleanly. `result` holds the trials so far."""
+
+    def __init__(self, signal_number: int, result: SearchResult) -> None:
+        super().__init__()
+        self.exit_status = 128 + signal_number
+        self.result = result
+
+
+def result_or_raise(run: EndedRun) -> SearchResult:
+    """Return the result of a run that finished, or else raise `Interrupted` or `SearchFailed`."""
+    folder, state = run.folder, run.state
+    result = summarise(folder, state) if state else empty_result(folder, outline(run.spec))
+    if run.signal_number:
+        raise Interrupted(run.signal_number, result)
+    if state and result.error:
+        raise SearchFailed(with_traceback(folder, state, result.error), result)
+    return result
+
+
+def empty_result(folder: SearchFolder, known: dict[str, Any]) -> SearchResult:
+    """Return the result of a search that stopped before it had a ledger, from its `outline`."""
+    return SearchResult(
+        **known,
+        status="interrupted",
+        seconds=0.0,
+        folder=folder.address(),
+        tracking_uri=None,
+        run_id=None,
+        best=None,
+        trials=[],
+    )
 
 
 def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -> SearchResult:
-    spec, uri = state.opened.spec, tracking_uri(state)
+    spec = state.opened.spec
+    uri = recorded_uri(state)
     location = Location.read(folder, uri)
     return SearchResult(
         name=spec["name"],

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunekit.api.result import SearchResult, summarise, tracking_uri
+from tunekit.api.result import SearchResult, summarise
 from tunekit.data.storage import StorageError, is_uri
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
@@ -13,7 +13,7 @@ from tunekit.ledger.storage.folders import folder_at
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import did_you_mean
 from tunekit.tracking.server import Server, ui_server
-from tunekit.tracking.stores import Location, resolve_uri, sqlite_file
+from tunekit.tracking.stores import Location, recorded_uri, resolve_uri, sqlite_file
 
 
 def show(folder: str | os.PathLike[str]) -> SearchResult:
@@ -66,7 +66,7 @@ def user_interface(folder: str | os.PathLike[str] | None, port: int | None) -> U
     uri, page = None, ""
     if folder is not None:
         found, state = open_search(folder)
-        if (uri := tracking_uri(state)) is None:
+        if (uri := recorded_uri(state)) is None:
             raise UserError(f"the search in {folder} ran with tracking off")
         page = location.page if (location := Location.read(found, uri)) else ""
     try:

@@ -1,23 +1,86 @@
-"""The spec of `train`: one configuration, be it the defaults or a search's winner."""
+"""`tunekit.train`: train one configuration, which is a spec's defaults or a search's winner."""
 
 import logging
+import os
 from dataclasses import replace
 
-from tunekit.data.membership import Membership
-from tunekit.driver.changes import CodeSnapshot, have_changed
-from tunekit.driver.resume import with_variables_of
+from tunekit.api.result import SearchResult, result_or_raise
+from tunekit.driver.changes import CodeSnapshot, describe_changed
+from tunekit.driver.launch import RunOptions, run_search
+from tunekit.driver.resume import with_recorded_env
+from tunekit.driver.specs import PathLike, load_any_spec, trains_on_val
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.storage.folders import StoredFolder, folder_at
+from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
+from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.space import Point
 from tunekit.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
 
-def pick(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
-    """Of the search in `folder`, its state and that trial's point, or else its winner's."""
+def train(
+    spec: Source,
+    overrides: Overrides = (),
+    *,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    fresh: bool = False,
+    watch: Watcher | None = None,
+    address: str | None = None,
+    with_val: bool = False,
+    trial: int | None = None,
+    accept_changes: bool = False,
+) -> SearchResult:
+    """Train the defaults of `spec`, or the winner of a search's folder, as a search of one trial.
+
+    Only a `search.time` in `overrides` limits it. It needs no Ray, unless it has a cluster or
+    several workers. The other arguments and the errors are those of `search`.
+
+    Args:
+        spec: A spec as `search` takes it, or the folder or URI of a search.
+        out: The training's folder, by default `runs/<name>-train` or `runs/<name>-winner`.
+        with_val: Whether to train on the validation split too, and keep the last epoch.
+        trial: The trial to train in place of the winner, such as another on the Pareto front.
+        accept_changes: Whether to resume a training whose code has changed since it stopped.
+    """
+    options = RunOptions(
+        out=out,
+        fresh=fresh,
+        watch=watch,
+        address=address,
+        accept_changes=accept_changes,
+        prefers_local=True,
+    )
+    if isinstance(spec, str | os.PathLike) and (folder := folder_at(spec)).has(folder.ledger):
+        state, point = _pick_trial(folder, trial)
+        suffix = "winner" if trial is None else f"trial-{trial}"
+        if with_val:
+            suffix += "-with-val"
+        options.is_stored_spec = True
+        if not data:
+            options.earlier_test_uses = state.test_uses
+            options.earlier_membership = folder.read_membership()
+        if isinstance(folder, StoredFolder) and not out:
+            options.out = folder.storage.beside(f"{folder.storage.name}-{suffix}").uri
+        checked = _stored_spec(state, overrides, data)
+    elif trial is not None:
+        raise UserError("--trial names a trial of a search, so give its folder and not a spec")
+    else:
+        point, suffix = Point(), "train"
+        checked = load_any_spec(spec, overrides, data)
+    if with_val or trains_on_val(checked):
+        checked = _with_val(checked)
+        logger.info("The validation split is trained on too")
+    return result_or_raise(run_search(_single_trial_spec(checked, point, suffix), options))
+
+
+def _pick_trial(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
+    """Return the state of the search in `folder`, and the point of that trial or of the winner."""
     state = folder.read_state()
     if state and number is not None:
         if not 0 <= number < len(state.trials):
@@ -28,19 +91,21 @@ def pick(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
     return state, winner.point
 
 
-def like_the_search(state: SearchState, spec: Spec) -> Spec:
-    """Return `spec` with the search's variables, and name any code that has changed since."""
-    complete = with_variables_of(state, spec)
-    if changed := CodeSnapshot(complete).changed_since(state.opened):
+def _stored_spec(state: SearchState, overrides: Overrides, data: PathLike | None) -> Spec:
+    """Return the spec that a search ran with, and warn of any code that has changed since."""
+    spec = load_any_spec(state.opened.spec, overrides, data)
+    refuse_credentials(spec.document, state.opened.spec)
+    spec = with_recorded_env(state, spec)
+    if changed := CodeSnapshot(spec).changed_since(state.opened):
         logger.warning(
             "%s since the search ran, so this training may not repeat its score",
-            have_changed(changed),
+            describe_changed(changed),
         )
-    return complete
+    return spec
 
 
-def alone(spec: Spec, point: Point, suffix: str) -> Spec:
-    """A search of one trial, with the defaults for what `point` leaves open."""
+def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:
+    """Return the spec of a search of one trial, with the defaults for what `point` leaves open."""
     limit = spec.search.time if ("search", "time") in spec.document.overridden else None
     search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none", "confirm": False}
     search |= dict.fromkeys(["warm_start", "try_first", "target", "plateau", "trial_timeout"])
@@ -62,20 +127,7 @@ def alone(spec: Spec, point: Point, suffix: str) -> Spec:
     )
 
 
-def warn_of_other_splits(then: Membership | None, now: Membership | None) -> None:
-    if then and now and not now.is_split_like(then):
-        logger.warning(
-            "The splits are not the search's, since the data, its settings or search.seed have "
-            "changed. The scores do not compare with the search's, and the settings may have been "
-            "chosen on what is now the test split"
-        )
-
-
-def trains_on_val(spec: Spec) -> bool:
-    return getattr(spec.data, "train_on_val", False)
-
-
-def with_val(spec: Spec) -> Spec:
+def _with_val(spec: Spec) -> Spec:
     if not isinstance(spec.task, str) or spec.space.parts("dataset"):
         raise UserError("one's own code splits the data here, so --with-val cannot join its splits")
     if spec.task == "active_learning":

@@ -13,10 +13,9 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
-from tunekit.api.result import SearchResult
+from tunekit.api.result import Interrupted, SearchFailed, SearchResult
 from tunekit.cli.summary import leaderboard, print_result
 from tunekit.cli.terminal import command_line, plain, progress
-from tunekit.errors import Interrupted, SearchFailed
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,

@@ -1,4 +1,8 @@
-"""Notices edits of the user's code, so that scores of different code are never ranked unasked."""
+"""Notices changes to the user's code and data, so that unlike scores are not ranked unasked.
+
+A built-in task has a fingerprint of its data. For the user's own trainer, a listing of the files in
+`data.path` takes its place.
+"""
 
 import json
 import logging
@@ -17,14 +21,21 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.model import Spec
 
+logger = logging.getLogger(__name__)
+
+Listing = dict[str, tuple[int, str | None]]
+"""Each data file's size in bytes and, for the first files, a digest, by the file's name."""
+
 _SHORT_DIGEST = 16
 """Formats 1 and 2 kept so much of a digest of the bytes, and only of files that the spec names."""
 _SAVING_SECONDS = 0.2
-"""For how long a file may be incomplete while an editor saves it."""
+"""A file may be incomplete for this long while an editor saves it."""
+_MAX_LISTED_FILES = 100_000
+_MAX_READ_FILES, _MAX_READ_BYTES = 2_000, 2**28
 
 
 class CodeSnapshot:
-    """The user's code as it is when the snapshot is made."""
+    """The user's code that a spec can run, as it is when the snapshot is made."""
 
     def __init__(self, spec: Spec) -> None:
         sources = source_files(spec)
@@ -57,8 +68,7 @@ class CodeSnapshot:
         return [str(source.path) for source in touched if self._differs(source)]
 
     def _differs(self, source: SourceFile) -> bool:
-        """A file that is gone can give no score."""
-        stamp = _stamp(source)
+        stamp = _stamp(source)  # A file that is gone has none, and can give no score.
         if stamp and source.digest() != self._digests[source]:
             return True
         self._stamps[source] = stamp
@@ -73,7 +83,8 @@ class CodeSnapshot:
         return changed
 
 
-def have_changed(files: list[str]) -> str:
+def describe_changed(files: list[str]) -> str:
+    """Return the start of a message, such as "a.py, b.py have changed"."""
     return f"{some(files, 5)} {'has' if len(files) == 1 else 'have'} changed"
 
 
@@ -81,37 +92,40 @@ def _stamp(source: SourceFile) -> list[bytes]:
     return list(file_stamps([source.path]))
 
 
-logger = logging.getLogger(__name__)
-
-Listing = dict[str, tuple[int, str | None]]
-"""By name, each file's size and, for the first files, a digest."""
-
-_MOST_FILES, _MOST_READ, _MOST_BYTES_READ = 100_000, 2_000, 2**28
-
-
-def files_in(data: Path) -> Iterator[tuple[str, Path, int]]:
-    """Name, path and size, in order, and at most `_MOST_FILES`. Hidden ones are left out."""
-    found = ((file, Stamp.of(file)) for file in islice(_walk(data), _MOST_FILES))
+def list_data_files(data: Path) -> Iterator[tuple[str, Path, int]]:
+    """Yield the name, path and size of each file that is not hidden, in order and up to a limit."""
     root = data if data.is_dir() else data.parent
-    return ((f.relative_to(root).as_posix(), f, stamp.size) for f, stamp in found if stamp)
+    for file in islice(_walk(data), _MAX_LISTED_FILES):
+        if stamp := Stamp.of(file):
+            yield file.relative_to(root).as_posix(), file, stamp.size
 
 
 def write_listing(folder: SearchFolder, data: Path) -> None:
-    listing, room = Listing(), _MOST_BYTES_READ
-    for name, file, size in files_in(data):
-        is_read = size <= room and len(listing) < _MOST_READ
-        room -= size * is_read
-        listing[name] = size, _digest(file) if is_read else None
+    """Store a listing of `data` in the search's folder.
+
+    A trainer may write among its data, so this is done again whenever a run ends.
+    """
+    listing = Listing()
+    bytes_left = _MAX_READ_BYTES
+    for name, file, size in list_data_files(data):
+        digest = None
+        if size <= bytes_left and len(listing) < _MAX_READ_FILES:
+            digest = _digest(file)
+            bytes_left -= size
+        listing[name] = size, digest
     with staged(folder.data_files, synced=True) as draft:
         draft.write_text(json.dumps(listing))
 
 
 def check_listing(folder: SearchFolder, data: Path, crashed: bool, remedy: str) -> None:
-    """After a crash, new files may be the trainer's own, and only get a warning."""
+    """Raise `UserError` if `data` differs from its stored listing.
+
+    After a crash, new files may be the trainer's own, and only get a warning.
+    """
     if not folder.data_files.exists():
         return
     before: Listing = json.loads(folder.data_files.read_text())
-    now = {name: (file, size) for name, file, size in files_in(data)}
+    now = {name: (file, size) for name, file, size in list_data_files(data)}
     changes = [
         f"{name} {'has changed' if name in now else 'is gone'}"
         for name, listed in before.items()

@@ -1,4 +1,4 @@
-"""The driver's care of checkpoints and files. None goes before the ledger has the news of it."""
+"""Which checkpoints a trial can resume from, and when its checkpoints and files are deleted."""
 
 import logging
 
@@ -11,38 +11,52 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointManager:
-    def __init__(self, ledger: Ledger, retention: Retention) -> None:
-        self._ledger, self._folder, self._retention = ledger, ledger.folder, retention
-        self._has_told = False
+    """Finds and deletes what trials have saved.
 
-    def resumable_epoch(self, trial: Trial, until: int) -> int:
-        since = self._ledger.state.opened.time
-        just_saved = until == trial.epochs and any(
-            epoch.checkpoint_bytes and epoch.time > since for epoch in trial.history[-1:]
-        )
-        epoch = self._folder.latest_checkpoint(trial.number, until, just_saved)
-        return self.resumable_epoch(trial, epoch - 1) if epoch in trial.lost else epoch
+    Nothing is deleted before the ledger has recorded its loss, or what replaces it.
+    """
+
+    def __init__(self, ledger: Ledger, retention: Retention) -> None:
+        self._ledger = ledger
+        self._folder = ledger.folder
+        self._retention = retention
+        self._has_logged_eviction = False
+
+    def start_epoch(self, trial: Trial, repair: bool) -> int:
+        """Return the epoch whose checkpoint the trial's next job loads, or 0 to start over.
+
+        A repair of a trial whose best checkpoint is gone starts before that epoch.
+        """
+        if repair and trial.best and not self.has_weights(trial):
+            return self._resumable_epoch(trial, trial.best.epoch - 1)
+        return self._resumable_epoch(trial, trial.epochs)
 
     def has_weights(self, trial: Trial) -> bool:
-        """Whether the checkpoint of its best epoch still exists, or what a function has saved."""
+        """Whether the checkpoint of the trial's best epoch still exists, or a function's files."""
         if not self._ledger.state.opened.pausable:
             return not trial.files_lost
         epoch = trial.best.epoch if trial.best else 0
         return epoch not in trial.lost and self._folder.has_checkpoint(trial.number, epoch)
 
-    def tidy(self, trial: Trial) -> None:
+    def has_files_to_deliver(self, winner: Trial) -> bool:
+        """Whether the winner has files for `winner/`, or that folder holds an earlier winner's."""
+        return winner.files_bytes > 0 or self._folder.has(self._folder.winner)
+
+    def delete_unneeded(self, trial: Trial) -> None:
+        """Delete the checkpoints that the trial's latest report has made needless."""
         if trial.state != "failed":  # Its weights may be all that is left of hours of work.
             best = trial.best.epoch if trial.best and trial.rerun_of is None else None
             self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.latest_kept)
         if trial.state != "running":
-            self.keep_to_the_budget()
+            self.enforce_disk_limit()
 
-    def keep_to_the_budget(self) -> None:
+    def enforce_disk_limit(self) -> None:
+        """Delete what the least promising trials have saved, until the rest fits `search.disk`."""
         if not (trials := self._retention.to_evict()):
             return
-        if not self._has_told:
+        if not self._has_logged_eviction:
             logger.info("search.disk is full, so the least promising trials lose what they saved")
-            self._has_told = True
+            self._has_logged_eviction = True
         lost = (
             CheckpointsLost(trial=t.number, epochs=sorted(t.checkpoints()), files=t.files_bytes > 0)
             for t in trials
@@ -52,10 +66,14 @@ class CheckpointManager:
             self.discard(trial)
 
     def discard(self, trial: Trial) -> None:
-        """Delete its checkpoints, and all that it has written into its working folder."""
+        """Delete the trial's checkpoints, and all that it has written into its working folder."""
         self._folder.workspace(trial.number).remove()
         self._folder.drop_checkpoints(trial.number, trial.epochs, best=None, resumable=0)
 
-    def has_something_to_ship(self, winner: Trial) -> bool:
-        """Whether it has files for `winner/`, or that folder holds those of an earlier winner."""
-        return winner.files_bytes > 0 or self._folder.has(self._folder.winner)
+    def _resumable_epoch(self, trial: Trial, until: int) -> int:
+        since = self._ledger.state.opened.time
+        just_saved = until == trial.epochs and any(
+            epoch.checkpoint_bytes and epoch.time > since for epoch in trial.history[-1:]
+        )
+        epoch = self._folder.latest_checkpoint(trial.number, until, just_saved)
+        return self._resumable_epoch(trial, epoch - 1) if epoch in trial.lost else epoch

@@ -2,21 +2,23 @@
 
 import logging
 import math
+import signal
 from collections.abc import Sequence
 
 from tunekit.contract import Job, JobKind
 from tunekit.data.disk import is_full
-from tunekit.driver.budget import Clock
+from tunekit.driver.budget import TimeBudget
+from tunekit.driver.changes import CodeSnapshot, describe_changed
 from tunekit.driver.checkpoints import CheckpointManager
-from tunekit.driver.finalization import Closing
+from tunekit.driver.finalization import Finalizer
 from tunekit.driver.retries import RetryPolicy
 from tunekit.driver.stopping import StopRequest
+from tunekit.engine.job_source import CANCELLED, HUNG
 from tunekit.engine.shared_files import SharedFiles, SharedWrite
-from tunekit.engine.slots import Slots, next_oom_attempt
-from tunekit.engine.worker import CannotResume, OutOfDisk, failure_event
-from tunekit.errors import DiskFull
+from tunekit.engine.slots import Slots
+from tunekit.engine.worker import OutOfDisk, failure_event
+from tunekit.errors import DiskFull, UserError
 from tunekit.ledger.events import (
-    CheckpointsLost,
     EndedEarly,
     EpochFinished,
     JobEnded,
@@ -24,7 +26,6 @@ from tunekit.ledger.events import (
     TrialEvent,
     TrialIllustrated,
     TrialProposed,
-    TrialResized,
     TrialRetried,
     TrialSpoiled,
     TrialState,
@@ -44,224 +45,203 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
+    """The `JobSource` of a search, which an engine asks for jobs and tells of their results.
+
+    The trials come first, then the reruns that confirm the best of them, and then the winner's
+    test, export and pictures. What a job reports after a stop, or after an edit of a file in
+    `code`, is kept out of the ledger.
+    """
+
     def __init__(
-        self, ledger: Ledger, spec: Spec, prepared: Prepared, stop: StopRequest, slots: Slots
+        self,
+        ledger: Ledger,
+        spec: Spec,
+        prepared: Prepared,
+        stop: StopRequest,
+        slots: Slots,
+        code: CodeSnapshot | None = None,
     ) -> None:
-        self._ledger, self._state, self._folder = ledger, ledger.state, ledger.folder
-        self._spec, self._prepared, self._stop = spec, prepared, stop
-        self._scheduler = create_scheduler(spec.space, spec.search, ledger.state)
+        self._ledger = ledger
+        self._state = state = ledger.state
+        self._spec = spec
+        self._prepared = prepared
+        self._stop = stop
+        self._code = code
+
         illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
-        is_built_in = isinstance(spec.task, str) and not spec.space.parts("metric")
-        is_fraction = is_built_in and spec.goal.mode == "max"
+        has_built_in_metric = isinstance(spec.task, str) and not spec.space.parts("metric")
+        is_fraction = has_built_in_metric and spec.goal.mode == "max"
+        self._scheduler = scheduler = create_scheduler(spec.space, spec.search, state)
         self._confirmer = Confirmer(spec.search, prepared.epochs, slots.initial.slots, is_fraction)
-        self._clock = Clock(ledger, prepared, self._confirmer, illustrated)
-        self._setbacks = RetryPolicy(
-            self._state, spec.search.hang_timeout, prepared.delivery_epochs
-        )
-        self._keeper = CheckpointManager(ledger, self._scheduler.retention)
-        self._closing = Closing(self._state, self._keeper, prepared.delivers, illustrated)
-        self._running, self._is_closing = 0, False
-        self._may_be_mended = not self._state.scored(1)
-        """Until this driver starts a job: the earlier ones' failures may have had one cause."""
-        self._warned: set[str] = set()
+        self._budget = TimeBudget(ledger, prepared, self._confirmer, illustrated, scheduler.leads)
+        self._retries = RetryPolicy(state, spec.search.hang_timeout, prepared.delivery_epochs)
+        self._checkpoints = CheckpointManager(ledger, scheduler.retention)
+        self._finalizer = Finalizer(state, self._checkpoints, prepared.delivers, illustrated)
+        self._packer = slots.packer()
+        self._shared_files = SharedFiles()
+
         self._searched = set(searched(spec.space))
-        self._packer, self._shared_files = slots.packer(), SharedFiles()
-        for epoch in (epoch for trial in self._state.trials for epoch in trial.history[-1:]):
-            self._measure(epoch)
-        self._keeper.keep_to_the_budget()
+        self._running = 0
+        self._is_finalizing = False
+        self._may_retry_all = not state.scored(1)
+        """Until the first job. If all trials failed, their one cause may have been fixed since."""
+        self._warned: set[str] = set()
+        for trial in state.trials:
+            if trial.history:
+                self._observe_gpu_use(trial.history[-1])
+        self._checkpoints.enforce_disk_limit()
 
     @property
     def expected_gpus(self) -> float:
+        """The share of a GPU that the next job is likely to ask for."""
         return self._packer.share
 
     @property
     def has_given_up(self) -> bool:
-        return self._setbacks.is_in_vain()
+        """Whether no more trials are started, since they keep failing."""
+        return self._retries.gives_up()
 
     def next_job(self, node: str | None = None) -> Job | None:
+        """Return a job for a free slot, which is likely on `node`, or None if there is none now."""
         if self._has_to_stop():
             return None
-        self._clock.reconsider()
-        plan = self._plan(node)
-        if plan is None and self._may_be_mended:
+        self._budget.update_reserves()
+        plan = self._next_plan(node)
+        if plan is None and self._may_retry_all:
             self.retry_failed()
-            plan = self._plan(node)
-        self._may_be_mended = False
-        if plan is None and (self._running or self._setbacks.is_in_vain()):
+            plan = self._next_plan(node)
+        self._may_retry_all = False
+        if plan is None and (self._running or self.has_given_up):
             return None
         plan = plan or self._begin_confirming()
-        job = self._start(plan) if plan else self._closing_job()
-        self._running += job is not None
+        job = self._start_training(plan) if plan else self._next_final_job()
+        if job is not None:
+            self._running += 1
         return job
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
-        trial, events = self._state.trial(job.trial), self._without_shared_writes(job, events)
-        if trial.state == "failed":  # It was spoiled while it ran.
-            self._running -= 1
-            return False
-        events = self._with_another_attempt(job, events)
-        self._ledger.record(*events)
-        for event in events:
-            self._take_note(event)
+        """Record what a job reported, if it can be trusted, and return whether the job goes on."""
+        if error := getattr(events[-1], "error", None):
+            self._stop.wait_after_failure(error)
         if job.kind == "train":
-            self._clock.reconsider()
-            if trial.state == "running" and (state := self._early_end(job, trial)):
-                self._ledger.record(JobEnded(trial=job.trial, state=state))
-            self._keeper.tidy(trial)
-        goes_on = trial.state == "running"
-        self._running -= not goes_on
-        return goes_on
+            self._stop_if_edited()
+        if self._stop and (error or job.kind == "train"):
+            self.lose(job, CANCELLED)
+            return False
+        return self._record(job, events)
 
     def cancels(self, job: Job) -> bool:
-        return self._has_to_stop() or (job.kind == "train" and self._seconds_left(job) <= 0)
+        """Whether a running job has to end at once, even within an epoch."""
+        if self._has_to_stop():
+            return True
+        return job.kind == "train" and self._budget.seconds_left(self._state.trial(job.trial)) <= 0
 
     def hang_timeout(self, job: Job) -> float:
-        return self._setbacks.hang_timeout(job)
+        """Return the seconds for which `job` may be silent before it counts as hung."""
+        return self._retries.hang_timeout(job)
 
     def lose(self, job: Job, reason: str) -> None:
-        if is_full(self._folder.path):
-            raise DiskFull(f"it holds {self._folder.path}")
+        """Pause or fail the trial of a job that was cancelled, hung, or lost its process."""
+        if reason not in (CANCELLED, HUNG):
+            self._stop.wait_after_death()
+            self._stop_if_edited()
+        if is_full(folder := self._ledger.folder.path):
+            raise DiskFull(f"it holds {folder}")
         if not self.cancels(job):
-            if not self._setbacks.allows_a_retry(job, reason):
-                self.advance(job, [failure_event(job, reason)])
+            if not self._retries.count_loss(job, reason):
+                self._record(job, [failure_event(job, reason)])
                 return
             logger.warning("Trying %s again: %s", self._state.trial(job.trial), reason)
         if job.kind == "train":
-            self.advance(job, [JobEnded(trial=job.trial, state="paused")])
+            self._record(job, [JobEnded(trial=job.trial, state="paused")])
         else:
             self._running -= 1
 
     def on_node_left(self) -> None:
-        self._setbacks.on_node_left()
+        """Stop holding the jobs that were lost so far against their trials."""
+        self._retries.on_node_left()
 
     def retry_failed(self) -> None:
+        """Let the scheduler run all failed trials again, if there is time."""
         if not (failed := self._state.failed()):
             return
-        if self._clock.for_trials() <= 0 and not self._seeks_a_first_score():
+        if self._budget.for_trials() <= 0 and not self._budget.allows_overtime():
             logger.warning("There is no time to try the failed trials again; raise search.time")
             return
         logger.info("Trying %s again", counted(len(failed), "failed trial"))
         self._ledger.record(*(TrialRetried(trial=trial.number) for trial in failed))
         for trial in failed:
             if not trial.checkpoints():  # It starts over, and must not find its old code's files.
-                self._keeper.discard(trial)
+                self._checkpoints.discard(trial)
 
     def _has_to_stop(self) -> bool:
         return bool(self._stop or self._state.shared_file)
 
-    def _without_shared_writes(self, job: Job, events: Sequence[TrialEvent]) -> list[TrialEvent]:
-        """Return the events to record, and fail the trials that a shared file may have spoiled."""
-        for write in events if job.kind == "train" else ():
-            if isinstance(write, SharedWrite):
-                for trial in self._shared_files.record_write(write, self._state):
-                    self._ledger.record(TrialSpoiled(trial=trial.number, file=write.file))
-                    self._keeper.discard(trial)
-        return [event for event in events if not isinstance(event, SharedWrite)]
+    def _is_searching(self) -> bool:
+        return self._state.stage == "searching" and not self._is_finalizing
 
-    def _with_another_attempt(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
-        """What to record in place of a failure that is not the configuration's fault."""
-        ended = events[-1]
-        if isinstance(ended, OutOfDisk):
-            raise DiskFull(ended.error)
-        if isinstance(ended, CannotResume):
-            return self._without_its_checkpoint(job, str(ended.error))
-        if not (isinstance(ended, JobEnded) and ended.out_of_memory):
-            return events
-        if (attempt := next_oom_attempt(job)) is None:
-            return events
-        pieces, gpus = attempt
-        more = f"{gpus:.2g} of a GPU" if gpus > job.gpus else f"{pieces} micro-batches"
-        trial = self._state.trial(job.trial)
-        logger.warning("Trying %s again with %s: it ran out of memory", trial, more)
-        least = gpus if gpus > job.gpus else trial.least_gpus
-        resized = TrialResized(trial=job.trial, micro_batches=pieces, gpus=least)
-        return [resized, JobEnded(trial=job.trial, state="paused")]
+    # Choosing the next job
 
-    def _without_its_checkpoint(self, job: Job, reason: str) -> list[TrialEvent]:
-        if not self._setbacks.allows_a_retry(job, reason):
-            return [failure_event(job, reason)]
-        logger.warning("Going back in %s: %s", self._state.trial(job.trial), reason)
-        lost = CheckpointsLost(trial=job.trial, epochs=[job.start])
-        return [lost, *[JobEnded(trial=job.trial, state="paused")] * (job.kind == "train")]
-
-    def _plan(self, node: str | None) -> Plan | None:
-        state, clock = self._state, self._clock
-        if self._is_closing or state.stage == "closing" or self._setbacks.is_in_vain():
+    def _next_plan(self, node: str | None) -> Plan | None:
+        budget = self._budget
+        if self._is_finalizing or self._state.stage == "closing" or self.has_given_up:
             return None
-        if state.stage == "confirming":
-            return self._confirmer.next_plan(state, clock.with_grace())
-        plan = self._scheduler.next_plan(clock.for_trials(), node, clock.with_grace())
-        if plan is None and not self._running and self._seeks_a_first_score():
+        if self._state.stage == "confirming":
+            return self._confirmer.next_plan(self._state, budget.with_grace())
+        plan = self._scheduler.next_plan(budget.for_trials(), node, budget.with_grace())
+        if plan is None and not self._running and budget.allows_overtime():
             return self._scheduler.next_plan(math.inf, node)
         return plan
 
-    def _seeks_a_first_score(self) -> bool:
-        """A search goes on past its time rather than end with nothing."""
-        return not self._has_a_model() and self._clock.for_a_first_score() > 0
-
-    def _has_a_model(self) -> bool:
-        """Whether the best trial has something to ship, or will have no more by being waited for.
-
-        A function saves its model at its end, which is due after `search.epochs` reports.
-        """
-        opened = self._state.opened
-        return any(
-            opened.pausable
-            or best.state == "complete"
-            or best.timed_out
-            or best.epochs > opened.epochs
-            for best in self._state.scored(1)
-        )
-
     def _begin_confirming(self) -> Plan | None:
-        """Its first rerun, if that is what comes next."""
-        state = self._state
-        is_due = state.stage == "searching" and not self._is_closing
-        if not (is_due and state.winner() and self._spec.search.confirm):
+        """Plan the confirmation, if it comes next, and return its first rerun."""
+        if not (self._is_searching() and self._state.winner() and self._spec.search.confirm):
             return None
-        self._ledger.record(self._confirmer.plan(state, self._clock.for_training()))
-        return self._plan(None)
+        self._ledger.record(self._confirmer.plan(self._state, self._budget.for_training()))
+        return self._next_plan(None)
 
-    def _start(self, plan: Plan, repair: bool = False) -> Job:
-        events: list[TrialEvent] = []
-        start = 0
-        if plan.point is not None:
-            params = self._spec.space.params(plan.point)
-            events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
-        else:
-            trial = self._state.trial(plan.trial)
-            is_lost = repair and trial.best and not self._keeper.has_weights(trial)
-            until = trial.best.epoch - 1 if trial.best and is_lost else trial.epochs
-            start = self._keeper.resumable_epoch(trial, until)
-        started = JobStarted(trial=plan.trial, start=start, stop=plan.stop, repair=repair)
-        self._ledger.record(*events, started)
-        return self._job("train", self._state.trial(plan.trial), start, plan.stop)
+    def _next_final_job(self) -> Job | None:
+        """Return a job that follows the confirmation.
 
-    def _closing_job(self) -> Job | None:
-        """They go one at a time, since they are shorter than a second worker's start."""
+        These run one at a time, since they are shorter than the start of a second worker.
+        """
         state = self._state
-        self._is_closing = True
+        self._is_finalizing = True
         if state.stage == "confirming":
             self._ledger.record(self._confirmer.conclude(state))
-        if plan := self._closing.repair():
-            return self._start(plan, repair=True)
-        if plan := self._confirmer.last_plan(state, self._clock.with_grace()):
-            return self._start(plan)
-        if not state.ended_early and (reason := self._why_early()):
+        if plan := self._finalizer.next_repair():
+            return self._start_training(plan, repair=True)
+        if plan := self._confirmer.last_plan(state, self._budget.with_grace()):
+            return self._start_training(plan)
+        if not state.ended_early and (reason := self._early_end_reason()):
             self._ledger.record(EndedEarly(reason=reason))
-        if use := self._closing.next_use():
-            kind, trial, epoch = use
-            return self._job(kind, trial, epoch, epoch)
+        if due := self._finalizer.next_job():
+            kind, trial, epoch = due
+            return self._create_job(kind, trial, epoch, epoch)
         return None
 
-    def _why_early(self) -> str | None:
+    def _early_end_reason(self) -> str | None:
         if reason := self._scheduler.early_stop_reason():
             return reason
-        if self._scheduler.has_begun_all_trials() or self._setbacks.is_in_vain():
+        if self._scheduler.has_begun_all_trials() or self.has_given_up:
             return None
-        return self._clock.why_unused() if self._spec.search.time else None
+        return self._budget.unused_time_reason() if self._spec.search.time else None
 
-    def _job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
+    def _start_training(self, plan: Plan, repair: bool = False) -> Job:
+        events: list[TrialEvent] = []
+        if plan.point is None:
+            start = self._checkpoints.start_epoch(self._state.trial(plan.trial), repair)
+        else:
+            start = 0
+            params = self._spec.space.params(plan.point)
+            events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
+        events.append(JobStarted(trial=plan.trial, start=start, stop=plan.stop, repair=repair))
+        self._ledger.record(*events)
+        return self._create_job("train", self._state.trial(plan.trial), start, plan.stop)
+
+    def _create_job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
+        timeout = self._spec.search.trial_timeout
+        is_limited = kind == "train" and trial.rerun_of is None and not trial.in_repair
         return Job(
             kind=kind,
             trial=trial.number,
@@ -272,69 +252,88 @@ class Driver:
             start=start,
             stop=stop,
             best=trial.rank,
-            seconds=self._time_limit(trial) if kind == "train" else None,
+            seconds=timeout - trial.seconds if timeout and is_limited else None,
             gpus=self._gpus_for(trial),
             workers=self._spec.resources.workers if kind == "train" else 1,
             micro_batches=trial.micro_batches,
             checkpoint_node=trial.node_at(start),
         )
 
-    def _time_limit(self, trial: Trial) -> float | None:
-        limit = self._spec.search.trial_timeout
-        is_limited = trial.rerun_of is None and not trial.in_repair
-        return limit - trial.seconds if limit and is_limited else None
-
     def _gpus_for(self, trial: Trial) -> float:
         return max(self._packer.share, trial.least_gpus)
 
-    def _measure(self, epoch: EpochFinished) -> None:
-        """A trial that has run out of memory is no guide to the others."""
-        trial = self._state.trial(epoch.trial)
-        if epoch.gpu_share and trial.micro_batches == 1 and not trial.least_gpus:
-            self._packer.observe(epoch.gpu_share, is_warm=epoch.epoch > 1)
+    # Recording what a job reports
 
-    def _take_note(self, event: TrialEvent) -> None:
+    def _stop_if_edited(self) -> None:
+        if self._code and not self._stop and (edited := self._code.edited()):
+            self._stop.error = UserError(
+                f"{describe_changed(edited)} while the search ran, so it has stopped and left out "
+                "what was reported since. Undo the edit and repeat the command, or add "
+                "--accept-changes to rank the new code's scores with the earlier ones"
+            )
+            self._stop.ask(signal.SIGTERM)
+
+    def _record(self, job: Job, events: Sequence[TrialEvent]) -> bool:
+        """Write a job's events to the ledger, and return whether the job goes on."""
+        trial = self._state.trial(job.trial)
+        if job.kind == "train":
+            self._fail_spoiled_trials(events)
+        if trial.state == "failed":  # It was spoiled while it ran.
+            self._running -= 1
+            return False
+        events = [event for event in events if not isinstance(event, SharedWrite)]
+        if isinstance(last := events[-1], OutOfDisk):
+            raise DiskFull(last.error)
+        events = self._retries.events_to_record(job, events)
+        self._ledger.record(*events)
+        for event in events:
+            self._observe(event)
+        if job.kind == "train":
+            self._budget.update_reserves()
+            if trial.state == "running" and (state := self._state_to_end_in(job, trial)):
+                self._ledger.record(JobEnded(trial=job.trial, state=state))
+            self._checkpoints.delete_unneeded(trial)
+        if trial.state == "running":
+            return True
+        self._running -= 1
+        return False
+
+    def _fail_spoiled_trials(self, events: Sequence[TrialEvent]) -> None:
+        """Fail the trials whose scores may depend on a file that another trial wrote too."""
+        for event in events:
+            if isinstance(event, SharedWrite):
+                for trial in self._shared_files.record_write(event, self._state):
+                    self._ledger.record(TrialSpoiled(trial=trial.number, file=event.file))
+                    self._checkpoints.discard(trial)
+
+    def _observe(self, event: TrialEvent) -> None:
         match event:
             case EpochFinished():
-                self._measure(event)
-                self._setbacks.observe(event)
+                self._observe_gpu_use(event)
+                self._retries.observe(event)
             case JobEnded():
-                self._setbacks.observe(event)
+                self._retries.observe(event)
                 for warning in sorted(set(event.warnings) - self._warned):
                     logger.warning("%s", warning)
                 self._warned.update(event.warnings)
             case TrialIllustrated(error=str()):
                 logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
-    def _early_end(self, job: Job, trial: Trial) -> TrialState | None:
-        is_searching = self._state.stage == "searching" and not self._is_closing
-        if is_searching and self._scheduler.prunes(trial):
+    def _observe_gpu_use(self, epoch: EpochFinished) -> None:
+        trial = self._state.trial(epoch.trial)
+        # A trial that has run out of memory is no guide to the others.
+        if epoch.gpu_share and trial.micro_batches == 1 and not trial.least_gpus:
+            self._packer.observe(epoch.gpu_share, is_warm=epoch.epoch > 1)
+
+    def _state_to_end_in(self, job: Job, trial: Trial) -> TrialState | None:
+        """Return the state in which a job ends before its last epoch, or None if it goes on."""
+        scheduler, is_searching = self._scheduler, self._is_searching()
+        if is_searching and scheduler.prunes(trial):
             return "pruned"
-        out_of_time = self._seconds_left(job) < self._until_next_report(trial)
+        out_of_time = not self._budget.allows_another_epoch(trial)
         is_saved = (
             self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
         )
-        makes_room = is_saved and self._gpus_for(trial) < job.gpus
-        is_enough = (
-            is_searching
-            and self._scheduler.has_reached_target()
-            and not self._scheduler.leads(trial)
-        )
-        return "paused" if self._has_to_stop() or out_of_time or makes_room or is_enough else None
-
-    def _until_next_report(self, trial: Trial) -> float:
-        """The seconds that it needs for that. They count as 0 where it deserves the attempt."""
-        timings = self._state.timings
-        may_be_quicker = self._scheduler.leads(trial) and not timings.has_steady_pace(trial)
-        may_return = not self._prepared.pausable and trial.epochs >= timings.length(trial)
-        return 0 if may_be_quicker or may_return else timings.epoch(trial)
-
-    def _seconds_left(self, job: Job) -> float:
-        state, clock, trial = self._state, self._clock, self._state.trial(job.trial)
-        if trial.in_repair:  # A winner without weights is of no use.
-            return math.inf
-        if not self._has_a_model():
-            return clock.for_a_first_score()
-        if state.stage != "searching" or self._scheduler.leads(trial):
-            return clock.with_grace()
-        return clock.for_trials()
+        frees_gpu = is_saved and self._gpus_for(trial) < job.gpus
+        is_needless = is_searching and scheduler.has_reached_target() and not scheduler.leads(trial)
+        return "paused" if self._has_to_stop() or out_of_time or frees_gpu or is_needless else None

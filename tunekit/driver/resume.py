@@ -1,4 +1,4 @@
-"""Whether a command continues the search that is in its folder."""
+"""Decides whether a command continues the search that is in its folder, and what is left to do."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.cache import cache_folder
-from tunekit.driver.changes import have_changed
+from tunekit.driver.changes import CodeSnapshot, check_listing, describe_changed
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -20,59 +20,73 @@ _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
     *("format", "resources", "runtime", "tracking"),
 }
-REMEDY = "Add --fresh to move it aside and start again, or give another --out"
+_REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 
 
-def check_same_spec(folder: Path | str, earlier: SearchState, spec: Spec) -> None:
-    now = json.loads(json.dumps(spec.resolved()))
-    before = earlier.opened.spec
-    # Data that has a fingerprint is judged by that, wherever it lies.
-    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
-        now["data"]["path"] = before["data"]["path"]
-    if has_moved(before["task"], now["task"]):
-        now["task"] = before["task"]
-    if changes := "".join(f"  {change}\n" for change in _changes(before, now, "")):
-        raise UserError(f"{folder} holds a search with another spec:\n{changes}{REMEDY}")
+def check_resumable(
+    folder: SearchFolder,
+    earlier: SearchState,
+    spec: Spec,
+    code: CodeSnapshot,
+    retry_failed: bool,
+    accept_changes: bool,
+) -> list[str]:
+    """Check that the spec and the code continue a search, and return the changed code files.
+
+    Raises:
+        UserError: The spec differs in a key that cannot change, or new scores of changed code
+            would be ranked with earlier ones without `accept_changes`.
+    """
+    _check_same_spec(folder, earlier, spec)
+    changed = code.changed_since(earlier.opened)
+    if changed and adds_scores(earlier, spec, retry_failed) and not accept_changes:
+        raise UserError(
+            f"{describe_changed(changed)} since the search in {folder.address()} last ran, so new "
+            "scores may not compare with the earlier ones. Add --accept-changes to go on and rank "
+            "them together, or --fresh to move the search aside and start again"
+        )
+    return changed
 
 
-def check_same_data(folder: Path | str, earlier: SearchState, fingerprint: str | None) -> None:
+def check_same_data(
+    folder: SearchFolder, earlier: SearchState, spec: Spec, fingerprint: str | None
+) -> None:
+    """Raise `UserError` if the data is not what the search in `folder` has run on."""
     if earlier.opened.fingerprint != fingerprint:
         changed = "the data has changed, or a file of weights that the spec names,"
-        raise UserError(f"{changed} since the search in {folder} began. {REMEDY}")
+        raise UserError(f"{changed} since the search in {folder.address()} began. {_REMEDY}")
+    if data := data_to_list(folder, spec, fingerprint):
+        check_listing(folder, data, crashed=earlier.closed is None, remedy=_REMEDY)
 
 
-def own_data(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path | None:
-    """Data without a fingerprint, unless the search itself writes into it."""
+def data_to_list(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path | None:
+    """Return the data's path if it has no fingerprint, unless the search itself writes into it."""
     if fingerprint or not spec.data.path:
         return None
-    data, written = Path(spec.data.path), (folder.path, cache_folder(), Path.cwd())
-    return None if any(place.is_relative_to(data) for place in written) else data
+    data = Path(spec.data.path)
+    written = folder.path, cache_folder(), Path.cwd()
+    return None if any(path.is_relative_to(data) for path in written) else data
 
 
 def has_work(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
+    """Whether the search is unfinished, has a larger budget now, or has trials to run again."""
     has_retries = retry_failed and bool(earlier.failed())
     return has_retries or not earlier.is_finished_with(spec.search.model_dump())
 
 
 def adds_scores(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
-    """Return whether new scores may join earlier ones. Trying a failed export again adds none."""
+    """Whether new scores may join earlier ones. Trying a failed export again adds none."""
     if not (earlier.scored(1) and has_work(earlier, spec, retry_failed)):
         return False
     is_same = earlier.opened.spec["search"] == json.loads(json.dumps(spec.resolved()["search"]))
     return retry_failed or not (is_same and earlier.failed_delivery())
 
 
-def check_same_code(folder: Path | str, changed: list[str]) -> None:
-    if changed:
-        raise UserError(
-            f"{have_changed(changed)} since the search in {folder} last ran, so new scores may not "
-            "compare with the earlier ones. Add --accept-changes to go on and rank them together, "
-            "or --fresh to move the search aside and start again"
-        )
+def with_recorded_env(earlier: SearchState, spec: Spec) -> Spec:
+    """Return `spec` with each variable that the search had in `runtime.env`.
 
-
-def with_variables_of(earlier: SearchState, spec: Spec) -> Spec:
-    """Return `spec` with each variable that the search had, from the environment if need be."""
+    The ledger has only their names, so a value that `spec` lacks comes from the environment.
+    """
     lacking = [name for name in earlier.opened.env_names if name not in spec.runtime.env]
     if missing := [name for name in lacking if name not in os.environ]:
         words = " ".join(f"runtime.env.{name}=VALUE" for name in missing)
@@ -91,16 +105,32 @@ def has_moved(before: str | None, now: str | None) -> bool:
     return not Path(re.sub(r"(?<=\.py):\w+$", "", before)).exists()
 
 
-def _changes(before: Any, now: Any, key: str) -> Iterator[str]:
+def _check_same_spec(folder: SearchFolder, earlier: SearchState, spec: Spec) -> None:
+    now = json.loads(json.dumps(spec.resolved()))
+    before = earlier.opened.spec
+    # Data that has a fingerprint is judged by that, wherever it lies.
+    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
+        now["data"]["path"] = before["data"]["path"]
+    if has_moved(before["task"], now["task"]):
+        now["task"] = before["task"]
+    if changes := "".join(f"  {change}\n" for change in _differences(before, now, "")):
+        raise UserError(f"{folder.address()} holds a search with another spec:\n{changes}{_REMEDY}")
+
+
+def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
     if key in _MAY_CHANGE:
         return
-    if isinstance(before, dict) and isinstance(now, dict) and (not key or _alike(before, now)):
+    if (
+        isinstance(before, dict)
+        and isinstance(now, dict)
+        and (not key or _is_same_kind(before, now))
+    ):
         for name in before | now:
-            yield from _changes(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+            yield from _differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif before != now:
         yield f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"
 
 
-def _alike(before: dict[str, Any], now: dict[str, Any]) -> bool:
-    """Two different kinds of range read better whole than key by key."""
+def _is_same_kind(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    """Whether to compare key by key. Two different kinds of range read better whole."""
     return "default" not in before or before.keys() == now.keys()

@@ -1,84 +1,150 @@
-"""When a silent job has hung, how often a lost one is tried again, and when all is in vain."""
+"""When a silent job has hung, when a failed one is tried again, and when a search gives up."""
 
+import logging
 from collections import Counter
+from collections.abc import Sequence
 
 from tunekit.contract import Job
 from tunekit.engine.job_source import HUNG
-from tunekit.ledger.events import EpochFinished, JobEnded
+from tunekit.engine.slots import next_oom_attempt
+from tunekit.engine.worker import CannotResume, failure_event
+from tunekit.ledger.events import CheckpointsLost, EpochFinished, JobEnded, TrialEvent, TrialResized
 from tunekit.ledger.state import SearchState
 
-MAX_FAILURES_WITHOUT_A_SCORE, MAX_ALIKE = 16, 8
-MAX_RETRIES = 2
-"""For a trial whose process dies or hangs, without a new checkpoint between them."""
-MAX_LOSSES = 10
-"""The same, even if nodes left: a trial may be what brings them down."""
+logger = logging.getLogger(__name__)
 
-_SLOWER = 10
-"""A job has hung once it is silent for so many times the slowest epoch, and at least:"""
-_LEAST_WITHIN_A_JOB, _LEAST_AT_A_START, _LEAST_BEFORE_ANY_EPOCH = 120.0, 3600.0, 86400.0
-_MORE_FOR_A_RETRY = 4
-"""In case it was only slow."""
+_MAX_FAILURES_WITHOUT_A_SCORE = 16
+_MAX_IDENTICAL_FAILURES = 8
+_MAX_RETRIES = 2
+"""The retries of a trial whose process dies or hangs, without a new checkpoint between them."""
+_MAX_LOSSES = 10
+"""The same limit, but counting the jobs lost with a node: a trial may be what brings nodes down."""
+
+_HANG_FACTOR = 10
+"""A job has hung once it is silent for this many times the slowest epoch, and for a minimum."""
+_MIN_SECONDS_WITHIN_A_JOB = 120.0
+_MIN_SECONDS_AT_A_START = 3600.0
+_MIN_SECONDS_BEFORE_ANY_EPOCH = 86400.0
+_RETRY_FACTOR = 4
+"""A job that hung gets this many times as long on its retry, in case it was only slow."""
 _START_SECONDS = 30.0
-"""For imports, on top of a time that the spec gives."""
+"""The time for imports, on top of a timeout that the spec gives."""
 
 
 class RetryPolicy:
+    """Counts a search's failures, and decides which of them deserve another attempt.
+
+    The counts are not in the ledger, so a resumed search begins them anew.
+
+    Args:
+        hang_timeout: The spec's `search.hang_timeout`, in seconds or as "auto".
+        delivery_epochs: How many epochs' time the winner's export may take.
+    """
+
     def __init__(self, state: SearchState, hang_timeout: float | str, delivery_epochs: float):
-        self._state, self._timeout, self._delivery_epochs = state, hang_timeout, delivery_epochs
-        self._retries, self._losses, self._hangs = Counter[int](), Counter[int](), Counter[int]()
-        self._failures, self._hopeless = Counter[tuple[str | None, int]](), False
-        """By their error, and the epochs before it."""
-        self._slowest = {
+        self._state = state
+        self._timeout = hang_timeout
+        self._delivery_epochs = delivery_epochs
+        self._retries = Counter[int]()
+        self._losses = Counter[int]()
+        self._hangs = Counter[int]()
+        self._failures = Counter[tuple[str | None, int]]()
+        """Failed jobs, counted by their error and the number of epochs before it."""
+        self._is_hopeless = False
+        self._slowest_epoch = {
             trial.number: max(epoch.seconds for epoch in trial.history)
             for trial in state.trials
             if trial.history
         }
-        self._slowest_of_all = max(self._slowest.values(), default=None)
-        self._furthest = max((trial.epochs for trial in state.trials), default=0)
+        self._slowest_of_all = max(self._slowest_epoch.values(), default=None)
+        self._furthest_epoch = max((trial.epochs for trial in state.trials), default=0)
 
     def observe(self, event: EpochFinished | JobEnded) -> None:
+        """Count an event that the ledger has just recorded."""
+        trial = self._state.trial(event.trial)
         if isinstance(event, JobEnded):
             if event.state == "failed":
-                self._failures[event.error, self._state.trial(event.trial).epochs] += 1
-            self._hopeless |= event.hopeless
+                self._failures[event.error, trial.epochs] += 1
+            self._is_hopeless |= event.hopeless
             return
-        self._slowest[event.trial] = max(self._slowest.get(event.trial, 0), event.seconds)
+        slowest = self._slowest_epoch.get(event.trial, 0)
+        self._slowest_epoch[event.trial] = max(slowest, event.seconds)
         self._slowest_of_all = max(self._slowest_of_all or 0, event.seconds)
-        self._furthest = max(self._furthest, event.epoch)
-        if event.checkpoint_bytes and event.epoch not in self._state.trial(event.trial).undone:
+        self._furthest_epoch = max(self._furthest_epoch, event.epoch)
+        if event.checkpoint_bytes and event.epoch not in trial.undone:
             del self._retries[event.trial], self._losses[event.trial]
 
-    def is_in_vain(self) -> bool:
-        """No trial gives a score, or none gets past an epoch in which many fail alike."""
+    def gives_up(self) -> bool:
+        """Whether no trial gives a score, or none gets past an epoch in which many fail alike."""
         if not self._state.scored(1) and (
-            self._hopeless or self._failures.total() >= MAX_FAILURES_WITHOUT_A_SCORE
+            self._is_hopeless or self._failures.total() >= _MAX_FAILURES_WITHOUT_A_SCORE
         ):
             return True
         return any(
-            count >= MAX_ALIKE and epochs >= self._furthest
+            count >= _MAX_IDENTICAL_FAILURES and epochs >= self._furthest_epoch
             for (_, epochs), count in self._failures.items()
         )
 
-    def allows_a_retry(self, job: Job, reason: str) -> bool:
-        """It counts the loss."""
+    def count_loss(self, job: Job, reason: str) -> bool:
+        """Count a job that was lost, and return whether its trial may be tried again."""
         self._retries[job.trial] += 1
         self._losses[job.trial] += 1
-        self._hangs[job.trial] += reason == HUNG
-        return self._retries[job.trial] <= MAX_RETRIES and self._losses[job.trial] < MAX_LOSSES
+        if reason == HUNG:
+            self._hangs[job.trial] += 1
+        return self._retries[job.trial] <= _MAX_RETRIES and self._losses[job.trial] < _MAX_LOSSES
 
     def on_node_left(self) -> None:
+        """Forget the retries so far, since the node and not the trials may have caused them."""
         self._retries.clear()
 
     def hang_timeout(self, job: Job) -> float:
+        """Return the seconds for which `job` may be silent before it counts as hung."""
         trains = job.kind == "train"
         has_reported = trains and self._state.trial(job.trial).epochs > job.start
         if trains and not isinstance(self._timeout, str):
             return self._timeout + (0 if has_reported else _START_SECONDS)
         if has_reported:
-            seconds = max(_LEAST_WITHIN_A_JOB, _SLOWER * self._slowest[job.trial])
+            seconds = max(_MIN_SECONDS_WITHIN_A_JOB, _HANG_FACTOR * self._slowest_epoch[job.trial])
         elif self._slowest_of_all is None:
-            seconds = _LEAST_BEFORE_ANY_EPOCH
+            seconds = _MIN_SECONDS_BEFORE_ANY_EPOCH
         else:
             epochs = 1 if trains else 1 + self._delivery_epochs
-            seconds = max(_LEAST_AT_A_START, _SLOWER * self._slowest_of_all * epochs)
-        return seconds * _MORE_FOR_A_RETRY ** min(self._hangs[job.trial], MAX_RETRIES)
+            seconds = max(_MIN_SECONDS_AT_A_START, _HANG_FACTOR * self._slowest_of_all * epochs)
+        return seconds * _RETRY_FACTOR ** min(self._hangs[job.trial], _MAX_RETRIES)
+
+    def events_to_record(self, job: Job, events: Sequence[TrialEvent]) -> Sequence[TrialEvent]:
+        """Return what a job reported, or in its place the events that lead to another attempt.
+
+        A checkpoint that cannot be loaded and a lack of memory are not the configuration's fault.
+        """
+        last = events[-1]
+        if isinstance(last, CannotResume):
+            return self._retry_from_earlier_checkpoint(job, str(last.error))
+        if isinstance(last, JobEnded) and last.out_of_memory:
+            return self._retry_with_more_memory(job) or events
+        return events
+
+    def _retry_from_earlier_checkpoint(self, job: Job, reason: str) -> list[TrialEvent]:
+        if not self.count_loss(job, reason):
+            return [failure_event(job, reason)]
+        logger.warning("Going back in %s: %s", self._state.trial(job.trial), reason)
+        events: list[TrialEvent] = [CheckpointsLost(trial=job.trial, epochs=[job.start])]
+        if job.kind == "train":
+            events.append(JobEnded(trial=job.trial, state="paused"))
+        return events
+
+    def _retry_with_more_memory(self, job: Job) -> list[TrialEvent] | None:
+        if (attempt := next_oom_attempt(job)) is None:
+            return None
+        micro_batches, gpus = attempt
+        trial = self._state.trial(job.trial)
+        if gpus > job.gpus:
+            change = f"{gpus:.2g} of a GPU"
+        else:
+            change = f"{micro_batches} micro-batches"
+            gpus = trial.least_gpus
+        logger.warning("Trying %s again with %s: it ran out of memory", trial, change)
+        return [
+            TrialResized(trial=job.trial, micro_batches=micro_batches, gpus=gpus),
+            JobEnded(trial=job.trial, state="paused"),
+        ]

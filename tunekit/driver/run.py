@@ -1,4 +1,4 @@
-"""One driver's turn at a search, from opening the ledger to closing it."""
+"""One run of a search, from opening its ledger to closing it."""
 
 import logging
 import platform
@@ -15,25 +15,16 @@ from typing import Any
 import psutil
 
 from tunekit.data.cache import digest
-from tunekit.driver.assignment import assign
-from tunekit.driver.changes import (
-    CodeSnapshot,
-    check_listing,
-    files_in,
-    have_changed,
-    write_listing,
-)
-from tunekit.driver.finalization import ending
-from tunekit.driver.guard import ResultGuard
+from tunekit.driver.changes import CodeSnapshot, describe_changed, list_data_files, write_listing
+from tunekit.driver.job_setup import create_job_config
 from tunekit.driver.loop import Driver
+from tunekit.driver.outcome import closing_event
 from tunekit.driver.resume import (
-    REMEDY,
     adds_scores,
-    check_same_code,
+    check_resumable,
     check_same_data,
-    check_same_spec,
+    data_to_list,
     has_work,
-    own_data,
 )
 from tunekit.driver.stopping import StopRequest
 from tunekit.engine.engines import Engine
@@ -55,44 +46,49 @@ from tunekit.tracking.tracker import Tracker
 
 logger = logging.getLogger(__name__)
 
-_MOST_TRIALS_IN_A_HURRIED_REPORT = 1000
+_MAX_TRIALS_REPORTED_AFTER_A_STOP = 1000
+"""The report of a larger search would hold up a stop for too long."""
+_GIT_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SearchRun:
-    """The caller holds the folder."""
+    """One run of a prepared search. A search that is resumed or extended has several."""
 
     folder: SearchFolder
     spec: Spec
     prepared: Prepared
+    code: CodeSnapshot
     tracker: Tracker | None
     stop: StopRequest
-    earlier_test_uses: int = 0
-    warm_start: Sequence[EarlierSearch] = ()
-    retry_failed: bool = False
-    accept_changes: bool = False
+    warm_start: Sequence[EarlierSearch]
+    earlier_test_uses: int
+    retry_failed: bool
+    accept_changes: bool
 
     def run(
-        self, started: float, watch: Watcher | None, starting: AbstractContextManager[Engine]
+        self, engine: AbstractContextManager[Engine], started: float, watch: Watcher | None
     ) -> SearchState:
-        """A search that is finished starts no engine."""
+        """Run all jobs and return the final state. The caller has locked the folder.
+
+        Args:
+            engine: It is entered only if the search has work left.
+            started: The `time.monotonic()` from which the time budget counts.
+            watch: It is called with the state and each event, once the ledger holds the event.
+        """
         folder, spec, tracker = self.folder, self.spec, self.tracker
-        earlier, code = self._earlier(), CodeSnapshot(spec)
-        finished = bool(earlier and not has_work(earlier, spec, self.retry_failed))
-        changed = self._changes(earlier, code)
+        earlier = folder.read_state()
+        changed = self._check_resumable(earlier) if earlier else []
         with ExitStack() as stack:
-            if finished:
+            slots = None
+            if earlier and not has_work(earlier, spec, self.retry_failed):
                 logger.info("%s is finished; --fresh starts it anew", spec.name)
             else:
                 with self.stop.interrupting():
-                    engine = stack.enter_context(starting)
-                    slots = Slots(engine.list_machines, spec.resources, spec.search)
+                    running = stack.enter_context(engine)
+                    slots = Slots(running.list_machines, spec.resources, spec.search)
                 self._announce(earlier, slots)
-            opened = self._opening(earlier, None if finished else slots)
-            if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
-                opened = replace(opened, code=earlier.opened.code)  # The scores remain that code's.
-            else:
-                opened = replace(opened, code=code.digests(), edited=changed)
+            opened = self._opening_event(earlier, slots, changed)
             ledger = stack.enter_context(closing(Ledger(folder, earlier, opened, started, watch)))
             ledger.record(*self.warm_start)
             write_spec(folder, ledger.state)
@@ -101,44 +97,68 @@ class SearchRun:
                 folder.write(folder.membership, membership.to_bytes())
             if tracker:
                 tracker.follow(folder, spec.runtime.env)
-            gave_up = not finished and self._drive(ledger, engine, slots, code)
-            ledger.record(ending(folder, ledger.state, bool(self.stop) and not finished, gave_up))
+            gave_up = interrupted = False
+            if slots:
+                gave_up = self._run_jobs(ledger, running, slots)
+                interrupted = bool(self.stop)
+            ledger.record(closing_event(folder, ledger.state, interrupted, gave_up))
             self._write_views(ledger.state)
-        if tracker and (behind := tracker.wait(in_a_hurry=lambda: bool(self.stop))):
+        if tracker and (behind := tracker.wait(is_cancelled=lambda: bool(self.stop))):
             logger.warning("MLflow is behind: %s. The same command brings it up to date", behind)
         return ledger.state
 
-    def _earlier(self) -> SearchState | None:
-        folder, fingerprint = self.folder, self.prepared.fingerprint
-        if earlier := folder.read_state():
-            check_same_spec(folder.address(), earlier, self.spec)
-            check_same_data(folder.address(), earlier, fingerprint)
-            if data := own_data(folder, self.spec, fingerprint):
-                check_listing(folder, data, earlier.closed is None, REMEDY)
-        return earlier
-
-    def _changes(self, earlier: SearchState | None, code: CodeSnapshot) -> list[str]:
-        """Return the files that have changed since the last run, unless that forbids going on."""
-        if earlier is None:
-            return []
-        changed = code.changed_since(earlier.opened)
-        if adds_scores(earlier, self.spec, self.retry_failed) and not self.accept_changes:
-            check_same_code(self.folder.address(), changed)
+    def _check_resumable(self, earlier: SearchState) -> list[str]:
+        """Return the changed code files. Another driver may have run since the first check."""
+        changed = check_resumable(
+            self.folder, earlier, self.spec, self.code, self.retry_failed, self.accept_changes
+        )
+        check_same_data(self.folder, earlier, self.spec, self.prepared.fingerprint)
         if changed:
-            logger.warning("%s since the search last ran", have_changed(changed))
+            logger.warning("%s since the search last ran", describe_changed(changed))
         return changed
 
-    def _drive(self, ledger: Ledger, engine: Engine, slots: Slots, code: CodeSnapshot) -> bool:
-        """Whether it gave up, since trials kept failing."""
+    def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
+        verb = "Resuming" if earlier else "Starting"
+        logger.info("%s %s: %s", verb, self.spec.name, slots.initial)
+        slots.announce()
+        if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
+            failed = counted(len(earlier.failed()), "trial")
+            logger.info("%s failed before, which --retry-failed would run again", failed)
+
+    def _opening_event(
+        self, earlier: SearchState | None, slots: Slots | None, changed: list[str]
+    ) -> SearchOpened:
+        spec, prepared = self.spec, self.prepared
+        resolved = spec.resolved()
+        if self.tracker:
+            resolved["tracking"]["uri"] = without_secrets(self.tracker.uri)
+        opened = SearchOpened(
+            format=FORMAT,
+            search_id=earlier.opened.search_id if earlier else uuid.uuid4().hex,
+            spec=resolved,
+            epochs=prepared.epochs,
+            fingerprint=prepared.fingerprint,
+            provenance=_provenance(spec, prepared, slots.machines) if slots else {},
+            earlier_test_uses=self.earlier_test_uses,
+            env_names=sorted({*spec.runtime.env, *(earlier.opened.env_names if earlier else [])}),
+            pausable=prepared.pausable,
+        )
+        if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
+            return replace(opened, code=earlier.opened.code)  # The scores remain that code's.
+        return replace(opened, code=self.code.digests(), edited=changed)
+
+    def _run_jobs(self, ledger: Ledger, engine: Engine, slots: Slots) -> bool:
+        """Run jobs until none is left, and return whether the driver gave up on failing trials."""
         folder, spec, prepared = self.folder, self.spec, self.prepared
-        if data := own_data(folder, spec, prepared.fingerprint):
+        if data := data_to_list(folder, spec, prepared.fingerprint):
             write_listing(folder, data)
-        driver = Driver(ledger, spec, prepared, self.stop, slots)
+        driver = Driver(ledger, spec, prepared, self.stop, slots, self.code)
         if self.retry_failed:
             driver.retry_failed()
-        assignment = assign(folder, spec, prepared, slots.initial, ledger.state.opened.search_id)
+        search_id = ledger.state.opened.search_id
+        config = create_job_config(folder, spec, prepared, slots.initial, search_id)
         with refreshing(folder.path):
-            engine.run_jobs(ResultGuard(driver, self.stop, code), assignment, slots)
+            engine.run_jobs(driver, config, slots)
         if data:
             write_listing(folder, data)
         return driver.has_given_up
@@ -146,82 +166,55 @@ class SearchRun:
     def _write_views(self, state: SearchState) -> None:
         write_table(self.folder, state)
         write_provenance(self.folder, state)
-        if not self.stop or len(state.trials) <= _MOST_TRIALS_IN_A_HURRIED_REPORT:
+        if not self.stop or len(state.trials) <= _MAX_TRIALS_REPORTED_AFTER_A_STOP:
             write_report(self.folder.path, state)
         if self.tracker:
-            self._fetch_kept(state)
-            self.tracker.hang_up()  # MLflow catches up while Ray shuts down.
+            self._fetch_kept_checkpoints(state)
+            self.tracker.end_input()  # MLflow catches up while Ray shuts down.
         write_study(self.folder.study, state, self.spec.space)
 
-    def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
-        logger.info(
-            "%s %s: %s", "Resuming" if earlier else "Starting", self.spec.name, slots.initial
-        )
-        slots.announce()
-        if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
-            failed = counted(len(earlier.failed()), "trial")
-            logger.info("%s failed before, which --retry-failed would run again", failed)
-
-    def _fetch_kept(self, state: SearchState) -> None:
-        """MLflow is given them from this machine."""
+    def _fetch_kept_checkpoints(self, state: SearchState) -> None:
+        """Fetch the best trials' checkpoints, since MLflow is given them from this machine."""
         assert self.spec.tracking is not None
         for trial in state.ranked()[: self.spec.tracking.keep]:
             assert trial.best is not None
             self.folder.fetch_checkpoint(trial.number, trial.best.epoch)
 
-    def _opening(self, earlier: SearchState | None, slots: Slots | None) -> SearchOpened:
-        resolved = self.spec.resolved()
-        if self.tracker:
-            resolved["tracking"]["uri"] = without_secrets(self.tracker.uri)
-        return SearchOpened(
-            format=FORMAT,
-            search_id=earlier.opened.search_id if earlier else uuid.uuid4().hex,
-            spec=resolved,
-            epochs=self.prepared.epochs,
-            fingerprint=self.prepared.fingerprint,
-            provenance=provenance(self.spec, self.prepared, slots.machines) if slots else {},
-            earlier_test_uses=self.earlier_test_uses,
-            env_names=sorted(
-                {*self.spec.runtime.env, *(earlier.opened.env_names if earlier else [])}
-            ),
-            pausable=self.prepared.pausable,
-        )
 
-
-_GIT_SECONDS = 10
-
-
-def provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> dict[str, Any]:
+def _provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> dict[str, Any]:
+    """Return what it takes to repeat a search, besides its spec and seeds."""
     code = Path.cwd() if isinstance(spec.task, str) else spec.task.folders[0]
     fingerprint = prepared.fingerprint
     if spec.data.path and not fingerprint:
-        fingerprint = digest((name, size) for name, _, size in files_in(Path(spec.data.path)))
+        fingerprint = digest(
+            (name, size) for name, _, size in list_data_files(Path(spec.data.path))
+        )
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "python": platform.python_version(),
-        "git": _git(code),
+        "git": _git_state(code),
         "data_fingerprint": fingerprint,
         "hardware": _hardware(machines),
-        "packages": _packages(),
+        "packages": _package_versions(),
     }
 
 
-def _git(folder: Path) -> dict[str, Any] | None:
-    """None outside a repository."""
+def _git_state(folder: Path) -> dict[str, Any] | None:
+    """Return the commit of the repository that holds `folder`, or None outside of one."""
 
-    def ask(*words: str) -> str:
+    def git(*words: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(folder), *words]
         options: dict[str, Any] = {"stderr": subprocess.DEVNULL, "timeout": _GIT_SECONDS}
         return subprocess.check_output(command, **options).decode(errors="replace").strip()
 
     with suppress(OSError, subprocess.SubprocessError):
-        edited = ask("status", "--porcelain", "--untracked-files=no")
-        return {"commit": ask("rev-parse", "HEAD"), "uncommitted_changes": bool(edited)}
+        edited = git("status", "--porcelain", "--untracked-files=no")
+        return {"commit": git("rev-parse", "HEAD"), "uncommitted_changes": bool(edited)}
     return None
 
 
 def _hardware(machines: Sequence[Machine]) -> dict[str, Any]:
-    """The driver's own, and the nodes that it could use."""
+    """Describe the driver's machine, and the nodes that it can use."""
     processor = platform.machine()
     with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
         processor = next(line for line in lines if "model name" in line).partition(":")[2].strip()
@@ -233,8 +226,8 @@ def _hardware(machines: Sequence[Machine]) -> dict[str, Any]:
     }
 
 
-def _packages() -> dict[str, str]:
-    """Of two copies of a package, the one that Python finds first."""
+def _package_versions() -> dict[str, str]:
+    """Return each package's version. Of two copies, the one that Python finds first counts."""
     headers = [each.metadata for each in distributions()]
     found = {each["Name"].lower(): each["Version"] for each in reversed(headers) if each["Name"]}
     return dict(sorted(found.items()))

@@ -21,8 +21,8 @@ from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.user_code import import_folders
 
-_MOST_FILES = 2000
-_LONGEST_COMMAND = 2000
+_MAX_FILES = 2000
+_MAX_COMMAND_LENGTH = 2000
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}):\w+")
 _SCRIPT = re.compile(r"(?<![\w./-])[\w./-]+\.(?:py|sh)(?![\w:])")
@@ -32,6 +32,8 @@ _IMPORTERS = {"import_module", "__import__", "run_module"}
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A Python file or a shell script of the user's."""
+
     path: Path
     is_script: bool = False
     """Whether it is run as a program, so that its `if __name__ == "__main__"` block counts."""
@@ -52,7 +54,7 @@ class SourceFile:
         except (OSError, SyntaxError, ValueError, RecursionError):
             return None
         if not self.is_script:
-            tree.body = [each for node in tree.body for each in _on_import(node)]
+            tree.body = [each for node in tree.body for each in _run_on_import(node)]
         return tree
 
     def statements(self) -> list[str]:
@@ -69,20 +71,35 @@ def source_files(spec: Spec) -> list[SourceFile]:
     working_dir = Path(spec.runtime.working_dir or Path.cwd())
     python_path = spec.runtime.env.get("PYTHONPATH", "").split(os.pathsep)
     folders = [working_dir / folder for folder in python_path if folder]
-    texts = list(_texts([spec.space.as_written(), spec.data.model_dump(exclude={"path"})]))
+    texts = list(strings_in([spec.space.as_written(), spec.data.model_dump(exclude={"path"})]))
     references = [spec.task] if isinstance(spec.task, Reference) else []
-    references += [
-        Reference.parse(text, import_folders(spec)) for text in texts if _REFERENCE.fullmatch(text)
-    ]
-    finder = _Finder(working_dir, texts)
+    references += references_among(texts, spec)
+    follower = _ImportFollower(working_dir, texts)
     for reference in references:
-        finder.add_reference(reference, [*reference.folders, *folders])
+        follower.add_reference(reference, [*reference.folders, *folders])
     if isinstance(spec.task, Reference):
-        finder.add_scripts(texts, [*spec.task.folders, *folders])
-    return finder.follow()
+        follower.add_scripts(texts, [*spec.task.folders, *folders])
+    return follower.follow()
 
 
-class _Finder:
+def strings_in(written: Any) -> Iterator[str]:
+    """Yield every string in nested lists and mappings, keys included."""
+    if isinstance(written, str):
+        yield written
+    elif isinstance(written, Mapping):
+        yield from strings_in([*written, *written.values()])
+    elif isinstance(written, list):
+        for item in written:
+            yield from strings_in(item)
+
+
+def references_among(texts: Iterable[str], spec: Spec) -> list[Reference]:
+    """Parse those of a spec's `texts` that have the form `file.py:name` or `module:name`."""
+    folders = import_folders(spec)
+    return [Reference.parse(text, folders) for text in texts if _REFERENCE.fullmatch(text)]
+
+
+class _ImportFollower:
     """Follows imports and the names of scripts. Each file has its own folders to import from."""
 
     def __init__(self, working_dir: Path, parameters: Sequence[str]) -> None:
@@ -98,18 +115,18 @@ class _Finder:
 
     def add_scripts(self, texts: Iterable[str], folders: list[Path]) -> None:
         places = [self._working_dir, *folders]
-        for text in (text for text in texts if len(text) <= _LONGEST_COMMAND):
+        for text in (text for text in texts if len(text) <= _MAX_COMMAND_LENGTH):
             for name in _SCRIPT.findall(text):
                 # A name that begins with a slash may be the end of an f-string.
                 options = [place / each for each in (name, name.lstrip("/")) for place in places]
-                for file in [file for file in options if _is_file(file)][:1]:
+                if file := next(filter(_is_file, options), None):
                     self._add([file], [file.parent, *folders], is_script=True)
             for name in _RUN_AS_MODULE.findall(text):
                 files = _module_files(f"{name}.__main__", places)
                 self._add(files, places, is_script=True)
 
     def follow(self) -> list[SourceFile]:
-        while self._unread and len(self._found) < _MOST_FILES:
+        while self._unread and len(self._found) < _MAX_FILES:
             source, folders = self._unread.popleft()
             if tree := source.parse():
                 self._read(tree, source.path, folders)
@@ -120,13 +137,14 @@ class _Finder:
     def _add(self, files: Iterable[Path], folders: list[Path], is_script: bool = False) -> None:
         for file in (file.resolve() for file in files if _is_file(file)):
             known = self._found.get(file)
-            if not _is_installed(file) and (known is None or is_script > known.is_script):
+            is_new = known is None or (is_script and not known.is_script)
+            if is_new and not _is_installed(file):
                 self._found[file] = SourceFile(file, is_script)
                 self._unread.append((self._found[file], list(dict.fromkeys(folders))))
 
     def _read(self, tree: ast.Module, file: Path, folders: list[Path]) -> None:
         nodes = list(_walk(tree))
-        texts = [*_strings(nodes), *filter(None, map(_joined_strings, nodes))]
+        texts = [*_string_constants(nodes), *filter(None, map(_joined_strings, nodes))]
         if any(isinstance(n, ast.Attribute) and ast.unparse(n) == "sys.path" for n in nodes):
             folders = [*folders, *self._added_to_path(file, texts)]
         for node in nodes:
@@ -148,8 +166,12 @@ class _Finder:
     def _imported_by_call(
         self, argument: ast.expr, file: Path, folders: list[Path], texts: Sequence[str]
     ) -> Iterator[Path]:
-        """A computed name may end in any text of the file or of the space."""
-        start, ends = "".join(_strings(_walk(argument))), [*texts, *self._parameters]
+        """Yield the files that a call such as `import_module(argument)` may import.
+
+        A computed name may end in any text of the file or of the space.
+        """
+        start = "".join(_string_constants(_walk(argument)))
+        ends = [*texts, *self._parameters]
         names = [start]
         if not isinstance(argument, ast.Constant):
             names = [*ends, *(start + end for end in ends)]
@@ -161,7 +183,7 @@ class _Finder:
 
 
 def _imported_from(node: ast.ImportFrom, file: Path, folders: list[Path]) -> Iterator[Path]:
-    """Each name that is imported from a package may be a module of it."""
+    """Yield the files that `node` may import. Each name from a package may be a module of it."""
     package = node.module.split(".") if node.module else []
     for parts in ([*package, alias.name] for alias in node.names):
         if not node.level:
@@ -174,14 +196,14 @@ def _imported_from(node: ast.ImportFrom, file: Path, folders: list[Path]) -> Ite
         yield from files
         if parts[-1] == "*" and files and files[-1].name == "__init__.py":
             listed = SourceFile(files[-1]).parse()  # Its `__all__` may name modules.
-            names = _strings(_walk(listed)) if listed else []
+            names = _string_constants(_walk(listed)) if listed else []
             yield from (each for name in names for each in _files_below(files[-1].parent, [name]))
 
 
 def _module_files(name: str, folders: Sequence[Path]) -> list[Path]:
     """Return the files that importing `name` runs: those of its packages, and then its own."""
     parts = name.split(".")
-    for folder in [*folders, *_usual_folders(parts[0])]:
+    for folder in [*folders, *_installed_folders(parts[0])]:
         if files := _files_below(folder, parts):
             return files
     return []
@@ -198,7 +220,7 @@ def _files_below(folder: Path, parts: Sequence[str]) -> list[Path]:
     return files
 
 
-def _usual_folders(name: str) -> list[Path]:
+def _installed_folders(name: str) -> list[Path]:
     """Return where this process finds a top-level module, such as that of an editable install."""
     with suppress(ImportError, ValueError):
         if name not in sys.stdlib_module_names and (found := importlib.util.find_spec(name)):
@@ -226,14 +248,14 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (it also answers for a name that is too long)
 
 
-def _on_import(statement: ast.stmt) -> list[ast.stmt]:
+def _run_on_import(statement: ast.stmt) -> list[ast.stmt]:
     if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
         return statement.orelse
     return [statement]
 
 
 def _is_comment(node: object) -> bool:
-    """Docstrings and other bare constants do nothing."""
+    """Whether `node` is a docstring or another bare constant, which does nothing."""
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
@@ -250,36 +272,28 @@ def _syntax(tree: ast.AST) -> Iterator[object]:
     for node in _walk(tree):
         yield type(node).__name__
         for name, value in ast.iter_fields(node):
-            items = value if isinstance(value, list) else [] if value is None else [value]
+            if value is None:
+                continue
+            items = value if isinstance(value, list) else [value]
             shown = [... if isinstance(i, ast.AST) else i for i in items if not _is_comment(i)]
             if shown and name != "kind":
                 yield name, shown
 
 
-def _strings(nodes: Iterable[ast.AST]) -> list[str]:
+def _string_constants(nodes: Iterable[ast.AST]) -> list[str]:
     return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
 
 
 def _joined_strings(node: ast.AST) -> str | None:
     """Put together a command that is written as a list, or a path that is written in parts."""
     if isinstance(node, ast.List | ast.Tuple):
-        return " ".join(_strings(node.elts))
+        return " ".join(_string_constants(node.elts))
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-        return "/".join(_strings(_walk(node)))
+        return "/".join(_string_constants(_walk(node)))
     if isinstance(node, ast.Call) and _callee(node) in ("join", "joinpath", "Path"):
-        return "/".join(_strings(node.args))
+        return "/".join(_string_constants(node.args))
     return None
 
 
 def _callee(call: ast.Call) -> str | None:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", None)
-
-
-def _texts(written: Any) -> Iterator[str]:
-    if isinstance(written, str):
-        yield written
-    elif isinstance(written, Mapping):
-        yield from _texts([*written, *written.values()])
-    elif isinstance(written, list):
-        for item in written:
-            yield from _texts(item)

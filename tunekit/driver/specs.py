@@ -1,4 +1,4 @@
-"""Defaults that depend on the machine and the data, such as a larger backbone on a GPU."""
+"""Reads the spec that a command names, fetches its data, and fits its defaults to the machine."""
 
 import os
 from collections.abc import Sequence
@@ -27,6 +27,10 @@ def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None =
 
 
 def load_any_spec(source: Source, overrides: Overrides, data: PathLike | None) -> Spec:
+    """Read and check a spec, without refusing the secrets that a stored search may already hold.
+
+    `data` replaces `data.path`. Data at a URI is not fetched.
+    """
     document = read_document(source, overrides)
     if data is not None:
         document.override(("data", "path"), os.fspath(data))
@@ -34,18 +38,24 @@ def load_any_spec(source: Source, overrides: Overrides, data: PathLike | None) -
 
 
 def with_local_data(spec: Spec) -> Spec:
+    """Return `spec` with a copy in the cache in place of data that is at a URI."""
     if not is_uri(spec.data.path):
         return spec
     source = Storage(str(spec.data.path))
-    lists_others = isinstance(spec.task, str) and not source.name.lower().endswith(".parquet")
-    copy = str(local_copy(source, cache_folder(), with_neighbours=lists_others))
+    may_list_other_files = isinstance(spec.task, str) and not source.name.lower().endswith(
+        ".parquet"
+    )
+    copy = str(local_copy(source, cache_folder(), with_neighbours=may_list_other_files))
     return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
 
 
 def fit_defaults(
     spec: Spec, earlier: SearchState | None = None, machines: Sequence[Machine] = ()
 ) -> Spec:
-    """A search that is resumed on another machine keeps the values that it began with.
+    """Return `spec` with the defaults that depend on the data and on `machines`, or this machine.
+
+    A GPU gets a larger backbone, for example. A search that is resumed on another machine keeps the
+    values that it began with, which `earlier` has.
 
     Only the defaults decide whether some settings are worth searching, so a new search is refused
     here, with a `SpecError`, if one is not. A search that has begun can always go on.
@@ -53,13 +63,15 @@ def fit_defaults(
     if not isinstance(spec.task, str):
         return spec
     if fit := TASKS[spec.task].defaults:
-        spec = with_defaults(spec, _as_recorded(fit.load()(spec, has_gpu(spec, machines)), earlier))
+        spec = with_defaults(
+            spec, _with_recorded_values(fit.load()(spec, has_gpu(spec, machines)), earlier)
+        )
     if earlier is None:
         refuse_idle_settings(spec)
     return spec
 
 
-def _as_recorded(defaults: dict[str, Any], earlier: SearchState | None) -> dict[str, Any]:
+def _with_recorded_values(defaults: dict[str, Any], earlier: SearchState | None) -> dict[str, Any]:
     recorded = earlier.opened.spec["space"] if earlier else {}
     for key in defaults.keys() & recorded.keys():
         if not isinstance(recorded[key], dict):
@@ -70,3 +82,8 @@ def _as_recorded(defaults: dict[str, Any], earlier: SearchState | None) -> dict[
 def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:
     """Whether `machines`, or else this one, have a GPU that the spec allows."""
     return spec.resources.gpus != 0 and any(each.gpus for each in machines or this_machine())
+
+
+def trains_on_val(spec: Spec) -> bool:
+    """Whether the validation split is trained on too."""
+    return getattr(spec.data, "train_on_val", False)

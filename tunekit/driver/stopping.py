@@ -1,7 +1,9 @@
-"""Turns Ctrl-C, SIGTERM, SIGHUP and `tunekit stop` into a request to stop."""
+"""Stops a search cleanly, at any stage, on Ctrl-C, SIGTERM, SIGHUP or `tunekit stop`."""
 
+import json
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -10,18 +12,32 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
 
 from tunekit.data.storage import StorageError
-from tunekit.errors import UserError
+from tunekit.errors import TunekitError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.shielding import TERMINATING
+from tunekit.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 _STUCK_SECONDS = 3.0
 _SIGNAL_SECONDS = 0.5
-"""How much sooner than this process another may get a signal that is sent to all."""
+"""Another process may get a signal that is sent to all this much sooner than this one does."""
+_MENTIONS_A_SIGNAL = re.compile(
+    r"(?i)sigterm|sighup|signal|terminated|hangup|-(1|15)\b|\b(129|143)\b"
+)
+_SIGNALLED_FAILURE_SECONDS, _OTHER_FAILURE_SECONDS = 1.0, 0.05
+
+_NOTICE = ".preparing.json"
+"""By this file, `tunekit stop` finds a command that is preparing and has yet to lock its folder."""
+_RENEW_SECONDS, _STALE_SECONDS = 2.0, 15.0
+"""A notice that is not renewed for the longer time was left by a command that died."""
+_ASK_SECONDS, _STOP_TIMEOUT_SECONDS = 0.2, 120
 
 
 class Abandoned(KeyboardInterrupt):
@@ -30,12 +46,16 @@ class Abandoned(KeyboardInterrupt):
 
 @dataclass
 class StopRequest:
-    """A search takes the request up when it is ready, except within `interrupting`."""
+    """A flag that is true once a stop has been requested.
+
+    A search acts on it when it is ready, except within `interrupting`.
+    """
 
     signal_number: int | None = None
     error: UserError | None = None
-    """What the user is told, if the search has stopped itself."""
+    """The error for the user, if the search has stopped itself."""
     has_handlers: bool = False
+    """Whether signals reach this request, which they do only in the main thread."""
     _interrupts: bool = False
 
     def __bool__(self) -> bool:
@@ -51,16 +71,24 @@ class StopRequest:
             raise Abandoned
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    def wait(self, seconds: float) -> bool:
-        """Return whether a stop is requested within that time."""
-        deadline = time.monotonic() + seconds
-        while not self and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return bool(self)
+    def wait_after_failure(self, error: str) -> None:
+        """Wait briefly for a stop that would explain a job's `error`.
+
+        A signal that is sent to every process may reach a job before it reaches the driver. The
+        job then dies, fails or returns early, and none of that says anything about its parameters.
+        """
+        if self.has_handlers:
+            is_signalled = _MENTIONS_A_SIGNAL.search(error)
+            self._wait(_SIGNALLED_FAILURE_SECONDS if is_signalled else _OTHER_FAILURE_SECONDS)
+
+    def wait_after_death(self) -> None:
+        """Wait briefly for a stop that would explain the death of a job's process."""
+        if self.has_handlers:
+            self._wait(_SIGNAL_SECONDS)
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """Within the block, a request raises `Abandoned` at once."""
+        """Let a request raise `Abandoned` at once, for as long as the block runs."""
         self._interrupts = True
         if self:
             self._interrupts = False
@@ -69,7 +97,7 @@ class StopRequest:
             yield
         except (Exception, Abandoned) as error:
             self._interrupts = False
-            if not self.wait(0 if isinstance(error, UserError) else _SIGNAL_SECONDS):
+            if not self._wait(0 if isinstance(error, UserError) else _SIGNAL_SECONDS):
                 raise
             traceback.clear_frames(error.__traceback__)  # Generators then end their workers.
         finally:
@@ -77,13 +105,23 @@ class StopRequest:
         if self:
             raise Abandoned
 
+    def _wait(self, seconds: float) -> bool:
+        """Return whether a stop is requested within that time."""
+        deadline = time.monotonic() + seconds
+        while not self and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return bool(self)
+
 
 @contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
-    """A second Ctrl-C ends the process at once, which loses no more than a crash does."""
+    """Yield a request that SIGINT, SIGTERM and SIGHUP set.
+
+    A second Ctrl-C ends the process at once, which loses no more than a crash does.
+    """
     request = StopRequest(has_handlers=threading.current_thread() is threading.main_thread())
 
-    def handle(number: int, _: object) -> None:
+    def on_signal(number: int, _: object) -> None:
         if request and number == signal.SIGINT:
             os._exit(128 + number)
         request.ask(number)
@@ -92,8 +130,10 @@ def stop_on_signals() -> Iterator[StopRequest]:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         numbers.append(signal.SIGHUP)
     with ExitStack() as handlers:
-        for number in numbers if request.has_handlers else []:
-            handlers.callback(signal.signal, number, signal.signal(number, handle))
+        if request.has_handlers:
+            for number in numbers:
+                previous = signal.signal(number, on_signal)
+                handlers.callback(signal.signal, number, previous)
         yield request
 
 
@@ -131,7 +171,10 @@ def exit_without_cluster(request: StopRequest, is_reachable: Callable[[], bool])
 
 @contextmanager
 def stop_when_asked(folder: SearchFolder, request: StopRequest) -> Iterator[None]:
-    """The request is a file, so that it can come from any machine that sees the folder."""
+    """Set `request` once `tunekit stop` asks for it.
+
+    It asks with a file, so that it can run on any machine that sees the folder.
+    """
     ended = threading.Event()
 
     def listen() -> None:
@@ -145,3 +188,81 @@ def stop_when_asked(folder: SearchFolder, request: StopRequest) -> Iterator[None
         yield
     finally:
         ended.set()
+
+
+@contextmanager
+def stoppable_preparation(folder: SearchFolder, spec: Spec, request: StopRequest) -> Iterator[None]:
+    """Let `tunekit stop` and signals end the block, and remove the folder again if it is new."""
+    notice = folder.path / _NOTICE
+    ended = threading.Event()
+    local = Path(str(folder.address()).removeprefix("file://"))
+    missing = list(takewhile(lambda path: not os.path.lexists(path), [local, *local.parents]))
+
+    def write_notice() -> None:
+        with suppress(OSError, StorageError):  # Such a folder is refused once it is needed.
+            content = {"search": outline(spec), "time": time.time()}
+            folder.write(notice, json.dumps(content).encode())
+
+    def renew() -> None:
+        while not ended.wait(_RENEW_SECONDS):
+            write_notice()
+
+    with suppress(OSError, StorageError):
+        if folder.read(folder.stop_request) is not None:
+            folder.remove(folder.stop_request)
+    write_notice()
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        with stop_when_asked(folder, request), request.interrupting():
+            yield
+            with suppress(OSError, StorageError):
+                if folder.read(folder.stop_request) is not None:
+                    request.ask(signal.SIGTERM)
+    finally:
+        ended.set()
+        renewer.join()
+        with suppress(OSError, StorageError):
+            _remove_stop_files(folder, notice)
+            if local.is_absolute():  # Otherwise it is a URI.
+                for path in missing:
+                    path.rmdir()
+
+
+def preparing_search(folder: SearchFolder) -> dict[str, Any] | None:
+    """Return the `outline` of the search that a command is preparing in `folder`, if one is."""
+    notice = folder.read(folder.path / _NOTICE)
+    return json.loads(notice)["search"] if notice else None
+
+
+def ask_until_stopped(folder: SearchFolder) -> None:
+    """Ask the command that runs in `folder` to stop, and wait until it has."""
+    began = renewed = time.monotonic()
+    file = folder.path / _NOTICE
+    seen = None
+    while (notice := folder.read(file)) or folder.is_held():
+        now = time.monotonic()
+        if notice != seen:
+            seen, renewed = notice, now
+        elif notice and now - renewed > _STALE_SECONDS:
+            folder.remove(file)
+        if now - began > _STOP_TIMEOUT_SECONDS:
+            place = folder.address()
+            raise TunekitError(f"the search in {place} has been asked to stop, but still runs")
+        if folder.read(folder.stop_request) is None:  # A driver that is starting clears it.
+            folder.write(folder.stop_request, b"")
+        time.sleep(_ASK_SECONDS)
+    folder.remove(folder.stop_request)
+
+
+def outline(spec: Spec) -> dict[str, Any]:
+    """Return the fields of a search's result that are known before it has a ledger."""
+    goal = {"metric": spec.goal.metric, "mode": spec.goal.mode}
+    return {"name": spec.name, "task": str(spec.task), **goal, "epochs": spec.search.epochs}
+
+
+def _remove_stop_files(folder: SearchFolder, notice: Path) -> None:
+    for file in (folder.stop_request, notice):
+        if folder.read(file) is not None:
+            folder.remove(file)
+        file.with_name(f".{file.name}.lock").unlink(missing_ok=True)

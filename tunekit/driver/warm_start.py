@@ -1,4 +1,4 @@
-"""Take what earlier searches found into the terms of a new one's space."""
+"""Warm starts: translates what earlier searches found into the space of a new one."""
 
 from typing import TypeGuard
 
@@ -10,13 +10,15 @@ from tunekit.spec.model import Spec
 from tunekit.spec.points import given_values
 from tunekit.spec.space import Choice, Dimension, Range, Scalar
 
-_BEST, _OTHERS = 80, 120
-"""Trials that are taken from each."""
+_MAX_BEST, _MAX_OTHERS = 80, 120
+"""An earlier search gives this many of its best trials, and an even sample of the others."""
 
 
 def earlier_searches(spec: Spec, resumed: SearchState | None) -> list[EarlierSearch]:
-    """Those that the ledger does not have yet. Only the order of their trials counts, so data,
-    metric and epochs may all have changed."""
+    """Read the searches in `search.warm_start`, or none if the ledger of `resumed` has them.
+
+    Only the order of their trials counts, so the data, metric and epochs may all have changed.
+    """
     named = spec.resolved()["search"]["warm_start"]
     known: dict[str, EarlierSearch] = {}
     if resumed and resumed.earlier:
@@ -28,7 +30,8 @@ def earlier_searches(spec: Spec, resumed: SearchState | None) -> list[EarlierSea
 
 
 def _read(place: str, spec: Spec) -> EarlierSearch:
-    if (state := (folder := folder_at(place)).read_state()) is None:
+    folder = folder_at(place)
+    if (state := folder.read_state()) is None:
         raise UserError(f"search.warm_start: there is no search in {folder.address()}")
     if not (found := taken_from(state, spec)).points:
         raise UserError(
@@ -39,15 +42,17 @@ def _read(place: str, spec: Spec) -> EarlierSearch:
 
 
 def taken_from(state: SearchState, spec: Spec) -> EarlierSearch:
-    trials = scored + state.failed() if (scored := state.scored()) else []
+    """Return the trials in `state` as points of the space of `spec`, with their relative ranks."""
+    scored = state.scored()
+    trials = scored + state.failed() if scored else []
     dimensions = dict(spec.space.dimensions())
     usable = []
     for place, trial in enumerate(trials):
         given = given_values(spec.space, trial.params).items()
         values = {name: _nearest_choice(dimensions[name], value) for name, value in given}
-        if point := {name: v for name, v in values.items() if _can_place(dimensions[name], v)}:
+        if point := {name: v for name, v in values.items() if _fits_dimension(dimensions[name], v)}:
             usable.append((point, (place + 0.5) / len(trials)))
-    kept = usable[:_BEST] + usable[_BEST :: len(usable) // _OTHERS + 1]
+    kept = usable[:_MAX_BEST] + usable[_MAX_BEST :: len(usable) // _MAX_OTHERS + 1]
     return EarlierSearch(points=[point for point, _ in kept], places=[place for _, place in kept])
 
 
@@ -58,7 +63,7 @@ def _nearest_choice(dimension: Dimension, value: Scalar) -> Scalar:
     return min(numbers, key=lambda number: abs(number - value), default=value)
 
 
-def _can_place(dimension: Dimension, value: Scalar) -> bool:
+def _fits_dimension(dimension: Dimension, value: Scalar) -> bool:
     if not isinstance(dimension, Range):
         return value in dimension.options()
     return _is_number(value) and (not dimension.log or value > 0)

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from tunekit.data.cache import staged
 from tunekit.ledger.events import WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
+from tunekit.ledger.state import SearchState
 from tunekit.redaction import without_secrets
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -42,6 +43,12 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
             "give a database, such as sqlite:///mlflow.db, or a server's address"
         )
     return chosen
+
+
+def recorded_uri(state: SearchState | None) -> str | None:
+    """Return the URI of the store that a search last tracked to, or None if tracking was off."""
+    tracking = state.opened.spec["tracking"] if state else None
+    return tracking["uri"] if tracking else None
 
 
 def sqlite_file(uri: str) -> Path | None:

@@ -31,7 +31,7 @@ _LEAST_WAIT_SECONDS, _WAIT_SHARE = 60, 0.1
 class Tracker:
     """The process starts at once, to get MLflow ready while the driver checks data and models.
 
-    It leaves no trace before `follow`. When its input ends, be it by `hang_up` or because the
+    It leaves no trace before `follow`. When its input ends, be it by `end_input` or because the
     driver died, it mirrors what is left and exits.
     """
 
@@ -58,18 +58,18 @@ class Tracker:
         self._following = True
         self._send([str(folder.path), str(folder.address()), dict(env)])
 
-    def hang_up(self) -> None:
+    def end_input(self) -> None:
         """Say that the ledger is complete."""
         with suppress(BrokenPipeError):
             self._input.close()
 
-    def wait(self, in_a_hurry: Callable[[], bool]) -> str | None:
+    def wait(self, is_cancelled: Callable[[], bool]) -> str | None:
         """Wait until MLflow has everything. If it has not, say why."""
-        self.hang_up()
+        self.end_input()
         most = max(_LEAST_WAIT_SECONDS, _WAIT_SHARE * (time.monotonic() - self._began))
-        if not self._ends_within(_QUIET_SECONDS, in_a_hurry) and not in_a_hurry():
+        if not self._ends_within(_QUIET_SECONDS, is_cancelled) and not is_cancelled():
             logger.info("Waiting for MLflow to catch up; Ctrl-C leaves it to the background")
-            self._ends_within(math.inf if sqlite_file(self.uri) else most, in_a_hurry)
+            self._ends_within(math.inf if sqlite_file(self.uri) else most, is_cancelled)
         try:
             status = self._process.wait(_LAST_CHANCE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -82,7 +82,7 @@ class Tracker:
         if not self._following:
             self._process.kill()
             self._process.wait()
-        self.hang_up()
+        self.end_input()
         self._messages.close()
         self._scratch.cleanup()
 

@@ -1,23 +1,21 @@
-"""What the engine is told about a spec."""
+"""Turns a prepared spec into what the engine needs for each job of a search."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
+from tunekit.driver.sources import references_among, strings_in
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.file_sets import FileSet
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder
 from tunekit.spec.model import Spec
-from tunekit.spec.references import Reference
 from tunekit.tasks.base.task import Prepared
-from tunekit.tasks.user_code import import_folders
 
 _STORAGE_VARIABLES = re.compile(
     r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|ENDPOINT_URL(_S3)?"
@@ -25,9 +23,10 @@ _STORAGE_VARIABLES = re.compile(
 )
 
 
-def assign(
+def create_job_config(
     folder: SearchFolder, spec: Spec, prepared: Prepared, placement: Placement, search_id: str = ""
 ) -> JobConfig:
+    """Return what all jobs of a search have in common, with the files that other nodes fetch."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     context = Context(
         epochs=prepared.epochs,
@@ -38,10 +37,12 @@ def assign(
         settings=prepared.settings,
     )
     storage = folder.checkpoint_store() if isinstance(folder, StoredFolder) else None
-    keys = {k: v for k, v in os.environ.items() if storage and _STORAGE_VARIABLES.fullmatch(k)}
+    storage_env = {
+        k: v for k, v in os.environ.items() if storage and _STORAGE_VARIABLES.fullmatch(k)
+    }
     has_own_code = not isinstance(spec.task, str) or any(map(spec.space.parts, spec.space.members))
     variables = {*os.environ, *spec.runtime.env}
-    assignment = JobConfig(
+    config = JobConfig(
         trainer=prepared.trainer,
         goal=spec.goal,
         context=context,
@@ -58,35 +59,26 @@ def assign(
         spec_file=Path(spec.document.source).resolve() if spec.runtime.env else None,
         search_id=search_id,
         storage=storage,
-        storage_env=keys,
+        storage_env=storage_env,
         stores=prepared.stores,
     )
-    return replace(assignment, file_sets=tuple(_parcels(spec, assignment)))
+    return replace(config, file_sets=tuple(_file_sets(spec, config)))
 
 
-def _parcels(spec: Spec, assignment: JobConfig) -> Iterator[FileSet]:
-    """A later one outranks an earlier one that has the same root."""
-    data, named = assignment.context.data, [*assignment.pip]
-    if isinstance(spec.task, str):  # The texts in one's own space may mean anything.
-        named += _texts([spec.space.as_written(), assignment.context.settings["data"]])
-    code = {*assignment.python_path(), *assignment.trainer.folders}
-    for text in named:
-        if re.fullmatch(r"(.+\.py|[\w.]+):\w+", text):
-            code.update(Reference.parse(text, import_folders(spec)).folders)
+def _file_sets(spec: Spec, config: JobConfig) -> Iterator[FileSet]:
+    """Yield what other nodes fetch. A later set outranks an earlier one with the same root."""
+    data = config.context.data
+    named = list(config.pip)
+    if isinstance(spec.task, str):  # The texts in the space of one's own trainer may mean anything.
+        named += strings_in([spec.space.as_written(), config.context.settings["data"]])
+    code = {*config.python_path(), *config.trainer.folders}
+    for reference in references_among(named, spec):
+        code.update(reference.folders)
     if code:
         yield FileSet(tuple(sorted(code)), only_code=True, without=data)
     if spec.runtime.working_dir:
-        yield FileSet((assignment.working_dir,), without=data)
+        yield FileSet((config.working_dir,), without=data)
     files = {Path(text) for text in named if text.startswith(os.sep)} - {data}
     yield from (FileSet((file,)) for file in sorted(files) if os.path.lexists(file))
-    if data and not assignment.stores:
+    if data and not config.stores:
         yield FileSet((data,))
-
-
-def _texts(written: Any) -> Iterator[str]:
-    if isinstance(written, str):
-        yield written
-    elif isinstance(written, Mapping):
-        yield from _texts([*written, *written.values()])
-    elif isinstance(written, list):
-        yield from (text for item in written for text in _texts(item))
