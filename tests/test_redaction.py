@@ -69,8 +69,8 @@ def test_a_variable_is_a_secret_by_its_name(monkeypatch, name, is_secret):
 
 def test_a_secret_is_found_with_escapes_and_line_by_line():
     secret = "first line\nsecond \\ line"
-    censored = Redactor({"PEM": secret})(f"{secret!r} {secret.splitlines()[1]} {quote(secret)}")
-    assert set(censored) == set("*' ")
+    redacted = Redactor({"PEM": secret})(f"{secret!r} {secret.splitlines()[1]} {quote(secret)}")
+    assert set(redacted) == set("*' ")
 
 
 @pytest.mark.parametrize("uri", ["postgresql://me:sesame@host/db", "https://sesame@host/repo"])

@@ -1,4 +1,4 @@
-"""What a trainer sees of a search, and the records that the rooms exchange."""
+"""What a trainer sees of a search, and the job that the driver gives the engine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,8 @@ REPORTS_AN_EPOCH = 50
 """A function is cut off once it has reported so many times `search.epochs`."""
 
 FINDINGS = "tunekit-findings.json"
-"""A file that `export` may write, of sentences by heading. They are shown with the result."""
+"""The name of a file that `export` may write. Its sentences, by heading, are shown with the
+result."""
 
 
 class Trainer(Protocol):
@@ -36,7 +37,7 @@ class Trainer(Protocol):
         """Train one epoch, and return its metrics: `{}` if it did not evaluate."""
 
     def state_dict(self) -> dict[str, Any]:
-        """All that the next `step` depends on, as tensors and plain values."""
+        """Return all that the next `step` depends on, as tensors and plain values."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state`, whose tensors are on the CPU."""
@@ -64,7 +65,7 @@ class Context:
     seed: int = 0
     trial: int = 0
     data: Path | None = None
-    """`data.path`, made absolute."""
+    """The spec's `data.path`, made absolute."""
     folder: Path = field(default_factory=Path.cwd)
     """The trial's own folder and working directory. It lasts across pauses, resumes and nodes."""
     cache: Path = Path(".tunekit-cache")
@@ -81,6 +82,7 @@ class Context:
 
     @property
     def device(self) -> "torch.device":
+        """Return the device that the trial is to train on."""
         import torch
 
         return torch.device(self.device_type)
@@ -100,24 +102,24 @@ class Context:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Train one trial from epoch `start` to epoch `stop`, or use it as it stood at `start`."""
+    """A request to train one trial from epoch `start` to `stop`, or to use it as of `start`."""
 
     trial: int
     params: Mapping[str, Any]
     searched: Mapping[str, Any] = field(default_factory=dict)
-    """The trial's value in each dimension of the space that has several."""
+    """The trial's value in each dimension of the space that has several values."""
     seed: int
     rerun_of: int | None = None
-    """The trial that it confirms. Its own number is then negative."""
+    """The trial that this one confirms. Its own number is then negative."""
     start: int
     stop: int
     kind: JobKind = "train"
     best: Rank | None = None
-    """Of the trial's best epoch up to `start`."""
+    """The rank of the trial's best epoch up to `start`."""
     seconds: float | None = None
-    """What is left of the trial's time, if that is limited."""
+    """The seconds that are left of the trial's time, if that is limited."""
     gpus: float = 0
-    """For each of its workers."""
+    """The GPUs for each of its workers."""
     workers: int = 1
     micro_batches: int = 1
     checkpoint_node: str | None = None

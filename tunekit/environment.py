@@ -1,4 +1,4 @@
-"""Mends what containers and batch jobs lack: a user's name, a writable home, a short TMPDIR.
+"""Supplies what containers and batch jobs lack: a user's name, a writable home, a short TMPDIR.
 
 The remedies are variables, which every library reads and every child process inherits.
 """
@@ -14,26 +14,30 @@ from pathlib import Path
 import platformdirs
 
 _LONGEST_SOCKET_PATH = 103
-"""In bytes, on macOS. Linux allows four more."""
+"""The limit on macOS, in bytes. Linux allows four more."""
 _SOCKET_NAME = "/torch-shm-dir-XXXXXX/manager.sock"
-"""The longest that torch and multiprocessing put below TMPDIR."""
-_SHORT_PLACES = [Path("/tmp"), Path("/var/tmp"), Path("/dev/shm")]
+"""The longest name of a socket that torch and multiprocessing put below TMPDIR."""
+_SHORT_FOLDERS = [Path("/tmp"), Path("/var/tmp"), Path("/dev/shm")]
 _WEIGHTS = {"HF_HOME": ("huggingface", "hub"), "TORCH_HOME": ("torch", "hub/checkpoints")}
-"""By the variable that moves it: a library's folder in the cache, and that of its weights in it."""
+"""A library's folder in the cache and its weights' folder in that, by the variable that moves
+them."""
 
 
 @cache
 def prepare_environment() -> None:
-    """Change nothing where all is usable. It has to run before the libraries are imported."""
-    with suppress(OSError):  # Without any place to write to, the command that needs one says so.
-        _name_the_user()
+    """Set the variables that replace what is missing, and change nothing where all is usable.
+
+    It has to run before the libraries are imported.
+    """
+    with suppress(OSError):  # Without any parent to write to, the command that needs one says so.
+        _ensure_user_name()
         _shorten_tmpdir()
-        _find_a_home()
+        _ensure_home()
         _move_caches()
 
 
 def is_writable(folder: Path) -> bool:
-    """Return whether files can be made in `folder`, once it has been made itself."""
+    """Whether files can be made in `folder`, once it has been made itself."""
     existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     return os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)  # noqa: PTH112
 
@@ -52,17 +56,17 @@ def private_folder(parent: Path) -> Path:
 def with_room_for_sockets(folder: Path, name_length: int) -> Path:
     """Return `folder`, or a short link to it if a socket's path below it would be too long."""
     folder = folder.absolute()
-    place = next(filter(is_writable, _SHORT_PLACES), None)
-    if len(os.fsencode(folder)) + name_length <= _LONGEST_SOCKET_PATH or place is None:
+    parent = next(filter(is_writable, _SHORT_FOLDERS), None)
+    if len(os.fsencode(folder)) + name_length <= _LONGEST_SOCKET_PATH or parent is None:
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    link = private_folder(place) / hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]
+    link = private_folder(parent) / hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]
     with suppress(FileExistsError):
         link.symlink_to(folder)
     return link
 
 
-def _name_the_user() -> None:
+def _ensure_user_name() -> None:
     try:
         getpass.getuser()
     except (KeyError, OSError):
@@ -75,11 +79,11 @@ def _shorten_tmpdir() -> None:
         os.environ["TMPDIR"] = tempfile.tempdir = str(short)
 
 
-def _find_a_home() -> None:
-    """A home that can be read stays, since it may hold credentials and weights."""
+def _ensure_home() -> None:
+    """Replace a home that cannot be read. Any other stays, as it may hold credentials."""
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (it does not raise without a home)
     if not (home.is_absolute() and (os.access(home, os.X_OK) or is_writable(home))):
-        os.environ["HOME"] = str(_stand_in())
+        os.environ["HOME"] = str(_fallback_home())
 
 
 def _move_caches() -> None:
@@ -93,7 +97,7 @@ def _move_caches() -> None:
     }
     for variable, folders in usual.items():
         if not os.environ.get(variable) and not all(map(is_writable, folders)):
-            moved = _stand_in() / ".cache" / folders[0].name.lstrip(".")
+            moved = _fallback_home() / ".cache" / folders[0].name.lstrip(".")
             os.environ[variable] = str(moved)
             if variable in _WEIGHTS:
                 _link_entries(folders[0] / _WEIGHTS[variable][1], moved / _WEIGHTS[variable][1])
@@ -102,7 +106,7 @@ def _move_caches() -> None:
 
 
 def _link_entries(source: Path, target: Path) -> None:
-    """Weights that came with a read-only image are still found, and new ones can join them."""
+    """Link weights that came with a read-only image, so that new ones can join them."""
     target.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):
         for entry in source.glob("[!.]*"):
@@ -111,6 +115,6 @@ def _link_entries(source: Path, target: Path) -> None:
 
 
 @cache
-def _stand_in() -> Path:
+def _fallback_home() -> Path:
     """Return the folder that takes what cannot go into the home folder."""
     return private_folder(Path(tempfile.gettempdir()))

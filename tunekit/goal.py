@@ -15,13 +15,15 @@ _CONSTRAINT = re.compile(r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*(\S+)\s*")
 
 @dataclass(frozen=True)
 class Constraint:
+    """A limit on a metric, such as `latency_ms <= 20`."""
+
     metric: str
     sign: str
     limit: float
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises `ValueError` with a message for the user."""
+        """Return the constraint in `text`, or raise `ValueError` with a message for the user."""
         found = _CONSTRAINT.fullmatch(text[:500])
         try:
             if found and math.isfinite(limit := float(found[3])):
@@ -34,48 +36,53 @@ class Constraint:
         return f"{self.metric} {self.sign} {self.limit:.15g}"
 
     def excess(self, value: float) -> float:
-        """In units of the limit. It is 0 only if the constraint is met."""
-        over = (value - self.limit) * (1 if "<" in self.sign else -1)
+        """Return by how much `value` misses the limit, as a share of it. Only a met one gives 0."""
+        over = value - self.limit if "<" in self.sign else self.limit - value
         is_met = over < 0 or (over == 0 and "=" in self.sign)
         return 0 if is_met else max(over / (abs(self.limit) or 1), math.ulp(0))
 
 
 @dataclass(frozen=True)
 class Goal:
-    """The metric that a search improves."""
+    """The metric that a search improves, with any further objectives and constraints."""
 
     metric: str
     mode: Mode
     others: tuple["Goal", ...] = ()
-    """Further objectives. They shape the search and the Pareto front, but the first picks."""
+    """Further objectives. They shape the search and the Pareto front, but the first objective picks
+    the winner."""
     constraints: tuple[Constraint, ...] = ()
 
     @classmethod
     def of(cls, search: Mapping[str, Any]) -> Self:
-        """From the `search` section of a resolved spec."""
+        """Return the goal in the `search` section of a resolved spec."""
         others = [Goal(*pair) for pair in (search.get("objectives") or {}).items()][1:]
         constraints = map(Constraint.parse, search.get("constraints") or ())
         return cls(search["metric"], search["mode"], tuple(others), tuple(constraints))
 
     @property
     def objectives(self) -> tuple["Goal", ...]:
+        """Return this objective, and then the others."""
         return self, *self.others
 
     @property
     def metrics(self) -> list[str]:
-        """All that an evaluated epoch has to give."""
+        """Return the names of all the metrics that an evaluated epoch has to give."""
         return [each.metric for each in self.objectives] + [c.metric for c in self.constraints]
 
     def loss(self, value: float) -> float:
-        """`value` turned so that lower is better."""
+        """Return `value` with its sign turned so that lower is better."""
         return value if self.mode == "min" else -value
 
     def improves(self, value: float, best: float | None) -> bool:
+        """Whether `value` is better than `best`, which is None before the first score."""
         return best is None or self.loss(value) < self.loss(best)
 
     def losses(self, metrics: Mapping[str, float]) -> list[float]:
+        """Return the loss of each objective in an epoch's `metrics`."""
         return [each.loss(metrics[each.metric]) for each in self.objectives]
 
     def rank(self, metrics: Mapping[str, float]) -> Rank:
+        """Return the key that sorts epochs' `metrics` from the best to the worst."""
         excess = sum(each.excess(metrics[each.metric]) for each in self.constraints)
         return excess, self.loss(metrics[self.metric])

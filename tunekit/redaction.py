@@ -1,4 +1,4 @@
-"""Keep passwords and tokens out of all that is stored or shown."""
+"""Keeps passwords and tokens out of all that is stored or shown."""
 
 import json
 import os
@@ -27,11 +27,12 @@ _LONGEST_LINE = 2**16
 
 
 def without_secrets(text: str) -> str:
-    """`text` without the user, password or token of any URI in it."""
+    """Return `text` without the user, password or token of any URI in it."""
     return _OPTION.sub("", _LOGIN.sub("", text))
 
 
 def holds_a_password(text: str) -> bool:
+    """Whether `text` has a URI with a password or a token."""
     has_login = any(
         ":" in login[0] or text.endswith(("http://", "https://"), 0, login.start())
         for login in _LOGIN.finditer(text)
@@ -62,7 +63,7 @@ class Redactor:
 
 
 def _spellings(secret: str, shortest: int) -> set[str]:
-    """Output is censored line by line, and a secret may be printed with escapes."""
+    """Return each line of `secret` and its escaped forms, as output is redacted line by line."""
     escaped = repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(os.fsencode(secret), safe="")
     forms = {*secret.splitlines(), *escaped} if len(secret) >= shortest else set()
     return {form for form in forms if len(form) >= shortest}
@@ -74,15 +75,17 @@ class RedactedLog:
     A secret can arrive in pieces, so the end of a line is awaited before the line is written.
     """
 
-    def __init__(self, file: Path, censor: Redactor) -> None:
-        self._file, self._censor, self._pending = file, censor, b""
+    def __init__(self, file: Path, redactor: Redactor) -> None:
+        self._file = file
+        self._redactor = redactor
+        self._pending = b""
 
     def write(self, output: bytes) -> None:
         """Take more output. What cannot be written, as to a full disk, is dropped."""
         pending = self._pending + output
         end = 1 + max(pending.rfind(b"\n"), pending.rfind(b"\r"))
         if len(pending) - end > _LONGEST_LINE:
-            pending = self._censored(pending)
+            pending = self._redacted(pending)
             end = len(pending) - _LONGEST_LINE // 2
         self._pending = pending[end:]
         if end:
@@ -96,7 +99,7 @@ class RedactedLog:
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("ab") as stream:
-                stream.write(self._censored(output))
+                stream.write(self._redacted(output))
 
-    def _censored(self, output: bytes) -> bytes:
-        return os.fsencode(self._censor(os.fsdecode(output)))
+    def _redacted(self, output: bytes) -> bytes:
+        return os.fsencode(self._redactor(os.fsdecode(output)))

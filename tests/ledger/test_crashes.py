@@ -79,7 +79,7 @@ class Search:
             found = {"metrics": {"score": true_score(x, epoch)}, "checkpoint_bytes": self.pausable}
             found["metrics"]["size"] = x
             state = "complete" if epoch == self.spec.search.epochs else "paused"
-            ending = [JobEnded(trial=number, state=state)] * (epoch == job.stop)
+            ending = [JobEnded(trial=number, state=state)] if epoch == job.stop else []
             yield [EpochFinished(trial=number, epoch=epoch, seconds=1, **found), *ending]
 
     def cut(self, lines, torn):
@@ -92,7 +92,7 @@ class Search:
 def generated(seed):
     rng = random.Random(seed)
     search = {"trials": rng.randint(6, 9), "epochs": rng.choice([3, 4, 6]), "seed": seed}
-    search |= {"concurrency": 1 + seed % 3, "sampler": ["random", "auto"][seed == 1]}
+    search |= {"concurrency": 1 + seed % 3, "sampler": "auto" if seed == 1 else "random"}
     search |= {"confirm": {"top": 1, "seeds": 2} if seed % 2 == 0 else False}
     search |= {"disk": 2} if seed == 4 else {}
     if seed == 5:  # It goes on until there is a model.

@@ -54,7 +54,7 @@ def test_they_count_again_if_their_job_is_cut_short(folder):
     assert (found.epochs, found.value, found.lost) == (2, 0.9, {1, 2})
 
 
-def test_reopening_settles_what_a_crash_left_running(folder):
+def test_reopening_stops_what_a_crash_left_running(folder):
     record(folder, *trial(0, 0.1, 0.2, 0.3), *trial(1, 0.1))
     assert [t.state for t in record(folder).trials] == ["complete", "paused"]
     ended = record(folder, SearchClosed(outcome="finished"))

@@ -9,7 +9,7 @@ from support.replay import replay
 from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.strategy.samplers.encoding import SpaceEncoder
-from tunekit.strategy.samplers.surrogate import Kernel, Sites
+from tunekit.strategy.samplers.surrogate import Inputs, Kernel
 
 PEAK = {"x": 0.7, "y": 0.25, "z": 0.6}
 SEEDS = range(6)
@@ -28,7 +28,7 @@ def spec(default=(0.5, 0.5, 0.5), **search):
     return read_spec(own_spec("Curve", space, **{"epochs": 9} | search))
 
 
-def miss(earlier=None, **options):
+def mean_distance(earlier=None, **options):
     """The winner's mean distance from the peak."""
     specs = [spec(seed=seed, **options) for seed in SEEDS]
     found = [replay(s, hill, 2, earlier=[taken_from(earlier, s)] if earlier else []) for s in specs]
@@ -36,13 +36,16 @@ def miss(earlier=None, **options):
 
 
 def test_it_beats_random_search():
-    assert miss(trials=30) < miss(trials=30, sampler="random") / 2
+    assert mean_distance(trials=30) < mean_distance(trials=30, sampler="random") / 2
 
 
 def test_a_good_default_helps_early_and_a_bad_one_does_little_harm():
     good, bad = (0.65, 0.3, 0.65), (0, 1, 0)
-    assert miss(default=good, trials=8) < miss(trials=8) / 2
-    assert miss(default=bad, trials=30) < miss(default=bad, trials=30, sampler="random") / 1.5
+    assert mean_distance(default=good, trials=8) < mean_distance(trials=8) / 2
+    assert (
+        mean_distance(default=bad, trials=30)
+        < mean_distance(default=bad, trials=30, sampler="random") / 1.5
+    )
 
 
 def test_slots_that_are_filled_together_try_different_things():
@@ -63,9 +66,9 @@ def test_under_a_time_budget_cheap_trials_come_first():
 
 def test_a_warm_start_helps_and_a_misleading_one_is_overcome():
     earlier, _ = replay(spec(trials=30, seed=99), hill)
-    assert miss(earlier, trials=6) < miss(trials=12) / 1.5
+    assert mean_distance(earlier, trials=6) < mean_distance(trials=12) / 1.5
     misleading, _ = replay(spec(trials=30, seed=99), lambda params, epoch: distance(params))
-    assert miss(misleading, trials=30) < miss(trials=30, sampler="random")
+    assert mean_distance(misleading, trials=30) < mean_distance(trials=30, sampler="random")
 
 
 def test_a_warm_start_fits_what_it_takes_into_a_space_that_has_changed():
@@ -77,25 +80,25 @@ def test_a_warm_start_fits_what_it_takes_into_a_space_that_has_changed():
     assert all(0 <= trial.params["x"] <= 0.4 for trial in state.trials)
 
 
-def test_every_place_in_the_cube_is_a_configuration_that_comes_back_as_itself():
+def test_every_position_in_the_cube_is_a_configuration_that_comes_back_as_itself():
     branches = {"a": {"n": {"int": [1, 64], "log": True}}, "b": {"r": {"loguniform": [1e-5, 1]}}}
     space = {"x": {"uniform": [0, 1], "step": 0.25}, "kind": {"choice": branches}}
-    cube = SpaceEncoder(read_spec(own_spec("Curve", space)).space)
-    places = np.random.default_rng(0).random((200, len(cube.default)))
-    points = list(map(cube.point, places))
+    encoder = SpaceEncoder(read_spec(own_spec("Curve", space)).space)
+    positions = np.random.default_rng(0).random((200, len(encoder.default)))
+    points = list(map(encoder.decode, positions))
     assert {point["x"] for point in points} == {0, 0.25, 0.5, 0.75, 1}
-    again = np.array(list(map(cube.place, points)))
-    assert cube.features(again) == pytest.approx(cube.features(places))
+    again = np.array(list(map(encoder.encode, points)))
+    assert encoder.features(again) == pytest.approx(encoder.features(positions))
 
 
-@pytest.mark.parametrize("foretells", [True, False])
-def test_the_model_learns_whether_an_early_rung_foretells_the_last(foretells):
+@pytest.mark.parametrize("predicts", [True, False])
+def test_the_model_learns_whether_an_early_rung_predicts_the_last(predicts):
     rng = np.random.default_rng(0)
     x = rng.random((40, 1))
     late = np.sin(6 * x[:, 0])
-    early = late if foretells else rng.normal(size=40)
-    sites = Sites.of(x, 0, np.arange(40)) + Sites.of(x, 1, np.arange(40))
-    kernel = Kernel.usual(np.array([0]), rungs=2).fitted(sites, np.r_[early, late])
-    first, last = Sites.of(x[:1], 0, 0), Sites.of(x[:1], 1, 0)
-    apart = kernel.variance(first) + kernel.variance(last) - 2 * kernel.between(first, last)[0]
-    assert (apart[0] < 0.5) == foretells
+    early = late if predicts else rng.normal(size=40)
+    inputs = Inputs.of(x, 0, np.arange(40)) + Inputs.of(x, 1, np.arange(40))
+    kernel = Kernel.default(np.array([0]), rungs=2).fitted(inputs, np.r_[early, late])
+    first, last = Inputs.of(x[:1], 0, 0), Inputs.of(x[:1], 1, 0)
+    apart = kernel.variance(first) + kernel.variance(last) - 2 * kernel.covariance(first, last)[0]
+    assert (apart[0] < 0.5) == predicts

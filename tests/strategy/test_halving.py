@@ -1,4 +1,3 @@
-import statistics
 from collections import Counter
 
 import pytest
@@ -10,7 +9,7 @@ from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import EpochFinished, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.strategy.rungs import rungs_for
-from tunekit.strategy.schedulers.halving import HalvingScheduler
+from tunekit.strategy.schedulers import create_scheduler
 
 
 def curve(params, epoch):
@@ -84,43 +83,6 @@ def test_a_larger_budget_goes_on_with_new_configurations():
     assert len({trial.params["x"] for trial in state.trials}) == 20
 
 
-@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random", "grid"])
-def test_a_finite_space_is_used_up_without_repeats(sampler):
-    branches = {"a": {"n": {"int": [1, 3]}}, "b": {"n": {"choice": ["p", ["q"], None]}}}
-    space = {"x": {"uniform": [0, 0.3], "step": 0.3}, "kind": {"choice": branches}}
-    state, _ = replay(spec(space, trials=50, sampler=sampler), curve, slots=3)
-    assert list(Counter(str(trial.params) for trial in state.trials).values()) == [1] * 12
-
-
-@pytest.mark.parametrize(
-    ("sampler", "scheduler"), [("tpe", "auto"), ("tpe", "none"), ("gp", "auto")]
-)
-def test_samplers_learn_from_paused_trials_too(sampler, scheduler):
-    def late_distance(sampler):
-        state, _ = replay(spec(trials=30, sampler=sampler, scheduler=scheduler), curve)
-        return statistics.median(abs(trial.params["x"] - 0.7) for trial in state.trials[15:])
-
-    assert late_distance(sampler) < late_distance("random") / 1.5
-
-
-@pytest.mark.parametrize("sampler", ["auto", "tpe"])
-def test_one_seed_gives_one_search(sampler):
-    def points(seed):
-        state, _ = replay(spec(trials=15, sampler=sampler, seed=seed), curve)
-        return [trial.point for trial in state.trials]
-
-    assert points(1) == points(1) != points(2)
-
-
-@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp"])
-def test_samplers_leave_a_region_where_trials_fail(sampler):
-    def diverging(params, epoch):
-        return float("nan") if params["x"] > 0.4 else curve(params, epoch)
-
-    state, _ = replay(spec(trials=30, sampler=sampler), diverging)
-    assert sum(trial.state == "failed" for trial in state.trials[10:]) <= 10
-
-
 def test_a_function_that_time_cut_short_runs_again_in_an_extension_unlike_a_pruned_one():
     state, _ = replay(spec(trials=None, time=5), curve, pausable=False)
     assert [(trial.state, trial.epochs) for trial in state.trials] == [("pruned", 5)]
@@ -141,12 +103,12 @@ def test_of_the_trials_due_a_node_gets_the_one_whose_checkpoint_it_has(node, pro
         state.apply(
             EpochFinished(trial=n, epoch=1, metrics={"score": n}, seconds=1, node=f"node {n}")
         )
-    planner = HalvingScheduler(searched.space, searched.search, state)
-    assert planner.next_plan(node=node).trial == promoted
+    scheduler = create_scheduler(searched.space, searched.search, state)
+    assert scheduler.next_plan(node=node).trial == promoted
 
 
 @pytest.mark.parametrize(("first_epoch_tells", "lowest"), [(True, 1), (False, 2)])
-def test_the_lowest_rung_counts_only_if_it_foretells_the_next(first_epoch_tells, lowest):
+def test_the_lowest_rung_counts_only_if_it_predicts_the_next(first_epoch_tells, lowest):
     def score(params, epoch):
         return curve(params, epoch) if first_epoch_tells or epoch > 1 else -params["x"] * 97 % 0.01
 

@@ -1,4 +1,4 @@
-"""Drive the planner with simulated workers, and no Ray."""
+"""Drive the scheduler with simulated workers, and no Ray."""
 
 from tunekit.ledger.events import SearchClosed, SearchOpened
 from tunekit.ledger.state import SearchState

@@ -7,7 +7,6 @@ from tunekit.ledger.events import EarlierSearch
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.folders import folder_at
 from tunekit.spec.model import Spec
-from tunekit.spec.points import given_values
 from tunekit.spec.space import Choice, Dimension, Range, Scalar
 
 _MAX_BEST, _MAX_OTHERS = 80, 120
@@ -48,7 +47,7 @@ def taken_from(state: SearchState, spec: Spec) -> EarlierSearch:
     dimensions = dict(spec.space.dimensions())
     usable = []
     for place, trial in enumerate(trials):
-        given = given_values(spec.space, trial.params).items()
+        given = spec.space.given_values(trial.params).items()
         values = {name: _nearest_choice(dimensions[name], value) for name, value in given}
         if point := {name: v for name, v in values.items() if _fits_dimension(dimensions[name], v)}:
             usable.append((point, (place + 0.5) / len(trials)))

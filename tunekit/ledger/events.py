@@ -1,4 +1,4 @@
-"""Everything that can happen in a search. Their names and fields are part of the stored format."""
+"""Everything that can happen in a search. The events' names and fields are the stored format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,8 +14,10 @@ Outcome = Literal["finished", "interrupted", "failed"]
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """One line of the ledger, which sets both of these times when it records the event."""
+
     time: float = 0.0
-    """When the ledger took it, in seconds since 1970."""
+    """When the event was recorded, in seconds since 1970."""
     elapsed: float = 0.0
     """The seconds of the time budget that were used by then, over all resumes."""
 
@@ -27,24 +29,28 @@ class SearchOpened(Event):
     format: int
     search_id: str
     spec: dict[str, Any]
+    """The resolved spec, whose budget may differ from that of an earlier driver."""
     epochs: int
     fingerprint: str | None
+    """A digest of the data, or None if the search has none."""
     provenance: dict[str, Any] = field(default_factory=dict)
-    """What it takes to repeat this driver's work. Empty if it had none to do."""
+    """What it takes to repeat this driver's work. It is empty if there was none to do."""
     earlier_test_uses: int = 0
-    """By the search whose winner this one trains again."""
+    """How often the test split was used by the search whose winner this one trains again."""
     code: dict[str, str] = field(default_factory=dict)
     """A digest of each file of code that the spec names."""
     edited: list[str] = field(default_factory=list)
-    """Those of them that have changed since a driver last ran jobs."""
+    """The files among `code` that have changed since a driver last ran jobs."""
     env_names: list[str] = field(default_factory=list)
     """The names in `runtime.env`. Their values are never stored."""
     pausable: bool = True
-    """False for a function, whose trial is complete only once it has returned."""
+    """It is False for a function, whose trial is complete only once it has returned."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchClosed(Event):
+    """A driver gave the folder up. One that crashed has recorded no such event."""
+
     outcome: Outcome
     error: str | None = None
 
@@ -58,94 +64,105 @@ class EndedEarly(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class EarlierSearch(Event):
-    """What a warm start takes from it, so that its folder is not needed again."""
+    """What a warm start takes from an earlier search, so that its folder is not needed again."""
 
     points: list[Point]
-    """Best first. They have the dimensions that both spaces share, perhaps out of range."""
+    """The best comes first. They have the dimensions that both spaces share, perhaps out of
+    range."""
     places: list[float]
-    """For each, the share of that search's trials that did better."""
+    """For each point, the share of that search's trials that did better."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialEvent(Event):
+    """An event that concerns one trial, whose number is negative if it is a rerun."""
+
     trial: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialProposed(TrialEvent):
+    """A new trial was given a point of the space, and the parameters that this stands for."""
+
     point: Point
     params: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobStarted(TrialEvent):
-    """Epochs that were recorded past `start` no longer count, since they are trained again."""
+    """A job began to train a trial from epoch `start` to epoch `stop`.
+
+    Epochs that were recorded past `start` no longer count, since they are trained again.
+    """
 
     start: int
     stop: int
     repair: bool = False
-    """Whether it makes the winner's weights again, which were lost."""
+    """Whether the job makes the winner's weights again, which were lost."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpochFinished(TrialEvent):
-    """A second event for the same epoch replaces the first."""
+    """A trial finished an epoch. A second event for the same epoch replaces the first."""
 
     epoch: int
-    """Counted from 1."""
+    """Epochs are counted from 1."""
     metrics: Metrics
     seconds: float
     steps: list[tuple[int, Metrics]] = field(default_factory=list)
+    """The values that were logged within the epoch, each with its step."""
     node: str | None = None
-    """Ray's id of the node that it ran on."""
+    """Ray's id of the node that the epoch ran on."""
     gpu_share: float | None = None
-    """The most of its GPU's memory that the epoch needed."""
+    """The largest share of its GPU's memory that the epoch needed."""
     checkpoint_bytes: int = 0
-    """0 if it was not saved."""
+    """The size of the epoch's checkpoint, or 0 if none was saved."""
     files_bytes: int = 0
     """The size of all that the trial has written into its working folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobEnded(TrialEvent):
+    """A job ended, and left its trial in `state`."""
+
     state: TrialState
     error: str | None = None
-    """One line. The traceback is in the trial's output."""
+    """The error in one line. Its traceback is in the trial's output."""
     hopeless: bool = False
     """Whether other parameters would fail in the same way."""
     out_of_memory: bool = False
     timed_out: bool = False
     cut_off: bool = False
-    """Whether it is a function that was stopped for reporting without end."""
+    """Whether the trial is a function that was stopped for reporting without end."""
     files_bytes: int | None = None
-    """As in `EpochFinished`, or None if the job was ended from outside."""
+    """The same size as in `EpochFinished`, or None if the job was ended from outside."""
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialSpoiled(TrialEvent):
-    """It shared a file with other trials, so it has failed and none of its epochs count."""
+    """A trial shared a file with other trials, so it has failed and none of its epochs count."""
 
     file: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResized(TrialEvent):
-    """It ran out of memory, and goes on with these."""
+    """A trial ran out of memory, and goes on with more micro-batches or more of a GPU."""
 
     micro_batches: int
     gpus: float
-    """The least that it gets."""
+    """The least share of a GPU that the trial gets from now on."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialRetried(TrialEvent):
-    """It had failed, and waits for another attempt."""
+    """A trial that had failed waits for another attempt."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointsLost(TrialEvent):
-    """They were given up for room, or could not be read. Their epochs still count."""
+    """Checkpoints were deleted for disk space, or could not be read. Their epochs still count."""
 
     epochs: list[int]
     files: bool = False
@@ -162,7 +179,7 @@ class TrialIllustrated(TrialEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfirmationPlanned(Event):
-    """The search is over, and each of these trials gets a rerun on each seed."""
+    """The search is over, and each of the candidates gets a rerun on each seed."""
 
     candidates: list[int]
     seeds: list[int]
@@ -170,23 +187,26 @@ class ConfirmationPlanned(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfirmationSkipped(Event):
+    """The search ends without a new confirmation."""
+
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class WinnerConfirmed(TrialEvent):
-    """It had the best mean over the reruns. Intervals allow for its having been picked by that."""
+    """A trial had the best mean over its reruns. The intervals allow for its being picked so."""
 
     seeds: list[int]
     candidates: list[int]
     failed: list[int] = field(default_factory=list)
-    """Those that were candidates too, until they failed on a seed."""
+    """The trials that were candidates too, until they failed on a seed."""
     scores: list[list[float]]
-    """For each candidate and seed."""
+    """A list for each candidate, with its score on each seed."""
     mean: float
     interval: list[float]
     gain: float | None
-    """Over the baseline's mean, and positive if better. None if the baseline failed."""
+    """The gain over the baseline's mean, which is positive if better. None if the baseline
+    failed."""
     gain_interval: list[float] | None
 
 
@@ -201,33 +221,40 @@ class WinnerDelivered(TrialEvent):
 
 @dataclass(frozen=True)
 class Candidate:
+    """One trial's scores in a confirmation."""
+
     number: int
     mean: float
     values: list[float]
-    """For each seed."""
+    """Its score on each seed."""
 
 
 @dataclass(frozen=True)
 class Confirmed:
-    """The winner's score on fresh seeds. Its intervals hold the true value 95% of the time."""
+    """The winner's score on fresh seeds, as a search's result shows it. It is not stored.
+
+    Its intervals hold the true value 95% of the time.
+    """
 
     number: int
     mean: float
     interval: list[float]
     gain: float | None
-    """Over the baseline's mean, and positive if better. None if the baseline failed."""
+    """The gain over the baseline's mean, which is positive if better. None if the baseline
+    failed."""
     gain_interval: list[float] | None
     within_noise: bool | None
     """Whether the gain could be none."""
     seeds: list[int]
     candidates: list[Candidate]
     failed: list[int]
-    """Trials that failed on one of the seeds, and are out."""
+    """The trials that failed on one of the seeds, and are out."""
     missed: list[int] = field(default_factory=list)
-    """Trials that missed the constraints on most seeds. One of them wins only if no other can."""
+    """The trials that missed the constraints on most seeds. One wins only if no other can."""
 
     @classmethod
     def of(cls, event: WinnerConfirmed, missed: Sequence[int] = ()) -> Self:
+        """Return what `event` says, with the candidates that `missed` the constraints."""
         scored = zip(event.candidates, event.scores, strict=True)
         return cls(
             number=event.trial,

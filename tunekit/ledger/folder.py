@@ -23,28 +23,32 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
 
-_SAVED, _WORKSPACE = "epoch-[0-9]*.pt", "work"
+_CHECKPOINTS, _WORKSPACE = "epoch-[0-9]*.pt", "work"
 _TRIAL = r"(?:trials|reruns)/\d+"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def epoch_in(name: str) -> int | None:
-    """If `name`, a path within a search folder, is that of a checkpoint."""
+    """Return the epoch of a checkpoint's path within a search folder, or None for other paths."""
     found = re.fullmatch(rf"{_TRIAL}/epoch-(\d+)\.pt", name)
     return int(found[1]) if found else None
 
 
-def names_aside(name: str) -> Iterator[str]:
+def backup_names(name: str) -> Iterator[str]:
+    """Yield the names to try in turn for a folder that is moved aside."""
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    return (f"{name}.{stamp}{f'-{n}' if n else ''}" for n in count())
+    yield f"{name}.{stamp}"
+    yield from (f"{name}.{stamp}-{number}" for number in count(1))
 
 
-def this_driver() -> str:
+def driver_description() -> str:
+    """Return the words by which other commands name this process, while it holds a search."""
     since = datetime.now().astimezone().isoformat(" ", "seconds")
     return f"process {os.getpid()} on {socket.gethostname()}, since {since}"
 
 
-def busy(place: object, holder: str | None) -> UserError:
+def busy_error(place: object, holder: str | None) -> UserError:
+    """Return the error for a search folder that another driver holds."""
     where = f"{place} ({holder})" if holder else place
     remedy = "wait, end it with `tunekit stop`, or give another --out"
     return UserError(f"another search is running in {where}; {remedy}")
@@ -58,6 +62,12 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 class SearchFolder:
+    """The paths within a search's folder, and the operations on its files.
+
+    This class serves a folder on a disk. Its subclasses in `storage.folders` serve a search on
+    storage, whose files may not be on this machine, so use `has`, `read` and `files` for those.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -79,7 +89,7 @@ class SearchFolder:
 
     @property
     def tracking(self) -> Path:
-        """Where the search is in MLflow, as the mirror last found it."""
+        """The file that says where the search is in MLflow, as the mirror last found it."""
         return self.path / "tracking.json"
 
     @property
@@ -101,19 +111,21 @@ class SearchFolder:
 
     @property
     def data_files(self) -> Path:
-        """What the data of one's own trainer was made of."""
+        """The file that lists what the data of one's own trainer was made of."""
         return self.path / "data-files.json"
 
     @property
     def membership(self) -> Path:
-        """Which samples of a built-in task's data were in which split."""
+        """The file that says which samples of a built-in task's data were in which split."""
         return self.path / "splits.npz"
 
     @property
     def stop_request(self) -> Path:
+        """The file whose presence asks the driver to stop."""
         return self.path / ".stop"
 
     def trial(self, number: int) -> Path:
+        """Return the folder of a trial, or of a rerun if `number` is negative."""
         return self.path / ("trials" if number >= 0 else "reruns") / f"{abs(number):04}"
 
     def output(self, trial: int) -> Path:
@@ -123,14 +135,15 @@ class SearchFolder:
         return self.trial(trial) / "pictures"
 
     def workspace(self, trial: int) -> Workspace:
+        """Return the trial's working folder, which its code sees as `context.folder`."""
         return Workspace(self.trial(trial) / _WORKSPACE)
 
     def own_runs(self, trial: int) -> Path:
-        """The store that receives a trial's own calls to MLflow, for the mirror to copy."""
+        """Return the store that receives a trial's own calls to MLflow, for the mirror to copy."""
         return self.trial(trial) / "mlflow"
 
     def own_files(self, trial: int) -> list[Path]:
-        """The files on this machine that the trial's code has written, in those two places."""
+        """Return the files on this machine in the trial's `workspace` and its `own_runs`."""
         logged = (file for file in self.own_runs(trial).rglob("*") if file.is_file())
         return [*self.workspace(trial).written(), *logged]
 
@@ -146,23 +159,27 @@ class SearchFolder:
         return self.trial(trial) / f"epoch-{epoch}.pt"
 
     def name_of(self, file: Path) -> str:
+        """Return the path of `file` within the folder, with forward slashes."""
         return file.relative_to(self.path).as_posix()
 
     def address(self, file: Path | None = None) -> Path | str:
-        """Where users find the folder, or one of its files."""
+        """Return the path or URI at which users find the folder, or one of its files."""
         return file or self.path
 
     def has(self, file: Path) -> bool:
+        """Whether the search has this file or folder."""
         return file.exists()
 
     def read(self, file: Path) -> bytes | None:
+        """Return the content of `file`, or None if the search does not have it."""
         return file.read_bytes() if file.exists() else None
 
     def files(self, folder: Path) -> list[Path]:
+        """Return the files directly in `folder`, sorted."""
         return sorted(file for file in folder.glob("*") if file.is_file())
 
     def write(self, file: Path, content: bytes) -> None:
-        """For a file that others than the driver may write too."""
+        """Replace `file` in one step, under a lock, since others than the driver may write it."""
         with lock_for(file), staged(file) as draft:
             draft.write_bytes(content)
 
@@ -170,26 +187,27 @@ class SearchFolder:
         file.unlink(missing_ok=True)
 
     def has_checkpoint(self, trial: int, epoch: int) -> bool:
+        """Whether the checkpoint exists, and is whole."""
         return zipfile.is_zipfile(self.checkpoint(trial, epoch))
 
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
-        """See that it is on this machine, if it exists."""
+        """Bring the checkpoint to this machine, if it exists elsewhere."""
 
     def latest_checkpoint(self, trial: int, until: int, just_saved: bool = False) -> int:
-        """The last epoch up to `until` whose checkpoint is there and whole, or 0.
+        """Return the last epoch up to `until` whose checkpoint is there and whole, or 0.
 
         `just_saved` says that a worker of this driver has reported saving that of `until`.
         """
-        return next(self._whole_here(trial, until), 0)
+        return next(self._intact_epochs(trial, until), 0)
 
-    def _whole_here(self, trial: int, until: int) -> Iterator[int]:
-        epochs = (epoch_in(self.name_of(file)) for file in self.trial(trial).glob(_SAVED))
+    def _intact_epochs(self, trial: int, until: int) -> Iterator[int]:
+        epochs = (epoch_in(self.name_of(file)) for file in self.trial(trial).glob(_CHECKPOINTS))
         candidates = sorted((epoch for epoch in epochs if epoch and epoch <= until), reverse=True)
         return (n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n)))
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
-        """All but that of the `best` epoch, and the `resumable` latest up to `until`."""
-        keep = [best, *islice(self._whole_here(trial, until), resumable)]
+        """Delete all but the `best` epoch's checkpoint and the `resumable` latest up to `until`."""
+        keep = [best, *islice(self._intact_epochs(trial, until), resumable)]
         kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
             file.unlink()
@@ -219,6 +237,7 @@ class SearchFolder:
             shutil.rmtree(folder, ignore_errors=True)
 
     def read_membership(self) -> Membership | None:
+        """Return which samples were in which split, or None if the search has no such record."""
         content = self.read(self.membership)
         try:
             return Membership.from_bytes(content) if content else None
@@ -227,6 +246,7 @@ class SearchFolder:
             raise UserError(f"{file} is damaged; the search's command writes it again") from None
 
     def read_state(self) -> SearchState | None:
+        """Return the state that the ledger's events add up to, or None if there are none."""
         events = LedgerReader(self.ledger).read()
         if (first := next(events, None)) is None:
             return None
@@ -246,20 +266,20 @@ class SearchFolder:
         if visible and not is_search:
             raise UserError(f"{self.path} holds other files; give a new folder with --out")
         if self.is_held():
-            raise self._busy()
+            raise self._busy_error()
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Be the folder's only driver. The system frees the lock of a driver that dies."""
+        """Be the folder's only driver, or raise `UserError`. The system frees a dead one's lock."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self._lock_file).acquire(timeout=1)
         except Timeout:
-            raise self._busy() from None
+            raise self._busy_error() from None
         except OSError as error:
             raise UserError(f"{self.path} cannot be written to: {error.strerror}") from None
         with lock:
-            self._holder_file.write_text(this_driver())
+            self._holder_file.write_text(driver_description())
             self.stop_request.unlink(missing_ok=True)
             try:
                 yield
@@ -267,6 +287,7 @@ class SearchFolder:
                 self._holder_file.unlink(missing_ok=True)
 
     def is_held(self) -> bool:
+        """Whether a driver is running the search."""
         try:
             if self._lock_file.exists():
                 with FileLock(self._lock_file, timeout=0.1):
@@ -276,7 +297,8 @@ class SearchFolder:
         return False
 
     def move_aside(self) -> Path | str:
-        places = map(self.path.with_name, names_aside(self.path.name))
+        """Rename the search to make way for a new one, and return where it is now."""
+        places = map(self.path.with_name, backup_names(self.path.name))
         return self.path.rename(next(path for path in places if not path.exists()))
 
     @property
@@ -287,6 +309,6 @@ class SearchFolder:
     def _holder_file(self) -> Path:
         return self.path / ".driver.txt"
 
-    def _busy(self) -> UserError:
+    def _busy_error(self) -> UserError:
         holder = self._holder_file
-        return busy(self.address(), holder.read_text() if holder.exists() else None)
+        return busy_error(self.address(), holder.read_text() if holder.exists() else None)

@@ -1,4 +1,4 @@
-"""The driver's handle on the record: an event is stored first, and only then takes effect."""
+"""How the driver records a search: an event is stored first, and only then takes effect."""
 
 import time
 from collections.abc import Callable
@@ -11,10 +11,13 @@ from tunekit.ledger.log import LedgerWriter
 from tunekit.ledger.state import SearchState
 
 Watcher = Callable[[SearchState, Event], None]
+"""It is called after each event, with the state that the event has been applied to."""
 E = TypeVar("E", bound=Event)
 
 
 class Ledger:
+    """Appends events to a search's log, and keeps the `state` that they add up to."""
+
     def __init__(
         self,
         folder: SearchFolder,
@@ -23,7 +26,10 @@ class Ledger:
         started: float,
         watch: Watcher | None = None,
     ) -> None:
-        """`started` is the `time.monotonic()` from which this driver's time counts."""
+        """Record `opened`, on top of the `earlier` state if the search has one.
+
+        `started` is the `time.monotonic()` from which this driver's time counts.
+        """
         self.folder = folder
         self._origin = started - (earlier.latest.elapsed if earlier else 0)
         self._watch = watch
@@ -32,9 +38,11 @@ class Ledger:
         self.record(opened)
 
     def elapsed(self) -> float:
+        """Return the seconds of the time budget that have been used, over all resumes."""
         return time.monotonic() - self._origin
 
     def record(self, *events: Event) -> None:
+        """Stamp `events` with the time, sync them to disk, and then apply them in order."""
         stamped = [self._stamp(event) for event in events]
         self._writer.append(stamped)
         for event in stamped:

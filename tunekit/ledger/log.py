@@ -20,7 +20,7 @@ from tunekit.ledger import events
 from tunekit.ledger.events import Event
 
 FORMAT = 3
-"""Of the ledger and the rest of a search folder. The lines of format 1 have no checksum."""
+"""The version of the ledger and the rest of a search folder. Format 1 has no checksums."""
 
 _SEGMENT_BYTES = 2**19
 """Object storage cannot append, so the growing segment is sent whole each time."""
@@ -33,17 +33,21 @@ _KINDS = {
 
 
 def segments(folder: Path) -> list[Path]:
+    """Return the files of the ledger in `folder`, in the order in which they were written."""
     return sorted(file for file in folder.glob("*.jsonl") if re.fullmatch(r"\d{6}", file.stem))
 
 
 class LedgerWriter:
+    """Appends events to the ledger in `folder`, starting with a new segment."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._check = folder, _last_check(folder)
+        self._folder = folder
+        self._check = _last_check(folder)
         self._stream = self._new_segment()
 
     def append(self, batch: Sequence[Event]) -> None:
-        """The events are on disk when this returns."""
+        """Write the events, which are on disk when this returns."""
         if self._stream.tell() > _SEGMENT_BYTES:
             self._stream.close()
             self._stream = self._new_segment()
@@ -68,11 +72,16 @@ class LedgerReader:
     """Reads a ledger that may still be growing."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._check = folder, 0
+        self._folder = folder
+        self._check = 0
         self._positions: dict[Path, tuple[int, int]] = {}
+        """The bytes and the lines that have been read of each segment."""
 
     def read(self) -> Iterator[Event]:
-        """The events since the last call. A line without its end is not yet, or never, one."""
+        """Yield the events since the last call, or raise `UserError` at a damaged line.
+
+        A line without its end is passed over, since it is still being written or a crash tore it.
+        """
         for file in segments(self._folder):
             offset, number = self._positions.get(file, (0, 0))
             with file.open("rb") as stream:

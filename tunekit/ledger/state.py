@@ -1,4 +1,4 @@
-"""What the events of a ledger add up to."""
+"""The state of a search, which is what the events of its ledger add up to."""
 
 import math
 import operator
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import chain, islice, takewhile
 from typing import Any, Literal
 
-from tunekit.goal import Goal
+from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import (
     CheckpointsLost,
     ConfirmationPlanned,
@@ -33,18 +33,22 @@ from tunekit.ledger.events import (
 from tunekit.ledger.timings import Timings
 from tunekit.ledger.trial import Ranking, Trial
 
+_WORST_RANK: Rank = (math.inf, math.inf)
+
 
 class SearchState:
+    """A search's trials, winner and stage. It changes as `apply` is given each event in turn."""
+
     def __init__(self, opened: SearchOpened) -> None:
         self.goal = Goal.of(opened.spec["search"])
         self.started = opened.time
         self.opened = opened
-        """The latest, whose spec holds the present budget."""
+        """The latest driver's opening, whose spec holds the present budget."""
         self.stage: Literal["searching", "confirming", "closing"] = "searching"
         self.extended = 0.0
         """The seconds that were used when the budget last grew."""
         self.provenance: list[dict[str, Any]] = []
-        """Of each driver that ran jobs."""
+        """The provenance of each driver that ran jobs."""
         self.latest: Event = opened
         self.closed: SearchClosed | None = None
         self.ended_early: str | None = None
@@ -53,33 +57,39 @@ class SearchState:
         """A file that the latest driver's trials shared, which ends its run."""
         self.trials: list[Trial] = []
         self.reruns: list[Trial] = []
-        """Of all confirmations, numbered -1, -2 and so on."""
+        """The reruns of all confirmations, which are numbered -1, -2 and so on."""
         self.confirmed: Confirmed | None = None
         self.unconfirmed: str | None = None
         """Why the confirmation was skipped."""
         self.has_new_confirm = False
         """Whether the spec has asked for another confirmation than the latest."""
         self.former_winner: int | None = None
-        """The one that was confirmed before the search was extended."""
+        """The trial that was confirmed before the search was extended."""
         self.delivered: WinnerDelivered | None = None
         self.test_uses = opened.earlier_test_uses
+        """How often the test split has been scored."""
         self.changes: list[int] = []
         """A trial's number for each change to it. Followers remember how far they have read."""
         self._budget = opened.spec["search"]
-        """That of the latest driver that had work to do."""
-        self._planned, self._has_delivered = 0, False
-        self._reopened = 0.0
+        """The `search` section of the latest driver that had work to do."""
+        self._planned_count = 0
+        self._has_delivered = False
+        self._reopened_at = 0.0
         """When the former winner's confirmation lapsed."""
-        self.improved = 0
+        self.trials_at_best = 0
         """How many trials had begun when the best score was reached."""
         self.earlier: list[EarlierSearch] = []
+        """What the warm start has taken from each earlier search."""
         self.timings = Timings(opened)
-        self._ranking, self._record = Ranking(), (math.inf, math.inf)
+        self._ranking = Ranking()
+        self._best_rank = _WORST_RANK
 
     def trial(self, number: int) -> Trial:
+        """Return the trial with this number, or the rerun if it is negative."""
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
 
     def apply(self, event: Event) -> None:
+        """Update the state with the ledger's next event."""
         self.latest = event
         match event:
             case SearchOpened():
@@ -105,7 +115,7 @@ class SearchState:
                 self._apply_to(self.trial(event.trial), event)
 
     def mark_stopped(self, final: bool = False) -> None:
-        """No driver is running any trial. If the search is over, those that wait are pruned."""
+        """Note that no driver runs any trial. If that is `final`, those that wait are pruned."""
         for trial in chain(self.trials, self.reruns):
             state = trial.state
             if state in ("running", "paused"):
@@ -117,18 +127,19 @@ class SearchState:
                 self._note_change(trial)
 
     def leaders(self, count: int | None = None) -> list[Trial]:
-        """Those that meet the constraints, best first. Among equals, the one trained most.
+        """Return the `count` best trials that meet the constraints, best first.
 
-        A function saves its model at its end, so those that got there come before all others.
+        Among equals, the one that was trained most comes first. A function saves its model at its
+        end, so those that got there come before all others.
         """
         return list(takewhile(lambda trial: trial.meets_constraints, self.scored(count)))
 
     def scored(self, count: int | None = None) -> list[Trial]:
-        """The `leaders`, and then those that come nearest to meeting the constraints."""
+        """Return the `leaders`, and then the trials that come nearest to the constraints."""
         return [self.trials[number] for number in islice(self._ranking, count)]
 
     def pareto(self) -> list[Trial]:
-        """The `leaders` that no other matches in every objective, by the first."""
+        """Return the `leaders` on the Pareto front, in the order of the first objective."""
         front: list[tuple[list[float], Trial]] = []
         found = [
             (self.goal.losses(trial.best.metrics), trial) for trial in self.leaders() if trial.best
@@ -139,43 +150,49 @@ class SearchState:
         return [trial for _, trial in front]
 
     def failed(self) -> list[Trial]:
+        """Return the trials that have failed, without reruns."""
         return [trial for trial in self.trials if trial.state == "failed"]
 
     def ranked(self) -> list[Trial]:
-        """The winner, and then the other `leaders`."""
+        """Return the winner, and then the other `leaders`."""
         winner = self.winner()
         return sorted(self.leaders(), key=lambda trial: trial is not winner)
 
     def winner(self) -> Trial | None:
-        """The confirmed one, or else the leader, unless that has lost a confirmation as it is."""
-        leader, number = next(iter(self.leaders(1)), None), None
+        """Return the confirmed trial, or else the leader.
+
+        In an extended search, a leader that has not changed since it lost a confirmation does not
+        replace the former winner.
+        """
+        leader = next(iter(self.leaders(1)), None)
+        number = None
         if self.confirmed:
             number = self.confirmed.number
-        elif leader and leader.changed < self._reopened:
+        elif leader and leader.changed < self._reopened_at:
             number = self.former_winner
         # One that lost its checkpoints starts over, and may not come out the same.
         chosen = None if number is None else self.trials[number]
         return chosen if chosen and chosen.meets_constraints else leader
 
     def is_finished_with(self, search: Mapping[str, Any]) -> bool:
-        """Whether it ended, and the `search` section of a spec asks for nothing more."""
+        """Whether the search has ended, and the `search` section of a spec asks for no more."""
         has_ended = self.closed is not None and self.closed.outcome == "finished"
         return has_ended and not self._is_extended_by(search)
 
     def planned_reruns(self) -> list[Trial]:
-        """Those of the present confirmation, seed by seed."""
-        return self.reruns[-self._planned :] if self.stage == "confirming" else []
+        """Return the reruns of the confirmation that is under way, seed by seed."""
+        return self.reruns[-self._planned_count :] if self.stage == "confirming" else []
 
-    def missing_on_reruns(self) -> list[int]:
-        """The present candidates that missed the constraints on most of their fresh seeds."""
+    def infeasible_candidates(self) -> list[int]:
+        """Return the present candidates that missed the constraints on most of their seeds."""
         balance = Counter[int]()
         for rerun in self.planned_reruns():
             if rerun.rerun_of is not None and rerun.state == "complete":
                 balance[rerun.rerun_of] += -1 if rerun.meets_constraints else 1
-        return sorted(+balance)
+        return sorted(number for number, misses in balance.items() if misses > 0)
 
     def delivery(self) -> WinnerDelivered | None:
-        """The test and export of the present winner, if they have been done."""
+        """Return the test and export of the present winner, if they have been done."""
         winner, delivered = self.winner(), self.delivered
         if winner and winner.best and delivered and not delivered.error:
             same = (delivered.trial, delivered.epoch) == (winner.number, winner.best.epoch)
@@ -183,7 +200,7 @@ class SearchState:
         return None
 
     def failed_delivery(self) -> WinnerDelivered | None:
-        """That of the latest driver. The next one tries again."""
+        """Return the latest driver's test and export if they failed. The next one tries again."""
         delivered = self.delivered if self._has_delivered else None
         return delivered if delivered and delivered.error else None
 
@@ -197,32 +214,36 @@ class SearchState:
         if not self.is_finished_with(search):
             self._budget = search
         for trial in revived:
-            trial.state, trial.pruned_by_scheduler, trial.timed_out = "paused", False, False
+            trial.state = "paused"
+            trial.pruned_by_scheduler = trial.timed_out = False
             self._note_change(trial)
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
         is_ranked_anew = event.pausable != self.opened.pausable  # Earlier formats did not say.
-        self.opened, self.closed, self._has_delivered = event, None, False
-        self.shared_file = None
+        self.opened = event
+        self.closed = self.shared_file = None
+        self._has_delivered = False
         self.timings.reopen(event)
-        for trial in self.trials if is_ranked_anew else ():
-            self._note_change(trial)
-        self.provenance += [event.provenance] if event.provenance else []
+        if is_ranked_anew:
+            for trial in self.trials:
+                self._note_change(trial)
+        if event.provenance:
+            self.provenance.append(event.provenance)
         self.mark_stopped()
 
     def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
-        """With a larger budget, another reason to end, or a confirmation that it has not had."""
+        """Whether `search` has a larger budget, another reason to end, or a new confirmation."""
         before = self._budget
         if any(search.get(key) != before.get(key) for key in ("target", "plateau")):
             return True
-        is_larger = self._raises(search, "trials") or self._raises(search, "time")
+        is_larger = self._raises_limit(search, "trials") or self._raises_limit(search, "time")
         return is_larger or self._has_new_confirm(search) or bool(self._revived_by(search))
 
-    def _raises(self, search: Mapping[str, Any], limit: str) -> bool:
+    def _raises_limit(self, search: Mapping[str, Any], limit: str) -> bool:
         return (search.get(limit) or math.inf) > (self._budget.get(limit) or math.inf)
 
     def _revived_by(self, search: Mapping[str, Any]) -> list[Trial]:
-        has_grown = self._raises(search, "trial_timeout")
+        has_grown = self._raises_limit(search, "trial_timeout")
         return [trial for trial in self.trials if trial.timed_out] if has_grown else []
 
     def _has_new_confirm(self, search: Mapping[str, Any]) -> bool:
@@ -230,48 +251,41 @@ class SearchState:
         return now != before if isinstance(now, dict) else bool(now and not before)
 
     def _reopen(self, time: float) -> None:
-        """The result of an extended search stands until there is new work that could change it."""
+        """Let an extended search's result lapse, now that there is work that could change it."""
         if self.confirmed:
-            self.former_winner, self._reopened = self.confirmed.number, time
+            self.former_winner, self._reopened_at = self.confirmed.number, time
         self.confirmed = self.unconfirmed = self.delivered = None
 
     def _plan_reruns(self, plan: ConfirmationPlanned) -> None:
         self._reopen(plan.time)
         self.has_new_confirm = False
-        self.stage, self._planned = "confirming", len(plan.seeds) * len(plan.candidates)
+        self.stage = "confirming"
+        self._planned_count = len(plan.seeds) * len(plan.candidates)
         for seed in plan.seeds:
-            for first in map(self.trial, plan.candidates):
-                described = first.point, first.params, self.goal, plan.time, plan.time
-                self.reruns.append(Trial(-len(self.reruns) - 1, *described, seed, first.number))
+            for candidate in map(self.trial, plan.candidates):
+                rerun = Trial(
+                    number=-len(self.reruns) - 1,
+                    point=candidate.point,
+                    params=candidate.params,
+                    goal=self.goal,
+                    started=plan.time,
+                    changed=plan.time,
+                    seed=seed,
+                    rerun_of=candidate.number,
+                )
+                self.reruns.append(rerun)
 
     def _apply_to(self, trial: Trial, event: TrialEvent) -> None:
         match event:
             case JobStarted():
-                if self.stage == "searching" and not event.repair:
-                    self._reopen(event.time)
-                trial.rewind(event.start)
-                trial.spans.append((event.elapsed, event.elapsed))
-                trial.state, trial.target, trial.changed = "running", event.stop, event.time
-                trial.in_repair = event.repair
-                trial.files_lost &= event.start > 0
+                self._start_job(trial, event)
             case EpochFinished():
                 trial.add(event)
                 trial.changed, trial.files_bytes = event.time, event.files_bytes
             case JobEnded():
-                trial.state, trial.error, trial.changed = event.state, event.error, event.time
-                trial.pruned_by_scheduler, trial.timed_out = (
-                    event.state == "pruned",
-                    event.timed_out,
-                )
-                trial.cut_off = event.cut_off
-                if event.files_bytes is not None:
-                    trial.files_bytes = event.files_bytes
-                if event.state == "failed":
-                    self._disqualify(trial)
-                elif event.state == "paused" and not trial.in_repair:
-                    trial.restore()
+                self._end_job(trial, event)
             case TrialSpoiled():
-                self._spoil(trial, event)
+                self._invalidate(trial, event)
             case TrialResized():
                 trial.micro_batches, trial.least_gpus = event.micro_batches, event.gpus
             case TrialRetried():
@@ -285,17 +299,45 @@ class SearchState:
             case TrialIllustrated():
                 trial.illustrated = event.epoch
             case WinnerConfirmed():
-                self.confirmed = Confirmed.of(event, self.missing_on_reruns())
+                self.confirmed = Confirmed.of(event, self.infeasible_candidates())
                 self.stage = "closing"
             case WinnerDelivered():
-                self.delivered, self._has_delivered = event, True
-                self.test_uses += event.test is not None
+                self.delivered = event
+                self._has_delivered = True
+                if event.test is not None:
+                    self.test_uses += 1
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
             trial.spans[-1] = trial.spans[-1][0], event.elapsed
         self.timings.observe(trial, event)
         self._note_change(trial)
 
-    def _spoil(self, trial: Trial, event: TrialSpoiled) -> None:
+    def _start_job(self, trial: Trial, event: JobStarted) -> None:
+        if self.stage == "searching" and not event.repair:
+            self._reopen(event.time)
+        trial.rewind(event.start)
+        trial.spans.append((event.elapsed, event.elapsed))
+        trial.state = "running"
+        trial.target = event.stop
+        trial.changed = event.time
+        trial.in_repair = event.repair
+        if event.start == 0:
+            trial.files_lost = False
+
+    def _end_job(self, trial: Trial, event: JobEnded) -> None:
+        trial.state = event.state
+        trial.error = event.error
+        trial.changed = event.time
+        trial.pruned_by_scheduler = event.state == "pruned"
+        trial.timed_out = event.timed_out
+        trial.cut_off = event.cut_off
+        if event.files_bytes is not None:
+            trial.files_bytes = event.files_bytes
+        if event.state == "failed":
+            self._disqualify(trial)
+        elif event.state == "paused" and not trial.in_repair:
+            trial.restore()
+
+    def _invalidate(self, trial: Trial, event: TrialSpoiled) -> None:
         self.shared_file = event.file
         trial.rewind(0)
         trial.undone.clear()
@@ -305,7 +347,7 @@ class SearchState:
 
     def _disqualify(self, trial: Trial) -> None:
         others = (other.rank for other in self.scored(2) if other is not trial)
-        self._record = next(filter(None, others), (math.inf, math.inf))
+        self._best_rank = next(filter(None, others), _WORST_RANK)
         if self.former_winner == trial.number:
             self.former_winner = None
         if self.confirmed and self.confirmed.number == trial.number:
@@ -316,8 +358,9 @@ class SearchState:
         if trial.number >= 0:
             rank = trial.rank
             lacks_model = not self.opened.pausable and trial.state != "complete"
-            key = rank and (rank[0], lacks_model, rank[1], -trial.epochs)
+            key = (rank[0], lacks_model, rank[1], -trial.epochs) if rank else None
             self._ranking.update(trial.number, key)
-            if rank and rank < self._record:
-                self._record, self.improved = rank, len(self.trials)
+            if rank and rank < self._best_rank:
+                self._best_rank = rank
+                self.trials_at_best = len(self.trials)
             self.changes.append(trial.number)

@@ -11,7 +11,7 @@ _RECENT_JOBS, _RECENT_EPOCHS = 15, 3
 
 
 class Timings:
-    """Estimates in seconds, without a margin.
+    """Estimates how long jobs take, in seconds and without a margin.
 
     A job costs a start-up, a first epoch that may be slower than the others, and its steady
     epochs. The jobs that begin a run of the command are cold: they also pay for imports and for
@@ -19,22 +19,25 @@ class Timings:
     """
 
     def __init__(self, opened: SearchOpened) -> None:
-        self._opened, self._is_cold = opened, True
+        self._opened = opened
+        self._is_cold = True
         self._jobs: dict[int, tuple[JobStarted, bool]] = {}
         """Each trial's latest job, and whether that began cold."""
         self._steady = defaultdict[int, dict[int, float]](dict)
-        """By trial and epoch, the time since the report before it."""
+        """The seconds since the report before each epoch, by trial and epoch."""
         self._start_ups = deque[float](maxlen=_RECENT_JOBS)
         self._warm_ups = deque[float](maxlen=_RECENT_JOBS)
         self._lengths = deque[int](maxlen=_RECENT_JOBS)
         self._warm_up = 0.0
         self.start_up = 0.0
-        """What a job usually takes before its first epoch."""
+        """The time that a job usually takes before its first epoch."""
         self.longest_start_up = 0.0
-        """It bounds what a job loses when it needs a new worker."""
+        """The slowest start so far, which bounds what a job loses when it needs a new worker."""
 
     def reopen(self, opened: SearchOpened) -> None:
-        self._opened, self._is_cold = opened, True
+        """Note that a new driver has begun, whose first jobs are cold."""
+        self._opened = opened
+        self._is_cold = True
 
     def observe(self, trial: Trial, event: Event) -> None:
         """Take note of an event that has been applied to `trial`."""
@@ -42,21 +45,21 @@ class Timings:
             case JobStarted():
                 self._jobs[trial.number] = event, self._is_cold
             case EpochFinished() if trial.number in self._jobs:
-                self._time(trial, event)
+                self._observe_epoch(trial, event)
             case JobEnded(state="complete"):
                 self._lengths.append(trial.epochs)
 
     @property
     def overhead(self) -> float:
-        """What a job takes besides its epochs at their steady pace."""
+        """The time that a job takes besides its epochs at their steady pace."""
         return self.start_up + self._warm_up
 
     def has_steady_pace(self, trial: Trial) -> bool:
-        """Whether it has had an epoch that was not the first of a job."""
+        """Whether `trial` has had an epoch that was not the first of a job."""
         return bool(self._steady.get(trial.number))
 
     def epoch(self, trial: Trial) -> float:
-        """The time of one more of its epochs, which is 0 while it has had none."""
+        """Return the time of one more epoch of `trial`, which is 0 while it has had none."""
         if steady := self._steady.get(trial.number):
             is_going_on = self._opened.pausable and trial.state != "complete"
             return fmean(islice(reversed(steady.values()), _RECENT_EPOCHS if is_going_on else None))
@@ -64,7 +67,7 @@ class Timings:
         return seconds - self._warm_up if seconds > self._warm_up else seconds
 
     def length(self, trial: Trial) -> int:
-        """The epochs that it has when it ends. For a function, those that have ended tell."""
+        """Return the epochs that `trial` will have. A function's go by those that have ended."""
         if trial.state == "complete":
             return trial.epochs
         if self._opened.pausable:
@@ -72,19 +75,20 @@ class Timings:
         return max(trial.epochs, median_low(self._lengths or [self._opened.epochs]))
 
     def job(self, trial: Trial, stop: float) -> float:
-        """The time of a job that takes it to epoch `stop`. Without a checkpoint it starts over."""
+        """Return the time to take `trial` to epoch `stop`. Without a checkpoint it starts over."""
         starts_over = trial.epochs in trial.lost or not self._opened.pausable
-        return self.overhead + (stop - (0 if starts_over else trial.epochs)) * self.epoch(trial)
+        start = 0 if starts_over else trial.epochs
+        return self.overhead + (stop - start) * self.epoch(trial)
 
     def remaining(self, trial: Trial) -> float:
-        """The time of a job that takes it to its end."""
+        """Return the time of a job that takes `trial` to its end."""
         return self.job(trial, self.length(trial))
 
     def total(self, trial: Trial) -> float:
-        """The time of a training of its configuration, from the start to the end."""
+        """Return the time to train the configuration of `trial` from the start to the end."""
         return self.overhead + self.length(trial) * self.epoch(trial)
 
-    def _time(self, trial: Trial, epoch: EpochFinished) -> None:
+    def _observe_epoch(self, trial: Trial, epoch: EpochFinished) -> None:
         job, is_cold = self._jobs[trial.number]
         self._is_cold = False
         if epoch.epoch == job.start + 1:

@@ -1,4 +1,4 @@
-"""One training of one configuration, as far as it has come."""
+"""A trial as far as it has come, and a ranking that keeps trials in order as they change."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
@@ -14,13 +14,16 @@ from tunekit.spec.space import Point
 
 @dataclass
 class Trial:
+    """One training of one configuration, as the ledger's events describe it."""
+
     number: int
-    """Negative for a rerun, which trains a trial's configuration again to confirm it."""
+    """It is negative for a rerun, which trains a trial's configuration again to confirm it."""
     point: Point
     params: dict[str, Any]
     goal: Goal
     started: float
     changed: float
+    """The time of its latest start, epoch or end. Like `started`, it is in seconds since 1970."""
     seed: int
     rerun_of: int | None = None
     state: TrialState = "paused"
@@ -35,19 +38,20 @@ class Trial:
     files_bytes: int = 0
     """The size of what it has written into its working folder."""
     files_lost: bool = False
-    """Whether those files were given up for room."""
+    """Whether those files were deleted for disk space."""
     illustrated: int | None = None
     """The epoch that its pictures show."""
     micro_batches: int = 1
     least_gpus: float = 0
+    """The least share of a GPU that it gets, since it ran out of memory with less."""
     in_repair: bool = False
     """Whether its latest job was to make lost weights again."""
     lost: set[int] = field(default_factory=set)
-    """Epochs whose checkpoints are gone."""
+    """The epochs whose checkpoints are gone."""
     undone: dict[int, EpochFinished] = field(default_factory=dict)
     """The first result of each epoch that had to be trained again."""
     revision: int = 0
-    """Grows with each change."""
+    """A counter that grows with each change."""
     history: list[EpochFinished] = field(default_factory=list)
     spans: list[tuple[float, float]] = field(default_factory=list)
     """For each job, the search's elapsed seconds at its start and at the last news of it."""
@@ -60,33 +64,40 @@ class Trial:
 
     @property
     def epochs(self) -> int:
+        """The number of epochs that it has finished."""
         return len(self.history)
 
     @property
     def best(self) -> EpochFinished | None:
-        """The earliest with the best score, of those nearest the constraints. None if it failed."""
+        """Its best epoch, or None if it has failed or has no score.
+
+        That is the earliest with the best score, of those that are nearest to the constraints.
+        """
         return None if self.state == "failed" else self._best_so_far[-1]
 
     @property
     def value(self) -> float | None:
+        """The goal's metric at its best epoch."""
         return self.best.metrics[self.goal.metric] if self.best else None
 
     @property
     def rank(self) -> Rank | None:
+        """The rank of its best epoch, by which trials are compared."""
         return self.goal.rank(self.best.metrics) if self.best else None
 
     @property
     def meets_constraints(self) -> bool:
+        """Whether it has a best epoch, and that meets all constraints."""
         return (rank := self.rank) is not None and not rank[0]
 
     @property
     def can_go_on(self) -> bool:
-        """Whether it waits. In an extended search, so do those that the end had pruned."""
+        """Whether it waits for a job. In an extended search, so do those that the end pruned."""
         return self.state == "paused" or (self.state == "pruned" and not self.pruned_by_scheduler)
 
     @property
     def caution(self) -> str | None:
-        """How its training differed from the one that its parameters describe."""
+        """A note on how its training differed from the one that its parameters describe."""
         notes = []
         if self.cut_off:
             notes.append(
@@ -99,59 +110,68 @@ class Trial:
 
     @property
     def seconds(self) -> float:
+        """The time that its epochs took."""
         return sum(epoch.seconds for epoch in self.history)
 
     @property
     def latest_kept(self) -> int:
         """How many of its latest checkpoints it needs. Within a job, one is in reserve."""
-        return 0 if self.state == "complete" else 1 + (self.epochs < self.target)
+        if self.state == "complete":
+            return 0
+        return 2 if self.epochs < self.target else 1
 
     def checkpoints(self) -> dict[int, int]:
-        """The bytes of each that it keeps, by epoch."""
+        """Return the size in bytes of each checkpoint that it keeps, by epoch."""
         saved = (epoch for epoch in reversed(self.history) if epoch.checkpoint_bytes)
         kept = filter(None, [*islice(saved, self.latest_kept), self.best_within(self.epochs)])
         return {each.epoch: each.checkpoint_bytes for each in kept if each.epoch not in self.lost}
 
     def node_at(self, epochs: int) -> str | None:
-        """The one that wrote the checkpoint of that epoch, and may still have it."""
+        """Return the node that wrote the checkpoint of that epoch, and may still have it."""
         return self.history[epochs - 1].node if epochs else None
 
     def best_within(self, epochs: int) -> EpochFinished | None:
-        """It is what rungs compare."""
+        """Return the best of its first `epochs` epochs, which is what rungs compare."""
         return self._best_so_far[min(epochs, self.epochs)]
 
     def value_after(self, epochs: int) -> float | None:
+        """Return its best score within its first `epochs` epochs."""
         best = self.best_within(epochs)
         return best.metrics[self.goal.metric] if best else None
 
     def add(self, epoch: EpochFinished) -> None:
+        """Add an epoch to the history, in place of that one and any later ones."""
         self.rewind(epoch.epoch - 1)
-        best, rank = self._best_so_far[-1], self.goal.rank
-        if self.goal.metric in epoch.metrics and (
-            not best or rank(epoch.metrics) < rank(best.metrics)
-        ):
+        best, goal = self._best_so_far[-1], self.goal
+        has_score = goal.metric in epoch.metrics
+        if has_score and (best is None or goal.rank(epoch.metrics) < goal.rank(best.metrics)):
             best = epoch
         self._best_so_far.append(best)
         self.history.append(epoch)
         self.lost.discard(epoch.epoch)
 
     def restore(self) -> None:
-        """A job was cut short before it had caught up, so the earlier results count again."""
+        """Let the earlier results count again, as a job was cut short before it had caught up."""
         while epoch := self.undone.get(self.epochs + 1):
             self.add(epoch)
             self.lost.add(epoch.epoch)
 
     def rewind(self, epochs: int) -> None:
+        """Keep only the first `epochs` epochs, and note the later ones in `undone`."""
         for epoch in self.history[epochs:]:
             self.undone.setdefault(epoch.epoch, epoch)
-        del self.history[epochs:], self._best_so_far[epochs + 1 :]
+        del self.history[epochs:]
+        del self._best_so_far[epochs + 1 :]
 
 
 Key = tuple[float, ...]
 
 
 class Ranking:
-    """Of trials' numbers, lowest key first. Among equals, the earliest."""
+    """The numbers of trials, by a key that can change, without sorting them all anew.
+
+    The lowest key comes first, and among equal keys the earliest trial.
+    """
 
     def __init__(self) -> None:
         self._keys: dict[int, Key] = {}
@@ -166,16 +186,17 @@ class Ranking:
     def __contains__(self, number: int) -> bool:
         return number in self._keys
 
-    def place(self, number: int) -> int:
-        """Counted from 0."""
+    def position(self, number: int) -> int:
+        """Return how many trials come before this one."""
         return bisect_left(self._order, (self._keys[number], number))
 
     def update(self, number: int, key: Key | None) -> None:
-        """None takes the trial out."""
+        """Give a trial a new key, or take it out if `key` is None."""
         if self._keys.get(number) == key:
             return
         if number in self._keys:
-            del self._order[self.place(number)], self._keys[number]
+            del self._order[self.position(number)]
+            del self._keys[number]
         if key is not None:
             self._keys[number] = key
             insort(self._order, (key, number))

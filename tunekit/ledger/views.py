@@ -26,30 +26,39 @@ _TYPES = {
 
 
 def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{optimizer: {name: sgd, momentum: 0.9}}` as `{optimizer: sgd, optimizer.momentum: 0.9}`."""
+    """Return nested parameters with dotted keys, and each branch's name under its own key.
+
+    `{optimizer: {name: sgd, momentum: 0.9}}` becomes `{optimizer: sgd, optimizer.momentum: 0.9}`.
+    """
     flat: dict[str, Any] = {}
     for key, value in params.items():
         if isinstance(value, Mapping) and value:
             flat |= flatten(value, f"{prefix}{key}.")
+        elif prefix and key == "name":
+            flat[prefix[:-1]] = value
         else:
-            flat[prefix[:-1] if prefix and key == "name" else prefix + key] = value
+            flat[prefix + key] = value
     return flat
 
 
 def as_yaml(spec: Mapping[str, Any]) -> str:
+    """Return a spec as YAML, with its keys in their order."""
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(spec, text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(spec, text)
     return text.getvalue()
 
 
 def write_spec(folder: SearchFolder, state: SearchState) -> None:
+    """Write `spec.yaml`, which is the resolved spec of the latest driver."""
     with staged(folder.spec) as draft:
         draft.write_text(as_yaml(state.opened.spec), encoding="utf-8")
 
 
 def write_provenance(folder: SearchFolder, state: SearchState) -> None:
+    """Write `provenance.json`, with the seeds and what it takes to repeat each driver's work."""
     seeds = {"search": state.opened.spec["search"]["seed"]}
     seeds["confirmation"] = sorted({rerun.seed for rerun in state.reruns})
     with staged(folder.provenance) as draft:
@@ -57,7 +66,7 @@ def write_provenance(folder: SearchFolder, state: SearchState) -> None:
 
 
 def write_table(folder: SearchFolder, state: SearchState) -> None:
-    """A row for each trial, with its parameters and the metrics of its best epoch."""
+    """Write `trials.parquet`, with each trial's parameters and the metrics of its best epoch."""
     rows = [_row(trial) for trial in state.trials]
     names = [*_TYPES, *sorted({name for row in rows for name in row} - _TYPES.keys())]
     table = pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})

@@ -1,1 +1,1 @@
-"""From YAML as people type it to a typed spec and its search space."""
+"""Turns YAML, as people type it, into a typed spec and its search space."""

@@ -43,8 +43,9 @@ def refuse_credentials(document: Document, stored: Mapping[str, Any] | None = No
         names = _names(path)
         if _is_credential(names, value) and (names, value) not in known:
             variable = "_".join(_words(names[-1])).upper()
+            up_to_name = path[: len(path) - path[::-1].index(names[-1])]
             document.complain(
-                path[: len(path) - path[::-1].index(names[-1])],
+                up_to_name,
                 "looks like a secret, and every parameter is stored and shown; give it as "
                 f"runtime.env.{variable}, which is never stored, and read it from os.environ",
             )
@@ -59,8 +60,9 @@ def _parameters(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
 def _leaves(written: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     if isinstance(written, dict):
         is_range = any(isinstance(written.get(kind), list) for kind in _RANGES)
-        for key, value in {} if is_range else written.items():
-            yield from _leaves(value, (*path, key))
+        if not is_range:
+            for key, value in written.items():
+                yield from _leaves(value, (*path, key))
     elif isinstance(written, list):
         for index, value in enumerate(written):
             yield from _leaves(value, (*path, index))
@@ -69,7 +71,7 @@ def _leaves(written: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def _names(path: KeyPath) -> tuple[str, ...]:
-    """The names of a parameter and of the groups around it."""
+    """Return the names of the groups around a parameter, and then its own."""
     inner = path[1:] if path[0] == "space" else path[2:]
     return tuple(key for key in inner if isinstance(key, str) and key not in _NOTATION)
 

@@ -13,7 +13,7 @@ _PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) *([a-z]+) *")
 
 
 def parse_duration(value: object) -> object:
-    """The seconds in a text with units. Anything else is returned, for its type to be judged."""
+    """Return the seconds in a text with units, and any other type of value as it is."""
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
@@ -24,6 +24,7 @@ def parse_duration(value: object) -> object:
 
 
 def format_duration(seconds: float) -> str:
+    """Return `seconds` as a text such as "1h30m", to the nearest second."""
     minutes, rest = divmod(max(0, round(seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     parts = (hours, "h"), (minutes, "m"), (rest, "s")

@@ -1,15 +1,16 @@
-"""Check a whole document, and report all of its mistakes together."""
+"""Checks a whole document, and reports all of its mistakes together."""
 
 import os
 import re
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tunekit.goal import Constraint, Goal, Mode
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 from tunekit.spec.model import FOOTPRINT, FORMAT, Schema, Spec
-from tunekit.spec.points import problems_of
 from tunekit.spec.references import Reference, read_reference
 from tunekit.spec.sections import (
     ResourceSettings,
@@ -18,17 +19,22 @@ from tunekit.spec.sections import (
     TrackingSettings,
 )
 from tunekit.spec.settings import S, read_settings
-from tunekit.spec.space import Group
+from tunekit.spec.space import Branch, Choice, Constant, Group, Node, Range
 from tunekit.spec.space_reader import read_space
 
 DEFAULT_TRIALS = 32
+DEFAULT_METRIC = "value"
+"""The name of the number that a function returns, unless the spec gives another."""
 
-_WHOLE = "should be a fraction of one {}, or a whole number"
+_METRIC, _MODE, _OBJECTIVES = (("search", key) for key in ("metric", "mode", "objectives"))
 _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
 
 
 def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
-    """Raises `SpecError`. `schemas` describes the built-in tasks, by name."""
+    """Return the spec that `document` holds, or raise `SpecError` with every mistake in it.
+
+    `schemas` describes the built-in tasks, by name.
+    """
     task = _read_task(document, schemas)
     schema = schemas[task] if isinstance(task, str) else Schema()
     space = read_space(document, schema.space)
@@ -47,7 +53,7 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     spec = Spec(
         name=_read_name(document, task, data.path),
         task=task,
-        goal=read_goal(document, search, schema, space),
+        goal=_read_goal(document, search, schema, space),
         data=data,
         space=space,
         training=read_settings(document, ("training",), schema.training),
@@ -93,6 +99,7 @@ def _read_task(document: Document, schemas: Mapping[str, Schema]) -> str | Refer
 
 
 def _read_with_path(document: Document, section: str, model: type[S], key: str) -> S:
+    """Return a section whose setting `key`, if it is a local path, is made absolute."""
     settings = read_settings(document, (section,), model)
     if (written := getattr(settings, key)) is None or "://" in written:
         return settings
@@ -101,21 +108,24 @@ def _read_with_path(document: Document, section: str, model: type[S], key: str) 
 
 def _read_resources(document: Document, schema: Schema) -> ResourceSettings:
     asked = read_settings(document, ("resources",), ResourceSettings)
-    gpus, is_auto = (1, True) if asked.gpus == "auto" else (asked.gpus, False)
-    mistakes = {
-        "cpus": asked.cpus != "auto" and asked.cpus > 1 and asked.cpus % 1 and _WHOLE.format("CPU"),
-        "gpus": gpus > 1 and gpus % 1 and _WHOLE.format("GPU"),
-        "accelerator": asked.accelerator and not gpus and "is a type of GPU, and gpus is 0",
-    }
-    if asked.workers > 1:
-        mistakes["workers"] = schema.no_workers and f"should be 1, since {schema.no_workers}"
-        mistakes["gpus"] = gpus not in (0, 1) and "is for each of the workers: 1, 0 or auto"
-    if "trials_per_gpu" in asked.model_fields_set and (asked.workers > 1 or not is_auto):
-        packs = asked.trials_per_gpu != ResourceSettings().trials_per_gpu
-        mistakes["trials_per_gpu"] = packs and "is for gpus: auto, with one worker"
-    for key, message in mistakes.items():
-        if message:
-            document.complain(("resources", key), str(message))
+    gpus = 1 if asked.gpus == "auto" else asked.gpus
+
+    def complain(key: str, message: str) -> None:
+        document.complain(("resources", key), message)
+
+    if asked.cpus != "auto" and asked.cpus > 1 and asked.cpus % 1:
+        complain("cpus", "should be a fraction of one CPU, or a whole number")
+    if asked.workers > 1 and gpus not in (0, 1):
+        complain("gpus", "is for each of the workers: 1, 0 or auto")
+    elif gpus > 1 and gpus % 1:
+        complain("gpus", "should be a fraction of one GPU, or a whole number")
+    if asked.accelerator and not gpus:
+        complain("accelerator", "is a type of GPU, and gpus is 0")
+    if asked.workers > 1 and schema.no_workers:
+        complain("workers", f"should be 1, since {schema.no_workers}")
+    can_pack = asked.workers == 1 and asked.gpus == "auto"
+    if asked.trials_per_gpu != ResourceSettings().trials_per_gpu and not can_pack:
+        complain("trials_per_gpu", "is for gpus: auto, with one worker")
     return asked
 
 
@@ -136,20 +146,50 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     if search.storage and "://" not in search.storage:
         folder = document.resolve(("search", "storage"), search.storage)
         search = search.model_copy(update={"storage": str(folder)})
-    for index, params in enumerate(search.try_first or [] if not document.problems else []):
-        for path, message in problems_of(space, params):
-            document.complain(("search", "try_first", index, *path), message)
+    if not document.problems:
+        for index, params in enumerate(search.try_first or ()):
+            _check_given(document, ("search", "try_first", index), space, params)
     if search.warm_start:
         path = ("search", "warm_start")
         places = [p if "://" in p else str(document.resolve(path, p)) for p in search.warm_start]
         search = search.model_copy(update={"warm_start": places})
     if search.sampler == "grid":
-        if endless := space.continuous():
-            message = f"a grid needs a choice, or a range with a step, for: {', '.join(endless)}"
+        if continuous := space.continuous():
+            message = f"a grid needs a choice, or a range with a step, for: {', '.join(continuous)}"
             document.complain(("search", "sampler"), message)
     elif search.trials is None and search.time is None:
         return search.model_copy(update={"trials": DEFAULT_TRIALS})
     return search
+
+
+def _check_given(document: Document, path: KeyPath, node: Node, value: Any) -> None:
+    """Complain about each part of `value`, which stands at `path`, that `node` does not offer."""
+    complain, shown = document.complain, reprlib.repr(value)
+    match node:
+        case Group() if isinstance(value, Mapping):
+            for key, inner in value.items():
+                if key in node.members:
+                    _check_given(document, (*path, key), node.members[key], inner)
+                else:
+                    hint = did_you_mean(key, node.members)
+                    complain((*path, key), f"the space has no such setting{hint}")
+        case Group():
+            complain(path, f"should hold settings by name, not {shown}")
+        case Branch():
+            chosen, settings = node.split(value)
+            if chosen in node.groups:
+                _check_given(document, path, node.groups[chosen], settings)
+            else:
+                complain(path, f"unknown branch '{chosen}'{did_you_mean(chosen, node.groups)}")
+        case Range() if value not in node:
+            steps = f", in steps of {node.step:g}" if node.step else ""
+            bounds = f"{node.low:g} to {node.high:g}{steps}"
+            complain(path, f"{shown} is not in the space's range, {bounds}")
+        case Choice() if Choice.label(value) not in node.values:
+            hint = did_you_mean(value, map(str, node.values))
+            complain(path, f"{shown} is not among the choices{hint}")
+        case Constant() if value != node.value:
+            complain(path, f"the space has this as the constant {reprlib.repr(node.value)}")
 
 
 def _is_folder(path: str) -> bool:
@@ -157,31 +197,29 @@ def _is_folder(path: str) -> bool:
 
 
 def _read_name(document: Document, task: str | Reference, data: str | None) -> str:
-    name = document.data.get("name")
-    if name is None:
-        file = document.lines and Path(document.source).stem
-        parts = [file or (task if isinstance(task, str) else task.name)]
-        if data:
-            path = Path(without_secrets(data).partition("?")[0] if "://" in data else data)
-            is_folder = not path.suffix if "://" in data else _is_folder(data)
-            parts.append(path.name if is_folder else path.parent.name)
-        return (
-            re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts))).strip("-.")[:100] or "search"
-        )
+    if (name := document.data.get("name")) is None:
+        return _default_name(document, task, data)
     text = str(name) if isinstance(name, str | int | float) else ""
     if not re.fullmatch(r"[^/\\]{1,100}", text) or not text.isprintable() or not text.strip(". "):
         document.complain(("name",), "should be up to 100 characters that can name a folder")
     return text
 
 
-DEFAULT_METRIC = "value"
-"""The name of the number that a function returns, unless the spec gives another."""
+def _default_name(document: Document, task: str | Reference, data: str | None) -> str:
+    """Return a name made of that of the spec's file, or else the task, and the data's folder."""
+    file = Path(document.source).stem if document.lines else None
+    parts = [file or (task if isinstance(task, str) else task.name)]
+    if data:
+        is_uri = "://" in data
+        path = Path(without_secrets(data).partition("?")[0] if is_uri else data)
+        is_folder = not path.suffix if is_uri else _is_folder(data)
+        parts.append(path.name if is_folder else path.parent.name)
+    name = re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts)))
+    return name.strip("-.")[:100] or "search"
 
-_METRIC, _MODE, _OBJECTIVES = (("search", key) for key in ("metric", "mode", "objectives"))
 
-
-def read_goal(document: Document, search: SearchSettings, schema: Schema, space: Group) -> Goal:
-    reader = _Reader(document, schema, space)
+def _read_goal(document: Document, search: SearchSettings, schema: Schema, space: Group) -> Goal:
+    checker = _MetricChecker(document, schema, space)
     if not schema.metrics and search.epoch_size is not None:
         document.complain(("search", "epoch_size"), "one's own trainer sizes its own epochs")
     objectives = dict(search.objectives or {})
@@ -192,35 +230,42 @@ def read_goal(document: Document, search: SearchSettings, schema: Schema, space:
     if mode and search.mode not in (None, mode):
         document.complain(_MODE, f"search.objectives has {mode} for {metric}; leave mode out")
     paths = (_OBJECTIVES, _OBJECTIVES) if search.objectives else (_METRIC, _MODE)
-    first = reader.mode(metric, mode or search.mode, *paths)
-    others = [Goal(name, reader.mode(name, mode, *paths)) for name, mode in objectives.items()]
+    first = checker.mode(metric, mode or search.mode, *paths)
+    others = [Goal(name, checker.mode(name, mode, *paths)) for name, mode in objectives.items()]
     constraints = [Constraint.parse(text) for text in search.constraints or ()]
     for index, constraint in enumerate(constraints):
         if not constraint.metric.startswith(("ap/", "iou/")):
-            reader.require_known(constraint.metric, ("search", "constraints", index))
+            checker.require_known(constraint.metric, ("search", "constraints", index))
     return Goal(metric, first, tuple(others), tuple(constraints))
 
 
-class _Reader:
+class _MetricChecker:
+    """Checks the names and modes of metrics against those that the task reports."""
+
     def __init__(self, document: Document, schema: Schema, space: Group) -> None:
         self._document = document
         self._known = {**schema.metrics, **FOOTPRINT} if schema.metrics else {}
-        self._own = "trainer" if not schema.metrics else "metric" if space.parts("metric") else None
+        self._own: str | None = None
+        """What of one's own may report metrics that tunekit does not know."""
+        if not schema.metrics:
+            self._own = "trainer"
+        elif space.parts("metric"):
+            self._own = "metric"
 
     def mode(self, metric: str, given: Mode | None, name_path: KeyPath, path: KeyPath) -> Mode:
+        """Return the mode of `metric`, which is named at `name_path` and given a mode at `path`."""
         complain = self._document.complain
         if known := self._known.get(metric):
             if given not in (None, known):
                 complain(path, f"{metric} is best at its {known}; leave mode out")
             return known
         self.require_known(metric, name_path)
-        is_told = any(
-            problem.key == ".".join(map(str, path)) for problem in self._document.problems
-        )
-        if self._own and given is None and not is_told:
-            needed = (
-                "is required" if path == _MODE else f"{metric} needs a mode, as in {{loss: min}},"
-            )
+        key = ".".join(map(str, path))
+        has_complaint = any(problem.key == key for problem in self._document.problems)
+        if self._own and given is None and not has_complaint:
+            needed = f"{metric} needs a mode, as in {{loss: min}},"
+            if path == _MODE:
+                needed = "is required"
             complain(path, f"{needed} for one's own {self._own}: min or max")
         return given or "min"
 

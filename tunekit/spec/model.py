@@ -22,18 +22,21 @@ from tunekit.spec.space import Group
 FORMAT = 1
 """The version of the resolved spec."""
 FOOTPRINT: dict[str, Mode] = {"latency_ms": "min", "parameters": "min"}
-"""What every built-in task reports besides its own metrics."""
+"""The metrics that every built-in task reports besides its own, with their modes."""
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The defaults describe one's own trainer, which takes any space and names its own metric."""
+    """The settings and metrics of a task, which its specs are checked against.
+
+    The defaults describe one's own trainer, which takes any space and names its own metric.
+    """
 
     data: type[DataSettings] = DataSettings
     space: type[Settings] | None = None
     training: type[CheckpointSettings] = CheckpointSettings
     metrics: Mapping[str, Mode] = field(default_factory=dict)
-    """The first is the default."""
+    """The mode of each metric that the task reports. The first is the default goal."""
     conflicts: Callable[["Spec"], Iterable[tuple[KeyPath, str]]] = lambda spec: ()
     """Finds the settings that are sound alone, but that no trial of this spec could use."""
     no_workers: str | None = None
@@ -42,6 +45,8 @@ class Schema:
 
 @dataclass(frozen=True)
 class Spec:
+    """A spec that has been checked, with every section typed and every path absolute."""
+
     name: str
     task: str | Reference
     """A built-in task's name, or one's own trainer."""
@@ -54,23 +59,27 @@ class Spec:
     runtime: RuntimeSettings
     tracking: TrackingSettings | None
     document: Document = field(compare=False, repr=False)
-    """Where it was written, so that checks of models and data can name the line too."""
+    """Says where each key was written, so that checks of models and data can name its line."""
     data_uri: str | None = None
-    """What `data.path` is a copy of."""
+    """The URI that `data.path` is a local copy of, if any."""
 
     def goal_as_written(self) -> dict[str, Any]:
+        """Return the goal as the keys `metric`, `mode` and `objectives` of the `search` section."""
         goal = self.goal
         objectives = {each.metric: each.mode for each in goal.objectives} if goal.others else None
         return {"metric": goal.metric, "mode": goal.mode, "objectives": objectives}
 
     def resolved(self) -> dict[str, Any]:
-        """The spec with every default and path written out. It is itself a valid spec."""
+        """Return the spec as plain data, with every default and path written out and no secrets.
+
+        The result is itself a valid spec.
+        """
         data, search, runtime = (s.model_dump() for s in (self.data, self.search, self.runtime))
         data["path"] = self.data_uri or data["path"]
-        search["storage"] = search["storage"] and without_secrets(search["storage"])
-        search["warm_start"] = search["warm_start"] and [
-            *map(without_secrets, search["warm_start"])
-        ]
+        if search["storage"]:
+            search["storage"] = without_secrets(search["storage"])
+        if search["warm_start"]:
+            search["warm_start"] = list(map(without_secrets, search["warm_start"]))
         runtime["pip"] = list(map(without_secrets, runtime["pip"]))
         return {
             "format": FORMAT,

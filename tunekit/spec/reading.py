@@ -1,4 +1,4 @@
-"""Read a YAML file or a mapping, and any `key=value`, into a `Document`, within fixed limits."""
+"""Reads a YAML file or a mapping, and any `key=value`, into a `Document`, within fixed limits."""
 
 import os
 import re
@@ -27,10 +27,13 @@ _TAG = "tag:yaml.org,2002:"
 _NO_CHARACTER = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+"""A spec's file, the name of a built-in spec, or a spec as a mapping."""
 Overrides = Iterable[str] | Mapping[str, Any]
+"""Texts such as "search.trials=50", or values by their dotted keys."""
 
 
 def built_in_specs() -> dict[str, Path]:
+    """Return the file of each spec that ships with tunekit, by its name."""
     package = Path(__file__).resolve().parents[1]
     # The wheel holds the folder inside the package, and a checkout holds it beside the package.
     folders = package.parent / "search_spaces", package / "search_spaces"
@@ -38,6 +41,10 @@ def built_in_specs() -> dict[str, Path]:
 
 
 def read_document(source: Source, overrides: Overrides = ()) -> Document:
+    """Return the spec at `source` with `overrides` applied, as yet unchecked.
+
+    Raise `UserError` if there is no such spec, or if it cannot be read as plain data.
+    """
     if isinstance(source, Mapping):
         document = Document("spec", Path.cwd())
         document.data = _Converter(document, document.source).from_python(source, ())
@@ -110,7 +117,9 @@ class _Converter:
     def __init__(
         self, document: Document, source: str, lines: dict[KeyPath, int] | None = None
     ) -> None:
-        self._document, self._source, self._lines = document, source, lines
+        self._document = document
+        self._source = source
+        self._lines = lines
         self._values = self._characters = 0
         self._yaml = YAML(typ="safe", pure=True)
 
@@ -154,7 +163,7 @@ class _Converter:
             return self._from_mapping(node, path, depth + 1)
         if isinstance(node, SequenceNode) and kind == "seq":
             for index, item in enumerate(node.value):
-                self._place((*path, index), item)
+                self._note_line((*path, index), item)
             return [self._from_node(v, (*path, i), depth + 1) for i, v in enumerate(node.value)]
         if isinstance(node, ScalarNode) and kind in {"str", "timestamp", "value"}:
             return self._text(node.value, path, node.start_mark.line + 1)
@@ -179,7 +188,7 @@ class _Converter:
                     mapping |= self._from_node(merged, path, depth)
                 continue
             self._count(path, depth, key)
-            self._place((*path, self._text(key.value, path, line)), key)
+            self._note_line((*path, self._text(key.value, path, line)), key)
             if key.value in written:
                 message = f"duplicate key, first given on line {written[key.value]}"
                 self._document.complain((*path, key.value), message)
@@ -192,7 +201,7 @@ class _Converter:
             self.refuse(path, f"holds {found[0]!a}, which is no character of text", line)
         return text
 
-    def _place(self, path: KeyPath, node: Node) -> None:
+    def _note_line(self, path: KeyPath, node: Node) -> None:
         if self._lines is not None:
             self._lines[path] = node.start_mark.line + 1
 

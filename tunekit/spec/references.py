@@ -23,15 +23,17 @@ _CALLERS = (
 
 @dataclass(frozen=True)
 class Reference:
+    """The name of a Python object, which is imported only when it is needed."""
+
     module: str
     """The absolute path of a `.py` file, or a dotted name."""
     name: str
     folders: tuple[Path, ...] = ()
-    """Where imports are looked for first."""
+    """The folders in which imports are looked for first."""
 
     @classmethod
     def parse(cls, text: str, folders: Sequence[str] = ()) -> "Reference":
-        """The reverse of `str`. A dotted name is looked for in `folders` first."""
+        """Return the reference whose `str` is `text`. A dotted name is looked for in `folders`."""
         module, _, name = text.rpartition(":")
         beside = [Path(module).parent] if module.endswith(".py") else map(Path, folders)
         return cls(module, name, tuple(beside))
@@ -40,6 +42,7 @@ class Reference:
         return f"{self.module}:{self.name}"
 
     def import_module(self) -> ModuleType:
+        """Import the module, with `folders` at the front of `sys.path`, and return it."""
         _search_first(self.folders)
         if not self.module.endswith(".py"):
             return importlib.import_module(self.module)
@@ -60,6 +63,7 @@ class Reference:
         return module
 
     def load(self) -> Any:
+        """Import the object, and return it."""
         return getattr(self.import_module(), self.name)
 
     def accepts(self, arguments: int) -> bool:
@@ -79,7 +83,7 @@ class Reference:
 
 
 def read_reference(document: Document, path: KeyPath, text: str) -> Reference | None:
-    """The reference that `text` at `path` makes, or None if it has not the form of one."""
+    """Return the reference that `text` at `path` makes, or None if it does not look like one."""
     module, _, name = text.rpartition(":")
     if not name.isidentifier() or not module.isprintable() or not module:
         return None
@@ -92,7 +96,10 @@ def read_reference(document: Document, path: KeyPath, text: str) -> Reference | 
 
 
 def follow_python_path(env: Mapping[str, str]) -> None:
-    """Python reads PYTHONPATH when it starts, which is before `runtime.env` is set."""
+    """Add the PYTHONPATH of `env` to `sys.path`.
+
+    Python reads that variable when it starts, which is before `runtime.env` is set.
+    """
     folders = env.get("PYTHONPATH", "").split(os.pathsep)
     _search_first([Path(folder).resolve() for folder in folders if folder])
 
@@ -102,7 +109,7 @@ def _search_first(folders: Sequence[Path]) -> None:
 
 
 def user_traceback(error: BaseException) -> str:
-    """The traceback from the first frame that is not tunekit's or the import system's."""
+    """Return the traceback from the first frame that is not tunekit's or the import system's."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_CALLERS):
         frames = frames.tb_next

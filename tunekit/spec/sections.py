@@ -27,22 +27,22 @@ def _true_is_auto(value: Any) -> Any:
 
 
 def _model_name(name: str) -> str:
-    """MLflow refuses `/` and `:`, and reads `@` in a model's URI as the start of an alias."""
+    """Check a name. MLflow refuses `/` and `:`, and reads `@` in a URI as the start of an alias."""
     if not re.fullmatch(r"\w([\w. -]{0,254}\w)?", name):
         raise ValueError("should be a model's name, of letters, digits, spaces, '.', '-' and '_'")
     return name
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value or None
 
 
-def _by_name(objectives: Any) -> Any:
-    """A list may hold names, and mappings from a name to its mode."""
+def _objectives_by_name(objectives: Any) -> Any:
+    """Turn a list, which may hold names and mappings from a name to its mode, into one mapping."""
     if not isinstance(objectives, list | str):
         return objectives
     named = (
-        each if isinstance(each, dict) else {str(each): None} for each in _listed(objectives) or []
+        each if isinstance(each, dict) else {str(each): None} for each in _as_list(objectives) or []
     )
     return {name: mode for each in named for name, mode in each.items()}
 
@@ -62,7 +62,7 @@ def _constraint(text: str) -> str:
     return str(Constraint.parse(text))
 
 
-def _place(path: str) -> str:
+def _path(path: str) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("should be a path")
     return path
@@ -74,41 +74,47 @@ def _local(path: str) -> str:
     return path
 
 
-Place = Annotated[str, AfterValidator(_place)]
-"""A path, or a storage URI."""
+PathOrUri = Annotated[str, AfterValidator(_path)]
 Seconds = Annotated[PositiveFloat | None, BeforeValidator(parse_duration)]
-LocalPath = Annotated[Place, AfterValidator(_local)]
+LocalPath = Annotated[PathOrUri, AfterValidator(_local)]
 
 
 class DataSettings(Settings):
-    path: Place | None = None
+    """The `data` section of any trainer."""
+
+    path: PathOrUri | None = None
 
 
 class SplitSettings(DataSettings):
-    """What `data` can say for any built-in task."""
+    """The `data` section of any built-in task."""
 
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
     group: str | None = None
-    """A column, `folder`, or a regular expression on each image's path."""
+    """Keeps related samples in one split. It is a column, `folder`, or a regular expression on each
+    image's path."""
     train_on_val: bool = Field(default=False, exclude_if=lambda value: not value)
-    """For `train`: learn from the validation split too."""
+    """Whether `train` learns from the validation split too."""
 
 
 class CheckpointSettings(Settings):
-    """What `training` can say for any trainer."""
+    """The `training` section of any trainer."""
 
     checkpoint_every: PositiveInt = 1
-    """In epochs. The best epoch, and the last of each job, are saved too."""
+    """The epochs between checkpoints. The best epoch, and the last of each job, are saved too."""
 
 
 class ConfirmSettings(Settings):
+    """The size of a confirmation, as `search.confirm` gives it."""
+
     top: Annotated[int, Field(ge=1, le=100)] = 3
-    """Besides the baseline."""
+    """How many of the best trials are trained again, besides the baseline."""
     seeds: Annotated[int, Field(ge=2, le=100)] = 3
 
 
 class SearchSettings(Settings):
+    """The `search` section, with the goal, the budget and the strategy. Times are in seconds."""
+
     metric: str | None = None
     mode: Mode | None = None
     trials: PositiveInt | None = None
@@ -122,21 +128,23 @@ class SearchSettings(Settings):
         "auto"
     )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    objectives: Annotated[dict[str, Mode | None] | None, BeforeValidator(_by_name)] = None
+    objectives: Annotated[dict[str, Mode | None] | None, BeforeValidator(_objectives_by_name)] = (
+        None
+    )
     constraints: Annotated[
-        list[Annotated[str, AfterValidator(_constraint)]] | None, BeforeValidator(_listed)
+        list[Annotated[str, AfterValidator(_constraint)]] | None, BeforeValidator(_as_list)
     ] = None
-    warm_start: Annotated[list[Place] | None, BeforeValidator(_listed)] = None
-    try_first: Annotated[list[dict[str, Any]] | None, BeforeValidator(_listed)] = None
+    warm_start: Annotated[list[PathOrUri] | None, BeforeValidator(_as_list)] = None
+    try_first: Annotated[list[dict[str, Any]] | None, BeforeValidator(_as_list)] = None
     target: float | None = None
     plateau: PositiveInt | None = None
-    """In trials."""
+    """The search ends once so many trials in a row have brought no better score."""
     trial_timeout: Seconds = None
     hang_timeout: Annotated[Auto | PositiveFloat, BeforeValidator(_auto_or_duration)] = "auto"
-    """For which a job may stay silent."""
+    """How long a job may stay silent."""
     disk: Annotated[NonNegativeInt, BeforeValidator(_size)] = 20 * 10**9
-    """In bytes, for the checkpoints of trials that are not running."""
-    storage: Place | None = None
+    """The bytes that the checkpoints of trials that are not running may take."""
+    storage: PathOrUri | None = None
     """The folder or URI below which the search lives, unless it is given a folder of its own."""
 
 
@@ -148,7 +156,7 @@ ADJUSTABLE = (
 
 
 class ResourceSettings(Settings):
-    """What one trial gets, or each of its workers."""
+    """The `resources` section, which says what one trial gets, or each of its workers."""
 
     cpus: Auto | PositiveFloat = "auto"
     gpus: Auto | NonNegativeFloat = "auto"
@@ -156,19 +164,23 @@ class ResourceSettings(Settings):
     accelerator: str | None = None
     """Ray's name for a type of GPU, such as A10G."""
     trials_per_gpu: PositiveInt = 4
-    """The most that `gpus: auto` packs onto one."""
+    """The most trials that `gpus: auto` packs onto one GPU."""
 
 
 class RuntimeSettings(Settings):
+    """The `runtime` section, with the packages, variables and code that trials need."""
+
     pip: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict, exclude=True)
-    """Left out of everything that is stored, since it often holds secrets."""
+    """It is left out of everything that is stored, since it often holds secrets."""
     working_dir: LocalPath | None = None
     reuse_processes: bool = False
     """Whether a job of one's own code may inherit the process of an earlier one."""
 
 
 class TrackingSettings(Settings):
+    """The `tracking` section, which says where MLflow is and what it receives."""
+
     uri: str | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=500)] | None = None
     keep: NonNegativeInt = 3

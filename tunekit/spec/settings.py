@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from tunekit.spec.document import Document, KeyPath, did_you_mean
+from tunekit.spec.document import Document, KeyPath, did_you_mean, spelling_hint
 
 _VALUES = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 _INSTEAD_OF_A_SECTION = {
@@ -28,17 +28,23 @@ class Settings(BaseModel):
 
 
 class Part(Settings):
-    """In a union, it lets `file.py:name` or `module:name` be a branch, with any settings."""
+    """One's own code as a branch, named `file.py:name` or `module:name`, with any settings.
+
+    A setting takes parts if this class is in its union.
+    """
 
     model_config = ConfigDict(extra="allow")
     name: Annotated[str, Field(pattern=":")]
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """Return the settings besides `name`, which the part's code is called with."""
         return dict(self.model_extra or {})
 
 
 class Off(Settings):
+    """The branch `none`, which turns a setting off."""
+
     name: Literal["none"] = "none"
 
 
@@ -50,7 +56,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
-    """The built-in alternatives of a branch, by name; nothing for any other field."""
+    """Return the built-in alternatives of a branch by name, or nothing for any other field."""
     return {
         name: model
         for model in get_args(field.annotation)
@@ -60,11 +66,12 @@ def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
 
 
 def takes_parts(field: FieldInfo) -> bool:
+    """Whether one's own code can be a branch of `field`."""
     return Part in get_args(field.annotation)
 
 
 def convert(field: FieldInfo, value: Any) -> Any:
-    """`value` as the type of `field`. Raises `ValueError` with a message for the user."""
+    """Return `value` as the type of `field`, or raise `ValueError` with a message for the user."""
     try:
         converted = _adapter(field).validate_python(value)
     except ValidationError as error:
@@ -75,7 +82,7 @@ def convert(field: FieldInfo, value: Any) -> Any:
 
 
 def read_settings(document: Document, path: KeyPath, model: type[S]) -> S:
-    """The section at `path`. A wrong value is complained about, and gives way to the default."""
+    """Return the section at `path`. A wrong value is complained about, and keeps its default."""
     section: Any = document.data
     for key in path:
         section = section.get(key)
@@ -117,8 +124,7 @@ def _explain(error: ValidationError, field: FieldInfo, value: Any) -> str:
         if detail["type"] == "value_error":
             return str(detail["ctx"]["error"])
     wanted = dict.fromkeys(_wanted(detail["msg"]) for detail in details)
-    hint = did_you_mean(value, _words(field.annotation))
-    hint = hint if hint.endswith("?") else ""
+    hint = spelling_hint(value, _words(field.annotation))
     found = "empty" if value is None else reprlib.repr(value)
     return f"should be {' or '.join(wanted)}, not {found}{hint}"
 

@@ -17,6 +17,8 @@ Point = dict[str, Scalar]
 
 @dataclass(frozen=True)
 class Constant:
+    """A setting that has the same value in every trial."""
+
     value: Any
 
     def as_written(self) -> Any:
@@ -25,12 +27,13 @@ class Constant:
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` to `high`, both included. With a `step`, `high` lies on it."""
+    """The numbers from `low` to `high`, both included. With a `step`, `high` lies on a step."""
 
     low: float
     high: float
     default: float
     whole: bool = False
+    """Whether the values are integers."""
     log: bool = False
     step: float | None = None
 
@@ -40,14 +43,17 @@ class Range:
         return self.low <= value <= self.high and math.isclose(value, self.nearest(value))
 
     def nearest(self, value: float) -> float:
+        """Return `value` rounded to a step, if there are steps. It is not clipped to the range."""
         return value if self.step is None else self._at(round((value - self.low) / self.step))
 
     def options(self) -> Iterator[Scalar]:
+        """Return each value of a range that has a step, lowest first."""
         assert self.step is not None
         return map(self._at, range(round((self.high - self.low) / self.step) + 1))
 
     def as_written(self) -> dict[str, Any]:
-        kind = "int" if self.whole else "loguniform" if self.log else "uniform"
+        continuous = "loguniform" if self.log else "uniform"
+        kind = "int" if self.whole else continuous
         written: dict[str, Any] = {kind: [self.low, self.high]}
         if self.whole and self.log:
             written["log"] = True
@@ -63,12 +69,15 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
+    """A setting that takes one of a list of values, which have no order."""
+
     values: Mapping[Scalar, Any]
-    """By label."""
+    """Each value, by its `label`."""
     default: Scalar
 
     @staticmethod
     def label(value: Any) -> Scalar:
+        """Return what stands for `value` in a point. A list or a mapping becomes JSON."""
         return json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
 
     def options(self) -> Iterator[Scalar]:
@@ -80,6 +89,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Branch:
+    """A choice between named alternatives, each of which has settings of its own."""
+
     groups: Mapping[str, "Group"]
     default: str
 
@@ -90,22 +101,30 @@ class Branch:
         groups = {name: group.as_written() for name, group in self.groups.items()}
         return {"choice": groups, "default": self.default}
 
+    def split(self, value: Any) -> tuple[str, dict[str, Any]]:
+        """Return the option that a parameter names, as `sgd` or `{name: sgd}`, and its settings."""
+        if not isinstance(value, Mapping):
+            return str(value), {}
+        settings = dict(value)
+        return str(settings.pop("name", self.default)), settings
+
 
 Dimension = Range | Choice | Branch
-Pick = Callable[[str, Dimension], Scalar]
+ValuePicker = Callable[[str, Dimension], Scalar]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Settings by name. The whole space is one."""
+    """A set of settings, by name. The whole space is one."""
 
     members: Mapping[str, "Node"]
 
     def as_written(self) -> dict[str, Any]:
+        """Return the group as the `space` section of a spec, which reads back as the same."""
         return {key: node.as_written() for key, node in self.members.items()}
 
-    def draw(self, pick: Pick, prefix: str = "") -> Point:
-        """The point that `pick` chooses, when asked about each active dimension in turn."""
+    def draw(self, pick: ValuePicker, prefix: str = "") -> Point:
+        """Return the point that `pick` chooses when it is asked about each active dimension."""
         point: Point = {}
         for name, dimension in self._outermost(prefix):
             point[name] = pick(name, dimension)
@@ -114,10 +133,11 @@ class Group:
         return point
 
     def defaults(self) -> Point:
+        """Return the point at which every dimension has its default."""
         return self.draw(lambda _, dimension: dimension.default)
 
     def params(self, point: Point, prefix: str = "") -> dict[str, Any]:
-        """What a trainer is given at `point`."""
+        """Return the nested parameters that a trainer is given at `point`."""
         params: dict[str, Any] = {}
         for key, node in self.members.items():
             name = prefix + key
@@ -136,8 +156,33 @@ class Group:
                     params[key] = {"name": chosen, **inner}
         return params
 
+    def given_values(self, params: Mapping[str, Any], prefix: str = "") -> Point:
+        """Return the value that `params` give each dimension, even one that it does not offer."""
+        found: Point = {}
+        for key, node in self.members.items():
+            if key not in params:
+                continue
+            name, value = prefix + key, params[key]
+            match node:
+                case Group() if isinstance(value, Mapping):
+                    found |= node.given_values(value, f"{name}.")
+                case Branch():
+                    chosen, settings = node.split(value)
+                    found[name] = chosen
+                    if chosen in node.groups:
+                        found |= node.groups[chosen].given_values(settings, f"{name}.{chosen}.")
+                case Range() | Choice():
+                    is_offered = isinstance(node, Choice) and Choice.label(value) in node.values
+                    was_a_branch = isinstance(value, Mapping) and "name" in value and not is_offered
+                    found[name] = Choice.label(value["name"] if was_a_branch else value)
+        return found
+
+    def point_of(self, params: Mapping[str, Any]) -> Point:
+        """Return the point that is nearest to `params`, with defaults for what they leave out."""
+        return self.nearest(self.given_values(params))
+
     def dimensions(self, prefix: str = "") -> Iterator[tuple[str, Dimension]]:
-        """Every dimension, in every branch."""
+        """Yield every dimension of every branch, with its name."""
         for name, dimension in self._outermost(prefix):
             yield name, dimension
             if isinstance(dimension, Branch):
@@ -145,15 +190,15 @@ class Group:
                     yield from group.dimensions(f"{name}.{option}.")
 
     def continuous(self) -> list[str]:
-        """The dimensions that have endless values. Without any, the space has a grid."""
+        """Return the names of the ranges that have no step. A space without any has a grid."""
         return [name for name, d in self.dimensions() if isinstance(d, Range) and d.step is None]
 
     def grid(self) -> Iterator[Point]:
-        """Every point, lazily, since there can be very many."""
+        """Return every point of a finite space, lazily, since there can be very many."""
         return _product(list(self._outermost("")))
 
     def extremes(self, key: str) -> list[Any]:
-        """Each value or branch name that the setting `key` can take, or the ends of its range."""
+        """Return each value or branch name that the setting `key` can take, or its range's ends."""
         match node := self.members[key]:
             case Branch():
                 return list(node.groups)
@@ -166,20 +211,23 @@ class Group:
         raise TypeError(f"{key} is not a single value")
 
     def parts(self, key: str) -> dict[str, "Group"]:
-        """The branches of the setting `key` that are one's own code, with their settings."""
+        """Return the branches of the setting `key` that are one's own code, with their settings."""
         node = self.members.get(key)
         groups = node.groups if isinstance(node, Branch) else {}
         return {name: group for name, group in groups.items() if ":" in name}
 
     def nearest(self, point: Point) -> Point:
-        """`point`, which may be of another space: within this one's ranges, or at its defaults."""
+        """Return `point`, which may be of another space, fitted into this one.
+
+        A number is moved into its range, and any other value that is not offered gives way to the
+        default.
+        """
 
         def pick(name: str, dimension: Dimension) -> Scalar:
             value = point.get(name, dimension.default)
             if not isinstance(dimension, Range):
-                return next(
-                    (each for each in dimension.options() if each == value), dimension.default
-                )
+                equal = (option for option in dimension.options() if option == value)
+                return next(equal, dimension.default)
             if isinstance(value, bool) or not isinstance(value, int | float):
                 return dimension.default
             return dimension.nearest(float(min(max(value, dimension.low), dimension.high)))
@@ -187,7 +235,7 @@ class Group:
         return self.draw(pick)
 
     def at(self, point: Point, prefix: str = "") -> "Group":
-        """The space that holds `point` alone."""
+        """Return the space that holds `point` alone."""
         members: dict[str, Node] = {}
         for key, node in self.members.items():
             name = prefix + key
@@ -203,9 +251,11 @@ class Group:
         return Group(members)
 
     def at_defaults(self) -> "Group":
+        """Return the space that holds the defaults alone."""
         return self.at(self.defaults())
 
     def baseline(self) -> dict[str, Any]:
+        """Return the parameters that a trainer is given at the defaults."""
         return self.params(self.defaults())
 
     def _outermost(self, prefix: str) -> Iterator[tuple[str, Dimension]]:
@@ -233,9 +283,11 @@ def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:
 
 
 def searched(space: Group) -> dict[str, Dimension]:
-    """The dimensions that have more than one value."""
-    return {
-        name: each
-        for name, each in space.dimensions()
-        if (each.low < each.high if isinstance(each, Range) else len(list(each.options())) > 1)
-    }
+    """Return the dimensions of `space` that have more than one value, by name."""
+    return {name: each for name, each in space.dimensions() if _has_several_values(each)}
+
+
+def _has_several_values(dimension: Dimension) -> bool:
+    if isinstance(dimension, Range):
+        return dimension.low < dimension.high
+    return len(list(dimension.options())) > 1

@@ -16,26 +16,35 @@ from tunekit.strategy.schedulers.base import MARGIN, Plan
 
 _LEAST_SEEDS = 2
 _AUTO_SHARE, _LARGEST_SHARE = 1 / 4, 1 / 2
-"""Of the budget. The larger is for a spec that says how much it wants."""
+"""A confirmation may take this share of the budget, or the larger if the spec gives its size."""
 _LEAST_SLACK, _MOST_SLACK_SHARE = 1.0, 0.05
 """Trials that are cut short take their workers with them, so the reruns may have to wait for new
 ones. A reserve allows for that, in seconds and at most with this share of the budget."""
 
 Design = tuple[list[Trial], int]
-"""The candidates, and a count of seeds."""
+"""The candidates of a confirmation, and the number of seeds that each is trained on."""
 
 
 class Confirmer:
+    """Plans the reruns of the best trials and the baseline, and picks the winner by them.
+
+    `slots` is the number of jobs that run at once, and `is_fraction` says that a score lies between
+    0 and 1.
+    """
+
     def __init__(
         self, search: SearchSettings, epochs: int, slots: int, is_fraction: bool = False
     ) -> None:
-        self._search, self._epochs, self._slots = search, epochs, slots
-        self._is_auto, self._is_fraction = search.confirm == "auto", is_fraction
+        self._search = search
+        self._epochs = epochs
+        self._slots = slots
+        self._is_fraction = is_fraction
+        self._is_auto = search.confirm == "auto"
         given = search.confirm
         self._wanted = given if isinstance(given, ConfirmSettings) else ConfirmSettings()
 
     def reserve(self, state: SearchState, seconds_left: float) -> float:
-        """The seconds that the search has to leave as its trials stand, or 0 if none would do."""
+        """Return the seconds that the search has to leave for a confirmation, or 0 if none fits."""
         if not (self._search.confirm and state.leaders(1)):
             return 0
         if not state.opened.pausable and state.leaders(1)[0].state != "complete":
@@ -48,20 +57,22 @@ class Confirmer:
     def plan(
         self, state: SearchState, seconds_left: float
     ) -> ConfirmationPlanned | ConfirmationSkipped:
+        """Return the event that starts the largest confirmation that fits, or that skips it."""
         if state.confirmed and not state.has_new_confirm:
             return ConfirmationSkipped(reason="no trial has run since")
-        if not (design := self._fitting(state, seconds_left)):
-            return ConfirmationSkipped(reason=self._obstacle(state))
+        if not (design := self._fitting_design(state, seconds_left)):
+            return ConfirmationSkipped(reason=self._skip_reason(state))
         candidates, count = design
         first = self._search.seed + 1 + len({rerun.seed for rerun in state.reruns})
         seeds = [seed % 2**32 for seed in range(first, first + count)]
         return ConfirmationPlanned(candidates=[trial.number for trial in candidates], seeds=seeds)
 
     def next_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
-        """Seed by seed, so that running out of time costs the last seed and not a candidate.
+        """Return the next job of the confirmation, or None if there is none that has time.
 
-        Under a time budget the candidates' own trials are finished first, since time that was
-        kept for finishing the winner afterwards would mostly go unused.
+        Reruns go seed by seed, so that running out of time costs the last seed and not a candidate.
+        Under a time budget the candidates' own trials are finished first, since time that was kept
+        for finishing the winner afterwards would mostly go unused.
         """
         reruns, timings = state.planned_reruns(), state.timings
         own = [state.trials[r.rerun_of] for r in reruns if r.rerun_of is not None]
@@ -71,15 +82,19 @@ class Confirmer:
         return None
 
     def conclude(self, state: SearchState) -> WinnerConfirmed | ConfirmationSkipped:
-        """A candidate that fails on any seed cannot be trusted, and is out."""
+        """Return the event that names the winner, or says why the reruns cannot.
+
+        A candidate that fails on any seed cannot be trusted, and is out.
+        """
         failed = {rerun.rerun_of for rerun in state.planned_reruns() if rerun.state == "failed"}
-        sound = [rerun for rerun in state.planned_reruns() if rerun.rerun_of not in failed]
-        barred = set() if state.trials[BASELINE].meets_constraints else {BASELINE}
-        if all(rerun.rerun_of in barred for rerun in sound):
+        healthy = [rerun for rerun in state.planned_reruns() if rerun.rerun_of not in failed]
+        ineligible = set() if state.trials[BASELINE].meets_constraints else {BASELINE}
+        if all(rerun.rerun_of in ineligible for rerun in healthy):
             errors = (rerun.error for rerun in state.planned_reruns() if rerun.error)
             return ConfirmationSkipped(reason=f"every candidate failed on a seed: {next(errors)}")
-        seeds, scores = list[int](), dict[int, list[float]]()
-        for seed, group in groupby(sound, key=lambda rerun: rerun.seed):
+        seeds: list[int] = []
+        scores: dict[int, list[float]] = {}
+        for seed, group in groupby(healthy, key=lambda rerun: rerun.seed):
             reruns = list(group)
             if all(rerun.state == "complete" for rerun in reruns):
                 seeds.append(seed)
@@ -88,14 +103,15 @@ class Confirmer:
                     scores.setdefault(rerun.rerun_of, []).append(rerun.value)
         if len(seeds) < _LEAST_SEEDS:
             return ConfirmationSkipped(reason="the time ran out before two seeds had been trained")
-        if scores.keys() - (unfit := barred.union(state.missing_on_reruns())):
-            barred = unfit
+        infeasible = ineligible.union(state.infeasible_candidates())
+        if scores.keys() - infeasible:  # They are left out only if another can win.
+            ineligible = infeasible
         out = sorted(number for number in failed if number is not None)
-        verdict = replace(compare_candidates(scores, seeds, state.goal, barred), failed=out)
-        return as_fraction(verdict) if self._is_fraction else verdict
+        result = replace(compare_candidates(scores, seeds, state.goal, ineligible), failed=out)
+        return as_fraction(result) if self._is_fraction else result
 
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
-        """A winner ships its own trial's weights, so one that was paused is trained to its end."""
+        """Return the job that finishes a paused winner, which ships its own trial's weights."""
         winner = state.winner() if state.confirmed else None
         if winner is None or not winner.can_go_on:
             return None
@@ -104,7 +120,7 @@ class Confirmer:
         return Plan(winner.number, self._epochs) if has_time else None
 
     def _designs(self, state: SearchState) -> Iterator[Design]:
-        """From what is wanted down to the least, without those that have too many reruns."""
+        """Yield the designs that do not have too many reruns, the largest first."""
         for candidates, seeds in self._all_designs(state):
             if len(candidates) * seeds <= self._allowed_reruns(state):
                 yield candidates, seeds
@@ -112,25 +128,27 @@ class Confirmer:
     def _all_designs(self, state: SearchState) -> Iterator[Design]:
         others = self._contenders(state)
         baseline = [trial for trial in state.trials[:1] if _can_ship(state, trial)]
-        tops = range(1, len(others) + 1) if others else [0] * len(baseline)
+        if not others and not baseline:
+            return
+        tops = range(1, len(others) + 1) if others else [0]
         sizes = product(tops, range(_LEAST_SEEDS, self._wanted.seeds + 1))
         for top, seeds in sorted(sizes, key=lambda size: (-(size[0] + 1) * size[1], -size[0])):
             yield [*baseline, *others[:top]], seeds
 
     def _is_affordable(self, state: SearchState, design: Design, seconds_left: float) -> bool:
-        """Whether time is set aside for it. It may use up its slack and still go ahead."""
+        """Whether time is set aside for `design`. It may use up its slack and still go ahead."""
         seconds = self._seconds(state, design)
         return seconds <= seconds_left and seconds * MARGIN <= self._allowed_seconds(state)
 
-    def _fitting(self, state: SearchState, seconds_left: float) -> Design | None:
-        """The one that time was set aside for, or a larger one if the search has left more."""
+    def _fitting_design(self, state: SearchState, seconds_left: float) -> Design | None:
+        """Return the design that time was set aside for, or a larger one if more is left."""
         for design in self._designs(state):
-            has_room = self._with_slack(state, self._seconds(state, design)) <= seconds_left
-            if has_room or self._is_affordable(state, design, seconds_left):
+            has_time = self._with_slack(state, self._seconds(state, design)) <= seconds_left
+            if has_time or self._is_affordable(state, design, seconds_left):
                 return design
         return None
 
-    def _obstacle(self, state: SearchState) -> str:
+    def _skip_reason(self, state: SearchState) -> str:
         if not (designs := list(self._all_designs(state))):
             return "no trial ran to its end"
         candidates, seeds = designs[-1]
@@ -139,7 +157,8 @@ class Confirmer:
                 f"{least} reruns are more than a quarter of the trials; "
                 "raise search.trials, or give search.confirm.seeds"
             )
-        seconds, allowed = self._seconds(state, designs[-1]) * MARGIN, self._allowed_seconds(state)
+        seconds = self._seconds(state, designs[-1]) * MARGIN
+        allowed = self._allowed_seconds(state)
         needed = f"{least} reruns take about {format_duration(math.ceil(seconds))}"
         if seconds > allowed:
             return (
@@ -158,8 +177,9 @@ class Confirmer:
         return min(budget * share, (budget - state.extended) * _LARGEST_SHARE)
 
     def _seconds(self, state: SearchState, design: Design) -> float:
-        """For finishing the candidates and for their reruns, each in the first free slot."""
-        (candidates, seeds), timings = design, state.timings
+        """Return the time to finish and rerun the candidates, each in the first free slot."""
+        candidates, seeds = design
+        timings = state.timings
         unfinished = (trial for trial in candidates if trial.can_go_on or trial.state == "running")
         jobs = [*map(timings.remaining, unfinished), *map(timings.total, candidates * seeds)]
         free = [0.0] * min(self._slots, len(jobs))
@@ -181,5 +201,5 @@ class Confirmer:
 
 
 def _can_ship(state: SearchState, trial: Trial) -> bool:
-    """A function that was pruned never gets to save its model."""
+    """Whether `trial` could be the winner. A function that was pruned never saves its model."""
     return trial.value is not None and (state.opened.pausable or not trial.pruned_by_scheduler)

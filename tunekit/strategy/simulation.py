@@ -1,4 +1,4 @@
-"""Drive a planner with simulated workers, on a simulated clock."""
+"""Runs a scheduler with simulated workers, on a simulated clock."""
 
 import heapq
 import math
@@ -11,39 +11,44 @@ from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, TrialProp
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.model import Spec
-from tunekit.strategy.schedulers.base import Plan
-from tunekit.strategy.schedulers.halving import HalvingScheduler
+from tunekit.strategy.schedulers import create_scheduler
+from tunekit.strategy.schedulers.base import Plan, Scheduler
 
 Params = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """How trials behave."""
+    """How simulated trials score, how long they take, and how many run at once."""
 
     score: Callable[[Params, int], float | Metrics | None]
-    """After an epoch. None means that it was not evaluated, and NaN that the trial failed."""
+    """Gives a trial's score after an epoch. None means that it did not evaluate, and NaN that it
+    failed."""
     epoch_seconds: Callable[[Params], float]
     job_seconds: Callable[[Params], float] = lambda params: 0
-    """Before the first epoch of each job."""
+    """Gives the time before the first epoch of each job."""
     slots: int = 1
 
 
 @dataclass
 class Simulation:
+    """A search of `workload` that goes on from `state`, and records its events there."""
+
     spec: Spec
     workload: Workload
     state: SearchState
     now: float = 0
+    """The simulated clock, in seconds."""
     jobs: list[JobStarted] = field(default_factory=list)
 
     def run(self) -> None:
-        """Until the budget is used up. It leaves `state` open."""
+        """Run jobs until the budget is used up, and leave `state` open."""
         spec, workload, state = self.spec, self.workload, self.state
-        planner = HalvingScheduler(spec.space, spec.search, state)
-        deadline, due = spec.search.time or math.inf, list[tuple[float, int]]()
+        scheduler = create_scheduler(spec.space, spec.search, state)
+        deadline = spec.search.time or math.inf
+        due: list[tuple[float, int]] = []  # When each running trial ends its epoch, as a heap.
         while True:
-            while len(due) < workload.slots and (plan := planner.next_plan(deadline - self.now)):
+            while len(due) < workload.slots and (plan := scheduler.next_plan(deadline - self.now)):
                 params = self._start(plan).params
                 ends = self.now + workload.job_seconds(params) + workload.epoch_seconds(params)
                 heapq.heappush(due, (ends, plan.trial))
@@ -51,7 +56,7 @@ class Simulation:
                 return
             self.now, number = heapq.heappop(due)
             trial = state.trials[number]
-            self._finish_epoch(trial, planner)
+            self._finish_epoch(trial, scheduler)
             if trial.state == "running":
                 heapq.heappush(due, (self.now + workload.epoch_seconds(trial.params), number))
 
@@ -63,11 +68,12 @@ class Simulation:
         start = trial.epochs if self.state.opened.pausable else 0
         started = JobStarted(trial=trial.number, start=start, stop=plan.stop, elapsed=self.now)
         self.jobs.append(started)
-        self.state.apply(self.jobs[-1])
+        self.state.apply(started)
         return trial
 
-    def _finish_epoch(self, trial: Trial, planner: HalvingScheduler) -> None:
-        number, epoch, apply = trial.number, trial.epochs + 1, self.state.apply
+    def _finish_epoch(self, trial: Trial, scheduler: Scheduler) -> None:
+        number, epoch = trial.number, trial.epochs + 1
+        apply = self.state.apply
         score = self.workload.score(trial.params, epoch)
         if isinstance(score, float) and math.isnan(score):
             apply(JobEnded(trial=number, state="failed"))
@@ -80,5 +86,5 @@ class Simulation:
             apply(JobEnded(trial=number, state="complete"))
         elif epoch == trial.target:
             apply(JobEnded(trial=number, state="paused"))
-        elif planner.prunes(trial):
+        elif scheduler.prunes(trial):
             apply(JobEnded(trial=number, state="pruned"))

@@ -1,4 +1,4 @@
-"""The ledger's trials in Optuna's terms."""
+"""The ledger's trials in Optuna's terms, for its samplers and for the search's journal file."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -30,6 +30,7 @@ _DIRECTIONS = {"min": StudyDirection.MINIMIZE, "max": StudyDirection.MAXIMIZE}
 def new_study(
     goal: Goal, name: str = "search", storage: JournalStorage | None = None
 ) -> optuna.Study:
+    """Return an empty study with a direction for each objective, without Optuna's log line."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
@@ -39,7 +40,12 @@ def new_study(
         optuna.logging.set_verbosity(verbosity)
 
 
-def distribution(dimension: Dimension) -> BaseDistribution:
+def distributions_of(space: Group) -> dict[str, BaseDistribution]:
+    """Return Optuna's distribution for each dimension of `space`, by the dimension's name."""
+    return {name: _distribution(dimension) for name, dimension in space.dimensions()}
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Range):
         return CategoricalDistribution(list(dimension.options()))
     if dimension.whole:
@@ -55,7 +61,10 @@ def frozen_trial(
     distributions: Mapping[str, BaseDistribution],
     epochs: Iterable[int],
 ) -> FrozenTrial:
-    """`trial` with its best score after each of `epochs`. One that is paused counts as pruned."""
+    """Return `trial` as a finished trial of Optuna's, with its best score after each of `epochs`.
+
+    Any `state` but "complete" and "failed" counts as pruned.
+    """
     scores = {epoch: trial.value_after(epoch) for epoch in epochs}
     return optuna.trial.create_trial(
         state=_STATES.get(state, TrialState.PRUNED),
@@ -66,8 +75,8 @@ def frozen_trial(
     )
 
 
-class _Journal(BaseJournalBackend):
-    """In memory. Optuna's file is locked and synced for each trial."""
+class _MemoryJournal(BaseJournalBackend):
+    """A journal in memory, since Optuna's own locks and syncs its file for each trial."""
 
     def __init__(self) -> None:
         self.logs: list[dict[str, Any]] = []
@@ -80,12 +89,13 @@ class _Journal(BaseJournalBackend):
 
 
 def write_study(file: Path, state: SearchState, space: Group) -> None:
-    """A journal file with every trial under its own number, for Optuna's plots and dashboard."""
-    distributions = {name: distribution(dimension) for name, dimension in space.dimensions()}
-    journal = _Journal()
+    """Write a journal with every trial under its own number, for Optuna's plots and dashboard."""
+    distributions = distributions_of(space)
+    journal = _MemoryJournal()
     study = new_study(state.goal, state.opened.spec["name"], JournalStorage(journal))
     for trial in state.trials:
-        epochs = range(1, 1 if state.goal.others else trial.epochs + 1)
+        # Optuna refuses intermediate values with several objectives.
+        epochs = () if state.goal.others else range(1, trial.epochs + 1)
         frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
         if trial.best:
             metrics = trial.best.metrics

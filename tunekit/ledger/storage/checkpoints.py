@@ -27,17 +27,20 @@ class CheckpointStore:
 
     storage: Storage
     generation: str
-    """That of the worker's driver."""
+    """The generation of the worker's driver."""
 
     def put(self, file: Path, name: str) -> None:
+        """Store `file` as a new version of the checkpoint `name`."""
         self.storage.put(file, checkpoint_version(name, self.generation))
 
     def get(self, name: str, file: Path) -> None:
+        """Fetch this generation's latest version of `name` into `file`, or else the manifest's."""
         version = self.resolve({name: None}, self.listing(posixpath.dirname(name))).get(name)
         version = version or Manifest.read(self.storage).files.get(name)
         self.storage.get(version.name if version else name, file)
 
     def listing(self, trial_folder: str) -> dict[str, Stamp]:
+        """Return the stamp of each stored file directly in a trial's folder, by name."""
         return self.storage.files(trial_folder, recursive=False)
 
     def own(self, listing: Iterable[str]) -> list[str]:
@@ -64,15 +67,18 @@ class KeptCheckpoints:
                 self._kept[posixpath.dirname(name)][name] = version
 
     def of(self, trial_folder: str) -> Kept:
+        """Return a copy of the checkpoints that a trial keeps."""
         return dict(self._kept[trial_folder])
 
     def observe(self, event: Event) -> None:
+        """Take note of the ledger's next event."""
         if isinstance(event, JobStarted):
             self._reached[self._folder_of(event.trial)] = event.start
         elif isinstance(event, EpochFinished):
-            self._reached[place := self._folder_of(event.trial)] = event.epoch
+            trial_folder = self._folder_of(event.trial)
+            self._reached[trial_folder] = event.epoch
             if event.checkpoint_bytes:
-                self._kept[place][self._name_of(event.trial, event.epoch)] = None
+                self._kept[trial_folder][self._name_of(event.trial, event.epoch)] = None
 
     def drop(self, trial: int, until: int, best: int | None, resumable: int) -> None:
         """Drop all but that of the `best` epoch, and the `resumable` latest up to `until`."""
@@ -83,12 +89,11 @@ class KeptCheckpoints:
             del kept[self._name_of(trial, epoch)]
 
     def is_needless(self, version: str) -> bool:
-        """Whether it was dropped. One of a later epoch may be waiting for its report."""
+        """Whether `version` was dropped. One of a later epoch may be waiting for its report."""
         name = checkpoint_of(version) or version
-        place = posixpath.dirname(name)
-        return name not in self._kept[place] and (epoch_in(name) or 0) <= self._reached.get(
-            place, 0
-        )
+        trial_folder = posixpath.dirname(name)
+        is_recorded = (epoch_in(name) or 0) <= self._reached.get(trial_folder, 0)
+        return name not in self._kept[trial_folder] and is_recorded
 
     def _folder_of(self, trial: int) -> str:
         return self._folder.name_of(self._folder.trial(trial))

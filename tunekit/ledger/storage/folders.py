@@ -1,4 +1,4 @@
-"""A search folder on storage. That is the record, while its driver works in a copy."""
+"""Search folders on storage. Storage holds the record, and the driver works in a local copy."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from typing import TypeVar
 from tunekit.data.cache import cache_folder, cached_folder, digest, staged
 from tunekit.data.storage import MissingFile, Storage, StorageError, at_once, is_uri
 from tunekit.errors import UserError
-from tunekit.ledger.folder import SearchFolder, epoch_in, names_aside
+from tunekit.ledger.folder import SearchFolder, backup_names, epoch_in
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.checkpoints import CheckpointStore
 from tunekit.ledger.storage.lease import LEASES, Lease
@@ -37,7 +37,7 @@ def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
         storage = Storage(str(place))
         return StoredFolder(cache_folder() / "searches" / digest([str(storage)]), storage)
     path = Path(place).expanduser().resolve()
-    with _as_the_users_mistake(), suppress(OSError):
+    with _as_user_error(), suppress(OSError):
         if (path / LEASES).is_dir() and is_versioned(storage := Storage(path.as_uri())):
             return CopiedFolder(path, storage)
     return SearchFolder(path)
@@ -52,7 +52,7 @@ class VersionedFolder(SearchFolder):
         self._is_plain = False
         """Whether `path` holds the present files."""
         self._manifest: Manifest | None = None
-        """The one that the state was read from, so that files agree with that state."""
+        """The manifest that the state was read from, so that files agree with that state."""
 
     def has(self, file: Path) -> bool:
         if self._is_plain:
@@ -74,9 +74,9 @@ class VersionedFolder(SearchFolder):
                 raise MissingFile(f"{self.storage / version.name} is missing")
             return found
 
-        if self._is_message(file):
+        if self._is_signal(file):
             return self.storage.read(name)
-        return super().read(file) if self._is_plain else self._reading(content)
+        return super().read(file) if self._is_plain else self._read_latest(content)
 
     def files(self, folder: Path) -> list[Path]:
         if self._is_plain:
@@ -98,8 +98,8 @@ class VersionedFolder(SearchFolder):
         if self._is_plain:
             return super().read_state()
         self._manifest = None
-        with _as_the_users_mistake():
-            return self._reading(state)
+        with _as_user_error():
+            return self._read_latest(state)
 
     def fetch_winner(self) -> Path:
         """Return a folder on this machine with the whole of one export."""
@@ -112,22 +112,25 @@ class VersionedFolder(SearchFolder):
                 shutil.rmtree(earlier, ignore_errors=True)
             return cached_folder(copy, lambda draft: self._fetch(files, draft)) / self.winner.name
 
-        with _as_the_users_mistake():
-            return self._reading(fetch)
+        with _as_user_error():
+            return self._read_latest(fetch)
 
     def is_held(self) -> bool:
         return super().is_held() or Lease(self.storage, self.path).is_fresh()
 
-    def _is_message(self, file: Path) -> bool:
-        """Hidden files at the top, such as a request to stop, pass between commands directly."""
+    def _is_signal(self, file: Path) -> bool:
+        """Whether `file` is hidden at the top, like a stop request. Those bypass the manifest."""
         return file.parent == self.path and file.name.startswith(".")
 
     def _current(self) -> Manifest:
         self._manifest = self._manifest or Manifest.read(self.storage)
         return self._manifest
 
-    def _reading(self, read: Callable[[Manifest], T]) -> T:
-        """A driver may delete a version at any time, and a later manifest has its successor."""
+    def _read_latest(self, read: Callable[[Manifest], T]) -> T:
+        """Return what `read` makes of the manifest, or of a later one if a version has gone.
+
+        A driver may delete a version at any time, and a later manifest then has its successor.
+        """
         while True:
             manifest = self._current()
             try:
@@ -147,7 +150,7 @@ class VersionedFolder(SearchFolder):
         return version.name if (version := self._current().files.get(name)) else name
 
     def _fetch(self, files: Mapping[str, Version], folder: Path) -> None:
-        """Each file gets the stamp of its version, which shows whether it has changed since."""
+        """Fetch `files`, each with its version's stamp, which shows whether it changes later."""
 
         def fetch(name: str) -> None:
             self.storage.get(files[name].name, folder / name)
@@ -168,7 +171,7 @@ class CopiedFolder(VersionedFolder):
     @contextmanager
     def held(self) -> Iterator[None]:
         with super().held():
-            with _as_the_users_mistake():
+            with _as_user_error():
                 if is_versioned(self.storage):  # It may have been moved aside.
                     self._make_plain()
             self._is_plain = True
@@ -193,18 +196,18 @@ class StoredFolder(VersionedFolder):
         return str(self.storage / self._stored_name(file) if file else self.storage)
 
     def read(self, file: Path) -> bytes | None:
-        """A driver that can no longer store its results finds that it is asked to stop."""
+        """Return a file's content. A driver that cannot store its results finds a stop request."""
         has_failed = self._replica and self._lease and (self._replica.error or self._lease.loss)
         return b"" if file == self.stop_request and has_failed else super().read(file)
 
     def write(self, file: Path, content: bytes) -> None:
-        if self._is_plain and not self._is_message(file):
+        if self._is_plain and not self._is_signal(file):
             super().write(file, content)
         else:
             self.storage.write(self.name_of(file), content)
 
     def remove(self, file: Path) -> None:
-        if self._is_plain and not self._is_message(file):
+        if self._is_plain and not self._is_signal(file):
             super().remove(file)
         else:
             self.storage.delete(self.name_of(file))
@@ -236,8 +239,8 @@ class StoredFolder(VersionedFolder):
 
     def check_usable(self) -> None:
         if SearchFolder.is_held(self):
-            raise self._busy()
-        with _as_the_users_mistake():
+            raise self._busy_error()
+        with _as_user_error():
             is_search = self.storage.files(LEASES) or self.storage.files(self.ledger.name)
             if not is_search and any(name[0] != "." for name in self.storage.files()):
                 raise UserError(f"{self.storage} holds other files; give a new folder with --out")
@@ -245,7 +248,7 @@ class StoredFolder(VersionedFolder):
     @contextmanager
     def held(self) -> Iterator[None]:
         with super().held(), self._leased() as (lease, writer):
-            with _as_the_users_mistake():
+            with _as_user_error():
                 self.remove(self.stop_request)
                 replica = self._take_over(lease, writer)
             self._lease, self._replica, self._is_plain = lease, replica, True
@@ -263,9 +266,9 @@ class StoredFolder(VersionedFolder):
                 shutil.rmtree(self.path / name, ignore_errors=True)
 
     def move_aside(self) -> str:
-        """The search becomes a plain folder there. The leases stay, to outrank a late driver."""
-        with _as_the_users_mistake(), self._leased() as (lease, writer):
-            places = map(self.storage.beside, names_aside(self.storage.name))
+        """Make the search a plain folder beside this. The leases stay, to outrank a late driver."""
+        with _as_user_error(), self._leased() as (lease, writer):
+            places = map(self.storage.beside, backup_names(self.storage.name))
             aside = next(place for place in places if not place.files())
             writer.move_to(aside)
             lease.end()
@@ -274,17 +277,17 @@ class StoredFolder(VersionedFolder):
 
     @property
     def _generation_file(self) -> Path:
-        """It names the generation that the working copy belongs to, until all of that is stored."""
+        """The file that names the working copy's generation, until all of that copy is stored."""
         return self.path / ".generation"
 
     @contextmanager
     def _leased(self) -> Iterator[tuple[Lease, VersionWriter]]:
-        patient = replace(self.storage, patience=PATIENCE_SECONDS)
-        lease = Lease(patient, self.path)
+        retrying = replace(self.storage, patience=PATIENCE_SECONDS)
+        lease = Lease(retrying, self.path)
         with ExitStack() as stack:
-            with _as_the_users_mistake():
+            with _as_user_error():
                 stack.enter_context(lease.held())
-                writer = VersionWriter(patient, lease)
+                writer = VersionWriter(retrying, lease)
             try:
                 yield lease, writer
             except StorageError:
@@ -304,7 +307,10 @@ class StoredFolder(VersionedFolder):
         else:
             self._generation_file.unlink(missing_ok=True)
             for entry in self.path.glob("[!.]*"):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
             self._fetch({n: each for n, each in files.items() if epoch_in(n) is None}, self.path)
             writer.commit(files)
         with staged(self._generation_file) as draft:
@@ -327,8 +333,11 @@ class StoredFolder(VersionedFolder):
 
 
 @contextmanager
-def _as_the_users_mistake() -> Iterator[None]:
-    """Storage that fails before the search has begun has a wrong address, or wrong keys."""
+def _as_user_error() -> Iterator[None]:
+    """Raise `UserError` for storage that fails before the search has begun.
+
+    The address or the keys are then wrong.
+    """
     try:
         yield
     except StorageError as error:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.storage import Storage, StorageError
-from tunekit.ledger.folder import busy, this_driver
+from tunekit.ledger.folder import busy_error, driver_description
 
 LEASES = "versions/leases"
 GENERATION = r"\d{6}-[0-9a-f]{12}"
@@ -28,7 +28,7 @@ _LEASE_OF_FORMAT_2 = ".driver.json"
 _RENEW_SECONDS = 3.0
 _SILENT_SECONDS = 10.0
 """A holder that has not signed for this long is taken for dead."""
-_CLOCKS_APART = 60.0
+_MOST_CLOCK_SKEW = 60.0
 
 
 class LeaseLost(StorageError):
@@ -43,7 +43,8 @@ class Lease:
         self.generation = ""
         self.loss: LeaseLost | None = None
         """It is set as soon as another driver is found to have taken over."""
-        self._storage, self._driver = storage, this_driver()
+        self._storage = storage
+        self._driver = driver_description()
         self._holder = {"host": socket.gethostname(), "copy": str(copy)}
 
     def is_fresh(self) -> bool:
@@ -54,15 +55,19 @@ class Lease:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Take the lease, unless it is still being signed, and keep signing it."""
-        hasty = replace(self._storage, patience=0)  # A failure at the start is a wrong address.
-        number = int(self._wait_until_free(hasty).partition("-")[0] or 0) + 1
+        # A failure at the start is a wrong address.
+        without_retries = replace(self._storage, patience=0)
+        previous = self._wait_until_free(without_retries)
+        number = int(previous.partition("-")[0] or 0) + 1
         self.generation = f"{number:06}-{secrets.token_hex(6)}"
-        self._sign(hasty)
+        self._sign(without_retries)
         generation, signature = _latest(self._storage)
         if generation != self.generation:
-            raise busy(self._storage, signature.get("driver"))
+            raise busy_error(self._storage, signature.get("driver"))
         ended = threading.Event()
-        signer = threading.Thread(target=self._keep_signing, args=[hasty, ended], daemon=True)
+        signer = threading.Thread(
+            target=self._keep_signing, args=[without_retries, ended], daemon=True
+        )
         signer.start()
         try:
             yield
@@ -75,11 +80,14 @@ class Lease:
         self._storage.write(f"{LEASES}/{self.generation}.ended", b"")
 
     def require_held(self) -> None:
-        """If this returns, any later driver sees all that this one has stored before the call."""
+        """Raise `LeaseLost` if another driver has taken over.
+
+        If this returns, any later driver sees all that this one has stored before the call.
+        """
         self._check(self._storage)
 
     def raise_if_lost(self) -> None:
-        """Ask storage once, and raise nothing if it does not answer."""
+        """Raise `LeaseLost` if the lease is lost. Storage is asked once, and need not answer."""
         with suppress(StorageError):
             self._check(replace(self._storage, patience=0))
         if self.loss:
@@ -90,7 +98,7 @@ class Lease:
         generation, signature = found = _latest(storage)
         if not signature or signature["holder"] == self._holder:
             return generation
-        if time.time() - float(signature["time"]) < _SILENT_SECONDS + _CLOCKS_APART:
+        if time.time() - float(signature["time"]) < _SILENT_SECONDS + _MOST_CLOCK_SKEW:
             deadline = time.monotonic() + _SILENT_SECONDS
             while time.monotonic() < deadline:
                 time.sleep(_RENEW_SECONDS / 3)
@@ -98,7 +106,7 @@ class Lease:
                 if not signature:
                     break
                 if now != found:
-                    raise busy(storage, signature.get("driver"))
+                    raise busy_error(storage, signature.get("driver"))
         return generation
 
     def _keep_signing(self, storage: Storage, ended: threading.Event) -> None:

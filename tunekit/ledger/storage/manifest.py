@@ -44,7 +44,7 @@ class Manifest:
 
     files: Mapping[str, Version]
     name: str = ""
-    """It is empty for a folder that consists of its plain files."""
+    """The manifest's own name on storage. It is empty for a folder that consists of plain files."""
 
     @classmethod
     def read(cls, storage: Storage) -> "Manifest":
@@ -61,13 +61,15 @@ class Manifest:
 
     @property
     def generation(self) -> str | None:
+        """The generation of the driver that wrote the manifest, or None for a plain folder."""
         return found[1] if (found := _MANIFEST.fullmatch(self.name)) else None
 
     def below(self, folder: str) -> dict[str, Version]:
+        """Return the versions of the files below `folder`, by name."""
         return {name: each for name, each in self.files.items() if name.startswith(f"{folder}/")}
 
     def within(self, listing: Mapping[str, Stamp]) -> "Manifest":
-        """Return it for a folder that has lost versions. Their plain files stand in for them."""
+        """Return the manifest cut down to `listing`. Plain files stand in for lost versions."""
         files = {}
         for name, version in self.files.items():
             if version.name in listing:
@@ -78,13 +80,14 @@ class Manifest:
 
 
 def manifests(storage: Storage) -> list[str]:
+    """Return the names of all manifests on storage. The latest sorts last."""
     return [name for name in storage.files(MANIFESTS) if _MANIFEST.fullmatch(name)]
 
 
 def write_manifest(
     storage: Storage, generation: str, number: int, files: Mapping[str, Version] | None
 ) -> str:
-    """Return the manifest's name. `None` says that the folder consists of its plain files."""
+    """Write a manifest, and return its name. `None` says that the folder is a plain one."""
     name = f"{MANIFESTS}/{generation}.{number:09}.json.gz"
     storage.write(name, gzip.compress(json.dumps(files).encode(), compresslevel=1))
     return name
@@ -99,23 +102,27 @@ def is_versioned(storage: Storage) -> bool:
 
 
 def has_plain_copy(name: str) -> bool:
-    """Checkpoints and a trial's own files may be large, so they are stored only once."""
+    """Whether a file is also stored under its own name.
+
+    Checkpoints and a trial's own files may be large, so they are stored only once.
+    """
     return epoch_in(name) is None and not _OWN_FILE_OF_A_TRIAL.match(name)
 
 
 def is_part_of_a_search(name: str) -> bool:
-    """Hidden files are drafts and locks, except among those that a trainer has written."""
+    """Whether a file is kept. Hidden ones are drafts and locks, unless a trainer wrote them."""
     if name.startswith("winner/") or _OWN_FILE_OF_A_TRIAL.match(name):
         return True
     return not name.startswith((".", f"{VERSIONS}/")) and "/." not in name
 
 
 def file_version(name: str, generation: str, number: int) -> str:
+    """Return the name for a generation's `number`th version, which is of the file `name`."""
     return f"{VERSIONS}/files/{generation}.{number}{PurePosixPath(name).suffix[:_LONGEST_SUFFIX]}"
 
 
 def checkpoint_version(name: str, generation: str) -> str:
-    """It stays in its trial's folder. The time tells the attempts at one epoch apart."""
+    """Return a new name in the trial's folder. The time tells attempts at one epoch apart."""
     return f"{name.removesuffix('.pt')}.{generation}.{time.time_ns():016x}.pt"
 
 

@@ -17,7 +17,10 @@ _ROUND_SECONDS = 1.0
 
 
 class Replica:
-    """Each round commits the ledger so far, with the files and checkpoints that it tells of."""
+    """Sends a working copy to storage in rounds.
+
+    Each round commits the ledger so far, with the files and checkpoints that it tells of.
+    """
 
     def __init__(
         self, folder: SearchFolder, writer: VersionWriter, checkpoints: CheckpointStore
@@ -25,21 +28,22 @@ class Replica:
         """The working copy holds the writer's manifest, and perhaps later events."""
         self.checkpoints = checkpoints
         self.error: Exception | None = None
-        """What has ended the sending."""
+        """The error that has ended the sending, if any."""
         self.has_sent_all = False
-        self._folder, self._writer = folder, writer
+        self._folder = folder
+        self._writer = writer
         self._reader = LedgerReader(folder.ledger)
         self._kept = KeptCheckpoints(folder, writer.manifest.files)
-        self._news: set[str] = set()
+        self._pending: set[str] = set()
         """The folders of the trials, and of the winner, that the next round sends."""
         self._lock = threading.Lock()
-        """It guards the reader, the kept checkpoints and the news, and is held for no request."""
+        """It guards the reader, the kept checkpoints and `_pending`, and is held for no request."""
         stored = writer.manifest.below(folder.ledger.name)
         self._reader.skip({folder.path / name: each.stamp.size for name, each in stored.items()})
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """When the block ends, storage has all of the working copy."""
+        """Send rounds in a thread. When the block ends, storage has all of the working copy."""
         ended = threading.Event()
         thread = threading.Thread(target=self._run, args=[ended], daemon=True)
         thread.start()
@@ -48,37 +52,38 @@ class Replica:
         finally:
             ended.set()
             thread.join()
-            self._require_health()
+            self._raise_if_failed()
             self.send(everything=True)
             self.has_sent_all = True
 
     def stored_checkpoints(self, trial: int) -> dict[str, Version]:
+        """Return the stored version of each checkpoint that the trial keeps, by name."""
         place = self._folder.name_of(self._folder.trial(trial))
         with self._lock:
-            self._read_news()
+            self._read_events()
             kept = self._kept.of(place)
         return self.checkpoints.resolve(kept, self.checkpoints.listing(place))
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
-        """They are deleted once storage has the present ledger."""
-        self._require_health()
+        """Mark checkpoints to be deleted once storage has the present ledger."""
+        self._raise_if_failed()
         with self._lock:
-            self._read_news()
+            self._read_events()
             self._kept.drop(trial, until, best, resumable)
-            self._news.add(self._folder.name_of(self._folder.trial(trial)))
+            self._pending.add(self._folder.name_of(self._folder.trial(trial)))
 
     def send(self, everything: bool = False) -> None:
         """Send one round. The winner goes only with the event that says that it is whole."""
         with self._lock:
-            self._read_news()
-            news, self._news = self._news, set()
-            kept = {place: self._kept.of(place) for place in news - {"winner"}}
+            self._read_events()
+            pending, self._pending = self._pending, set()
+            kept = {place: self._kept.of(place) for place in pending - {"winner"}}
             lengths = self._reader.lengths()
         places = {"trials", "reruns"} if everything else set(kept)
         before = self._writer.manifest.files
-        files = {n: each for n, each in before.items() if not _is_looked_at(n, places, news)}
+        files = {n: each for n, each in before.items() if not _is_in_round(n, places, pending)}
         files |= self._send_files(places) | self._send_ledger(lengths)
-        if "winner" in news:
+        if "winner" in pending:
             files |= self._send_winner()
         checkpoints, needless = self._find_checkpoints(kept)
         files |= checkpoints
@@ -92,31 +97,33 @@ class Replica:
         except Exception as error:
             self.error = error
 
-    def _read_news(self) -> None:
+    def _read_events(self) -> None:
         for event in self._reader.read():
             self._kept.observe(event)
             if isinstance(event, TrialEvent):
-                self._news.add(self._folder.name_of(self._folder.trial(event.trial)))
+                self._pending.add(self._folder.name_of(self._folder.trial(event.trial)))
             if isinstance(event, WinnerDelivered):
-                self._news.add("winner")
+                self._pending.add("winner")
 
     def _find_checkpoints(self, kept: dict[str, Kept]) -> tuple[dict[str, Version], list[str]]:
         """Return the versions that the trials keep, and the new ones that were dropped already."""
-        stored, found, own = self._writer.manifest.files, dict[str, Version](), []
+        stored = self._writer.manifest.files
+        found: dict[str, Version] = {}
+        own = []
         for place, listing in zip(kept, at_once(self.checkpoints.listing, kept), strict=True):
             found |= {name: stored[name] for name in kept[place] if name in stored}
             found |= self.checkpoints.resolve(kept[place], listing)
             own += self.checkpoints.own(listing)
         used = {version.name for version in found.values()}
         with self._lock:
-            self._read_news()  # A job that started before the listing is in the ledger by now.
-            self._news.update(place for place in kept if kept[place].keys() - found.keys())
-            return found, [
-                name for name in own if name not in used and self._kept.is_needless(name)
-            ]
+            self._read_events()  # A job that started before the listing is in the ledger by now.
+            self._pending.update(place for place in kept if kept[place].keys() - found.keys())
+            needless = [name for name in own if name not in used and self._kept.is_needless(name)]
+        return found, needless
 
     def _send_ledger(self, lengths: dict[Path, int]) -> dict[str, Version]:
-        sent, stored = {}, self._writer.manifest.files
+        stored = self._writer.manifest.files
+        sent = {}
         for file, length in lengths.items():
             name = self._folder.name_of(file)
             if length > (stored[name].stamp.size if name in stored else 0):
@@ -132,7 +139,7 @@ class Replica:
         return self._send_each(names)
 
     def _send_winner(self) -> dict[str, Version]:
-        """An export that is replaced while it is being sent is sent again."""
+        """Send the export, and again if it was replaced while it was being sent."""
         while True:
             sent = self._send_each(self._files_in(self._folder.winner))
             names = self._files_in(self._folder.winner)
@@ -141,7 +148,7 @@ class Replica:
                 return sent
 
     def _send_each(self, names: Collection[str]) -> dict[str, Version]:
-        """A file that cannot be sent because its trial is changing it keeps its last version."""
+        """Send the files that changed. One that its trial is changing keeps its last version."""
         root, stored = self._folder.path, self._writer.manifest.files
         found = {name: stored[name] for name in names if name in stored}
         new = [n for n in names if n not in found or found[n].stamp != Stamp.of(root / n)]
@@ -153,14 +160,14 @@ class Replica:
         names = map(self._folder.name_of, self._folder.files_below(folder))
         return [name for name in names if is_part_of_a_search(name) and epoch_in(name) is None]
 
-    def _require_health(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self.error:
             raise self.error
 
 
-def _is_looked_at(name: str, places: Collection[str], news: Collection[str]) -> bool:
+def _is_in_round(name: str, places: Collection[str], pending: Collection[str]) -> bool:
     """Whether this round looks for the file, so that it leaves the search if it has gone."""
     top, *rest = name.split("/")
-    if not rest or top in news or f"{top}/{rest[0]}" in news:
+    if not rest or top in pending or f"{top}/{rest[0]}" in pending:
         return True
     return top in places and epoch_in(name) is None

@@ -38,16 +38,18 @@ class VersionWriter:
 
     def __init__(self, storage: Storage, lease: Lease) -> None:
         """Adopt the search as the earlier drivers left it. The lease has been taken."""
-        self.storage, self._lease = storage, lease
+        self.storage = storage
+        self._lease = lease
         latest, listing = Manifest.read(storage), storage.files()
         if not any(lease.generation in name for name in listing):  # An absent disk lists as empty.
             raise StorageError(f"{storage} does not list the file that was just written to it")
         self.manifest = latest.within(listing)
         self._numbers = count(1)
         self._replaced: dict[str, float] = {}
+        """When each manifest or segment that is kept for its readers was replaced."""
 
     def add(self, file: Path, name: str) -> Version | None:
-        """Store a version of `file`, which counts once it is committed. None if it has gone."""
+        """Store a version of `file`, which counts once committed. Return None if it has gone."""
         version = file_version(name, self._lease.generation, self._next_number())
         if not (stamp := Stamp.of(file)):
             return None
@@ -60,6 +62,7 @@ class VersionWriter:
         return Version(version, stamp)
 
     def add_content(self, content: bytes, name: str, stamp: Stamp) -> Version:
+        """Store and return a version with this `content`, which counts once it is committed."""
         version = file_version(name, self._lease.generation, self._next_number())
         self.storage.write(version, content)
         return Version(version, stamp)
@@ -92,14 +95,14 @@ class VersionWriter:
         self._replaced.clear()
         self._delete_copies([name for name in unused - versions if name.startswith(_OWN_FOLDERS)])
 
-        def is_in_doubt(name: str) -> bool:
-            """Logs and segments are many and only grow, so their sizes tell enough."""
+        def may_be_stale(name: str) -> bool:
+            """Whether to copy again. Logs and segments are many and only grow, so sizes tell."""
             copy, version = listing.get(name), listing.get(files[name].name)
             if name.startswith("winner/") or "/" not in name:
                 return bool(version)
             return version is not None and (copy is None or copy.size != version.size)
 
-        self._copy(self.manifest, filter(is_in_doubt, copies))
+        self._copy(self.manifest, filter(may_be_stale, copies))
 
     def move_to(self, place: Storage) -> None:
         """Make a plain folder of the search at `place`, and leave an empty search behind."""
@@ -142,7 +145,8 @@ class VersionWriter:
     def _delete_versions(
         self, manifest: str, replaced: Mapping[str, Version], needless: Iterable[str]
     ) -> None:
-        now, due = time.monotonic(), set(needless)
+        now = time.monotonic()
+        due = set(needless)
         if manifest:
             self._replaced[manifest] = now
         for name, version in replaced.items():
@@ -157,7 +161,11 @@ class VersionWriter:
         self._replaced = {name: since for name, since in self._replaced.items() if name not in due}
 
     def _delete_copies(self, names: Collection[str]) -> None:
-        """These alone can hit a later driver's files, so a driver that was late restores them."""
+        """Delete plain copies.
+
+        These deletions alone can hit a later driver's files, so a driver that was late restores
+        them.
+        """
         if not names:
             return
         at_once(self.storage.delete, names)

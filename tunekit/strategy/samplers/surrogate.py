@@ -1,8 +1,8 @@
 """A Gaussian process over configurations and rungs.
 
-A score is its rung's level, plus a smooth function of the configuration, plus the trial's own luck.
-Both carry over from each rung to the next only in part, and how much is learned: so early scores
-count for as much as they have been seen to foretell.
+A score is its rung's level, plus a smooth function of the configuration, plus the trial's own
+noise. The last two carry over from each rung to the next only in part, and how much is learned. So
+early scores count for as much as they have been seen to predict.
 """
 
 from dataclasses import dataclass
@@ -20,20 +20,21 @@ Indices = NDArray[np.int64]
 
 _NOISE = 0.01
 _LEVEL_VARIANCE, _STEP_VARIANCE = 1.0, 0.25
-"""Of the first rung's level, and of the rise from each rung to the next."""
-_HINT_VARIANCE = 0.25
+"""The variances of the first rung's level, and of the rise from each rung to the next."""
+_PRIOR_MEAN_VARIANCE = 0.25
 _ITERATIONS = 12
 
 
 @dataclass(frozen=True)
-class Sites:
-    """Where scores are known, or wanted."""
+class Inputs:
+    """The n inputs at which scores are known, or wanted."""
 
     features: Array
+    """The shape is (n, features), and that of the other fields is (n,)."""
     rungs: Indices
     trials: Indices
-    hints: Array
-    """What earlier searches say of each, on the scale of the scores."""
+    prior_means: Array
+    """What earlier searches expect of each, on the scale of the scores."""
 
     @classmethod
     def of(
@@ -41,113 +42,130 @@ class Sites:
         features: Array,
         rungs: Indices | int = 0,
         trials: Indices | int = -1,
-        hints: Array | float = 0,
+        prior_means: Array | float = 0,
     ) -> Self:
-        """By default, of a trial that has not begun."""
-        spread = partial(np.broadcast_to, shape=len(features))
-        return cls(features, spread(rungs), spread(trials), spread(hints))
+        """Return inputs with single values repeated for each row. Trial -1 has yet to begin."""
+        repeated = partial(np.broadcast_to, shape=len(features))
+        return cls(features, repeated(rungs), repeated(trials), repeated(prior_means))
 
-    def __add__(self, other: "Sites") -> "Sites":
-        return Sites(
-            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+    def __add__(self, other: "Inputs") -> "Inputs":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Inputs(*map(np.concatenate, pairs))
 
 
 @dataclass(frozen=True)
 class Kernel:
-    logs: Array
-    """Of each column's length scale, each step's loss of correlation, and the two variances."""
-    owners: Indices
-    """For each feature, its column."""
+    """A Matérn 5/2 kernel over the features, whose correlation decays from rung to rung."""
+
+    log_params: Array
+    """The logarithms of each column's length scale, of the decay from each rung to the next, and of
+    the variances of the smooth function and of a trial's own noise."""
+    feature_columns: Indices
+    """The column that each feature comes from. A column's features share a length scale."""
 
     @classmethod
-    def usual(cls, owners: Indices, rungs: int) -> Self:
-        columns = owners.max() + 1
-        lengths, losses = [0.35 * columns**0.5] * columns, 0.2 * 0.7 ** np.arange(rungs - 1)
-        return cls(np.log([*lengths, *losses, 0.8, 0.15]), owners)
+    def default(cls, feature_columns: Indices, rungs: int) -> Self:
+        """Return the kernel that is assumed before any score is known."""
+        columns = feature_columns.max() + 1
+        length_scales = [0.35 * columns**0.5] * columns
+        decays = 0.2 * 0.7 ** np.arange(rungs - 1)
+        return cls(np.log([*length_scales, *decays, 0.8, 0.15]), feature_columns)
 
-    def fitted(self, sites: Sites, scores: Array) -> "Kernel":
-        """The most probable, with this one as the prior."""
+    def fitted(self, inputs: Inputs, scores: Array) -> "Kernel":
+        """Return the most probable kernel given `scores` (n,), with this one as the prior."""
 
-        def cost(logs: Array) -> tuple[float, Array]:
-            value, slope = Kernel(logs, self.owners)._surprise(sites, scores)
-            away = logs - self.logs
-            return float(value + away @ away / 2), slope + away
+        def loss(log_params: Array) -> tuple[float, Array]:
+            kernel = Kernel(log_params, self.feature_columns)
+            value, gradient = kernel._negative_log_likelihood(inputs, scores)
+            offset = log_params - self.log_params
+            return float(value + offset @ offset / 2), gradient + offset
 
-        bounds = list(zip(self.logs - 4, self.logs + 4, strict=True))
+        bounds = list(zip(self.log_params - 4, self.log_params + 4, strict=True))
         options = {"maxfun": _ITERATIONS, "maxiter": _ITERATIONS, "ftol": 1e-3}
         found = minimize(
-            cost, self.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            loss, self.log_params, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
-        return Kernel(found.x, self.owners)
+        return Kernel(found.x, self.feature_columns)
 
-    def between(self, a: Sites, b: Sites) -> Array:
+    def covariance(self, a: Inputs, b: Inputs) -> Array:
+        """Return the covariance of each of `a` with each of `b`, with the shape (a, b)."""
         _, smooth, own = self._terms(a, b)
-        return smooth + own + _common(a, b)
+        return smooth + own + _shared_covariance(a, b)
 
-    def variance(self, sites: Sites) -> Array:
-        return np.exp(self.logs[-2:]).sum() + _levels(sites.rungs) + _HINT_VARIANCE * sites.hints**2
+    def variance(self, inputs: Inputs) -> Array:
+        """Return the prior variance of each input, with the shape (n,)."""
+        signal = np.exp(self.log_params[-2:]).sum()
+        return signal + _level_variance(inputs.rungs) + _PRIOR_MEAN_VARIANCE * inputs.prior_means**2
 
-    def _terms(self, a: Sites, b: Sites) -> tuple[Array, Array, Array]:
-        """The scaled distances, and the smooth and the own part of the covariance."""
-        columns, scales = self.owners.max() + 1, np.exp(self.logs)
-        x, y = a.features / scales[self.owners], b.features / scales[self.owners]
+    def _terms(self, a: Inputs, b: Inputs) -> tuple[Array, Array, Array]:
+        """Return the scaled distances, and the smooth and per-trial parts of the covariance."""
+        columns = self.feature_columns.max() + 1
+        params = np.exp(self.log_params)
+        x = a.features / params[self.feature_columns]
+        y = b.features / params[self.feature_columns]
         squared = (x**2).sum(1)[:, None] + (y**2).sum(1) - 2 * x @ y.T
         distance = np.sqrt(5 * squared.clip(0))
-        depth = np.r_[0, scales[columns:-2].cumsum()]
-        kept = np.exp(-np.abs(depth[:, None] - depth))[a.rungs][:, b.rungs]
+        depth = np.r_[0, params[columns:-2].cumsum()]
+        rung_correlation = np.exp(-np.abs(depth[:, None] - depth))[a.rungs][:, b.rungs]
         matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
-        return (
-            distance,
-            scales[-2] * matern * kept,
-            scales[-1] * kept * (a.trials[:, None] == b.trials),
-        )
+        smooth = params[-2] * matern * rung_correlation
+        own = params[-1] * rung_correlation * (a.trials[:, None] == b.trials)
+        return distance, smooth, own
 
-    def _surprise(self, sites: Sites, scores: Array) -> tuple[float, Array]:
-        """The negative log likelihood, and its gradient in `logs`."""
-        columns, scales, identity = self.owners.max() + 1, np.exp(self.logs), np.eye(len(scores))
-        distance, smooth, own = self._terms(sites, sites)
-        factor = _factor(smooth + own + _common(sites, sites))
-        inverse = cho_solve((factor, True), identity, check_finite=False)
-        weights = inverse @ (scores := scores - sites.hints)
-        pull = (inverse - np.outer(weights, weights)) / 2
+    def _negative_log_likelihood(self, inputs: Inputs, scores: Array) -> tuple[float, Array]:
+        """Return the value, and its gradient in `log_params`."""
+        columns = self.feature_columns.max() + 1
+        params = np.exp(self.log_params)
+        residuals = scores - inputs.prior_means
+        distance, smooth, own = self._terms(inputs, inputs)
+        factor = _cholesky(smooth + own + _shared_covariance(inputs, inputs))
+        inverse = cho_solve((factor, True), np.eye(len(scores)), check_finite=False)
+        weights = inverse @ residuals
+        value = residuals @ weights / 2 + np.log(factor.diagonal()).sum()
 
-        x = sites.features / scales[self.owners]
-        by_distance = pull * smooth * (5 / 3) * (1 + distance) / (1 + distance + distance**2 / 3)
+        by_entry = (inverse - np.outer(weights, weights)) / 2
+        x = inputs.features / params[self.feature_columns]
+        polynomial = 1 + distance + distance**2 / 3
+        by_distance = by_entry * smooth * (5 / 3) * (1 + distance) / polynomial
         by_feature = 2 * (by_distance.sum(1) @ x**2 - (x * (by_distance @ x)).sum(0))
-        beyond = (sites.rungs[:, None] > np.arange(len(scales) - columns - 2)).astype(float)
-        by_step = (
-            -2 * (beyond * ((pull * (smooth + own)) @ (1 - beyond))).sum(0) * scales[columns:-2]
-        )
-        by_variance = (pull * smooth).sum(), (pull * own).sum()
-        slope = np.r_[np.bincount(self.owners, by_feature), by_step, by_variance]
-        return scores @ weights / 2 + np.log(factor.diagonal()).sum(), slope
+        beyond = (inputs.rungs[:, None] > np.arange(len(params) - columns - 2)).astype(float)
+        across_step = (beyond * ((by_entry * (smooth + own)) @ (1 - beyond))).sum(0)
+        by_decay = -2 * across_step * params[columns:-2]
+        by_variance = (by_entry * smooth).sum(), (by_entry * own).sum()
+        return value, np.r_[np.bincount(self.feature_columns, by_feature), by_decay, by_variance]
 
 
 class Posterior:
-    def __init__(self, kernel: Kernel, sites: Sites, scores: Array) -> None:
-        self._kernel, self._sites = kernel, sites
-        self._factor = _factor(kernel.between(sites, sites))
-        self._weights = cho_solve((self._factor, True), scores - sites.hints, check_finite=False)
+    """The Gaussian process once it has seen `scores` (n,) at `inputs`."""
 
-    def mean(self, sites: Sites) -> Array:
-        return sites.hints + self._kernel.between(sites, self._sites) @ self._weights
+    def __init__(self, kernel: Kernel, inputs: Inputs, scores: Array) -> None:
+        self._kernel = kernel
+        self._known = inputs
+        self._factor = _cholesky(kernel.covariance(inputs, inputs))
+        residuals = scores - inputs.prior_means
+        self._weights = cho_solve((self._factor, True), residuals, check_finite=False)
 
-    def mean_and_deviation(self, sites: Sites) -> tuple[Array, Array]:
-        shared = self._kernel.between(sites, self._sites)
-        explained = solve_triangular(self._factor, shared.T, lower=True, check_finite=False)
-        variance = self._kernel.variance(sites) - (explained**2).sum(0)
-        return sites.hints + shared @ self._weights, np.sqrt(variance.clip(1e-9))
+    def mean(self, inputs: Inputs) -> Array:
+        """Return the expected score at each input."""
+        return inputs.prior_means + self._kernel.covariance(inputs, self._known) @ self._weights
+
+    def mean_and_deviation(self, inputs: Inputs) -> tuple[Array, Array]:
+        """Return the expected score at each input, and its standard deviation."""
+        cross = self._kernel.covariance(inputs, self._known)
+        explained = solve_triangular(self._factor, cross.T, lower=True, check_finite=False)
+        variance = self._kernel.variance(inputs) - (explained**2).sum(0)
+        return inputs.prior_means + cross @ self._weights, np.sqrt(variance.clip(1e-9))
 
 
-def _factor(covariance: Array) -> Array:
+def _cholesky(covariance: Array) -> Array:
     return cholesky(covariance + _NOISE * np.eye(len(covariance)), lower=True, check_finite=False)
 
 
-def _levels(rungs: Indices) -> Array:
+def _level_variance(rungs: Indices) -> Array:
     return _LEVEL_VARIANCE + _STEP_VARIANCE * rungs
 
 
-def _common(a: Sites, b: Sites) -> Array:
-    """The rungs' levels, and the doubt about how far the hints hold."""
-    return _levels(np.minimum.outer(a.rungs, b.rungs)) + _HINT_VARIANCE * np.outer(a.hints, b.hints)
+def _shared_covariance(a: Inputs, b: Inputs) -> Array:
+    """Return the part from the rungs' levels, and from not knowing how far the prior means hold."""
+    levels = _level_variance(np.minimum.outer(a.rungs, b.rungs))
+    return levels + _PRIOR_MEAN_VARIANCE * np.outer(a.prior_means, b.prior_means)
