@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from tunekit.api.lr_find import RateRange, lr_find
     from tunekit.api.predict import PredictResult, predict
     from tunekit.api.query import QueryResult, query
+    from tunekit.api.report import write_report
     from tunekit.api.result import Interrupted, SearchFailed, SearchResult
     from tunekit.api.search import search
-    from tunekit.api.show import show, write_report
+    from tunekit.api.show import show
     from tunekit.api.stop import stop
     from tunekit.api.train import train
 
@@ -48,24 +49,25 @@ __all__ = [
     "write_report",
 ]
 
-_API = {
+_API_MODULES = {
     "check": ["CheckResult", "check"],
     "evaluate": ["EvaluateResult", "evaluate"],
+    "init": ["init"],
+    "lr_find": ["RateRange", "lr_find"],
     "predict": ["PredictResult", "predict"],
     "query": ["QueryResult", "query"],
-    "lr_find": ["RateRange", "lr_find"],
+    "report": ["write_report"],
     "result": ["Interrupted", "SearchFailed", "SearchResult"],
-    "init": ["init"],
     "search": ["search"],
-    "train": ["train"],
-    "show": ["show", "write_report"],
+    "show": ["show"],
     "stop": ["stop"],
+    "train": ["train"],
 }
 
 
 def __getattr__(name: str) -> Any:
     # Workers and `tunekit --help` import this package, and need none of the API.
-    for module, names in _API.items():
+    for module, names in _API_MODULES.items():
         if name in names:
             prepare_environment()  # The libraries read it when they are imported.
             return getattr(import_module(f"tunekit.api.{module}"), name)

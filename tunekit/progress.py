@@ -1,4 +1,4 @@
-"""How long work takes, and its progress as log records, from which the command line draws a bar."""
+"""Times work, and reports its progress as log records, from which the command draws a bar."""
 
 import logging
 import time
@@ -9,20 +9,24 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TIMED_SECONDS = 0.5
+_MIN_TIMED_SECONDS = 0.5
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:
+    """Run `work`, and return the seconds that it took and its result."""
     began = time.perf_counter()
     result = work()
     return time.perf_counter() - began, result
 
 
 def mean_seconds(work: Callable[[], object]) -> float:
-    """Its seconds. The first run is left out, since it chooses kernels and takes memory."""
+    """Run `work` repeatedly, and return the mean seconds of a run.
+
+    The first run is left out, since it chooses kernels and allocates memory.
+    """
     work()
     runs: list[float] = []
-    while sum(runs) < _TIMED_SECONDS:
+    while sum(runs) < _MIN_TIMED_SECONDS:
         runs.append(timed(work)[0])
     return sum(runs) / len(runs)
 
@@ -30,7 +34,10 @@ def mean_seconds(work: Callable[[], object]) -> float:
 def with_progress(
     items: Iterable[T], total: int, message: str, size: Callable[[T], int] = lambda _: 1
 ) -> Iterator[T]:
-    """Yield `items`. Each gives a DEBUG record whose `progress` is (done, total)."""
+    """Log `message`, and yield `items` with a DEBUG record for each.
+
+    A record's `progress` is `(done, total)`, where each item adds its `size` to `done`.
+    """
     logger.info("%s", message)
     done = 0
     try:

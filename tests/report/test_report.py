@@ -24,7 +24,7 @@ from tunekit.report.advice import advise
 from tunekit.report.importance import importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.space import searched
-from tunekit.tracking.description import description
+from tunekit.tracking.description import search_description
 
 UNIT = {"uniform": [0, 1]}
 HOSTILE = "=<script>alert('a')</script> \"$\\b{$\" **c** [d](e) \x01 猫"
@@ -42,7 +42,7 @@ def hill(params, epoch):
 
 def rendered(state):
     folder = SearchFolder(Path("search"))
-    return page.build(folder, state, running=False)[folder.report].decode()
+    return page.build_report(folder, state, running=False)[folder.report].decode()
 
 
 def advice_on(state, space):
@@ -133,7 +133,7 @@ def test_hostile_text_stays_text():
     assert "<script" not in text and html.unescape(text).count(HOSTILE) >= 4
     charts = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
     assert "=<script>" in "".join("".join(ElementTree.fromstring(c).itertext()) for c in charts)
-    note = description(state, state.winner().point, "1", "run", [])
+    note = search_description(state, state.winner().point, "1", "run", [])
     assert not re.search(r"<|\$|\[d|\*c", note) and HOSTILE in html.unescape(note)
 
 
@@ -155,7 +155,7 @@ def test_a_running_search_has_a_report_on_demand_wherever_it_lies(running):
 
 
 def test_a_running_search_is_refreshed_by_another_process(running, monkeypatch):
-    monkeypatch.setattr(writing, "_LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writing, "_MIN_PAUSE_SECONDS", 0)
     monkeypatch.setattr(writing, "_NICENESS", 0)
     with writing.refreshing(running.path):
         wait_for(running.report.exists)

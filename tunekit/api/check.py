@@ -4,12 +4,13 @@ import logging
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from tunekit.api.dry_run import Stage, stage_for
+from tunekit.api.dry_run import DryRunner, dry_runner
 from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
 from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
+from tunekit.plurals import counted
 from tunekit.progress import timed
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
@@ -21,59 +22,73 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CheckResult:
+    """What `check` found out about a spec, its data and its training."""
+
     name: str
     data: dict[str, str]
-    """Facts by heading. Of one's own data set, only the sizes."""
+    """Facts about the data, by heading. For one's own data set, they are only its sizes."""
     training: str | None = None
     """What the baseline was seen to do."""
     problem: str | None = None
-    """Why a search would be in vain. There is then no estimate."""
+    """Why a search would fail. There is then no estimate."""
     estimate: Estimate | None = None
 
 
 def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = None) -> CheckResult:
-    """Takes what `search` takes, and raises `UserError` where that would."""
+    """Check a spec and its data, try its training, and estimate what its search will cost.
+
+    It takes the arguments that `search` takes, and raises `UserError` where that would.
+    """
     checked = fit_defaults(read_spec(spec, overrides, data))
-    prepared, is_built_in = prepare(checked), isinstance(checked.task, str)
+    is_built_in = isinstance(checked.task, str)
+    prepared = prepare(checked)
     facts = prepared.describe()
-    with stage_for(checked, prepared, own_features=is_built_in) as stage:
+    with dry_runner(checked, prepared, recompute_features=is_built_in) as runner:
         try:
-            imports, _ = timed(lambda: stage.as_a_trial(dry_run.load_trainer, {}))
+            import_seconds, _ = timed(lambda: runner.run_as_a_trial(dry_run.load_trainer, {}))
             if any(map(checked.space.parts, ["dataset", "metric", "hooks"])) and is_built_in:
-                sizes = _try_parts(stage, checked)
+                sizes = _try_own_parts(runner, checked)
                 facts = facts or {"Samples": sizes}
-            training, costs = (_try_loop if is_built_in else _try_own)(stage, checked, prepared)
+            try_training = _try_built_in_task if is_built_in else _try_own_trainer
+            training, costs = try_training(runner, checked, prepared)
         except DryRunFailed as failure:
             return CheckResult(checked.name, facts, problem=str(failure))
-    found = estimate(checked, prepared, stage.placement, costs, imports)
+    found = estimate(checked, prepared, runner.placement, costs, import_seconds)
     return CheckResult(checked.name, facts, training, estimate=found)
 
 
-def _try_parts(stage: Stage, spec: Spec) -> str:
-    """Only a run tells what metrics one's own parts give, and how much data."""
-    metrics, sizes = stage.at_full_speed(dry_run.short_trial, spec.space.baseline())
+def _try_own_parts(runner: DryRunner, spec: Spec) -> str:
+    """Run a short trial, since only that shows the metrics and sizes of one's own parts."""
+    metrics, sizes = runner.run_on_all_cores(dry_run.short_trial, spec.space.baseline())
     if (goal := spec.goal.metric) not in metrics:
         raise DryRunFailed(f"a trial lacks search.metric, '{goal}'{did_you_mean(goal, metrics)}")
     return ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
 
 
-def _try_loop(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Hashable, Cost]]:
+def _try_built_in_task(
+    runner: DryRunner, spec: Spec, prepared: Prepared
+) -> tuple[str, dict[Hashable, Cost]]:
     logger.info("Overfitting one batch with the defaults")
-    fit = stage.at_full_speed(dry_run.overfit_one_batch, spec.space.baseline())
+    fit = runner.run_on_all_cores(dry_run.overfit_one_batch, spec.space.baseline())
     if fit.problem:
         raise DryRunFailed(f"the defaults cannot overfit one batch: {fit.problem}")
     kinds = kinds_of_trials(spec, prepared)
-    logger.info("Timing %d kind%s of trial", len(kinds), "s" * (len(kinds) > 1))
-    costs = {kind: stage.as_a_trial(dry_run.time_loop, params) for kind, params in kinds.items()}
+    logger.info("Timing %s of trial", counted(len(kinds), "kind"))
+    costs = {
+        kind: runner.run_as_a_trial(dry_run.time_loop, params) for kind, params in kinds.items()
+    }
     fell = f"from {fit.losses[0]:.3g} to {fit.losses[-1]:.3g} in {len(fit.losses)} steps"
     return f"on one batch of {fit.samples}, the loss fell {fell}", costs
 
 
-def _try_own(stage: Stage, spec: Spec, prepared: Prepared) -> tuple[str, dict[Hashable, Cost]]:
+def _try_own_trainer(
+    runner: DryRunner, spec: Spec, prepared: Prepared
+) -> tuple[str, dict[Hashable, Cost]]:
     logger.info("Running the first epoch with the defaults")
-    baseline, metric = spec.space.baseline(), spec.goal.metric
-    epoch, cost = stage.as_a_trial(dry_run.first_epoch, baseline)
-    stage.as_a_trial(dry_run.second_epoch, baseline)
+    baseline = spec.space.baseline()
+    metric = spec.goal.metric
+    epoch, cost = runner.run_as_a_trial(dry_run.first_epoch, baseline)
+    runner.run_as_a_trial(dry_run.second_epoch, baseline)
     if epoch.metrics and metric not in epoch.metrics:
         logger.warning("The first epoch lacks '%s'%s", metric, did_you_mean(metric, epoch.metrics))
     gave = ", ".join(f"{name} {value:.4g}" for name, value in epoch.metrics.items())

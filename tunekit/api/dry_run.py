@@ -1,4 +1,4 @@
-"""A place to try a spec's trainer before any search, which leaves nothing behind."""
+"""Tries a spec's trainer before any search, in a scratch folder that is then deleted."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,35 +18,41 @@ from tunekit.spec.model import Spec
 from tunekit.tasks.base.task import Prepared
 
 T = TypeVar("T")
-Scene = Callable[[JobConfig, Params], T]
+Probe = Callable[[JobConfig, Params], T]
 
 
 @dataclass(frozen=True)
-class Stage:
+class DryRunner:
+    """Runs the probes of `engine.dry_run` in a child process."""
+
     placement: Placement
-    """As a search on this machine would have it."""
-    _child: HostClient
-    _assignment: JobConfig
+    """The placement that a search on this machine would have."""
+    _host: HostClient
+    _config: JobConfig
 
-    def as_a_trial(self, scene: Scene[T], params: Params) -> T:
-        """With a trial's share of the cores."""
-        return run_probe(self._child, scene, self._assignment, params)
+    def run_as_a_trial(self, probe: Probe[T], params: Params) -> T:
+        """Run `probe` with a trial's share of the cores, and return its result."""
+        return run_probe(self._host, probe, self._config, params)
 
-    def at_full_speed(self, scene: Scene[T], params: Params) -> T:
+    def run_on_all_cores(self, probe: Probe[T], params: Params) -> T:
+        """Run `probe` with the cores of all slots, and return its result."""
         threads = max(1, int(self.placement.cpus * self.placement.slots))
-        return run_probe(self._child, scene, replace(self._assignment, threads=threads), params)
+        return run_probe(self._host, probe, replace(self._config, threads=threads), params)
 
 
 @contextmanager
-def stage_for(spec: Spec, prepared: Prepared, own_features: bool = False) -> Iterator[Stage]:
-    """With `own_features`, a frozen trunk's output is computed anew, and then thrown away."""
+def dry_runner(
+    spec: Spec, prepared: Prepared, recompute_features: bool = False
+) -> Iterator[DryRunner]:
+    """Yield a runner for the trainer of `spec`.
+
+    With `recompute_features`, a frozen trunk's output is computed anew, and then thrown away.
+    """
     placement = place(this_machine(), spec.resources, spec.search)
-    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(HostClient()) as child:
-        assignment = create_job_config(SearchFolder(Path(scratch)), spec, prepared, placement)
-        if own_features:
-            for shelf in [*DATA_SECTIONS, "packages"]:
-                Path(scratch, shelf).symlink_to(assignment.context.cache / shelf)
-            assignment = replace(
-                assignment, context=replace(assignment.context, cache=Path(scratch))
-            )
-        yield Stage(placement, child, assignment)
+    with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, closing(HostClient()) as host:
+        config = create_job_config(SearchFolder(Path(scratch)), spec, prepared, placement)
+        if recompute_features:
+            for section in [*DATA_SECTIONS, "packages"]:
+                Path(scratch, section).symlink_to(config.context.cache / section)
+            config = replace(config, context=replace(config.context, cache=Path(scratch)))
+        yield DryRunner(placement, host, config)

@@ -1,4 +1,4 @@
-"""What a search will cost: a few timed batches of each kind of trial, played through the planner.
+"""Estimates what a search will cost, by simulating it with the timings of a few batches.
 
 Which trials get promoted cannot be known, so the search is simulated under several rankings.
 """
@@ -22,32 +22,37 @@ from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.base.task import Prepared
 
 _MAX_KINDS = 8
-_RANKINGS, _MAX_SIMULATED_TRIALS, _MAX_SIMULATED_EPOCHS = 21, 100, 20_000
+_RANKINGS = 21
+_MAX_SIMULATED_TRIALS, _MAX_SIMULATED_EPOCHS = 100, 20_000
 _MAX_MODELLED_TRIALS = 40
 """In longer searches the simulation proposes at random, which is quicker."""
 _IMPORTS_IN_A_START_UP = 4.0
-"""The driver's, the workers', Ray's and MLflow's, in units of what the trainer's imports took."""
+"""The imports of the driver, workers, Ray and MLflow take this many times the trainer's."""
 _SERVICES_BYTES = 650e6
-"""Ray's processes and MLflow's."""
+"""The memory of Ray's and MLflow's processes."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The time and memory that a search is expected to need on this machine."""
+
     seconds: float
     spread: tuple[float, float]
     """The range that holds four fifths of the simulated searches."""
     trials: int
     ends_by_time: bool
+    """Whether `search.time` ends the search before `search.trials` does."""
     memory: int
-    """In bytes, for all processes, with the data that they map."""
+    """The bytes that all processes need, with the data that they map."""
     device_memory: int
-    """For each trial."""
+    """The bytes of GPU memory that each trial needs."""
     placement: str
 
 
 def kinds_of_trials(spec: Spec, prepared: Prepared) -> dict[Hashable, Params]:
-    """An example of each of the commonest classes of cost, the baseline's first."""
-    workload, quick = Workload(lambda *_: 0, lambda _: 1), replace(prepared, epochs=1)
+    """Return example parameters for each of the commonest cost classes, the baseline's first."""
+    workload = Workload(lambda *_: 0, lambda _: 1)
+    quick = replace(prepared, epochs=1)
     examples = [
         trial.params for trial in _simulate(spec, quick, workload, 60, "random").state.trials
     ]
@@ -66,10 +71,11 @@ def estimate(
     costs: Mapping[Hashable, Cost],
     import_seconds: float,
 ) -> Estimate:
-    usual = sorted(costs.values(), key=lambda cost: cost.epoch)[len(costs) // 2]
+    """Estimate a search from the `costs` of its kinds of trial and the trainer's import time."""
+    median_cost = sorted(costs.values(), key=lambda cost: cost.epoch)[len(costs) // 2]
 
     def cost(params: Params) -> Cost:
-        return costs.get(prepared.cost_class(params), usual)
+        return costs.get(prepared.cost_class(params), median_cost)
 
     wanted = _wanted_trials(spec)
     simulated = min(wanted, _MAX_SIMULATED_TRIALS, max(4, _MAX_SIMULATED_EPOCHS // prepared.epochs))
@@ -78,7 +84,7 @@ def estimate(
         sampler = "tpe"
     paces = []
     for ranking in range(_RANKINGS):
-        score = _made_up_scores(prepared, ranking)
+        score = _synthetic_scores(prepared, ranking)
         timings = (lambda params: cost(params).epoch), (lambda params: cost(params).job)
         workload = Workload(score, *timings, placement.slots)
         run = _simulate(spec, prepared, workload, simulated, sampler)
@@ -87,7 +93,8 @@ def estimate(
     shared = sum(cost.shared_seconds for cost in costs.values()) / placement.slots
     fixed = _IMPORTS_IN_A_START_UP * import_seconds + shared
     low, *_, high = statistics.quantiles(paces, n=10)
-    pace, limit = statistics.median(paces), spec.search.time or float("inf")
+    pace = statistics.median(paces)
+    limit = spec.search.time or float("inf")
     seconds, *spread = (min(limit, fixed + each * wanted) for each in (pace, low, high))
     return Estimate(
         seconds=seconds,
@@ -101,7 +108,7 @@ def estimate(
 
 
 def _wanted_trials(spec: Spec) -> int:
-    """A search that only time ends counts as a million."""
+    """Return the most trials that the search can have, or a million if only time ends it."""
     most = spec.search.trials or 10**6
     if spec.space.continuous():
         return most
@@ -109,8 +116,8 @@ def _wanted_trials(spec: Spec) -> int:
     return points if points < 100_000 else most
 
 
-def _made_up_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int], float]:
-    """A trial's kind says as much about its score as all its other parameters."""
+def _synthetic_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int], float]:
+    """Return random scores to which a trial's kind matters as much as all its parameters."""
 
     def score(params: Params, epoch: int) -> float:
         traits = prepared.cost_class(params), params
@@ -140,7 +147,7 @@ def _simulate(
 
 
 def _memory(prepared: Prepared, placement: Placement, costs: Mapping[Hashable, Cost]) -> int:
-    """This process stands for the driver."""
+    """Estimate the bytes that all processes need. This process stands for the driver."""
     trials = placement.slots * max(cost.memory for cost in costs.values())
     mapped = prepared.data_bytes + sum(cost.shared_bytes for cost in costs.values())
     return round(psutil.Process().memory_info().rss + _SERVICES_BYTES + trials + mapped)

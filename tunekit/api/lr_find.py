@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tunekit.api.dry_run import stage_for
+from tunekit.api.dry_run import dry_runner
 from tunekit.driver.preparation import prepare
 from tunekit.driver.specs import PathLike, fit_defaults, read_spec
 from tunekit.engine.dry_run import sweep_rates
 from tunekit.errors import UserError
-from tunekit.report.rates import plot_range_test
+from tunekit.report.charts import plot_range_test
 from tunekit.spec.reading import Overrides, Source
 
 logger = logging.getLogger(__name__)
@@ -17,16 +17,18 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RateRange:
+    """The learning rates that are worth searching, and the test that found them."""
+
     low: float
     high: float
     default: float
     plot: Path
     rates: list[float]
     losses: list[float]
-    """Smoothed, for each of `rates`."""
+    """The smoothed training loss at each of `rates`."""
 
     def as_yaml(self) -> str:
-        """The line for a spec's `space`."""
+        """Return the range as a line for a spec's `space`."""
         return f"lr: {{loguniform: [{self.low:g}, {self.high:g}], default: {self.default:g}}}"
 
 
@@ -37,9 +39,13 @@ def lr_find(
     data: PathLike | None = None,
     out: PathLike | None = None,
 ) -> RateRange:
-    """`out` is the plot's file, by default `runs/<name>-lr.png`.
+    """Raise the learning rate step by step, and return the range in which the loss falls.
 
-    Raises `TunekitError` if the loss falls at no rate.
+    It takes the arguments that `search` takes. `out` is the plot's file, by default
+    `runs/<name>-lr.png`.
+
+    Raises:
+        TunekitError: The loss falls at no rate.
     """
     checked = read_spec(spec, overrides, data)
     if not isinstance(checked.task, str):
@@ -49,9 +55,9 @@ def lr_find(
         )
     plot = _plot_file(Path(out or Path("runs", f"{checked.name}-lr.png")))
     checked = fit_defaults(replace(checked, space=checked.space.at_defaults()))
-    with stage_for(checked, prepare(checked)) as stage:
+    with dry_runner(checked, prepare(checked)) as runner:
         logger.info("Raising the rate from 1e-7, with the defaults, until the loss diverges")
-        test = stage.at_full_speed(sweep_rates, checked.space.baseline())
+        test = runner.run_on_all_cores(sweep_rates, checked.space.baseline())
     try:
         plot.parent.mkdir(parents=True, exist_ok=True)
         plot_range_test(test, checked.name, plot)

@@ -1,12 +1,11 @@
 """What a search found, as `tunekit.search` returns it and `--json` prints it."""
 
-import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tunekit.contract import FINDINGS, Metrics
+from tunekit.contract import Metrics
 from tunekit.driver.outcome import EndedRun, with_traceback
 from tunekit.driver.stopping import outline
 from tunekit.errors import TunekitError
@@ -21,15 +20,17 @@ from tunekit.tracking.stores import Location, find_model, recorded_uri
 
 @dataclass(frozen=True)
 class TrialResult:
+    """One trial of a search: its parameters, how far it got, and its score."""
+
     number: int
     state: TrialState
     params: dict[str, Any]
     epochs: int
     value: float | None
-    """The score of its best epoch. A trial that failed has none."""
+    """The score of the trial's best epoch. A trial that failed has none."""
     error: str | None
     meets_constraints: bool = True
-    """False too while it has no score."""
+    """It is also false while the trial has no score."""
     caution: str | None = None
     """How its training differed from the one that its parameters describe."""
 
@@ -42,35 +43,41 @@ class TradeOff:
     params: dict[str, Any]
     epochs: int
     value: float
-    """Of the first objective."""
+    """The score in the first objective."""
     values: Metrics
-    """Of all objectives."""
+    """The score in each objective."""
     metrics: Metrics
 
 
 @dataclass(frozen=True)
 class Winner:
+    """The best trial of a search, with its scores and its exported model."""
+
     number: int
     params: dict[str, Any]
     value: float
     metrics: Metrics
     epoch: int
-    """The one that `value`, `metrics` and the weights belong to."""
+    """The epoch that `value`, `metrics` and the weights belong to."""
     confirmed: Confirmed | None
+    """Its scores on fresh seeds, if the search confirmed it."""
     test: Metrics | None
+    """Its scores on the test split, if there is one."""
     checkpoint: Path | str | None
     model_uri: str | None
     """What the trainer exported: a logged MLflow model, or without tracking a folder."""
     registered: str | None = None
     """The URI of its version in MLflow's registry."""
     findings: dict[str, str] = field(default_factory=dict)
-    """By heading: what its export has to tell."""
+    """What the export has to tell, by heading."""
     unfinished: str | None = None
     """If its trial did not run to its end, how far it got and what would finish it."""
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """What a search has found so far. `best` is None until a trial can win."""
+
     name: str
     task: str
     metric: str
@@ -78,11 +85,12 @@ class SearchResult:
     status: Outcome | Literal["running"]
     seconds: float
     epochs: int
-    """The most that a trial gets."""
+    """The most epochs that a trial gets."""
     folder: Path | str
-    """A URI is text, here and in `Winner.checkpoint`."""
+    """A local folder is a `Path` and a URI is text, here and in `Winner.checkpoint`."""
     tracking_uri: str | None
     run_id: str | None
+    """The id of the search's parent run in MLflow."""
     best: Winner | None
     trials: list[TrialResult]
     unconfirmed: str | None = None
@@ -90,7 +98,7 @@ class SearchResult:
     test_uses: int = 0
     """How often the test split has been scored, also by the search that a winner came from."""
     trained_on_val: bool = False
-    """If so, only `best.test` tells how good the model is."""
+    """Whether the validation split was trained on. Then only `best.test` rates the model."""
     report: Path | str | None = None
     """The HTML report, once there is one."""
     pareto: list[TradeOff] | None = None
@@ -103,13 +111,15 @@ class SearchResult:
 
     @property
     def baseline(self) -> TrialResult | None:
+        """The first trial, which has the spec's defaults."""
         return self.trials[0] if self.trials else None
 
     def counts(self) -> Counter[TrialState]:
+        """Return the number of trials in each state."""
         return Counter(trial.state for trial in self.trials)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, ready for JSON."""
+        """Return the result as plain data, ready for JSON."""
 
         def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: str(value) if isinstance(value, Path) else value for key, value in fields}
@@ -160,6 +170,7 @@ def empty_result(folder: SearchFolder, known: dict[str, Any]) -> SearchResult:
 
 
 def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -> SearchResult:
+    """Return the result of the search in `folder`, whose ledger adds up to `state`."""
     spec = state.opened.spec
     uri = recorded_uri(state)
     location = Location.read(folder, uri)
@@ -168,7 +179,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         task=spec["task"],
         metric=state.goal.metric,
         mode=state.goal.mode,
-        status=state.closed.outcome if state.closed else "running" if running else "interrupted",
+        status=formatting.status(state, running),
         seconds=state.latest.elapsed,
         epochs=state.opened.epochs,
         folder=folder.address(),
@@ -210,11 +221,13 @@ def _trade_off(trial: Trial) -> TradeOff:
 
 
 def _winner(folder: SearchFolder, state: SearchState, location: Location | None) -> Winner | None:
-    trial, delivery, verdict = state.winner(), state.delivery(), state.confirmed
+    trial = state.winner()
     if trial is None or trial.best is None:
         return None
-    checkpoint, model = folder.checkpoint(trial.number, trial.best.epoch), None
-    is_whole = folder.has_checkpoint(trial.number, trial.best.epoch)
+    delivery, confirmed = state.delivery(), state.confirmed
+    checkpoint = folder.checkpoint(trial.number, trial.best.epoch)
+    has_checkpoint = folder.has_checkpoint(trial.number, trial.best.epoch)
+    model = None
     if delivery and folder.has(folder.winner):
         model = find_model(folder, delivery, location.run_id if location else None)
     return Winner(
@@ -223,11 +236,11 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         value=trial.best.metrics[state.goal.metric],
         metrics=trial.best.metrics,
         epoch=trial.best.epoch,
-        confirmed=verdict if verdict and verdict.number == trial.number else None,
+        confirmed=confirmed if confirmed and confirmed.number == trial.number else None,
         test=delivery.test if delivery else None,
-        checkpoint=folder.address(checkpoint) if is_whole else None,
+        checkpoint=folder.address(checkpoint) if has_checkpoint else None,
         model_uri=model.uri if model else None,
         registered=model.registered if model else None,
-        findings=json.loads(folder.read(folder.winner / FINDINGS) or "{}") if delivery else {},
-        unfinished=formatting.unfinished(state),
+        findings=formatting.read_findings(folder, state),
+        unfinished=formatting.describe_unfinished(state),
     )

@@ -5,20 +5,10 @@ import sys
 
 import typer
 
-from tunekit.cli.check import check
-from tunekit.cli.evaluate import evaluate
-from tunekit.cli.init import init
-from tunekit.cli.lr_find import lr_find
-from tunekit.cli.notes import show_notes
-from tunekit.cli.predict import predict
-from tunekit.cli.query import query
-from tunekit.cli.report import report
-from tunekit.cli.search import search
-from tunekit.cli.show import show
-from tunekit.cli.stop import stop
-from tunekit.cli.terminal import outlive_the_terminal, print_error
-from tunekit.cli.train import train
-from tunekit.cli.ui import ui
+from tunekit.cli.searches import report, search, show, stop, train, ui
+from tunekit.cli.specs import check, init, lr_find
+from tunekit.cli.terminal import ignore_closed_output, print_error, show_log_records
+from tunekit.cli.winners import evaluate, predict, query
 from tunekit.data.disk import stopping_when_full
 from tunekit.environment import prepare_environment
 from tunekit.errors import TunekitError
@@ -31,17 +21,30 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_SEARCHING, _PREPARING = (search, show, stop, report, ui), (init, check, lr_find, train)
-for command in (*_SEARCHING, *_PREPARING, evaluate, predict, query):
+for command in (
+    search,
+    show,
+    stop,
+    report,
+    ui,
+    init,
+    check,
+    lr_find,
+    train,
+    evaluate,
+    predict,
+    query,
+):
     app.command()(command)
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.set_threshold(100_000)
-    outlive_the_terminal()
+    ignore_closed_output()
     prepare_environment()
-    show_notes()
+    show_log_records()
     try:
         with stopping_when_full():
             app(prog_name="tunekit")

@@ -15,7 +15,7 @@ from rich.progress_bar import ProgressBar
 
 from tunekit.api.result import Interrupted, SearchFailed, SearchResult
 from tunekit.cli.summary import leaderboard, print_result
-from tunekit.cli.terminal import command_line, plain, progress
+from tunekit.cli.terminal import command_line, plain, stderr
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
@@ -28,57 +28,90 @@ from tunekit.ledger.events import (
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.report import formatting
-from tunekit.report.formatting import score, scores
+from tunekit.report.formatting import format_score, format_scores
 from tunekit.spec.durations import format_duration
 
 _LIVE_ROWS = 8
 _QUIET_SECONDS = 30
 """Without a terminal, an epoch gets a line of its own after this long a silence."""
-_FRESH_SECONDS_A_TRIAL = 0.001
+_STATUS_SECONDS_PER_TRIAL = 0.001
+"""The status takes a pass over all trials, so it is reused for this long for each trial."""
+_ONE_TIME_OPTIONS = ("--fresh", "--retry-failed", "--accept-changes")
 
 
-class Progress:
-    """A `Watcher` for a search's ledger."""
+def run_with_progress(run: Callable[..., SearchResult], as_json: bool) -> None:
+    """Call `run(watch=...)`, show the search's progress, and print its result however it ends."""
+    display = _ProgressDisplay()
+    try:
+        with closing(display):
+            result = run(watch=display)
+    except SearchFailed as failure:
+        print_result(failure.result, as_json)
+        raise
+    except Interrupted as interruption:
+        if as_json or interruption.result.trials:
+            print_result(interruption.result, as_json)
+        # A stop during the preparation comes before these options have had their effect.
+        used = _ONE_TIME_OPTIONS if display.has_begun else ()
+        again = command_line(*(word for word in sys.argv[1:] if word not in used))
+        stderr.print(f"Stopped. To resume: {again}")
+        _exit(interruption.exit_status)
+    print_result(result, as_json)
+
+
+def _exit(status: int) -> NoReturn:
+    # Python would wait for the threads of an abandoned preparation, such as a long download.
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    raise typer.Exit(status)
+
+
+class _ProgressDisplay:
+    """A `Watcher` that shows the events of a search's ledger."""
 
     def __init__(self) -> None:
+        self.has_begun = False
         self._live: Live | None = None
-        self._last_line = self._worked_out = 0.0
+        self._last_line = self._status_time = 0.0
         self._status = ""
 
     def __call__(self, state: SearchState, event: Event) -> None:
-        if isinstance(event, SearchOpened) and progress.is_interactive:
+        self.has_begun = True
+        if isinstance(event, SearchOpened) and stderr.is_interactive:
             self._live = Live(
-                console=progress,
-                get_renderable=lambda: _board(state),
+                console=stderr,
+                get_renderable=lambda: _live_view(state),
                 refresh_per_second=2,
                 transient=True,
                 redirect_stdout=False,
             )
             self._live.start()
-            progress.show_cursor()  # A process that is killed could not bring it back.
+            stderr.show_cursor()  # A process that is killed could not bring it back.
         elif isinstance(event, SearchOpened):
             self._last_line = event.elapsed
         elif isinstance(event, SearchClosed):
             self.close()
         elif isinstance(event, ConfirmationPlanned):
             trials = ", ".join(map(str, event.candidates))
-            progress.print(f"Confirming trials {trials} on {len(event.seeds)} fresh seeds")
+            stderr.print(f"Confirming trials {trials} on {len(event.seeds)} fresh seeds")
         elif isinstance(event, ConfirmationSkipped) and state.confirmed:
-            progress.print(plain(f"The earlier confirmation stands: {event.reason}"))
+            stderr.print(plain(f"The earlier confirmation stands: {event.reason}"))
         elif state.opened.spec["search"]["trials"] == 1 and state.stage == "searching":
             if isinstance(event, EpochFinished):
-                progress.print(plain(_epoch_line(state, event)))
+                stderr.print(plain(_epoch_line(state, event)))
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trial(event.trial)
             overdue = event.elapsed - self._last_line > _QUIET_SECONDS
             if isinstance(event, JobEnded) or (overdue and trial.epochs != trial.target):
                 self._last_line = event.elapsed
-                progress.print(plain(f"{_line(state, trial)}{self._budget(state)}"))
+                stderr.print(plain(f"{_trial_line(state, trial)}{self._recent_status(state)}"))
 
-    def _budget(self, state: SearchState) -> str:
-        """Working it out takes a pass over all trials, which is too much for each line."""
-        if time.monotonic() - self._worked_out > len(state.trials) * _FRESH_SECONDS_A_TRIAL:
-            self._status, self._worked_out = _status(state)[1], time.monotonic()
+    def _recent_status(self, state: SearchState) -> str:
+        if time.monotonic() - self._status_time > len(state.trials) * _STATUS_SECONDS_PER_TRIAL:
+            _, self._status = _status(state)
+            self._status_time = time.monotonic()
         return self._status
 
     def close(self) -> None:
@@ -86,21 +119,21 @@ class Progress:
             self._live.stop()
 
 
-def _line(state: SearchState, trial: Trial) -> str:
+def _trial_line(state: SearchState, trial: Trial) -> str:
     metric, winner = state.goal.metric, state.winner()
-    done = formatting.progress(trial.epochs, state.opened.epochs)
-    news = trial.error or f"epoch {done}, {metric} {score(trial.value)}"
-    best = f"best {score(winner.value)} (trial {winner.number}), " if winner else ""
-    return f"{trial} {trial.state}: {news} | {best}"
+    done = formatting.format_epochs(trial.epochs, state.opened.epochs)
+    outcome = trial.error or f"epoch {done}, {metric} {format_score(trial.value)}"
+    best = f"best {format_score(winner.value)} (trial {winner.number}), " if winner else ""
+    return f"{trial} {trial.state}: {outcome} | {best}"
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
     took = format_duration(epoch.seconds) if epoch.seconds >= 10 else f"{epoch.seconds:.1f}s"
-    done = formatting.progress(epoch.epoch, state.opened.epochs)
-    return f"epoch {done} in {took}: {scores(epoch.metrics)}"
+    done = formatting.format_epochs(epoch.epoch, state.opened.epochs)
+    return f"epoch {done} in {took}: {format_scores(epoch.metrics)}"
 
 
-def _board(state: SearchState) -> RenderableType:
+def _live_view(state: SearchState) -> RenderableType:
     share, status = _status(state)
     bar = Group(ProgressBar(total=1, completed=share, width=40), plain(f" {status}"))
     if state.opened.spec["search"]["trials"] == 1:
@@ -110,17 +143,18 @@ def _board(state: SearchState) -> RenderableType:
 
 
 def _status(state: SearchState) -> tuple[float, str]:
-    """The share of the budget that is used, and the same in words."""
+    """Return the share of the budget that is used, and the same in words."""
     budget = state.opened.spec["search"]
     elapsed = state.latest.elapsed + time.time() - state.latest.time
     begun = len(state.trials)
     parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else f"{begun} trials"]
     parts.append(f"{format_duration(elapsed)} used")
     if reruns := state.planned_reruns():
-        done = sum(_share_done(state, rerun) for rerun in reruns) / len(reruns)
+        done = sum(rerun.epochs / state.timings.length(rerun) for rerun in reruns) / len(reruns)
         ended = sum(rerun.state in ("complete", "failed") for rerun in reruns)
         return done, f"{ended}/{len(reruns)} reruns, {parts[-1]}"
-    share, left = 0.0, []
+    share = 0.0
+    left = []
     if budget["time"]:
         share = elapsed / budget["time"]
         left.append((budget["time"] - elapsed, "{} left"))
@@ -135,54 +169,15 @@ def _status(state: SearchState) -> tuple[float, str]:
     return min(share, 1), ", ".join(parts)
 
 
-def _share_done(state: SearchState, trial: Trial) -> float:
-    return trial.epochs / state.timings.length(trial)
-
-
 def _seconds_for_trials(state: SearchState, trials: int) -> float | None:
-    """If trials to come get as many epochs as those so far, and at the same pace."""
+    """Estimate the time left, if trials to come get as many epochs as those so far, as quickly."""
     since = state.opened.elapsed
     recent = [e.elapsed for t in state.trials for e in t.history if e.elapsed > since]
     if len(recent) < 2:
         return None
     pace = (max(recent) - min(recent)) / (len(recent) - 1)
-    owed = sum(max(0, t.target - t.epochs) for t in state.trials if t.state == "running")
-    usual = sum(max(trial.target, trial.epochs) for trial in state.trials) / len(state.trials)
-    return pace * (owed + usual * max(0, trials - len(state.trials)))
-
-
-_ONLY_ONCE = ("--fresh", "--retry-failed", "--accept-changes")
-
-
-def watch(run: Callable[..., SearchResult], as_json: bool) -> None:
-    shown, has_begun = Progress(), False
-
-    def watcher(state: SearchState, event: Event) -> None:
-        nonlocal has_begun
-        has_begun = True
-        shown(state, event)
-
-    try:
-        with closing(shown):
-            result = run(watch=watcher)
-    except SearchFailed as failure:
-        print_result(failure.result, as_json)
-        raise
-    except Interrupted as interruption:
-        if as_json or interruption.result.trials:
-            print_result(interruption.result, as_json)
-        # A stop during the preparation comes before these options have had their effect.
-        done = _ONLY_ONCE if has_begun else ()
-        again = command_line(*(word for word in sys.argv[1:] if word not in done))
-        progress.print(f"Stopped. To resume: {again}")
-        _exit(interruption.exit_status)
-    print_result(result, as_json)
-
-
-def _exit(status: int) -> NoReturn:
-    """Python would wait for the threads of an abandoned preparation, such as a long download."""
-    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-    raise typer.Exit(status)
+    epochs_running = sum(max(0, t.target - t.epochs) for t in state.trials if t.state == "running")
+    epochs_per_trial = sum(max(trial.target, trial.epochs) for trial in state.trials) / len(
+        state.trials
+    )
+    return pace * (epochs_running + epochs_per_trial * max(0, trials - len(state.trials)))

@@ -6,78 +6,58 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from tunekit.api.result import SearchResult, TradeOff, TrialResult, Winner
-from tunekit.cli.terminal import command_line, plain, print_facts, print_json, results, short_path
+from tunekit.api.result import SearchResult, TradeOff, Winner
+from tunekit.cli.terminal import command_line, plain, print_facts, print_json, short_path, stdout
 from tunekit.goal import Goal
 from tunekit.ledger.storage.folders import folder_at
-from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import flatten
 from tunekit.plurals import counted
 from tunekit.report import formatting
-from tunekit.report.formatting import brief, progress, score, scores
+from tunekit.report.formatting import (
+    TrialSummary,
+    format_epochs,
+    format_score,
+    format_scores,
+    format_value,
+)
 from tunekit.spec.durations import format_duration
 
 _WIDTH_IN_FILES = 200
+_STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 
 
 def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
+    """Print a search's result as JSON, or as a table of its `top` trials and a list of facts."""
     if as_json:
         print_json(result.to_dict())
         return
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(result.counts().items()))
+    counts = formatting.count_states(trial.state for trial in result.trials)
     count = len(result.trials)
     took = f"{counted(count, 'trial')} in {format_duration(result.seconds)}"
-    results.print()
-    results.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
-    if not results.is_terminal:
-        results.width = _WIDTH_IN_FILES
+    stdout.print()
+    stdout.print(plain(f"{result.name}, {result.status}: {took} ({counts or 'none'})", "bold"))
+    if not stdout.is_terminal:
+        stdout.width = _WIDTH_IN_FILES
     if count > 1 or (count and not result.best):
         goal = Goal(result.metric, result.mode)
-        results.print()
-        results.print(
+        stdout.print()
+        stdout.print(
             leaderboard(result.trials, goal, result.epochs, top, wrap=True), soft_wrap=False
         )
-        results.print()
+        stdout.print()
     if result.pareto and count > 1:
         keys = searched_keys(result.trials)
-        results.print(
-            pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False
+        stdout.print(
+            _pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False
         )
-        results.print()
+        stdout.print()
     print_facts(_facts(result))
 
 
 def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
-    if best := result.best:
-        heading = "Winner" if result.status == "finished" else "Best yet"
-        value = f"{result.metric} {score(best.value)}"
-        if len(result.trials) == 1:
-            yield heading, f"epoch {best.epoch}: {scores(best.metrics)}"
-            if best.confirmed:
-                yield "Confirmed", formatting.confirmation(best.confirmed, result.metric)
-        else:
-            yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
-            yield "", settings(best.params, searched_keys(result.trials))
-            yield from _evidence(result, best)
-        if best.unfinished:
-            yield "Caution", best.unfinished
-        if result.constraints:
-            met = sum(trial.meets_constraints for trial in result.trials)
-            yield "Constraints", formatting.constraints(result.constraints, met, len(result.trials))
-        if result.trained_on_val:
-            yield "Caution", formatting.caution(has_test=bool(best.test))
-        if best.test:
-            yield "Test", scores(best.test)
-        if best.test and result.test_uses > 1:
-            yield "", formatting.uses_of_test(result.test_uses)
-        yield from best.findings.items()
-        found = folder_at(result.folder)
-        if weights := found.address(found.winner) if best.model_uri else best.checkpoint:
-            yield "Weights", short_path(weights)
-        if best.registered:
-            yield "Registered", best.registered
-        if (pictures := found.pictures(best.number)).exists():
-            yield "Pictures", short_path(pictures)
+    if result.best:
+        yield from _winner_facts(result, result.best)
+        yield from _winner_files(result, result.best)
     for text in formatting.trial_cautions({trial.number: trial.caution for trial in result.trials}):
         yield "Caution", text
     if result.ended_early:
@@ -94,55 +74,82 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "", command_line("predict", folder, "FILES")
 
 
-def _evidence(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
+def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
+    metric, trials = result.metric, result.trials
+    heading = "Winner" if result.status == "finished" else "Best yet"
+    if len(trials) == 1:
+        yield heading, f"epoch {best.epoch}: {format_scores(best.metrics)}"
+    else:
+        value = f"{metric} {format_score(best.value)}"
+        yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
+        yield "", _format_settings(best.params, searched_keys(trials))
     if best.confirmed:
-        yield "Confirmed", formatting.confirmation(best.confirmed, result.metric)
-        yield "Baseline", formatting.gain(best.confirmed, result.metric)
-        return
-    yield "Baseline", _against_baseline(result, best)
-    if result.unconfirmed:
-        yield "Unconfirmed", f"one seed each, so partly luck: {result.unconfirmed}"
+        yield "Confirmed", formatting.describe_confirmation(best.confirmed, metric)
+    if len(trials) > 1:
+        yield "Baseline", _compare_with_baseline(result, best)
+        if result.unconfirmed and not best.confirmed:
+            yield "Unconfirmed", formatting.describe_unconfirmed(result.unconfirmed)
+    if best.unfinished:
+        yield "Caution", best.unfinished
+    if result.constraints:
+        met = sum(trial.meets_constraints for trial in trials)
+        yield "Constraints", formatting.describe_constraints(result.constraints, met, len(trials))
+    if result.trained_on_val:
+        yield "Caution", formatting.describe_training_on_val(has_test=bool(best.test))
+    if best.test:
+        yield "Test", format_scores(best.test)
+        if result.test_uses > 1:
+            yield "", formatting.describe_test_uses(result.test_uses)
+    yield from best.findings.items()
 
 
-def _against_baseline(result: SearchResult, best: Winner) -> str:
+def _winner_files(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
+    folder = folder_at(result.folder)
+    weights = folder.address(folder.winner) if best.model_uri else best.checkpoint
+    if weights:
+        yield "Weights", short_path(weights)
+    if best.registered:
+        yield "Registered", best.registered
+    if (pictures := folder.pictures(best.number)).exists():
+        yield "Pictures", short_path(pictures)
+
+
+def _compare_with_baseline(result: SearchResult, best: Winner) -> str:
+    if best.confirmed:
+        return formatting.describe_gain(best.confirmed, result.metric)
     baseline = result.trials[0]
-    if baseline.value is None:
-        return f"failed: {baseline.error}" if baseline.error else "has no score"
-    reached = f"{result.metric} {score(baseline.value)}"
-    if not baseline.meets_constraints:
-        return f"{reached}, but it misses the constraints"
-    if baseline.state != "complete":
-        return f"{reached} after only {baseline.epochs} of {result.epochs} epochs"
+    text = formatting.describe_baseline(baseline, result.metric, result.epochs)
+    if baseline.value is None or baseline.state != "complete" or not baseline.meets_constraints:
+        return text
     if best.value == baseline.value:
-        return f"{reached}: no trial beat the defaults"
-    return f"{reached}: the winner is better by {score(abs(best.value - baseline.value))}"
+        return f"{text}: no trial beat the defaults"
+    return f"{text}: the winner is better by {format_score(abs(best.value - baseline.value))}"
 
 
-_STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
-
-
-def settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
+def _format_settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
     flat = flatten(params)
-    return " ".join(f"{key}={brief(flat[key])}" for key in keys if key in flat)
+    return " ".join(f"{key}={format_value(flat[key])}" for key in keys if key in flat)
 
 
-def searched_keys(trials: Sequence[Trial | TrialResult]) -> list[str]:
-    """The parameters that tell `trials` apart, which the constants of a branch do not."""
+def searched_keys(trials: Sequence[TrialSummary]) -> list[str]:
+    """Return the parameters that tell `trials` apart, which the constants of a branch do not."""
     values: dict[str, list[str]] = {}
     for trial in trials:
         for key, value in flatten(trial.params).items():
             values.setdefault(key, []).append(repr(value))
     return [
-        key for key, seen in values.items() if len(set(seen)) > 1 or len(seen) == 1 < len(trials)
+        key
+        for key, seen in values.items()
+        if len(set(seen)) > 1 or (len(seen) == 1 and len(trials) > 1)
     ]
 
 
 def leaderboard(
-    trials: Sequence[Trial | TrialResult], goal: Goal, epochs: int, top: int, wrap: bool
+    trials: Sequence[TrialSummary], goal: Goal, epochs: int, top: int, wrap: bool
 ) -> Table:
-    """The `top` trials, and below them the baseline and those that are running."""
+    """Return a table of the `top` trials, followed by the baseline and those that are running."""
 
-    def rank(trial: Trial | TrialResult) -> tuple[bool, bool, float, int]:
+    def rank(trial: TrialSummary) -> tuple[bool, bool, float, int]:
         return (
             trial.value is None,
             not trial.meets_constraints,
@@ -158,19 +165,19 @@ def leaderboard(
         table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
     table.add_column("settings", no_wrap=not wrap, overflow="fold" if wrap else "ellipsis", ratio=1)
     for trial in shown:
+        misses = trial.value is not None and not trial.meets_constraints
         table.add_row(
-            f"{trial.number}{' baseline' * (trial.number == 0)}",
+            "0 baseline" if trial.number == 0 else str(trial.number),
             plain(trial.state, _STYLES.get(trial.state, "dim")),
-            progress(trial.epochs, epochs),
-            score(trial.value)
-            + " (misses)" * (trial.value is not None and not trial.meets_constraints),
-            plain(trial.error or settings(trial.params, keys)),
+            format_epochs(trial.epochs, epochs),
+            format_score(trial.value) + (" (misses)" if misses else ""),
+            plain(trial.error or _format_settings(trial.params, keys)),
         )
     return table
 
 
-def pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, most: int) -> Table:
-    """Of a long front, `most` trials from one end to the other."""
+def _pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, most: int) -> Table:
+    """Return a table of at most `most` trials, spread from one end of the front to the other."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("Pareto front", "epochs", *front[0].values):
         table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
@@ -179,8 +186,8 @@ def pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, mo
         each = front[place]
         cells = (
             f"trial {each.number}",
-            progress(each.epochs, epochs),
-            *map(score, each.values.values()),
+            format_epochs(each.epochs, epochs),
+            *map(format_score, each.values.values()),
         )
-        table.add_row(*cells, plain(settings(each.params, keys)))
+        table.add_row(*cells, plain(_format_settings(each.params, keys)))
     return table

@@ -102,6 +102,6 @@ def _all_failed_error(folder: SearchFolder, state: SearchState) -> str:
 def _no_winner_error(state: SearchState) -> str:
     if state.scored(1):
         remedy = ". A larger budget goes on searching" if len(state.trials) > 1 else ""
-        return formatting.unmet_constraints(state) + remedy
+        return formatting.describe_unmet_constraints(state) + remedy
     took = format_duration(state.latest.elapsed)
     return f"no trial had a score after {took}; give a search.time that is well above that"

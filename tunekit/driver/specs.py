@@ -42,9 +42,8 @@ def with_local_data(spec: Spec) -> Spec:
     if not is_uri(spec.data.path):
         return spec
     source = Storage(str(spec.data.path))
-    may_list_other_files = isinstance(spec.task, str) and not source.name.lower().endswith(
-        ".parquet"
-    )
+    is_parquet = source.name.lower().endswith(".parquet")
+    may_list_other_files = isinstance(spec.task, str) and not is_parquet
     copy = str(local_copy(source, cache_folder(), with_neighbours=may_list_other_files))
     return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
 

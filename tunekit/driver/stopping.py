@@ -147,7 +147,8 @@ def exit_without_cluster(request: StopRequest, is_reachable: Callable[[], bool])
     if not request.has_handlers:
         yield
         return
-    ended, (reader, writer) = threading.Event(), socket.socketpair()
+    ended = threading.Event()
+    reader, writer = socket.socketpair()
 
     def watch() -> None:
         with reader:

@@ -1,4 +1,4 @@
-"""What to do next, as far as the search gives a reason."""
+"""Advice on what to do next, as far as the search gives a reason."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,13 +8,14 @@ from typing import Any
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
-from tunekit.report.formatting import brief, score
-from tunekit.report.narrowing import LEAST_TRIALS, edge
+from tunekit.report.formatting import format_score, format_value
+from tunekit.report.narrowing import MIN_TRIALS_TO_NARROW, edge_side
 from tunekit.spec.space import Choice, Dimension, Range
 
 _STILL_RISING = 0.05
-"""Of a curve's whole gain, made in its last third."""
+"""A curve is still improving if its last third makes this share of its whole gain."""
 _MANY_FAILURES = 0.1
+"""An error gets advice if this share of the trials fail with it."""
 _REMEDIES = {
     r"out of memory|MemoryError": "Lower the batch size or the model's size, or raise resources.",
     r"\b(nan|inf|finite|diverged)\b": "Training diverged: lower the top of the learning rate.",
@@ -24,12 +25,14 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Advice:
+    """Something that a search has shown, and what to do about it."""
+
     finding: str
     remedy: str
 
 
-def failures(state: SearchState) -> list[list[Trial]]:
-    """Grouped by their error, whatever the numbers in it. The commonest comes first."""
+def group_failures(state: SearchState) -> list[list[Trial]]:
+    """Group the failed trials by their error, ignoring its numbers, with the commonest first."""
     groups: dict[str, list[Trial]] = {}
     for trial in [*state.trials, *state.reruns]:
         if trial.state == "failed":
@@ -41,30 +44,35 @@ def failures(state: SearchState) -> list[list[Trial]]:
 def advise(
     state: SearchState, dimensions: Mapping[str, Dimension], shares: Mapping[str, float]
 ) -> list[Advice]:
+    """Return advice on failures, noise, the winner's curve and the ends of the ranges.
+
+    `dimensions` are the searched parameters, and `shares` are their `importances`.
+    """
     found = list(_on_failures(state, dimensions))
     if winner := state.winner():
         found += [*_on_certainty(state), *_on_curve(state, winner)]
-        if len(state.leaders(LEAST_TRIALS)) == LEAST_TRIALS:
+        if len(state.leaders(MIN_TRIALS_TO_NARROW)) == MIN_TRIALS_TO_NARROW:
             found += _on_edges(winner, dimensions, shares)
     return found
 
 
 def _on_certainty(state: SearchState) -> Iterator[Advice]:
-    verdict = state.confirmed
-    if verdict and verdict.number == 0:
+    confirmed = state.confirmed
+    if confirmed and confirmed.number == 0:
         remedy = "Keep them, or search other settings: more trials in this space may not pay."
         yield Advice("No trial beat the defaults on fresh seeds.", remedy)
-    elif verdict and verdict.within_noise:
+    elif confirmed and confirmed.within_noise:
         remedy = "The defaults may be as good. More search.confirm.seeds would narrow the interval."
         yield Advice("The gain is within the noise.", remedy)
-    elif not verdict and state.closed and len(state.leaders(2)) > 1:
+    elif not confirmed and state.closed and len(state.leaders(2)) > 1:
         remedy = "Search with search.confirm.seeds=3 before you rely on the choice."
         yield Advice("The winner was picked on one seed.", remedy)
 
 
 def _on_curve(state: SearchState, winner: Trial) -> Iterator[Advice]:
     assert winner.best is not None and winner.value is not None
-    epochs, metric = winner.epochs, state.goal.metric
+    epochs = winner.epochs
+    metric = state.goal.metric
     curve = [each.metrics[metric] for each in winner.history if metric in each.metrics]
     if len(curve) < 3 or epochs < state.opened.epochs:
         return
@@ -74,7 +82,7 @@ def _on_curve(state: SearchState, winner: Trial) -> Iterator[Advice]:
     if winner.best.epoch == epochs and late > _STILL_RISING * abs(winner.value - curve[0]):
         yield Advice(
             "The winner's curve was still improving.",
-            f"It gained {score(late)} in its last {counted(tail, 'epoch')}. "
+            f"It gained {format_score(late)} in its last {counted(tail, 'epoch')}. "
             f"Try tunekit train DIR search.epochs={2 * epochs}.",
         )
     elif winner.best.epoch <= epochs / 2:
@@ -91,22 +99,22 @@ def _on_edges(
         value: Any = winner.point.get(name)
         side = 0
         if isinstance(dimension, Range) and value is not None:
-            side = edge(dimension, value)
+            side = edge_side(dimension, value)
         elif isinstance(dimension, Choice) and value:
             options: list[Any] = list(dimension.options())
             if len(options) > 2 and all(type(each) in (int, float) for each in options):
-                side = (value == max(options)) - (value == min(options))
+                side = {max(options): 1, min(options): -1}.get(value, 0)
         if side:
             end, past = ("top", "above") if side > 0 else ("bottom", "below")
-            doubt = "" if name in shares else " Its effect is not shown, so this may be chance."
+            caveat = "" if name in shares else " Its effect is not shown, so this may be chance."
             yield Advice(
-                f"The best {name}, {brief(value)}, is at the {end} of its range.",
-                f"Better values may lie {past} it.{doubt}",
+                f"The best {name}, {format_value(value)}, is at the {end} of its range.",
+                f"Better values may lie {past} it.{caveat}",
             )
 
 
 def _on_failures(state: SearchState, dimensions: Mapping[str, Dimension]) -> Iterator[Advice]:
-    for group in failures(state)[:3]:
+    for group in group_failures(state)[:3]:
         failed = [trial for trial in group if trial.number >= 0]
         if not failed or len(failed) < _MANY_FAILURES * len(state.trials):
             continue
@@ -115,14 +123,14 @@ def _on_failures(state: SearchState, dimensions: Mapping[str, Dimension]) -> Ite
         remedy = next(remedies, f"The traceback is in the output.log of {failed[0]}.")
         yield Advice(
             f"{len(failed)} of {counted(len(state.trials), 'trial')} failed with: {error}",
-            " ".join([*_in_common(failed, state.leaders(), dimensions), remedy]),
+            " ".join([*_shared_settings(failed, state.leaders(), dimensions), remedy]),
         )
 
 
-def _in_common(
+def _shared_settings(
     failed: list[Trial], scored: list[Trial], dimensions: Mapping[str, Dimension]
 ) -> Iterator[str]:
-    """What sets the failed trials apart from all that have a score."""
+    """Yield a sentence for each setting that only the failed trials have."""
     for name, dimension in dimensions.items():
         bad: list[Any] = [trial.point[name] for trial in failed if name in trial.point]
         good: list[Any] = [trial.point[name] for trial in scored if name in trial.point]
@@ -130,8 +138,8 @@ def _in_common(
             continue
         if not isinstance(dimension, Range):
             if len(set(bad)) == 1 and bad[0] not in good:
-                yield f"Only they had {name} = {brief(bad[0])}."
+                yield f"Only they had {name} = {format_value(bad[0])}."
         elif min(bad) > max(good):
-            yield f"Only they had {name} of {brief(min(bad))} or more."
+            yield f"Only they had {name} of {format_value(min(bad))} or more."
         elif max(bad) < min(good):
-            yield f"Only they had {name} of {brief(max(bad))} or less."
+            yield f"Only they had {name} of {format_value(max(bad))} or less."

@@ -1,4 +1,4 @@
-"""The report's charts, each as the bytes of an SVG file."""
+"""The report's charts, each as the bytes of an SVG file, and the plot of `lr-find`."""
 
 import heapq
 import io
@@ -6,7 +6,8 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -19,8 +20,11 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import Confirmed
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report.formatting import brief
+from tunekit.report.formatting import format_value
 from tunekit.spec.space import Dimension, Range
+
+if TYPE_CHECKING:
+    from tunekit.training.probes import RangeTest
 
 P = ParamSpec("P")
 
@@ -35,7 +39,7 @@ COLOURS = {
     "rerun": "#009e73",
     MISSES: "#e69f00",
 }
-"""By the role of a trial. They stay apart for the colour-blind."""
+"""The colour of each role that a trial can have. They stay apart for the colour-blind."""
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tunekit",
@@ -50,22 +54,26 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "grid.color": "#eaeef2",
 }
-_MOST_CURVES = 300
-_MOST_DOTS = 800
-_MOST_LABELS = 12
+_MAX_CURVES = 300
+_MAX_DOTS = 800
+_MAX_LABELS = 12
 
 
 def _chart(
     width: float = 4.8, height: float = 2.9
 ) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, bytes]]:
-    """Margins are fixed, in inches, since fitting them would double the time of each chart."""
+    """Turn a function that draws on axes into one that returns an SVG of this size in inches.
+
+    The margins are fixed, since fitting them would double the time of each chart.
+    """
 
     def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, bytes]:
         @wraps(draw)
         def render(*arguments: P.args, **options: P.kwargs) -> bytes:
             with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
-                figure, svg = Figure(figsize=(width, height)), io.BytesIO()
+                figure = Figure(figsize=(width, height))
+                svg = io.BytesIO()
                 box = 0.7 / width, 0.45 / height, 1 - 0.9 / width, 1 - 0.6 / height
                 draw(figure.add_axes(box), *arguments, **options)
                 figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
@@ -77,9 +85,9 @@ def _chart(
 
 
 @_chart()
-def seeds(axes: Axes, state: SearchState, verdict: Confirmed) -> None:
-    """Each candidate's reruns, and their mean."""
-    shown = sorted(verdict.candidates, key=lambda each: state.goal.loss(each.mean))
+def seeds(axes: Axes, state: SearchState, confirmed: Confirmed) -> None:
+    """Draw each candidate's reruns on fresh seeds, and their mean."""
+    shown = sorted(confirmed.candidates, key=lambda each: state.goal.loss(each.mean))
     shown = [each for place, each in enumerate(shown) if place < 6 or each.number == 0]
     for place, each in enumerate(shown):
         colour = COLOURS[_role(state.trials[each.number], state.winner())]
@@ -92,24 +100,32 @@ def seeds(axes: Axes, state: SearchState, verdict: Confirmed) -> None:
 
 @_chart()
 def progress(axes: Axes, state: SearchState) -> None:
+    """Draw each trial's best score at the time that it came, and the best so far."""
     metric, scored = state.goal.metric, state.leaders()
     epochs = [e for trial in scored for e in trial.history if metric in e.metrics]
     epochs = [epoch for epoch in epochs if not state.goal.rank(epoch.metrics)[0]]
     epochs.sort(key=lambda epoch: epoch.elapsed)
-    unit, last = _time_axis(axes, state), state.latest.elapsed
+    unit = _time_axis(axes, state)
     records = epochs[:1]
     for epoch in epochs:
         if state.goal.improves(epoch.metrics[metric], records[-1].metrics[metric]):
             records.append(epoch)
     times, values = [e.elapsed / unit for e in records], [e.metrics[metric] for e in records]
-    axes.step([*times, last / unit], [*values, values[-1]], where="post", color="#57606a", lw=1)
-    _dots(axes, state, scored, [trial.best.elapsed / unit for trial in scored if trial.best])
+    axes.step(
+        [*times, state.latest.elapsed / unit],
+        [*values, values[-1]],
+        where="post",
+        color="#57606a",
+        lw=1,
+    )
+    _scatter(axes, state, scored, [trial.best.elapsed / unit for trial in scored if trial.best])
 
 
 @_chart()
 def curves(axes: Axes, state: SearchState) -> None:
+    """Draw the trials' scores by epoch."""
     metric, winner = state.goal.metric, state.winner()
-    shown = [trial for trial in _sample(state, _MOST_CURVES) if trial.value is not None]
+    shown = [trial for trial in _sample(state, _MAX_CURVES) if trial.value is not None]
     scores = []
     for role in reversed(COLOURS):
         lines = [
@@ -130,39 +146,37 @@ def curves(axes: Axes, state: SearchState) -> None:
 
 @_chart(3.6, 2.4)
 def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimension) -> None:
-    """Failed trials are crosses along the bottom."""
-    trials = [trial for trial in _sample(state, _MOST_DOTS) if name in trial.point]
+    """Draw one parameter against the score. Failed trials are crosses along the bottom."""
+    trials = [trial for trial in _sample(state, _MAX_DOTS) if name in trial.point]
     places: list[Any] = [trial.point[name] for trial in trials]
     if not isinstance(dimension, Range):
         options = list(dimension.options())
         jitter = np.random.default_rng(0).uniform(-0.18, 0.18, len(trials))
         places = [options.index(value) + by for value, by in zip(places, jitter, strict=True)]
-        ticks = range(0, len(options), len(options) // _MOST_LABELS + 1)
-        room = max(3, 36 // len(ticks))
-        labels = [textwrap.wrap(_label(options[n], 2 * room), room)[:2] for n in ticks]
+        ticks = range(0, len(options), len(options) // _MAX_LABELS + 1)
+        width = max(3, 36 // len(ticks))
+        labels = [textwrap.wrap(_label(options[n], 2 * width), width)[:2] for n in ticks]
         axes.set_xticks(ticks, ["\n".join(lines) for lines in labels])
         axes.set_xlim(-0.5, len(options) - 0.5)
     else:
         _range_axis(axes, dimension)
     placed = list(zip(trials, places, strict=True))
     scored = [(trial, place) for trial, place in placed if trial.value is not None]
-    _dots(axes, state, [trial for trial, _ in scored], [place for _, place in scored])
-    failed, floor = (
-        [p for trial, p in placed if trial.state == "failed"],
-        axes.get_xaxis_transform(),
-    )
-    axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS["failed"], transform=floor)
+    _scatter(axes, state, [trial for trial, _ in scored], [place for _, place in scored])
+    failed = [place for trial, place in placed if trial.state == "failed"]
+    bottom = axes.get_xaxis_transform()
+    axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS["failed"], transform=bottom)
 
 
 @_chart()
 def trade_off(axes: Axes, state: SearchState, front: Sequence[Trial], other: Goal) -> None:
-    """The first objective against `other`. With more than two, the front is no line here."""
+    """Draw the first objective against `other`. With more than two, the front is no line here."""
 
     def places(trials: Sequence[Trial], axis: Goal = other) -> list[float]:
         return [trial.best.metrics[axis.metric] for trial in trials if trial.best]
 
-    shown = [trial for trial in _sample(state, _MOST_DOTS) if trial.best]
-    _dots(axes, state, shown, places(shown))
+    shown = [trial for trial in _sample(state, _MAX_DOTS) if trial.best]
+    _scatter(axes, state, shown, places(shown))
     line = "-" if len(state.goal.others) == 1 else ""
     x, y = places(front), places(front, state.goal)
     axes.plot(x, y, "o", ms=11, mfc="none", color="#57606a", lw=0.8, ls=line, ds="steps-pre")
@@ -176,8 +190,9 @@ def trade_off(axes: Axes, state: SearchState, front: Sequence[Trial], other: Goa
 
 @_chart(9.8, 2.2)
 def timeline(axes: Axes, state: SearchState) -> None:
-    """The ledger does not name slots, so each job is drawn in the first that was free."""
-    unit, winner = _time_axis(axes, state), state.winner()
+    """Draw the jobs over time, each in the first free slot, since the ledger names no slots."""
+    unit = _time_axis(axes, state)
+    winner = state.winner()
     trials = [*state.trials, *state.reruns]
     jobs = sorted((*span, _role(trial, winner)) for trial in trials for span in trial.spans)
     free, busy = list[int](), list[tuple[float, int]]()
@@ -190,7 +205,7 @@ def timeline(axes: Axes, state: SearchState) -> None:
         left, right, top, bottom = start / unit, end / unit, slot - 0.4, slot + 0.4
         bar = [(left, top), (right, top), (right, bottom), (left, bottom)]
         bars.setdefault(role, []).append(bar)
-    gap = 0.6 if len(jobs) < _MOST_CURVES else 0
+    gap = 0.6 if len(jobs) < _MAX_CURVES else 0
     for role, shapes in bars.items():
         axes.add_collection(PolyCollection(shapes, fc=COLOURS[role], ec="white", linewidth=gap))
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -199,15 +214,36 @@ def timeline(axes: Axes, state: SearchState) -> None:
     axes.grid(False)
 
 
+def plot_range_test(test: "RangeTest", title: str, file: Path) -> None:
+    """Save the plot of a learning-rate range test, in the format of the file's suffix."""
+    figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    axes.semilogx(test.rates, test.losses, color="#084594")
+    suggested = f"suggested: {test.low:g} to {test.high:g}"
+    axes.axvspan(test.low, test.high, color="#1a7f37", alpha=0.15, label=suggested)
+    axes.axvline(test.default, color="#1a7f37", linestyle="--", label=f"default: {test.default:g}")
+    # The divergence would flatten the part of the curve that matters.
+    start, lowest = max(test.losses[:10]), min(test.losses)
+    axes.set_ylim(lowest - 0.1 * (start - lowest), start + 0.5 * (start - lowest))
+    axes.set(xlabel="learning rate", ylabel="training loss, smoothed")
+    axes.set_title(title, parse_math=False)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")
+    figure.savefig(file)
+
+
 def _sample(state: SearchState, most: int) -> list[Trial]:
-    """Of very many trials, the best and an even sample, which starts with the baseline."""
-    best, every = {t.number for t in state.ranked()[:20]}, (len(state.trials) - 1) // most + 1
+    """Return the best trials, and an even sample of about `most` that starts with the baseline."""
+    best = {trial.number for trial in state.ranked()[:20]}
+    every = (len(state.trials) - 1) // most + 1
     return [trial for trial in state.trials if trial.number in best or not trial.number % every]
 
 
 def _role(trial: Trial, winner: Trial | None) -> str:
-    if trial is winner or trial.state == "failed":
-        return "winner" if trial is winner else "failed"
+    if trial is winner:
+        return "winner"
+    if trial.state == "failed":
+        return "failed"
     if trial.number > 0 and trial.best and not trial.meets_constraints:
         return MISSES
     if trial.number <= 0:
@@ -215,8 +251,11 @@ def _role(trial: Trial, winner: Trial | None) -> str:
     return trial.state if trial.state in COLOURS else "unfinished"
 
 
-def _dots(axes: Axes, state: SearchState, trials: Sequence[Trial], places: Sequence[float]) -> None:
-    winner, points = state.winner(), dict[str, list[Any]]()
+def _scatter(
+    axes: Axes, state: SearchState, trials: Sequence[Trial], places: Sequence[float]
+) -> None:
+    winner = state.winner()
+    points: dict[str, list[Any]] = {}
     for trial, place in zip(trials, places, strict=True):
         points.setdefault(_role(trial, winner), []).append((place, trial.value))
     for role in filter(points.__contains__, reversed(COLOURS)):
@@ -227,7 +266,7 @@ def _dots(axes: Axes, state: SearchState, trials: Sequence[Trial], places: Seque
 
 
 def _score_axis(axes: Axes, state: SearchState, scores: Sequence[float]) -> None:
-    """A few diverged trials would flatten all the others, so losses may get a log scale."""
+    """Set up the y axis. Losses may get a log scale, lest diverged trials flatten the others."""
     if scores and state.goal.mode == "min" and 0 < 100 * min(scores) < max(scores):
         axes.set_yscale("log")
         axes.yaxis.set_minor_locator(NullLocator())
@@ -249,7 +288,7 @@ def _range_axis(axes: Axes, span: Range) -> None:
 
 
 def _time_axis(axes: Axes, state: SearchState) -> int:
-    """Returns the seconds in its unit."""
+    """Set up the x axis for the search's time, and return the seconds in its unit."""
     seconds = max(state.latest.elapsed, 1e-3)
     units = [(3600, "hours"), (60, "minutes")]
     unit, name = next((each for each in units if seconds > 3 * each[0]), (1, "seconds"))
@@ -258,6 +297,6 @@ def _time_axis(axes: Axes, state: SearchState) -> int:
 
 
 def _label(value: Any, most: int = 30) -> str:
-    """XML cannot hold control characters."""
-    text = "".join(each if each.isprintable() else " " for each in brief(value))
+    """Return a short label without control characters, which XML cannot hold."""
+    text = "".join(each if each.isprintable() else " " for each in format_value(value))
     return text if len(text) <= most else f"{text[: most - 1]}…"

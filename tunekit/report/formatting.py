@@ -1,30 +1,52 @@
 """What a search has shown, in the words that the terminal, the report and MLflow all use."""
 
+import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal, Protocol
 
-from tunekit.ledger.events import Confirmed
+from tunekit.contract import FINDINGS
+from tunekit.ledger.events import Confirmed, Outcome, TrialState
+from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.trial import Trial
-from tunekit.plurals import counted
+from tunekit.plurals import counted, plural
 from tunekit.spec.durations import format_duration
 
-_MOST_NAMED = 20
-_TO_SPARE, _RESTART_SECONDS = 1.25, 30
-"""On top of the training that a winner lacks, in the budget that is suggested for it."""
+_MAX_NAMED_TRIALS = 20
+_BUDGET_FACTOR, _RESTART_SECONDS = 1.25, 30
+"""The margins in the budget that is suggested for the training that a winner lacks."""
 
 
-def brief(value: Any) -> str:
-    """A parameter's value."""
+class TrialSummary(Protocol):
+    """What a trial of the ledger and a trial of a result have in common."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def state(self) -> TrialState: ...
+    @property
+    def params(self) -> Mapping[str, Any]: ...
+    @property
+    def epochs(self) -> int: ...
+    @property
+    def value(self) -> float | None: ...
+    @property
+    def error(self) -> str | None: ...
+    @property
+    def meets_constraints(self) -> bool: ...
+
+
+def format_value(value: Any) -> str:
+    """Return a parameter's value in short: three digits of a float, or the name of a path."""
     if isinstance(value, float):
         return f"{value:.3g}"
     return PurePath(value).name if str(value).startswith("/") else str(value)
 
 
-def score(value: float | None) -> str:
+def format_score(value: float | None) -> str:
+    """Return a score with about four significant digits, or "-" for none."""
     if value is None:
         return "-"
     if 100 < abs(value) < 1e12 and value == round(value):
@@ -32,42 +54,89 @@ def score(value: float | None) -> str:
     return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
-def scores(metrics: Mapping[str, float]) -> str:
-    """Without those of single classes, which MLflow and `--json` have."""
+def format_scores(metrics: Mapping[str, float]) -> str:
+    """Return named scores, without those of single classes, which MLflow and `--json` have."""
     shown = (name for name in metrics if not name.startswith(("ap/", "iou/")))
-    return ", ".join(f"{name} {score(metrics[name])}" for name in shown)
+    return ", ".join(f"{name} {format_score(metrics[name])}" for name in shown)
 
 
-def confirmation(verdict: Confirmed, metric: str) -> str:
-    low, high = map(score, verdict.interval)
-    mean, count = f"{metric} {score(verdict.mean)}", len(verdict.candidates)
-    out = "".join(f"; trial {number} failed on one, and is out" for number in verdict.failed)
-    out += "".join(f"; trial {number} missed the constraints on most" for number in verdict.missed)
-    if verdict.interval[0] == verdict.interval[1]:
-        return f"{mean} on each of {len(verdict.seeds)} fresh seeds, so they changed nothing{out}"
-    among = f", the best of {count} candidates" * (count > 1)
-    return f"{mean} over {len(verdict.seeds)} fresh seeds (95%: {low} to {high}){among}{out}"
+def format_epochs(epochs: int, of: int) -> str:
+    """Return "3/9", or the count alone if a function has reported more often than planned."""
+    return f"{epochs}/{of}" if epochs <= of else str(epochs)
 
 
-def gain(verdict: Confirmed, metric: str) -> str:
-    """Of the baseline, against the winner."""
-    if verdict.gain_interval is None:
+def count_states(states: Iterable[TrialState]) -> str:
+    """Return how often each state occurs, as in "3 complete, 9 pruned"."""
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(Counter(states).items()))
+
+
+def status(state: SearchState, running: bool) -> Outcome | Literal["running"]:
+    """Return a search's status. One that neither runs nor was closed counts as interrupted."""
+    if state.closed:
+        return state.closed.outcome
+    return "running" if running else "interrupted"
+
+
+def read_findings(folder: SearchFolder, state: SearchState) -> dict[str, str]:
+    """Return what the winner's export has to tell, by heading."""
+    text = folder.read(folder.winner / FINDINGS) if state.delivery() else None
+    return json.loads(text or "{}")
+
+
+def describe_confirmation(confirmed: Confirmed, metric: str) -> str:
+    """Return the winner's mean on fresh seeds, with its interval and the trials that fell out."""
+    low, high = map(format_score, confirmed.interval)
+    mean = f"{metric} {format_score(confirmed.mean)}"
+    count = len(confirmed.candidates)
+    out = "".join(f"; trial {number} failed on one, and is out" for number in confirmed.failed)
+    out += "".join(
+        f"; trial {number} missed the constraints on most" for number in confirmed.missed
+    )
+    if confirmed.interval[0] == confirmed.interval[1]:
+        return f"{mean} on each of {len(confirmed.seeds)} fresh seeds, so they changed nothing{out}"
+    among = f", the best of {count} candidates" if count > 1 else ""
+    return f"{mean} over {len(confirmed.seeds)} fresh seeds (95%: {low} to {high}){among}{out}"
+
+
+def describe_gain(confirmed: Confirmed, metric: str) -> str:
+    """Return how the winner compares with the baseline on fresh seeds."""
+    if confirmed.gain_interval is None:
         return "failed, so there is no gain to measure"
-    if verdict.number == 0:
-        rivals = "no trial that ran on all of them" if verdict.failed else "no trial"
-        rivals += " within the constraints" * bool(verdict.missed)
+    if confirmed.number == 0:
+        rivals = "no trial that ran on all of them" if confirmed.failed else "no trial"
+        if confirmed.missed:
+            rivals += " within the constraints"
         return f"on fresh seeds, {rivals} beat the defaults"
-    mean = next(candidate.mean for candidate in verdict.candidates if candidate.number == 0)
-    low, high = map(score, verdict.gain_interval)
-    by = f"is better by {score(verdict.gain)}"
-    if verdict.gain is not None and verdict.gain < 0:
-        by = f"meets the constraints, unlike the defaults, for a gain of {score(verdict.gain)}"
-    text = f"{metric} {score(mean)}: the winner {by}"
-    text += f" (95%: {low} to {high})"
-    return text + (", which is within the noise" if verdict.within_noise else "")
+    mean = next(candidate.mean for candidate in confirmed.candidates if candidate.number == 0)
+    low, high = map(format_score, confirmed.gain_interval)
+    gain = format_score(confirmed.gain)
+    comparison = f"is better by {gain}"
+    if confirmed.gain is not None and confirmed.gain < 0:
+        comparison = f"meets the constraints, unlike the defaults, for a gain of {gain}"
+    text = f"{metric} {format_score(mean)}: the winner {comparison} (95%: {low} to {high})"
+    return text + (", which is within the noise" if confirmed.within_noise else "")
 
 
-def uses_of_test(count: int) -> str:
+def describe_baseline(trial: TrialSummary, metric: str, epochs: int) -> str:
+    """Return the baseline's score on the search's own seed, with what limits a comparison."""
+    if trial.value is None:
+        return f"failed: {trial.error}" if trial.error else "has no score"
+    text = f"{metric} {format_score(trial.value)}"
+    if trial.state != "complete":
+        text += f" after only {trial.epochs} of {epochs} epochs"
+    if not trial.meets_constraints:
+        text += ", but it misses the constraints"
+    return text
+
+
+def describe_unconfirmed(reason: str | None) -> str:
+    """Return the warning for a winner that was not confirmed, with the reason if there is one."""
+    text = "one seed each, so partly luck"
+    return f"{text}: {reason}" if reason else text
+
+
+def describe_test_uses(count: int) -> str:
+    """Return how often the test split has been scored, with a warning if that is not once."""
     if count == 1:
         return "this search has used the test split once"
     return (
@@ -75,8 +144,8 @@ def uses_of_test(count: int) -> str:
     )
 
 
-def unfinished(state: SearchState) -> str | None:
-    """What the winner of a finished search lacks, if its own trial did not run to its end."""
+def describe_unfinished(state: SearchState) -> str | None:
+    """Return what the winner of a finished search lacks, or None if its trial ran to its end."""
     winner, timings = state.winner(), state.timings
     is_over = state.closed is not None and state.closed.outcome == "finished"
     if winner is None or winner.state == "complete" or not is_over:
@@ -90,7 +159,7 @@ def unfinished(state: SearchState) -> str | None:
     if not state.opened.spec["search"].get("time") or winner.pruned_by_scheduler:
         return text
     needed = math.ceil(
-        state.latest.elapsed + timings.remaining(winner) * _TO_SPARE + _RESTART_SECONDS
+        state.latest.elapsed + timings.remaining(winner) * _BUDGET_FACTOR + _RESTART_SECONDS
     )
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
@@ -98,127 +167,120 @@ def unfinished(state: SearchState) -> str | None:
 def trial_cautions(by_trial: Mapping[int, str | None]) -> Iterator[str]:
     """Yield each of the trials' cautions once, with the trials that have it."""
     for text in filter(None, dict.fromkeys(by_trial.values())):
-        yield f"{_named([number for number in by_trial if by_trial[number] == text])}: {text}"
+        yield f"{_list_trials([number for number in by_trial if by_trial[number] == text])}: {text}"
 
 
-def progress(epochs: int, of: int) -> str:
-    """A function may report more often than `search.epochs` says."""
-    return f"{epochs}/{of}" if epochs <= of else str(epochs)
-
-
-def caution(has_test: bool) -> str:
-    """About a model that was trained on the validation split too."""
+def describe_training_on_val(has_test: bool) -> str:
+    """Return the warning for a model that was trained on the validation split too."""
     rest = (
         "go by the test split" if has_test else "with no test split, nothing tells how good it is"
     )
     return f"its validation scores are on data that it was trained on; {rest}"
 
 
-def constraints(texts: Sequence[str], met: int, trials: int) -> str:
+def describe_constraints(texts: Sequence[str], met: int, trials: int) -> str:
+    """Return the constraints, and how many of the trials meet them."""
     return f"{' and '.join(texts)}, met by {met:,} of {counted(trials, 'trial')}"
 
 
-def unmet_constraints(state: SearchState) -> str:
-    """For a search in which trials have scores, but none may win."""
-    (nearest,), limits = state.scored(1), state.goal.constraints
+def describe_unmet_constraints(state: SearchState) -> str:
+    """Return how near the trials came, in a search that has scores but no winner."""
+    (nearest,) = state.scored(1)
+    limits = state.goal.constraints
     assert nearest.best is not None
-    has = scores({each.metric: nearest.best.metrics[each.metric] for each in limits})
+    has = format_scores({each.metric: nearest.best.metrics[each.metric] for each in limits})
     return f"no trial met {' and '.join(map(str, limits))}; {nearest} came nearest, with {has}"
 
 
 def headline(state: SearchState) -> str:
-    """The answer, claiming no more than was shown."""
-    winner, verdict = state.winner(), state.confirmed
+    """Return the search's answer in one sentence, which claims no more than was shown."""
+    winner, confirmed = state.winner(), state.confirmed
     if winner is None and state.scored(1):
         return "No trial met the constraints" if state.closed else "No trial meets the constraints"
     if winner is None:
         return "No trial gave a score" if state.closed else "No trial has a score yet"
-    reached = f"{state.goal.metric} {score(verdict.mean if verdict else winner.value)}"
-    if verdict is None and (state.closed is None or state.closed.outcome == "interrupted"):
+    reached = f"{state.goal.metric} {format_score(confirmed.mean if confirmed else winner.value)}"
+    if confirmed is None and (state.closed is None or state.closed.outcome == "interrupted"):
         return f"Trial {winner.number} leads so far, with {reached}"
     if state.opened.spec["data"].get("train_on_val"):
-        return f"One configuration was trained on train and validation, and {_on_test(state)}"
+        on_test = _describe_test_score(state)
+        return f"One configuration was trained on train and validation, and {on_test}"
     if len(state.trials) == 1:
         return f"One configuration was trained, and reached {reached}"
-    if winner.number == 0 and verdict and verdict.failed:
+    if winner.number == 0 and confirmed and confirmed.failed:
         return f"The defaults win with {reached}, after other trials failed on fresh seeds"
     if winner.number == 0:
         return f"No trial beat the defaults, which reach {reached}"
     if state.trials[0].best and not state.trials[0].meets_constraints:
         return f"Trial {winner.number} wins with {reached}, and the defaults miss the constraints"
-    if verdict is None:
+    if confirmed is None:
         return f"Trial {winner.number} scored best, with {reached}, but is not confirmed"
-    if verdict.gain is None:
+    if confirmed.gain is None:
         return f"Trial {winner.number} wins with {reached}, and the defaults failed"
-    if verdict.within_noise:
+    if confirmed.within_noise:
         return f"Trial {winner.number} wins with {reached}, but its gain is within the noise"
-    return f"Trial {winner.number} beats the defaults by {score(verdict.gain)}, with {reached}"
+    gain = format_score(confirmed.gain)
+    return f"Trial {winner.number} beats the defaults by {gain}, with {reached}"
 
 
 def facts(state: SearchState) -> Iterator[tuple[str, str]]:
-    """What stands behind the `headline`, by heading."""
+    """Yield the facts behind the `headline`, as pairs of a heading and a text."""
     metric, delivery = state.goal.metric, state.delivery()
     if (winner := state.winner()) and winner.best:
         yield (
             "Best epoch",
-            f"{metric} {score(winner.value)} at epoch {winner.best.epoch} of {winner}",
+            f"{metric} {format_score(winner.value)} at epoch {winner.best.epoch} of {winner}",
         )
         if state.confirmed:
-            yield "Confirmed", confirmation(state.confirmed, metric)
-            yield "Baseline", gain(state.confirmed, metric)
+            yield "Confirmed", describe_confirmation(state.confirmed, metric)
+            yield "Baseline", describe_gain(state.confirmed, metric)
         elif len(state.trials) > 1:
-            reason = f": {state.unconfirmed}" if state.unconfirmed else ""
-            yield "Baseline", _baseline(state.trials[0], state.opened.epochs)
-            yield "Unconfirmed", f"one seed each, so partly luck{reason}"
-        if lacking := unfinished(state):
+            yield "Baseline", describe_baseline(state.trials[0], metric, state.opened.epochs)
+            yield "Unconfirmed", describe_unconfirmed(state.unconfirmed)
+        if lacking := describe_unfinished(state):
             yield "Caution", lacking
         if state.opened.spec["data"].get("train_on_val"):
-            yield "Caution", caution(has_test=bool(delivery and delivery.test))
-        yield from _trade_offs(state)
+            yield "Caution", describe_training_on_val(has_test=bool(delivery and delivery.test))
+        yield from _objective_facts(state)
     for text in trial_cautions({trial.number: trial.caution for trial in state.trials}):
         yield "Caution", text
     if delivery and delivery.test:
-        yield "Test", f"{scores(delivery.test)}; {uses_of_test(state.test_uses)}"
+        yield "Test", f"{format_scores(delivery.test)}; {describe_test_uses(state.test_uses)}"
     if state.ended_early:
         yield "Ended early", state.ended_early
     if state.closed and state.closed.error:
         yield "Error", state.closed.error.partition("\n")[0]
-    yield "Cost", _cost(state)
+    yield "Cost", _describe_cost(state)
 
 
-def _on_test(state: SearchState) -> str:
+def _describe_test_score(state: SearchState) -> str:
     metric, delivery = state.goal.metric, state.delivery()
     if delivery and delivery.test and metric in delivery.test:
-        return f"reached {metric} {score(delivery.test[metric])} on the test split"
+        return f"reached {metric} {format_score(delivery.test[metric])} on the test split"
     return "has no independent score"
 
 
-def _trade_offs(state: SearchState) -> Iterator[tuple[str, str]]:
+def _objective_facts(state: SearchState) -> Iterator[tuple[str, str]]:
     if texts := list(map(str, state.goal.constraints)):
-        yield "Constraints", constraints(texts, len(state.leaders()), len(state.trials))
+        yield "Constraints", describe_constraints(texts, len(state.leaders()), len(state.trials))
     if state.goal.others:
         names = ", ".join(each.metric for each in state.goal.objectives)
-        yield "Pareto front", f"{_named([trial.number for trial in state.pareto()])}, over {names}"
+        yield (
+            "Pareto front",
+            f"{_list_trials([trial.number for trial in state.pareto()])}, over {names}",
+        )
 
 
-def _named(numbers: Sequence[int]) -> str:
-    noun = "trial" if len(numbers) == 1 else "trials"
-    more = " and more" if len(numbers) > _MOST_NAMED else ""
-    return f"{noun} {', '.join(map(str, numbers[:_MOST_NAMED]))}{more}"
+def _list_trials(numbers: Sequence[int]) -> str:
+    noun = plural(len(numbers), "trial")
+    more = " and more" if len(numbers) > _MAX_NAMED_TRIALS else ""
+    return f"{noun} {', '.join(map(str, numbers[:_MAX_NAMED_TRIALS]))}{more}"
 
 
-def _baseline(trial: Trial, epochs: int) -> str:
-    if trial.value is None:
-        return f"failed: {trial.error}" if trial.error else "has no score"
-    short = f" after only {trial.epochs} of {epochs} epochs" * (trial.state != "complete")
-    missed = ", and misses the constraints" * (not trial.meets_constraints)
-    return f"{trial.goal.metric} {score(trial.value)}{short}{missed}"
-
-
-def _cost(state: SearchState) -> str:
-    states = sorted(Counter(trial.state for trial in state.trials).items())
+def _describe_cost(state: SearchState) -> str:
     text = counted(len(state.trials), "trial")
-    text += f" ({', '.join(f'{count:,} {name}' for name, count in states)})" if states else ""
+    if state.trials:
+        text += f" ({count_states(trial.state for trial in state.trials)})"
     if reruns := [rerun for rerun in state.reruns if rerun.spans]:
         text += f" and {counted(len(reruns), 'rerun')}"
     epochs = counted(sum(trial.epochs for trial in [*state.trials, *reruns]), "epoch")

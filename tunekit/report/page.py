@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,60 +9,63 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from tunekit.contract import FINDINGS
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.views import as_yaml, flatten
 from tunekit.plurals import counted
 from tunekit.report import charts, formatting
-from tunekit.report.advice import advise, failures
-from tunekit.report.importance import LEAST_TRIALS, importances
+from tunekit.report.advice import advise, group_failures
+from tunekit.report.importance import MIN_TRIALS_FOR_IMPORTANCE, importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.durations import format_duration
 from tunekit.spec.space import Dimension, Range, searched
 from tunekit.spec.space_reader import space_of
 
 _LEADERS = 10
-_MOST_PARAMETERS = 24
-_PICTURE_PIXELS = 1400
-_PICTURE_BYTES = 3_000_000
-"""Of all pictures together."""
+_MAX_PARAMETERS = 24
+_MAX_PICTURE_PIXELS = 1400
+_MAX_PICTURE_BYTES = 3_000_000
+"""The limit for all pictures together."""
 
 
-def build(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path, bytes]:
-    """The report and, if there is one, the narrowed spec, by their places in `folder`."""
-    space, winner = space_of(state.opened.spec), state.winner()
-    dimensions, narrowed = searched(space), narrowed_spec(state, space)
-    shares, next_spec = importances(state.trials, dimensions), narrowed and as_yaml(narrowed)
-    after = dict(space_of(narrowed).dimensions()) if narrowed else {}
+def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path, bytes]:
+    """Return the report and any narrowed spec as bytes, by the paths that they get in `folder`."""
+    winner = state.winner()
+    space = space_of(state.opened.spec)
+    dimensions = searched(space)
+    shares = importances(state.trials, dimensions)
+    narrowed = narrowed_spec(state, space)
+    next_dimensions = dict(space_of(narrowed).dimensions()) if narrowed else {}
     pictures, left_out = _pictures(folder, state)
     others = state.goal.others if winner else ()
     front = state.pareto() if others else []
     page = _environment().get_template("report.html.jinja")
     text = page.render(
         state=state,
-        status=state.closed.outcome if state.closed else "running" if running else "interrupted",
+        status=formatting.status(state, running),
         as_of=datetime.fromtimestamp(state.latest.time, UTC),
         winner=winner,
         headline=formatting.headline(state),
-        facts=[*formatting.facts(state), *_findings(folder, state)],
+        facts=[*formatting.facts(state), *formatting.read_findings(folder, state).items()],
         settings=flatten(winner.params) if winner else {},
         dimensions=dimensions,
         leaders=state.ranked()[:_LEADERS],
         front=front,
         trade_offs={each.metric: charts.trade_off(state, front, each) for each in others},
         shares=shares,
-        can_tell=len(state.leaders(LEAST_TRIALS)) == LEAST_TRIALS,
+        can_tell=len(state.leaders(MIN_TRIALS_FOR_IMPORTANCE)) == MIN_TRIALS_FOR_IMPORTANCE,
         charts=dict(_charts(state)),
         scatters=_scatters(state, dimensions, shares),
-        failures=failures(state),
+        failures=group_failures(state),
         pictures=pictures,
         left_out=left_out,
         advice=advise(state, dimensions, shares),
-        next_space=narrowed and as_yaml({"space": narrowed["space"]}),
-        next_dimensions=after,
+        next_space=as_yaml({"space": narrowed["space"]}) if narrowed else None,
+        next_dimensions=next_dimensions,
     )
-    files = {folder.report: text} | ({folder.narrowed: next_spec} if next_spec else {})
+    files = {folder.report: text}
+    if narrowed:
+        files[folder.narrowed] = as_yaml(narrowed)
     return {file: content.encode(errors="replace") for file, content in files.items()}
 
 
@@ -76,11 +78,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": formatting.score,
-        "brief": formatting.brief,
+        "score": formatting.format_score,
+        "brief": formatting.format_value,
         "counted": counted,
+        "duration": format_duration,
+        "extent": _extent,
+        "embedded": _embedded,
     }
-    environment.filters |= {"extent": _extent, "embedded": _embedded, "duration": format_duration}
     environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}
     return environment
 
@@ -101,27 +105,24 @@ def _scatters(
 ) -> dict[str, bytes]:
     scored = state.leaders()
     names = [name for name in {**shares, **dimensions} if sum(name in t.point for t in scored) > 1]
-    return {n: charts.against_score(state, n, dimensions[n]) for n in names[:_MOST_PARAMETERS]}
-
-
-def _findings(folder: SearchFolder, state: SearchState) -> list[tuple[str, str]]:
-    text = folder.read(folder.winner / FINDINGS) if state.delivery() else None
-    return list(json.loads(text or "{}").items())
+    return {n: charts.against_score(state, n, dimensions[n]) for n in names[:_MAX_PARAMETERS]}
 
 
 def _pictures(folder: SearchFolder, state: SearchState) -> tuple[dict[str, bytes], int]:
-    """The winner's as WebP, by name, and the number that did not fit or could not be read."""
+    """Return the winner's pictures as WebP by name, and how many were too large or unreadable."""
     winner = state.winner()
     files = folder.files(folder.pictures(winner.number)) if winner else []
-    pictures, room = {}, _PICTURE_BYTES
+    pictures = {}
+    bytes_left = _MAX_PICTURE_BYTES
     for file in files:
         try:
             image = Image.open(io.BytesIO(folder.read(file) or b"")).convert("RGBA")
         except OSError:  # A running trial may be writing it.
             continue
-        image.thumbnail((_PICTURE_PIXELS, _PICTURE_PIXELS))
+        image.thumbnail((_MAX_PICTURE_PIXELS, _MAX_PICTURE_PIXELS))
         image.save(packed := io.BytesIO(), "WEBP", quality=85, method=0)
-        if (room := room - packed.tell()) < 0:
+        bytes_left -= packed.tell()
+        if bytes_left < 0:
             break
         pictures[file.stem] = packed.getvalue()
     return pictures, len(files) - len(pictures)
@@ -129,10 +130,11 @@ def _pictures(folder: SearchFolder, state: SearchState) -> tuple[dict[str, bytes
 
 def _extent(dimension: Dimension) -> str:
     if isinstance(dimension, Range):
-        return f"{dimension.low:g} to {dimension.high:g}{', log' * dimension.log}"
-    return ", ".join(map(formatting.brief, dimension.options()))
+        scale = ", log" if dimension.log else ""
+        return f"{dimension.low:g} to {dimension.high:g}{scale}"
+    return ", ".join(map(formatting.format_value, dimension.options()))
 
 
 def _embedded(content: bytes, kind: str) -> str:
-    """As an image, an SVG can run no script and clash with no other's ids."""
+    """Return a data URL. As an image, an SVG can run no script and clash with no other's ids."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

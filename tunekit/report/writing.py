@@ -17,19 +17,19 @@ from tunekit.ledger.state import SearchState
 
 logger = logging.getLogger(__name__)
 
-_LEAST_PAUSE_SECONDS = 60.0
+_MIN_PAUSE_SECONDS = 60.0
 _PAUSE_IN_BUILDS = 50
-"""So that refreshing takes at most 2% of one core."""
+"""The pause is this many times as long as a refresh, which so takes at most 2% of one core."""
 _NICENESS = 19
 
 
 def write_report(path: Path, state: SearchState) -> None:
-    """Into the driver's own copy of the folder. No search fails for want of a report."""
+    """Write the report into the driver's own copy of the folder, or warn if that fails."""
     try:
-        from tunekit.report.page import build  # It loads matplotlib.
+        from tunekit.report.page import build_report  # It loads matplotlib.
 
         folder = SearchFolder(path)
-        for file, content in build(folder, state, running=True).items():
+        for file, content in build_report(folder, state, running=True).items():
             folder.write(file, content)
     except Exception as error:
         logger.warning("The report could not be written: %r. `tunekit report` tries again", error)
@@ -37,7 +37,10 @@ def write_report(path: Path, state: SearchState) -> None:
 
 @contextmanager
 def refreshing(path: Path) -> Iterator[None]:
-    """Each refresh is a process of low priority, which shares no lock with the driver."""
+    """Rewrite the report now and then while the block runs.
+
+    Each refresh is a process of low priority, which shares no lock with the driver.
+    """
     ended = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         thread.submit(_refresh, path, ended)
@@ -48,7 +51,8 @@ def refreshing(path: Path) -> Iterator[None]:
 
 
 def _refresh(path: Path, ended: threading.Event) -> None:
-    command, pause = [sys.executable, "-P", "-m", __name__, str(path)], _LEAST_PAUSE_SECONDS
+    command = [sys.executable, "-P", "-m", __name__, str(path)]
+    pause = _MIN_PAUSE_SECONDS
     quiet = subprocess.DEVNULL
     while not ended.wait(pause):
         started = time.monotonic()
@@ -58,7 +62,7 @@ def _refresh(path: Path, ended: threading.Event) -> None:
             while process.poll() is None and not ended.wait(0.2):
                 pass
             process.kill()
-        pause = max(_LEAST_PAUSE_SECONDS, _PAUSE_IN_BUILDS * (time.monotonic() - started))
+        pause = max(_MIN_PAUSE_SECONDS, _PAUSE_IN_BUILDS * (time.monotonic() - started))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tunekit.tracking.stores import sqlite_file, sqlite_uri
 
 # Opens the experiment on its table of runs, not on the pages for language models.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-_LAST_STEP = 2**63 - 1
+_MAX_STEP = 2**63 - 1
 
 
 @contextmanager
@@ -27,7 +27,8 @@ def new_database(uri: str, scratch: Path) -> Iterator[None]:
 
     MLflow takes seconds over its tables, and cannot open a database that was left halfway.
     """
-    file, draft = sqlite_file(uri), scratch / "mlflow.db"
+    file = sqlite_file(uri)
+    draft = scratch / "mlflow.db"
     if file is None or file.exists():
         yield
         return
@@ -36,34 +37,39 @@ def new_database(uri: str, scratch: Path) -> Iterator[None]:
     yield
     with lock_for(file) as lock:
         if not file.exists():
-            with staged(file) as beside:
-                shutil.copyfile(draft, beside)
+            with staged(file) as copy:
+                shutil.copyfile(draft, copy)
     Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def connect(uri: str) -> MlflowClient:
-    # MLflow keeps artifacts under the working folder, and they belong beside the database.
+    """Return a client for the store at `uri`."""
+    # MLflow keeps artifacts under the working folder, and they belong copy the database.
     file = sqlite_file(uri)
     with chdir(file.parent if file else "."):
         return MlflowClient(uri)
 
 
-def experiment_called(client: MlflowClient, name: str, number: int = 1) -> str:
-    """A deleted experiment keeps its name and stays deleted, so the new one gets a number."""
-    called = name if number == 1 else f"{name}-{number}"
-    experiment = client.get_experiment_by_name(called)
+def get_or_create_experiment(client: MlflowClient, name: str, number: int = 1) -> str:
+    """Return the id of the experiment with this name.
+
+    A deleted experiment keeps its name and stays deleted, so the new one gets a number.
+    """
+    numbered = name if number == 1 else f"{name}-{number}"
+    experiment = client.get_experiment_by_name(numbered)
     if experiment is None:
         try:
-            return client.create_experiment(called, tags=_EXPERIMENT_TAGS)
+            return client.create_experiment(numbered, tags=_EXPERIMENT_TAGS)
         except MlflowException as error:  # Another search may have just made it.
-            if (experiment := client.get_experiment_by_name(called)) is None:
+            if (experiment := client.get_experiment_by_name(numbered)) is None:
                 raise error
     if experiment.lifecycle_stage == "deleted":
-        return experiment_called(client, name, number + 1)
+        return get_or_create_experiment(client, name, number + 1)
     return experiment.experiment_id
 
 
 def runs_tagged(client: MlflowClient, experiment_id: str, key: str, value: str) -> Iterator[Run]:
+    """Yield all runs of an experiment whose tag `key` has this value."""
     token = None
     while True:
         page = client.search_runs([experiment_id], f"tags.`{key}` = '{value}'", page_token=token)
@@ -75,9 +81,12 @@ def runs_tagged(client: MlflowClient, experiment_id: str, key: str, value: str) 
 def metrics_at(
     values: Mapping[str, float], time: float, step: int, prefix: str = ""
 ) -> list[Metric]:
-    """MLflow stores a point once however often it is sent, as long as its time is the same too."""
-    step = max(-_LAST_STEP, min(step, _LAST_STEP))
-    return [Metric(_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
+    """Return `values` as MLflow's points at one step and one Unix time, which is in seconds.
+
+    MLflow stores a point once however often it is sent, as long as its time is the same too.
+    """
+    step = max(-_MAX_STEP, min(step, _MAX_STEP))
+    return [Metric(_valid_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
 
 
 def log(
@@ -87,8 +96,8 @@ def log(
     params: Mapping[str, Any] | None = None,
     tags: Mapping[str, Any] | None = None,
 ) -> None:
-    """The client splits large batches itself."""
-    keyed = {_key(key): value for key, value in (params or {}).items()}
+    """Send metrics, parameters and tags to a run. The client splits large batches itself."""
+    keyed = {_valid_key(key): value for key, value in (params or {}).items()}
     client.log_batch(
         run_id,
         list(metrics),
@@ -98,6 +107,7 @@ def log(
 
 
 def delete_artifacts(client: MlflowClient, run_id: str, folders: Iterable[str]) -> None:
+    """Delete those of the named top-level artifact folders that the run has."""
     root = client.get_run(run_id).info.artifact_uri
     repository = get_artifact_repository(root, tracking_uri=client.tracking_uri)
     present = {artifact.path for artifact in repository.list_artifacts(None)}
@@ -106,10 +116,11 @@ def delete_artifacts(client: MlflowClient, run_id: str, folders: Iterable[str]) 
 
 
 def milliseconds(time: float) -> int:
+    """Return a time in seconds as whole milliseconds, which MLflow takes."""
     return round(time * 1000)
 
 
-def _key(name: str) -> str:
-    """Keys may hold only some characters, and must be tidy relative paths."""
+def _valid_key(name: str) -> str:
+    """Return a key that MLflow accepts: a tidy relative path of only some characters."""
     parts = re.sub(r"[^\w./ -]", "_", name)[:MAX_ENTITY_KEY_LENGTH].split("/")
     return "/".join(re.sub(r"^\.+$|^\.\.|^$", "_", part) for part in parts)

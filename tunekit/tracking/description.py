@@ -1,4 +1,4 @@
-"""How a search reads in the MLflow UI: its description, its runs' names, its data and origin."""
+"""What MLflow shows of a search: its description, its runs' names and curves, and its data."""
 
 import json
 import re
@@ -18,28 +18,33 @@ from tunekit.tracking.stores import VIEW
 
 _NAMED_PARAMETERS = 3
 _DESCRIBED_PARAMETERS = 20
-_LONGEST_TEXT = 400
+_MAX_TEXT_LENGTH = 400
 """A description is a tag, and MLflow limits those."""
 _PACKAGES = ("tunekit", "torch", "ray", "optuna", "mlflow")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
 def run_name(trial: Trial, searched: Container[str]) -> str:
+    """Return the name of a trial's run: its number and its first few searched parameters."""
     if trial.number == 0:
         return "trial-0 (baseline)"
     named = [item for item in trial.point.items() if item[0] in searched][:_NAMED_PARAMETERS]
     settings = (
-        f"{name.rpartition('.')[2]}={formatting.brief(value)[:24]}" for name, value in named
+        f"{name.rpartition('.')[2]}={formatting.format_value(value)[:24]}" for name, value in named
     )
     return " ".join([f"trial-{trial.number}", *settings])[:100]
 
 
-def description(
+def search_description(
     state: SearchState, searched: Container[str], experiment: str, run: str, best: Sequence[str]
 ) -> str:
-    """Markdown. `best` are the ids of the runs to compare, the winner's first."""
-    lines = [f"**{_text(formatting.headline(state))}**", ""]
-    links, pages = [], f"#/experiments/{experiment}/runs"
+    """Return the Markdown that describes the search's parent `run`, with links.
+
+    `best` are the ids of the runs to compare, the winner's first.
+    """
+    lines = [f"**{_escape(formatting.headline(state))}**", ""]
+    pages = f"#/experiments/{experiment}/runs"
+    links = []
     if state.closed:
         links.append(f"[Report]({pages}/{run}/artifacts/report.html?{VIEW})")
     if best:
@@ -49,16 +54,17 @@ def description(
         page = f"#/compare-runs?runs={runs}&experiments={experiments}&{VIEW}"
         links.append(f"[Compare the best {len(best)} trials]({page})")
     lines += [" · ".join(links), ""]
-    lines += [f"- **{heading}**: {_text(text)}" for heading, text in formatting.facts(state)]
-    point = winner.point if (winner := state.winner()) else {}
+    lines += [f"- **{heading}**: {_escape(text)}" for heading, text in formatting.facts(state)]
+    winner = state.winner()
+    point = winner.point if winner else {}
     if named := [item for item in point.items() if item[0] in searched][:_DESCRIBED_PARAMETERS]:
-        settings = ", ".join(f"{name} = {formatting.brief(value)}" for name, value in named)
-        lines.append(f"- **Settings**: {_text(settings)}")
+        settings = ", ".join(f"{name} = {formatting.format_value(value)}" for name, value in named)
+        lines.append(f"- **Settings**: {_escape(settings)}")
     return "\n".join(lines)
 
 
-def origin(state: SearchState) -> dict[str, Any]:
-    """Tags, from the latest driver that ran jobs."""
+def provenance_tags(state: SearchState) -> dict[str, Any]:
+    """Return the versions and the git commit of the latest run that had jobs, as tags."""
     if not state.provenance:
         return {}
     latest = state.provenance[-1]
@@ -72,8 +78,9 @@ def origin(state: SearchState) -> dict[str, Any]:
 
 
 def data_input(state: SearchState) -> DatasetInput | None:
-    """None for one's own trainer that names no data."""
-    path, fingerprint = state.opened.spec["data"]["path"], state.opened.fingerprint
+    """Return the search's data set, or None for one's own trainer that names no data."""
+    path = state.opened.spec["data"]["path"]
+    fingerprint = state.opened.fingerprint
     if state.provenance:
         fingerprint = state.provenance[-1]["data_fingerprint"]
     if not (path or fingerprint):
@@ -84,14 +91,8 @@ def data_input(state: SearchState) -> DatasetInput | None:
     return DatasetInput(Dataset(name or path, (fingerprint or digest([path]))[:32], kind, source))
 
 
-def _text(text: str) -> str:
-    """Entities, since the UI's Markdown does not honour a backslash before every character."""
-    line = " ".join(text.split())[:_LONGEST_TEXT]
-    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", line)
-
-
-def curves(trial: Trial, start: int) -> Iterator[Metric]:
-    """After epoch `start`."""
+def trial_curves(trial: Trial, start: int) -> Iterator[Metric]:
+    """Yield a trial's metrics after epoch `start`: by epoch, by step, and the best so far."""
     for epoch in trial.history[start:]:
         # The UI's parallel coordinates open on the metric that was logged first.
         if (best := trial.value_after(epoch.epoch)) is not None:
@@ -106,6 +107,7 @@ def curves(trial: Trial, start: int) -> Iterator[Metric]:
 
 
 def rerun_curve(rerun: Trial) -> Iterator[Metric]:
+    """Yield a rerun's score at each epoch, under a name that has its seed."""
     name = rerun.goal.metric
     for epoch in (each for each in rerun.history if name in each.metrics):
         point = {f"rerun/{name}/seed_{rerun.seed}": epoch.metrics[name]}
@@ -113,7 +115,16 @@ def rerun_curve(rerun: Trial) -> Iterator[Metric]:
 
 
 def _first_seen(trial: Trial, epoch: EpochFinished, name: str) -> float:
-    """MLflow cannot forget a point. So an epoch that is trained again, with the same result, keeps
-    its first time, and is stored once."""
+    """Return the time of a point.
+
+    MLflow cannot forget a point. So an epoch that is trained again, with the same result, keeps its
+    first time, and is stored once.
+    """
     first = trial.undone.get(epoch.epoch, epoch)
     return first.time if first.metrics.get(name) == epoch.metrics.get(name) else epoch.time
+
+
+def _escape(text: str) -> str:
+    """Escape Markdown with entities, since the UI does not honour every backslash."""
+    line = " ".join(text.split())[:_MAX_TEXT_LENGTH]
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", line)

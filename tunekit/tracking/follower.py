@@ -24,19 +24,26 @@ _WORKING_FOLDER = Path.cwd()
 _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
 _LAST_ATTEMPTS, _SLOW_SECONDS = 3, 15.0
-"""Once the driver has gone. An attempt that is slow to fail is the last."""
+"""These limit the attempts once the driver has gone. One that is slow to fail is the last."""
 _STOPPING_SECONDS = 30.0
 
 
 def follow(
-    folder: SearchFolder, uri: str, address: str, censor: Redactor, driver_gone: threading.Event
+    folder: SearchFolder, uri: str, address: str, redactor: Redactor, driver_gone: threading.Event
 ) -> None:
-    """Errors are retried while the driver lives. The last attempt's is raised."""
-    reader, opened = LedgerReader(folder.ledger), next(LedgerReader(folder.ledger).read())
+    """Mirror the ledger in `folder` until `driver_gone` is set, and then once more.
+
+    Errors are retried while the driver lives. The last attempt's error is raised.
+    """
+    opened = next(LedgerReader(folder.ledger).read())
     assert isinstance(opened, SearchOpened)
-    state, mirror, attempts = SearchState(opened), None, 0
+    reader = LedgerReader(folder.ledger)
+    state = SearchState(opened)
+    mirror = None
+    attempts = 0
     while True:
-        last, began = driver_gone.is_set(), time.monotonic()
+        last = driver_gone.is_set()
+        began = time.monotonic()
         for event in reader.read():
             state.apply(event)
         if last:
@@ -45,12 +52,13 @@ def follow(
         try:
             # Another node on this machine may have unpacked a submitted job's folder anew.
             os.chdir(_WORKING_FOLDER if _WORKING_FOLDER.is_dir() else folder.path)
-            mirror = mirror or Mirror(folder, state, uri, address, censor)
+            mirror = mirror or Mirror(folder, state, uri, address, redactor)
             mirror.sync(last)
             if last:
                 return
         except Exception:
-            attempts += last
+            if last:
+                attempts += 1
             is_slow = driver_gone.is_set() and time.monotonic() - began > _SLOW_SECONDS
             if is_slow or attempts == _LAST_ATTEMPTS:
                 raise
@@ -59,6 +67,7 @@ def follow(
 
 
 def main() -> None:
+    """Serve a `Tracker`, which sends two lines of JSON and then closes standard input."""
     uri, scratch = json.loads(sys.stdin.readline())
     try:
         with new_database(uri, Path(scratch)):

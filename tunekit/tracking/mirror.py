@@ -23,19 +23,19 @@ from tunekit.spec.space_reader import space_of
 from tunekit.tracking.client import (
     connect,
     delete_artifacts,
-    experiment_called,
+    get_or_create_experiment,
     log,
     metrics_at,
     milliseconds,
     runs_tagged,
 )
 from tunekit.tracking.description import (
-    curves,
     data_input,
-    description,
-    origin,
+    provenance_tags,
     rerun_curve,
     run_name,
+    search_description,
+    trial_curves,
 )
 from tunekit.tracking.models import log_winner
 from tunekit.tracking.own_runs import copy_own_runs
@@ -47,8 +47,8 @@ _NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.e
 _AS_OF = "tunekit.as_of"
 """The time of the latest epoch that a run holds, or else of its trial's beginning."""
 _CAUTION = "tunekit.caution"
-_COMPARED = 30
-_NOTE_SECONDS = 10
+_MAX_COMPARED_RUNS = 30
+_REFRESH_SECONDS = 10
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
@@ -61,7 +61,7 @@ _STATUS = {
 
 
 @dataclass
-class _Mirrored:
+class _MirroredRun:
     """What a run is known to hold."""
 
     run_id: str
@@ -72,28 +72,36 @@ class _Mirrored:
     copied_at: float = -math.inf
 
     @classmethod
-    def of(cls, run: Run) -> "_Mirrored":
+    def of(cls, run: Run) -> "_MirroredRun":
         return cls(run.info.run_id, run.info.status, dict(run.data.tags), bool(run.data.params))
 
-    def is_level_with(self, trial: Trial) -> bool:
-        return (self.tags.get(_REVISION), self.status) == (
-            str(trial.revision),
-            _STATUS[trial.state],
-        )
+    def is_up_to_date_with(self, trial: Trial) -> bool:
+        has_revision = self.tags.get(_REVISION) == str(trial.revision)
+        return has_revision and self.status == _STATUS[trial.state]
 
 
 class Mirror:
+    """Keeps the MLflow runs of one search up to date with its state.
+
+    Args:
+        uri: The MLflow store.
+        address: The path or URI at which users find `folder`.
+        redactor: It hides secrets in what the trials' own code has logged.
+    """
+
     def __init__(
-        self, folder: SearchFolder, state: SearchState, uri: str, address: str, censor: Redactor
+        self, folder: SearchFolder, state: SearchState, uri: str, address: str, redactor: Redactor
     ) -> None:
-        """`address` is where users find `folder`, and `censor` is for what trials have logged."""
-        self._censor = censor
-        self._folder, self._state, self._address = folder, state, address
+        self._redactor = redactor
+        self._folder = folder
+        self._state = state
+        self._address = address
         self._client = connect(uri)
         spec, search_id = state.opened.spec, state.opened.search_id
-        self._keep, self._searched = spec["tracking"]["keep"], searched(space_of(spec))
+        self._keep = spec["tracking"]["keep"]
+        self._searched = searched(space_of(spec))
         name = spec["tracking"]["experiment"] or spec["name"]
-        self._experiment = experiment_called(self._client, name)
+        self._experiment = get_or_create_experiment(self._client, name)
         found = self._existing_runs(search_id)
         parent = found.pop("", None)
         self._parent = parent or self._create(spec["name"], state.started, {})
@@ -101,29 +109,32 @@ class Mirror:
         for child in self._children.values():  # Their parent may have been deleted.
             self._set_tag(child, _PARENT, self._parent.run_id)
         self._reruns: dict[int, int] = {}
-        """The revision that was sent, by number."""
-        self._told = self._sent_report = 0.0
-        self._describe_search()
+        """The revision of each rerun that was sent, by its number."""
+        self._described_at = self._report_mtime = 0.0
+        self._sync_settings()
         Location(without_secrets(uri), self._experiment, self._parent.run_id).write(folder)
 
     def sync(self, last: bool) -> None:
-        """`last` says that the driver has gone, so that checkpoints no longer change."""
+        """Send what MLflow lacks. `last` says that the driver has gone, and files are final."""
         for trial in self._state.trials:
             child = self._children.get(trial.number)
-            if child is None or not child.is_level_with(trial):
+            if child is None or not child.is_up_to_date_with(trial):
                 self._sync_trial(trial, child)
         self._sync_reruns()
-        if last or monotonic() > self._told + _NOTE_SECONDS:
-            self._tell()
+        if last or monotonic() > self._described_at + _REFRESH_SECONDS:
+            self._sync_description()
         if last:
-            self._sync_verdict()
-            self._sync_kept()
-            self._conclude()
+            self._sync_confirmation()
+            self._sync_kept_artifacts()
+            self._sync_outcome()
 
-    def _existing_runs(self, search_id: str) -> dict[str, _Mirrored]:
-        """By trial. A request that a server fulfils but does not answer is repeated, and leaves an
-        empty twin. And a ledger that lost its end no longer has all that some runs hold."""
-        found: dict[str, _Mirrored] = {}
+    def _existing_runs(self, search_id: str) -> dict[str, _MirroredRun]:
+        """Return the runs by their trial's number, with "" for the parent, and delete stale ones.
+
+        A request that a server fulfils but does not answer is repeated, and leaves an empty twin.
+        And a ledger that lost its end no longer has all that some runs hold.
+        """
+        found: dict[str, _MirroredRun] = {}
         runs = runs_tagged(self._client, self._experiment, _SEARCH, search_id)
         for run in sorted(runs, key=lambda run: not run.data.params):
             trial, as_of = run.data.tags.get(_TRIAL, ""), run.data.tags.get(_AS_OF)
@@ -131,7 +142,7 @@ class Mirror:
                 self._client.set_terminated(run.info.run_id, "KILLED")
                 self._client.delete_run(run.info.run_id)
             else:
-                found[trial] = _Mirrored.of(run)
+                found[trial] = _MirroredRun.of(run)
         return found
 
     def _is_in_the_ledger(self, number: int, as_of: str | None) -> bool:
@@ -141,13 +152,13 @@ class Mirror:
         times = (epoch.time for epoch in [*trial.history, *trial.undone.values()])
         return as_of is None or float(as_of) in (trial.started, *times)
 
-    def _create(self, name: str, time: float, tags: dict[str, str]) -> _Mirrored:
+    def _create(self, name: str, time: float, tags: dict[str, str]) -> _MirroredRun:
         tags = tags | {_SEARCH: self._state.opened.search_id, "mlflow.user": getpass.getuser()}
         tags |= {"mlflow.source.name": "tunekit"}
         run = self._client.create_run(self._experiment, milliseconds(time), tags, name)
-        return _Mirrored.of(run)
+        return _MirroredRun.of(run)
 
-    def _describe_search(self) -> None:
+    def _sync_settings(self) -> None:
         spec, parent = self._state.opened.spec, self._parent
         # A parameter cannot change, so what a resume may change is in tags.
         search = dict(spec["search"])
@@ -155,20 +166,15 @@ class Mirror:
         tags = {k: v for k, v in tags.items() if v is not None or k in parent.tags}
         params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
         params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
-        tags |= origin(self._state) | {"tunekit.folder": self._address}
+        tags |= provenance_tags(self._state) | {"tunekit.folder": self._address}
         log(self._client, parent.run_id, (), params, tags)
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
         if data := data_input(self._state):
             self._client.log_inputs(parent.run_id, [data])
         self._set_status(parent, "running", self._state.latest.time)
 
-    def _sync_trial(self, trial: Trial, child: _Mirrored | None) -> None:
-        tags = {_STATE: trial.state, "tunekit.epochs": str(trial.epochs)}
-        tags |= {"tunekit.rung": str(trial.epochs if trial.pruned_by_scheduler else trial.target)}
-        tags |= {_ERROR: trial.error} if trial.error else {}
-        tags |= {_CAUTION: trial.caution} if trial.caution else {}
-        as_of = trial.history[-1].time if trial.history else trial.started
-        tags |= {_AS_OF: str(as_of), _REVISION: str(trial.revision)}
+    def _sync_trial(self, trial: Trial, child: _MirroredRun | None) -> None:
+        tags = _trial_tags(trial)
         if child is None:
             place = {_TRIAL: str(trial.number), _PARENT: self._parent.run_id}
             name = run_name(trial, self._searched)
@@ -188,23 +194,26 @@ class Mirror:
         child.tags |= tags
         child.logged_until = trial.history[-1] if trial.history else None
 
-    def _sync_own_runs(self, trial: Trial, child: _Mirrored) -> None:
-        """While the trial runs, its store may be half written, and is only read now and then."""
-        if trial.state == "running" and monotonic() < child.copied_at + _NOTE_SECONDS:
+    def _sync_own_runs(self, trial: Trial, child: _MirroredRun) -> None:
+        """Copy what the trial logged itself.
+
+        While the trial runs, its store may be half written, and is only read now and then.
+        """
+        if trial.state == "running" and monotonic() < child.copied_at + _REFRESH_SECONDS:
             return
         store = self._folder.own_runs(trial.number)
-        copy_own_runs(self._client, child.run_id, store, trial, self._censor)
+        copy_own_runs(self._client, child.run_id, store, trial, self._redactor)
         child.copied_at = monotonic()
 
-    def _new_metrics(self, trial: Trial, child: _Mirrored) -> list[Metric]:
+    def _new_metrics(self, trial: Trial, child: _MirroredRun) -> list[Metric]:
         known = child.logged_until
-        start = (
-            known.epoch if known and known in trial.history[known.epoch - 1 : known.epoch] else 0
-        )
-        return list(curves(trial, start))
+        # A trial that went back to a checkpoint may no longer have the epoch that was sent last.
+        if known and known in trial.history[known.epoch - 1 : known.epoch]:
+            return list(trial_curves(trial, known.epoch))
+        return list(trial_curves(trial, 0))
 
     def _sync_reruns(self) -> None:
-        """They are curves on their trial's run: runs of their own would count as more trials."""
+        """Log reruns as curves on their trial's run, since runs would count as more trials."""
         for rerun in self._state.reruns:
             if rerun.rerun_of is None or self._reruns.get(rerun.number, 0) == rerun.revision:
                 continue
@@ -212,37 +221,41 @@ class Mirror:
             self._sync_own_runs(rerun, self._children[rerun.rerun_of])
             self._reruns[rerun.number] = rerun.revision
 
-    def _tell(self) -> None:
-        """The parent's description and report."""
+    def _sync_description(self) -> None:
+        """Update the parent's description and report."""
         state, parent, report = self._state, self._parent, self._folder.report
-        if report.exists() and (written := report.stat().st_mtime) != self._sent_report:
+        if report.exists() and (written := report.stat().st_mtime) != self._report_mtime:
             for file in (report, self._folder.narrowed):
                 if file.exists():
                     self._client.log_artifact(parent.run_id, str(file))
-            self._sent_report = written
-        best = [self._children[trial.number].run_id for trial in state.ranked()[:_COMPARED]]
-        note = description(state, self._searched, self._experiment, parent.run_id, best)
+            self._report_mtime = written
+        best = [
+            self._children[trial.number].run_id for trial in state.ranked()[:_MAX_COMPARED_RUNS]
+        ]
+        note = search_description(state, self._searched, self._experiment, parent.run_id, best)
         if parent.tags.get(_NOTE) != note:
             log(self._client, parent.run_id, tags={_NOTE: note})
-        parent.tags[_NOTE], self._told = note, monotonic()
+        parent.tags[_NOTE] = note
+        self._described_at = monotonic()
 
-    def _sync_verdict(self) -> None:
+    def _sync_confirmation(self) -> None:
         state, name = self._state, self._state.goal.metric
-        if (verdict := state.confirmed) is None:
+        if (confirmed := state.confirmed) is None:
             return
-        when, step = max(rerun.changed for rerun in state.reruns), len(state.trials)
-        for each in verdict.candidates:
+        when = max(rerun.changed for rerun in state.reruns)
+        step = len(state.trials)
+        for each in confirmed.candidates:
             mean = metrics_at({name: each.mean}, when, step, "confirmed_")
             log(self._client, self._children[each.number].run_id, mean)
-        low, high = verdict.interval
-        found = {name: verdict.mean, f"{name}_low": low, f"{name}_high": high}
-        if verdict.gain is not None and verdict.gain_interval:
-            low, high = verdict.gain_interval
-            found |= {"gain": verdict.gain, "gain_low": low, "gain_high": high}
+        low, high = confirmed.interval
+        found = {name: confirmed.mean, f"{name}_low": low, f"{name}_high": high}
+        if confirmed.gain is not None and confirmed.gain_interval:
+            low, high = confirmed.gain_interval
+            found |= {"gain": confirmed.gain, "gain_low": low, "gain_high": high}
         log(self._client, self._parent.run_id, metrics_at(found, when, step, "confirmed_"))
 
-    def _sync_kept(self) -> None:
-        """The best trials hold their best checkpoint and their pictures, and no others do."""
+    def _sync_kept_artifacts(self) -> None:
+        """Give the best trials their best checkpoint and pictures, and take them from others."""
         ranked = self._state.ranked()
         kept = {t.number: t.best.epoch for t in ranked[: self._keep] if t.best}
         for number, child in self._children.items():
@@ -260,10 +273,12 @@ class Mirror:
                 self._client.log_artifacts(child.run_id, str(pictures), "pictures")
             self._set_tag(child, _KEPT, holds)
 
-    def _conclude(self) -> None:
+    def _sync_outcome(self) -> None:
         state, parent = self._state, self._parent
-        winner, delivery, metrics = state.winner(), state.delivery(), []
-        for prefix, trial in [("best_", winner), *[("baseline_", t) for t in state.trials[:1]]]:
+        winner, delivery = state.winner(), state.delivery()
+        baseline = state.trials[0] if state.trials else None
+        metrics = []
+        for prefix, trial in [("best_", winner), ("baseline_", baseline)]:
             if trial and trial.value is not None:
                 score = {state.goal.metric: trial.value}
                 metrics += metrics_at(score, trial.changed, len(state.trials), prefix)
@@ -273,7 +288,8 @@ class Mirror:
             metrics += tested
         outcome = state.closed.outcome if state.closed else "interrupted"
         tags = {_STATE: outcome, "tunekit.confirmed": str(bool(state.confirmed)).lower()}
-        tags |= {"tunekit.best_trial": str(winner.number)} if winner else {}
+        if winner:
+            tags["tunekit.best_trial"] = str(winner.number)
         log(self._client, parent.run_id, metrics, tags=tags)
         exported = winner_key(delivery) if delivery else None
         if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
@@ -286,7 +302,7 @@ class Mirror:
         self._set_status(parent, outcome, state.latest.time)
         log_winner(self._client, self._folder, state, parent.run_id)
 
-    def _set_status(self, run: _Mirrored, state: str, time: float) -> None:
+    def _set_status(self, run: _MirroredRun, state: str, time: float) -> None:
         if run.status == _STATUS[state] == "RUNNING":
             return
         if _STATUS[state] == "RUNNING":
@@ -295,9 +311,24 @@ class Mirror:
             self._client.set_terminated(run.run_id, _STATUS[state], milliseconds(time))
         run.status = _STATUS[state]
 
-    def _set_tag(self, run: _Mirrored, key: str, value: str | None) -> None:
+    def _set_tag(self, run: _MirroredRun, key: str, value: str | None) -> None:
         if value is None and run.tags.pop(key, None) is not None:
             self._client.delete_tag(run.run_id, key)
         elif value is not None and run.tags.get(key) != value:
             self._client.set_tag(run.run_id, key, value)
             run.tags[key] = value
+
+
+def _trial_tags(trial: Trial) -> dict[str, str]:
+    tags = {
+        _STATE: trial.state,
+        "tunekit.epochs": str(trial.epochs),
+        "tunekit.rung": str(trial.epochs if trial.pruned_by_scheduler else trial.target),
+    }
+    if trial.error:
+        tags[_ERROR] = trial.error
+    if trial.caution:
+        tags[_CAUTION] = trial.caution
+    tags[_AS_OF] = str(trial.history[-1].time if trial.history else trial.started)
+    tags[_REVISION] = str(trial.revision)
+    return tags

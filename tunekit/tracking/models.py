@@ -11,27 +11,28 @@ from mlflow.exceptions import MlflowException
 
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.tracking.stores import Logged, model_folder, winner_key
+from tunekit.tracking.stores import ModelLocation, model_folder, winner_key
 
 _NAME, _WINNER = "model", "tunekit.winner"
 
 
 def log_winner(client: MlflowClient, folder: SearchFolder, state: SearchState, run_id: str) -> None:
-    """Whatever is there already is not done again."""
+    """Log the exported winner, and register it if the spec says so. No step is done twice."""
     if (delivery := state.delivery()) is None or not any(folder.winner.glob("*")):
         return
     winner = winner_key(delivery)
-    model_id = _log(client, model_folder(folder.winner), run_id, winner)
-    logged = Logged(run_id, winner, f"models:/{model_id}")
+    model_id = _log_model(client, model_folder(folder.winner), run_id, winner)
+    logged = ModelLocation(run_id, winner, f"models:/{model_id}")
     logged.write(folder)
     if name := state.opened.spec["tracking"].get("register"):
         version = _register(client, name, model_id, logged)
-        Logged(run_id, winner, logged.uri, f"models:/{name}/{version}").write(folder)
+        ModelLocation(run_id, winner, logged.uri, f"models:/{name}/{version}").write(folder)
 
 
-def _log(client: MlflowClient, files: Path, run_id: str, winner: str) -> str:
+def _log_model(client: MlflowClient, files: Path, run_id: str, winner: str) -> str:
     run = client.get_run(run_id)
-    experiment, tags = run.info.experiment_id, {_WINNER: f"{run_id}/{winner}"}
+    experiment = run.info.experiment_id
+    tags = {_WINNER: f"{run_id}/{winner}"}
     found = client.search_logged_models([experiment], f"tags.`{_WINNER}` = '{tags[_WINNER]}'")
     model = found[0] if found else client.create_logged_model(experiment, _NAME, run_id, tags)
     if model.status != LoggedModelStatus.READY:
@@ -43,8 +44,8 @@ def _log(client: MlflowClient, files: Path, run_id: str, winner: str) -> str:
     return model.model_id
 
 
-def _register(client: MlflowClient, name: str, model_id: str, logged: Logged) -> str:
-    """The search's latest version, which is a new one unless that is of this winner."""
+def _register(client: MlflowClient, name: str, model_id: str, logged: ModelLocation) -> str:
+    """Return the search's latest version, after creating one if that is of another winner."""
     try:
         client.create_registered_model(name)
     except MlflowException as error:

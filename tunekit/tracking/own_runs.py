@@ -16,8 +16,8 @@ from tunekit.ledger.views import flatten
 from tunekit.redaction import Redactor
 from tunekit.tracking.client import log, metrics_at
 
-_APART = "logged/"
-"""It goes before a name that the trial's run has already, with another meaning."""
+_CLASH_PREFIX = "logged/"
+"""This goes before a name that the trial's run has already, with another meaning."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _OwnRun:
 
 
 def copy_own_runs(
-    client: MlflowClient, run_id: str, store: Path, trial: Trial, censor: Redactor
+    client: MlflowClient, run_id: str, store: Path, trial: Trial, redactor: Redactor
 ) -> None:
     """Copy all runs in `store`. Doing so again adds only what is new.
 
@@ -41,13 +41,14 @@ def copy_own_runs(
     params |= {key: str(value) for key, value in flatten(trial.params).items()}
     taken = {name for epoch in trial.history for name in epoch.metrics} | set(trial.goal.metrics)
     for own in runs:
-        prefix, data = _prefix(own.run, trial), own.run.data
+        prefix = _prefix(own.run, trial)
+        data = own.run.data
         log(client, run_id, [_renamed(point, prefix, taken) for point in own.points])
         if trial.rerun_of is not None:
             continue
-        new = _new_params({prefix + k: censor(v) for k, v in data.params.items()}, params)
+        new = _new_params({prefix + k: redactor(v) for k, v in data.params.items()}, params)
         params |= new
-        tags = {k: censor(v) for k, v in data.tags.items() if not _is_reserved(k)}
+        tags = {k: redactor(v) for k, v in data.tags.items() if not _is_reserved(k)}
         log(client, run_id, (), new, tags)
         if trial.state != "running" and any(own.artifacts.glob("*")):
             client.log_artifacts(run_id, str(own.artifacts), prefix.rstrip("/") or None)
@@ -57,7 +58,7 @@ def copy_own_runs(
 
 
 def _read(store: Path) -> tuple[list[_OwnRun], dict[str, Path]]:
-    """Its runs, and the files of its latest model of each name.
+    """Return a store's runs, and the files of its latest model of each name.
 
     What a job left half written is passed over, since it must not hold the mirror up.
     """
@@ -77,20 +78,20 @@ def _read(store: Path) -> tuple[list[_OwnRun], dict[str, Path]]:
 
 
 def _prefix(run: Run, trial: Trial) -> str:
-    """A nested run, such as one for each fold, keeps its values apart under its name."""
+    """Return the prefix that keeps apart a rerun, or a nested run such as that of a fold."""
     rerun = "" if trial.rerun_of is None else f"rerun/seed_{trial.seed}/"
     return f"{rerun}{run.info.run_name}/" if "mlflow.parentRunId" in run.data.tags else rerun
 
 
 def _renamed(point: Metric, prefix: str, taken: Collection[str]) -> Metric:
-    key = _APART + point.key if prefix + point.key in taken else prefix + point.key
+    key = _CLASH_PREFIX + point.key if prefix + point.key in taken else prefix + point.key
     [renamed] = metrics_at({key: point.value}, point.timestamp / 1000, point.step)
     return renamed
 
 
 def _new_params(logged: dict[str, str], known: dict[str, str]) -> dict[str, str]:
-    """MLflow refuses a second value for a parameter."""
-    named = {_APART + k if known.get(k, v) != v else k: v for k, v in logged.items()}
+    """Return the parameters to add, renaming any that MLflow would refuse as a second value."""
+    named = {_CLASH_PREFIX + k if known.get(k, v) != v else k: v for k, v in logged.items()}
     return {key: value for key, value in named.items() if key not in known}
 
 

@@ -1,4 +1,4 @@
-"""Which MLflow store a search uses, and where in it the search is."""
+"""Which MLflow store a search uses, and where its runs and model are. MLflow is not imported."""
 
 import json
 import os
@@ -21,12 +21,14 @@ VIEW = "workflowType=machine_learning"
 """Without this in its address, a page of the UI opens among those for language models."""
 
 _SQLITE = "sqlite:///"
+_MODEL_FILE = "logged-model.json"
 
 
 def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Path()) -> str:
-    """The first of `uri`, MLflow's variable, `remembered` and MLflow's default, made absolute.
+    """Return the first of `uri`, MLflow's variable, `remembered` and MLflow's default.
 
-    A relative `uri` begins at `start`. Raises `ValueError` for one that MLflow cannot use.
+    The result is absolute, and a relative `uri` begins at `start`. A URI that MLflow cannot use
+    raises `ValueError`.
     """
     variable = os.environ.get("MLFLOW_TRACKING_URI")
     if variable and uri == without_secrets(variable):  # A stored spec lacks the password.
@@ -52,67 +54,81 @@ def recorded_uri(state: SearchState | None) -> str | None:
 
 
 def sqlite_file(uri: str) -> Path | None:
+    """Return the file of a SQLite URI, or None for any other URI."""
     path = uri.removeprefix(_SQLITE)
     return Path(unquote(path)) if path and path != uri else None
 
 
 def sqlite_uri(file: Path) -> str:
+    """Return the URI of a SQLite file."""
     return _SQLITE + quote(file.as_posix(), safe="/: ")
 
 
 @dataclass(frozen=True)
 class Location:
+    """Where a search's parent run is. The mirror stores this in the search's folder."""
+
     uri: str
     experiment_id: str
     run_id: str
 
     @property
     def page(self) -> str:
-        """The search's runs in the MLflow UI, from the UI's address."""
+        """The path of the search's table of runs, relative to the address of the MLflow UI."""
         return f"/#/experiments/{self.experiment_id}/runs?{VIEW}"
 
     def write(self, folder: SearchFolder) -> None:
+        """Store the location in `folder`."""
         with staged(folder.tracking, synced=True) as draft:
             draft.write_text(json.dumps(asdict(self)))
 
     @classmethod
     def read(cls, folder: SearchFolder, uri: str | None) -> Self | None:
-        """None until the mirror has reached the store at `uri`."""
+        """Return the stored location, or None until the mirror has reached the store at `uri`."""
         found = cls(**json.loads(text)) if (text := folder.read(folder.tracking)) else None
         return found if found and found.uri == uri else None
 
 
-_FILE = "logged-model.json"
-
-
 @dataclass(frozen=True)
-class Logged:
+class ModelLocation:
+    """Where a search's exported model is."""
+
     run_id: str | None
     winner: str
+    """The `winner_key` of the export that it holds."""
     uri: str
     """What `mlflow.pyfunc.load_model` takes."""
     registered: str | None = None
     """The URI of its version in the registry."""
 
     def write(self, folder: SearchFolder) -> None:
-        with staged(folder.path / _FILE, synced=True) as draft:
+        """Store the location in `folder`."""
+        with staged(folder.path / _MODEL_FILE, synced=True) as draft:
             draft.write_text(json.dumps(asdict(self)))
 
 
 def winner_key(delivery: WinnerDelivered) -> str:
+    """Return a text that tells one export of a search from another."""
     return f"{delivery.trial}/{delivery.epoch}"
 
 
-def find_model(folder: SearchFolder, delivery: WinnerDelivered, run_id: str | None) -> Logged:
-    """Until MLflow has it, and with tracking off, the model is the exported folder."""
-    text = folder.read(folder.path / _FILE)
-    logged = Logged(**json.loads(text)) if text else None
+def find_model(
+    folder: SearchFolder, delivery: WinnerDelivered, run_id: str | None
+) -> ModelLocation:
+    """Return the logged model, or the exported folder if MLflow does not have the model."""
+    text = folder.read(folder.path / _MODEL_FILE)
+    logged = ModelLocation(**json.loads(text)) if text else None
     if logged and (logged.run_id, logged.winner) == (run_id, winner_key(delivery)):
         return logged
-    return Logged(None, winner_key(delivery), str(folder.address(model_folder(folder.winner))))
+    return ModelLocation(
+        None, winner_key(delivery), str(folder.address(model_folder(folder.winner)))
+    )
 
 
 def model_folder(exported: Path) -> Path:
-    """One's own trainer may have saved an MLflow model below the folder that it was given."""
+    """Return the folder with the topmost `MLmodel` file, or `exported` if there is none.
+
+    One's own trainer may have saved an MLflow model below the folder that it was given.
+    """
     found = sorted(exported.rglob("MLmodel"), key=lambda file: (len(file.parts), file))
     return found[0].parent if found else exported

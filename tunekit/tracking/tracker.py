@@ -1,4 +1,4 @@
-"""The driver's handle on the process that mirrors its ledger."""
+"""Starts and ends the process that mirrors the driver's ledger."""
 
 import json
 import logging
@@ -18,25 +18,27 @@ from tunekit.tracking.stores import QUIET_MLFLOW, sqlite_file
 logger = logging.getLogger(__name__)
 
 # MLflow would otherwise retry a server that is down for minutes.
-_IMPATIENT = {
+_FEW_RETRIES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
 _QUIET_SECONDS, _LAST_CHANCE_SECONDS = 10, 3
-_LEAST_WAIT_SECONDS, _WAIT_SHARE = 60, 0.1
-"""For a server, at the end. The share is of the time that the driver has run."""
+_MIN_WAIT_SECONDS, _WAIT_SHARE = 60, 0.1
+"""At the end, a server gets the longer of this time and this share of the driver's run."""
 
 
 class Tracker:
-    """The process starts at once, to get MLflow ready while the driver checks data and models.
+    """The driver's end of the process in `follower.py`, which mirrors a search to `uri`.
 
-    It leaves no trace before `follow`. When its input ends, be it by `end_input` or because the
-    driver died, it mirrors what is left and exits.
+    The process starts at once, to get MLflow ready while the driver checks data and models, and
+    leaves no trace before `follow`. When its input ends, be it by `end_input` or because the driver
+    died, it mirrors what is left and exits.
     """
 
     def __init__(self, uri: str) -> None:
-        self.uri, self._began = uri, time.monotonic()
+        self.uri = uri
+        self._began = time.monotonic()
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115
         self._following = False
         with shielded():
@@ -45,7 +47,7 @@ class Tracker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=self._messages,
-                env={**_IMPATIENT, **os.environ, **QUIET_MLFLOW},
+                env={**_FEW_RETRIES, **os.environ, **QUIET_MLFLOW},
                 start_new_session=True,  # Ctrl-C is for the driver, which then has more to mirror.
             )
         assert self._process.stdin is not None
@@ -59,26 +61,29 @@ class Tracker:
         self._send([str(folder.path), str(folder.address()), dict(env)])
 
     def end_input(self) -> None:
-        """Say that the ledger is complete."""
+        """Tell the process that the ledger is complete."""
         with suppress(BrokenPipeError):
             self._input.close()
 
     def wait(self, is_cancelled: Callable[[], bool]) -> str | None:
-        """Wait until MLflow has everything. If it has not, say why."""
+        """Wait until MLflow has everything, and return None, or else the reason why it has not."""
         self.end_input()
-        most = max(_LEAST_WAIT_SECONDS, _WAIT_SHARE * (time.monotonic() - self._began))
+        limit = max(_MIN_WAIT_SECONDS, _WAIT_SHARE * (time.monotonic() - self._began))
         if not self._ends_within(_QUIET_SECONDS, is_cancelled) and not is_cancelled():
             logger.info("Waiting for MLflow to catch up; Ctrl-C leaves it to the background")
-            self._ends_within(math.inf if sqlite_file(self.uri) else most, is_cancelled)
+            self._ends_within(math.inf if sqlite_file(self.uri) else limit, is_cancelled)
         try:
             status = self._process.wait(_LAST_CHANCE_SECONDS)
         except subprocess.TimeoutExpired:
             return "it is still being written, in the background"
+        if not status:
+            return None
         self._messages.seek(0)
         lines = self._messages.read().decode(errors="replace").splitlines()
-        return (lines or [f"its process ended with status {status}"])[-1] if status else None
+        return lines[-1] if lines else f"its process ended with status {status}"
 
     def close(self) -> None:
+        """Release the process, and kill it if it has not begun to follow a search."""
         if not self._following:
             self._process.kill()
             self._process.wait()
@@ -86,16 +91,16 @@ class Tracker:
         self._messages.close()
         self._scratch.cleanup()
 
-    def _ends_within(self, seconds: float, give_up: Callable[[], bool]) -> bool:
+    def _ends_within(self, seconds: float, is_cancelled: Callable[[], bool]) -> bool:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not give_up():
+        while time.monotonic() < deadline and not is_cancelled():
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.1)
                 return True
         return False
 
     def _send(self, message: object) -> None:
-        """Not as an argument, since a URI can hold a password, and anyone can read arguments."""
+        """Write to standard input, since arguments are public and a URI may hold a password."""
         with suppress(BrokenPipeError):
             self._input.write(json.dumps(message).encode() + b"\n")
             self._input.flush()

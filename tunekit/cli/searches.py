@@ -1,0 +1,147 @@
+"""The commands that run a search, stop it and look at it."""
+
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+import tunekit
+from tunekit.cli.arguments import (
+    AcceptChanges,
+    Address,
+    AsJson,
+    Data,
+    Folder,
+    Fresh,
+    Overrides,
+    SpecName,
+)
+from tunekit.cli.terminal import command_line, plain, print_facts, short_path, stderr, stdout
+
+
+def search(
+    spec: SpecName,
+    overrides: Overrides = None,
+    data: Data = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The search's folder; by default runs/NAME.")
+    ] = None,
+    fresh: Fresh = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the trials that failed again.")
+    ] = False,
+    accept_changes: AcceptChanges = False,
+    address: Address = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for the best model. The same command again resumes."""
+    from tunekit.cli.progress import run_with_progress
+
+    run = partial(
+        tunekit.search,
+        spec,
+        overrides or [],
+        data=data,
+        out=out,
+        fresh=fresh,
+        address=address,
+        retry_failed=retry_failed,
+        accept_changes=accept_changes,
+    )
+    run_with_progress(run, as_json)
+
+
+def train(
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC|DIR", help="A spec, or the folder of a search.")
+    ],
+    overrides: Overrides = None,
+    data: Data = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="By default runs/NAME-train, or -winner.")
+    ] = None,
+    with_val: Annotated[
+        bool, typer.Option("--with-val", help="Train on the validation split too.")
+    ] = False,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Train this trial of DIR, and not its winner.")
+    ] = None,
+    fresh: Fresh = False,
+    accept_changes: AcceptChanges = False,
+    address: Address = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a spec's defaults, or a search's winner again. The same command again resumes."""
+    from tunekit.cli.progress import run_with_progress
+
+    run = partial(
+        tunekit.train,
+        spec,
+        overrides or [],
+        data=data,
+        out=out,
+        fresh=fresh,
+        address=address,
+        with_val=with_val,
+        trial=trial,
+        accept_changes=accept_changes,
+    )
+    run_with_progress(run, as_json)
+
+
+def show(
+    folder: Folder,
+    as_json: AsJson = False,
+    top: Annotated[int, typer.Option(min=1, help="The number of trials to list.")] = 20,
+) -> None:
+    """Show the leaderboard of a running or finished search."""
+    from tunekit.cli.summary import print_result
+
+    result = tunekit.show(folder)
+    print_result(result, as_json, top)
+    if result.error and not as_json:
+        print_facts([("Error", result.error.partition("\n")[0])])
+
+
+def stop(folder: Folder, as_json: AsJson = False) -> None:
+    """Stop a running search cleanly, from any machine that sees its folder."""
+    from tunekit.cli.summary import print_result
+    from tunekit.data.storage import is_uri
+
+    result = tunekit.stop(folder)
+    print_result(result, as_json)
+    if result.status == "interrupted":
+        stderr.print("The command that started it resumes it")
+        if len(result.trials) > 1 and not is_uri(place := short_path(result.folder)):
+            again = command_line("search", f"{place}/spec.yaml", "--out", place)
+            stderr.print(f"So does this, with any runtime.env added: {again}")
+
+
+def report(
+    folder: Folder,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="By default report.html in DIR.")
+    ] = None,
+) -> None:
+    """Write the HTML report of a running or finished search, and print where it is."""
+    stdout.print(plain(short_path(tunekit.write_report(folder, out))))
+
+
+def ui(
+    folder: Annotated[
+        str | None,
+        typer.Argument(metavar="[DIR]", help="A search's folder; by default, this folder's store."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="By default the first free one from 5000.")
+    ] = None,
+) -> None:
+    """Open the MLflow UI on a search's store, for this machine only."""
+    from tunekit.api.ui import mlflow_ui
+
+    found = mlflow_ui(folder, port)
+    stdout.print(found.url)
+    if server := found.server:
+        stderr.print("The MLflow UI answers there in a few seconds. Ctrl-C ends it.")
+        os.execve(server.command[0], server.command, server.env)
