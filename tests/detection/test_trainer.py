@@ -11,7 +11,7 @@ from torchvision.models import get_model
 
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError
-from tunekit.tasks.detection import assembly
+from tunekit.tasks.detection import module as detection_module
 from tunekit.tasks.detection.model import fit_anchors, load_detector
 
 MODELS = ["faster_rcnn", "fcos", "retinanet"]
@@ -94,7 +94,7 @@ def test_any_trunk_trains_and_its_export_finds_what_evaluation_found(model, back
 
 def test_a_coco_detector_starts_from_its_weights_and_gets_a_new_head(monkeypatch):
     saved = get_model(MOBILE, weights_backbone=None).state_dict()
-    monkeypatch.setattr(assembly, "coco_weights", lambda name: saved)
+    monkeypatch.setattr(detection_module, "coco_weights", lambda name: saved)
     trainer = build(base={"model": MOBILE, "image_size": 64, "batch_size": 4})
     state = trainer.loop.model.network.state_dict()
     new = {key for key in saved if not torch.equal(saved[key], state[key])}

@@ -20,9 +20,9 @@ from support.runs import artifacts, mirrored
 from support.trainers import true_score
 from support.videos import write_files
 
-from tunekit.export.predictor import load_predictor
 from tunekit.ledger.events import EpochFinished, JobStarted
 from tunekit.ledger.log import LedgerReader
+from tunekit.tasks.registry import load_predictor
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from tunekit.data.cache import cache_folder, digest
 from tunekit.driver.preparation import prepare
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import read_document
-from tunekit.tasks.registry import SCHEMAS, TASKS, with_defaults
+from tunekit.tasks.registry import SCHEMAS, TASKS
 
 PARTS = Path(__file__).with_name("parts.py")
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 16}
@@ -37,8 +37,7 @@ class Logs(Recorder):
 def build(task, space, overrides=(), **context):
     document = read_document({"task": task, "space": space}, overrides)
     spec = load_spec(document, SCHEMAS)
-    if fit := TASKS[task].defaults:
-        spec = with_defaults(spec, fit.load()(spec, False))
+    spec = TASKS[task].with_defaults(spec, TASKS[task].defaults(spec, False))
     prepared = prepare(spec)
     context = {"recorder": Logs(), "seed": spec.search.seed} | context
     told = Context(

@@ -37,7 +37,7 @@ def classes(folder, task="classification", **overrides):
     with trainer.loop.evaluating():
         logits = torch.cat([logits for logits, _ in module.predictions("val")])
     everything = list(walk(data, IMAGE_SUFFIXES))
-    files = [everything[row] for row in module.source.splits["val"]]
+    files = [everything[row] for row in module.splits["val"]]
     return Won(folder, data, metrics, files, logits.double().softmax(1).tolist())
 
 

@@ -14,7 +14,7 @@ from support.winners import run_without_tunekit, won
 
 import tunekit
 from tunekit.driver.specs import read_spec
-from tunekit.export.predictor import load_predictor
+from tunekit.tasks.registry import load_predictor
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -17,7 +17,7 @@ from tunekit.driver.resume import has_moved
 from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
 from tunekit.spec.reading import Overrides
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.registry import SCHEMAS
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def evaluate(
         UserError: The search has no model, or the data is unreadable or has none of its classes.
     """
     winner = open_winner(folder)
-    settings, document = winner.data_settings(overrides, ["path", *winner.uses.data_keys])
+    settings, document = winner.data_settings(overrides, ["path", *winner.task.data_keys])
     own, given = winner.spec["data"]["path"], settings.path if data is None else os.fspath(data)
     path = given if given is None or is_uri(given) else str(Path(given).expanduser().resolve())
     if split not in (None, *SPLITS):
@@ -94,7 +94,7 @@ def evaluate(
 
 def _on_validation(winner: Exported, path: str | None) -> EvaluateResult:
     written = winner.spec["data"] | {"path": _local(path, "; give the data with --data")}
-    settings = TASKS[winner.spec["task"]].schema.data(**written)
+    settings = SCHEMAS[winner.spec["task"]].data(**written)
     found = _scored(winner, settings, "val", winner.spec["search"]["seed"])
     if written.get("train_on_val"):
         logger.warning("The winner was trained on this split too, so its scores are flattered")
@@ -106,25 +106,31 @@ def _scored(winner: Exported, data: Any, split: str | None, seed: int | None) ->
     with winner.loaded() as predictor:
         from tunekit.tasks.base.evaluation import EvaluateRequest  # It loads torch.
 
-        trained = {"params": winner.best.params, "training": winner.spec["training"]}
-        exam = EvaluateRequest(data=data, config=winner.config, seed=seed, split=split, **trained)
-        marks = winner.uses.evaluate.load()(predictor, exam)
-    if marks.unknown_classes:
-        unknown = some([f"'{name}'" for name in marks.unknown_classes], 10)
+        request = EvaluateRequest(
+            data=data,
+            params=winner.best.params,
+            training=winner.spec["training"],
+            seed=seed,
+            split=split,
+        )
+        evaluator = winner.task.import_module("predictions").Evaluator
+        evaluation = evaluator(winner.task, predictor, request).run()
+    if evaluation.unknown_classes:
+        unknown = some([f"'{name}'" for name in evaluation.unknown_classes], 10)
         logger.warning("The winner has no class %s, so that much is not scored", unknown)
-    for skipped in marks.skipped:
+    for skipped in evaluation.skipped:
         logger.warning("Skipped %s", skipped)
     return EvaluateResult(
         task=winner.config["task"],
         data=None,
         split=split,
-        count=marks.count,
-        metrics=marks.metrics,
+        count=evaluation.count,
+        metrics=evaluation.metrics,
         test=winner.best.test,
-        unknown_classes=list(marks.unknown_classes),
-        absent_classes=list(marks.absent_classes),
-        skipped=list(marks.skipped),
-        overlap=_overlap(winner, marks.digests) if seed is None else {},
+        unknown_classes=list(evaluation.unknown_classes),
+        absent_classes=list(evaluation.absent_classes),
+        skipped=list(evaluation.skipped),
+        overlap=_overlap(winner, evaluation.digests) if seed is None else {},
     )
 
 

@@ -18,8 +18,8 @@ from tunekit.spec.document import Document
 from tunekit.spec.reading import Overrides, read_document
 from tunekit.spec.references import user_traceback
 from tunekit.spec.settings import read_settings
-from tunekit.tasks.base.task import Uses
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.base.task import Task
+from tunekit.tasks.registry import TASKS, load_predictor
 
 
 @dataclass(frozen=True)
@@ -33,30 +33,27 @@ class Exported:
     search: SearchFolder
 
     @property
-    def uses(self) -> Uses:
-        """Active learning exports a model of one of the other tasks."""
-        uses = TASKS[self.config["task"]].uses
-        assert uses is not None
-        return uses
+    def task(self) -> Task[Any, Any]:
+        """The task of the model, which for active learning is classification or segmentation."""
+        return TASKS[self.config["task"]]
 
     def data_settings(self, overrides: Overrides, keys: Collection[str]) -> tuple[Any, Document]:
         """How to read other data. It can set `keys`, and has a layout of its own."""
-        kept = {key: self.spec["data"][key] for key in self.uses.input_keys}
+        kept = {key: self.spec["data"][key] for key in self.task.input_keys}
         document = read_document({"data": kept}, overrides)
         for path in document.overridden:
             if path[0] != "data" or len(path) < 2 or path[1] not in keys:
                 known = ", ".join(f"data.{key}" for key in keys) or "none"
                 document.complain(path, f"cannot be set here; the keys for this winner are {known}")
         document.raise_problems()
-        settings = read_settings(document, ("data",), TASKS[self.config["task"]].schema.data)
+        settings = read_settings(document, ("data",), self.task.schema.data)
         document.raise_problems()
         return settings, document
 
     @contextmanager
     def loaded(self) -> Iterator[Any]:
         """Its predictor. What one's own code prints meanwhile stays out of the results."""
-        from tunekit.export.predictor import load_predictor  # Both load torch.
-        from tunekit.training.hardware import keep_freed_memory
+        from tunekit.training.hardware import keep_freed_memory  # It loads torch.
 
         keep_freed_memory()
         with redirect_stdout(sys.stderr):
@@ -76,6 +73,10 @@ def open_winner(place: str | os.PathLike[str]) -> Exported:
     is_inside = Path(place).name == "winner" and Path(place).with_name("ledger").is_dir()
     folder, state = open_search(Path(place).parent if is_inside else place)
     spec, best = state.opened.spec, summarise(folder, state).best
+    if ":" not in spec["task"] and spec["task"] not in TASKS:
+        raise UserError(
+            f"the search in {place} is of the task '{spec['task']}'; install its package"
+        )
     if spec["task"] not in TASKS:
         exported = f"What it exported is {best.model_uri}" if best and best.model_uri else ""
         raise UserError(

@@ -7,6 +7,7 @@ from tunekit.driver.specs import PathLike, has_gpu, read_spec
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.reading import Overrides
+from tunekit.tasks.base.template import render_spec
 from tunekit.tasks.registry import TASKS
 
 
@@ -32,7 +33,8 @@ def init(
         raise UserError(f"{file} exists; name a new file with --out")
 
     written = spec.data.path and _as_seen_from(file.resolve().parent, Path(spec.data.path))
-    text = TASKS[task].scaffold.load()(spec.data, spec.data_uri or written, has_gpu(spec))
+    draft = TASKS[task].draft_spec(spec.data, has_gpu(spec))
+    text = render_spec(task, draft, spec.data, spec.data_uri or written)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:

@@ -62,21 +62,24 @@ def predict(
         UserError: The search has no model, an option does not fit it, or no input can be used.
     """
     winner = open_winner(folder)
-    task, given = (
-        winner.config["task"],
-        [inputs] if isinstance(inputs, str | os.PathLike) else inputs,
-    )
-    asked = {"uncertainty": uncertainty or None, "threshold": threshold, "fps": fps}
+    task = winner.task.name
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    asked = {
+        "pictures": pictures or None,
+        "uncertainty": uncertainty or None,
+        "threshold": threshold,
+        "fps": fps,
+    }
     for option, value in asked.items():
-        if value is not None and option not in winner.uses.options:
+        if value is not None and option not in winner.task.predict_options:
             raise UserError(f"--{option} does not apply to {task}")
     _check_ranges(passes, threshold, fps)
     if is_uri(out) or not given:
         raise UserError("predict needs at least one input, and an --out that is on this machine")
-    data, _ = winner.data_settings(overrides, winner.uses.input_keys)
+    data, _ = winner.data_settings(overrides, winner.task.input_keys)
     place = Path(out or new_folder(winner.spec["name"])).expanduser().resolve()
     with replacing(place) as draft, winner.loaded() as predictor:
-        order = PredictRequest(
+        request = PredictRequest(
             given=[os.fspath(each) for each in given],
             out=draft,
             data=data,
@@ -85,12 +88,12 @@ def predict(
             threshold=threshold,
             fps=fps,
         )
-        summary = winner.uses.predict.load()(predictor, order)
+        summary = winner.task.import_module("predictions").Writer(predictor, request).run()
         files = [place / entry.name for entry in sorted(draft.iterdir())]
-    skipped = dict(sorted(order.skipped.items()))
+    skipped = dict(sorted(request.skipped.items()))
     for name, reason in skipped.items():
         logger.warning("Skipped %s: %s", name, reason)
-    return PredictResult(task, place, files, order.done, summary, skipped)
+    return PredictResult(task, place, files, request.done, summary, skipped)
 
 
 def _check_ranges(passes: int, threshold: float | None, fps: float | None) -> None:

@@ -16,7 +16,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
 from tunekit.tasks.active_learning.query import QueryResult as QueryResult
 from tunekit.tasks.active_learning.settings import ActiveData, model_conflicts
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.registry import SCHEMAS
 
 MAX_ITEMS = 2000
 
@@ -95,7 +95,7 @@ def _winner_spec(folder: str, overrides: Overrides, data: PathLike | None) -> Sp
     document = read_document(written, overrides)
     if data is not None:
         document.override(("data", "path"), os.fspath(data))
-    schema = TASKS[_TASK].schema
+    schema = SCHEMAS[_TASK]
     spec = load_spec(document, {_TASK: replace(schema, conflicts=lambda _: ())})
     for path, message in [
         *schema.conflicts(spec),

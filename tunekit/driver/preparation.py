@@ -9,5 +9,5 @@ from tunekit.tasks.registry import TASKS
 def prepare(spec: Spec) -> Prepared:
     """Check the models and data of `spec`, and do the work that its trials share."""
     if isinstance(spec.task, str):
-        return TASKS[spec.task].prepare.load()(spec)
+        return TASKS[spec.task].prepare(spec)
     return python.prepare(spec)

@@ -14,7 +14,7 @@ from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
 from tunekit.tasks.idle_settings import refuse_idle_settings
-from tunekit.tasks.registry import SCHEMAS, TASKS, with_defaults
+from tunekit.tasks.registry import SCHEMAS, TASKS
 
 PathLike = str | os.PathLike[str]
 
@@ -61,10 +61,9 @@ def fit_defaults(
     """
     if not isinstance(spec.task, str):
         return spec
-    if fit := TASKS[spec.task].defaults:
-        spec = with_defaults(
-            spec, _with_recorded_values(fit.load()(spec, has_gpu(spec, machines)), earlier)
-        )
+    if (task := TASKS[spec.task]).has_defaults:
+        defaults = task.defaults(spec, has_gpu(spec, machines))
+        spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier))
     if earlier is None:
         refuse_idle_settings(spec)
     return spec

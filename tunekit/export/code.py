@@ -4,41 +4,87 @@ import ast
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from tunekit.data.cache import digest
 from tunekit.spec.references import Reference
 
-_PACKAGE = Path(__file__).parents[1]
-_OUR_IMPORT = re.compile(r"^from tunekit\.([\w.]+)(?= import )", re.MULTILINE)
 _INSTALLED = {"site-packages", "dist-packages"}
+
 _DISTRIBUTIONS = {"PIL": "pillow"}
 
 
-def copy_ours(modules: Iterable[str], folder: Path) -> str:
-    """With all that they import from tunekit, as a package whose name is returned.
+def copy_modules(modules: Sequence[str], folder: Path) -> str:
+    """Copy `modules` into a new package in `folder`, and return that package's name.
 
-    The name follows from the code, so that models of several releases load in one process.
+    All that they import from their own top-level packages with `from ... import` is copied too,
+    and those imports are pointed at the copies. The name follows from the code, so that models of
+    several releases load in one process.
     """
+    roots = {module.partition(".")[0] for module in modules}
     sources: dict[str, str] = {}
     waiting = list(modules)
     while waiting:
         if (module := waiting.pop()) not in sources:
-            sources[module] = _file_of(module, _PACKAGE).read_text(encoding="utf-8")
-            waiting += _OUR_IMPORT.findall(sources[module])
+            sources[module] = _source_file(module).read_text(encoding="utf-8")
+            for statement in _imports_from(roots, sources[module]):
+                waiting += _modules_needed(statement, module)
     package = f"winner_{digest(sorted(sources.items()))[:12]}"
     for module, source in sources.items():
-        (file := _file_of(module, folder / package)).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(_OUR_IMPORT.sub(rf"from {package}.\1", source), encoding="utf-8")
+        path = folder.joinpath(package, *module.split("."))
+        file = path / "__init__.py" if _is_package(module) else path.with_suffix(".py")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(_moved_into(package, roots, source), encoding="utf-8")
     return package
 
 
-def copy_own(reference: Reference, folder: Path) -> set[str]:
-    """Its module and all that this imports, except what is installed, whose names are returned."""
+def _source_file(module: str) -> Path:
+    return Path(str(getattr(find_spec(module), "origin", None)))
+
+
+def _is_package(module: str) -> bool:
+    return getattr(find_spec(module), "submodule_search_locations", None) is not None
+
+
+def _imports_from(roots: Collection[str], source: str) -> list[ast.ImportFrom]:
+    """Return the statements that import from one of `roots`, or by a relative name."""
+    return [
+        node
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ImportFrom)
+        and (node.level or str(node.module).partition(".")[0] in roots)
+    ]
+
+
+def _modules_needed(statement: ast.ImportFrom, importer: str) -> list[str]:
+    """A package's `__init__` counts only if a name comes from it, since it may import much more."""
+    home = importer if _is_package(importer) else importer.rpartition(".")[0]
+    module = resolve_name("." * statement.level + (statement.module or ""), home)
+    if not _is_package(module):
+        return [module]
+    children = [f"{module}.{alias.name}" for alias in statement.names]
+    return [child if find_spec(child) else module for child in children]
+
+
+def _moved_into(package: str, roots: Collection[str], source: str) -> str:
+    lines = source.split("\n")
+    for statement in _imports_from(roots, source):
+        if not statement.level:
+            pattern = rf"\bfrom\s+(?={re.escape(str(statement.module))}\b)"
+            number = statement.lineno - 1
+            lines[number] = re.sub(pattern, f"from {package}.", lines[number], count=1)
+    return "\n".join(lines)
+
+
+def copy_own_code(reference: Reference, folder: Path) -> set[str]:
+    """Copy the user's module and all that it imports, except what is installed.
+
+    Return the names of the installed modules that it imports.
+    """
     reference.import_module()  # Its folders are now on the path.
     folder.mkdir(parents=True, exist_ok=True)
     waiting = {reference.module.partition(".")[0]}
@@ -83,10 +129,6 @@ def _version(distribution: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(distribution).partition("+")[0]
     return None
-
-
-def _file_of(module: str, package: Path) -> Path:
-    return package.joinpath(*module.split(".")).with_suffix(".py")
 
 
 def _places_of(module: str) -> list[Path]:

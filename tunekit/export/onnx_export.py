@@ -64,9 +64,12 @@ def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) ->
         torch.rand(count, channels, *sides, generator=generator) * 255
         for count, sides in zip((2, 3, 1), sizes, strict=False)
     )
-    axes = ["batch", *["depth", "height", "width"][-len(sizes[0]) :] * (sizes[0] != sizes[1])]
+    axes = ["batch"]
+    if sizes[0] != sizes[1]:
+        axes += ["depth", "height", "width"][-len(sizes[0]) :]
     graph = onnx.load_from_string(_traced(network, traced, axes))
-    onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes)})
+    if hasattr(model, "classes"):
+        onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes)})
     content, options = graph.SerializeToString(), onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

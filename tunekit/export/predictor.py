@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tunekit.data.decoding import Source, unpack
+from tunekit.data.decoding import Source, decode, unpack
 from tunekit.models.precision import has_native_bfloat16
 
 OWN_CODE = "code/own"
@@ -67,6 +67,11 @@ class BasePredictor(ABC, Generic[M, A]):
     def row(self, answer: A) -> dict[str, Any]:
         """The answer under the signature's columns."""
 
+    @property
+    def chunk_size(self) -> int:
+        """How many inputs are read at a time. Items of one kind are batched within so many."""
+        return self.config["batch_size"]
+
     def batch_size(self, item: Item) -> int:
         return self.config["batch_size"]
 
@@ -106,6 +111,24 @@ class BasePredictor(ABC, Generic[M, A]):
         return own_network(self.folder, self.config, **offered)
 
 
+class ImagePredictor(BasePredictor[M, A]):
+    """A predictor whose input is one image file."""
+
+    takes_whole_images: ClassVar[bool] = False
+    """Whether the task's labels reach the images' edges, as in the listing of its data."""
+
+    @abstractmethod
+    def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
+        """Return the item for a decoded image, as (height, width, 1 or 3).
+
+        `original` is the height and width in its file.
+        """
+
+    def read(self, *sources: Source) -> Item:
+        [source] = sources
+        return self.item(*decode(source, self.config["decoded_side"], self.takes_whole_images))
+
+
 def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
     """None unless the winner is a model of one's own."""
     arguments = dict(config.get("model", {}))
@@ -118,12 +141,6 @@ def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
 
 def read_config(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "model.json").read_text(encoding="utf-8"))
-
-
-def load_predictor(folder: str | Path, **options: str | None) -> BasePredictor[Any, Any]:
-    """The `Predictor` of the task that a `winner` folder is of."""
-    task = read_config(Path(folder))["task"]
-    return import_module(f"..{task}.inference", __package__).Predictor(Path(folder), **options)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from tunekit.export.predictor import BasePredictor, Item, load_predictor
+from tunekit.export.predictor import BasePredictor, Item
+from tunekit.tasks.registry import load_predictor
 
 _ROWS_AT_ONCE = 64
 

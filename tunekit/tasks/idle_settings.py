@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tunekit.spec.model import FOOTPRINT, Schema, Spec
 from tunekit.spec.space import Dimension, Range
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.registry import SCHEMAS
 from tunekit.training.settings import Idle, LoopParams
 
 CHANGE_PARAMETERS = frozenset(
@@ -32,7 +32,7 @@ def idle_settings(spec: Spec) -> list[Idle]:
     """The settings that `spec` searches in vain."""
     if not isinstance(spec.task, str):
         return []
-    schema = TASKS[spec.task].schema
+    schema = SCHEMAS[spec.task]
     assert schema.space is not None and issubclass(schema.space, LoopParams)
     if spec.space.parts("hooks") and not _has_built_in_goal(spec, schema):
         return []  # A hook can make a metric of its own out of any setting.

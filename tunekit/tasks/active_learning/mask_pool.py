@@ -11,7 +11,6 @@ from torch.nn import functional
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
-from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.metrics import Calibration
 from tunekit.tasks.active_learning.module import Pool, Predictions
@@ -19,7 +18,6 @@ from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
 from tunekit.tasks.dense.plots import as_picture
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
-from tunekit.tasks.segmentation.export import shipment
 from tunekit.tasks.segmentation.module import SegmentationModule
 from tunekit.tasks.segmentation.settings import SegmentationParams
 from tunekit.training.hardware import Hardware
@@ -64,9 +62,6 @@ class SegmentationPool(Pool):
             for painted in self.module.loader.whole(rows, pixels=1)
             for row, image in zip(painted.rows.tolist(), painted.images, strict=True)
         ]
-
-    def shipment(self, dropout: float | None) -> ExportInfo:
-        return shipment(self.module, dropout)
 
     def _pixels_of(self, row: int, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and classes of those that are not void, at the size that the model sees."""

@@ -19,18 +19,15 @@ from tunekit.data.batches import in_batches
 from tunekit.data.decoding import in_colour
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows, Splits
-from tunekit.export.packaging import ExportInfo
 from tunekit.models.mc_dropout import Forward
 from tunekit.tasks.active_learning.metrics import Calibration
 from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
+from tunekit.tasks.base.module import BaseModule
+from tunekit.tasks.classification.batches import Batch, StoredSource
 from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.classification.export import shipment
 from tunekit.tasks.classification.module import ClassificationModule, balance
 from tunekit.tasks.classification.settings import ClassificationParams
-from tunekit.tasks.classification.sources import Batch, StoredSource
 from tunekit.training.hardware import Hardware
-from tunekit.training.module import TaskModule
-from tunekit.training.parts import Parts
 from tunekit.training.sampling import limit_splits
 
 UNKNOWN = -1
@@ -45,7 +42,7 @@ class Pool(ABC):
 
     accuracy: str
     """The metric that a campaign's curve shows."""
-    module: TaskModule
+    module: BaseModule[Any, Any, Any]
     config: dict[str, Any]
 
     def __init__(
@@ -82,9 +79,6 @@ class Pool(ABC):
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         """Each with its label, or with its name where that is a mask."""
 
-    @abstractmethod
-    def shipment(self, dropout: float | None) -> ExportInfo: ...
-
 
 class ClassificationPool(Pool):
     accuracy = "acc1"
@@ -100,13 +94,10 @@ class ClassificationPool(Pool):
     ) -> None:
         super().__init__(dataset.splits, dataset.labels, UNKNOWN, settings)
         hidden = replace(dataset, labels=self._known, splits=self._whole)
-        self._source = StoredSource(
-            hidden, params.image_size, settings.sample_limit, context.device
-        )
+        self._source = StoredSource(hidden, params.image_size, context.device)
         chosen = params.for_module(ClassificationParams, balanced=False, dropout=0)
-        parts = Parts(settings.import_folders)
-        self.module = ClassificationModule(chosen, self._source, parts, hardware, context)
-        self.config, self._balanced = self.module.assembly.config, params.balanced
+        self.module = ClassificationModule(chosen, hidden, settings, hardware, context)
+        self.config, self._balanced = self.module.config, params.balanced
         self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
         self.module.keep_features("train")
 
@@ -129,14 +120,11 @@ class ClassificationPool(Pool):
 
     def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
         images = next(self._source.dataset.store.read([rows]))
-        names = [*self._source.classes, ""]  # The last is for `UNKNOWN`.
+        names = [*self._source.dataset.classes, ""]  # The last is for `UNKNOWN`.
         return [
             (in_colour(image), names[code])
             for image, code in zip(images, self._known[rows], strict=True)
         ]
-
-    def shipment(self, dropout: float | None) -> ExportInfo:
-        return shipment(self.module, dropout)
 
     def _logits(self, batch: Batch) -> Tensor:
         return main_tensor(self.module.outputs(batch), ("logits",))

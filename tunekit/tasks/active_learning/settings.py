@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar, get_args
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from tunekit.goal import Mode
-from tunekit.spec.model import Spec
+from tunekit.spec.model import Schema, Spec
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
@@ -260,3 +260,13 @@ def _heuristic_conflicts(space: Group) -> Conflicts:
             if name in DISAGREEMENTS:
                 message = f"{name} would be 0 for every item; give a rate above 0"
                 yield ("space", "dropout"), message
+
+
+SCHEMA = Schema(
+    data=ActiveData,
+    space=ActiveParams,
+    training=TrainingSettings,
+    metrics=METRICS,
+    conflicts=conflicts,
+    no_workers="a round trains on too few labels to share",
+)

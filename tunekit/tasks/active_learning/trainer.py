@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tunekit.contract import Context, Metrics
-from tunekit.export.packaging import add_findings, package
+from tunekit.export.packaging import add_findings, package_model
 from tunekit.progress import mean_seconds
 from tunekit.tasks.active_learning import plots
 from tunekit.tasks.active_learning.campaign import (
@@ -21,6 +22,7 @@ from tunekit.tasks.active_learning.campaign import (
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.module import ClassificationPool, Pool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
+from tunekit.tasks.active_learning.task import model_task
 from tunekit.tasks.classification.data import open_dataset, reopen_dataset
 from tunekit.tasks.sharing import shared_dataset
 from tunekit.training.diagnostics import footprint
@@ -37,6 +39,7 @@ class ActiveLearningTrainer:
         hardware = Hardware(context.device, settings.training)
         self._pool = pool = _open_pool(chosen, settings, hardware, context)
         self.context, self.sizes, data = context, pool.sizes, settings.data
+        self._model_task = model_task(data)
         self._whole_plan = Plan(data.first_labels, data.label_budget, context.epochs)
         there = len(pool.splits["train"])  # A `sample_limit` can leave less than the budget.
         first, budget = min(data.first_labels, there), min(data.label_budget, there)
@@ -67,7 +70,9 @@ class ActiveLearningTrainer:
     def export(self, folder: Path) -> None:
         self._finish()
         write_model(self._pool.module.model, self._pool.config, folder)
-        package(folder, self._pool.shipment(self._params.dropout), self.context)
+        info = self._pool.module.export_info()
+        info = replace(info, config={**info.config, "dropout": self._params.dropout})
+        package_model(folder, self._model_task.name, self._model_task.package, info, self.context)
         state, split = copy.deepcopy(self.state_dict()), "test" if self.sizes["test"] else "val"
         found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)
         self.load_state_dict(state)

@@ -1,6 +1,7 @@
 """What can be said of any data set of images."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -56,6 +57,13 @@ def by_frequency(classes: Sequence[str], counts: np.ndarray, form: str = ",") ->
     order = np.argsort(-counts, kind="stable")
     listed = [f"{classes[code]} ({counts[code]:{form}})" for code in order]
     return f"{len(classes)} in all: {some(listed, shown=12)}"
+
+
+def imbalance(counts: np.ndarray, limit: float = math.inf, remedy: str = "") -> str:
+    """Return how uneven the classes are. From a ratio of `limit` on, it advises `remedy`."""
+    ratio = counts.max() / counts[counts > 0].min()
+    advice = f"; try {remedy}" if ratio >= limit else ""
+    return f"the largest class is {ratio:.1f} times the smallest{advice}"
 
 
 def absent_classes(classes: Sequence[str], split: str, counts: np.ndarray) -> list[str]:

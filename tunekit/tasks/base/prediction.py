@@ -1,115 +1,167 @@
-"""What `predict` asks of a task, and the steps that are alike for all."""
+"""The base of `tunekit predict`: read the inputs, run a winner on them, and write its answers."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, decode, in_colour
+from tunekit.data.decoding import IMAGE_SUFFIXES, MAX_PIXELS, TooManyPixels, decode, in_colour
 from tunekit.data.files import some
 from tunekit.data.parallel import map_ahead
+from tunekit.data.sheets import path_cell
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
 from tunekit.progress import with_progress
-from tunekit.spec.sections import DataSettings
 from tunekit.tasks.base.prediction_files import Input, find_inputs
 
+if TYPE_CHECKING:  # It loads torch, for which a mistake in the arguments need not wait.
+    from tunekit.export.predictor import BasePredictor, Item
+
 PICTURE_SIDE = 1024
+"""The longer side of a picture of one input, in pixels."""
 
 _MOST_READERS = 8
+
+P = TypeVar("P", bound="BasePredictor[Any, Any]")
 
 
 @dataclass(kw_only=True)
 class PredictRequest:
+    """What a winner is to predict on, where its answers go, and how far that has come."""
+
     given: Sequence[str]
-    """Files and folders."""
+    """The files and folders that the user named."""
     out: Path
-    data: DataSettings
+    data: Any
+    """The task's `data` section, for the keys that say how inputs are read."""
     pictures: bool = False
     passes: int | None = None
-    """Of Monte Carlo dropout, if uncertainty is wanted."""
+    """The passes of Monte Carlo dropout, if uncertainty is wanted."""
     threshold: float | None = None
     fps: float | None = None
 
     done: int = 0
+    """The number of inputs that have an answer so far."""
     skipped: dict[str, str] = field(default_factory=dict)
     """For each input that has no answer, the reason."""
 
     def inputs(self, suffixes: tuple[str, ...]) -> list[Input]:
+        """Return the given files, and those in the given folders that have one of `suffixes`."""
         return find_inputs(self.given, suffixes, self.skipped)
 
-    def answers(
-        self,
-        inputs: Sequence[Input],
-        read: Callable[[str], Any],
-        predict: Callable[[list[Any]], Iterable[Any]],
-        at_once: int,
-    ) -> Iterator[tuple[Input, Any]]:
-        """In order. Threads read ahead. Raises `UserError` if no input has an answer."""
-        chunks = [inputs[start : start + at_once] for start in range(0, len(inputs), at_once)]
-        readers = min(_MOST_READERS, pa.cpu_count())
-        chunks_read = map_ahead(partial(self._read, read), chunks, readers)
-        found = (each for chunk in chunks_read for each in self._answered(predict, chunk))
-        for answered in with_progress(found, len(inputs), f"Predicting on {len(inputs):,} inputs"):
-            self.done += 1
-            yield answered
-        if not self.done:
-            reasons = [f"{name} ({reason})" for name, reason in self.skipped.items()]
-            raise UserError(f"no input could be used: {some(reasons)}")
-
-    def file(self, kind: str, source: Input, suffix: str) -> Path:
-        """Where one of an input's own outputs goes."""
-        file = self.out / kind / f"{source.stem}{suffix}"
+    def file(self, folder: str, source: Input, suffix: str) -> Path:
+        """Return the path for one input's own output in `folder`, such as `masks`."""
+        file = self.out / folder / f"{source.stem}{suffix}"
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
-    @contextmanager
-    def table(self, name: str, header: Iterable[str]) -> Iterator[Callable[[Iterable[Any]], Any]]:
-        """It gives a function that adds a row. The byte-order mark tells Excel that it is UTF-8."""
-        with (self.out / name).open("w", newline="", encoding="utf-8-sig") as stream:
-            (add := csv.writer(stream).writerow)(header)
-            yield add
 
-    def _read(self, read: Callable[[str], Any], chunk: Sequence[Input]) -> dict[Input, Any]:
+class BaseWriter(ABC, Generic[P]):
+    """Runs a winner on files, and writes its answers. A bad file is skipped, with the reason.
+
+    A task says how one answer is written. The names that it writes have to be among `OUTPUTS` in
+    `prediction_files`, since a later run replaces only those.
+    """
+
+    def __init__(self, predictor: P, request: PredictRequest) -> None:
+        self.predictor, self.request = predictor, request
+        self.config = predictor.config
+        self._tables: dict[str, Any] = {}
+
+    @abstractmethod
+    def write(self, source: Input, answer: Any) -> None:
+        """Write what `predict` gave for one input."""
+
+    @abstractmethod
+    def finish(self) -> str:
+        """Write what needs all answers, and return a few words that sum them up."""
+
+    def headers(self) -> Mapping[str, Sequence[str]]:
+        """Return the header of each CSV file that `add_row` fills, by the file's name."""
+        return {}
+
+    def find_inputs(self) -> list[Input]:
+        """Return the inputs to predict on."""
+        return self.request.inputs(IMAGE_SUFFIXES)
+
+    def read(self, file: str) -> "Item":
+        """Read one input. Several threads call it at once."""
+        return self.predictor.read(file)
+
+    def predict(self, items: Sequence["Item"]) -> Sequence[Any]:
+        """Return an answer for each item."""
+        return self.predictor.predict(items)
+
+    def add_row(self, source: Input, *cells: Any, table: str = "predictions.csv") -> None:
+        """Add a row to a CSV file, with the input's path before `cells`."""
+        self._tables[table].writerow([path_cell(source.name), *cells])
+
+    def run(self) -> str:
+        """Predict on all inputs, and return the summary. Raises `UserError` if none is usable."""
+        inputs = self.find_inputs()
+        with ExitStack() as files:
+            for name, header in self.headers().items():
+                # The byte-order mark tells Excel that it is UTF-8.
+                stream = (self.request.out / name).open("w", newline="", encoding="utf-8-sig")
+                self._tables[name] = csv.writer(files.enter_context(stream))
+                self._tables[name].writerow(header)
+            message = f"Predicting on {len(inputs):,} inputs"
+            for source, answer in with_progress(self._answers(inputs), len(inputs), message):
+                self.write(source, answer)
+                self.request.done += 1
+        if not self.request.done:
+            reasons = [f"{name} ({reason})" for name, reason in self.request.skipped.items()]
+            raise UserError(f"no input could be used: {some(reasons)}")
+        return self.finish()
+
+    def _answers(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Any]]:
+        """Yield them in order, while threads read ahead."""
+        size = self.predictor.chunk_size
+        chunks = [inputs[start : start + size] for start in range(0, len(inputs), size)]
+        for items in map_ahead(self._read_chunk, chunks, min(_MOST_READERS, pa.cpu_count())):
+            yield from self._predict_chunk(items)
+
+    def _read_chunk(self, chunk: Sequence[Input]) -> dict[Input, "Item"]:
         items = {}
         for source in chunk:
             try:
-                items[source] = read(source.file)
+                items[source] = self.read(source.file)
             except Exception as error:  # Decoders raise many kinds of error on a damaged file.
-                self.skipped[source.name] = reason_for(error)
+                self.request.skipped[source.name] = reason_for(error)
         return items
 
-    def _answered(
-        self, predict: Callable[[list[Any]], Iterable[Any]], items: dict[Input, Any]
-    ) -> list[tuple[Input, Any]]:
-        """If the model fails on a batch, each item gets a turn of its own."""
+    def _predict_chunk(self, items: dict[Input, "Item"]) -> list[tuple[Input, Any]]:
+        """If the model fails on a batch, each of its items is tried alone."""
         try:
-            return list(zip(items, predict(list(items.values())), strict=True))
+            return list(zip(items, self.predict(list(items.values())), strict=True))
         except (RuntimeError, ValueError) as error:
             if len(items) == 1:
-                self.skipped[next(iter(items)).name] = reason_for(error)
+                self.request.skipped[next(iter(items)).name] = reason_for(error)
                 return []
-        return [each for key in items for each in self._answered(predict, {key: items[key]})]
+        return [each for key, item in items.items() for each in self._predict_chunk({key: item})]
 
 
 def picture_of(source: Input) -> Image.Image:
-    """In colour, and of a size at which text and lines on it can be made out."""
+    """Return an input's image in colour, at a size at which text and lines can be made out."""
     picture = in_colour(decode(source.file, PICTURE_SIDE, whole=True)[0])
     side = max(*picture.size, PICTURE_SIDE // 2)
     return ImageOps.contain(picture, (side, side))
 
 
 def reason_for(error: Exception) -> str:
+    """Return one line on why an input could not be used."""
     if isinstance(error, TooManyPixels):
         return f"it is past the limit of {MAX_PIXELS // 10**6} million pixels"
     return why_unreadable("", error).partition("\n")[0]
 
 
-def tallied(names: Iterable[tuple[str, int]]) -> str:
-    return some([f"{name} ({number:,})" for name, number in names], 8) or "nothing"
+def most_common(counts: Counter[str]) -> str:
+    """Return the most common names with their counts, such as "cat (12), dog (3)"."""
+    return some([f"{name} ({number:,})" for name, number in counts.most_common()], 8) or "nothing"

@@ -89,7 +89,7 @@ def _stems(paths: Sequence[str]) -> Iterator[str]:
 _WRITTEN = ".tunekit-predictions.json"
 """The files that tunekit wrote into a folder, with their stamps. Only they may be replaced."""
 _OF_WINDOWS = ("thumbs.db", "desktop.ini")
-_OUTPUTS = (
+OUTPUTS = (
     *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
     *("classes.json", "masks", "uncertainty", "pictures"),
 )
@@ -132,7 +132,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def is_output(folder: Path) -> bool:
-    inside = (each for each in [folder, *folder.parents] if each.name in _OUTPUTS)
+    inside = (each for each in [folder, *folder.parents] if each.name in OUTPUTS)
     return any(each.name in _written_in(each.parent) for each in inside)
 
 
@@ -140,7 +140,7 @@ def _written_in(folder: Path) -> dict[str, Stamps]:
     """Those of each of its outputs."""
     with suppress(OSError, ValueError, TypeError):
         listed = json.loads((folder / _WRITTEN).read_text())
-        outputs = {name: dict(listed[name]) for name in _OUTPUTS if name in listed}
+        outputs = {name: dict(listed[name]) for name in OUTPUTS if name in listed}
         return {name: {f: Stamp(*s) for f, s in each.items()} for name, each in outputs.items()}
     return {}
 
@@ -156,7 +156,7 @@ def _stamps(output: Path) -> Stamps:
 
 def _require_only_ours(folder: Path, earlier: dict[str, Stamps]) -> None:
     remedy = "give another folder with --out"
-    for name in (name for name in _OUTPUTS if os.path.lexists(folder / name)):
+    for name in (name for name in OUTPUTS if os.path.lexists(folder / name)):
         if name not in earlier:
             raise UserError(f"{folder} has its own {name}; {remedy}")
         if theirs := sorted(

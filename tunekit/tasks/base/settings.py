@@ -1,7 +1,7 @@
 """The settings that the tasks on images have in common."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from tunekit.spec.document import KeyPath
 from tunekit.spec.model import Spec
@@ -84,3 +84,15 @@ def common_conflicts(space: Group, data: SplitSettings) -> Conflicts:
 def split_conflicts(data: SplitSettings) -> Conflicts:
     if data.val_fraction + data.test_fraction >= 1:
         yield ("data", "test_fraction"), "with val_fraction, it leaves nothing to train on"
+
+
+def refuse_conflicts(spec: Spec, conflicts: Iterable[tuple[KeyPath, str]]) -> None:
+    """Raise `SpecError` with `conflicts` and all earlier complaints, if there are any."""
+    for path, message in conflicts:
+        spec.document.complain(path, message)
+    spec.document.raise_problems()
+
+
+def values_of(space: Group, key: str) -> list[Any]:
+    """Return the extremes of a setting, or none for a task that does not have it."""
+    return space.extremes(key) if key in space.members else []

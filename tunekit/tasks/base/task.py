@@ -1,13 +1,58 @@
-"""What a task provides."""
+"""The base of every task: how a search is prepared, and where the task's other modules are.
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+A task is a package whose modules have fixed names, so that each is imported only when needed:
+
+- `settings` has `SCHEMA`, by which a spec is checked.
+- `task` has `TASK`, an instance of a subclass of `Task`. Neither module imports torch.
+- `module` has `Trainer`, a subclass of `TaskTrainer`, and `plots` has its `pictures`.
+- `inference` has `Predictor`, which is copied into the winner's folder with all that it imports.
+- `predictions` has `Writer` for `tunekit predict`, and `Evaluator` for `tunekit evaluate`.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from tunekit.contract import Context
+from tunekit.data.cache import digest, file_digest
 from tunekit.data.membership import Membership
-from tunekit.spec.model import Schema
+from tunekit.data.splits import Codes, Splits
+from tunekit.spec.model import Schema, Spec
 from tunekit.spec.references import Reference
+from tunekit.spec.sections import SplitSettings
+from tunekit.spec.space import Group
+from tunekit.spec.space_reader import read_space
+from tunekit.tasks.base.settings import (
+    Conflicts,
+    DatasetKey,
+    StoreSettings,
+    refuse_conflicts,
+    values_of,
+)
+from tunekit.tasks.base.template import SpecDraft
+from tunekit.tasks.user_code import check_parts, import_folders
+
+logger = logging.getLogger(__name__)
+
+
+class SplitDataset(Protocol):
+    """What the base needs of a task's data set."""
+
+    @property
+    def splits(self) -> Splits: ...
+
+    def publish(self) -> DatasetKey:
+        """Write the labels and splits into the cache, and return their key for trials."""
+
+
+S = TypeVar("S", bound=SplitSettings)
+D = TypeVar("D", bound=SplitDataset)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,57 +60,215 @@ class Prepared:
     """What a search has to know of a task, once its models and data have been checked."""
 
     trainer: Reference
-    """For a built-in task, a `BuiltInTrainer`."""
+    """The class or function that runs a trial. A registered task's is a `BuiltInTrainer`."""
     epochs: int
-    """The most that a trial gets."""
+    """The most epochs that a trial gets."""
     pausable: bool
+    """Whether a trial can be saved, and continued later."""
     delivers: bool
     """Whether the trainer has `test` or `export`."""
     illustrates: bool
+    """Whether the trainer has `illustrate`."""
     fingerprint: str | None = None
-    """Of the data, its splits and any weights to start from. Results on others are never mixed."""
+    """A digest of the data, its splits and any weights to start from.
+
+    Results with different fingerprints are never mixed.
+    """
     membership: Membership | None = None
+    """Which sample is in which split."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Plain values, which each trial finds in `Context.settings`."""
     data_bytes: int = 0
-    """Of the store that all trials map."""
+    """The size of the stores that all trials map."""
     stores: tuple[Path, ...] = ()
     """Entries of the cache with all that trials need of the data. Without any, they read it."""
     describe: Callable[[], dict[str, str]] = dict
-    """Facts about the data, by heading."""
+    """Returns facts about the data, by heading."""
     delivery_epochs: float = 0
     """How many of the winner's epochs its export takes, where that trains too."""
     cost_class: Callable[[dict[str, Any]], Hashable] = lambda params: None
-    """Equal for parameters whose epochs take about equally long."""
+    """Returns equal values for parameters whose epochs take about equally long."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Uses:
-    """What can be done with a model of the task, whose package has a module `inference`."""
+class Task(ABC, Generic[S, D]):
+    """What is done for a task outside its trials. `S` is its `data` section and `D` its data set.
 
-    predict: Reference
-    """`(Predictor, PredictRequest) -> str`: it writes the predictions, and sums them up."""
-    evaluate: Reference
-    """`(Predictor, EvaluateRequest) -> Evaluation`."""
-    options: tuple[str, ...]
-    """Those of `predict` that only some tasks take."""
-    data_keys: tuple[str, ...]
-    """The keys of `data` that say how labelled data is read."""
-    input_keys: tuple[str, ...] = ()
+    A task on images extends `ImageTask`, which leaves less to write.
+    """
+
+    name: ClassVar[str]
+    """What a spec gives as `task`."""
+    sample: ClassVar[str] = "a built-in sample"
+    """What a search without `data.path` runs on, in words. `{data.KEY}` is filled in."""
+    trial_settings: ClassVar[type[StoreSettings]] = StoreSettings
+    """The type of `Context.settings`. A task with its own `data` or `training` keys narrows it."""
+    predict_options: ClassVar[tuple[str, ...]] = ()
+    """Which of `pictures`, `uncertainty`, `threshold` and `fps` its `predict` takes."""
+    data_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of `data` that say how labelled data is read. `evaluate` can set them."""
+    input_keys: ClassVar[tuple[str, ...]] = ()
     """Those that say how inputs are read. They keep the search's values unless they are set."""
 
+    @property
+    def package(self) -> str:
+        """The name of the task's package."""
+        return type(self).__module__.rpartition(".")[0]
 
-@dataclass(frozen=True)
-class Task:
-    """Its functions are named and not imported, so that a spec is checked without loading them."""
+    @property
+    def schema(self) -> Schema:
+        """What the task's specs can say."""
+        return self.import_module("settings").SCHEMA
 
-    schema: Schema
-    prepare: Reference
-    """`(Spec) -> Prepared`. It runs before Ray starts, and raises `UserError` for what no trial
-    could get past."""
-    scaffold: Reference
-    """`(data settings, path as it is to be written, has_gpu) -> str`: a commented spec."""
-    defaults: Reference | None = None
-    """`(Spec, has_gpu) -> dict`: values for the settings that a spec leaves out."""
-    uses: Uses | None = None
-    """None for a task that exports the model of another."""
+    @property
+    def trainer(self) -> Reference:
+        """The class that runs a trial. Loading it imports torch."""
+        return Reference(f"{self.package}.module", "Trainer")
+
+    @property
+    def has_defaults(self) -> bool:
+        """Whether the task has its own `defaults`. Finding a GPU for them takes importing torch."""
+        return type(self).defaults is not Task.defaults
+
+    def import_module(self, name: str) -> ModuleType:
+        """Import one of the task's modules, such as `inference`."""
+        return import_module(f"{self.package}.{name}")
+
+    @abstractmethod
+    def load_data(self, spec: Spec) -> D:
+        """Read, store and split the data of `spec`."""
+
+    @abstractmethod
+    def load_trial_data(self, settings: Any, context: Context) -> D:
+        """Return the data set that `prepare` published. `settings` is a `trial_settings`."""
+
+    @abstractmethod
+    def announce(self, dataset: D) -> None:
+        """Log what the user should know of the data before any search."""
+
+    @abstractmethod
+    def describe(self, dataset: D) -> dict[str, str]:
+        """Return facts about the data, by heading."""
+
+    @abstractmethod
+    def digests(self, dataset: D) -> Codes:
+        """Return a number for each sample, by which it is known again under any name."""
+
+    @abstractmethod
+    def draft_spec(self, data: S, has_gpu: bool) -> SpecDraft:
+        """Return the task's own part of the spec that `tunekit init` writes."""
+
+    def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
+        """Return values that fit the machine and the data, for settings that `spec` leaves out."""
+        return {}
+
+    def stored_side(self, space: Group) -> int:
+        """Return the side in pixels at which images are stored, or 0 if the data has none."""
+        return 0
+
+    def stores(self, dataset: D) -> Sequence[Any]:
+        """Return the stores that hold all that trials need of the data, if there are such."""
+        return []
+
+    def data_conflicts(self, spec: Spec, dataset: D) -> Conflicts:
+        """Yield each setting of `spec` that does not fit the data, with a message."""
+        yield from ()
+
+    def cost_class(self, params: Any) -> Hashable:
+        """Return equal values for settings whose epochs take about equally long."""
+        return None
+
+    def prepare(self, spec: Spec) -> Prepared:
+        """Check the data and the models of `spec`, and do the work that its trials share.
+
+        It runs before Ray starts, and raises `UserError` for what no trial could get past.
+        """
+        return self.publish(spec, self.load_and_check(spec))
+
+    def load_and_check(self, spec: Spec) -> D | None:
+        """Return the data set of `spec`, once its parts, data and models are known to be sound."""
+        self.check_parts(spec)
+        dataset = None
+        if self.reads_data(spec):
+            if spec.data.path is None:
+                logger.info(
+                    "No data was given, so this runs on %s", self.sample.format(data=spec.data)
+                )
+            dataset = self.load_data(spec)
+            self.announce(dataset)
+            if conflicts := list(self.data_conflicts(spec, dataset)):
+                refuse_conflicts(spec, conflicts)
+        self.check_models(spec, dataset)
+        return dataset
+
+    def reads_data(self, spec: Spec) -> bool:
+        """Whether any trial takes the task's data set, and not one of the user's own."""
+        return True
+
+    def check_parts(self, spec: Spec) -> None:
+        """Complain about the user's own parts. A task that calls one otherwise says so here."""
+        check_parts(spec)
+
+    def check_models(self, spec: Spec, dataset: D | None) -> None:
+        """Raise `SpecError` if a model of the space cannot be built, or frozen as it asks.
+
+        Only this step loads torch, so mistakes in the data need not wait for that.
+        """
+        self.trainer.load().module_class.check_models(spec, dataset)
+
+    def publish(self, spec: Spec, dataset: D | None) -> Prepared:
+        """Make `dataset` available to the trials, and return what the search has to know."""
+        key = None if dataset is None else dataset.publish()
+        settings = self.trial_settings.model_validate(
+            {
+                "training": spec.training,
+                "epoch_size": spec.search.epoch_size,
+                "import_folders": import_folders(spec),
+                "data": spec.data,
+                "side": self.stored_side(spec.space),
+                "split_seed": spec.search.seed,
+                "dataset_key": key,
+                "metric": spec.goal.metric,
+                "mode": spec.goal.mode,
+            }
+        )
+        prepared = Prepared(
+            trainer=self.trainer,
+            epochs=spec.search.epochs,
+            pausable=True,
+            delivers=True,
+            illustrates=True,
+            fingerprint=_fingerprint(spec, key),
+            settings=settings.model_dump(),
+            cost_class=lambda params: self.cost_class(self.read_params(params)),
+        )
+        if dataset is None:
+            return prepared
+        stores = self.stores(dataset)
+        return replace(
+            prepared,
+            data_bytes=sum(store.table.nbytes for store in stores),
+            stores=tuple(store.entry for store in stores),
+            membership=Membership.of(self.digests(dataset), dataset.splits),
+            describe=partial(self.describe, dataset),
+        )
+
+    def read_params(self, params: Mapping[str, Any]) -> Any:
+        """Return a trial's parameters as the task's typed settings."""
+        assert self.schema.space is not None
+        return self.schema.space.model_validate(params)
+
+    def with_defaults(self, spec: Spec, defaults: Mapping[str, Any]) -> Spec:
+        """Return `spec` with the settings that it leaves out as constants at `defaults`."""
+        left_out = defaults.keys() - (spec.document.data.get("space") or {}).keys()
+        document = replace(spec.document, data={"space": dict(defaults)}, problems=[])
+        constants = read_space(document, self.schema.space).members
+        document.raise_problems()
+        members = dict(spec.space.members) | {key: constants[key] for key in left_out}
+        return replace(spec, space=Group(members))
+
+
+def _fingerprint(spec: Spec, key: DatasetKey | None) -> str | None:
+    """Trials' checkpoints leave a frozen encoder out, so it must not change under them."""
+    data = key.fingerprint if key else None
+    encoders = [file_digest(file) for file in values_of(spec.space, "checkpoint") if file]
+    return digest([data or spec.data.path, *encoders]) if encoders else data

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from tunekit.data.decoding import Source, decode, square
+from tunekit.data.decoding import Source, square
 from tunekit.data.nested import main_tensor, map_tensors
-from tunekit.export.predictor import BasePredictor, Item, load_arrays, resized
+from tunekit.export.predictor import ImagePredictor, Item, load_arrays, resized
 from tunekit.tasks.classification.model import Classifier, load_classifier
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     label: str
     confidence: float
     probabilities: list[float]
 
 
-class Predictor(BasePredictor[Classifier, Verdict]):
+class Predictor(ImagePredictor[Classifier, Prediction]):
     """A winner of one's own data set takes what that gave as an input, saved by NumPy."""
 
     @property
@@ -36,14 +36,14 @@ class Predictor(BasePredictor[Classifier, Verdict]):
         return model
 
     def read(self, *sources: Source) -> Item:
-        [source] = sources
         if self.takes_images:
-            return self.item(*decode(source, self.config["decoded_side"]))
+            return super().read(*sources)
+        [source] = sources
         arrays = load_arrays(source)
         named = arrays if isinstance(arrays, Mapping) else {"": arrays}
         return Item(arrays, tuple((name, a.shape, a.dtype) for name, a in named.items()))
 
-    def item(self, pixels: np.ndarray, _: object) -> Item:
+    def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
         middle = square(pixels, self.config["square_side"])
         return Item(resized(middle, [self.config["image_size"]] * 2), None)
 
@@ -58,13 +58,13 @@ class Predictor(BasePredictor[Classifier, Verdict]):
     def logits(self, inputs: Any) -> Tensor:
         return main_tensor(self.model(inputs), ("logits",))
 
-    def forward(self, items: Sequence[Item]) -> list[Verdict]:
+    def forward(self, items: Sequence[Item]) -> list[Prediction]:
         logits = self.logits(self.inputs(items)).cpu()
         if not logits.isfinite().all():
             raise ValueError("the model's outputs are not finite")
         rows, best = logits.double().softmax(dim=1).tolist(), logits.topk(1).indices[:, 0].tolist()
-        return [Verdict(self.model.classes[n], p[n], p) for p, n in zip(rows, best, strict=True)]
+        return [Prediction(self.model.classes[n], p[n], p) for p, n in zip(rows, best, strict=True)]
 
-    def row(self, answer: Verdict) -> dict[str, Any]:
+    def row(self, answer: Prediction) -> dict[str, Any]:
         named = dict(zip(self.model.classes, answer.probabilities, strict=True))
         return answer._asdict() | {"probabilities": named}

@@ -1,15 +1,11 @@
 """Classification metrics over a whole split, whatever its batches were."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Metrics
 from tunekit.training.distributed import Ranks
-from tunekit.training.module import as_metrics
 
 
 class MetricAccumulator:
@@ -47,15 +43,3 @@ class MetricAccumulator:
             "macro_f1": float((2 * self._right / (self._true + self._predicted)).nanmean()),
             "loss": float(self._loss / count),
         }
-
-
-def own_metrics(
-    metric: Callable[..., Any], name: str, batches: Sequence[tuple[Tensor, Tensor]]
-) -> Metrics:
-    """Return what the user's own `metric` says of `batches` of logits and labels.
-
-    It sees the whole split at once, on the CPU, so the batch size cannot affect it.
-    """
-    logits, labels = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
-    with torch.autocast("cpu", enabled=False):
-        return as_metrics(metric(logits.float(), labels), name)

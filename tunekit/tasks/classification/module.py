@@ -1,13 +1,14 @@
-"""A classifier with its data: what the loop trains, and how a split is scored."""
+"""A classifier with its data: how it is built, trained, scored and exported."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,89 +18,157 @@ from tunekit.data.batches import in_batches
 from tunekit.data.cache import digest
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.data.splits import Rows
+from tunekit.export.mlmodel import NUMBER, TEXT, by_name
+from tunekit.export.packaging import ExportInfo, example_image
+from tunekit.export.predictor import array_file
+from tunekit.models.backbones import BackboneConfig
+from tunekit.models.checks import Problems, freeze_problems
 from tunekit.models.feature_cache import FeatureTable, cached_features, features_folder
+from tunekit.models.freezing import SplitModel, find_module, freeze_through
+from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
-from tunekit.tasks.classification.assembly import assemble, freeze
-from tunekit.tasks.classification.metrics import MetricAccumulator, own_metrics
-from tunekit.tasks.classification.settings import ClassificationParams
-from tunekit.tasks.classification.sources import Batch, Source, StoredSource
-from tunekit.training.distributed import Ranks
+from tunekit.tasks.base.module import BaseModule, BuiltModel, TaskTrainer
+from tunekit.tasks.classification.batches import Batch, OwnSource, StoredSource
+from tunekit.tasks.classification.data import Dataset
+from tunekit.tasks.classification.metrics import MetricAccumulator
+from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
+from tunekit.tasks.classification.settings import ClassificationParams, Cnn, MlpHead
+from tunekit.tasks.classification.task import TASK
 from tunekit.training.hardware import Hardware
-from tunekit.training.module import Terms, as_terms
-from tunekit.training.parts import Parts, accepted_arguments, short_name
+from tunekit.training.module import Terms
+from tunekit.training.parts import accepted_arguments
+from tunekit.training.seeding import seed_everything
+from tunekit.training.settings import SharedSettings
 
-IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 _MIN_EVALUATION_BATCH = 64
+_OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
+_NO_FILES = (
+    "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
+    "load it with load_classifier"
+)
 
 
-class ClassificationModule:
+class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource, Classifier]):
+    """A timm backbone or a cnn under a head, or the user's own model.
+
+    The outputs of a frozen backbone for images that are not augmented come from the feature cache.
+    """
+
     def __init__(
         self,
         params: ClassificationParams,
-        source: Source,
-        parts: Parts,
+        dataset: Dataset | OwnSource,
+        settings: SharedSettings,
         hardware: Hardware,
         context: Context,
     ) -> None:
-        self.source, self._params, self._hardware = source, params, hardware
-        self._cache, self._ranks = context.cache, Ranks.of(context)
-        self.rows = source.splits["train"]
-        self.sample_probabilities = balance(source.train_labels()) if params.balanced else None
-        self.assembly = assemble(params, source, parts, context.seed)
-        self.model = hardware.place(self.assembly.model).eval()
-        self.trunk = None if isinstance(params.model, Part) else self.model.backbone
-        size = max(params.batch_size, _MIN_EVALUATION_BATCH if self.trunk else 1)
-        self.eval_batch_size = math.ceil(size / context.micro_batches)
-        frozen = freeze(self.model, params.freeze, self.first_inputs)
-        self.frozen, self._halves = frozen.modules, frozen.halves
-        self._loss, self._metric, self._transform = (
-            parts.callable(part, num_classes=len(source.classes))
-            if isinstance(part, Part)
-            else None
-            for part in (params.loss, params.metric, params.transform)
+        self.source = (
+            dataset
+            if isinstance(dataset, OwnSource)
+            else StoredSource(dataset, params.image_size, context.device)
         )
-        is_module = isinstance(self._loss, nn.Module)
-        self.extras = {"loss": self._loss.to(hardware.device)} if self._loss and is_module else {}
-        self._loss_wants_batch = bool(
-            self._loss
-            and accepted_arguments(getattr(self._loss, "forward", self._loss), {"batch": None})
-        )
-        self._policy = POLICIES[params.augment]
+        self._weights_digest: str | None = None
+        """Only a timm backbone has one, since the code of the user's own model can change too."""
+        self._split_model: SplitModel | None = None
+        super().__init__(params, dataset, settings, hardware, context)
+        if params.balanced:
+            self.sample_probabilities = balance(self.source.train_labels(self.rows))
+        if self.trunk is not None:
+            least = math.ceil(_MIN_EVALUATION_BATCH / context.micro_batches)
+            self.eval_batch_size = max(self.eval_batch_size, least)
+        loss = getattr(self.own_loss, "forward", self.own_loss)
+        self._loss_wants_batch = bool(loss and accepted_arguments(loss, {"batch": None}))
         self._features: dict[str, FeatureTable] = {}
         for split in ["val"] if params.varies_images() else ["train", "val"]:
             self.keep_features(split)
 
+    @classmethod
+    def model_arguments(
+        cls, dataset: Dataset | OwnSource, params: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return {"num_classes": len(dataset.classes), "image_size": params["image_size"]}
+
+    @classmethod
+    def model_problems(cls, spec: Spec) -> Problems:
+        models = spec.space.extremes("model")
+        if "timm" in models:
+            yield from super().model_problems(spec)
+        if "cnn" in models:
+            find = partial(find_module, build_cnn(1, 8)[0])
+            yield from freeze_problems("cnn", spec.space.extremes("freeze"), find)
+
+    def build_model(self) -> BuiltModel[Classifier]:
+        params, classes = self.params, self.dataset.classes
+        config: dict[str, Any] = {"image_size": params.image_size, "classes": classes}
+        mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        if isinstance(params.model, Part):
+            network = self.build_own_model(params.model)
+            config["model"] = params.model.model_dump()
+        elif isinstance(params.model, Cnn):
+            network, width = build_cnn(params.model.channels, params.image_size)
+            network.to(memory_format=torch.channels_last)
+            config |= {"cnn": params.model.channels, "width": width}
+        else:
+            backbone = self.load_backbone(BackboneConfig.of(params))
+            network, self._weights_digest = backbone.copy(), backbone.weights_digest
+            mean, std = cast(Any, (backbone.mean, backbone.std))
+            config |= {"backbone": backbone.arguments, "width": backbone.width}
+        head: nn.Module = nn.Identity()
+        trunk = None if isinstance(params.model, Part) else network
+        if trunk is not None:
+            hidden = (
+                [params.head.width] * params.head.depth if isinstance(params.head, MlpHead) else []
+            )
+            head = build_head(config["width"], hidden, len(classes), params.dropout)
+            config["hidden"] = hidden
+        scaling = (mean, std) if isinstance(self.source, StoredSource) else (None, None)
+        config["mean"], config["std"] = scaling
+        return BuiltModel(Classifier(network, head, classes, *scaling), config, trunk)
+
+    def freeze(self, built: BuiltModel[Classifier]) -> list[nn.Module]:
+        """Freeze the backbone, and note where the model can be split for the feature cache."""
+        model, cut = self.model, self.params.freeze
+        if cut == "none":
+            return []
+        if cut == "all":
+            self._split_model = SplitModel(model.features, model.head)
+            return [model.backbone.requires_grad_(False)]
+        probe = map_tensors(lambda tensor: tensor[:1], self._first_inputs(2))
+        if model.mean is not None:  # A blank image would hide what bypasses the cut.
+            probe = torch.rand_like(probe, dtype=torch.float32) * 255
+        frozen = freeze_through(model, cut, probe, within=model.backbone)
+        self._split_model = frozen.halves
+        return frozen.modules
+
     def keep_features(self, split: str) -> None:
-        """From now on, a frozen trunk's output for the plain images comes from the cache."""
-        if split not in self._features and len(self.source.splits[split]):
-            self._features |= {split: table} if (table := self._cached(split)) else {}
+        """From now on, take a frozen trunk's output for a split's plain images from the cache."""
+        is_wanted = split not in self._features and len(self.splits[split])
+        if is_wanted and (table := self._cached_features(split)):
+            self._features[split] = table
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         if plain:
             return self.plain_batches("train", rows)
-        is_cached = "train" in self._features and not self._params.varies_images()
-        found = self.plain_batches("train", rows) if is_cached else self.seen(rows)
-        return (replace(batch, smoothing=self._params.label_smoothing) for batch in found)
+        is_cached = "train" in self._features and not self.params.varies_images()
+        found = self.plain_batches("train", rows) if is_cached else self.augmented_batches(rows)
+        return (replace(batch, smoothing=self.params.label_smoothing) for batch in found)
 
     def plain_batches(self, split: str, rows: Sequence[Rows]) -> Iterator[Batch]:
+        """Yield batches without augmentation, as cached features where there are such."""
         source, table = self.source, self._features.get(split)
         if table and isinstance(source, StoredSource):
             return (Batch(table.take(part), source.labels(part), is_features=True) for part in rows)
         return source.batches(split, rows)
 
-    def seen(self, rows: Sequence[Rows]) -> Iterator[Batch]:
-        """Training batches as the whole model would see them."""
-        params = self._params
-        for batch in self.source.batches("train", rows, self._policy):
-            if self._transform:
-                batch = _with_images(
-                    batch, self._transformed(main_tensor(batch.inputs, IMAGE_KEYS))
-                )
+    def augmented_batches(self, rows: Sequence[Rows]) -> Iterator[Batch]:
+        """Yield training batches as the whole model would see them."""
+        params = self.params
+        for batch in self.source.batches("train", rows, POLICIES[params.augment]):
+            if self.own_transform:
+                batch = batch.with_images(self._transformed(batch.images))
             if params.mixup or params.cutmix:
-                images, kept = mix(
-                    main_tensor(batch.inputs, IMAGE_KEYS), params.mixup, params.cutmix
-                )
-                batch = replace(_with_images(batch, images), kept=kept)
+                images, kept = mix(batch.images, params.mixup, params.cutmix)
+                batch = replace(batch.with_images(images), kept=kept)
             yield batch
 
     def losses(self, batch: Batch) -> Terms:
@@ -111,48 +180,69 @@ class ClassificationModule:
         return {name: batch.kept * terms[name] + (1 - batch.kept) * others[name] for name in terms}
 
     def outputs(self, batch: Batch) -> Any:
-        if batch.is_features and self._halves:
-            return self._halves.rest(batch.inputs)
+        """Return what the model gives for a batch of inputs or of cached features."""
+        if batch.is_features and self._split_model:
+            return self._split_model.rest(batch.inputs)
         return self.model(self._model_inputs(batch))
 
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
-        """Logits and labels, in the order of this rank's part of the split."""
-        rows, size = self._ranks.part(self.source.splits[split]), self.eval_batch_size
-        for batch in self.plain_batches(split, in_batches(rows, size) if len(rows) else []):
+        """Yield logits, as (batch, classes), and labels, for this rank's part of the split."""
+        rows = self.ranks.part(self.splits[split])
+        for batch in self.plain_batches(split, in_batches(rows, self.eval_batch_size)):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels
 
     def evaluate(self, split: str) -> Metrics:
         return self.measure(split, self.predictions(split))
 
     def measure(self, split: str, predictions: Iterable[tuple[Tensor, Tensor]]) -> Metrics:
-        tally, kept = MetricAccumulator(len(self.source.classes), self._hardware.device), []
+        """Return the metrics of batches of logits and labels, over all ranks."""
+        accumulator = MetricAccumulator(len(self.dataset.classes), self.device)
+        kept = []
         for logits, labels in predictions:
-            tally.add(logits, labels)
-            kept += [(logits.cpu(), labels.cpu())] if self._metric else []
-        tally.join(self._ranks)
-        scores = tally.result()
+            accumulator.add(logits, labels)
+            if self.own_metric:
+                kept.append((logits.float().cpu(), labels.cpu()))
+        accumulator.join(self.ranks)
+        scores = accumulator.result()
         scores["val_loss" if split == "val" else "loss"] = scores.pop("loss")
-        if self._metric and isinstance(self._params.metric, Part):
-            scores |= own_metrics(
-                self._metric, short_name(self._params.metric), self._ranks.gathered(kept)
+        if self.own_metric:
+            scores |= self.own_metrics(
+                *map(torch.cat, zip(*self.ranks.gathered(kept), strict=True))
             )
         return scores
 
-    def first_inputs(self, count: int = 2) -> Any:
+    def one_inference(self) -> Callable[[], object]:
+        return partial(self.model, self._first_inputs(1))
+
+    def export_info(self) -> ExportInfo:
+        config = {"batch_size": self.eval_batch_size, "dropout": self.params.dropout}
+        info = partial(ExportInfo, config=config, outputs=_OUTPUTS)
+        if isinstance(self.source, StoredSource):
+            config["square_side"] = self.source.dataset.store.side
+            size = self.params.image_size
+            return info(example=example_image(), onnx_shape=(3, size, size))
+        inputs = self._first_inputs(2)
+        if isinstance(inputs, Tensor):
+            shape = inputs.shape[1:] if inputs.dtype == torch.float32 else None
+            return info(example={"input": array_file(_blank(inputs))}, onnx_shape=shape)
+        if isinstance(inputs, Mapping) and all(
+            isinstance(each, Tensor) for each in inputs.values()
+        ):
+            return info(example={"input": array_file({k: _blank(v) for k, v in inputs.items()})})
+        return info(example={"input": array_file({})}, caveat=_NO_FILES)
+
+    def _first_inputs(self, count: int) -> Any:
         return self._model_inputs(next(self.source.batches("train", [self.rows[:count]])))
 
-    def one_inference(self) -> Callable[[], object]:
-        return partial(self.model, self.first_inputs(1))
-
     def _model_inputs(self, batch: Batch) -> Any:
-        return main_tensor(batch.inputs, IMAGE_KEYS) if self.trunk else batch.inputs
+        return batch.inputs if self.trunk is None else batch.images
 
     def _logits(self, outputs: Any, labels: Tensor) -> Tensor:
         if isinstance(outputs, Mapping) and len(outputs) > 1 and "logits" not in outputs:
             raise ValueError(f"the model gave {', '.join(map(repr, outputs))}, but no 'logits'")
         logits = main_tensor(outputs, ("logits",))
-        if logits.shape != (wanted := (len(labels), len(self.source.classes))):
-            first = " as its first output" * isinstance(outputs, list | tuple)
+        if logits.shape != (wanted := (len(labels), len(self.dataset.classes))):
+            first = " as its first output" if isinstance(outputs, list | tuple) else ""
             raise ValueError(
                 f"the model gave the shape {tuple(logits.shape)}{first}; it should be {wanted}, "
                 "a logit for each sample and class"
@@ -161,46 +251,57 @@ class ClassificationModule:
 
     def _terms(self, outputs: Any, labels: Tensor, batch: Batch) -> Terms:
         logits = self._logits(outputs, labels)
-        if self._loss is None:
+        if self.own_loss is None:
             loss = functional.cross_entropy(logits, labels, label_smoothing=batch.smoothing)
             return {"cross_entropy": loss}
-        assert isinstance(self._params.loss, Part)
+        if not self._loss_wants_batch:
+            return self.own_terms(outputs, labels)
         whole = (batch.inputs, labels) if batch.whole is None else batch.whole
-        found = self._loss(outputs, labels, **{"batch": whole} if self._loss_wants_batch else {})
-        return as_terms(found, short_name(self._params.loss))
+        return self.own_terms(outputs, labels, batch=whole)
 
     def _transformed(self, images: Tensor) -> Tensor:
-        assert self._transform is not None
         scale = 255 if isinstance(self.source, StoredSource) else 1
-        return torch.stack([self._transform(image) for image in images / scale]) * scale
+        return torch.stack([self.own_transform(image) for image in images / scale]) * scale
 
-    def _cached(self, split: str) -> FeatureTable | None:
-        source, halves, hardware = self.source, self._halves, self._hardware
-        if not (halves and self.assembly.weights_digest and isinstance(source, StoredSource)):
+    def _cached_features(self, split: str) -> FeatureTable | None:
+        source, split_model, hardware = self.source, self._split_model, self.hardware
+        if not (split_model and self._weights_digest and isinstance(source, StoredSource)):
             return None
 
         def compute(batches: list[Rows]) -> Iterator[Tensor]:
             for images in source.loader.images(batches):
                 with torch.no_grad(), hardware.autocast():
-                    features = halves.front(images)
+                    features = split_model.front(images)
                 yield features
 
-        rows, store = source.splits[split], source.dataset.store
-        trunk = self._params.backbone, self.assembly.weights_digest, self._params.freeze
-        inputs = store.digests()[rows].data, store.side, self._params.image_size
+        rows, store = self.splits[split], source.dataset.store
+        trunk = self.params.backbone, self._weights_digest, self.params.freeze
+        inputs = store.digests()[rows].data, store.side, self.params.image_size
         key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
-        folder = features_folder(self._cache) / key
-        size = source.sizes[split]
-        return cached_features(folder, store.entry, rows, size, compute, hardware.device)
+        folder = features_folder(self.context.cache) / key
+        return cached_features(folder, store.entry, rows, self.sizes[split], compute, self.device)
+
+
+class Trainer(TaskTrainer):
+    """Runs a classification trial."""
+
+    task = TASK
+    module_class = ClassificationModule
+
+    def load_data(self, params: Any, settings: Any, context: Context) -> Any:
+        if isinstance(params.dataset, Part):
+            seed_everything(context.seed)
+            return OwnSource(params, settings, context)
+        return super().load_data(params, settings, context)
 
 
 def balance(labels: np.ndarray) -> np.ndarray:
-    """Chances under which every class is drawn equally often."""
+    """Return a probability for each sample, under which every class is drawn equally often."""
     weights = 1 / np.bincount(labels)[labels]
     return weights / weights.sum()
 
 
-def _with_images(batch: Batch, images: Tensor) -> Batch:
-    """`batch` with `images` in the place where its inputs had theirs."""
-    before = main_tensor(batch.inputs, IMAGE_KEYS)
-    return replace(batch, inputs=map_tensors(lambda t: images if t is before else t, batch.inputs))
+def _blank(batch: Tensor) -> np.ndarray:
+    """Return zeros like one input of `batch`. NumPy has no bfloat16."""
+    dtype = torch.float32 if batch.dtype == torch.bfloat16 else None
+    return torch.zeros_like(batch[0], dtype=dtype, device="cpu").numpy()

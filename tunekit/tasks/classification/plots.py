@@ -9,8 +9,8 @@ from scipy.sparse import coo_array
 
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows
-from tunekit.tasks.classification.module import IMAGE_KEYS, ClassificationModule
-from tunekit.tasks.classification.sources import Batch, StoredSource
+from tunekit.tasks.classification.batches import IMAGE_KEYS, Batch, StoredSource
+from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.training.drawing import BAD, GOOD, INK, Caption, confusion_matrix, contact_sheet
 
 _TILES = 24
@@ -21,8 +21,8 @@ def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
 
     Inputs that are not images get only the confusion matrix.
     """
-    classes = module.source.classes
-    rows = module.source.splits["val"]
+    classes = module.dataset.classes
+    rows = module.splits["val"]
     rng = np.random.default_rng(0)
     outputs = [
         (*logits.float().softmax(dim=1).max(dim=1), labels)
@@ -48,7 +48,7 @@ def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
     if len(wrong):
         worst = wrong[np.argsort(-confidence[wrong])][:_TILES]
         sheets["mistakes"] = sheet("The most confident mistakes", worst)
-    batch = next(module.seen([rng.permutation(module.rows)[:_TILES]]))
+    batch = next(module.augmented_batches([rng.permutation(module.rows)[:_TILES]]))
     sheets["augmented"] = _sheet(module, "A training batch", batch, _label_captions(batch, classes))
     yield from ((name, picture) for name, picture in sheets.items() if picture)
 

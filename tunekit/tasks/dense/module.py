@@ -1,76 +1,72 @@
-"""What the lessons of both tasks hold: a placed model, a feed, and one's own parts."""
+"""What the modules of detection and segmentation share: whole images, on a trunk of any size."""
 
-from collections.abc import Sequence
-from typing import Any, Generic, Protocol
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tunekit.contract import Metrics
-from tunekit.data.splits import Splits
-from tunekit.spec.settings import Part, Settings
-from tunekit.tasks.dense.assembly import Assembly, M
-from tunekit.tasks.dense.batches import DenseLoader, Store
+from tunekit.models.backbones import Backbone, BackboneConfig
+from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.freezing import freeze_through
+from tunekit.spec.model import Spec
+from tunekit.tasks.base.module import BaseModule, D, M, problems_of_backbones
+from tunekit.tasks.dense.batches import DenseLoader
+from tunekit.tasks.dense.model import Trunk
 from tunekit.tasks.dense.settings import DenseParams
-from tunekit.training.hardware import Hardware
-from tunekit.training.module import as_metrics
-from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import limit_splits
-from tunekit.training.settings import SharedSettings
+
+PROBE = (1, 3, 64, 96)
+"""The shape of a batch of one image, on which a trunk is tried out."""
+
+_STRIDES = (4, 8, 16, 32)
+
+P = TypeVar("P", bound=DenseParams)
 
 
-class Labelled(Protocol):
-    @property
-    def store(self) -> Store: ...
-
-    @property
-    def classes(self) -> list[str]: ...
+class DenseModule(BaseModule[P, D, M]):
+    """A module whose batches are whole images, with the views that their labels have to follow."""
 
     @property
-    def splits(self) -> Splits: ...
+    @abstractmethod
+    def fill(self) -> Sequence[float]:
+        """The value of each channel of the input where no image covers it."""
+
+    @cached_property
+    def loader(self) -> DenseLoader:
+        """The source of the module's images."""
+        fill = torch.tensor(self.fill, device=self.device)
+        return DenseLoader(cast(Any, self.dataset).store, self.params, fill)
+
+    def first_image(self) -> Tensor:
+        """Return a batch of one training image, without augmentation."""
+        return next(self.loader.whole(self.rows[:1], pixels=1)).images
 
 
-class DenseModule(Generic[M]):
-    """A task adds `batches`, `losses` and `evaluate`."""
-
-    sample_probabilities = None
-
-    def __init__(
-        self,
-        params: DenseParams,
-        assembly: Assembly[M],
-        dataset: Labelled,
-        settings: SharedSettings,
-        hardware: Hardware,
-        blank: Sequence[float],
-        probe: Sequence[int],
-    ) -> None:
-        """`blank` is the input's value where there is no image, and `probe` a shape of input."""
-        self.device, self.config, self.trunk = hardware.device, assembly.config, assembly.trunk
-        self.model = hardware.place(assembly.model).eval()
-        self.frozen = assembly.freeze(params.freeze, torch.rand(*probe, device=self.device) * 255)
-        self.extras: dict[str, nn.Module] = {}
-        self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
-        self.splits = limit_splits(dataset.splits, settings.sample_limit)
-        self.rows = self.splits["train"]
-        self.loader = DenseLoader(dataset.store, params, torch.tensor(blank, device=self.device))
-        self._parts, self._classes = Parts(settings.import_folders), len(dataset.classes)
-        self.metric, self.transform = self.part(params.metric), self.part(params.transform)
-        self._metric_name = short_name(params.metric) if isinstance(params.metric, Part) else ""
-
-    def part(self, chosen: Settings) -> Any:
-        """None unless it is one's own."""
-        if isinstance(chosen, Part):
-            return self._parts.callable(chosen, num_classes=self._classes)
-        return None
-
-    def own_metrics(self, *arguments: Any) -> Metrics:
-        with torch.autocast("cpu", enabled=False):
-            return as_metrics(self.metric(*arguments), self._metric_name)
+def trunk_problems(spec: Spec) -> Problems:
+    """Yield why a backbone of the space gives no feature maps, or cannot be frozen as asked."""
+    try_out = partial(_problems_of_trunk, spec.space.extremes("freeze"))
+    return problems_of_backbones(spec, try_out, any_size=True)
 
 
-def require_same_size(images: list[Tensor]) -> Tensor:
-    """What one's own transform gave, as a batch."""
+def _problems_of_trunk(cuts: Iterable[str], config: BackboneConfig, backbone: Backbone) -> Problems:
+    def freeze(cut: str) -> None:
+        trunk = Trunk(backbone.copy(), _STRIDES)
+        freeze_through(trunk, cut, torch.rand(PROBE), within=trunk.network)
+
+    name = config.backbone
+    try:
+        with torch.no_grad():
+            Trunk(backbone.network, _STRIDES)(torch.zeros(PROBE))
+    except Exception as error:  # Each architecture objects in its own way.
+        yield "backbone", f"{name} gives no feature maps for images of any size: {error}"
+    else:
+        yield from freeze_problems(name, cuts, freeze)
+
+
+def stack_transformed(images: list[Tensor]) -> Tensor:
+    """Return what the user's own transform gave, as a batch."""
     if len(sizes := {tuple(image.shape) for image in images}) > 1:
         raise ValueError(f"the transform should give images of one size, not {sorted(sizes)[:2]}")
     return torch.stack(images)

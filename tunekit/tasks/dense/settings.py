@@ -1,6 +1,6 @@
 """What both a detection and a segmentation spec can say."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
@@ -8,7 +8,6 @@ from pydantic import Field, PositiveInt
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part
-from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
     BackboneParams,
     Conflicts,
@@ -30,16 +29,6 @@ class DenseParams(BackboneParams):
     flip: Literal["none", "horizontal", "all"] = "horizontal"
     metric: Off | Part = Off()
     transform: Off | Part = Off()
-
-    def cost_class(self) -> tuple[Hashable, ...]:
-        size = self.image_size
-        side = round(size / 32) if isinstance(size, int) else tuple(size)
-        return self.backbone, self.freeze, self.width, side, self.batch_size.bit_length()
-
-
-def longest_side(space: Group) -> int:
-    """That stored images need. A pair may stretch an image's shorter side, so it gets twice."""
-    return max(2 * max(s) if isinstance(s, list) else s for s in space.extremes("image_size"))
 
 
 def dense_conflicts(

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tunekit.data.decoding import Source, decode
-from tunekit.export.predictor import BasePredictor, Item, resized
+from tunekit.export.predictor import ImagePredictor, Item, resized
 from tunekit.tasks.dense.model import scaled_shape
-from tunekit.tasks.detection.model import Detector, load_detector
+from tunekit.tasks.detection.model import Detector, Objects, load_detector
 
 
 class Detections(NamedTuple):
@@ -21,7 +20,13 @@ class Detections(NamedTuple):
     """The upright image's height and width."""
 
 
-class Predictor(BasePredictor[Detector, Detections]):
+class Predictor(ImagePredictor[Detector, Detections]):
+    takes_whole_images = True
+
+    @property
+    def chunk_size(self) -> int:
+        return 4 * self.config["batch_size"]
+
     def _load(self) -> Detector:
         classes, size = len(self.config["classes"]) + 1, self.config["image_size"]
         model = load_detector(self.folder, self.own_network(num_classes=classes, image_size=size))
@@ -29,23 +34,22 @@ class Predictor(BasePredictor[Detector, Detections]):
             model.network.backbone.body.to(memory_format=torch.channels_last)
         return model
 
-    def read(self, *sources: Source) -> Item:
-        [source] = sources
-        return self.item(*decode(source, self.config["decoded_side"], whole=True))
-
     def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
         shape = scaled_shape(original, self.config["image_size"])
         return Item(resized(pixels, shape), shape, original)
 
     def forward(self, items: Sequence[Item]) -> list[Detections]:
-        answers = []
-        for item, found in zip(items, self.model(self.stacked(items)), strict=True):
-            corners, scores = (found[key].float().cpu().numpy() for key in ("boxes", "scores"))
-            scale = np.tile(np.divide(item.original, item.inputs.shape[:2])[::-1], 2)
-            corners, labels = (corners * scale).astype(np.float32), found["labels"].cpu().numpy()
-            answers.append(Detections(corners, labels, scores, item.original))
-        return answers
+        found = zip(items, self.model(self.stacked(items)), strict=True)
+        return [in_own_pixels(each, item.inputs.shape[:2], item.original) for item, each in found]
 
     def row(self, answer: Detections) -> dict[str, Any]:
         names = [self.model.classes[label] for label in answer.labels]
         return {"boxes": answer.corners.tolist(), "labels": names, "scores": answer.scores.tolist()}
+
+
+def in_own_pixels(objects: Objects, seen: Sequence[int], original: Any) -> Detections:
+    """Return what the model found in an image of the shape `seen`, scaled to the `original` one."""
+    corners, scores = (objects[key].float().cpu().numpy() for key in ("boxes", "scores"))
+    scale = np.tile(np.divide(original, seen)[::-1], 2)
+    labels = objects["labels"].cpu().numpy()
+    return Detections((corners * scale).astype(np.float32), labels, scores, original)

@@ -1,60 +1,115 @@
-"""A detector with its data: what the loop trains, and how a split is scored."""
+"""A detector with its data: how it is built, trained, scored and exported."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
 from torchvision import tv_tensors
+from torchvision.models import get_model, get_model_weights
 
-from tunekit.contract import Context, Metrics
+from tunekit.contract import Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.formats.box_table import PLAIN
 from tunekit.data.splits import Rows
-from tunekit.tasks.dense.checks import PROBE
-from tunekit.tasks.dense.module import DenseModule, require_same_size
-from tunekit.tasks.detection.assembly import assemble
+from tunekit.export.mlmodel import NUMBER, TEXT, list_of
+from tunekit.export.packaging import ExportInfo, example_image
+from tunekit.models.backbones import BackboneConfig, MissingWeights
+from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.freezing import find_module
+from tunekit.spec.model import Spec
+from tunekit.spec.settings import Part
+from tunekit.spec.space import Group
+from tunekit.tasks.base.module import BuiltModel, TaskTrainer
+from tunekit.tasks.dense.model import scaled_shape
+from tunekit.tasks.dense.module import PROBE, DenseModule, stack_transformed, trunk_problems
 from tunekit.tasks.detection.data import Dataset
+from tunekit.tasks.detection.inference import in_own_pixels
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
-from tunekit.tasks.detection.model import Detector, Objects
-from tunekit.tasks.detection.settings import DetectionParams, TrialSettings
-from tunekit.training.distributed import Ranks
-from tunekit.training.hardware import Hardware
+from tunekit.tasks.detection.model import Detector, Objects, build_network, fit_anchors
+from tunekit.tasks.detection.settings import (
+    CocoDetector,
+    DetectionParams,
+    TrialSettings,
+    is_on_timm,
+)
+from tunekit.tasks.detection.task import TASK
 from tunekit.training.module import Terms, as_terms
-from tunekit.training.parts import Parts
 
-_BLANK = (124.0, 116.0, 104.0)
+_LEAST_DETECTIONS = 100
+_OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores": list_of(NUMBER)}
 
 
 class Batch(NamedTuple):
+    """Images, as (batch, 3, height, width) and from 0 to 255, with the true objects in each."""
+
     images: Tensor
     targets: list[Objects]
 
 
-class DetectionModule(DenseModule[Detector]):
-    def __init__(
-        self,
-        params: DetectionParams,
-        dataset: Dataset,
-        settings: TrialSettings,
-        hardware: Hardware,
-        context: Context,
-    ) -> None:
-        assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
-        super().__init__(params, assembly, dataset, settings, hardware, _BLANK, PROBE)
-        self.dataset, self._ranks = dataset, Ranks.of(context)
-        self.eval_batch_size = math.ceil(params.batch_size / context.micro_batches)
-        thresholds = settings.training.iou_threshold, params.score_threshold
-        self.matching = Matching(len(dataset.classes), *thresholds)
+class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
+    """A detector on a timm trunk, one with torchvision's COCO weights, or the user's own."""
+
+    settings: TrialSettings
+
+    @property
+    def fill(self) -> Sequence[float]:
+        return 124.0, 116.0, 104.0
+
+    @property
+    def matching(self) -> Matching:
+        """When a predicted box counts as a true one, for the three errors."""
+        thresholds = self.settings.training.iou_threshold, self.params.score_threshold
+        return Matching(len(self.dataset.classes), *thresholds)
+
+    @classmethod
+    def model_arguments(cls, dataset: Dataset, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {"num_classes": len(dataset.classes) + 1, "image_size": params["image_size"]}
+
+    @classmethod
+    def model_problems(cls, spec: Spec) -> Problems:
+        models = [name for name in spec.space.extremes("model") if ":" not in name]
+        if any(map(is_on_timm, models)):
+            yield from trunk_problems(spec)
+        for name in models:
+            if not is_on_timm(name):
+                yield from _coco_problems(name, spec.space)
+
+    def build_model(self) -> BuiltModel[Detector]:
+        params, dataset = self.params, self.dataset
+        boxes = dataset.boxes.plain_in(dataset.splits["train"])
+        config = params.model_dump(include={"model", "image_size", "nms_iou", "score_threshold"})
+        config |= {"classes": dataset.classes, "ids": dataset.ids}
+        config["most"] = max(_LEAST_DETECTIONS, int(np.bincount(boxes.rows).max()))
+        trunk, norms = None, []
+        if isinstance(params.model, Part):
+            network = self.build_own_model(params.model)
+        elif isinstance(params.model, CocoDetector):
+            config |= {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+            network = build_network(config, None)
+            _load_coco_weights(network, params.model.name)
+            trunk = network.backbone.body
+            # These were trained with fixed statistics, which small batches would upset.
+            norms = [layer for layer in trunk.modules() if isinstance(layer, nn.BatchNorm2d)]
+        else:
+            backbone = self.load_backbone(BackboneConfig.of(params, any_size=True))
+            shapes, places = np.unique(dataset.store.original_shapes(), axis=0, return_inverse=True)
+            scales = np.array([scaled_shape(s, params.image_size) / s for s in shapes.clip(1)])
+            config["anchors"] = fit_anchors(boxes.sides() * scales[places[boxes.rows], ::-1])
+            config |= {"backbone": backbone.arguments, "width": params.width}
+            config |= {"mean": backbone.mean, "std": backbone.std}
+            trunk = backbone.copy()
+            network = build_network(config, trunk)
+        return BuiltModel(Detector(network, config), config, trunk, network, PROBE, norms)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for painted in self.loader.training(rows, plain):
+        for loaded in self.loader.training(rows, plain):
             moved = [
                 self.dataset.boxes.of(row).seen_in(view, self.loader.originals[row])
-                for row, view in zip(painted.rows.tolist(), painted.views, strict=True)
+                for row, view in zip(loaded.rows.tolist(), loaded.views, strict=True)
             ]
             counts = [len(labels) for _, labels in moved]
             boxes, labels = (
@@ -62,47 +117,56 @@ class DetectionModule(DenseModule[Detector]):
                 for column in zip(*moved, strict=True)
             )
             targets = [{"boxes": b, "labels": n} for b, n in zip(boxes, labels, strict=True)]
-            batch = Batch(painted.images, targets)
-            yield self._transformed(batch) if self.transform and not plain else batch
+            batch = Batch(loaded.images, targets)
+            yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
         terms = as_terms(self.model(*batch), "the model")
         return {name.removeprefix("loss_"): term for name, term in terms.items()}
 
     def outcomes(self, rows: Rows) -> dict[int, Outcome]:
-        """By row, in the pixels of the original images."""
-        found, pixels = {}, self.eval_batch_size * int(np.prod(self.loader.shape(rows[0])))
-        for painted in self.loader.whole(rows, pixels):
-            for row, objects in zip(painted.rows.tolist(), self.model(painted.images), strict=True):
-                corners, scores = (
-                    objects[key].float().cpu().numpy() for key in ("boxes", "scores")
+        """Return the true and the predicted boxes by row, in the pixels of the original images."""
+        found = {}
+        pixels = self.eval_batch_size * int(np.prod(self.loader.shape(rows[0])))
+        for loaded in self.loader.whole(rows, pixels):
+            for row, objects in zip(loaded.rows.tolist(), self.model(loaded.images), strict=True):
+                predicted = in_own_pixels(
+                    objects, loaded.images.shape[2:], self.loader.originals[row]
                 )
-                scale = np.tile((self.loader.originals[row] / painted.images.shape[2:])[::-1], 2)
-                corners = (corners * scale).astype(np.float32)
-                predicted = Found(corners, objects["labels"].cpu().numpy(), scores)
-                found[row] = self.dataset.boxes.of(row), predicted
+                found[row] = self.dataset.boxes.of(row), Found(*predicted[:3])
         return dict(sorted(found.items()))
 
     def evaluate(self, split: str) -> Metrics:
-        rows, classes = self._ranks.part(self.splits[split]), self.dataset.classes
-        outcomes = self._ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
-        scores = measure(outcomes, classes, self.matching)
-        return scores | (self.own_metrics(*as_objects(outcomes)) if self.metric else {})
+        rows = self.ranks.part(self.splits[split])
+        outcomes = self.ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
+        scores = measure(outcomes, self.dataset.classes, self.matching)
+        return scores | (self.own_metrics(*as_objects(outcomes)) if self.own_metric else {})
 
     def one_inference(self) -> Callable[[], object]:
-        return partial(self.model, next(self.loader.whole(self.rows[:1], pixels=1)).images)
+        return partial(self.model, self.first_image())
+
+    def export_info(self) -> ExportInfo:
+        config = {"batch_size": self.eval_batch_size}
+        return ExportInfo(config=config, example=example_image(), outputs=_OUTPUTS)
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []
         for image, target in zip(batch.images / 255, batch.targets, strict=True):
             size = image.shape[1], image.shape[2]
             boxes = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=size)
-            image, target = self.transform(tv_tensors.Image(image), target | {"boxes": boxes})
+            image, target = self.own_transform(tv_tensors.Image(image), target | {"boxes": boxes})
             corners = target["boxes"].as_subclass(Tensor)
-            solid = (corners[:, 2:] > corners[:, :2]).all(dim=1)
+            has_area = (corners[:, 2:] > corners[:, :2]).all(dim=1)
             images.append(image.as_subclass(Tensor))
-            targets.append({"boxes": corners[solid], "labels": target["labels"][solid]})
-        return Batch(require_same_size(images) * 255, targets)
+            targets.append({"boxes": corners[has_area], "labels": target["labels"][has_area]})
+        return Batch(stack_transformed(images) * 255, targets)
+
+
+class Trainer(TaskTrainer):
+    """Runs a detection trial."""
+
+    task = TASK
+    module_class = DetectionModule
 
 
 def as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects]]:
@@ -114,3 +178,36 @@ def as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects
         for corners, labels, kinds in (map(torch.tensor, truth) for truth, _ in outcomes)
     ]
     return found, true
+
+
+def coco_weights(name: str) -> dict[str, Tensor]:
+    weights = get_model_weights(name).DEFAULT
+    try:
+        return weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
+    except Exception as error:  # The transport, the hash check and the loader each have their own.
+        raise MissingWeights(
+            f"the COCO weights of {name} could not be loaded ({type(error).__name__}: {error}). "
+            f"Put {weights.url} into the folder hub/checkpoints of TORCH_HOME (~/.cache/torch), "
+            "or use faster_rcnn, fcos or retinanet on a timm backbone"
+        ) from error
+
+
+def _load_coco_weights(network: nn.Module, name: str) -> None:
+    """The layers whose shape depends on the classes keep their random start."""
+    shapes = {key: value.shape for key, value in network.state_dict().items()}
+    # A key that the network lacks has an older name, which torchvision's modules translate.
+    saved = coco_weights(name)
+    fitting = {
+        key: value for key, value in saved.items() if shapes.get(key, value.shape) == value.shape
+    }
+    network.load_state_dict(fitting, strict=False)
+
+
+def _coco_problems(name: str, space: Group) -> Problems:
+    try:
+        coco_weights(name)
+    except MissingWeights as error:
+        yield "model", str(error)
+    else:
+        trunk = get_model(name, weights_backbone=None).backbone.body
+        yield from freeze_problems(name, space.extremes("freeze"), partial(find_module, trunk))

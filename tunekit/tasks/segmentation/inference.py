@@ -10,18 +10,30 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tunekit.data.decoding import Source, decode
-from tunekit.export.predictor import BasePredictor, Item, array_file, load_arrays, resized
+from tunekit.data.decoding import Source
+from tunekit.export.predictor import (
+    ImagePredictor,
+    Item,
+    array_file,
+    load_arrays,
+    resized,
+)
 from tunekit.tasks.dense.model import scaled_shape
 from tunekit.tasks.segmentation.model import Segmenter, load_segmenter, strips
 
 
-class Predictor(BasePredictor[Segmenter, np.ndarray]):
+class Predictor(ImagePredictor[Segmenter, np.ndarray]):
     """An answer has each pixel's place in the classes."""
+
+    takes_whole_images = True
 
     @property
     def takes_images(self) -> bool:
         return self.config["axes"] == 2
+
+    @property
+    def chunk_size(self) -> int:
+        return 2 * self.config["batch_size"] if self.takes_images else 1
 
     def _load(self) -> Segmenter:
         config = self.config
@@ -34,9 +46,9 @@ class Predictor(BasePredictor[Segmenter, np.ndarray]):
         return model
 
     def read(self, *sources: Source) -> Item:
-        [source] = sources
         if self.takes_images:
-            return self.item(*decode(source, self.config["decoded_side"], whole=True))
+            return super().read(*sources)
+        [source] = sources
         return self.volume(load_arrays(source))
 
     def volume(self, array: np.ndarray) -> Item:

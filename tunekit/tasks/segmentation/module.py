@@ -1,43 +1,55 @@
-"""A segmenter with its data: what the loop trains, and how a split is scored."""
+"""A segmenter with its data: how it is built, trained, scored and exported."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from PIL import ImageColor
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor
 from torchvision import tv_tensors
 
 from tunekit.contract import Context, Metrics
+from tunekit.data.array_store import VolumeStore
 from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
 from tunekit.data.views import paint_mask
+from tunekit.export.mlmodel import FILE
+from tunekit.export.packaging import ExportInfo, example_image
+from tunekit.export.predictor import array_file
+from tunekit.models.backbones import BackboneConfig
+from tunekit.models.checks import Problems
+from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
-from tunekit.tasks.dense.checks import PROBE
-from tunekit.tasks.dense.module import DenseModule, require_same_size
-from tunekit.tasks.segmentation.assembly import assemble
+from tunekit.tasks.base.module import BuiltModel, TaskTrainer
+from tunekit.tasks.dense.module import PROBE, DenseModule, stack_transformed, trunk_problems
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.losses import class_weights, loss_terms
 from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
-from tunekit.tasks.segmentation.model import Segmenter, strips
-from tunekit.tasks.segmentation.settings import SegmentationParams
-from tunekit.training.distributed import Ranks
+from tunekit.tasks.segmentation.model import Segmenter, build_network, strips
+from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationParams, is_on_timm
+from tunekit.tasks.segmentation.task import TASK
+from tunekit.training.drawing import class_colours
 from tunekit.training.hardware import Hardware
-from tunekit.training.module import Terms, as_terms
-from tunekit.training.parts import Parts, short_name
-from tunekit.training.sampling import limit_splits
+from tunekit.training.module import Terms
 from tunekit.training.settings import SharedSettings
 
 
 class Batch(NamedTuple):
+    """Images or volumes with their channels second, and the class of each of their pixels."""
+
     images: Tensor
     masks: Tensor
 
 
-class SegmentationModule(DenseModule[Segmenter]):
+class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
+    """A decoder on a timm encoder, a 3-D U-Net, or the user's own model."""
+
     def __init__(
         self,
         params: SegmentationParams,
@@ -46,85 +58,161 @@ class SegmentationModule(DenseModule[Segmenter]):
         hardware: Hardware,
         context: Context,
     ) -> None:
-        assembly = assemble(params, dataset, Parts(settings.import_folders), context.seed)
-        mean, self._is_flat = assembly.config["mean"], assembly.config["axes"] == 2
-        probe = PROBE if self._is_flat else (1, len(mean), 16, 16, 16)
-        super().__init__(params, assembly, dataset, settings, hardware, mean, probe)
-        self.dataset, self._params, self._ranks = dataset, params, Ranks.of(context)
-        self.eval_batch_size = math.ceil(params.batch_size / context.micro_batches)
+        super().__init__(params, dataset, settings, hardware, context)
+        train = dataset.splits["train"]
         # An epoch sees each pixel about once, so a large image gives many crops.
-        crops = np.repeat(dataset.splits["train"], list(map(self._crops, dataset.splits["train"])))
-        self.sizes["train"], self.rows = (
-            len(crops),
-            limit_splits({"": crops}, settings.sample_limit)[""],
-        )
-        pixels = dataset.class_counts(dataset.splits["train"])
+        crops = np.repeat(train, list(map(self._count_crops, train)))
+        self.sizes["train"] = len(crops)
+        self.rows = self.limited({"train": crops})["train"]
+        pixels = dataset.class_counts(train)
         weights = class_weights(pixels, params.class_balance, dataset.classes, params.class_weights)
-        self._weights, self._loss = weights.to(self.device), self.part(params.loss)
-        if isinstance(self._loss, nn.Module):
-            self.extras["loss"] = self._loss.to(self.device)
+        self._class_weights = weights.to(self.device)
+
+    @property
+    def fill(self) -> Sequence[float]:
+        return self.config["mean"]
+
+    @classmethod
+    def model_arguments(cls, dataset: Dataset, params: Mapping[str, Any]) -> dict[str, Any]:
+        store, row = dataset.store, dataset.splits["train"][0]
+        return {
+            "num_classes": len(dataset.classes),
+            "image_size": params["image_size"],
+            "channels": store.shapes[row][-1] if isinstance(store, VolumeStore) else 3,
+        }
+
+    @classmethod
+    def model_problems(cls, spec: Spec) -> Problems:
+        if any(map(is_on_timm, spec.space.extremes("model"))):
+            yield from trunk_problems(spec)
+
+    def build_model(self) -> BuiltModel[Segmenter]:
+        params, dataset = self.params, self.dataset
+        config = params.model_dump(
+            include={"model", "width", "image_size", "crop_size", "tile_overlap"}
+        )
+        config |= {"classes": dataset.classes, "values": list(dataset.class_map.classes.values())}
+        scaling: Sequence[Sequence[float]] = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        encoder = None
+        if isinstance(params.model, OnEncoder):
+            wanted = BackboneConfig.of(params, any_size=True)
+            backbone = self.load_backbone(
+                replace(wanted, dilated=params.model.name == "deeplabv3plus")
+            )
+            scaling, encoder = (backbone.mean, backbone.std), backbone.copy()
+            config["backbone"] = backbone.arguments
+        if isinstance(dataset.store, VolumeStore):
+            mean, std = dataset.store.statistics(dataset.splits["train"])
+            axes, layout = 3, torch.channels_last_3d
+        else:
+            mean, std = ([255 * value for value in each] for each in scaling)
+            axes, layout = 2, torch.channels_last
+        config |= {"mean": mean, "std": std, "axes": axes}
+        if isinstance(params.model, Part):
+            network = self.build_own_model(params.model)
+        else:
+            network = build_network(config, encoder)
+            network.to(memory_format=layout)
+        probe = PROBE if axes == 2 else (1, len(mean), 16, 16, 16)
+        return BuiltModel(Segmenter(network, config), config, encoder, network, probe)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for painted in self.loader.training(rows, plain, self._params.crop_size):
-            masks = np.full((len(painted.rows), *painted.images.shape[2:]), VOID, np.uint8)
-            for row, view, place in zip(painted.rows.tolist(), painted.views, masks, strict=True):
+        for loaded in self.loader.training(rows, plain, self.params.crop_size):
+            masks = np.full((len(loaded.rows), *loaded.images.shape[2:]), VOID, np.uint8)
+            for row, view, place in zip(loaded.rows.tolist(), loaded.views, masks, strict=True):
                 paint_mask(self.dataset.masks.places(row), self.dataset.codes[row], view, place)
-            batch = Batch(painted.images, to_device(masks, self.device).long())
-            yield self._transformed(batch) if self.transform and not plain else batch
+            batch = Batch(loaded.images, to_device(masks, self.device).long())
+            yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
-        logits, chosen = self.model(batch.images), self._params.loss
-        if isinstance(chosen, Part):
-            return as_terms(self._loss(logits, batch.masks), short_name(chosen))
-        names = chosen.name.split("+")
-        gamma = self._params.focal_gamma
-        return loss_terms(names, logits, batch.masks, self._weights, gamma, self._ranks.total)
+        logits = self.model(batch.images)
+        if self.own_loss is not None:
+            return self.own_terms(logits, batch.masks)
+        names, gamma = self.params.loss.name.split("+"), self.params.focal_gamma
+        return loss_terms(names, logits, batch.masks, self._class_weights, gamma, self.ranks.total)
 
     def predictions(self, rows: Rows) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Each row with its image and its logits, at the size that the model sees."""
-        tile = math.prod(min(n, self._params.crop_size) for n in self.loader.shape(rows[0]))
-        for painted in self.loader.whole(rows, self.eval_batch_size * tile):
-            logits = self.model.tiled(painted.images, self.eval_batch_size)
-            yield from zip(painted.rows.tolist(), painted.images, logits, strict=True)
-
-    def add_to(self, tally: MetricAccumulator, row: int, logits: Tensor) -> MetricAccumulator:
-        mask = to_device(self.dataset.mask(row), self.device)
-        for rows, strip in strips(logits, mask.shape):
-            tally.add(strip, mask[rows])
-        return tally
+        """Yield each row with its image and its logits, at the size that the model sees."""
+        pixels = self.eval_batch_size * math.prod(self._tile_shape(rows[0]))
+        for loaded in self.loader.whole(rows, pixels):
+            logits = self.model.tiled(loaded.images, self.eval_batch_size)
+            yield from zip(loaded.rows.tolist(), loaded.images, logits, strict=True)
 
     def new_accumulator(self) -> MetricAccumulator:
+        """Return an empty accumulator for the module's classes."""
         return MetricAccumulator(len(self.dataset.classes), self.device)
 
+    def add_to(self, accumulator: MetricAccumulator, row: int, logits: Tensor) -> MetricAccumulator:
+        """Add one image's logits to `accumulator`, at the size of its mask, and return that."""
+        mask = to_device(self.dataset.mask(row), self.device)
+        for part, strip in strips(logits, mask.shape):
+            accumulator.add(strip, mask[part])
+        return accumulator
+
     def evaluate(self, split: str) -> Metrics:
-        rows = self._ranks.part(self.splits[split])
+        rows = self.ranks.part(self.splits[split])
         found = self.predictions(rows) if len(rows) else []
         return self.measure(split, ((row, logits) for row, _, logits in found))
 
     def measure(self, split: str, predictions: Iterable[tuple[int, Tensor]]) -> Metrics:
-        tally = self.new_accumulator()
+        """Return the metrics of rows with their logits, over all ranks."""
+        accumulator = self.new_accumulator()
         for row, logits in predictions:
-            self.add_to(tally, row, logits)
-        tally.join(self._ranks)
-        confusion = tally.confusion()
-        found = {"val_loss" if split == "val" else "loss": tally.loss()}
-        own = self.own_metrics(torch.from_numpy(confusion)) if self.metric else {}
-        return scores(confusion, self.dataset.class_map) | found | own
+            self.add_to(accumulator, row, logits)
+        accumulator.join(self.ranks)
+        confusion = accumulator.confusion()
+        loss = {"val_loss" if split == "val" else "loss": accumulator.loss()}
+        own = self.own_metrics(torch.from_numpy(confusion)) if self.own_metric else {}
+        return scores(confusion, self.dataset.class_map) | loss | own
 
     def one_inference(self) -> Callable[[], object]:
-        return partial(self.model.tiled, next(self.loader.whole(self.rows[:1], pixels=1)).images)
+        return partial(self.model.tiled, self.first_image())
 
-    def _crops(self, row: int) -> int:
-        return round(math.prod(max(1, n / self._params.crop_size) for n in self.loader.shape(row)))
+    def export_info(self) -> ExportInfo:
+        """Predicted masks get the numbers or the colours of the true ones, as far as bytes can."""
+        values = [each[0] for each in self.config["values"]]
+        are_bytes = all(isinstance(value, int) and 0 <= value < 256 for value in values)
+        are_colours = all(isinstance(value, str) for value in values)
+        colours = (
+            list(map(ImageColor.getrgb, values)) if are_colours else class_colours(len(values))
+        )
+        channels = len(self.config["mean"])
+        volume = {"volume": array_file(np.zeros((channels, 8, 8, 8), np.float32))}
+        return ExportInfo(
+            config={
+                "batch_size": self.eval_batch_size,
+                "dropout": None,
+                "empty": self.dataset.class_map.empty,
+                "mask_values": values if are_bytes else list(range(len(values))),
+                "colours": colours,
+            },
+            example=example_image() if self.config["axes"] == 2 else volume,
+            outputs={"mask": FILE},
+            onnx_shape=(channels, *self._tile_shape(self.rows[0])),
+            any_size=True,
+        )
+
+    def _tile_shape(self, row: int) -> list[int]:
+        return [min(length, self.params.crop_size) for length in self.loader.shape(row)]
+
+    def _count_crops(self, row: int) -> int:
+        return round(math.prod(max(1, n / self.params.crop_size) for n in self.loader.shape(row)))
 
     def _transformed(self, batch: Batch) -> Batch:
-        scale, kind = (255, tv_tensors.Image) if self._is_flat else (1, lambda volume: volume)
-        pairs = [
-            [
-                part.as_subclass(Tensor)
-                for part in self.transform(kind(image), tv_tensors.Mask(mask))
-            ]
-            for image, mask in zip(batch.images / scale, batch.masks, strict=True)
-        ]
-        images, masks = (require_same_size(list(column)) for column in zip(*pairs, strict=True))
-        return Batch(images * scale, masks)
+        """Images are given to the transform from 0 to 1, and volumes in their own units."""
+        are_images = self.config["axes"] == 2
+        scale = 255 if are_images else 1
+        images, masks = [], []
+        for image, mask in zip(batch.images / scale, batch.masks, strict=True):
+            given = tv_tensors.Image(image) if are_images else image
+            image, mask = self.own_transform(given, tv_tensors.Mask(mask))
+            images.append(image.as_subclass(Tensor))
+            masks.append(mask.as_subclass(Tensor))
+        return Batch(stack_transformed(images) * scale, stack_transformed(masks))
+
+
+class Trainer(TaskTrainer):
+    """Runs a segmentation trial."""
+
+    task = TASK
+    module_class = SegmentationModule

@@ -32,6 +32,10 @@ class Predictor(BasePredictor[Scorer, Timeline]):
     def takes_videos(self) -> bool:
         return self.config["extraction"] is not None
 
+    @property
+    def chunk_size(self) -> int:
+        return 1 if self.takes_videos else self.config["batch_size"]
+
     def _load(self) -> Scorer:
         channels = sum(self.config["streams"].values())
         return load_scorer(self.folder, self.own_network(channels=channels))

@@ -1,43 +1,70 @@
-"""A scorer with its videos: what the loop trains, and how a split is scored."""
+"""A scorer with its videos: how it is built, trained, scored and exported."""
 
-from collections.abc import Callable, Iterator, Sequence
+import io
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.cache import mark_used
-from tunekit.data.splits import Rows
+from tunekit.data.splits import Rows, Splits
 from tunekit.errors import UserError
-from tunekit.spec.settings import Off, Part
-from tunekit.tasks.vad.assembly import assemble
+from tunekit.export.mlmodel import NUMBER, list_of
+from tunekit.export.packaging import ExportInfo
+from tunekit.export.predictor import array_file
+from tunekit.spec.settings import Part
+from tunekit.tasks.base.module import BaseModule, BuiltModel, TaskTrainer
 from tunekit.tasks.vad.bags import Bags
-from tunekit.tasks.vad.data import Dataset
+from tunekit.tasks.vad.data import Clip, Dataset
 from tunekit.tasks.vad.losses import Distillation, weak_terms
 from tunekit.tasks.vad.metrics import Outcome, measure
-from tunekit.tasks.vad.model import over_frames
+from tunekit.tasks.vad.model import Scorer, over_frames
 from tunekit.tasks.vad.settings import Distil, TrialSettings, VadParams
+from tunekit.tasks.vad.task import TASK, chosen_streams
 from tunekit.tasks.vad.teacher import load_teacher
 from tunekit.training.hardware import Hardware
-from tunekit.training.module import Terms, as_metrics, as_terms
-from tunekit.training.parts import Parts, short_name
+from tunekit.training.module import Terms
 from tunekit.training.sampling import limit_splits
-from tunekit.training.seeding import seed_everything
+from tunekit.training.trainer import write_weights
+
+_LEAST_DEVIATION = 0.1
+"""A share of a stream's mean deviation. It keeps a channel that hardly varies from blowing up."""
+_VIDEOS_AT_ONCE = 32
+_FRAME_SCORES = pa.schema(
+    {
+        "video": pa.string(),
+        "split": pa.string(),
+        "frame": pa.int64(),
+        "seconds": pa.float64(),
+        "score": pa.float64(),
+        "anomalous": pa.bool_(),
+    }
+)
 
 
 class Batch(NamedTuple):
+    """The bags of some anomalous videos, and then those of as many normal ones."""
+
     bags: Tensor
-    """Those of the anomalous videos, and then as many of normal ones."""
-    taught: Tensor | None
+    """Their features, as (bags, segments, channels)."""
+    teacher_outputs: Tensor | None
+    """When distilling, what `Teacher.outputs` gives for them."""
 
 
-class VadModule:
-    """Each training video is in one pair of an epoch by right, with a partner drawn at random."""
+class VadModule(BaseModule[VadParams, Dataset, Scorer]):
+    """A scorer that trains on pairs of an anomalous and a normal video.
 
-    sample_probabilities, frozen = None, ()
+    Each training video is in at least one pair of an epoch, with a partner drawn at random.
+    """
 
     def __init__(
         self,
@@ -47,28 +74,48 @@ class VadModule:
         hardware: Hardware,
         context: Context,
     ) -> None:
-        self.dataset, self._params, self._labels = dataset, params, dataset.labels
-        self.sizes = {split: len(rows) for split, rows in dataset.splits.items()}
-        self.splits = _thinned_by_label(dataset, settings.sample_limit)
-        self.rows = self.splits["train"]
-        parts, self._device = Parts(settings.import_folders), hardware.device
-        seed_everything(context.seed)
-        self.model = hardware.place(assemble(params, dataset.facts, parts)).eval()
-        self.trunk = None if isinstance(params.model, Part) else self.model.network.encoder
-        self._bags = Bags(dataset, self.rows, params.segments, context.cache, hardware.device)
-        self._features, self._taught = self._bags.features(self.model.streams), None
-        self.extras: dict[str, nn.Module] = {}
+        self._labels = dataset.labels
+        super().__init__(params, dataset, settings, hardware, context)
+        self._bags = Bags(dataset, self.rows, params.segments, context.cache, self.device)
+        self._features = self._bags.features(self.model.streams)
+        self._teacher_outputs = None
         if isinstance(params.loss, Distil):
             teacher = load_teacher(str(params.teacher), settings.import_folders, is_checked=True)
             if teacher.digest != settings.teachers[str(params.teacher)]:
                 raise UserError(f"the teacher {params.teacher} changed while the search ran")
-            self._taught = teacher.lessons(self._bags, self._labels)
+            self._teacher_outputs = teacher.outputs(self._bags, self._labels)
             self.extras["loss"] = hardware.place(self._distillation(params.loss))
-        elif isinstance(params.loss, Part):
-            self._own_loss = parts.callable(params.loss)
-            if isinstance(self._own_loss, nn.Module):
-                self.extras["loss"] = hardware.place(self._own_loss)
-        self._metric = None if isinstance(params.metric, Off) else parts.callable(params.metric)
+
+    def limited(self, splits: Splits) -> Splits:
+        """Give each label half of the limit, since nothing can be paired or scored without both."""
+        limit = self.settings.sample_limit
+        half = None if limit is None else max(1, limit // 2)
+        normal, anomalous = (
+            limit_splits(
+                {name: rows[self._labels[rows] == label] for name, rows in splits.items()}, half
+            )
+            for label in (False, True)
+        )
+        return {name: np.union1d(normal[name], anomalous[name]) for name in splits}
+
+    @classmethod
+    def model_arguments(cls, dataset: Dataset, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {"channels": sum(chosen_streams(params["streams"], dataset.facts.channels).values())}
+
+    def build_model(self) -> BuiltModel[Scorer]:
+        params, facts = self.params, self.dataset.facts
+        streams = chosen_streams(params.streams, facts.channels)
+        kept = {"model", "width", "dropout", "window", "overlap", "smoothing"}
+        config = params.model_dump(include=kept) | {"streams": streams, "snippet": facts.snippet}
+        config |= {"extraction": facts.extraction, "data": facts.fingerprint}
+        own = self.build_own_model(params.model) if isinstance(params.model, Part) else None
+        model = Scorer(config, own)
+        if params.standardise:
+            means, deviations = (self._by_stream(each, streams) for each in (facts.mean, facts.std))
+            scales = [1 / (std + (_LEAST_DEVIATION * std.mean() or 1)) for std in deviations]
+            model.mean.copy_(torch.from_numpy(np.concatenate(means)))
+            model.scale.copy_(torch.from_numpy(np.concatenate(scales)))
+        return BuiltModel(model, config, model.network.encoder if own is None else None)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         kinds = [self.rows[self._labels[self.rows] == label] for label in (True, False)]
@@ -77,28 +124,31 @@ class VadModule:
             is_anomalous = self._labels[given]
             pairs = np.where([is_anomalous, ~is_anomalous], given, drawn).ravel()
             bags = pairs * self._bags.crops + torch.randint(self._bags.crops, pairs.shape).numpy()
-            yield Batch(self._features(bags), self._taught(bags) if self._taught else None)
+            targets = self._teacher_outputs(bags) if self._teacher_outputs else None
+            yield Batch(self._features(bags), targets)
 
     def losses(self, batch: Batch) -> Terms:
         logits, features = self.model(batch.bags)
-        with torch.autocast(self._device.type, enabled=False):
-            match loss := self._params.loss:
+        with torch.autocast(self.device.type, enabled=False):
+            match loss := self.params.loss:
                 case Part():
-                    return as_terms(self._own_loss(*logits.chunk(2)), short_name(loss))
+                    return self.own_terms(*logits.chunk(2))
                 case Distil():
-                    assert batch.taught is not None
-                    targets, taught = batch.taught[..., 0], batch.taught[..., 1:]
-                    return self.extras["loss"](logits, features, targets, taught)
+                    targets = batch.teacher_outputs
+                    assert targets is not None
+                    return self.extras["loss"](logits, features, targets[..., 0], targets[..., 1:])
             return weak_terms(loss, logits, features)
 
+    def clips(self, split: str) -> list[Clip]:
+        """Return the videos of a split."""
+        return [self.dataset.clips[row] for row in self.splits[split]]
+
     def outcomes(self, split: str) -> list[Outcome]:
-        clips, snippet = (
-            [self.dataset.clips[r] for r in self.splits[split]],
-            self.dataset.facts.snippet,
-        )
+        """Return the labels and the frames' scores for each video of a split."""
+        clips, snippet = self.clips(split), self.dataset.facts.snippet
         mark_used(self.dataset.entry)  # Its files are opened anew for each read.
         # In bfloat16 a logit has three digits, and thousands of frames would tie.
-        with torch.autocast(self._device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False):
             scores = self.model.score([clip.streams for clip in clips])
         return [
             Outcome(clip.is_anomalous, over_frames(each, clip.frames, snippet), clip.truth())
@@ -106,32 +156,117 @@ class VadModule:
         ]
 
     def evaluate(self, split: str) -> Metrics:
-        metrics = measure(outcomes := self.outcomes(split), self.dataset.has_frame_labels("val"))
-        if self._metric and isinstance(chosen := self._params.metric, Part):
-            scores = [torch.from_numpy(outcome.scores) for outcome in outcomes]
-            labels = torch.tensor([outcome.is_anomalous for outcome in outcomes]).long()
-            metrics |= as_metrics(self._metric(scores, labels), short_name(chosen))
-        return metrics
+        outcomes = self.outcomes(split)
+        metrics = measure(outcomes, self.dataset.has_frame_labels("val"))
+        return metrics | (self.own_metrics(*as_tensors(outcomes)) if self.own_metric else {})
 
     def one_inference(self) -> Callable[[], object]:
-        shape = 1, self.model.config["window"], len(self.model.mean)
-        return partial(self.model, torch.randn(shape, device=self._device))
+        shape = 1, self.config["window"], len(self.model.mean)
+        return partial(self.model, torch.randn(shape, device=self.device))
+
+    def export_info(self) -> ExportInfo:
+        config = {
+            "batch_size": _VIDEOS_AT_ONCE,
+            "precision": "float32",
+            "smooth_by_frame": self.dataset.has_frame_labels("val"),
+        }
+        outputs = {"scores": list_of(NUMBER)}
+        if self.config["extraction"]:
+            outputs["seconds"] = list_of(NUMBER)
+            return ExportInfo(config=config, example={"video": _blank_video()}, outputs=outputs)
+        example = {
+            name: array_file(np.zeros((2, channels), np.float32))
+            for name, channels in self.config["streams"].items()
+        }
+        return ExportInfo(config=config, example=example, outputs=outputs)
+
+    def _by_stream(self, values: Sequence[float], streams: Collection[str]) -> list[np.ndarray]:
+        """Split a value for each of the data's channels into an array for each of `streams`."""
+        channels = self.dataset.facts.channels
+        arrays = np.split(np.array(values), np.cumsum(list(channels.values()))[:-1])
+        return [array for name, array in zip(channels, arrays, strict=True) if name in streams]
 
     @torch.no_grad()
     def _distillation(self, loss: Distil) -> Distillation:
-        """Only a run tells how wide the features of one's own model are."""
+        """Only a run tells how wide the features of the user's own model are."""
         batch = next(self.batches([self.rows[:1]]))
-        assert batch.taught is not None
-        return Distillation(loss, self.model(batch.bags)[1].shape[2], batch.taught.shape[2] - 1)
+        assert batch.teacher_outputs is not None
+        width = self.model(batch.bags)[1].shape[2]
+        return Distillation(loss, width, batch.teacher_outputs.shape[2] - 1)
 
 
-def _thinned_by_label(dataset: Dataset, limit: int | None) -> dict[str, Rows]:
-    """Half of `limit` for each label, since nothing can be paired or scored without both."""
-    labels, half = dataset.labels, limit and max(1, limit // 2)
-    normal, anomalous = (
-        limit_splits(
-            {name: rows[labels[rows] == label] for name, rows in dataset.splits.items()}, half
-        )
-        for label in (False, True)
-    )
-    return {name: np.union1d(normal[name], anomalous[name]) for name in dataset.splits}
+class Trainer(TaskTrainer):
+    """Runs a trial of video anomaly detection."""
+
+    task = TASK
+    module_class = VadModule
+    module: VadModule
+
+    def state_dict(self) -> dict[str, Any]:
+        """Add the model's settings, so that any checkpoint can be a teacher."""
+        return super().state_dict() | {"config": json.dumps(self.module.config)}
+
+    def pictures(self) -> Iterator[tuple[str, Image]]:
+        return self._pictures("val", self.module.outcomes("val"))
+
+    def export(self, folder: Path) -> None:
+        """Add the extractor of raw videos, and the scores of the held-out frames.
+
+        Only the winner's test scores are ever shown, so that no one can choose by them.
+        """
+        super().export(folder)
+        if self.module.config["extraction"]:
+            _write_extractor(folder, cast(TrialSettings, self.module.settings))
+        file = folder / "frame_scores.parquet"
+        with self.loop.evaluating(), pq.ParquetWriter(file, _FRAME_SCORES) as writer:
+            for split in (name for name in ("val", "test") if self.sizes[name]):
+                outcomes = self.module.outcomes(split)
+                for clip, outcome in zip(self.module.clips(split), outcomes, strict=True):
+                    writer.write_table(_frames(clip, split, outcome))
+                for name, picture in self._pictures(split, outcomes):
+                    picture.save(folder / f"{split}_{name}.png")
+
+    def _pictures(self, split: str, outcomes: list[Outcome]) -> Iterator[tuple[str, Image]]:
+        from tunekit.tasks.vad.plots import pictures  # It loads matplotlib.
+
+        return pictures([clip.name for clip in self.module.clips(split)], outcomes)
+
+
+def as_tensors(outcomes: Sequence[Outcome]) -> tuple[list[Tensor], Tensor]:
+    """Return what the user's own metric gets: each video's frame scores, and the videos' labels."""
+    labels = torch.tensor([outcome.is_anomalous for outcome in outcomes]).long()
+    return [torch.from_numpy(outcome.scores) for outcome in outcomes], labels
+
+
+def _frames(clip: Clip, split: str, outcome: Outcome) -> pa.Table:
+    columns = [
+        pa.repeat(clip.name, clip.frames),
+        pa.repeat(split, clip.frames),
+        np.arange(clip.frames),
+        clip.seconds(),
+        outcome.scores,
+        outcome.truth,
+    ]
+    filled = [pa.nulls(clip.frames) if column is None else column for column in columns]
+    return pa.table(filled, names=_FRAME_SCORES.names).cast(_FRAME_SCORES)
+
+
+def _write_extractor(folder: Path, settings: TrialSettings) -> None:
+    from tunekit.tasks.vad.extraction import extraction_for  # Both load PyAV.
+    from tunekit.tasks.vad.inference import EXTRACTOR
+
+    extractor, _ = extraction_for(settings.data, settings.import_folders)
+    if isinstance(extractor, nn.Module):
+        write_weights(extractor, folder / EXTRACTOR)
+
+
+def _blank_video() -> bytes:
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=32, height=32)
+        for _ in range(4):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), "u1"))))
+        container.mux(stream.encode())
+    return file.getvalue()

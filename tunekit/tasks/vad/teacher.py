@@ -2,8 +2,9 @@
 
 import inspect
 import json
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -17,11 +18,16 @@ from tunekit.data.cache import digest
 from tunekit.data.splits import Rows
 from tunekit.export.predictor import OWN_CODE, own_network
 from tunekit.models.checkpoints import UnusableCheckpoint
+from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
+from tunekit.tasks.user_code import import_folders
 from tunekit.tasks.vad.bags import Bags, Take
+from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.model import Scorer, smoothed
 from tunekit.training.parts import Parts
+
+logger = logging.getLogger(__name__)
 
 _SMOOTHING = 5
 _PACKAGE = Path(__file__).resolve().parents[2]
@@ -32,7 +38,7 @@ class Teacher:
     scorer: Scorer
     digest: str
 
-    def lessons(self, bags: Bags, labels: np.ndarray) -> Take:
+    def outputs(self, bags: Bags, labels: np.ndarray) -> Take:
         """(bags, segments, 1 + width): the pseudo-label, and then the teacher's features."""
 
         @torch.no_grad()
@@ -82,6 +88,32 @@ def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = Fa
     contents = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
     model = config["model"] | {"name": Path(config["model"]["name"]).name}
     return Teacher(scorer.eval(), digest([model, config["streams"], *contents]))
+
+
+def checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield the path and the digest of each teacher, and complain about those that do not fit."""
+    facts, key = dataset.facts, ("space", "teacher")
+    for path in filter(None, spec.space.extremes("teacher")):
+        try:
+            teacher = load_teacher(path, import_folders(spec))
+        except UnusableCheckpoint as error:
+            spec.document.complain(key, str(error))
+            continue
+        config = teacher.scorer.config
+        extractions = {how["key"] for how in (config["extraction"], facts.extraction) if how}
+        if not config["streams"].items() <= facts.channels.items():
+            takes = f"{path} takes the channels {config['streams']}"
+            spec.document.complain(key, f"{takes}, and the data has {facts.channels}")
+        elif len(extractions) > 1:
+            message = f"{path} learned from another extractor, data.snippet or data.image_size"
+            spec.document.complain(key, message)
+        elif config["data"] != facts.fingerprint:
+            logger.warning(
+                "%s learned from other videos, or another split. If it saw those that are held "
+                "out here, the students' scores are flattered",
+                path,
+            )
+        yield path, teacher.digest
 
 
 def _require_own(path: str, name: str, folders: Sequence[str]) -> None:

@@ -24,13 +24,13 @@ from tunekit.tasks.active_learning.module import UNKNOWN, ClassificationPool
 from tunekit.tasks.active_learning.query import Item, QueryResult
 from tunekit.tasks.active_learning.query.batches import History, write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
+from tunekit.tasks.active_learning.task import model_task
 from tunekit.tasks.classification.data import (
     Dataset,
     alike_classes,
     conflicting_labels,
     read_listing,
 )
-from tunekit.tasks.classification.preparation import check_models
 from tunekit.tasks.classification.settings import ClassificationData
 from tunekit.tasks.user_code import as_in_a_trial, import_folders
 from tunekit.training.hardware import Hardware
@@ -71,7 +71,9 @@ def next_batch(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResu
     if earlier.is_empty:
         logger.info("%s has no earlier batch, so this starts a new series", folder)
     classes = list(filter(None, found.dataset.classes))
-    check_models(spec, classes)
+    task = model_task(spec.data)
+    task.check_parts(spec)
+    task.check_models(spec, replace(found.dataset, classes=classes) if classes else None)
     left = max(0, len(found.candidates) - count)
     found = _with_a_sample(found, params.pool_size, count, spec.search.seed)
     with as_in_a_trial(spec):

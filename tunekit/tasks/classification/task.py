@@ -1,0 +1,127 @@
+"""Classification outside its trials: its data in words, its checks, and its `init` spec."""
+
+import logging
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tunekit.data.cache import cache_folder
+from tunekit.data.files import some
+from tunekit.data.splits import used_rows
+from tunekit.data.store import usual_side
+from tunekit.spec.model import Spec
+from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
+from tunekit.tasks.base.images import ImageTask
+from tunekit.tasks.base.settings import Conflicts
+from tunekit.tasks.base.task import Prepared
+from tunekit.tasks.base.template import SpecDraft
+from tunekit.tasks.classification.data import Dataset, data_path, read_listing
+from tunekit.tasks.classification.settings import (
+    ClassificationData,
+    ClassificationParams,
+    TrialSettings,
+)
+
+logger = logging.getLogger(__name__)
+
+_SPACE = """\
+backbone: resnet18.a1_in1k  # any timm model; `checkpoint: FILE` loads an encoder of your own
+image_size: {size}  # the images' own, up to {largest} on a {device}
+freeze: {{choice: {freeze}}}  # up to and including this module
+augment: {augment}
+balanced: {balanced}
+batch_size: {{choice: {batch_sizes}}}
+lr: {{loguniform: [2e-4, 3e-2], default: {lr}}}  # `tunekit lr-find` suggests a range
+warmup_epochs: {{uniform: [0, 1]}}
+dropout: {{uniform: [0, 0.5]}}
+label_smoothing: {{uniform: [0, 0.2]}}
+optimizer:  # a choice over a mapping is a branch, with settings of its own
+  choice:
+    adamw: {{weight_decay: {{loguniform: [1e-4, 0.3]}}}}
+"""
+_AUGMENT = "{choice: [none, light, medium]}  # these also mirror images"
+_NO_AUGMENT = "none  # light, medium and strong mirror images, and run a frozen trunk live"
+_BALANCED = "{choice: [false, true]}  # the classes are uneven"
+_NOT_BALANCED = "false  # true draws every class equally often"
+_SMALL_IMAGE = 48
+_IMBALANCED = 3
+"""The ratio of the largest class to the smallest from which balanced sampling is worth a try."""
+
+
+class ClassificationTask(ImageTask[ClassificationData, Dataset]):
+    """One class for each image."""
+
+    name = "classification"
+    sample = "a built-in sample of digits"
+    trial_settings = TrialSettings
+    predict_options = ("pictures", "uncertainty")
+    data_keys = ("format", "image_column", "label_column")
+
+    def reads_data(self, spec: Spec) -> bool:
+        return "files" in spec.space.extremes("dataset")
+
+    def publish(self, spec: Spec, dataset: Dataset | None) -> Prepared:
+        prepared = super().publish(spec, dataset)
+        # Trials with a data set of the user's own need the files, and not only the store.
+        return replace(prepared, stores=()) if spec.space.parts("dataset") else prepared
+
+    def summarise(self, dataset: Dataset) -> Iterator[str]:
+        classes = dataset.classes
+        yield f"{split_sizes(dataset.splits)} images in {len(classes)} classes: {some(classes)}"
+
+    def describe_labels(self, dataset: Dataset) -> dict[str, str]:
+        counts = _class_counts(dataset)
+        remedy = "space.balanced=true and search.metric=macro_f1"
+        return {
+            "Classes": by_frequency(dataset.classes, counts),
+            "Imbalance": imbalance(counts, _IMBALANCED, remedy),
+        }
+
+    def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
+        if spec.goal.metric != "acc5" or len(dataset.classes) > 5:
+            return
+        if spec.goal.metrics == ["acc5"] and spec.space != spec.space.at_defaults():
+            message = "no setting can change acc5, which is 1 with five classes or fewer; take acc1"
+            yield ("search", "metric"), message
+        else:  # There is something else to rank trials by, or nothing to rank.
+            logger.warning("With five classes or fewer, acc5 is 1 for every trial")
+
+    def cost_class(self, params: ClassificationParams) -> Hashable:
+        model = repr(params.model), params.backbone, params.freeze
+        sizes = round(params.image_size / 16), params.batch_size.bit_length() // 2
+        return *model, *sizes, params.varies_images(), params.dataset.name
+
+    def draft_spec(self, data: ClassificationData, has_gpu: bool) -> SpecDraft:
+        largest = 224 if has_gpu else 128
+        usual = usual_side(read_listing(data_path(data, cache_folder()), data))
+        size = min(largest, max(32, round(usual / 32) * 32))
+        dataset = self.load_for_init(data, size)
+        counts = _class_counts(dataset)
+        is_uneven = counts.max() >= _IMBALANCED * counts.min()
+        is_small = usual < _SMALL_IMAGE  # ImageNet's late features say little about tiny images.
+        space = _SPACE.format(
+            size=size,
+            largest=largest,
+            device="GPU" if has_gpu else "CPU",
+            freeze="[none, layer1]" if is_small else "[all, layer3, none], default: all",
+            lr="1e-3" if is_small else "3e-3",
+            augment=_AUGMENT if has_gpu and not is_small else _NO_AUGMENT,
+            balanced=_BALANCED if is_uneven else _NOT_BALANCED,
+            batch_sizes=[8, 16] if len(dataset.splits["train"]) < 500 else [32, 64],
+        )
+        return SpecDraft(
+            facts=self.describe(dataset),
+            space=space,
+            metric=f"{'macro_f1' if is_uneven else 'acc1'}  # acc1, acc5, macro_f1 or val_loss",
+            splits=dataset.splits,
+            epoch_size=100_000 if has_gpu else 5_000,
+            group="patient  # a column or path pattern",
+        )
+
+
+def _class_counts(dataset: Dataset) -> np.ndarray:
+    return np.bincount(dataset.labels[used_rows(dataset.splits)])
+
+
+TASK = ClassificationTask()

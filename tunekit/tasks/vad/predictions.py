@@ -1,0 +1,210 @@
+"""A scorer's predictions: written as frame scores and anomalous spans, or scored against labels."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from tunekit.contract import Metrics
+from tunekit.data.cache import cache_folder
+from tunekit.data.files import some
+from tunekit.data.formats.listing import VideoEntry
+from tunekit.data.formats.video_files import VideoFiles, kind_of
+from tunekit.data.formats.video_lines import spans_in
+from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES
+from tunekit.data.splits import given_splits
+from tunekit.errors import UserError
+from tunekit.export.predictor import OWN_CODE, Item
+from tunekit.progress import with_progress
+from tunekit.tasks.base.evaluation import BaseEvaluator, Evaluation
+from tunekit.tasks.base.prediction import BaseWriter, PredictRequest, reason_for
+from tunekit.tasks.base.prediction_files import Input
+from tunekit.tasks.vad.data import Clip, clip_of, features_entry, open_dataset, read_listing
+from tunekit.tasks.vad.features import given_streams
+from tunekit.tasks.vad.inference import Predictor, Timeline
+from tunekit.tasks.vad.metrics import ALARM, Outcome, measure, video_score
+from tunekit.tasks.vad.module import as_tensors
+from tunekit.tasks.vad.video import BrokenVideo
+from tunekit.training.drawing import BAD, render_figure
+
+logger = logging.getLogger(__name__)
+
+USUAL_FPS = 30.0
+"""The frames in a second that features are taken to have, unless `--fps` says otherwise."""
+
+
+class Writer(BaseWriter[Predictor]):
+    """Writes a table each of the videos, their frames and their anomalous spans."""
+
+    def __init__(self, predictor: Predictor, request: PredictRequest) -> None:
+        super().__init__(predictor, request)
+        if predictor.takes_videos and request.fps:
+            raise UserError("--fps is for features; a video has its own times")
+        self._threshold = ALARM if request.threshold is None else request.threshold
+        self._span_counts: list[int] = []
+
+    def headers(self) -> Mapping[str, Sequence[str]]:
+        return {
+            "predictions.csv": ["path", "score", "seconds", "anomalous_seconds"],
+            "frame_scores.csv": ["path", "frame", "seconds", "score"],
+            "spans.csv": ["path", "start", "end", "first_frame", "last_frame", "score"],
+        }
+
+    def find_inputs(self) -> list[Input]:
+        """Return an input for each video. Of features, that is one of the video's files."""
+        request = self.request
+        if self.predictor.takes_videos:
+            _ = self.predictor.extractor  # Before the threads that read would each build one.
+            return request.inputs(VIDEO_SUFFIXES)
+        if not (found := self._feature_files()):
+            return []
+        if not request.fps:
+            timing = f"{request.data.snippet} frames for each row, at {USUAL_FPS:g} a second"
+            logger.info(
+                "Features have no times, so this takes %s; see data.snippet and --fps", timing
+            )
+        # The folder that holds them all may be the one that names their stream.
+        root = Path(os.path.commonpath([Path(file).parent for file in found])).parent
+        names = [os.path.relpath(file, root) for file in found]
+        media = VideoFiles(root, names, is_raw=False, streams=request.data.streams)
+        self._stream_files = {str(root / video.name): video.paths(root) for video in media.videos}
+        self._cache_entry = features_entry(root, cache_folder())
+        return [source for file, source in found.items() if file in self._stream_files]
+
+    def read(self, file: str) -> Item:
+        if self.predictor.takes_videos:
+            return self.predictor.read(file)
+        streams = given_streams(self._stream_files[file], self._cache_entry)
+        return self.predictor.item(streams, self.request.data.snippet)
+
+    def write(self, source: Input, answer: Timeline) -> None:
+        scores, fps = answer.scores, self.request.fps or USUAL_FPS
+        starts = np.arange(len(scores)) / fps if answer.seconds is None else answer.seconds
+        edges = _edges(starts, fps)
+        seconds = edges.round(3).tolist()
+        for frame, score in enumerate(scores.round(6).tolist()):
+            self.add_row(source, frame, seconds[frame], score, table="frame_scores.csv")
+        spans = list(spans_in(scores > self._threshold))
+        for start, end in spans:
+            peak = f"{scores[start:end].max():.6g}"
+            self.add_row(
+                source, seconds[start], seconds[end], start, end - 1, peak, table="spans.csv"
+            )
+        anomalous = round(sum(seconds[end] - seconds[start] for start, end in spans), 3)
+        self.add_row(source, f"{video_score(scores):.6g}", seconds[-1], anomalous)
+        if spans:
+            self._span_counts.append(len(spans))
+        if self.request.pictures:
+            picture = _picture(source.name, edges, scores, self._threshold)
+            picture.save(self.request.file("pictures", source, ".png"))
+
+    def finish(self) -> str:
+        spans, videos = sum(self._span_counts), len(self._span_counts)
+        return f"spans above {self._threshold:g}: {spans:,}, in {videos:,} of the videos"
+
+    def _feature_files(self) -> dict[str, Input]:
+        """Lists, frame labels and videos that lie among features are passed over."""
+        request, kinds = self.request, dict[Input, str]()
+        for source in request.inputs((*MEDIA_SUFFIXES, ".txt")):
+            try:
+                kinds[source] = kind_of(Path(source.file))
+            except (OSError, UserError) as error:
+                request.skipped[source.name] = reason_for(error)
+        found = {source.file: source for source, kind in kinds.items() if kind == "features"}
+        for source, kind in kinds.items():
+            if kind != "features" and (
+                not found or kind == "others" or source.name in request.given
+            ):
+                request.skipped[source.name] = (
+                    "the winner learned from features, and this holds none"
+                )
+        return found
+
+
+def _edges(starts: np.ndarray, fps: float) -> np.ndarray:
+    """With the end of the last frame."""
+    return np.append(starts, starts[-1] + (np.diff(starts[-2:]).sum() or 1 / fps))
+
+
+def _picture(name: str, edges: np.ndarray, scores: np.ndarray, threshold: float) -> Image:
+    figure = Figure((9, 2.6), layout="constrained")
+    axes, changes = figure.add_subplot(), np.flatnonzero(np.diff(scores, prepend=-1))
+    axes.stairs(scores[changes], edges[[*changes, -1]], baseline=None, linewidth=1.5)
+    bars = [(edges[a], edges[b] - edges[a]) for a, b in spans_in(scores > threshold)]
+    axes.broken_barh(bars, (-1, 3), color=BAD, alpha=0.2)
+    axes.axhline(threshold, color="grey", linewidth=0.6, linestyle=":")
+    axes.set(xlim=(0, edges[-1]), ylim=(-0.03, 1.03), xlabel="seconds", ylabel="score")
+    axes.set_title(name[-90:], fontsize=10, parse_math=False)
+    return render_figure(figure)
+
+
+class Evaluator(BaseEvaluator[Predictor]):
+    """Scores a scorer on the search's validation videos, or on others."""
+
+    def run(self) -> Evaluation:
+        if self.request.seed is None:
+            return self._run_on_other_videos()
+        data = self.request.data.model_copy(update={"extractor": self._extractor()})
+        dataset = open_dataset(data, self.request.seed, cache_folder(), self.parts.import_folders)
+        clips = [dataset.clips[row] for row in self.validation_rows(dataset)]
+        return Evaluation(self._measure(self._outcomes(clips, data.snippet)), len(clips))
+
+    def _run_on_other_videos(self) -> Evaluation:
+        takes_videos = self.predictor.takes_videos
+        data = self.request.data.model_copy(
+            update={"format": "videos" if takes_videos else "features"}
+        )
+        listing = read_listing(Path(str(data.path)), data, to_train=False)
+        splits = pa.table({"split": pa.array([e.split for e in listing.entries], pa.string())})
+        rows = self.requested_rows(given_splits(splits, np.ones(len(splits), bool)))
+        cache_entry = features_entry(listing.root, cache_folder())
+        snippet = self.config["snippet"] if takes_videos else data.snippet
+        outcomes, digests, skipped = [], [], []
+        for row in with_progress(rows, len(rows), f"Scoring the winner on {len(rows):,} videos"):
+            entry = listing.entries[row]
+            try:
+                outcomes += self._outcomes([self._read(entry, snippet, cache_entry)], snippet)
+            except (BrokenVideo, UserError, ValueError) as error:
+                skipped.append(f"{entry.name} ({error})")
+            else:
+                digests.append(entry.digest())
+        if not outcomes:
+            raise UserError(f"no video in {data.path} could be used: {some(skipped)}")
+        return Evaluation(
+            self._measure(outcomes), len(outcomes), skipped, digests=np.array(digests)
+        )
+
+    def _extractor(self) -> str | None:
+        """Return `data.extractor`, which for a file is the winner's own copy."""
+        name = (self.config["extraction"] or {}).get("extractor")
+        if name and ".py:" in name:
+            return str(self.predictor.folder.resolve() / OWN_CODE / name)
+        return name
+
+    def _read(self, entry: VideoEntry, snippet: int, cache_entry: Path) -> Clip:
+        if not self.predictor.takes_videos:
+            streams = self.predictor.item(given_streams(entry.files, cache_entry)).inputs
+            return clip_of(entry, streams, snippet)
+        [[file]] = entry.files.values()
+        item = self.predictor.read(file)
+        return Clip(entry.name, item.inputs, entry.is_anomalous, item.original[0], entry.spans)
+
+    def _outcomes(self, clips: Sequence[Clip], snippet: int) -> list[Outcome]:
+        items = [Item(clip.streams, None, (clip.frames, snippet, None)) for clip in clips]
+        return [
+            Outcome(clip.is_anomalous, timeline.scores, clip.truth())
+            for clip, timeline in zip(clips, self.predictor.predict(items), strict=True)
+        ]
+
+    def _measure(self, outcomes: list[Outcome]) -> Metrics:
+        metrics = measure(outcomes, self.config["smooth_by_frame"])
+        metrics |= self.own_metrics(*as_tensors(outcomes))
+        if not metrics:
+            path = self.request.data.path
+            raise UserError(f"{path} has neither normal videos nor frame labels to score by")
+        return metrics
