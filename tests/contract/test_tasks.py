@@ -1,6 +1,7 @@
-"""What holds for every task in the registry."""
+"""What holds for every built-in task, and for the one that the example package registers."""
 
 import io
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,23 +9,34 @@ import timm
 import torch
 from support.building import build, weights_digest
 from support.cases import CASES, TEACHERS
+from support.plugins import register_example
 
 import tunekit
 from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks.idle_settings import CHANGE_PARAMETERS, idle_settings
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.registry import BUILT_IN, SCHEMAS, TASKS
 from tunekit.training import diagnostics
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
-every_task = pytest.mark.parametrize("task", TASKS)
+every_task = pytest.mark.parametrize("task", CASES)
 every_busy_space = pytest.mark.parametrize(
-    ("task", "space"), [(task, space) for task in TASKS for space in CASES[task].busy]
+    ("task", "space"), [(task, space) for task in CASES for space in CASES[task].busy]
 )
 
 
+with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as site:
+    register_example(patch, site)
+    SPACES = {name: schema.space for name, schema in SCHEMAS.items()}
+
+
+@pytest.fixture(autouse=True)
+def example_task(monkeypatch, tmp_path):
+    register_example(monkeypatch, tmp_path / "site")
+
+
 def settings_of(task):
-    for key, field in TASKS[task].schema.space.model_fields.items():
+    for key, field in SPACES[task].model_fields.items():
         yield key
         inner = {name for model in branches_of(field).values() for name in model.model_fields}
         yield from (f"{key}.{name}" for name in sorted(inner - {"name"}))
@@ -46,6 +58,10 @@ def stepped(trainer):
 def outcome(trainer, epochs=4):
     history = [stepped(trainer) for _ in range(epochs)]
     return history, weights_digest(trainer)
+
+
+def test_every_task_has_a_case():
+    assert CASES.keys() >= {*BUILT_IN, "regression"}
 
 
 @every_task
@@ -106,7 +122,7 @@ def weights_on_disk(monkeypatch):
     backbones._load.cache_clear()
 
 
-@pytest.mark.parametrize(("task", "setting"), [(t, key) for t in TASKS for key in settings_of(t)])
+@pytest.mark.parametrize(("task", "setting"), [(t, key) for t in CASES for key in settings_of(t)])
 def test_every_setting_has_an_effect(task, setting, weights_on_disk):
     before, after = CASES[task].changes[setting]
     (history, weights), (new_history, new_weights) = (

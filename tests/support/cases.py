@@ -279,4 +279,12 @@ CASES = {
         leave_the_weights_alone=frozenset({"average_passes", "metric", "min_epochs"}),
         other_metrics=frozenset({"miou"}),
     ),
+    "regression": Case(
+        small=TINY | {"lr": 0.01},
+        short=SHORT,
+        whole={"search.epochs": 3},
+        learned=0.8,
+        busy=[{"freeze": "layer1", "ema_decay": 0.9, "accumulate": 2, "regularizer": "l2_sp"}],
+        changes=BACKBONE_CHANGES | {"image_size": change("image_size", 24)},
+    ),
 }

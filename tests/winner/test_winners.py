@@ -19,10 +19,10 @@ from typer.testing import CliRunner
 import tunekit
 from tunekit.cli.main import app
 from tunekit.tasks.classification.model import load_classifier
-from tunekit.tasks.registry import TASKS
+from tunekit.tasks.registry import BUILT_IN
 from tunekit.tasks.segmentation.model import load_segmenter
 
-every_task = pytest.mark.parametrize("task", TASKS)
+every_task = pytest.mark.parametrize("task", BUILT_IN)
 
 ANSWER = """
 import base64, json, mlflow, pandas
@@ -43,7 +43,7 @@ def table(file):
 
 
 def test_each_model_loads_without_tunekit_and_says_what_evaluation_said(winner):
-    won = {task: winner(task) for task in TASKS}
+    won = {task: winner(task) for task in BUILT_IN}
     asked = {task: [tunekit.show(w.folder).best.model_uri, w.files] for task, w in won.items()}
     found = run_without_tunekit(ANSWER, json.dumps(asked))
     for task, (rows, first, none) in found.items():
@@ -61,7 +61,7 @@ def test_each_model_loads_without_tunekit_and_says_what_evaluation_said(winner):
                 np.testing.assert_allclose(given, wanted, atol=1e-5)
         requirements = (won[task].folder / "winner/requirements.txt").read_text()
         assert f"torch=={torch.__version__.partition('+')[0]}\n" in requirements
-        assert "tunekit" not in requirements and "ray" not in requirements
+        assert not any(name in requirements for name in ("tunekit", "ray", "pydantic"))
 
 
 @pytest.mark.parametrize(

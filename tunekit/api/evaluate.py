@@ -24,24 +24,26 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EvaluateResult:
+    """A winner's scores, and what they were measured on."""
+
     task: str
-    """The model's, which for active learning is classification or segmentation."""
+    """The model's task, which for active learning is classification or segmentation."""
     data: str | None
-    """None for the search's own."""
+    """The path of the data, or None for the search's own."""
     split: str | None
-    """None for all of the data."""
+    """The split that was scored, or None for all of the data."""
     count: int
     metrics: Metrics
     test: Metrics | None
     """What the search recorded when it scored its test split."""
     unknown_classes: list[str]
-    """The data's, which the winner lacks. Their images, boxes or pixels are not scored."""
+    """The data's classes that the winner lacks. Their images, boxes or pixels are not scored."""
     absent_classes: list[str]
-    """The winner's, which the data lacks."""
+    """The winner's classes that the data lacks."""
     skipped: list[str]
     """What could not be read, each with the reason."""
     overlap: dict[str, int] = field(default_factory=dict)
-    """Of other data: how many of the scored samples the search had, by its split."""
+    """For other data, how many of the scored samples the search had, by its split."""
 
 
 def evaluate(

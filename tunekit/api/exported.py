@@ -24,12 +24,15 @@ from tunekit.tasks.registry import TASKS, load_predictor
 
 @dataclass(frozen=True)
 class Exported:
+    """A finished search with its winner's folder."""
+
     spec: dict[str, Any]
+    """The search's resolved spec."""
     best: Winner
     folder: Path
-    """On this machine."""
+    """The winner's folder, on this machine."""
     config: dict[str, Any]
-    """Its `model.json`."""
+    """The winner's `model.json`."""
     search: SearchFolder
 
     @property
@@ -38,7 +41,11 @@ class Exported:
         return TASKS[self.config["task"]]
 
     def data_settings(self, overrides: Overrides, keys: Collection[str]) -> tuple[Any, Document]:
-        """How to read other data. It can set `keys`, and has a layout of its own."""
+        """Return a `data` section for other data, in which `overrides` can set only `keys`.
+
+        The search's own keys are not kept, apart from the task's `input_keys`, since other data has
+        a layout of its own. The document says which keys were set.
+        """
         kept = {key: self.spec["data"][key] for key in self.task.input_keys}
         document = read_document({"data": kept}, overrides)
         for path in document.overridden:
@@ -52,7 +59,7 @@ class Exported:
 
     @contextmanager
     def loaded(self) -> Iterator[Any]:
-        """Its predictor. What one's own code prints meanwhile stays out of the results."""
+        """Give the winner's predictor. What the user's code prints meanwhile goes to stderr."""
         from tunekit.training.hardware import keep_freed_memory  # It loads torch.
 
         keep_freed_memory()
@@ -69,7 +76,10 @@ class Exported:
 
 
 def open_winner(place: str | os.PathLike[str]) -> Exported:
-    """`place` is a search's folder or URI, or the `winner` in it."""
+    """Open the winner of a search's folder or URI, or of the `winner` folder in it.
+
+    Raises `UserError` if the search has no model that tunekit can run.
+    """
     is_inside = Path(place).name == "winner" and Path(place).with_name("ledger").is_dir()
     folder, state = open_search(Path(place).parent if is_inside else place)
     spec, best = state.opened.spec, summarise(folder, state).best

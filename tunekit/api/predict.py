@@ -23,16 +23,18 @@ MAX_PASSES = 1000
 
 @dataclass(frozen=True)
 class PredictResult:
+    """What `predict` wrote."""
+
     task: str
-    """The model's, which for active learning is classification or segmentation."""
+    """The model's task, which for active learning is classification or segmentation."""
     folder: Path
     files: list[Path]
     """The tables and folders that were written into it."""
     count: int
-    """The inputs that have a prediction."""
+    """The number of inputs that have a prediction."""
     summary: str
     skipped: dict[str, str]
-    """For each of the others, the reason."""
+    """For each of the other inputs, the reason."""
 
 
 def predict(

@@ -1,1 +1,1 @@
-"""What all tasks do with a winner: package it as a model, predict with it, and score it."""
+"""The winner's folder: its inference code, its MLflow model and its ONNX file."""

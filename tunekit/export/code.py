@@ -102,7 +102,7 @@ def copy_own_code(reference: Reference, folder: Path) -> set[str]:
 
 
 def imported_by(files: Iterable[Path]) -> set[str]:
-    """Top-level modules, without the standard library's."""
+    """Return the top-level modules that `files` import, without the standard library's."""
     names = set()
     for file in files:
         with suppress(SyntaxError, ValueError):  # It is compiled, or nothing imports it.
@@ -115,13 +115,17 @@ def imported_by(files: Iterable[Path]) -> set[str]:
 
 
 def requirements_for(modules: Iterable[str]) -> list[str]:
-    """At the installed versions, less local labels such as `+cpu`, which no index has."""
+    """Return a pinned requirement for the distribution of each module.
+
+    Local labels such as `+cpu` are left out, since no index has them.
+    """
     lines = set()
     for module in modules:
         name = _DISTRIBUTIONS.get(module, module)
         if not _version(name):  # Asking every distribution takes a second.
             name = metadata.packages_distributions().get(module, [name])[0]
-        lines.add("==".join(filter(None, [name.replace("_", "-"), _version(name)])))
+        version, name = _version(name), name.replace("_", "-")
+        lines.add(f"{name}=={version}" if version else name)
     return sorted(lines)
 
 
@@ -132,7 +136,7 @@ def _version(distribution: str) -> str | None:
 
 
 def _places_of(module: str) -> list[Path]:
-    """A file, or a package's folders. An optional import that is missing has none."""
+    """Return a module's file, or a package's folders. A missing optional import has none."""
     if (spec := find_spec(module)) is None:
         return []
     return list(map(Path, spec.submodule_search_locations or filter(None, [spec.origin])))

@@ -13,6 +13,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 Column = dict[str, Any]
+"""The type of a column in an MLflow signature."""
 
 TEXT: Column = {"type": "string"}
 NUMBER: Column = {"type": "double"}
@@ -20,10 +21,12 @@ FILE: Column = {"type": "binary"}
 
 
 def list_of(items: Column) -> Column:
+    """Return the type of a column whose cells are lists of `items`."""
     return {"type": "array", "items": items}
 
 
 def by_name(values: Column) -> Column:
+    """Return the type of a column whose cells map names to `values`."""
     return {"type": "map", "values": values}
 
 
@@ -35,7 +38,11 @@ def write_mlmodel(
     requirements: Sequence[str],
     about: Mapping[str, Any],
 ) -> None:
-    """`loader` is a module in the folder's `code`, and `example` one row of inputs."""
+    """Write `MLmodel`, with the files of the environment and the example that it names.
+
+    `loader` is a module in the folder's `code`, `example` is one row of inputs, and `about` becomes
+    the model's metadata.
+    """
     columns = {"inputs": dict.fromkeys(example, FILE), "outputs": outputs}
     flavor = {
         "loader_module": loader,

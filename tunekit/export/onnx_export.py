@@ -1,4 +1,4 @@
-"""A classifier or a segmenter as ONNX, which is kept only if ONNX Runtime gives its logits."""
+"""Export a model to ONNX, and keep the file only if ONNX Runtime gives the same logits."""
 
 import io
 import json
@@ -18,7 +18,7 @@ _OPSET = 18
 _QUIET_RUNTIME = {"ORT_DISABLE_TELEMETRY": "1"}
 """Without it, ONNX Runtime contacts its makers."""
 _TOLERANCE = 1e-3
-"""As a share of the largest logit."""
+"""The largest difference that is allowed, as a share of the largest logit."""
 _ODD_SIDES, _OTHER_SIDES = (45, 77, 21), [(64, 32, 16), (97, 50, 9)]
 """A trace of sides that no stride divides has the padding in it."""
 
@@ -33,9 +33,10 @@ class _Logits(torch.nn.Module):
 
 
 def write_onnx(model: Any, shape: Sequence[int], any_size: bool, file: Path) -> str | None:
-    """What the user should know, if anything. `shape` is of one input, with its channels.
+    """Write `model` to `file`, and return what the user should know of that, if anything.
 
-    With `any_size`, its other axes are left open if the model allows that.
+    `shape` is that of one input, with its channels first. With `any_size`, its other axes are left
+    open if the model allows that.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         return "not written, since it needs tunekit's extra `onnx`"
@@ -54,7 +55,7 @@ def write_onnx(model: Any, shape: Sequence[int], any_size: bool, file: Path) -> 
 
 
 def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) -> bytes:
-    """Traced on the first of `sizes`, and checked on the others, in batches of other lengths."""
+    """Trace on the first of `sizes`, and check on the others, in batches of other lengths."""
     os.environ.update(_QUIET_RUNTIME)
     import onnx
     import onnxruntime

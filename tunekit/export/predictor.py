@@ -1,4 +1,7 @@
-"""A winner's folder, ready to answer. With each task's `inference`, it travels with the weights."""
+"""The base of each task's `Predictor`, which runs the model in a winner's folder.
+
+This module is copied into that folder, so it imports only what can be copied too.
+"""
 
 import io
 import json
@@ -21,6 +24,7 @@ from tunekit.data.decoding import Source, decode, unpack
 from tunekit.models.precision import has_native_bfloat16
 
 OWN_CODE = "code/own"
+"""Where a winner's folder keeps its copy of the user's own code."""
 
 M = TypeVar("M", bound=nn.Module)
 A = TypeVar("A")
@@ -31,16 +35,20 @@ class Item(NamedTuple):
 
     inputs: Any
     kind: Hashable
-    """Equal for items that can share a batch."""
+    """It is equal for items that can share a batch."""
     original: Any = None
     """What an answer is fitted to: an image's own height and width, or a video's times."""
 
 
 class BasePredictor(ABC, Generic[M, A]):
-    """It prepares inputs and computes as the search's evaluation did."""
+    """Runs the model `M` of a winner's folder, and gives an answer `A` for each input.
+
+    It prepares inputs and computes as the search's evaluation did. `predict`, `evaluate` and the
+    MLflow model all go through it.
+    """
 
     def __init__(self, folder: Path, precision: str | None = None, device: str | None = None):
-        """A precision that the device only emulates gives way to float32."""
+        """Load the model. A precision that the device only emulates gives way to float32."""
         self.folder, self.config = folder, read_config(folder)
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         dtype = getattr(torch, precision or self.config["precision"])
@@ -50,22 +58,23 @@ class BasePredictor(ABC, Generic[M, A]):
         }
         self._reduced = dtype if native.get(dtype) else None
         with torch.random.fork_rng([]):
-            self.model = self._load().to(self.device)
+            self.model = self.load_model().to(self.device)
 
     @abstractmethod
-    def _load(self) -> M: ...
+    def load_model(self) -> M:
+        """Return the model in `folder`, in eval mode."""
 
     @abstractmethod
     def read(self, *sources: Source) -> Item:
-        """From a file for each column of the signature. Threads may call it at once."""
+        """Return the item for one file per column of the signature. Threads may call it at once."""
 
     @abstractmethod
     def forward(self, items: Sequence[Item]) -> Sequence[A]:
-        """For one batch, within `computing`."""
+        """Return the answers for one batch. It is called within `computing`."""
 
     @abstractmethod
     def row(self, answer: A) -> dict[str, Any]:
-        """The answer under the signature's columns."""
+        """Return an answer under the output columns of the signature."""
 
     @property
     def chunk_size(self) -> int:
@@ -73,15 +82,17 @@ class BasePredictor(ABC, Generic[M, A]):
         return self.config["batch_size"]
 
     def batch_size(self, item: Item) -> int:
+        """Return how many items like `item` make a batch."""
         return self.config["batch_size"]
 
     def predict(self, items: Sequence[Item]) -> list[A]:
+        """Return the answer for each item, in their order."""
         return self.map(self.forward, items)
 
     def map(
         self, forward: Callable[[Sequence[Item]], Sequence[Any]], items: Sequence[Item]
     ) -> list[Any]:
-        """What `forward` gives for each item, in their order."""
+        """Call `forward` on batches of `items`, and return its result for each, in their order."""
         found: dict[int, Any] = {}
         with self.computing():
             for places in self.batches(items):
@@ -89,7 +100,10 @@ class BasePredictor(ABC, Generic[M, A]):
         return [found[place] for place in range(len(items))]
 
     def batches(self, items: Sequence[Item]) -> Iterator[list[int]]:
-        """Places in `items`. Nothing is padded, so no answer depends on its neighbours."""
+        """Yield the places in `items` of each batch.
+
+        Nothing is padded, so no answer depends on its neighbours.
+        """
         alike = defaultdict(list)
         for place, item in enumerate(items):
             alike[item.kind].append(place)
@@ -99,15 +113,17 @@ class BasePredictor(ABC, Generic[M, A]):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
+        """Turn gradients off, and the predictor's precision on."""
         reduced = self._reduced
         with torch.no_grad(), torch.autocast(self.device.type, reduced, reduced is not None):
             yield
 
     def stacked(self, items: Sequence[Item]) -> Tensor:
-        """From inputs whose channels come last, to a float batch whose channels come second."""
+        """Return inputs whose channels come last as a float batch whose channels come second."""
         return torch.stack([item.inputs for item in items]).to(self.device).movedim(-1, 1).float()
 
     def own_network(self, **offered: Any) -> Any:
+        """Build the user's own network, or return None if the winner is a built-in model."""
         return own_network(self.folder, self.config, **offered)
 
 
@@ -130,7 +146,10 @@ class ImagePredictor(BasePredictor[M, A]):
 
 
 def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
-    """None unless the winner is a model of one's own."""
+    """Build the user's own network from the code in `folder`, or return None if there is none.
+
+    It gets its settings from `config`, and those of `offered` that it has names for.
+    """
     arguments = dict(config.get("model", {}))
     if ":" not in (name := arguments.pop("name", "")):
         return None
@@ -140,12 +159,16 @@ def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """Return the `model.json` of a winner's folder."""
     return json.loads((folder / "model.json").read_text(encoding="utf-8"))
 
 
 @contextmanager
 def own_code(folder: Path, reference: str) -> Iterator[Any]:
-    """The object, from the winner's copy of its code, whatever else has the modules' names."""
+    """Give the object `reference` from the winner's copy of the user's code.
+
+    Other modules that have the same names are hidden meanwhile.
+    """
     module, _, name = reference.rpartition(":")
     home = (folder / OWN_CODE).resolve()
     copied = {entry.stem for entry in home.glob("*")}
@@ -160,7 +183,7 @@ def own_code(folder: Path, reference: str) -> Iterator[Any]:
 
 
 def resized(pixels: np.ndarray, shape: Sequence[int]) -> Tensor:
-    """Bytes of (height, width, 3), from those of 1 or 3 channels."""
+    """Return an image of 1 or 3 channels as bytes of (*shape, 3)."""
     image = torch.tensor(pixels)
     if list(image.shape[:2]) != list(shape):
         batch = image[None].movedim(-1, 1)
@@ -170,7 +193,7 @@ def resized(pixels: np.ndarray, shape: Sequence[int]) -> Tensor:
 
 
 def load_arrays(source: Source) -> Any:
-    """The array of a `.npy` file, or those of a `.npz` file by name. It never runs code."""
+    """Return the array of a `.npy` file, or those of a `.npz` file by name. It never runs code."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     if isinstance(loaded := np.load(file, allow_pickle=False), np.ndarray):
         return loaded
@@ -179,7 +202,10 @@ def load_arrays(source: Source) -> Any:
 
 
 def array_file(arrays: np.ndarray | Mapping[str, Any]) -> bytes:
-    """The reverse of `load_arrays`."""
+    """Return the bytes of a file from which `load_arrays` reads `arrays`."""
     file = io.BytesIO()
-    np.savez(file, **arrays) if isinstance(arrays, Mapping) else np.save(file, arrays)
+    if isinstance(arrays, Mapping):
+        np.savez(file, **arrays)
+    else:
+        np.save(file, arrays)
     return file.getvalue()

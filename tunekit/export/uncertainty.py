@@ -17,12 +17,13 @@ from tunekit.models.mc_dropout import Forward, MCDropout, entropy
 logger = logging.getLogger(__name__)
 
 MEASURES = ("entropy", "bald")
+"""The entropy of the mean prediction, and the part of it that the passes disagree on."""
 
 _ADDED_RATE = 0.2
 
 
 class Uncertainty:
-    """From a batch to `MEASURES` in nats, as (items, 2, ...). The masks are the same each time."""
+    """Measures how unsure a predictor is. Its dropout masks are the same for every batch."""
 
     def __init__(
         self, predictor: BasePredictor[Any, Any], logits: Callable[[Any], Tensor], passes: int
@@ -32,6 +33,7 @@ class Uncertainty:
         self._passes: MCDropout | None = None
 
     def __call__(self, inputs: Any, count: int) -> Tensor:
+        """Return `MEASURES` in nats for a batch of `count` inputs, as (count, 2, ...)."""
         forward = Forward(np.arange(count), partial(self._logits, inputs))
         self._passes = self._passes or self._prepared(forward)
         total = own = torch.zeros(())

@@ -18,7 +18,7 @@ _CHANGE_LATENCY = CHANGE_PARAMETERS | {"crop_size", "tile_overlap", "nms_iou", "
 
 
 def refuse_idle_settings(spec: Spec) -> None:
-    """Raises `SpecError`. `spec` has the defaults that fit the machine and the data."""
+    """Raise `SpecError` if `spec`, which has its fitted defaults, searches a setting in vain."""
     metrics = " or ".join(dict.fromkeys(spec.goal.metrics))
     for name, reason, remedy in idle_settings(spec):
         spec.document.complain(
@@ -29,7 +29,7 @@ def refuse_idle_settings(spec: Spec) -> None:
 
 
 def idle_settings(spec: Spec) -> list[Idle]:
-    """The settings that `spec` searches in vain."""
+    """Return the settings that `spec` searches in vain."""
     if not isinstance(spec.task, str):
         return []
     schema = SCHEMAS[spec.task]

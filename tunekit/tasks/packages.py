@@ -17,7 +17,7 @@ _SHOWN_LINES = 5
 
 
 def use_packages(requirements: Sequence[str], cache: Path) -> None:
-    """Put them first on this process's path."""
+    """Install `requirements` into the cache if need be, and put them first on the path."""
     if not requirements:
         return
     key = digest([sys.prefix, sys.version, *requirements, *file_stamps(requirements)])

@@ -22,14 +22,17 @@ _checking = ContextVar("checking", default=False)
 
 
 def refuse_while_importing() -> None:
-    """A script that names itself as the trainer would start a search in every trial."""
+    """Raise `UserError` if the user's code is being imported for a check.
+
+    A script that names itself as the trainer would otherwise start a search in every trial.
+    """
     if _checking.get():
         raise UserError("a search starts on import; put it under `if __name__ == '__main__':`")
 
 
 @contextmanager
 def as_in_a_trial(spec: Spec) -> Iterator[None]:
-    """For running the user's code in this process, which it leaves as it was.
+    """Set this process up as a trial's for the user's code, and afterwards leave it as it was.
 
     Otherwise a neighbour called `optuna.py` would hide the library, and a file that is edited
     between two searches would not be read again.
@@ -63,7 +66,7 @@ def _forget(modules: set[str], folders: set[Path]) -> None:
 
 
 def import_checked(spec: Spec, path: KeyPath, reference: Reference) -> Any:
-    """The object, or None after a complaint. It is for use within `as_in_a_trial`."""
+    """Return the object, or complain about `path` and return None. Call it in `as_in_a_trial`."""
     try:
         module = reference.import_module()
     except (Exception, SystemExit) as error:
@@ -112,4 +115,5 @@ def _check_settings(
 
 
 def import_folders(spec: Spec) -> tuple[str, ...]:
+    """Return the folders in which the user's `package.module:name` is looked for."""
     return str(spec.document.folder), str(Path.cwd())

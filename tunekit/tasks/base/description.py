@@ -1,4 +1,4 @@
-"""What can be said of any data set of images."""
+"""The words in which tasks describe their data."""
 
 import logging
 import math
@@ -9,13 +9,14 @@ import numpy as np
 
 from tunekit.data.files import some
 from tunekit.data.splits import Codes, Rows
+from tunekit.plurals import plural
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """What came up while a data set was read."""
+    """What came up while a data set of images was read. A task's data set extends it."""
 
     unreadable: list[str] = field(default_factory=list)
     """Each image that was skipped, with the reason."""
@@ -24,14 +25,15 @@ class Findings:
     """For `val` and `test`, the images that have a duplicate or their group in `train`."""
 
     def warn(self) -> None:
+        """Log each finding as a warning."""
         if count := len(self.unreadable):
             names = some(self.unreadable, shown=20)
-            logger.warning("Skipped %d unreadable image%s: %s", count, "s" * (count > 1), names)
+            logger.warning("Skipped %d unreadable %s: %s", count, plural(count, "image"), names)
         for note in [*self.notes, *leak_notes(self.leaks)]:
             logger.warning("%s", note)
 
     def flaws(self, digests: Codes) -> dict[str, str]:
-        """Facts by heading. `digests` are those of the images in use."""
+        """Return the flaws of the data by heading. `digests` are those of the images in use."""
         return {
             "Unreadable": some(self.unreadable, shown=200) or "none",
             "Duplicates": f"{len(digests) - len(np.unique(digests)):,} images repeat another",
@@ -40,20 +42,24 @@ class Findings:
 
 
 def leak_notes(leaks: Mapping[str, int], things: str = "images") -> list[str]:
+    """Return a note for each split that shares samples with `train`."""
     flatters = "have a duplicate or their group in train, which flatters scores"
     return [f"{count:,} {name} {things} {flatters}" for name, count in leaks.items() if count]
 
 
 def split_sizes(splits: Mapping[str, Rows]) -> str:
+    """Return the sizes of the splits that are not empty, such as "800 train, 200 val"."""
     return ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items() if len(rows))
 
 
 def in_pixels(lengths: np.ndarray) -> str:
+    """Return the range and the median of some lengths, in words."""
     least, usual, most = (f"{length:.0f}" for length in np.percentile(lengths, [0, 50, 100]))
     return f"{least} to {most} pixels, median {usual}" if least != most else f"{most} pixels"
 
 
 def by_frequency(classes: Sequence[str], counts: np.ndarray, form: str = ",") -> str:
+    """Return the most frequent classes, each with its count in the format `form`."""
     order = np.argsort(-counts, kind="stable")
     listed = [f"{classes[code]} ({counts[code]:{form}})" for code in order]
     return f"{len(classes)} in all: {some(listed, shown=12)}"
@@ -67,7 +73,7 @@ def imbalance(counts: np.ndarray, limit: float = math.inf, remedy: str = "") -> 
 
 
 def absent_classes(classes: Sequence[str], split: str, counts: np.ndarray) -> list[str]:
-    """A note on the classes of which `split`, which is `train` or `val`, has none."""
+    """Return a note on the classes of which `split`, which is `train` or `val`, has none."""
     outcome = "it cannot be learned" if split == "train" else "scores say nothing of it"
     names = some([name for name, count in zip(classes, counts, strict=True) if not count])
     return [f"The {split} split has no image of {names}, so {outcome}"] if names else []

@@ -189,7 +189,7 @@ class BaseModule(ABC, Generic[P, D, M]):
         Without a data set, the arguments of the user's own models are known only in a trial.
         """
         refuse_conflicts(spec, _in_space(cls.model_problems(spec)))
-        if dataset is not None and "model" in spec.space.members and spec.space.parts("model"):
+        if dataset is not None and spec.space.parts("model"):
             offered = cls.model_arguments(dataset, spec.space.baseline())
             refuse_conflicts(spec, _in_space(_problems_of_own_models(spec, offered)))
 

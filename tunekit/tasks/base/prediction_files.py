@@ -1,4 +1,4 @@
-"""The files that `predict` is given."""
+"""The files that `predict` is given, and the folder in which it replaces only its own."""
 
 import json
 import logging
@@ -25,18 +25,23 @@ _ANY = ("",)
 
 
 class Input(NamedTuple):
+    """A file to predict on."""
+
     name: str
-    """As the user would write it."""
+    """Its path as the user would write it."""
     file: str
-    """Absolute."""
+    """Its absolute path."""
     stem: str
-    """For the files that are written for it: a relative path that no other input has."""
+    """A relative path that no other input has, for the files that are written for it."""
 
 
 def find_inputs(
     given: Sequence[str], suffixes: tuple[str, ...], skipped: dict[str, str]
 ) -> list[Input]:
-    """A folder gives its files that have one of `suffixes`, and a file counts whatever its name."""
+    """Return the inputs among files and folders, and note in `skipped` those that give none.
+
+    A folder gives its files that have one of `suffixes`, and a file counts whatever its name.
+    """
     names: dict[str, str] = {}
     homes, is_ours, others = [], cache(is_output), Counter[str]()
     for written in given:
@@ -55,13 +60,14 @@ def find_inputs(
             files = [file for file, kind in kinds.items() if kind in suffixes]
         if not files:
             skipped[printable(shown)] = f"it holds no {', '.join(suffixes[:4])} or the like"
-        homes += [place if is_folder else place.parent] * bool(files)
+        else:
+            homes.append(place if is_folder else place.parent)
         for file in files:
             below = file.removeprefix(str(place).rstrip(os.sep))
             names.setdefault(file, printable(shown.rstrip("/") + below))
     if names and others:
-        tally = some([f"{printable(kind)} ({number:,})" for kind, number in others.most_common()])
-        logger.warning("Passed over files of other types: %s", tally)
+        counts = some([f"{printable(kind)} ({number:,})" for kind, number in others.most_common()])
+        logger.warning("Passed over files of other types: %s", counts)
     root = os.path.commonpath(homes) if homes else ""
     stems = _stems([file.removeprefix(root).lstrip(os.sep) for file in names])
     return [
@@ -93,19 +99,21 @@ OUTPUTS = (
     *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
     *("classes.json", "masks", "uncertainty", "pictures"),
 )
+"""The names that a task may write. A later run replaces them, and never takes them as inputs."""
 
 
 Stamps = dict[str, Stamp | None]
 
 
 def new_folder(name: str) -> Path:
+    """Return an unused folder in `predictions`, named after the search."""
     numbered = (Path("predictions", f"{name}-{n}" if n > 1 else name) for n in count(1))
     return next(folder for folder in numbered if not folder.exists())
 
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """A place to write to. At the end, what it holds replaces the earlier predictions in `folder`.
+    """Give a folder to write to, whose files then replace the earlier predictions in `folder`.
 
     Nothing else there is touched: a `masks` that is the user's own might be their labels.
     """
@@ -119,7 +127,10 @@ def replacing(folder: Path) -> Iterator[Path]:
         _require_only_ours(folder, earlier)
         yield Path(draft.name)
         for old in (folder / name for name in earlier):
-            shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
+            if old.is_dir():
+                shutil.rmtree(old)
+            else:
+                old.unlink(missing_ok=True)
         written = sorted(Path(draft.name).iterdir())
         stamps = {entry.name: _stamps(entry) for entry in written}
         (folder / _WRITTEN).write_text(json.dumps(stamps))
@@ -132,12 +143,13 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def is_output(folder: Path) -> bool:
+    """Whether `folder` is, or lies in, a folder that `predict` wrote."""
     inside = (each for each in [folder, *folder.parents] if each.name in OUTPUTS)
     return any(each.name in _written_in(each.parent) for each in inside)
 
 
 def _written_in(folder: Path) -> dict[str, Stamps]:
-    """Those of each of its outputs."""
+    """Return the stamps that were recorded for each output in `folder`."""
     with suppress(OSError, ValueError, TypeError):
         listed = json.loads((folder / _WRITTEN).read_text())
         outputs = {name: dict(listed[name]) for name in OUTPUTS if name in listed}
@@ -146,7 +158,7 @@ def _written_in(folder: Path) -> dict[str, Stamps]:
 
 
 def _stamps(output: Path) -> Stamps:
-    """Of each file and link in it, apart from what file managers leave there."""
+    """Return the stamp of each file and link in an output, but for those of file managers."""
     return {
         file.relative_to(output.parent).as_posix(): Stamp.of(file)
         for file in (output.rglob("[!.]*") if output.is_dir() else [output])

@@ -1,4 +1,4 @@
-"""The settings that the tasks on images have in common."""
+"""The settings that tasks have in common, and the checks that find conflicts among them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -11,11 +11,14 @@ from tunekit.spec.space import Group
 from tunekit.training.settings import Idle, LoopParams, SharedSettings, is_set
 
 Conflicts = Iterator[tuple[KeyPath, str]]
+"""The settings that are sound alone but that no trial could use, each with a message."""
 
 BACKBONE_KEYS = ("backbone", "pretrained", "checkpoint")
 
 
 class BackboneParams(LoopParams):
+    """The space of a task whose model has a timm backbone."""
+
     backbone: str = "resnet18.a1_in1k"
     pretrained: bool = True
     checkpoint: Annotated[LocalPath | None, IsFile] = None
@@ -30,9 +33,10 @@ class BackboneParams(LoopParams):
 
 
 class DatasetKey(Settings):
-    """Names a data set in the cache."""
+    """Says where in the cache a prepared data set is."""
 
     store: str
+    """The name of its store's entry."""
     index: str
     """The file beside the store that has the labels and the splits."""
     fingerprint: str
@@ -43,14 +47,14 @@ class StoreSettings(SharedSettings):
 
     data: SplitSettings = SplitSettings()
     side: int = 0
-    """Of the stored images."""
+    """The side of the stored images, in pixels."""
     split_seed: int = 0
     dataset_key: DatasetKey | None = None
-    """None where every trial has a data set of its own."""
+    """It is None where every trial has a data set of its own."""
 
 
 def idle_trunk_settings(space: Group) -> dict[str, str]:
-    """The settings that would have no effect on the trunk, each with the reason."""
+    """Return the settings that would have no effect on the trunk, each with the reason."""
     reasons = {}
     if not is_set(space, BackboneParams, "checkpoint"):
         reasons["checkpoint_prefix"] = "there is no checkpoint"
@@ -62,26 +66,31 @@ def idle_trunk_settings(space: Group) -> dict[str, str]:
 
 
 def idle_in_the_backbone(space: Group) -> Iterator[Idle]:
+    """Yield the backbone's settings that a search would vary in vain."""
     if None not in space.extremes("checkpoint"):
         reason = "a checkpoint takes the place of the pretrained weights"
         yield Idle("pretrained", reason, "let space.checkpoint be null too")
 
 
 def unknown_terms(space: Group, terms: Iterable[str]) -> Conflicts:
-    """The keys of `loss_weights` that are none of the loss's `terms`."""
-    known = [*dict.fromkeys(terms), *["regularizer"] * is_set(space, LoopParams, "regularizer")]
+    """Yield the keys of `loss_weights` that are none of the loss's `terms`."""
+    known = list(dict.fromkeys(terms))
+    if is_set(space, LoopParams, "regularizer"):
+        known.append("regularizer")
     has = f"the loss has {', '.join(known)}" if known else "the space's losses have none in common"
     for name in space.baseline()["loss_weights"].keys() - known:
         yield ("space", "loss_weights", name), f"no such term; {has}"
 
 
 def common_conflicts(space: Group, data: SplitSettings) -> Conflicts:
+    """Yield the conflicts that any task with a backbone can have."""
     if space.parts("model") and "all" in space.extremes("freeze"):
         yield ("space", "freeze"), "'all' leaves one's own model nothing to train; name a module"
     yield from split_conflicts(data)
 
 
 def split_conflicts(data: SplitSettings) -> Conflicts:
+    """Yield a conflict if the splits leave nothing to train on."""
     if data.val_fraction + data.test_fraction >= 1:
         yield ("data", "test_fraction"), "with val_fraction, it leaves nothing to train on"
 

@@ -105,6 +105,7 @@ class OwnSource:
     def batches(
         self, split: str, rows: Sequence[Rows], policy: Policy | None = None
     ) -> Iterator[Batch]:
+        """Yield a batch for each of `rows`. The built-in augmentation does not apply to them."""
         loader = DataLoader(
             self._sets[split],
             batch_sampler=[batch.tolist() for batch in rows],
@@ -140,7 +141,7 @@ class OwnSource:
         return classes
 
     def _as_codes(self, labels: Any) -> Tensor:
-        """Labels as whole numbers, and never by rounding."""
+        """Return labels as whole numbers, and never by rounding."""
         with suppress(TypeError, ValueError):
             found = torch.as_tensor(labels)
             if len(found) == found.numel() and (found == found.long()).all():
@@ -161,7 +162,7 @@ class OwnSource:
 
 
 def _take_apart(batch: Any) -> tuple[Any, Any]:
-    """The inputs and the labels. A dict's inputs are its other entries, or the one other entry."""
+    """Return the inputs and the labels. A dict's inputs are its other entries, or its only one."""
     if isinstance(batch, list | tuple) and len(batch) > 1:
         return batch[0], batch[1]
     keys = batch if isinstance(batch, Mapping) else ()

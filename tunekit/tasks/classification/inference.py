@@ -15,19 +15,26 @@ from tunekit.tasks.classification.model import Classifier, load_classifier
 
 
 class Prediction(NamedTuple):
+    """A classifier's answer: the likeliest class, and the probability of each class."""
+
     label: str
     confidence: float
     probabilities: list[float]
 
 
 class Predictor(ImagePredictor[Classifier, Prediction]):
-    """A winner of one's own data set takes what that gave as an input, saved by NumPy."""
+    """Runs a classifier.
+
+    A winner that learned from the user's own data set takes what that gave as an input, saved by
+    NumPy.
+    """
 
     @property
     def takes_images(self) -> bool:
+        """Whether its inputs are image files, and not arrays."""
         return self.config["mean"] is not None
 
-    def _load(self) -> Classifier:
+    def load_model(self) -> Classifier:
         config = self.config
         own = self.own_network(num_classes=len(config["classes"]), image_size=config["image_size"])
         model = load_classifier(self.folder, own)
@@ -48,6 +55,7 @@ class Predictor(ImagePredictor[Classifier, Prediction]):
         return Item(resized(middle, [self.config["image_size"]] * 2), None)
 
     def inputs(self, items: Sequence[Item]) -> Any:
+        """Return `items` as a batch on the device."""
         if self.takes_images:
             return self.stacked(items)
         batch = default_collate([item.inputs for item in items])
@@ -56,6 +64,7 @@ class Predictor(ImagePredictor[Classifier, Prediction]):
         )
 
     def logits(self, inputs: Any) -> Tensor:
+        """Return the logits for a batch, as (batch, classes)."""
         return main_tensor(self.model(inputs), ("logits",))
 
     def forward(self, items: Sequence[Item]) -> list[Prediction]:

@@ -12,7 +12,7 @@ from tunekit.data.cache import lock_for, staged
 
 
 def sample_file(cache: Path) -> Path:
-    """The sample as Parquet, so that it is read like anyone's data."""
+    """Return the sample's file. It is written as Parquet, so that it is read like any data."""
     file = cache / "samples" / "digits.parquet"
     with lock_for(file):
         if not file.exists():

@@ -27,6 +27,8 @@ from tunekit.training.settings import (
 
 
 class ClassificationData(SplitSettings):
+    """The `data` section of a classification spec."""
+
     format: Literal["auto", "folders", "csv", "parquet"] = "auto"
     image_column: str | None = None
     label_column: str | None = None
@@ -37,10 +39,12 @@ class LinearHead(Settings):
 
 
 class MlpHead(Settings):
+    """A head with hidden layers."""
+
     name: Literal["mlp"] = "mlp"
     width: PositiveInt = 512
     depth: PositiveInt = 1
-    """The hidden layers."""
+    """The number of hidden layers."""
 
 
 class TimmModel(Settings):
@@ -48,9 +52,11 @@ class TimmModel(Settings):
 
 
 class Cnn(Settings):
+    """A small network without pretrained weights, for images such as digits."""
+
     name: Literal["cnn"] = "cnn"
     channels: PositiveInt = 16
-    """Of the first of three layers. Each of the others doubles them."""
+    """The channels of the first of three layers. Each of the others doubles them."""
 
 
 class ImageFiles(Settings):
@@ -62,6 +68,8 @@ class CrossEntropy(Settings):
 
 
 class ClassificationParams(BackboneParams):
+    """The space of a classification spec."""
+
     head: LinearHead | MlpHead = LinearHead()
     dropout: Fraction = 0.0
     image_size: Annotated[int, Field(ge=8, le=2048)] = 128
@@ -84,11 +92,13 @@ class ClassificationParams(BackboneParams):
 
 
 class TrialSettings(StoreSettings):
+    """What the trials of one search share, as `Context.settings`."""
+
     data: ClassificationData = ClassificationData()
 
 
 def idle_for_models(space: Group, built_in_keys: Sequence[str]) -> dict[str, str | bool]:
-    """Why a backbone's settings, and those of any built-in model, would have no effect."""
+    """Return why the backbone's settings and `built_in_keys` would be unused, or False for each."""
     models = space.extremes("model")
     own = all(":" in name for name in models) and "every trial has its own model"
     bare = own or (set(models) <= {"cnn", *space.parts("model")} and "a cnn has no timm backbone")

@@ -10,13 +10,14 @@ from PIL import Image, ImageDraw
 from tunekit.data.cache import cached_folder
 
 SAMPLE_SIDE = 96
+"""The longer side of the sample's images, in pixels."""
 
 _SHAPES = {"disc": (210, 70, 60), "square": (70, 190, 80), "triangle": (80, 110, 230)}
 _COUNT, _HEIGHT, _CELL = 240, 64, 32
 
 
 def sample_folder(cache: Path) -> Path:
-    """The sample as files, so that it is read like anyone's data."""
+    """Return the sample's folder. It is written as files, so that it is read like any data."""
     return cached_folder(cache / "samples" / "shapes", _write)
 
 
@@ -37,7 +38,7 @@ def _write(folder: Path) -> None:
 
 
 def _scene(rng: np.random.Generator) -> tuple[Image.Image, Image.Image, list[dict[str, Any]]]:
-    """One to three shapes, each in a cell of its own."""
+    """Draw one to three shapes, each in a cell of its own."""
     size, columns = (SAMPLE_SIDE, _HEIGHT), SAMPLE_SIDE // _CELL
     ground = Image.fromarray(rng.integers(70, 170, (4, 6, 3), np.uint8))
     image, mask, boxes = ground.resize(size), Image.new("L", size), []

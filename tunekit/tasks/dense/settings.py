@@ -20,6 +20,8 @@ Side = Annotated[int, Field(ge=16, le=16384)]
 
 
 class DenseParams(BackboneParams):
+    """The space that detection and segmentation share."""
+
     batch_size: PositiveInt = 8
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
     """The channels of what follows the trunk."""
@@ -34,7 +36,7 @@ class DenseParams(BackboneParams):
 def dense_conflicts(
     spec: Spec, params: type[DenseParams], reasons: Mapping[str, str | bool]
 ) -> Conflicts:
-    """`reasons` say why settings of the task's own would have no effect."""
+    """Yield the conflicts of either task. `reasons` say why its own settings would be unused."""
     assert isinstance(spec.data, SplitSettings) and isinstance(spec.training, TrainingSettings)
     given = {key: reason for key, reason in reasons.items() if reason}
     yield from unused(spec.space, params, idle_trunk_settings(spec.space) | given)

@@ -12,8 +12,10 @@ from tunekit.tasks.detection.model import Detector, Objects, load_detector
 
 
 class Detections(NamedTuple):
+    """The boxes that were found in one image."""
+
     corners: np.ndarray
-    """Left, top, right and bottom."""
+    """Each box's left, top, right and bottom, in the image's own pixels."""
     labels: np.ndarray
     scores: np.ndarray
     shape: Sequence[int]
@@ -21,13 +23,15 @@ class Detections(NamedTuple):
 
 
 class Predictor(ImagePredictor[Detector, Detections]):
+    """Runs a detector."""
+
     takes_whole_images = True
 
     @property
     def chunk_size(self) -> int:
         return 4 * self.config["batch_size"]
 
-    def _load(self) -> Detector:
+    def load_model(self) -> Detector:
         classes, size = len(self.config["classes"]) + 1, self.config["image_size"]
         model = load_detector(self.folder, self.own_network(num_classes=classes, image_size=size))
         if "backbone" in self.config:

@@ -170,7 +170,7 @@ class Trainer(TaskTrainer):
 
 
 def as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects]]:
-    """The predictions and the truth, as torchvision and torchmetrics have them."""
+    """Return the predictions and the truth in the form of torchvision and torchmetrics."""
     keys = ("boxes", "labels", "scores")
     found = [dict(zip(keys, map(torch.tensor, each), strict=True)) for _, each in outcomes]
     true = [
@@ -181,6 +181,7 @@ def as_objects(outcomes: Sequence[Outcome]) -> tuple[list[Objects], list[Objects
 
 
 def coco_weights(name: str) -> dict[str, Tensor]:
+    """Return the COCO weights of a torchvision detector. Raises `MissingWeights`."""
     weights = get_model_weights(name).DEFAULT
     try:
         return weights.get_state_dict(progress=False, check_hash=True, weights_only=True)

@@ -23,6 +23,8 @@ _TERMS = {
 
 
 class DetectionData(SplitSettings):
+    """The `data` section of a detection spec."""
+
     format: Literal["auto", "coco", "voc", "yolo"] = "auto"
 
 
@@ -31,7 +33,7 @@ class FasterRcnn(Settings):
     proposals: PositiveInt = 100
     """The regions of an image that the second stage looks at."""
     samples: Annotated[int, Field(ge=4)] = 64
-    """Those that it trains on."""
+    """The regions of an image that it trains on."""
 
 
 class OneStage(Settings):
@@ -41,7 +43,7 @@ class OneStage(Settings):
 
 
 class CocoDetector(Settings):
-    """torchvision's own, with the weights that it learned on COCO."""
+    """One of torchvision's detectors, with the weights that it learned on COCO."""
 
     name: Literal[
         "fasterrcnn_mobilenet_v3_large_320_fpn",
@@ -55,6 +57,8 @@ class CocoDetector(Settings):
 
 
 class DetectionParams(DenseParams):
+    """The space of a detection spec."""
+
     model: FasterRcnn | OneStage | CocoDetector | Part = FasterRcnn()
     width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
     nms_iou: Overlap = 0.5
@@ -70,16 +74,21 @@ class DetectionParams(DenseParams):
 
 
 class DetectionTraining(TrainingSettings):
+    """The `training` section of a detection spec."""
+
     iou_threshold: Overlap = 0.5
     """From here on, a prediction matches a true box for the three errors."""
 
 
 class TrialSettings(StoreSettings):
+    """What the trials of one search share, as `Context.settings`."""
+
     data: DetectionData = DetectionData()
     training: DetectionTraining = DetectionTraining()
 
 
 def is_on_timm(model: str) -> bool:
+    """Whether the model of that name is built on a timm backbone."""
     return model in ("faster_rcnn", "fcos", "retinanet")
 
 
@@ -91,8 +100,9 @@ def _conflicts(spec: Spec) -> Conflicts:
         reasons |= dict.fromkeys(["trunk_lr", "nms_iou"], "every trial has its own model")
     yield from dense_conflicts(spec, DetectionParams, reasons)
     if not space.parts("model"):
-        families = [[t for key in _TERMS if m.startswith(key) for t in _TERMS[key]] for m in models]
-        yield from unknown_terms(space, [t for t in families[0] if all(t in f for f in families)])
+        first, *others = (_TERMS[key] for name in models for key in _TERMS if name.startswith(key))
+        shared = [term for term in first if all(term in terms for terms in others)]
+        yield from unknown_terms(space, shared)
 
 
 SCHEMA = Schema(

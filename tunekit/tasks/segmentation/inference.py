@@ -23,19 +23,20 @@ from tunekit.tasks.segmentation.model import Segmenter, load_segmenter, strips
 
 
 class Predictor(ImagePredictor[Segmenter, np.ndarray]):
-    """An answer has each pixel's place in the classes."""
+    """Runs a segmenter. An answer has each pixel's place in the classes."""
 
     takes_whole_images = True
 
     @property
     def takes_images(self) -> bool:
+        """Whether its inputs are images, and not volumes."""
         return self.config["axes"] == 2
 
     @property
     def chunk_size(self) -> int:
         return 2 * self.config["batch_size"] if self.takes_images else 1
 
-    def _load(self) -> Segmenter:
+    def load_model(self) -> Segmenter:
         config = self.config
         offered = {"num_classes": len(config["classes"]), "channels": len(config["mean"])}
         own = self.own_network(**offered, image_size=config["image_size"])
@@ -52,7 +53,7 @@ class Predictor(ImagePredictor[Segmenter, np.ndarray]):
         return self.volume(load_arrays(source))
 
     def volume(self, array: np.ndarray) -> Item:
-        """Its channels come first or last, or it has one and no axis for it."""
+        """Return the item for a volume whose channels come first or last, or that has only one."""
         channels, shape = len(self.config["mean"]), np.shape(array)
         if len(shape) == 4 and shape[0] == channels:
             array = np.moveaxis(array, 0, -1)
@@ -70,12 +71,13 @@ class Predictor(ImagePredictor[Segmenter, np.ndarray]):
         return Item(resized(pixels, shape), shape, original)
 
     def batch_size(self, item: Item) -> int:
-        """So many that they have about as many pixels as a batch of tiles."""
+        """Return so many that they have about as many pixels as a batch of tiles."""
         shape = item.inputs.shape[:-1]
         tile = math.prod(min(length, self.model.crop_size) for length in shape)
         return max(1, self.config["batch_size"] * tile // math.prod(shape))
 
     def logits(self, items: Sequence[Item]) -> Tensor:
+        """Return a batch's logits, as (batch, classes, ...) at the size that the model sees."""
         return self.model.tiled(self.stacked(items), self.config["batch_size"])
 
     def forward(self, items: Sequence[Item]) -> list[np.ndarray]:
@@ -89,7 +91,7 @@ class Predictor(ImagePredictor[Segmenter, np.ndarray]):
         return {"mask": self.mask_file(answer)}
 
     def mask_file(self, mask: np.ndarray) -> bytes:
-        """A PNG with a palette, or a volume's `.npy`. It holds the `mask_values`."""
+        """Return a PNG with a palette, or a volume's `.npy`, that holds the `mask_values`."""
         values = np.array(self.config["mask_values"], np.uint8)
         if not self.takes_images:
             return array_file(values.take(mask))

@@ -25,6 +25,8 @@ def _has_no_gap(classes: Any) -> Any:
 
 
 class SegmentationData(SplitSettings):
+    """The `data` section of a segmentation spec."""
+
     masks: Annotated[str, Field(min_length=1)] | None = None
     """Text that only the masks' paths hold, where the usual names do not tell them apart."""
     classes: Annotated[
@@ -36,6 +38,8 @@ class SegmentationData(SplitSettings):
 
 
 class OnEncoder(Settings):
+    """A decoder on a timm encoder."""
+
     name: Literal["fpn", "unet", "deeplabv3plus"] = "fpn"
 
 
@@ -44,6 +48,8 @@ class VolumeUnet(Settings):
 
 
 class Terms(Settings):
+    """A built-in loss, which is a sum of terms."""
+
     name: Literal[
         "cross_entropy",
         "dice",
@@ -59,16 +65,18 @@ class Terms(Settings):
 
 
 class SegmentationParams(DenseParams):
+    """The space of a segmentation spec."""
+
     model: OnEncoder | VolumeUnet | Part = OnEncoder()
     crop_size: Side = 256
-    """Along each axis. What is larger trains on crops, and is scored in tiles."""
+    """The pixels along each axis. What is larger trains on crops, and is scored in tiles."""
     tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.25
     loss: Terms | Part = Terms()
     focal_gamma: NonNegativeFloat = 2.0
     class_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     """A class's weight is its share of the pixels, to the power of minus this."""
     class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """By name. They multiply those of `class_balance`."""
+    """Weights by the classes' names, which multiply those of `class_balance`."""
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
@@ -76,10 +84,8 @@ class SegmentationParams(DenseParams):
         yield from super().idle(spec)
         yield from idle_with_term(space, "focal", "focal_gamma")
         # Volumes keep their own size, and only a timm encoder shows that the data are images.
-        sizes, are_images = (
-            space.extremes("image_size"),
-            any(map(is_on_timm, space.extremes("model"))),
-        )
+        are_images = any(map(is_on_timm, space.extremes("model")))
+        sizes = space.extremes("image_size")
         longest = max(max(size) if isinstance(size, list) else size for size in sizes)
         if are_images and longest <= min(space.extremes("crop_size")):
             reason = f"every image, of {longest} pixels at most, fits in one crop"
@@ -88,10 +94,13 @@ class SegmentationParams(DenseParams):
 
 
 class TrialSettings(StoreSettings):
+    """What the trials of one search share, as `Context.settings`."""
+
     data: SegmentationData = SegmentationData()
 
 
 def is_on_timm(model: str) -> bool:
+    """Whether the model of that name is built on a timm encoder."""
     return ":" not in model and model != "unet3d"
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_model
+from safetensors.torch import load_model as load_weights
 from torch import nn
 
 from tunekit.data.decoding import Source
@@ -16,27 +16,31 @@ from tunekit.tasks.vad.model import Features, Scorer, load_scorer, over_frames, 
 from tunekit.tasks.vad.video import Extractor, LookAndMotion, extract
 
 EXTRACTOR = "extractor.safetensors"
+"""The file in a winner's folder that has the weights of its feature extractor."""
 
 
 class Timeline(NamedTuple):
+    """A scorer's answer for one video."""
+
     scores: np.ndarray
-    """For each frame."""
+    """A score from 0 to 1 for each frame."""
     seconds: np.ndarray | None
-    """When each is shown. Only a raw video says that."""
+    """When each frame is shown. Only a raw video says that."""
 
 
 class Predictor(BasePredictor[Scorer, Timeline]):
-    """It takes what the search took: a video, or a `.npy` file for each of the model's streams."""
+    """Runs a scorer on what the search took: a video, or a `.npy` file for each stream."""
 
     @property
     def takes_videos(self) -> bool:
+        """Whether its inputs are raw videos, and not their features."""
         return self.config["extraction"] is not None
 
     @property
     def chunk_size(self) -> int:
         return 1 if self.takes_videos else self.config["batch_size"]
 
-    def _load(self) -> Scorer:
+    def load_model(self) -> Scorer:
         channels = sum(self.config["streams"].values())
         return load_scorer(self.folder, self.own_network(channels=channels))
 
@@ -55,7 +59,10 @@ class Predictor(BasePredictor[Scorer, Timeline]):
         return Item(streams, None, (len(seconds), how["snippet"], seconds))
 
     def item(self, streams: Features, snippet: int | None = None) -> Item:
-        """A lone stream is the model's lone one, whatever it is called."""
+        """Return the item for a video's features, each row of which stands for `snippet` frames.
+
+        A lone stream is taken as the model's lone one, whatever it is called.
+        """
         wanted, snippet = self.config["streams"], snippet or self.config["snippet"]
         if len(streams) == len(wanted) == 1:
             streams = dict(zip(wanted, streams.values(), strict=True))
@@ -81,6 +88,7 @@ class Predictor(BasePredictor[Scorer, Timeline]):
 
     @cached_property
     def extractor(self) -> Extractor:
+        """What turns a raw video's frames into features, as it was in the search."""
         how = self.config["extraction"]
         if "backbone" in how:
             import timm
@@ -92,6 +100,6 @@ class Predictor(BasePredictor[Scorer, Timeline]):
                 torch.default_generator.manual_seed(0)
                 extractor = build()
         if isinstance(extractor, nn.Module):
-            load_model(extractor.eval(), self.folder / EXTRACTOR)
+            load_weights(extractor.eval(), self.folder / EXTRACTOR)
             extractor.to(self.device)
         return extractor

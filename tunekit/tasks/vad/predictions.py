@@ -127,7 +127,7 @@ class Writer(BaseWriter[Predictor]):
 
 
 def _edges(starts: np.ndarray, fps: float) -> np.ndarray:
-    """With the end of the last frame."""
+    """Return when each frame starts, and then when the last one ends."""
     return np.append(starts, starts[-1] + (np.diff(starts[-2:]).sum() or 1 / fps))
 
 

@@ -12,7 +12,7 @@ _EVENTS, _SNIPPET = 3, 16
 
 
 def sample_folder(cache: Path) -> Path:
-    """The sample as files, so that it is read like anyone's data."""
+    """Return the sample's folder. It is written as files, so that it is read like any data."""
     return cached_folder(cache / "samples" / "events-1", _write)
 
 

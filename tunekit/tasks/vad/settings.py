@@ -30,6 +30,8 @@ _TERMS = {
 
 
 class VadData(SplitSettings):
+    """The `data` section of a spec for video anomaly detection."""
+
     format: Literal["auto", "features", "videos"] = "auto"
     streams: list[str] = Field(default_factory=list)
     """The folders that each hold one stream, where their names do not say so."""
@@ -39,15 +41,19 @@ class VadData(SplitSettings):
     """The frames that one row of features stands for."""
     backbone: str = "resnet18.a1_in1k"
     extractor: str | None = None
-    """One's own, in the backbone's place."""
+    """The user's own feature extractor, which takes the backbone's place."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 160
 
 
 class Mlp(Settings):
+    """A model that scores each snippet alone."""
+
     name: Literal["mlp"] = "mlp"
 
 
 class Attention(Settings):
+    """A model in which the snippets of a window attend to one another."""
+
     name: Literal["attention"] = "attention"
     heads: Literal[1, 2, 4, 8] = 4
     reach: PositiveInt = 8
@@ -55,12 +61,16 @@ class Attention(Settings):
 
 
 class Mil(Settings):
+    """A loss that ranks an anomalous bag's highest score above a normal bag's."""
+
     name: Literal["mil"] = "mil"
     smoothness: NonNegativeFloat = 8e-5
     sparsity: NonNegativeFloat = 8e-5
 
 
 class TopK(Settings):
+    """The ranking loss on the mean of each bag's `k` highest scores."""
+
     name: Literal["top_k"] = "top_k"
     k: PositiveInt = 3
     smoothness: NonNegativeFloat = 8e-5
@@ -68,11 +78,15 @@ class TopK(Settings):
 
 
 class Bce(Settings):
+    """Binary cross-entropy on the mean of each bag's `k` highest logits."""
+
     name: Literal["bce"] = "bce"
     k: PositiveInt = 3
 
 
 class Rtfm(Settings):
+    """A loss that also separates the bags by the magnitude of their features."""
+
     name: Literal["rtfm"] = "rtfm"
     k: PositiveInt = 3
     margin: PositiveFloat = 100.0
@@ -81,6 +95,8 @@ class Rtfm(Settings):
 
 
 class Distil(Settings):
+    """A loss that learns from a teacher's pseudo-labels and features."""
+
     name: Literal["distil"] = "distil"
     alpha: NonNegativeFloat = 0.75
     tau: PositiveFloat = 10.0
@@ -89,8 +105,10 @@ class Distil(Settings):
 
 
 class VadParams(LoopParams):
+    """The space of a spec for video anomaly detection."""
+
     batch_size: PositiveInt = 16
-    """In pairs of an anomalous and a normal video."""
+    """The pairs of an anomalous and a normal video in a batch."""
     model: Attention | Mlp | Part = Attention()
     streams: str = "all"
     """`all`, `first`, a name, or names joined by `+`."""
@@ -101,7 +119,7 @@ class VadParams(LoopParams):
     loss: Bce | Mil | TopK | Rtfm | Distil | Part = Bce()
     teacher: Annotated[LocalPath | None, IsFile] = None
     window: Annotated[int, Field(ge=1, le=4096)] = 30
-    """In snippets."""
+    """The snippets that are scored together."""
     overlap: Fraction = 0.5
     smoothing: PositiveInt = 1
     """The snippets that a moving average of the scores spans."""
@@ -130,9 +148,11 @@ class VadParams(LoopParams):
 
 
 class TrialSettings(StoreSettings):
+    """What the trials of one search share, as `Context.settings`."""
+
     data: VadData = VadData()
     teachers: dict[str, str] = Field(default_factory=dict)
-    """The digest of each, by path."""
+    """The digest of each teacher, by path."""
 
 
 def _conflicts(spec: Spec) -> Conflicts:

@@ -175,7 +175,7 @@ def _partly_labelled(dataset: Dataset) -> list[str]:
 
 
 def _with_found_extractor(spec: Spec) -> VadData:
-    """With its file's absolute path."""
+    """Return the `data` section with the absolute path of the extractor's file."""
     assert isinstance(spec.data, VadData)
     if spec.data.extractor is None:
         return spec.data

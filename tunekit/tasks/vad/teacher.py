@@ -35,11 +35,16 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 
 @dataclass(frozen=True)
 class Teacher:
+    """A trained scorer that students learn from, with a digest of its settings and weights."""
+
     scorer: Scorer
     digest: str
 
     def outputs(self, bags: Bags, labels: np.ndarray) -> Take:
-        """(bags, segments, 1 + width): the pseudo-label, and then the teacher's features."""
+        """Return a function from the numbers of bags to the teacher's cached outputs.
+
+        These are (bags, segments, 1 + width): the pseudo-label, and then the teacher's features.
+        """
 
         @torch.no_grad()
         def take(numbers: Rows) -> Tensor:
@@ -55,15 +60,19 @@ class Teacher:
 
 
 def pseudo_labels(scores: np.ndarray, is_anomalous: np.ndarray) -> np.ndarray:
-    """Smoothed, and scaled from 0 to 1 within each anomalous video. A normal one has zeros."""
+    """Return scores smoothed, and scaled from 0 to 1 within each anomalous video.
+
+    A normal video gets zeros.
+    """
     above = (smooth := smoothed(scores, _SMOOTHING)) - smooth.min(axis=1, keepdims=True)
     return above / above.max(axis=1, keepdims=True).clip(1e-12) * is_anomalous[:, None]
 
 
 def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = False) -> Teacher:
-    """From a search's folder, its `winner`, the weights in that, or a trial's checkpoint.
+    """Load a search's folder, its `winner`, the weights in that, or a trial's checkpoint.
 
-    Unless it `is_checked` already, a model that it only names has to be the user's own code.
+    Unless it `is_checked` already, a model that it only names has to be the user's own code. Raises
+    `UnusableCheckpoint`.
     """
     try:
         text, weights, winner = _saved(Path(path))
@@ -143,7 +152,7 @@ def _is_own(file: str | None, folders: Sequence[str]) -> bool:
 
 
 def _saved(path: Path) -> tuple[str, dict[str, Tensor], Path | None]:
-    """The config, the weights, and the winner's folder if they are in one."""
+    """Return the config, the weights, and the winner's folder if they are in one."""
     if path.is_file() and path.suffix not in (".safetensors", ".json"):
         state = torch.load(path, map_location="cpu", weights_only=True)
         weights = state["weights"] | state["average"]

@@ -1,0 +1,60 @@
+"""A data set of images with a number each."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tunekit.data.cache import digest
+from tunekit.data.formats.listing import ImageListing, base_table
+from tunekit.data.splits import given_splits, partition, split_codes, splits_from
+from tunekit.data.store import ImageStore
+from tunekit.errors import UserError
+from tunekit.tasks.base.description import Findings
+from tunekit.tasks.dense.data import usable_rows
+from tunekit.tasks.sharing import publish
+
+from .sample import sample_file
+
+
+@dataclass(frozen=True)
+class Dataset(Findings):
+    store: ImageStore
+    values: np.ndarray
+    splits: dict
+
+    def publish(self):
+        columns = {"value": self.values, "split": split_codes(self.splits, len(self.values))}
+        fingerprint = digest(array.tobytes() for array in [self.store.digests(), *columns.values()])
+        return publish(self.store.entry, fingerprint, pa.record_batch(columns))
+
+
+def reopen_dataset(entry, index, side):
+    splits = splits_from(index["split"].to_numpy())
+    return Dataset(ImageStore(entry, side), index["value"].to_numpy(), splits)
+
+
+def read_dataset(data, side, cache, seed=None):
+    """Without a seed, all of the data is in `train`."""
+    file = Path(data.path) if data.path else sample_file(cache)
+    try:
+        rows = list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
+        files = [str(file.parent / row["path"]) for row in rows]
+        values = np.array([float(row["value"]) for row in rows], np.float32)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{file} should be a CSV of `path` and `value`: {error!r}") from None
+    table = base_table([row["path"] for row in rows], [None] * len(rows), data.group)
+    store = ImageStore.of(ImageListing(table=table, files=files, images=lambda: files), side, cache)
+    usable, skipped = usable_rows(file, table, store.table["error"].to_pylist())
+    splits = given_splits(table, usable)
+    if seed is not None:
+        splits = partition(
+            table, usable, np.zeros(len(rows), int), store.digests(), data, seed
+        ).splits
+    return Dataset(store, values, splits, unreadable=skipped)
+
+
+def open_dataset(data, side, seed, cache):
+    return read_dataset(data, side, cache, seed)

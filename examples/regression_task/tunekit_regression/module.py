@@ -1,0 +1,51 @@
+"""How a regressor is built, trained, scored and exported."""
+
+from functools import partial
+
+from tunekit.data.batches import ImageLoader, in_batches, to_device
+from tunekit.export.mlmodel import NUMBER
+from tunekit.export.packaging import ExportInfo, example_image
+from tunekit.models.backbones import BackboneConfig
+from tunekit.tasks.base.module import BaseModule, BuiltModel, TaskTrainer
+
+from .metrics import measure
+from .model import Regressor
+from .task import TASK
+
+
+class RegressionModule(BaseModule):
+    def build_model(self):
+        backbone = self.load_backbone(BackboneConfig.of(self.params))
+        values, size = self.dataset.values[self.dataset.splits["train"]], self.params.image_size
+        config = {"backbone": backbone.arguments, "width": backbone.width, "image_size": size}
+        config |= {"value_mean": float(values.mean()), "value_std": float(values.std()) or 1}
+        model = Regressor(backbone.copy(), config)
+        return BuiltModel(model, config, trunk=model.backbone, probe_shape=(1, 3, size, size))
+
+    def batches(self, rows, plain=False):
+        images = ImageLoader(self.dataset.store, self.params.image_size, self.device).images(rows)
+        values = (to_device(self.dataset.values[part], self.device) for part in rows)
+        return zip(images, values, strict=True)
+
+    def losses(self, batch):
+        errors = (self.model(batch[0]) - batch[1]) / self.config["value_std"]
+        return {"mse": errors.square().mean()}
+
+    def evaluate(self, split):
+        batches = self.batches(
+            in_batches(self.ranks.part(self.splits[split]), self.eval_batch_size)
+        )
+        predicted = [value for images, _ in batches for value in self.model(images).tolist()]
+        return measure(self.ranks.gathered(predicted), self.dataset.values[self.splits[split]])
+
+    def one_inference(self):
+        return partial(self.model, next(self.batches([self.rows[:1]]))[0])
+
+    def export_info(self):
+        config = {"batch_size": self.eval_batch_size, "square_side": self.dataset.store.side}
+        return ExportInfo(config=config, example=example_image(), outputs={"value": NUMBER})
+
+
+class Trainer(TaskTrainer):
+    task = TASK
+    module_class = RegressionModule
