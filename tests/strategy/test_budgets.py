@@ -73,6 +73,13 @@ def test_a_first_function_may_run_over_the_budget_to_save_its_model(reports, sta
     assert ended.winner().state == state and ended.closed.elapsed < 70
 
 
+def test_a_leader_whose_first_epoch_filled_a_cache_goes_on_at_once():
+    leader_seconds = iter([60, *[2] * 8])
+    costs = Costs(epoch=lambda x: next(leader_seconds) if x == 0.7 else 0.5)
+    state = TimedSearch(costs, 1, time=110, confirm=False, try_first=[{"x": 0.7}]).run()
+    assert state.trials[1].state == "complete" and state.winner().state == "complete"
+
+
 def test_quick_epochs_after_a_late_first_score_are_all_trained():
     state = TimedSearch(Costs(epoch=lambda x: 0.2, once=40), time=20).run()
     assert state.winner().state == "complete" and state.delivery()

@@ -78,7 +78,7 @@ class HalvingScheduler(Scheduler):
         leader = self._waiting_leader()
         if leader is None or seconds_left > _URGENCY * MARGIN * self._timings.remaining(leader):
             return None
-        if not self._can_advance(leader, leader_seconds):
+        if not self._may_advance(leader, leader_seconds):
             return None
         # One that cannot end stops at the next rung, where it has to be the leader still.
         can_end = self._timings.remaining(leader) < leader_seconds
@@ -144,13 +144,16 @@ class HalvingScheduler(Scheduler):
         return self.plan_new_trial(self._sampler, stop, seconds_left)
 
     def _leader(self, seconds_left: float) -> Plan | None:
-        """Let the leader go on if nothing else is due, even if its first epoch seemed too slow."""
-        if (leader := self._waiting_leader()) is None or seconds_left <= 0:
+        """Let the leader go on if nothing else is due."""
+        leader = self._waiting_leader()
+        if leader is None or not self._may_advance(leader, seconds_left):
             return None
+        return Plan(leader.number, self._epochs)
+
+    def _may_advance(self, leader: Trial, seconds_left: float) -> bool:
+        """Whether it deserves a job. A slow first epoch may have filled a cache for the others."""
         may_be_quicker = self._pausable and not self._timings.has_steady_pace(leader)
-        if may_be_quicker or self._can_advance(leader, seconds_left):
-            return Plan(leader.number, self._epochs)
-        return None
+        return seconds_left > 0 and (may_be_quicker or self._can_advance(leader, seconds_left))
 
     def _runner_up(self, seconds_left: float) -> Plan | None:
         """Give the time in which no new trial could end to the best of those that still can."""
