@@ -1,0 +1,7 @@
+%YAML 1.1
+---
+build_dependencies:
+- pip
+dependencies:
+- -r requirements.txt
+python: 3.11.7

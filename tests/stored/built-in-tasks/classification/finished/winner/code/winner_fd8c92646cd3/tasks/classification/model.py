@@ -1,0 +1,93 @@
+"""The classifier. This module imports nothing from tunekit, so that it can travel with weights."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors.torch import load_model
+from torch import Tensor, nn
+
+_CNN_GRID = 4
+
+
+class Classifier(nn.Module):
+    """From RGB images, (batch, 3, size, size) and from 0 to 255, to logits.
+
+    Without `mean` and `std`, inputs reach the backbone as they are.
+    """
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        head: nn.Module,
+        classes: Sequence[str],
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.head, self.classes = backbone, head, list(classes)
+        for name, values in {"mean": mean, "std": std}.items():
+            scaled = torch.tensor(values).view(-1, 1, 1) * 255 if values else None
+            self.register_buffer(name, scaled, persistent=False)
+
+    def features(self, inputs: Any) -> Any:
+        if self.mean is not None:
+            inputs = (inputs - self.mean).div_(self.std)
+        return self.backbone(inputs)
+
+    def forward(self, inputs: Any) -> Any:
+        return self.head(self.features(inputs))
+
+
+def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
+    """A trunk for small images such as digits, and the number of features that it gives."""
+    layers, widths, grid = (
+        OrderedDict[str, nn.Module](),
+        [3, channels, 2 * channels, 4 * channels],
+        image_size // 8,
+    )
+    for number, (before, after) in enumerate(pairwise(widths), 1):
+        convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        layers[f"layer{number}"] = nn.Sequential(
+            convolution, nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU(inplace=True)
+        )
+    if grid > _CNN_GRID:
+        layers["pool"] = nn.AdaptiveAvgPool2d(grid := _CNN_GRID)
+    layers["flatten"] = nn.Flatten()
+    return nn.Sequential(layers), widths[-1] * grid**2
+
+
+def build_head(width: int, hidden: Sequence[int], classes: int, dropout: float = 0) -> nn.Module:
+    layers: list[nn.Module] = []
+    for size in hidden:
+        layers += [nn.Linear(width, size), nn.GELU()]
+        width = size
+    return nn.Sequential(*layers, nn.Dropout(dropout), nn.Linear(width, classes))
+
+
+def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Classifier:
+    """The model in a search's `winner` folder, in eval mode.
+
+    If the winner is a model of one's own, `network` is a new one with the winner's settings.
+    """
+    config = json.loads(Path(folder, "model.json").read_text(encoding="utf-8"))
+    head: nn.Module = nn.Identity()
+    if "backbone" in config:
+        network = timm.create_model(**config["backbone"])
+    elif "cnn" in config:
+        network, _ = build_cnn(config["cnn"], config["image_size"])
+    elif network is None:
+        raise ValueError(f"the winner is one's own model; build {config['model']} as `network`")
+    if "hidden" in config:
+        head = build_head(config["width"], config["hidden"], len(config["classes"]))
+    model = Classifier(network, head, config["classes"], config["mean"], config["std"])
+    load_model(model, Path(folder, "model.safetensors"))
+    return model.eval()
