@@ -1,7 +1,9 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from support import forking
 
 # The tests' own MLflow clients and ONNX Runtime must not contact anyone either.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -24,10 +26,28 @@ def shared_cache(isolated, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_ray():
+def fork_server_variables():
+    with forking.serving() as variables:
+        yield variables
+
+
+@pytest.fixture
+def fork_servers(fork_server_variables, monkeypatch):
+    """Spares the commands, job hosts and followers that a test starts their imports."""
+    for name, value in fork_server_variables.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def shared_ray(fork_server_variables):
+    """A Ray of two CPUs, whose workers and job hosts come from the fork servers."""
     from tunekit.engine.ray.cluster import local_ray
 
-    with local_ray(cpus=2, gpus=0):
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as starting:
+            for name, value in fork_server_variables.items():
+                starting.setenv(name, value)
+            stack.enter_context(local_ray(cpus=2, gpus=0))
         yield
 
 
