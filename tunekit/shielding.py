@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 TERMINATING = (signal.SIGTERM, signal.SIGHUP)
+"""The signals by which a scheduler or a closed terminal ends a command."""
+
+REAPER_MARK = "TUNEKIT_RAY"
+"""The variable that marks the processes of a local Ray, which its reaper kills."""
 
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    """Start processes that have these signals blocked from their first instruction on."""
+    """Block the terminating signals, so that processes started in the block never get them."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINATING)
     try:
         yield
@@ -21,5 +25,5 @@ def shielded() -> Iterator[None]:
 
 
 def unshield() -> None:
-    """Let these signals reach this thread again, and the processes that it starts."""
+    """Let the terminating signals reach this thread again, and the processes that it starts."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, TERMINATING)

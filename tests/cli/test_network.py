@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -61,8 +62,10 @@ def guard_log(tmp_path, monkeypatch):
 def test_no_process_asks_for_another_host_or_listens_beyond_loopback(guard_log):
     process = start("search", write_spec(own_spec("Curve", {"sleep": 0.5}, {})))
     wait_for(lambda: Path("runs/test/trials/0001/epoch-1.pt").exists())
-    family = psutil.Process(process.pid).children(recursive=True)
-    sockets = [found for member in family for found in member.net_connections()]
+    sockets = []
+    for member in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # A job's process ends with its job.
+            sockets += member.net_connections()
     _, err = process.communicate(timeout=300)
     assert process.returncode == 0, err
     assert sockets and all(is_loopback(found.laddr.ip) for found in sockets)

@@ -3,7 +3,7 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from support import ROOT
 
-from tunekit.engine.placement import Machine, count_fixed_workers, launchable
+from tunekit.engine.placement import Machine, count_fixed_workers, launchable_machines
 
 
 def prepared(name):
@@ -22,16 +22,12 @@ def test_ray_accepts_the_file_and_adds_no_commands_of_its_own(name):
 
 def test_on_aws_gpus_scale_from_zero_and_no_port_is_opened():
     config = prepared("cluster.yaml")
-    assert launchable(config, []) == [Machine(8, 1, "A10G", is_up=False)] * 4
+    assert launchable_machines(config, []) == [Machine(8, 1, "A10G", is_up=False)] * 4
     assert config["available_node_types"]["gpu"]["min_workers"] == 0
     assert "security_group" not in config["provider"]
     assert "--dashboard-host 127.0.0.1" in (ROOT / "cluster/head.sh").read_text()
 
 
 def test_ones_own_machines_are_waited_for():
-    assert [
-        count_fixed_workers(prepared(name)) for name in ("cluster/local.yaml", "cluster.yaml")
-    ] == [
-        2,
-        0,
-    ]
+    assert count_fixed_workers(prepared("cluster/local.yaml")) == 2
+    assert count_fixed_workers(prepared("cluster.yaml")) == 0

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from tunekit.engine.sync.file_sets import FileSet, is_here, relocated
+from tunekit.engine.sync.file_sets import FileSet, is_visible_here, relocated
 
 
-def test_a_parcel_leaves_out_environments_searches_and_loops(tmp_path):
+def test_a_file_set_leaves_out_environments_searches_and_loops(tmp_path):
     wanted = ["a.py", "lib/b.yaml", "runs/x/winner/model.json"]
     others = [".git/c.py", "env/pyvenv.cfg", "env/d.py", "runs/x/ledger/e.json", "runs/x/spec.yaml"]
     for name in [*wanted, *others, "data/f.json", "photo.jpg"]:
@@ -13,9 +13,9 @@ def test_a_parcel_leaves_out_environments_searches_and_loops(tmp_path):
     code = FileSet((tmp_path,), only_code=True, without=tmp_path / "data").manifest()
     assert code.keys() == {str(tmp_path / name) for name in wanted}
     assert len(FileSet((tmp_path,)).manifest()) == len(wanted) + 2
-    assert is_here(code)
+    assert is_visible_here(code)
     Path("a.py").write_text("changed")
-    assert not is_here(code)
+    assert not is_visible_here(code)
 
 
 def test_paths_move_with_their_nearest_root():

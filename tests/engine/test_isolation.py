@@ -28,11 +28,11 @@ def folder(project):
 
 
 @pytest.fixture
-def run(child, folder, project):
+def run(host, folder, project):
     def run(code, trial=0, trainer="script", searched=None, **options):
         job = {"trial": trial, "params": code if isinstance(code, dict) else {"code": code}}
         job["searched"] = searched or {"x": trial}
-        reports = start_job(child, HABITS, trainer, folder, job, working_dir=project, **options)
+        reports = start_job(host, HABITS, trainer, folder, job, working_dir=project, **options)
         events = [event for report in reports for event in report]
         assert events[-1].error is None, folder.output(trial).read_text()
         return events
@@ -88,7 +88,7 @@ def test_the_data_stays_shared_and_the_spec_with_secrets_stays_out(run, project,
     assert (project / "sets/mine/index").exists() and not written(folder)
 
 
-def test_what_a_dead_machine_left_borrowed_is_not_taken_for_the_trial_s(run, project, folder):
+def test_what_a_dead_machine_left_of_the_overlay_is_not_taken_for_the_trial_s(run, project, folder):
     write(project, {"config.yaml": "old"})
     run(f"os.system('cp -a {folder.trial(0)} {folder.trial(1)}')")
     assert (folder.workspace(1).folder / "config.yaml").exists() and not written(folder, 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tunekit.contract import Job
-from tunekit.engine.placement import Machine, Placement, launchable, place
+from tunekit.engine.placement import Machine, Placement, launchable_machines, place
 from tunekit.engine.slots import GpuPacker, Slots, next_oom_attempt
 from tunekit.errors import UserError
 from tunekit.spec.sections import ResourceSettings, SearchSettings
@@ -80,9 +80,9 @@ def test_the_autoscaler_s_nodes_count_up_to_its_limits():
         "available_node_types": {"gpu": kind, "cpu": {"resources": {"CPU": 2}}},
     }
     coming, plain = replace(T4, node=None, is_up=False), Machine(2, is_up=False)
-    assert launchable(config, []) == [coming] * 3 + [plain]
-    assert launchable(config, [T4, Machine(2)]) == [coming] * 2
-    assert launchable({}, [T4]) == []
+    assert launchable_machines(config, []) == [coming] * 3 + [plain]
+    assert launchable_machines(config, [T4, Machine(2)]) == [coming] * 2
+    assert launchable_machines({}, [T4]) == []
 
 
 def test_slots_follow_the_nodes_and_one_job_waits_for_them(caplog):
@@ -114,11 +114,11 @@ def test_jobs_of_different_shares_fill_the_gpus_together():
     ],
 )
 def test_packing_is_bounded_by_the_spec_the_cores_and_the_trials(machine, settings, most):
-    assert slots_on([machine], **settings).packer().most == most
+    assert slots_on([machine], **settings).packer().max_per_gpu == most
 
 
 def test_the_share_follows_the_largest_peak():
-    packer, shares = GpuPacker(1, most=4), []
+    packer, shares = GpuPacker(1, max_per_gpu=4), []
     for peak in (0.05, 0.25, 0.1, 0.39, 0.9):
         shares.append(packer.share)
         packer.observe(peak)
@@ -126,7 +126,7 @@ def test_the_share_follows_the_largest_peak():
 
 
 def test_first_epochs_count_only_until_a_later_one_is_measured():
-    packer, shares = GpuPacker(1, most=4), []
+    packer, shares = GpuPacker(1, max_per_gpu=4), []
     for peak, is_warm in [(0.35, False), (0.1, True), (0.9, False)]:
         packer.observe(peak, is_warm)
         shares.append(packer.share)

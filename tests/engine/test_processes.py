@@ -12,61 +12,55 @@ from support.commands import survivors, wait_for
 from support.jobs import start_job
 
 from tunekit.engine.host_client import HostClient, ProcessLost
-from tunekit.ledger.folder import SearchFolder
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return SearchFolder(tmp_path / "search")
-
-
-def results(child, folder, trainer, file=HABITS, job=None, **options):
-    reports = start_job(child, file, trainer, folder, job or {}, **options)
+def results(host, folder, trainer, file=HABITS, job=None, **options):
+    reports = start_job(host, file, trainer, folder, job or {}, **options)
     *epochs, ended = (event for report in reports for event in report)
     assert ended.error is None, folder.output(ended.trial).read_text()
     return [epoch.metrics for epoch in epochs]
 
 
-def test_no_job_inherits_from_another(child, folder):
+def test_no_job_inherits_from_another(host, folder):
     for _ in range(2):
-        assert not any(results(child, folder, "dirty")[0].values())
+        assert not any(results(host, folder, "dirty")[0].values())
 
 
 def test_a_spawned_job_inherits_nothing_either(folder, monkeypatch):
     monkeypatch.setenv("TUNEKIT_START_METHOD", "spawn")
-    with closing(HostClient()) as child:
-        test_no_job_inherits_from_another(child, folder)
+    with closing(HostClient()) as host:
+        test_no_job_inherits_from_another(host, folder)
 
 
 def test_a_reused_process_keeps_its_modules_but_not_its_folder(folder):
-    with closing(HostClient()) as child:
+    with closing(HostClient()) as host:
         for trial in range(2):
             job = {
                 "trial": trial,
                 "params": {"code": "LAYERS.append(open('a', 'x')); score = len(LAYERS)"},
             }
-            [found] = results(child, folder, "script", job=job, reuses_processes=True)
+            [found] = results(host, folder, "script", job=job, reuses_processes=True)
             assert found == {"score": 2 + trial}
 
 
-def test_a_job_leaves_no_process_and_no_unwritten_file_and_memory_stays_flat(child, folder):
-    found = [results(child, folder, "messy")[0] for _ in range(20)]
+def test_a_job_leaves_no_process_and_no_unwritten_file_and_memory_stays_flat(host, folder):
+    found = [results(host, folder, "messy")[0] for _ in range(20)]
     left = [int(each["sleeper"]) for each in found if psutil.pid_exists(int(each["sleeper"]))]
     assert survivors(map(psutil.Process, left)) == []
     assert (folder.workspace(0).folder / "notes.txt").read_text() == "unflushed"
     assert found[-1]["host_bytes"] - found[2]["host_bytes"] < 2**21
 
 
-def test_persistent_loader_workers_draw_the_same_after_a_pause(child, folder):
-    whole = results(child, folder, "Loading")
-    results(child, folder, "Loading", job={"stop": 1})
-    assert results(child, folder, "Loading", job={"start": 1}) == whole[1:]
+def test_persistent_loader_workers_draw_the_same_after_a_pause(host, folder):
+    whole = results(host, folder, "Loading")
+    results(host, folder, "Loading", job={"stop": 1})
+    assert results(host, folder, "Loading", job={"start": 1}) == whole[1:]
     assert len({each["score"] for each in whole}) == 3
 
 
-def test_numpy_values_that_appear_late_are_saved_and_come_back(child, folder):
-    results(child, folder, "Remembering", job={"stop": 2})
-    assert results(child, folder, "Remembering", job={"start": 2}) == [{"score": 3, "kept": 4.5}]
+def test_numpy_values_that_appear_late_are_saved_and_come_back(host, folder):
+    results(host, folder, "Remembering", job={"stop": 2})
+    assert results(host, folder, "Remembering", job={"start": 2}) == [{"score": 3, "kept": 4.5}]
 
 
 AT_IMPORT = """
@@ -85,21 +79,21 @@ def objective(params):
 
 def test_a_module_that_cannot_be_forked_is_imported_by_each_job(folder):
     (file := Path("threaded.py").resolve()).write_text(AT_IMPORT)
-    with closing(HostClient()) as child:
-        found = [results(child, folder, "objective", file, threads=2) for _ in range(2)]
+    with closing(HostClient()) as host:
+        found = [results(host, folder, "objective", file, threads=2) for _ in range(2)]
     assert found == [[{"score": len(AT_IMPORT.splitlines())}]] * 2
 
 
-def test_what_one_job_had_to_import_is_ready_for_the_next(child, folder):
+def test_what_one_job_had_to_import_is_ready_for_the_next(host, folder):
     job = {"params": {"code": "score = 'sched' in sys.modules; import sched"}}
-    assert [results(child, folder, "script", job=job)[0]["score"] for _ in range(2)] == [0, 1]
+    assert [results(host, folder, "script", job=job)[0]["score"] for _ in range(2)] == [0, 1]
 
 
 def test_output_is_censored_before_it_is_written_and_a_job_dies_with_its_host(folder, monkeypatch):
     monkeypatch.setenv("DB_PASS", "open sesame")
     code = "os.system('echo $DB_PASS'); context.report(os.getpid()); time.sleep(600)"
-    with closing(HostClient()) as child:
-        reports = start_job(child, HABITS, "script", folder, {"params": {"code": code}})
+    with closing(HostClient()) as host:
+        reports = start_job(host, HABITS, "script", folder, {"params": {"code": code}})
         job = psutil.Process(int(next(reports)[0].metrics["score"]))
         wait_for(folder.output(0).exists)
         os.kill(job.ppid(), signal.SIGKILL)

@@ -4,19 +4,13 @@ from support.jobs import start_job
 from support.trainers import true_score
 
 from tunekit.engine.host_client import ProcessLost
-from tunekit.ledger.folder import SearchFolder
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return SearchFolder(tmp_path / "search")
-
-
-@pytest.fixture
-def start(child, folder):
+def start(host, folder):
     def start(trainer, start=0, stop=3, epochs=3, every=1, **params):
         job = {"params": {"x": 0.5} | params, "start": start, "stop": stop}
-        return start_job(child, TRAINERS, trainer, folder, job, epochs, checkpoint_every=every)
+        return start_job(host, TRAINERS, trainer, folder, job, epochs, checkpoint_every=every)
 
     return start
 
@@ -91,9 +85,9 @@ def test_the_last_words_of_a_process_that_dies_are_kept_and_the_next_job_runs(ru
     assert run("Curve")[-1].state == "complete"
 
 
-def test_a_gpu_that_torch_cannot_use_is_an_error(child, folder):
+def test_a_gpu_that_torch_cannot_use_is_an_error(host, folder):
     options = {"context": {"device_type": "cuda"}, "env": {"CUDA_VISIBLE_DEVICES": ""}}
-    [[ended]] = start_job(child, TRAINERS, "Curve", folder, {"params": {"x": 1}}, **options)
+    [[ended]] = start_job(host, TRAINERS, "Curve", folder, {"params": {"x": 1}}, **options)
     assert ended.hopeless and "resources.gpus=0" in ended.error
 
 

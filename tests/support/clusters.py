@@ -43,7 +43,7 @@ def can_hide_folders():
 
 
 def kill_family(process):
-    """It and all that it started, at once, as when a machine is taken away."""
+    """Kill a process and all that it started, at once, as when a machine is taken away."""
     with suppress(psutil.NoSuchProcess):
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
         for member in family:
@@ -56,7 +56,7 @@ def kill_family(process):
 
 @contextmanager
 def s3_server():
-    """The variables by which clients find it. It has a bucket called `bucket`."""
+    """Yield the variables by which clients find a server that has a bucket called `bucket`."""
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
@@ -85,8 +85,11 @@ class Cluster:
     """Each node has a cache of its own. Workers see an empty folder in the place of `hidden`."""
 
     def __init__(self, hidden=None):
-        self.folder, self.hidden = Path(tempfile.mkdtemp(prefix="ray")), hidden
-        self.home, self.bin, self.nodes = self.folder / "home", self.folder / "bin", {}
+        self.folder = Path(tempfile.mkdtemp(prefix="ray"))
+        self.home = self.folder / "home"
+        self.bin = self.folder / "bin"
+        self.hidden = hidden
+        self.nodes = {}
         self.ports = {name: free_port() for name in ("ray", "mlflow", "dashboard")}
         self.address = f"127.0.0.1:{self.ports['ray']}"
         self.env = {
@@ -105,7 +108,7 @@ class Cluster:
         (self.bin / "ray").symlink_to(Path(__file__).with_name("loopback_ray.py"))
 
     def start_head(self, storage, node_types=None):
-        """With `node_types`, the autoscaler starts workers as processes of the head."""
+        """Start the head. With `node_types`, its autoscaler starts workers as its own processes."""
         head = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}}}
         config = {
             "cluster_name": "test",
@@ -124,7 +127,8 @@ class Cluster:
         (self.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
         options = ["--num-cpus=0", f"--dashboard-port={self.ports['dashboard']}"]
         options += ["--ray-client-server-port", str(free_port())]
-        options += [] if node_types else ["--no-monitor"]
+        if not node_types:
+            options.append("--no-monitor")
         fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         fake |= {"RAY_enable_autoscaler_v2": "1", "RAY_NODE_TYPE_NAME": "ray.head.default"}
         fake |= {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}

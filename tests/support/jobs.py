@@ -9,10 +9,10 @@ from tunekit.goal import Goal
 from tunekit.spec.references import Reference
 
 
-def start_job(child, file, trainer, folder, job, epochs=3, context=None, **options):
-    """The job's reports. It works in the present folder, unless `options` name another."""
+def start_job(host, file, trainer, folder, job, epochs=3, context=None, **options):
+    """Return the job's reports. It works in the present folder, unless `options` name another."""
     usual = {"working_dir": Path.cwd(), "threads": 1}
-    assignment = JobConfig(
+    config = JobConfig(
         trainer=Reference(str(file), trainer),
         goal=Goal("score", "max"),
         context=Context(epochs=epochs, cache=Path(".cache").resolve(), **context or {}),
@@ -20,4 +20,4 @@ def start_job(child, file, trainer, folder, job, epochs=3, context=None, **optio
         **usual | options,
     )
     usual = {"trial": 0, "params": {}, "seed": 0, "start": 0, "stop": epochs}
-    return run_anywhere(child, Job(**usual | job), assignment)
+    return run_anywhere(host, Job(**usual | job), config)

@@ -17,7 +17,7 @@ from tunekit.adapters.workspace import Workspace
 from tunekit.data.cache import digest, file_digest, lock_for, staged
 
 _DATA = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?|cache)($|[\W_])|\.(zip|tar|t?gz)$")
-_LEAST_BYTES = 100_000
+_MIN_BYTES = 100_000
 """Less than this is as likely to be a log or a marker, which no other trial may get."""
 
 
@@ -26,8 +26,9 @@ class Downloads:
 
     def __init__(self, root: Path) -> None:
         self.files = root / "files"
-        """They are laid out like a workspace."""
-        self._evidence, self._draft = root / "evidence", root / "draft"
+        """The folder of the downloads, which is laid out like a workspace."""
+        self._evidence = root / "evidence"
+        self._draft = root / "draft"
         self._only_read = root / "only-read"
 
     def may_be_linked(self) -> bool:
@@ -43,19 +44,24 @@ class Downloads:
             early: The files that it wrote before its first epoch, and has not changed since.
             searched: The trial's value of each searched parameter.
         """
-        loan, written = workspace.loan(), workspace.written()
-        borrowed = loan.copies.keys() | loan.links.keys()
+        overlay = workspace.overlay()
+        written = workspace.written()
+        overlaid = overlay.copies.keys() | overlay.links.keys()
         by_top = defaultdict[Path, list[Path]](list)
         for file in written:
             by_top[_top(workspace, file)].append(file)
         with lock_for(self.files):
-            copies = [n for n, origin in loan.copies.items() if origin.startswith(str(self.files))]
+            copies = [
+                name
+                for name, original in overlay.copies.items()
+                if original.startswith(str(self.files))
+            ]
             is_untouched = written.keys().isdisjoint(workspace.root / name for name in copies)
             if copies and is_untouched and len(copies) == len(_files_in(self.files)):
                 self._only_read.touch()
             for top, files in by_top.items():
-                new = [file for file in files if _name(workspace, file) not in borrowed]
-                is_set_up = new == files and set(new) <= set(early) and _bytes(new) >= _LEAST_BYTES
+                new = [file for file in files if _name(workspace, file) not in overlaid]
+                is_set_up = new == files and set(new) <= set(early) and _bytes(new) >= _MIN_BYTES
                 is_known = (self.files / _name(workspace, top)).exists()
                 if not is_known and (is_set_up or _DATA.search(top.name)):
                     self._publish(workspace, top, self._proven(workspace, top, new, searched))
@@ -83,7 +89,7 @@ class Downloads:
         ]
         if len(proven) < len(parts):  # A script may take a folder for whole once it exists.
             is_data = _DATA.search(top.name)
-            proven = [part for part in proven if is_data and _bytes(part) >= _LEAST_BYTES]
+            proven = [part for part in proven if is_data and _bytes(part) >= _MIN_BYTES]
         return [file for part in proven for file in part]
 
     def _is_proven(self, name: str, files: list[Path], searched: Mapping[str, Any]) -> bool:
@@ -111,7 +117,8 @@ class Downloads:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy)
         self._only_read.unlink(missing_ok=True)
-        (place := self.files / _name(workspace, top)).parent.mkdir(parents=True, exist_ok=True)
+        place = self.files / _name(workspace, top)
+        place.parent.mkdir(parents=True, exist_ok=True)
         (self._draft / top.name).rename(place)
 
 

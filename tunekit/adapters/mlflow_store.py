@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def mlflow_variables(store: Path) -> dict[str, str]:
-    """The variables that send a program's calls to `store`. Its registry stays the usual one."""
+    """Return the variables that send a program's calls to `store`, but keep its usual registry."""
     usual = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
     return {
         "MLFLOW_TRACKING_URI": store.as_uri(),
@@ -21,7 +21,7 @@ def mlflow_variables(store: Path) -> dict[str, str]:
 
 
 def restore_folders(store: Path) -> None:
-    """MLflow passes over a run that lacks its empty folders, which copying the files leaves out."""
+    """Make each run's empty folders, which copying leaves out and MLflow cannot do without."""
     for run in store.glob("*/*/meta.yaml"):
         for name in ("artifacts", "metrics", "params"):
             run.with_name(name).mkdir(exist_ok=True)
@@ -29,10 +29,13 @@ def restore_folders(store: Path) -> None:
 
 def make_writable(store: Path) -> None:
     """Prepare a store that a crash may have cut short, or that was made in another place."""
-    if not (default := store / "0/meta.yaml").exists() or not default.stat().st_size:
+    default = store / "0/meta.yaml"
+    if not default.exists() or not default.stat().st_size:
         shutil.rmtree(store, ignore_errors=True)
     restore_folders(store)
     place = re.compile(rf"file://\S*/{store.parent.name}/{store.name}(?=/)")
     for file in [*store.glob("*/meta.yaml"), *store.glob("*/*/meta.yaml")]:
-        if (moved := place.sub(store.as_uri(), text := file.read_text("utf-8"))) != text:
+        text = file.read_text("utf-8")
+        moved = place.sub(store.as_uri(), text)
+        if moved != text:
             file.write_text(moved, "utf-8")

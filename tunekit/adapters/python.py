@@ -1,4 +1,4 @@
-"""One's own trainer: a class that meets the contract, or a plain function."""
+"""Checks the user's own class or function before a search, and finds out what it can do."""
 
 import inspect
 import logging
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tunekit.plurals import plural
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.base.task import Prepared
@@ -24,22 +25,26 @@ _LOOKALIKES = {
 
 
 def prepare(spec: Spec) -> Prepared:
+    """Import and check the spec's trainer, and return what the driver has to know of it."""
     assert isinstance(spec.task, Reference)
-    for doubt in _doubts("space", spec.space.as_written()):
-        logger.warning("%s", doubt)
+    for warning in _constant_warnings("space", spec.space.as_written()):
+        logger.warning("%s", warning)
     with as_in_a_trial(spec):
         return _inspect(spec, spec.task)
 
 
-def _doubts(key: str, written: Any) -> Iterator[str]:
-    """Constants that were probably meant as something else."""
+def _constant_warnings(key: str, written: Any) -> Iterator[str]:
+    """Yield a warning for each constant that was probably meant as something else."""
     if isinstance(written, dict) and written.keys() in ({"min", "max"}, {"low", "high"}):
         yield f"{key} reaches the trainer as a mapping; a range is {{uniform: [low, high]}}"
     elif isinstance(written, dict):
         for name in sorted(written.keys() - {"default", "value"}):
-            yield from _doubts(key if name == "choice" else f"{key}.{name}", written[name])
+            yield from _constant_warnings(
+                key if name == "choice" else f"{key}.{name}", written[name]
+            )
     elif isinstance(written, list):
-        yield from (doubt for option in written for doubt in _doubts(key, option))
+        for option in written:
+            yield from _constant_warnings(key, option)
     elif isinstance(written, str):
         for pattern, meant in _LOOKALIKES.items():
             if re.fullmatch(pattern, written):
@@ -52,7 +57,7 @@ def _inspect(spec: Spec, reference: Reference) -> Prepared:
     is_class = inspect.isclass(trainer)
     if is_class:
         _check_class(spec, reference)
-    elif not reference.accepts(1 + reference.wants_context()):
+    elif not reference.accepts(2 if reference.wants_context() else 1):
         forms = "a class, or a function of (params) or (params, context)"
         spec.document.complain(("task",), f"{reference.name} should be {forms}")
     if spec.tracking and spec.tracking.register_as and not hasattr(trainer, "export"):
@@ -73,9 +78,11 @@ def _inspect(spec: Spec, reference: Reference) -> Prepared:
 
 
 def _check_class(spec: Spec, reference: Reference) -> None:
-    name, trainer, complain = reference.name, reference.load(), spec.document.complain
+    name = reference.name
+    trainer = reference.load()
+    complain = spec.document.complain
     if missing := [method for method in _METHODS if not callable(getattr(trainer, method, None))]:
-        methods = f"method{'s' * (len(missing) > 1)} {', '.join(missing)}"
+        methods = f"{plural(len(missing), 'method')} {', '.join(missing)}"
         complain(("task",), f"{name} lacks the {methods}")
     if not reference.accepts(2):
         complain(("task",), f"{name} should be built from two arguments: (params, context)")

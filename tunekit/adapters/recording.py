@@ -1,4 +1,4 @@
-"""What a trainer returns and logs, made into plain values for the ledger."""
+"""Turns what a trainer returns and logs into plain values for the ledger, and checks its scores."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunekit.contract import Metrics, Recorder
+from tunekit.goal import Goal, Rank
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,17 +23,25 @@ class NeverScored(TrialError):
 
 
 def finite(metrics: Metrics) -> Metrics:
+    """Return the metrics that are neither NaN nor infinite."""
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
 class TrialRecorder(Recorder):
-    """Holds what a trainer logs until its epoch ends."""
+    """Holds what a trainer logs until its epoch ends.
+
+    Args:
+        pictures: The folder for the trainer's pictures. Without one, they are dropped.
+
+    Attributes:
+        on_report: What `context.report` calls. It is set only for a trainer that may report.
+        warnings: What the user is told once the job has ended.
+    """
 
     def __init__(self, pictures: Path | None) -> None:
-        """Without a folder, pictures are dropped."""
         self.on_report: Callable[[Any], None] | None = None
         self.warnings: set[str] = set()
-        self._folder = pictures
+        self._pictures = pictures
         self._steps: list[tuple[int, Metrics]] = []
 
     def report(self, metrics: Mapping[str, float] | float) -> None:
@@ -41,21 +50,26 @@ class TrialRecorder(Recorder):
         self.on_report(metrics)
 
     def log(self, values: Mapping[str, float], step: int) -> None:
-        self._steps.append((int(step), finite(self.numbers(values, "value"))))
+        self._steps.append((int(step), finite(self.to_metrics(values, "value"))))
 
     def log_image(self, name: str, image: "Image") -> None:
-        if self._folder is None:
+        if self._pictures is None:
             return
         file = re.sub(r"[^\w-]+", "_", name.removesuffix(".png"))[:100] + ".png"
-        self._folder.mkdir(parents=True, exist_ok=True)
-        image.save(self._folder / file, compress_level=1)
+        self._pictures.mkdir(parents=True, exist_ok=True)
+        image.save(self._pictures / file, compress_level=1)
 
-    def numbers(self, result: Any, metric: str) -> Metrics:
-        """A bare number is the value of `metric`. Tensors and NumPy scalars count as numbers."""
+    def to_metrics(self, result: Any, metric: str) -> Metrics:
+        """Return a trainer's result as floats by name. A bare number is the value of `metric`.
+
+        Tensors and NumPy scalars count as numbers. Any other value is left out with a warning, or
+        raises `TrialError` if it is that of `metric`.
+        """
         if result is None:
             return {}
+        values = result if isinstance(result, Mapping) else {metric: result}
         metrics = {}
-        for name, value in result.items() if isinstance(result, Mapping) else [(metric, result)]:
+        for name, value in values.items():
             try:
                 metrics[str(name)] = float(value.item() if hasattr(value, "item") else value)
             except (TypeError, ValueError, RuntimeError):
@@ -66,5 +80,45 @@ class TrialRecorder(Recorder):
         return metrics
 
     def take_steps(self) -> list[tuple[int, Metrics]]:
+        """Return and forget what has been logged since the last call, each with its step."""
         steps, self._steps = self._steps, []
         return steps
+
+
+class ScoreTracker:
+    """Checks each epoch's result against the search's goal, and remembers the best.
+
+    Args:
+        best: The rank of the trial's best epoch before this job, if it had a score.
+        must_score: Whether ending without a score is an error. It is not for ranks after the first.
+    """
+
+    def __init__(
+        self, goal: Goal, recorder: TrialRecorder, best: Rank | None, must_score: bool
+    ) -> None:
+        self.best = best
+        self._goal = goal
+        self._recorder = recorder
+        self._must_score = must_score
+
+    def check(self, result: object, epoch: int) -> Metrics:
+        """Return the finite metrics in an epoch's result. Raises `TrialError` for a bad score."""
+        goal = self._goal
+        metrics = self._recorder.to_metrics(result, goal.metric)
+        usable = finite(metrics)
+        if (score := metrics.get(goal.metric)) is not None:
+            if not math.isfinite(score):
+                raise TrialError(f"{goal.metric} became {score} in epoch {epoch}")
+            if missing := [name for name in goal.metrics if name not in usable]:
+                raise NeverScored(
+                    f"the result lacks '{missing[0]}', which an objective or a constraint needs "
+                    f"in each evaluated epoch; it has {', '.join(usable)}"
+                )
+            self.best = min(filter(None, [self.best, goal.rank(metrics)]))
+        return usable
+
+    def require_score(self, last_metrics: Metrics) -> None:
+        """Raise `NeverScored` if no epoch of the trial has had a score."""
+        if self.best is None and self._must_score:
+            found = f"it has {', '.join(last_metrics)}" if last_metrics else "it is empty"
+            raise NeverScored(f"the result lacks search.metric, '{self._goal.metric}'; {found}")

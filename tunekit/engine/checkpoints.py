@@ -1,4 +1,4 @@
-"""A trainer's state on disk. Loading it never runs code."""
+"""Saves and loads a trainer's state. Loading it never runs code."""
 
 import pickle
 import zipfile
@@ -20,7 +20,7 @@ _PLAIN_VALUES: list[Any] = [
 ]
 
 
-class Unreadable(TrialError):
+class UnreadableCheckpoint(TrialError):
     """A checkpoint is missing or damaged."""
 
 
@@ -41,7 +41,7 @@ def save_checkpoint(state: dict[str, Any], file: Path) -> None:
 
 
 def load_checkpoint(file: Path) -> dict[str, Any]:
-    """Load a state onto the CPU. Raises `Unreadable` for a file that is missing or damaged."""
+    """Load a state onto the CPU. Raises `UnreadableCheckpoint` if it is missing or damaged."""
     import torch
 
     try:
@@ -50,7 +50,7 @@ def load_checkpoint(file: Path) -> dict[str, Any]:
     except (FileNotFoundError, zipfile.BadZipFile, EOFError):
         is_whole = False
     if not is_whole:
-        raise Unreadable(f"{file.name} is missing or damaged")
+        raise UnreadableCheckpoint(f"{file.name} is missing or damaged")
     try:
         with torch.serialization.safe_globals(_PLAIN_VALUES):
             return torch.load(file, map_location="cpu", weights_only=True)

@@ -1,4 +1,4 @@
-"""A job's share of its GPU: held to, and measured. torch has been imported."""
+"""Limits and measures a job's share of its GPU, and recognises the GPU's errors."""
 
 import gc
 import sys
@@ -6,7 +6,7 @@ import sys
 from tunekit.adapters.recording import TrialError
 
 _CONTEXT_BYTES = 600 * 2**20
-"""What CUDA itself takes for each process, outside torch's count."""
+"""The memory that CUDA itself takes for each process, outside torch's count."""
 _OUT_OF_MEMORY = (
     "CUDA error: out of memory",
     "_STATUS_ALLOC_FAILED",
@@ -29,7 +29,9 @@ def claim_gpu(share: float) -> None:
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        cap = max(share / 2, share - _CONTEXT_BYTES / _total_bytes()) if 0 < share < 1 else 1.0
+        cap = 1.0
+        if 0 < share < 1:
+            cap = max(share / 2, share - _CONTEXT_BYTES / _total_bytes())
         torch.cuda.set_per_process_memory_fraction(cap)
     except RuntimeError as error:
         if is_out_of_memory(error):
@@ -41,7 +43,10 @@ def claim_gpu(share: float) -> None:
 
 
 def take_peak_share() -> float | None:
-    """Since the last call. None for a trainer that uses the GPU without torch, or not at all."""
+    """Return the peak memory since the last call, as a fraction of the GPU's.
+
+    It is None for a trainer that uses the GPU without torch, or not at all.
+    """
     import torch
 
     peak = torch.cuda.max_memory_allocated()
@@ -50,13 +55,15 @@ def take_peak_share() -> float | None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA's libraries allocate too, and raise errors of their own."""
-    is_torchs = (torch := sys.modules.get("torch")) and isinstance(error, torch.OutOfMemoryError)
-    return bool(is_torchs) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    """Whether `error` tells of a full GPU. CUDA's libraries raise errors of their own."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(error, torch.OutOfMemoryError):
+        return True
+    return any(message in str(error) for message in _OUT_OF_MEMORY)
 
 
 def has_broken_device() -> bool:
-    """After an error inside a kernel, CUDA refuses all further work of the process."""
+    """Whether CUDA refuses all further work of this process, as after an error in a kernel."""
     torch = sys.modules.get("torch")
     try:
         if torch and torch.cuda.is_initialized():

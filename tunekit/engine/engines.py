@@ -1,4 +1,4 @@
-"""The ways to run jobs. Each is a context manager that gives an `Engine`."""
+"""The ways to run jobs. Each is a context manager that yields an `Engine`."""
 
 import os
 import sys
@@ -15,43 +15,48 @@ from tunekit.engine.slots import Slots
 
 @dataclass(frozen=True)
 class Engine:
+    """What the driver needs of whatever runs its jobs."""
+
     list_machines: Callable[[], list[Machine]]
+    """It returns the nodes that are up, and those that can be launched."""
     run_jobs: Callable[[JobSource, JobConfig, Slots], None]
+    """It returns once the source has no more jobs and all have ended."""
     is_reachable: Callable[[], bool] = lambda: True
     """It answers at once, and in any thread, even when the cluster has gone."""
 
 
 def cluster_address() -> str | None:
-    """The one that `ray job submit` leaves for its job. A URL is only for submitting."""
+    """Return the address that `ray job submit` leaves for its job. A URL is only for submitting."""
     address = os.environ.get("RAY_ADDRESS", "local")
     return None if address in ("", "local") or "://" in address else address
 
 
 def is_connected() -> bool:
+    """Whether this process is connected to a Ray. Asking does not import Ray."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
 def on_ray(address: str | None = None) -> Iterator[Engine]:
-    """The Ray that this process is connected to, else the one at `address`, else a new one."""
-    from tunekit.engine.ray import autoscaler, cluster
+    """Use the Ray that this process is connected to, else the one at `address`, else a new one."""
+    from tunekit.engine.ray import cluster
 
     with cluster.joined_ray(address) if address else cluster.local_ray():
         from tunekit.engine.ray.dispatch import run_jobs
 
         is_cluster = not cluster.is_local()
-        config = autoscaler.autoscaling_config() if is_cluster else {}
-        autoscaler.await_fixed_workers(config)
+        autoscaling = cluster.autoscaling_config() if is_cluster else {}
+        cluster.wait_for_fixed_workers(autoscaling)
         yield Engine(
-            partial(autoscaler.survey, config),
-            partial(run_jobs, is_cluster=is_cluster),
-            partial(cluster.is_listening, cluster.head_address()),
+            list_machines=partial(cluster.list_machines, autoscaling),
+            run_jobs=partial(run_jobs, is_cluster=is_cluster),
+            is_reachable=partial(cluster.is_listening, cluster.head_address()),
         )
 
 
 @contextmanager
 def without_ray() -> Iterator[Engine]:
-    """It fills one slot."""
+    """Run one job at a time on this machine."""
     from tunekit.engine.local import run_jobs
 
     yield Engine(this_machine, run_jobs)

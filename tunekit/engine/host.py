@@ -1,7 +1,7 @@
 """The process between a job and whoever asked for it.
 
-It runs no trial itself, so it stays clean, and each job is forked from it. It lends the job its
-folder, censors its output, and in the end kills all that the job has left running.
+It runs no trial itself, so it stays clean, and each job is forked from it. It fills the job's
+folder with the user's files, redacts its output, and kills all that the job leaves running.
 """
 
 import atexit
@@ -17,12 +17,11 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from tunekit.adapters.borrowing import plan_loan
-from tunekit.adapters.workspace import Loan
+from tunekit.adapters.overlay import plan_overlay
+from tunekit.adapters.workspace import Overlay
 from tunekit.data.cache import lock_for
-from tunekit.engine import alarm
 from tunekit.engine.device import has_broken_device
-from tunekit.engine.host_client import Message, Preload, Request, Stopped
+from tunekit.engine.host_client import JobStopped, Message, Preload, Request
 from tunekit.engine.preloading import (
     LateImports,
     UnsafeToFork,
@@ -30,14 +29,17 @@ from tunekit.engine.preloading import (
     preload_torch,
     preload_trainer,
 )
+from tunekit.engine.process import has_timed_out
 from tunekit.redaction import RedactedLog, Redactor
+from tunekit.shielding import TERMINATING
 
-START_METHOD = "TUNEKIT_START_METHOD"
+_START_METHOD = "TUNEKIT_START_METHOD"
 """This variable can ask for `spawn`, which is the default where forking is unsafe, as on macOS."""
 
-_POLL_SECONDS, _UNWINDING_SECONDS = 0.1, 10
+_POLL_SECONDS = 0.1
+_UNWINDING_SECONDS = 10
+"""A job that has been stopped is killed if it has not ended by then."""
 _PIPE_BYTES = 2**16
-_IGNORED = (signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Done:
 
     result: Any
     late_imports: list[str]
-    is_fit: bool
+    is_reusable: bool
     """Whether its process could take another job."""
 
 
@@ -55,11 +57,11 @@ class _JobProcess:
 
     def __init__(self, start_method: str) -> None:
         context: Any = multiprocessing.get_context(start_method)
-        self.connection, theirs = context.Pipe()
-        self.output, their_output = context.Pipe(duplex=False)
+        self.connection, job_end = context.Pipe()
+        self.output, job_output = context.Pipe(duplex=False)
         os.set_blocking(self.output.fileno(), False)
-        with theirs, their_output:
-            self._process = context.Process(target=_serve_jobs, args=[theirs, their_output])
+        with job_end, job_output:
+            self._process = context.Process(target=_serve_jobs, args=[job_end, job_output])
             self._process.start()
 
     def is_alive(self) -> bool:
@@ -81,29 +83,33 @@ class _JobProcess:
 
 
 class _Host:
+    """Answers the requests of one `HostClient`."""
+
     def __init__(self, client: Connection, preload: Preload) -> None:
         self.busy = threading.Lock()
         """It is held while there is a job to kill, or a folder to tidy."""
-        self._client, self._preload = client, preload
+        self._client = client
+        self._preload = preload
         usual = "fork" if sys.platform == "linux" else "spawn"
-        self._start_method = os.environ.get(START_METHOD, usual)
+        self._start_method = os.environ.get(_START_METHOD, usual)
         self._job: _JobProcess | None = None
-        self._has_preloaded, self._late_imports = False, list[str]()
+        self._has_preloaded = False
+        self._late_imports: list[str] = []
 
     def answer(self, request: Request[Any]) -> Message:
         """Run a request to its end, and return the last message about it."""
-        assignment = request.assignment
-        forks_each_job = self._start_method == "fork" and not assignment.reuses_processes
-        if forks_each_job and (less := self._import_ahead(request)):
-            return "restart", less
-        log = RedactedLog(assignment.folder.output(request.trial), Redactor(assignment.env))
-        with self.busy, _lent_folder(request), closing(log):
+        config = request.config
+        forks_each_job = self._start_method == "fork" and not config.reuses_processes
+        if forks_each_job and (reduced := self._import_ahead(request)):
+            return "restart", reduced
+        log = RedactedLog(config.folder.output(request.trial), Redactor(config.env))
+        with self.busy, _opened_workspace(request), closing(log):
             job = self._job = self._job or _JobProcess(self._start_method)
             done = None
             try:
                 done = self._relay(job, request, log)
             finally:
-                if not (done and done.is_fit and assignment.reuses_processes):
+                if not (done and done.is_reusable and config.reuses_processes):
                     self._job = None
                     job.kill(log)
         if done is None:
@@ -112,13 +118,13 @@ class _Host:
         return "result", done.result
 
     def _import_ahead(self, request: Request[Any]) -> Preload | None:
-        """If that spoils this process for forking, return what the next should import."""
+        """Import what jobs need. If that rules out forking, return what the next host imports."""
         try:
             if not self._has_preloaded:
                 self._has_preloaded = True
-                preload_torch(request.assignment)
+                preload_torch(request.config)
                 if self._preload.trainer:
-                    preload_trainer(request.assignment)
+                    preload_trainer(request.config)
         except UnsafeToFork:
             return replace(self._preload, trainer=False)
         try:
@@ -138,7 +144,8 @@ class _Host:
             ready = wait([self._client, job.connection, job.output], _POLL_SECONDS)
             job.copy_output(log)
             if self._client in ready:
-                if not (goes_on := self._client.recv()):
+                goes_on = self._client.recv()
+                if not goes_on:
                     deadline = time.monotonic() + _UNWINDING_SECONDS
                 with suppress(OSError):
                     job.connection.send(goes_on)
@@ -155,37 +162,38 @@ class _Host:
         return None
 
 
-def _lent_folder(request: Request[Any]) -> AbstractContextManager[None]:
-    assignment = request.assignment
-    workspace, downloads = assignment.workspace(request.trial), assignment.downloads
+def _opened_workspace(request: Request[Any]) -> AbstractContextManager[None]:
+    config = request.config
+    workspace = config.workspace(request.trial)
+    downloads = config.downloads
 
-    def plan() -> Loan:
-        shared, hidden = assignment.shared_places(), assignment.spec_file
+    def plan() -> Overlay:
+        shared = config.shared_places()
         with lock_for(downloads.files):
-            return plan_loan(workspace, assignment.working_dir, downloads, shared, hidden)
+            return plan_overlay(workspace, config.working_dir, downloads, shared, config.spec_file)
 
-    return workspace.opened(plan) if assignment.has_own_code else nullcontext()
+    return workspace.opened(plan) if config.has_own_code else nullcontext()
 
 
 def _serve_jobs(host: Connection, output: Connection) -> None:
-    """This is the main function of a job's process."""
+    """Run the host's requests until it kills this process. This is a job's main function."""
     os.setpgid(0, 0)
     threading.Thread(target=_die_with_the_host, daemon=True).start()
-    for number in _IGNORED:
+    for number in TERMINATING:
         signal.signal(number, signal.SIG_DFL)
     atexit._clear()
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(output.fileno(), descriptor)
-        setattr(
-            sys, name, os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
-        )
+        stream = os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+        setattr(sys, name, stream)
     output.close()
     while True:
         host.send(_run(host.recv(), host))
 
 
 def _run(request: Request[Any], host: Connection) -> _Done:
-    sending, is_stopped = threading.Lock(), False
+    sending = threading.Lock()
+    is_stopped = False
 
     def send(item: object) -> None:
         nonlocal is_stopped
@@ -195,13 +203,15 @@ def _run(request: Request[Any], host: Connection) -> _Done:
                 host.send(item)
                 is_stopped = not host.recv()
         if is_stopped:
-            raise Stopped
+            raise JobStopped
 
-    imports, result = LateImports(), None
-    with suppress(Stopped):
-        result = request.work(request.assignment, send)
+    imports = LateImports()
+    result = None
+    with suppress(JobStopped):
+        result = request.work(request.config, send)
     _flush()
-    return _Done(result, imports.names(), is_fit=not (has_broken_device() or alarm.has_rung))
+    is_reusable = not (has_broken_device() or has_timed_out())
+    return _Done(result, imports.names(), is_reusable)
 
 
 def _flush() -> None:
@@ -216,29 +226,34 @@ def _die_with_the_host() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _exit_with_the_client(lifeline: int, host: _Host) -> None:
-    """The host may be in an import that never ends."""
-    os.read(lifeline, 1)
+def _exit_with_the_client(client_pipe: int, host: _Host) -> None:
+    """End the host once its client has gone, even from within an import that never ends."""
+    os.read(client_pipe, 1)
     with host.busy:
         os._exit(0)
 
 
 def main() -> None:
-    for number in _IGNORED:
+    """Serve the client whose connection is the file descriptor in the first argument."""
+    for number in TERMINATING:
         signal.signal(number, lambda *_: None)
-    client, lifeline = Connection(int(sys.argv[1])), os.dup(0)
+    client = Connection(int(sys.argv[1]))
+    client_pipe = os.dup(0)
     os.register_at_fork(after_in_child=client.close)
     os.set_inheritable(client.fileno(), False)
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 2):  # An import may print a secret, and no log would censor it.
-        os.dup2(nothing, descriptor)
+    devnull = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 2):  # An import may print a secret, and no log would redact it.
+        os.dup2(devnull, descriptor)
     with suppress(EOFError, ConnectionError):
         preload, path = client.recv()
         sys.path += [folder for folder in path if folder not in sys.path]
         host = _Host(client, preload)
-        threading.Thread(target=_exit_with_the_client, args=[lifeline, host], daemon=True).start()
+        threading.Thread(
+            target=_exit_with_the_client, args=[client_pipe, host], daemon=True
+        ).start()
         while True:
-            if isinstance(request := client.recv(), Request):  # Or it answers a job that has died.
+            request = client.recv()
+            if isinstance(request, Request):  # Or it answers a job that has died.
                 try:
                     client.send(host.answer(request))
                 except Exception as error:  # If that is the client's end, this raises again.

@@ -1,4 +1,4 @@
-"""A handle on the host, which is the process that starts and ends the processes of jobs."""
+"""Starts a host, the process that forks and ends the processes of jobs, and talks to it."""
 
 import os
 import subprocess
@@ -12,13 +12,17 @@ from typing import Any, Generic, Literal, TypeVar
 from tunekit.adapters.recording import TrialError
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_source import PROCESS_DIED
+from tunekit.shielding import REAPER_MARK
 
 T = TypeVar("T")
 
 Send = Callable[[T], None]
+"""Sends an item from a job's process, and waits. It raises `JobStopped` if the job is to end."""
 Message = tuple[Literal["item", "result", "lost", "restart"], Any]
+"""What a host says: an item, the result, any error that lost the job, or the next `Preload`."""
 
-_POLL_SECONDS, _TIDYING_SECONDS = 0.1, 10
+_POLL_SECONDS = 0.1
+_CLEAN_UP_SECONDS = 10
 # Ray kills the children of an actor that ends. Under a shell, the host lives to end its job.
 _UNDER_A_SHELL = ["sh", "-c", '"$@"; exit', "sh"]
 
@@ -27,16 +31,16 @@ class ProcessLost(TrialError):
     """The job's process died, or was given up."""
 
 
-class Stopped(BaseException):
+class JobStopped(BaseException):
     """Unwinds a job that is not to go on. It is no `Exception`, so a trainer lets it pass."""
 
 
 @dataclass(frozen=True)
 class Request(Generic[T]):
-    """Run `work` in the folder of `trial`. Each item that it sends waits for an answer."""
+    """A request to run `work` in the folder of `trial`. Each item that it sends is answered."""
 
     work: Callable[[JobConfig, Send[T]], T]
-    assignment: JobConfig
+    config: JobConfig
     trial: int
 
 
@@ -49,7 +53,7 @@ class Preload:
 
 
 class HostClient:
-    """Runs one request at a time. No process that it starts outlives this one for long."""
+    """Has a host run one request at a time. No process of host_end outlives this one for long."""
 
     def __init__(self) -> None:
         self._start(Preload())
@@ -59,7 +63,10 @@ class HostClient:
     ) -> Generator[T, None, None]:
         """Yield each item that the work sends, and then what it returns. Raises `ProcessLost`.
 
-        Closing the generator raises `Stopped` in the work, and waits for it to unwind.
+        Closing the generator raises `JobStopped` in the work, and waits for it to unwind.
+
+        Args:
+            give_up: It is asked ten times a second, and the job is lost once its answer is true.
         """
         kind, value = self._ask(request, give_up)
         while kind == "restart":
@@ -82,19 +89,19 @@ class HostClient:
         """End the host, which first kills any job and tidies its folder."""
         self._connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=_TIDYING_SECONDS)
+            self._process.communicate(timeout=_CLEAN_UP_SECONDS)
 
     def _start(self, preload: Preload) -> None:
-        self._connection, theirs = Pipe()
-        host = [sys.executable, "-P", "-m", "tunekit.engine.host", str(theirs.fileno())]
-        with theirs:
+        self._connection, host_end = Pipe()
+        host = [sys.executable, "-P", "-m", "tunekit.engine.host", str(host_end.fileno())]
+        with host_end:
             self._process = subprocess.Popen(
                 [*_UNDER_A_SHELL, *host],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[host_end.fileno()],
                 # Without its mark the reaper spares it, and it ends by itself once it has tidied.
-                env={name: value for name, value in os.environ.items() if name != "TUNEKIT_RAY"},
+                env={name: value for name, value in os.environ.items() if name != REAPER_MARK},
                 start_new_session=True,  # Ctrl-C is for this process, which then ends that one.
             )
         self._connection.send((preload, sys.path))

@@ -21,44 +21,58 @@ from tunekit.tasks.packages import use_packages
 
 @dataclass(frozen=True, kw_only=True)
 class JobConfig:
+    """What a job needs to know besides its trial's parameters and epochs.
+
+    The driver makes one for the search, and an engine fills in the last three fields for each job.
+    """
+
     trainer: Reference
     goal: Goal
     context: Context
-    """Without the trial's own number and recorder."""
+    """The trainer's context, still without the trial's own number, seed, folder and recorder."""
     folder: SearchFolder
     working_dir: Path
+    """The user's working directory, whose files a trial sees in its own."""
     threads: int
     checkpoint_every: int = 1
+    """The epochs between checkpoints. A job's best and last epochs are always saved."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables of `runtime.env`, which may be secrets."""
     pip: Sequence[str] = field(default=(), repr=False)
+    """The packages of `runtime.pip`."""
 
     is_pausable: bool = True
+    """Whether the trainer saves checkpoints, from which a later job goes on."""
     has_own_code: bool = True
     """Whether jobs run code of the user's, and so get a working folder of their own."""
     reuses_processes: bool = False
+    """Whether one process runs job after job, and not just one."""
     keeps_mlflow_calls: bool = True
-    """Whether that code's calls to MLflow go to a store of its trial's own."""
+    """Whether the calls that the user's code makes to MLflow go to a store of its trial's own."""
     spec_file: Path | None = None
     """The spec, if it holds values of `runtime.env`, which no trial's folder may get a copy of."""
     began: float = field(default_factory=time.time)
+    """When this run of the search began, in seconds since 1970."""
 
     search_id: str = ""
     storage: CheckpointStore | None = None
     """Where checkpoints are kept, if not in `folder`."""
     storage_env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The driver's keys to it."""
+    """The variables that hold the driver's keys to `storage`."""
     file_sets: Sequence[FileSet] = ()
     """The driver's files that jobs read."""
     stores: Sequence[Path] = ()
-    """Entries of the driver's cache that jobs read."""
+    """The entries of the driver's cache that jobs read."""
+
     node: str | None = None
-    """The one that the job is on."""
+    """Ray's id for the node that the job is on."""
     node_folder: SearchFolder | None = None
     """On another node than the driver's, each rank has its own `folder`, and they share this."""
-    meeting: Rendezvous | None = None
+    rendezvous: Rendezvous | None = None
     """Where the job's ranks find one another, if it has several."""
 
     def workspace(self, trial: int) -> Workspace:
+        """Return the working folder of `trial` on this machine."""
         return (self.node_folder or self.folder).workspace(trial)
 
     @property
@@ -67,12 +81,15 @@ class JobConfig:
         return Downloads((self.node_folder or self.folder).path / ".downloads")
 
     def shared_places(self) -> list[Path]:
-        """The places that all trials are meant to write to."""
+        """Return the places that all trials are meant to write to."""
+        places = [self.context.cache]
         data = self.context.data
-        is_apart = data is not None and not self.working_dir.is_relative_to(data)
-        return [self.context.cache, data] if data and is_apart else [self.context.cache]
+        if data and not self.working_dir.is_relative_to(data):
+            places.append(data)
+        return places
 
     def python_path(self) -> list[Path]:
+        """Return the folders of the `PYTHONPATH` in `env`, made absolute."""
         folders = self.env.get("PYTHONPATH", "").split(os.pathsep)
         return [(self.working_dir / folder).resolve() for folder in folders if folder]
 

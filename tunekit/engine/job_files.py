@@ -1,4 +1,4 @@
-"""What the driver has to hear of the files that a job writes."""
+"""Tells the driver of the files that a job writes, and passes on its downloads."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,22 +14,23 @@ from tunekit.ledger.events import EpochFinished, JobEnded, TrialEvent
 class JobFiles:
     """Follows the working folder of a job, from within the job's process."""
 
-    def __init__(self, job: Job, assignment: JobConfig) -> None:
-        self._job, self._assignment = job, assignment
-        self._workspace = assignment.workspace(job.trial)
-        self._early: dict[Path, Stamp] | None = None
+    def __init__(self, job: Job, config: JobConfig) -> None:
+        self._job = job
+        self._config = config
+        self._workspace = config.workspace(job.trial)
+        self._set_up_files: dict[Path, Stamp] | None = None
         self._watcher = None
-        if assignment.has_own_code:
-            linked = self._workspace.loan().watched
-            allowed = [assignment.folder.path, self._workspace.root, *assignment.shared_places()]
-            self._watcher = WriteWatcher(linked, allowed, assignment.working_dir, assignment.began)
+        if config.has_own_code:
+            linked = self._workspace.overlay().watched
+            allowed = [config.folder.path, self._workspace.root, *config.shared_places()]
+            self._watcher = WriteWatcher(linked, allowed, config.working_dir, config.began)
 
     def end_set_up(self) -> None:
         """Note what has been written before the first epoch, which may be a download."""
-        if self._early is None:
-            self._early = self._workspace.written() if self._job.start == 0 else {}
+        if self._set_up_files is None:
+            self._set_up_files = self._workspace.written() if self._job.start == 0 else {}
 
-    def with_news(self, events: list[TrialEvent]) -> list[TrialEvent]:
+    def annotate(self, events: list[TrialEvent]) -> list[TrialEvent]:
         """Add the size of the trial's files to `events`, and put any shared writes before them."""
         if self._watcher is None:
             return events
@@ -42,17 +43,19 @@ class JobFiles:
         ]
         return [*self._watcher.take(self._job.trial), *sized]
 
-    def with_final_news(self, events: list[TrialEvent]) -> list[TrialEvent]:
-        """Do the same once the job has ended. One that went well first shares its downloads."""
+    def annotate_last(self, events: list[TrialEvent]) -> list[TrialEvent]:
+        """Annotate the job's last report. A first job that went well also shares its downloads."""
         ends = [event.state for event in events if isinstance(event, JobEnded)]
         is_sound = "complete" in ends or "paused" in ends
-        if self._watcher and is_sound and self._job.start == self._assignment.context.rank == 0:
-            early = {file for file, stamp in (self._early or {}).items() if Stamp.of(file) == stamp}
+        is_first = self._job.start == 0 and self._config.context.rank == 0
+        if self._watcher and is_sound and is_first:
+            stamps = self._set_up_files or {}
+            early = {file for file, stamp in stamps.items() if Stamp.of(file) == stamp}
             with suppress(OSError):  # The next trial then downloads for itself.
-                self._assignment.downloads.learn_from(self._workspace, early, self._job.searched)
-        return self.with_news(events)
+                self._config.downloads.learn_from(self._workspace, early, self._job.searched)
+        return self.annotate(events)
 
-    def hand_over(self, winner: Path) -> None:
+    def copy_to_winner(self, winner: Path) -> None:
         """Add all that the trial has written to the folder `winner`."""
-        self._assignment.downloads.remove_from(self._workspace)
+        self._config.downloads.remove_from(self._workspace)
         self._workspace.copy_to(winner)

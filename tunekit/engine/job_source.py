@@ -8,6 +8,7 @@ from tunekit.ledger.events import TrialEvent
 
 T = TypeVar("T")
 
+# The reasons for which a job is lost, as the user reads them.
 PROCESS_DIED = "its process died, from a crash or a lack of memory"
 NODE_LEFT = "a node left the cluster"
 CANCELLED = "it was cancelled"
@@ -19,72 +20,77 @@ class JobSource(Protocol):
 
     @property
     def expected_gpus(self) -> float:
-        """What the next job is likely to ask for."""
+        """The GPUs that each worker of the next job is likely to ask for."""
 
     def next_job(self, node: str | None = None) -> Job | None:
-        """Asked while a slot is free, most likely on `node`.
+        """Return a job for a free slot, which is most likely on `node`.
 
         None, when no job is running either, ends the run.
         """
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
-        """Take what a job reported, and say whether it goes on."""
+        """Take what a job reported, and return whether it goes on."""
 
     def cancels(self, job: Job) -> bool:
-        """Asked often. A job that is cancelled ends at once, even within an epoch."""
+        """Whether the job has to end at once, even within an epoch. This is asked often."""
 
     def hang_timeout(self, job: Job) -> float:
-        """The seconds in which it has to report, from when its process began or last reported."""
+        """Return the seconds that a job has to report, since its process began or last reported."""
 
     def lose(self, job: Job, reason: str) -> None:
-        """The job ended without a word: it was cancelled or hung, or its process died."""
+        """Take note that a job ended without a report: it was cancelled or hung, or it died."""
 
     def on_node_left(self) -> None:
-        """A node has left. That may be known only after its jobs were lost."""
+        """Take note that a node has left. That may be known only after its jobs were lost."""
 
 
 class FailFastSource:
-    """A `JobSource` whose first error cancels all jobs, and is kept until they have ended.
+    """Wraps a `JobSource`, whose first error then cancels all jobs and is kept until they end.
 
-    Ray Tune would take it for a trial's, or leave its actors running.
+    Ray Tune would take the error for a trial's, or leave its actors running.
     """
 
-    def __init__(self, director: JobSource) -> None:
-        self._director = director
+    def __init__(self, source: JobSource) -> None:
+        self._source = source
         self._error: Exception | None = None
 
     @property
     def expected_gpus(self) -> float:
-        return self._director.expected_gpus
+        return self._source.expected_gpus
 
     def next_job(self, node: str | None = None) -> Job | None:
-        return self._call(self._director.next_job, node)
+        return self._call(self._source.next_job, node)
 
     def advance(self, job: Job, events: Sequence[TrialEvent]) -> bool:
-        return bool(self._call(self._director.advance, job, events))
+        return bool(self._call(self._source.advance, job, events))
 
     def cancels(self, job: Job) -> bool:
-        return self._call(self._director.cancels, job) is not False
+        return self._call(self._source.cancels, job) is not False
 
     def hang_timeout(self, job: Job) -> float:
-        return self._director.hang_timeout(job)
+        return self._source.hang_timeout(job)
 
     def lose(self, job: Job, reason: str) -> None:
-        self._call(self._director.lose, job, reason)
+        self._call(self._source.lose, job, reason)
 
     def on_node_left(self) -> None:
-        self._director.on_node_left()
+        self._source.on_node_left()
 
-    def halt(self, error: Exception) -> None:
+    def abort(self, error: Exception) -> None:
+        """Cancel all jobs, as if the source had raised `error`."""
         self._error = self._error or error
 
     def raise_error(self) -> None:
+        """Raise the first error, if there was one."""
         if self._error:
             raise self._error
 
     def _call(self, method: Callable[..., T], *arguments: object) -> T | None:
+        """Return the method's result, or None from the first error on."""
+        if self._error:
+            return None
         try:
-            return None if self._error else method(*arguments)
+            return method(*arguments)
         except Exception as error:
-            self.halt(error)
+            self.abort(error)
             return None

@@ -1,4 +1,4 @@
-"""One job after another in a child process, without Ray."""
+"""Runs one job after another in a child process, without Ray."""
 
 import time
 from contextlib import ExitStack, closing
@@ -11,33 +11,34 @@ from tunekit.engine.slots import Slots
 from tunekit.engine.sync.exchange import run_anywhere
 
 
-def run_jobs(director: JobSource, assignment: JobConfig, slots: Slots) -> None:
+def run_jobs(source: JobSource, config: JobConfig, slots: Slots) -> None:
+    """Run the jobs of `source` until it has no more. There must be one slot, with one worker."""
     assert slots.initial.slots == slots.initial.workers == 1
-    with ExitStack() as processes:
-        child = None
-        while job := director.next_job():
-            child = child or processes.enter_context(closing(HostClient()))
-            if reason := _run(child, job, director, assignment):
-                processes.close()
-                child = None
-                director.lose(job, reason)
+    with ExitStack() as stack:
+        host = None
+        while job := source.next_job():
+            host = host or stack.enter_context(closing(HostClient()))
+            if reason := _run_job(host, job, source, config):
+                stack.close()
+                host = None
+                source.lose(job, reason)
 
 
-def _run(child: HostClient, job: Job, director: JobSource, assignment: JobConfig) -> str | None:
-    """Why it was lost, if it was."""
-    heard = time.monotonic()
+def _run_job(host: HostClient, job: Job, source: JobSource, config: JobConfig) -> str | None:
+    """Run `job`, and return why it was lost, if it was."""
+    heard_at = time.monotonic()
 
-    def why_give_up() -> str | None:
-        if director.cancels(job):
+    def reason_to_abandon() -> str | None:
+        if source.cancels(job):
             return CANCELLED
-        return HUNG if time.monotonic() - heard > director.hang_timeout(job) else None
+        return HUNG if time.monotonic() - heard_at > source.hang_timeout(job) else None
 
     try:
-        with closing(run_anywhere(child, job, assignment, give_up=why_give_up)) as reports:
+        with closing(run_anywhere(host, job, config, give_up=reason_to_abandon)) as reports:
             for report in reports:
-                if not director.advance(job, report):
+                if not source.advance(job, report):
                     break
-                heard = time.monotonic()
+                heard_at = time.monotonic()
     except ProcessLost:
-        return why_give_up() or PROCESS_DIED
+        return reason_to_abandon() or PROCESS_DIED
     return None

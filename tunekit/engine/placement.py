@@ -1,4 +1,4 @@
-"""The nodes that a search can use: those that are there, and those that can be launched."""
+"""The machines that a search can use, how many trials run on them at once, and what each gets."""
 
 import math
 from collections import Counter
@@ -10,25 +10,41 @@ from tunekit.errors import UserError
 from tunekit.plurals import counted
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
-ACCELERATOR = "accelerator_type:"
-"""How Ray's resource for a type of GPU begins."""
+ACCELERATOR_PREFIX = "accelerator_type:"
+"""The start of the name of Ray's resource for a type of GPU."""
+
+_MAX_AUTO_SLOTS = 8
+"""The most trials on one machine's CPUs. More would leave the sampler little to learn from."""
+_RESOLUTION = 10_000
+"""Ray counts each resource in so many parts."""
+
+
+class DoesNotFit(UserError):
+    """No machine has the resources that a trial asks for."""
 
 
 @dataclass(frozen=True)
 class Machine:
+    """A node that is up, or one that the autoscaler can launch."""
+
     cpus: float
     gpus: float = 0
     accelerator: str | None = None
+    """The type of its GPUs, such as "T4"."""
     node: str | None = None
     """Ray's id for it."""
     is_up: bool = True
 
     @classmethod
-    def of(cls, resources: Mapping[str, float], node: str | None = None) -> "Machine":
-        """From resources as Ray names them. Without a `node`, it has yet to be launched."""
-        kinds = (key.removeprefix(ACCELERATOR) for key in resources if key.startswith(ACCELERATOR))
+    def from_resources(cls, resources: Mapping[str, float], node: str | None = None) -> "Machine":
+        """Read resources as Ray names them. Without a `node`, the machine is not up yet."""
+        accelerators = (
+            name.removeprefix(ACCELERATOR_PREFIX)
+            for name in resources
+            if name.startswith(ACCELERATOR_PREFIX)
+        )
         cpus, gpus = resources.get("CPU", 0), resources.get("GPU", 0)
-        return cls(cpus, gpus, next(kinds, None), node, is_up=node is not None)
+        return cls(cpus, gpus, next(accelerators, None), node, is_up=node is not None)
 
     def __str__(self) -> str:
         kind = f" ({self.accelerator})" if self.accelerator else ""
@@ -36,32 +52,39 @@ class Machine:
 
 
 def this_machine() -> list[Machine]:
-    """As far as this process may use it."""
+    """Return this machine as a cluster of one, with the CPUs and GPUs that this process may use."""
     import torch
     from loky import cpu_count
 
     return [Machine(cpu_count(), torch.cuda.device_count())]
 
 
-def launchable(config: Mapping[str, Any], workers: Sequence[Machine]) -> list[Machine]:
-    """What an autoscaler with this `config` can add to the `workers` that are up."""
-    up = Counter((machine.cpus, machine.gpus) for machine in workers)
-    most, found = config.get("max_workers", 0), list[Machine]()
-    for kind in config.get("available_node_types", {}).values():
-        machine, count = Machine.of(kind.get("resources", {})), kind.get("max_workers", most)
-        taken = min(count, up[machine.cpus, machine.gpus])
-        up[machine.cpus, machine.gpus] -= taken
-        found += [machine] * (count - taken) if machine.cpus else []
-    return sorted(found, key=lambda machine: -machine.gpus)[: max(0, most - len(workers))]
+def launchable_machines(
+    autoscaling: Mapping[str, Any], workers: Sequence[Machine]
+) -> list[Machine]:
+    """Return the machines that an autoscaler can add to the `workers` that are up."""
+    max_workers = autoscaling.get("max_workers", 0)
+    unmatched = Counter((machine.cpus, machine.gpus) for machine in workers)
+    machines: list[Machine] = []
+    for node_type in autoscaling.get("available_node_types", {}).values():
+        machine = Machine.from_resources(node_type.get("resources", {}))
+        limit = node_type.get("max_workers", max_workers)
+        running = min(limit, unmatched[machine.cpus, machine.gpus])
+        unmatched[machine.cpus, machine.gpus] -= running
+        if machine.cpus:
+            machines += [machine] * (limit - running)
+    machines.sort(key=lambda machine: -machine.gpus)
+    return machines[: max(0, max_workers - len(workers))]
 
 
-def count_fixed_workers(config: Mapping[str, Any]) -> int:
-    """How many workers the autoscaler keeps up without knowing what they have."""
-    kinds = config.get("available_node_types", {}).values()
-    return sum(kind.get("min_workers", 0) for kind in kinds if not kind.get("resources"))
+def count_fixed_workers(autoscaling: Mapping[str, Any]) -> int:
+    """Return how many workers the autoscaler keeps up without knowing what they have."""
+    node_types = autoscaling.get("available_node_types", {}).values()
+    return sum(each.get("min_workers", 0) for each in node_types if not each.get("resources"))
 
 
 def describe_machines(machines: Sequence[Machine]) -> str:
+    """Return a clause for a message, such as "there are 2 CPUs and 0 GPUs"."""
     if len(machines) == 1 and machines[0].is_up:
         return f"there are {machines[0]}"
     kinds = Counter(replace(machine, node=None) for machine in machines)
@@ -71,47 +94,41 @@ def describe_machines(machines: Sequence[Machine]) -> str:
     )
 
 
-MAX_AUTO_SLOTS = 8
-"""For each machine, on CPUs. More trials at once would leave the sampler little to learn from."""
-
-_RESOLUTION = 10_000
-"""Ray counts resources in such parts."""
-
-
-class DoesNotFit(UserError):
-    pass
-
-
 @dataclass(frozen=True)
 class Placement:
+    """How many trials run at once, and the resources of each."""
+
     slots: int
+    """The trials that run at once."""
     cpus: float
+    """The CPUs of each of a trial's workers."""
     gpus: float
-    """Both are for each of a trial's workers."""
+    """The GPUs of each of a trial's workers."""
     workers: int = 1
     accelerator: str | None = None
 
     @property
     def threads(self) -> int:
+        """The threads that each worker computes with."""
         return max(1, int(self.cpus))
 
-    def room_on(self, machine: Machine) -> int:
-        """How many workers fit."""
+    def workers_on(self, machine: Machine) -> int:
+        """Return how many workers fit on `machine`."""
         if self.accelerator not in (None, machine.accelerator):
             return 0
-        fitting = [_whole(machine.cpus / self.cpus)]
-        if self.gpus:  # A fraction cannot span two GPUs.
-            each = (
-                machine.gpus * _whole(1 / self.gpus) if self.gpus < 1 else machine.gpus / self.gpus
-            )
-            fitting.append(_whole(each))
-        return min(fitting)
+        by_cpus = _floor(machine.cpus / self.cpus)
+        if not self.gpus:
+            return by_cpus
+        if self.gpus < 1:  # A fraction cannot span two GPUs.
+            return min(by_cpus, _floor(machine.gpus * _floor(1 / self.gpus)))
+        return min(by_cpus, _floor(machine.gpus / self.gpus))
 
     def trials_on(self, machines: Sequence[Machine]) -> int:
-        return sum(map(self.room_on, machines)) // self.workers
+        """Return how many trials fit on `machines`. A trial's workers may be on several."""
+        return sum(map(self.workers_on, machines)) // self.workers
 
-    @property
-    def share(self) -> str:
+    def describe_trial(self) -> str:
+        """Return the resources of one trial in words, such as "4 CPUs and 1 GPU"."""
         kind = f" ({self.accelerator})" if self.accelerator else ""
         gpus = f" and {counted(self.gpus, 'GPU')}{kind}" if self.gpus else ""
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
@@ -119,45 +136,61 @@ class Placement:
 
     def __str__(self) -> str:
         each = " each" if self.slots > 1 else ""
-        return f"{counted(self.slots, 'trial')} at a time, with {self.share}{each}"
+        return f"{counted(self.slots, 'trial')} at a time, with {self.describe_trial()}{each}"
 
 
 def place(
     machines: Sequence[Machine], asked: ResourceSettings, search: SearchSettings
 ) -> Placement:
-    """Share the machines among as many trials as fit. `auto` takes a whole GPU if there is one."""
-    has_gpu = asked.accelerator or any(machine.gpus for machine in machines)
-    gpus = float(bool(has_gpu)) if asked.gpus == "auto" else asked.gpus
-    least = Placement(0, 1 / _RESOLUTION, gpus, asked.workers, asked.accelerator)
-    usable = [machine for machine in machines if least.room_on(machine)]
-    least = replace(least, cpus=_least_cpus(usable, least) if asked.cpus == "auto" else asked.cpus)
-    limits = [least.trials_on(usable), search.trials or math.inf]
-    if not limits[0]:
+    """Share the machines among as many trials as fit. Raises `DoesNotFit` if none does.
+
+    With `gpus: auto`, a trial takes a whole GPU if there is one.
+    """
+    if asked.gpus != "auto":
+        gpus = asked.gpus
+    else:
+        gpus = 1.0 if asked.accelerator or any(machine.gpus for machine in machines) else 0.0
+    smallest = Placement(0, 1 / _RESOLUTION, gpus, asked.workers, asked.accelerator)
+    usable = [machine for machine in machines if smallest.workers_on(machine)]
+    cpus = _least_cpus(usable, smallest) if asked.cpus == "auto" else asked.cpus
+    smallest = replace(smallest, cpus=cpus)
+    fitting = smallest.trials_on(usable)
+    if not fitting:
         raise DoesNotFit(
-            f"a trial asks for {least.share}, but {describe_machines(machines)}; change `resources`"
+            f"a trial asks for {smallest.describe_trial()}, but {describe_machines(machines)}; "
+            "change `resources`"
         )
+    limits = [fitting, search.trials or math.inf]
     if search.concurrency != "auto":
         limits.append(search.concurrency)
     elif not gpus and asked.cpus == "auto":
-        limits.append(MAX_AUTO_SLOTS * len(usable))
-    found = replace(least, slots=int(min(limits)))
-    if asked.cpus != "auto":
-        return found
-    # Each takes as many whole CPUs as leave room for all, and fit on any of the machines.
-    wider = (replace(found, cpus=n) for n in range(int(min(m.cpus for m in usable)), 1, -1))
-    return next((each for each in wider if each.trials_on(usable) >= found.slots), found)
+        limits.append(_MAX_AUTO_SLOTS * len(usable))
+    placement = replace(smallest, slots=int(min(limits)))
+    return _with_most_cpus(placement, usable) if asked.cpus == "auto" else placement
 
 
-def fraction(number: float) -> float:
-    """Rounded down to what Ray can count, so that three thirds fit into one."""
-    return _whole(number * _RESOLUTION) / _RESOLUTION
+def round_down_share(share: float) -> float:
+    """Round a share down to what Ray can count, so that three thirds fit into one."""
+    return _floor(share * _RESOLUTION) / _RESOLUTION
 
 
-def _least_cpus(machines: Sequence[Machine], share: Placement) -> float:
-    """One, unless a GPU would then stand idle for lack of them."""
-    each = [machine.cpus / share.room_on(machine) for machine in machines if share.gpus]
-    return fraction(min([1, *each]))
+def _least_cpus(machines: Sequence[Machine], placement: Placement) -> float:
+    """Return one CPU, or less if a GPU would otherwise stand idle for lack of them."""
+    if not placement.gpus:
+        return 1.0
+    shares = [machine.cpus / placement.workers_on(machine) for machine in machines]
+    return round_down_share(min([1, *shares]))
 
 
-def _whole(number: float) -> int:
+def _with_most_cpus(placement: Placement, machines: Sequence[Machine]) -> Placement:
+    """Give each worker as many whole CPUs as leave room for all, and fit on any of the machines."""
+    for cpus in range(int(min(machine.cpus for machine in machines)), 1, -1):
+        wider = replace(placement, cpus=cpus)
+        if wider.trials_on(machines) >= placement.slots:
+            return wider
+    return placement
+
+
+def _floor(number: float) -> int:
+    """Round down, but not a number that is short of a whole one by a rounding error."""
     return math.floor(number + 1e-9)

@@ -1,4 +1,4 @@
-"""Import once, in the process that jobs are forked from, what each of them would import."""
+"""Imports once, in the process that jobs are forked from, what each of them would import."""
 
 import gc
 import importlib
@@ -27,10 +27,10 @@ class UnsafeToFork(Exception):
     """An import has started a thread or CUDA, opened a file, or failed."""
 
 
-def preload_torch(assignment: JobConfig) -> None:
+def preload_torch(config: JobConfig) -> None:
     """Import torch with one thread, since a fork cannot use a pool that its parent has made."""
     with suppress(UserError):  # The job will report it.
-        assignment.enter()
+        config.enter()
     set_thread_variables(1)
     os.environ[_NVML_CHECK] = "1"  # Or `torch.cuda.is_available()` would start CUDA.
     gc.disable()
@@ -40,12 +40,12 @@ def preload_torch(assignment: JobConfig) -> None:
     gc.enable()
 
 
-def preload_trainer(assignment: JobConfig) -> None:
+def preload_trainer(config: JobConfig) -> None:
     """Import the trainer. Raises `UnsafeToFork`, after which this process is of no use."""
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _staying_forkable():
-        if assignment.keeps_mlflow_calls:
+        if config.keeps_mlflow_calls:
             os.environ.update(mlflow_variables(Path(scratch, "mlflow")))
-        load_trainer(assignment, threads=1)
+        load_trainer(config, threads=1)
 
 
 def preload_modules(names: Collection[str]) -> None:
@@ -62,12 +62,16 @@ class LateImports:
     """The installed modules that a job imports as it runs, as torch does for an optimiser."""
 
     def __init__(self) -> None:
-        self._modules, self._variables = set(sys.modules), _variables()
+        self._modules = set(sys.modules)
+        self._user_variables = _user_variables()
 
     def names(self) -> list[str]:
-        """A job that has set variables may have meant them for a package that it then imported."""
+        """Return the modules that have been imported since this object was made.
+
+        If the job has set variables, new packages are left out, as they may be meant for those.
+        """
         installed = (*site.getsitepackages(), site.getusersitepackages(), sys.base_prefix)
-        may_add_packages = _variables() == self._variables
+        may_add_packages = _user_variables() == self._user_variables
         return [
             name
             for name, module in list(sys.modules.items())
@@ -77,13 +81,16 @@ class LateImports:
         ]
 
 
-def _variables() -> dict[str, str]:
+def _user_variables() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not _NOT_THE_USERS.match(k)}
 
 
 @contextmanager
 def _staying_forkable() -> Iterator[None]:
-    """A fork has none of its parent's threads, and shares its place in each open file."""
+    """Raise `UnsafeToFork` if the block fails, or starts CUDA or a thread, or leaves a file open.
+
+    A fork has none of its parent's threads, and shares its place in each open file.
+    """
     process = psutil.Process()
     threads, files = process.num_threads(), process.num_fds()
     try:

@@ -1,4 +1,4 @@
-"""The process that a trainer finds itself in, from its imports to its end."""
+"""The process that a trainer finds itself in: its imports, threads, time limit and end."""
 
 import atexit
 import gc
@@ -6,9 +6,11 @@ import io
 import logging
 import multiprocessing.util
 import os
+import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,6 @@ from threadpoolctl import ThreadpoolController
 
 from tunekit.adapters.mlflow_store import make_writable, mlflow_variables
 from tunekit.engine import rendezvous
-from tunekit.engine.alarm import TimeIsUp, within
 from tunekit.engine.job_config import JobConfig
 from tunekit.training.seeding import seed_everything
 
@@ -25,17 +26,22 @@ _EXIT_SECONDS = 30
 
 _thread_pools: ThreadpoolController | None = None
 """Finding them takes longer than a short job, so it is done when the trainer is imported."""
+_has_timed_out = False
 
 
-def load_trainer(assignment: JobConfig, threads: int, folder: Path | None = None) -> Any:
+class TimeIsUp(BaseException):
+    """Interrupts a trainer. It is no `Exception`, so the trainer's own handlers let it pass."""
+
+
+def load_trainer(config: JobConfig, threads: int, folder: Path | None = None) -> Any:
     """Set this process up for `threads` threads, and return the trainer's class or function.
 
     If it has yet to be imported, that happens in `folder`, or else in the user's own.
     """
     global _thread_pools
-    assignment.enter()
+    config.enter()
     set_thread_variables(threads)
-    os.chdir(folder or assignment.working_dir)
+    os.chdir(folder or config.working_dir)
     is_first = _thread_pools is None
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.disable()
@@ -43,8 +49,8 @@ def load_trainer(assignment: JobConfig, threads: int, folder: Path | None = None
         import torch  # If a function imported it only once called, it would be too late to seed it.
 
         if is_first:
-            seed_everything(assignment.context.seed)
-        trainer = assignment.trainer.load()
+            seed_everything(config.context.seed)
+        trainer = config.trainer.load()
     finally:
         if is_first:
             gc.freeze()
@@ -55,50 +61,42 @@ def load_trainer(assignment: JobConfig, threads: int, folder: Path | None = None
     return trainer
 
 
-def start_job(assignment: JobConfig, trial: int) -> Any:
+def start_job(config: JobConfig, trial: int) -> Any:
     """Enter the folder of `trial`, and return the trainer's class or function."""
-    if not assignment.has_own_code:
-        return load_trainer(assignment, assignment.threads)
-    folder, store = assignment.workspace(trial).folder, assignment.folder.own_runs(trial)
-    if rank := assignment.context.rank:  # Only the first rank's calls are kept.
+    if not config.has_own_code:
+        return load_trainer(config, config.threads)
+    folder = config.workspace(trial).folder
+    store = config.folder.own_runs(trial)
+    if rank := config.context.rank:  # Only the first rank's calls are kept.
         store = store.with_name(f".{store.name}-{rank}")
     # A path that an import makes absolute has to last for as long as its process does.
-    importing_in = None if assignment.reuses_processes else folder
-    if assignment.keeps_mlflow_calls:
+    importing_in = None if config.reuses_processes else folder
+    if config.keeps_mlflow_calls:
         make_writable(store)
         os.environ.update(mlflow_variables(store))
-    trainer = load_trainer(assignment, assignment.threads, importing_in)
+    trainer = load_trainer(config, config.threads, importing_in)
     os.chdir(folder)
     os.environ["PWD"] = str(folder)
-    if assignment.keeps_mlflow_calls:
-        _track_to(store)
+    if config.keeps_mlflow_calls:
+        _redirect_mlflow(store)
     return trainer
 
 
 def find_thread_pools() -> None:
-    """Look for them again, after further imports."""
+    """Look for the libraries' thread pools again, after further imports."""
     global _thread_pools
     _thread_pools = _thread_pools and ThreadpoolController()
 
 
 def set_thread_variables(threads: int) -> None:
-    """Tell the libraries that are loaded from now on, and child processes, how many to use."""
+    """Set the threads of the libraries that are loaded from now on, and of child processes."""
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
 
 
-def restart_loader_workers() -> None:
-    """Have each epoch start a `DataLoader`'s workers anew, as the first after a pause does.
-
-    Persistent workers would carry their generators on, and draw other numbers than new ones.
-    """
-    from torch.utils.data import DataLoader
-
-    DataLoader.persistent_workers = property(lambda _: False, lambda *_: None)  # type: ignore
-
-
-def _track_to(store: Path) -> None:
+def _redirect_mlflow(store: Path) -> None:
     """Send the calls that this process and its children make to MLflow to the folder `store`."""
-    os.environ.update(variables := mlflow_variables(store))
+    variables = mlflow_variables(store)
+    os.environ.update(variables)
     for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):
         os.environ.pop(name, None)
     if mlflow := sys.modules.get("mlflow"):  # The user's module may have chosen on import.
@@ -107,20 +105,56 @@ def _track_to(store: Path) -> None:
         mlflow.tracking.fluent._active_run_stack.set([])
 
 
-def end_job(assignment: JobConfig) -> None:
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Raise `TimeIsUp` in the block, which runs in the main thread, once it takes `seconds`."""
+    if seconds is None:
+        yield
+        return
+    handler = signal.signal(signal.SIGALRM, _time_out)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
+@contextmanager
+def time_limit_paused() -> Iterator[None]:
+    """Keep the time that the block takes from counting towards the limit."""
+    seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, seconds_left)
+
+
+def has_timed_out() -> bool:
+    """Whether a trainer was ever interrupted halfway, after which this process takes no job."""
+    return _has_timed_out
+
+
+def _time_out(*_: object) -> None:
+    global _has_timed_out
+    _has_timed_out = True
+    raise TimeIsUp
+
+
+def end_job(config: JobConfig) -> None:
     """Do what Python does when a script ends, so that its files are whole and its runs are ended.
 
     A process that takes another job keeps its threads and its exit handlers.
     """
-    with suppress(TimeIsUp, Exception), within(_EXIT_SECONDS):
-        if assignment.meeting and assignment.reuses_processes:
+    with suppress(TimeIsUp, Exception), time_limit(_EXIT_SECONDS):
+        if config.rendezvous and config.reuses_processes:
             rendezvous.leave()
-        if assignment.has_own_code:
+        if config.has_own_code:
             _flush_open_files()
             gc.collect()
         while (mlflow := sys.modules.get("mlflow")) and mlflow.active_run():
             mlflow.end_run()
-        if not assignment.reuses_processes:
+        if not config.reuses_processes:
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
             multiprocessing.util._exit_function()  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Notice when trials write to one file after all, through a link or an absolute path."""
+"""Notices when trials write to one file after all, through a link or an absolute path."""
 
 import os
 import re
@@ -12,14 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tunekit.adapters.borrowing import WEIGHTS
+from tunekit.adapters.overlay import WEIGHTS
 from tunekit.data.cache import file_digest
 from tunekit.data.storage import Stamp
 from tunekit.ledger.events import TrialEvent
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 
-_MOST_RELOADED, _MOST_REMEMBERED = 20, 10_000
+_MAX_REPORTED_FILES = 20
+_MAX_REMEMBERED_FILES = 10_000
 _LOG = re.compile(r"\.(log|out|err|txt|jsonl)$|tfevents")
 """Other programs add to such files while a search runs, as an editor saves a notebook."""
 _CLOCK_SLACK = 0.02
@@ -28,7 +29,7 @@ _CLOCK_SLACK = 0.02
 
 @dataclass(frozen=True, kw_only=True)
 class SharedWrite(TrialEvent):
-    """For the driver alone: a job has written to a file that other trials can reach."""
+    """A job has written to a file that other trials can reach. The driver does not record this."""
 
     file: str
     version: str | None
@@ -50,14 +51,16 @@ class WriteWatcher:
     ) -> None:
         stamps = ((file, Stamp.of(file)) for file in linked)
         self._linked = {f: s for f, s in stamps if s and s.nanoseconds < search_began * 1e9}
-        self._allowed, self._project = allowed, project
+        self._allowed = allowed
+        self._project = project
         self._began = time.time() - _CLOCK_SLACK
-        self._saved, self._reloaded = set[str](), set[str]()
+        self._saved: set[str] = set()
+        self._reloaded: set[str] = set()
         self._reported = 0
         _watchers()[:] = [self]
 
     def take(self, trial: int) -> Iterator[SharedWrite]:
-        """Give the writes since the last call."""
+        """Yield the shared writes since the last call."""
         for file, before in self._linked.items():
             now = Stamp.of(file)
             is_a_log = now and now.size > before.size and _LOG.search(file)
@@ -65,14 +68,17 @@ class WriteWatcher:
                 yield SharedWrite(trial=trial, file=file, version=None)
         reloaded, self._reloaded = self._reloaded, set()
         for path in (Path(file).resolve() for file in sorted(reloaded)):
-            if self._reported < _MOST_RELOADED and (version := self._version(path, trial)):
+            if self._reported < _MAX_REPORTED_FILES and (version := self._version(path, trial)):
                 self._reported += 1
                 yield SharedWrite(trial=trial, file=str(path), version=version)
         self._reloaded.clear()  # Taking a digest is a read too.
 
     def note_open(self, file: str, flags: int) -> None:
-        """torch saves without Python's knowledge, so for weights the file's time has to tell."""
-        if flags & os.O_TRUNC and len(self._saved) < _MOST_REMEMBERED:
+        """Take note that the job opens `file` with the `flags` of `os.open`.
+
+        torch saves without Python's knowledge, so for weights the file's time has to tell.
+        """
+        if flags & os.O_TRUNC and len(self._saved) < _MAX_REMEMBERED_FILES:
             self._saved.add(file)
         elif flags & os.O_ACCMODE == os.O_RDONLY and (
             file in self._saved or file.endswith(WEIGHTS)
@@ -82,7 +88,10 @@ class WriteWatcher:
                 self._reloaded.add(file)
 
     def _version(self, file: Path, trial: int) -> str | None:
-        """Trials that download one file at once write the same, and do each other no harm."""
+        """Return what tells this trial's version of `file` from another's, or None if harmless.
+
+        Trials that download one file at once write the same, and do each other no harm.
+        """
         if any(map(file.is_relative_to, self._allowed)) or not file.is_file():
             return None
         is_near = file.is_relative_to(self._project)
@@ -96,7 +105,10 @@ class WriteWatcher:
 
 @cache
 def _watchers() -> list[WriteWatcher]:
-    """The present job's watcher. An audit hook cannot be removed, so one serves all jobs."""
+    """Return the list that holds the present job's watcher.
+
+    An audit hook cannot be removed, so one serves all the jobs of a process.
+    """
     watchers: list[WriteWatcher] = []
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -117,10 +129,12 @@ class SharedFiles:
 
     def record_write(self, write: SharedWrite, state: SearchState) -> list[Trial]:
         """Record `write`, and return the trials whose scores can no longer be trusted."""
-        writer, writers = state.trial(write.trial), self._writers[write.file]
+        writer = state.trial(write.trial)
+        writers = self._writers[write.file]
+        versions = self._versions[write.file]
         configuration = writer.number if writer.rerun_of is None else writer.rerun_of
         writers.add(writer.number)
-        (versions := self._versions[write.file]).add((configuration, write.version))
+        versions.add((configuration, write.version))
         if write.version is None:  # Every running job has a link to it.
             writers.update(t.number for t in [*state.trials, *state.reruns] if t.state == "running")
         elif all(c == configuration or v == write.version for c, v in versions):

@@ -1,10 +1,12 @@
-"""Start a Ray that stays on this machine and contacts nothing, or join a cluster."""
+"""Starts a Ray that stays on this machine, or joins a cluster, and lists the nodes of either."""
 
 import logging
 import os
 import secrets
 import socket
+import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -12,66 +14,65 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
-from ray._private import ray_constants, services, utils, worker
-from ray._private.node import Node
 from ray.exceptions import RayError
+from ruamel.yaml import YAML
 
+from tunekit.engine.placement import Machine, count_fixed_workers, launchable_machines
+from tunekit.engine.ray import compat
 from tunekit.engine.ray.reaper import reaping
 from tunekit.environment import is_writable, private_folder, with_room_for_sockets
 from tunekit.errors import UserError
+from tunekit.plurals import counted
 from tunekit.shielding import shielded
 
 logger = logging.getLogger(__name__)
 
-_ENVIRONMENT = {
-    # Despite its name, this keeps every port on loopback on Linux too.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
-    "RAY_preload_python_modules": "tunekit.engine.ray.unshielded",
-}
-# Ray's API server asks cloud metadata addresses who its provider is, even with the dashboard and
-# usage statistics off, and no setting stops it. So it is never started. The other two serve only an
-# autoscaler and the forwarding of output. If Ray renames one, patching fails before Ray starts.
-_NEVER_STARTED = ["start_api_server", "start_monitor", "start_log_monitor"]
-# Only small records pass through Ray's object store.
 _OBJECT_STORE_BYTES = 100 * 2**20
+"""Only small records pass through Ray's object store."""
 _CONNECT_SECONDS = 10
-_SOCKET_NAME = "/ray/session_2000-01-01_00-00-00_000000_0000000/sockets/plasma_store"
+_WORKER_SET_UP_SECONDS = 600
+_LONGEST_SOCKET_NAME = "/ray/session_2000-01-01_00-00-00_000000_0000000/sockets/plasma_store"
 _GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_PROCESS_TOKEN = secrets.token_hex(32)
+"""Ray reads its token once in each process, so every start must use the same one."""
 
 _is_local = ContextVar("is_local", default=False)
 
 
 @contextmanager
 def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
-    """Run Ray for the length of the block. One that this process already uses is left as it is."""
+    """Run a Ray that listens on loopback and contacts nothing, for the length of the block.
+
+    A Ray that this process already uses is left as it is.
+    """
+    compat.check_ray()
     if ray.is_initialized():
         yield
         return
-    # A token of its own locks other users out, and spares Ray from writing one in the home folder.
-    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _PROCESS_TOKEN)}
+    variables = compat.OFFLINE_VARIABLES | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # A token of its own locks other users out, and Ray then writes none in the home folder.
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _PROCESS_TOKEN),
+    }
     with ExitStack() as stack:
-        mark = stack.enter_context(reaping())
-        stack.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _relay))
+        reaper_variables = stack.enter_context(reaping())
+        stack.enter_context(mock.patch.dict(os.environ, variables))
+        stack.enter_context(compat.loopback_only())
+        stack.enter_context(compat.redirecting_messages(_log_autoscaler_message))
         stack.callback(ray.shutdown)
         stack.callback(_is_local.reset, _is_local.set(True))
-        with ExitStack() as starting:
-            for method in _NEVER_STARTED:
-                starting.enter_context(mock.patch.object(Node, method, lambda *_, **__: None))
-            starting.enter_context(mock.patch.object(services, "ConsolePopen", _RayProcess))
-            starting.enter_context(_own_sigterm())
-            os.environ.update(mark)
-            for name in mark:
-                starting.callback(os.environ.pop, name)
+        with (
+            compat.without_api_server(),
+            compat.without_signal_handlers(),
+            compat.starting_processes_with(_ShieldedProcess),
+            _temporary_variables(reaper_variables | {"RAY_TMPDIR": str(_temporary_folder())}),
+        ):
             ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
-                _temp_dir=str(_session_folder()),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 log_to_driver=False,
@@ -82,16 +83,17 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
-    """Be connected for the length of the block, unless this process already is."""
+    """Connect to the cluster at `address` for the length of the block, unless already connected."""
+    compat.check_ray()
     if ray.is_initialized():
         yield
         return
-    _require_listening(address)
+    _require_ray_at(address)
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _relay))
+        stack.enter_context(compat.redirecting_messages(_log_autoscaler_message))
         stack.callback(ray.shutdown)
         try:
-            with _own_sigterm():
+            with compat.without_signal_handlers():
                 ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, RayError) as error:
             cause = " ".join(str(error).split())[:400]
@@ -105,76 +107,125 @@ def is_local() -> bool:
 
 
 def head_address() -> str:
+    """Return the `HOST:PORT` of the head that this process is connected to."""
     return ray.get_runtime_context().gcs_address
 
 
 def is_listening(address: str) -> bool:
-    """Only a refusal says that the head has gone. One that is silent may just be slow."""
-    host, _, port = address.rpartition(":")
+    """Whether the head may still be there. One that is silent and does not refuse may be slow."""
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        _connect(address).close()
     except OSError as error:
         return isinstance(error, TimeoutError)
     return True
 
 
-def _session_folder() -> Path:
-    """Return Ray's usual folder, by a name that leaves room for its sockets below it."""
-    usual = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
-    if not is_writable(usual / "ray"):  # It may be another user's.
-        usual = private_folder(Path(tempfile.gettempdir()))
-    return with_room_for_sockets(usual, len(_SOCKET_NAME)) / "ray"
+def list_machines(autoscaling: Mapping[str, Any]) -> list[Machine]:
+    """Return the nodes that are up, and then those that the autoscaler can add."""
+    machines, workers = [], []
+    for node in ray.nodes():
+        if node["Alive"]:
+            machine = Machine.from_resources(node["Resources"], node["NodeID"])
+            machines.append(machine)
+            if compat.HEAD_RESOURCE not in node["Resources"]:
+                workers.append(machine)
+    return machines + launchable_machines(autoscaling, workers)
 
 
-def _relay(message: Mapping[str, Any], **_: Any) -> None:
-    """Ray would print its news among the results. Of lost workers and nodes, the search tells."""
-    for line in message["lines"]:
-        if "autoscaler" in line.lower():
-            logger.warning("%s", line)
+def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
+    """Wait for one's own machines, since `ray up` returns while they are still being set up."""
+
+    def missing() -> int:
+        return count_fixed_workers(autoscaling) + 1 - sum(node["Alive"] for node in ray.nodes())
+
+    if missing() > 0:
+        logger.info("Waiting up to 10 minutes for %s to be set up", counted(missing(), "worker"))
+        deadline = time.monotonic() + _WORKER_SET_UP_SECONDS
+        while missing() > 0 and time.monotonic() < deadline:
+            time.sleep(1)
 
 
-def _require_listening(address: str) -> None:
-    """Ray would keep trying for minutes."""
-    if "://" in address:
-        raise UserError(
-            f"--address is auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, run "
-            f"`ray job submit --working-dir . -- tunekit search ...`, and not {address}"
-        )
-    if address != "auto":
-        host, _, port = address.rpartition(":")
-        try:
-            with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as peer:
-                peer.sendall(_GRPC_GREETING)
-                answer = peer.recv(5)
-        except (OSError, ValueError, OverflowError):
-            raise UserError(f"no Ray answers at {address}; give auto, or HOST:PORT") from None
-        if answer == b"HTTP/":
-            raise UserError(f"{address} is a web page; give auto, or Ray's own port, such as 6379")
+def autoscaling_config() -> dict[str, Any]:
+    """Return the autoscaler's limit and types of node, or an empty dict if there is none.
+
+    Ray has no call for this, so a task on the head reads the autoscaler's own file.
+    """
+    read = ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(_read_autoscaling_file)
+    return ray.get(read.remote())
 
 
-class _RayProcess(services.ConsolePopen):
+def _read_autoscaling_file() -> dict[str, Any]:
+    port = head_address().rpartition(":")[2]
+    for process in psutil.process_iter(["cmdline"]):
+        if file := compat.autoscaling_file(process.info["cmdline"] or [], port):
+            config = YAML(typ="safe").load(file)
+            types = config.get("available_node_types", {})
+            types.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
+            return {"max_workers": config.get("max_workers", 0), "available_node_types": types}
+    return {}
+
+
+class _ShieldedProcess(subprocess.Popen[Any]):
     """One of Ray's own processes, which only this driver or its reaper can end.
 
     A clean stop needs Ray to be there, while shells signal a whole group and SLURM every process.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["start_new_session"] = True
         with shielded():
-            super().__init__(*arguments, **options, start_new_session=True)
+            super().__init__(*arguments, **options)
 
     def terminate(self) -> None:
         self.kill()
 
 
 @contextmanager
-def _own_sigterm() -> Iterator[None]:
-    """`ray.init` would install handlers, in Python and in C++, that end the search uncleanly."""
-    with (
-        mock.patch.object(utils, "set_sigterm_handler", lambda _: None),
-        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-    ):
+def _temporary_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set `variables` for the block. Unlike `mock.patch.dict`, keep those that Ray sets in it."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
         yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
-# Ray reads its token once in each process, so every start must use the same one.
-_PROCESS_TOKEN = secrets.token_hex(32)
+def _temporary_folder() -> Path:
+    """Return the folder in which Ray makes its own, by a name that leaves room for its sockets."""
+    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
+    if not is_writable(folder / "ray"):  # It may be another user's.
+        folder = private_folder(Path(tempfile.gettempdir()))
+    return with_room_for_sockets(folder, len(_LONGEST_SOCKET_NAME))
+
+
+def _log_autoscaler_message(line: str) -> None:
+    """Drop Ray's other messages, since the search itself tells of lost workers and nodes."""
+    if "autoscaler" in line.lower():
+        logger.warning("%s", line)
+
+
+def _connect(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    return socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS)
+
+
+def _require_ray_at(address: str) -> None:
+    """Refuse a wrong address at once, which Ray would keep trying for minutes."""
+    if "://" in address:
+        raise UserError(
+            f"--address is auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, run "
+            f"`ray job submit --working-dir . -- tunekit search ...`, and not {address}"
+        )
+    if address == "auto":
+        return
+    try:
+        with _connect(address) as peer:
+            peer.sendall(_GRPC_GREETING)
+            answer = peer.recv(5)
+    except (OSError, ValueError, OverflowError):
+        raise UserError(f"no Ray answers at {address}; give auto, or HOST:PORT") from None
+    if answer == b"HTTP/":
+        raise UserError(f"{address} is a web page; give auto, or Ray's own port, such as 6379")

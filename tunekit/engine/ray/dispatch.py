@@ -1,16 +1,20 @@
-"""Ray Tune as the executor of jobs that are decided elsewhere: one Tune trial for each job."""
+"""Ray Tune as the executor of jobs that are decided elsewhere, with one Tune trial for each job."""
 
+import logging
+import os
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import tune
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayActorError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -26,36 +30,43 @@ from tunekit.engine.job_source import (
     FailFastSource,
     JobSource,
 )
-from tunekit.engine.ray.actor_pool import Spares
-from tunekit.engine.ray.bare_tune import bare_tune, forget_ended_trials
+from tunekit.engine.ray import compat
 from tunekit.engine.ray.file_server import serving
-from tunekit.engine.ray.runners import JobRequest, Step
-from tunekit.engine.ray.trainable import JobTrainable
+from tunekit.engine.ray.trainable import JobRequest, JobTrainable, StepResult
 from tunekit.engine.slots import Slots
-from tunekit.engine.worker import one_line
+from tunekit.engine.worker import summarize_error
 from tunekit.ledger.events import EpochFinished
 from tunekit.redaction import Redactor
 
+_TUNE_VARIABLES = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+    "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
+}
 _OVERDUE_SECONDS = 30.0
 """A job that has waited this long for a node to be launched takes the next free actor."""
+_IDLE_ACTOR_SECONDS = 120.0
+"""Idle actors are kept for this long after the latest job began. Then their nodes may leave."""
 
 
-def run_jobs(director: JobSource, assignment: JobConfig, slots: Slots, is_cluster: bool) -> None:
-    floor = _Floor(FailFastSource(director), slots)
+def run_jobs(source: JobSource, config: JobConfig, slots: Slots, is_cluster: bool) -> None:
+    """Run the jobs of `source` on Ray, as many at once as `slots` allows, until it has no more."""
+    state = _DispatchState(FailFastSource(source), slots)
     with (
         tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
-        serving(assignment.folder.path) if is_cluster else nullcontext() as depot,
-        bare_tune(),
+        serving(config.folder.path) if is_cluster else nullcontext() as file_client,
+        _quiet_tune(),
     ):
 
-        def order(job: Job) -> JobRequest:
-            return JobRequest(job, assignment, slots.placement(job.gpus), depot)
+        def request_for(job: Job) -> JobRequest:
+            return JobRequest(job, config, slots.placement(job.gpus), file_client)
 
         tune.run(
             JobTrainable,
             name="jobs",
-            search_alg=_Supplier(floor, order),
-            scheduler=_Supervisor(floor),
+            search_alg=_JobSearcher(state, request_for),
+            scheduler=_JobScheduler(state),
             num_samples=-1,
             reuse_actors=True,
             raise_on_failed_trial=False,
@@ -63,139 +74,188 @@ def run_jobs(director: JobSource, assignment: JobConfig, slots: Slots, is_cluste
             trial_dirname_creator=str,
             verbose=0,
         )
-    floor.director.raise_error()
+    state.source.raise_error()
+
+
+@contextmanager
+def _quiet_tune() -> Iterator[None]:
+    """Turn off Tune's output, its signal handler and its own record of the search."""
+    logger = logging.getLogger("ray")
+    with ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="ray")
+        stack.enter_context(mock.patch.dict(os.environ, _TUNE_VARIABLES))
+        stack.enter_context(compat.without_tune_bookkeeping())
+        # A second node on this machine unpacks a submitted job's folder anew, in the same place.
+        stack.enter_context(chdir(Path.cwd()))
+        yield
 
 
 @dataclass
-class _Floor:
+class _DispatchState:
     """What Tune's searcher and scheduler both know."""
 
-    director: FailFastSource
+    source: FailFastSource
     slots: Slots
     running: dict[str, Job] = field(default_factory=dict)
+    """The jobs that have not ended, by the id of their Tune trial."""
     latest_node: str | None = None
-    """Of the latest report. A slot that has just become free is on it."""
+    """The node of the latest report, which is where a slot has just become free."""
 
-    def has_lost_a_node(self, now: bool = False) -> bool:
-        if has_left := self.slots.refresh(now):
-            self.director.on_node_left()
+    def refresh_nodes(self, now: bool = False) -> bool:
+        """Look at the cluster again, and return whether a node has left."""
+        has_left = self.slots.refresh(now)
+        if has_left:
+            self.source.on_node_left()
         return has_left
 
 
-class _Supplier(Searcher):
-    """Fills the free slots."""
+class _JobSearcher(Searcher):
+    """Asks the source for a job whenever a slot is free."""
 
-    def __init__(self, floor: _Floor, order: Callable[[Job], JobRequest]) -> None:
+    def __init__(self, state: _DispatchState, request_for: Callable[[Job], JobRequest]) -> None:
         super().__init__()
-        self._floor, self._order = floor, order
+        self._state = state
+        self._request_for = request_for
 
     def suggest(self, trial_id: str) -> Any:
-        floor, director = self._floor, self._floor.director
-        floor.has_lost_a_node()
-        has_room = floor.slots.has_room(floor.running.values(), director.expected_gpus)
-        if has_room and (job := director.next_job(floor.latest_node)):
-            floor.running[trial_id] = job
-            return {"order": self._order(job)}
-        return None if floor.running else Searcher.FINISHED
+        state = self._state
+        state.refresh_nodes()
+        has_room = state.slots.has_room(state.running.values(), state.source.expected_gpus)
+        if has_room and (job := state.source.next_job(state.latest_node)):
+            state.running[trial_id] = job
+            return {"request": self._request_for(job)}
+        return None if state.running else Searcher.FINISHED
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         pass
 
     def save_to_dir(self, *_: Any, **__: Any) -> None:
-        """The ledger is the record, so Tune has nothing to save."""
+        """Save nothing, since the ledger is the record."""
 
 
-class _Supervisor(FIFOScheduler):
-    """Hands on what jobs report, and ends them."""
+class _ActorPool:
+    """Keeps idle actors for a while. Tune would end them, and new ones take seconds to start."""
 
-    def __init__(self, floor: _Floor) -> None:
+    def __init__(self) -> None:
+        self._wanted: tune.PlacementGroupFactory | None = None
+        self._kept: tune.PlacementGroupFactory | None = None
+        self._deadline = 0.0
+
+    def keep_like(self, trial: Trial) -> None:
+        """Keep the actors that have the resources of `trial`, from the next `update` on."""
+        self._wanted = trial.placement_group_factory
+        self._deadline = time.monotonic() + _IDLE_ACTOR_SECONDS
+
+    def update(self, controller: Any, pending: Collection[Trial]) -> None:
+        """Tell Tune which actors to keep. They give way to a job that needs other resources."""
+        is_in_the_way = any(trial.placement_group_factory != self._wanted for trial in pending)
+        wanted = None if is_in_the_way or time.monotonic() > self._deadline else self._wanted
+        if wanted != self._kept:
+            if self._kept:
+                compat.release_idle_actors(controller, self._kept)
+            if wanted:
+                compat.keep_idle_actors(controller, wanted)
+            self._kept = wanted
+
+
+class _JobScheduler(FIFOScheduler):
+    """Passes what jobs report on to the source, and ends them."""
+
+    def __init__(self, state: _DispatchState) -> None:
         super().__init__()
-        self._floor, self._director, self._running = floor, floor.director, floor.running
-        self._trials: dict[Trial, float] = {}
-        """With the time at which each was added."""
-        self._heard: dict[Trial, float] = {}
-        """When each that has an actor got it, or last reported."""
-        self._killed: dict[Trial, str] = {}
-        """With the reason."""
-        self._spares = Spares()
+        self._state = state
+        self._source = state.source
+        self._added_at: dict[Trial, float] = {}
+        """Each trial that has not ended, oldest first."""
+        self._heard_at: dict[Trial, float] = {}
+        """When each trial that has an actor got it, or last reported."""
+        self._kill_reasons: dict[Trial, str] = {}
+        self._actor_pool = _ActorPool()
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._trials[trial] = time.monotonic()
-        self._spares.want_like(trial)
-        forget_ended_trials(tune_controller)
+        self._added_at[trial] = time.monotonic()
+        self._actor_pool.keep_like(trial)
+        compat.forget_ended_trials(tune_controller)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """Tune calls this on each turn of its loop, ten times a second or more."""
-        for trial in list(self._trials):
-            if trial not in self._killed and (reason := self._why_give_up(trial)):
-                if actor := trial.temporary_state.ray_actor:
-                    self._killed[trial] = reason
-                    ray.kill(actor)
-                else:
-                    tune_controller.stop_trial(trial)
+        """Return the trial that gets the next free actor. Tune asks ten times a second or more."""
+        self._end_abandoned_trials(tune_controller)
+        pending = [
+            trial
+            for trial in self._added_at
+            if trial.status == Trial.PENDING and not compat.actor_of(trial)
+        ]
+        self._actor_pool.update(tune_controller, pending)
+        if not pending:
+            return None
+        is_overdue = time.monotonic() - self._added_at[pending[0]] > _OVERDUE_SECONDS
+        if is_overdue and self._state.slots.is_short_of_nodes(self._state.running.values()):
+            return pending[0]
         # A freed actor goes to the newest job. The oldest would give up the actor that is starting
         # for it, and with short jobs no second actor would ever get to run.
-        pending = [
-            t for t in self._trials if t.status == "PENDING" and not t.temporary_state.ray_actor
-        ]
-        self._spares.update(tune_controller, pending)
-        is_overdue = pending and time.monotonic() - self._trials[pending[0]] > _OVERDUE_SECONDS
-        if is_overdue and self._floor.slots.is_short_of_nodes(self._running.values()):
-            return pending[0]
-        return pending[-1] if pending else None
+        return pending[-1]
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        """Tune reuses the actor of a trial that stops. An unfit one goes on into an error."""
-        if trial in self._killed:
+        """Pass a report on, and tell Tune whether the trial goes on.
+
+        Tune reuses the actor of a trial that stops, so an unfit actor continues into an error.
+        """
+        if trial in self._kill_reasons:
             return self.CONTINUE
-        step: Step = result["step"]
+        step: StepResult = result["step"]
         for event in step.events:
             if isinstance(event, EpochFinished):
-                self._floor.latest_node = event.node
-        if self._director.advance(self._running[trial.trial_id], step.events):
-            self._heard[trial] = time.monotonic()
+                self._state.latest_node = event.node
+        if self._source.advance(self._state.running[trial.trial_id], step.events):
+            self._heard_at[trial] = time.monotonic()
             return self.CONTINUE
-        self._end(trial)
-        if isinstance(step.events[-1], EpochFinished) and (
-            actor := trial.temporary_state.ray_actor
-        ):
+        self._pop_job(trial)
+        if isinstance(step.events[-1], EpochFinished) and (actor := compat.actor_of(trial)):
             actor.cleanup.remote()  # Or the job would unwind only when the actor gets its next.
-        return self.STOP if step.reusable else self.CONTINUE
+        return self.STOP if step.is_reusable else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        if trial in self._trials:
-            if isinstance(error := _error_of(trial), StorageError):
-                self._director.halt(error)
-            reason = self._killed.pop(trial, None) or _reason(error)
-            reason = NODE_LEFT if self._floor.has_lost_a_node(now=True) else reason
-            self._director.lose(self._end(trial), reason)
+        """Give the job up. The error is not the trainer's, whose own arrive as events."""
+        if trial not in self._added_at:
+            return
+        error = compat.error_of(trial)
+        if isinstance(error, StorageError):
+            self._source.abort(error)
+        reason = self._kill_reasons.pop(trial, None) or _loss_reason(error)
+        if self._state.refresh_nodes(now=True):
+            reason = NODE_LEFT
+        self._source.lose(self._pop_job(trial), reason)
 
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
-        self._director.lose(self._end(trial), CANCELLED)
+        self._source.lose(self._pop_job(trial), CANCELLED)
 
-    def _why_give_up(self, trial: Trial) -> str | None:
-        job, now = self._running[trial.trial_id], time.monotonic()
-        if self._director.cancels(job):
+    def _end_abandoned_trials(self, controller: Any) -> None:
+        for trial in list(self._added_at):
+            if trial not in self._kill_reasons and (reason := self._reason_to_abandon(trial)):
+                if actor := compat.actor_of(trial):
+                    self._kill_reasons[trial] = reason
+                    ray.kill(actor)
+                else:
+                    controller.stop_trial(trial)
+
+    def _reason_to_abandon(self, trial: Trial) -> str | None:
+        job = self._state.running[trial.trial_id]
+        now = time.monotonic()
+        if self._source.cancels(job):
             return CANCELLED
-        heard = self._heard.setdefault(trial, now) if trial.temporary_state.ray_actor else now
-        return HUNG if now - heard > self._director.hang_timeout(job) else None
+        heard_at = self._heard_at.setdefault(trial, now) if compat.actor_of(trial) else now
+        return HUNG if now - heard_at > self._source.hang_timeout(job) else None
 
-    def _end(self, trial: Trial) -> Job:
-        del self._trials[trial]
-        self._heard.pop(trial, None)
-        return self._running.pop(trial.trial_id)
-
-
-def _error_of(trial: Trial) -> Exception | None:
-    """An error that reaches Ray is not the trainer's, whose own are reported."""
-    file = trial.pickled_error_file
-    error = ray.cloudpickle.loads(Path(file).read_bytes()) if file else None
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    return error
+    def _pop_job(self, trial: Trial) -> Job:
+        del self._added_at[trial]
+        self._heard_at.pop(trial, None)
+        return self._state.running.pop(trial.trial_id)
 
 
-def _reason(error: Exception | None) -> str:
+def _loss_reason(error: Exception | None) -> str:
     if error is None or isinstance(error, RayActorError):
         return PROCESS_DIED
-    return one_line(error, Redactor({}))
+    return summarize_error(error, Redactor({}))

@@ -1,5 +1,5 @@
-"""Jobs on nodes that cannot see the driver's disk.
+"""Moves files for jobs on nodes that cannot see the driver's disk.
 
-`parcels` lists what a job reads there, and `depot` serves that over Ray. On the job's node,
-`unpacking` fetches it before the job, and `exchange` sends back what the job writes.
+`file_sets` lists what a job reads there, and `ray.file_server` serves it. On the job's node,
+`exchange` fetches it before the job, and sends back what the job writes.
 """

@@ -1,0 +1,245 @@
+"""Everything that tunekit takes from Ray's internals, and the check that it is all still there.
+
+Ray may change any of these names in any release. To support a new one, run the engine's tests and
+`tests/cli/test_network.py` on it, and then change `SUPPORTED_VERSIONS`, `pyproject.toml` and
+`cluster/versions.txt` together. Internals are named in strings and not imported, so that a missing
+one is reported by `check_ray` and not by an `ImportError`.
+"""
+
+import dis
+import inspect
+import pkgutil
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import ray
+from ray.exceptions import RayTaskError
+
+from tunekit.errors import UserError
+
+if TYPE_CHECKING:
+    from ray.tune import PlacementGroupFactory
+    from ray.tune.experiment import Trial
+
+SUPPORTED_VERSIONS = ">=2.61,<2.62"
+
+HEAD_RESOURCE = "node:__internal_head__"
+"""The resource that only the head node has."""
+
+OFFLINE_VARIABLES = {
+    # Despite its name, this keeps every port on loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Without this, Ray reports that usage statistics have been turned off.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+}
+"""The undocumented variables that keep a local Ray from the network."""
+
+_CONTROLLER = "ray.tune.execution.tune_controller.TuneController"
+_TRIAL_MODULE = "ray.tune.experiment.trial"
+
+# Ray's API server asks cloud metadata addresses who its provider is, even with the dashboard and
+# usage statistics off, and no setting stops it. So it is never started. The other two serve only an
+# autoscaler and the forwarding of output.
+_NEVER_STARTED = [
+    "ray._private.node.Node.start_api_server",
+    "ray._private.node.Node.start_monitor",
+    "ray._private.node.Node.start_log_monitor",
+]
+_ALLOWS_OTHER_NODES = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
+_POPEN = "ray._private.services.ConsolePopen"
+_PRINT = "ray._private.worker.print_to_stdstream"
+_SET_SIGTERM_HANDLER = "ray._private.utils.set_sigterm_handler"
+_NO_NATIVE_HANDLERS = "ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
+# At its end Tune would write out every job, and read them back.
+_SKIPPED = [f"{_CONTROLLER}.checkpoint", "ray.tune.tune.ExperimentAnalysis"]
+# A variable turns the loggers off, but not the progress callback, which holds on to every job.
+_DEFAULT_CALLBACKS = "ray.tune.tune._create_default_callbacks"
+# For each job Tune would ask the cluster five times which class to run.
+_CACHED = [f"{_TRIAL_MODULE}.get_trainable_cls", f"{_TRIAL_MODULE}.validate_trainable"]
+
+ATTRIBUTES = [
+    *_NEVER_STARTED,
+    _ALLOWS_OTHER_NODES,
+    _POPEN,
+    _PRINT,
+    _SET_SIGTERM_HANDLER,
+    _NO_NATIVE_HANDLERS,
+    *_SKIPPED,
+    _DEFAULT_CALLBACKS,
+    *_CACHED,
+    f"{_CONTROLLER}._actor_cache",
+    f"{_CONTROLLER}._failed_trials",
+    f"{_CONTROLLER}._pending_trials_list",
+    f"{_CONTROLLER}._stopped_trials",
+    f"{_CONTROLLER}._trials",
+    f"{_CONTROLLER}._trials_to_cache",
+    f"{_TRIAL_MODULE}.Trial.pickled_error_file",
+    f"{_TRIAL_MODULE}.Trial.temporary_state",
+    f"{_TRIAL_MODULE}._TemporaryTrialState.ray_actor",
+    "ray.tune.Trainable._setup_logdir",
+    "ray.tune.utils.object_cache._ObjectCache.decrease_max",
+    "ray.tune.utils.object_cache._ObjectCache.increase_max",
+]
+"""The dotted name of each internal that this module patches, reads or overrides."""
+
+LITERALS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "ray._private.ray_constants",
+    "RAY_USAGE_STATS_REPORT_URL": "ray._common.usage.usage_lib",
+    "__internal_head__": "ray._common.constants",
+    "--autoscaling-config=": "ray._private.services",
+    "--gcs-address=": "ray._private.services",
+}
+"""Each undocumented variable, resource and option, with the module of Ray's that spells it out."""
+
+_ANY_NUMBER = 10**6
+
+
+def check_ray() -> None:
+    """Raise `UserError` if the installed Ray lacks an internal. This starts no process."""
+    missing = [name for name in ATTRIBUTES if not _has_attribute(name)]
+    missing += [text for text, module in LITERALS.items() if not _mentions(module, text)]
+    if missing:
+        raise UserError(
+            f"tunekit cannot use Ray {ray.__version__}, which lacks {', '.join(missing)}. Install "
+            f"a supported version with `pip install 'ray[tune]{SUPPORTED_VERSIONS}'`"
+        )
+
+
+def _has_attribute(dotted_name: str) -> bool:
+    """Whether a module or a class has the attribute, or the class's `__init__` sets it."""
+    owner_name, _, name = dotted_name.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(owner_name)
+    except (ImportError, AttributeError):
+        return False
+    if hasattr(owner, name):
+        return True
+    initializer = inspect.unwrap(owner.__init__)
+    return inspect.isfunction(initializer) and any(
+        instruction.opname == "STORE_ATTR" and instruction.argval == name
+        for instruction in dis.get_instructions(initializer)
+    )
+
+
+def _mentions(module: str, text: str) -> bool:
+    try:
+        return text in inspect.getsource(pkgutil.resolve_name(module))
+    except (ImportError, AttributeError):
+        return False
+    except OSError:  # Ray was installed without its sources, so there is no telling.
+        return True
+
+
+def _do_nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Keep Ray's ports on loopback, also if Ray was imported before `OFFLINE_VARIABLES` was set."""
+    with mock.patch(_ALLOWS_OTHER_NODES, False):
+        yield
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """Keep `ray.init` from starting the API server, which calls cloud metadata addresses.
+
+    The autoscaler's monitor and the log monitor are left out too.
+    """
+    with ExitStack() as stack:
+        for name in _NEVER_STARTED:
+            stack.enter_context(mock.patch(name, _do_nothing))
+        yield
+
+
+@contextmanager
+def starting_processes_with(popen: type[subprocess.Popen[Any]]) -> Iterator[None]:
+    """Have `ray.init` start Ray's own processes with the class `popen`."""
+    with mock.patch(_POPEN, popen):
+        yield
+
+
+@contextmanager
+def without_signal_handlers() -> Iterator[None]:
+    """Keep `ray.init` from installing handlers, in Python and C++, that end a search uncleanly."""
+    with mock.patch(_SET_SIGTERM_HANDLER, _do_nothing), mock.patch(_NO_NATIVE_HANDLERS, True):
+        yield
+
+
+@contextmanager
+def redirecting_messages(receive: Callable[[str], None]) -> Iterator[None]:
+    """Pass each line that Ray would print in the driver to `receive`."""
+
+    def redirect(message: Mapping[str, Any], **_: Any) -> None:
+        for line in message["lines"]:
+            receive(line)
+
+    with mock.patch(_PRINT, redirect):
+        yield
+
+
+def autoscaling_file(command_line: list[str], port: str) -> Path | None:
+    """Return the file that a process reads, if it is the autoscaler of the head at `port`."""
+    options = dict(word.partition("=")[::2] for word in command_line)
+    file = options.get("--autoscaling-config")
+    if file and options.get("--gcs-address", "").endswith(f":{port}"):
+        return Path(file).expanduser()
+    return None
+
+
+@contextmanager
+def without_tune_bookkeeping() -> Iterator[None]:
+    """Keep `tune.run` from logging, saving and analysing jobs, and from repeating look-ups."""
+    with ExitStack() as stack:
+        for name in _SKIPPED:
+            stack.enter_context(mock.patch(name, _do_nothing))
+        stack.enter_context(mock.patch(_DEFAULT_CALLBACKS, return_value=[]))
+        for name in _CACHED:
+            stack.enter_context(mock.patch(name, cache(pkgutil.resolve_name(name))))
+        yield
+
+
+class WithoutLogFolder:
+    """A mixin for a `Trainable`. Tune would make a folder for each job, and change into it."""
+
+    def _setup_logdir(self) -> None:
+        pass
+
+
+def actor_of(trial: "Trial") -> Any:
+    """Return the handle of the actor that runs `trial`, or None if it has none."""
+    return trial.temporary_state.ray_actor
+
+
+def error_of(trial: "Trial") -> Exception | None:
+    """Return the error that ended `trial`, without Ray's wrappers, or None if Tune kept none."""
+    file = trial.pickled_error_file
+    error = ray.cloudpickle.loads(Path(file).read_bytes()) if file else None
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return error
+
+
+def forget_ended_trials(controller: Any) -> None:
+    """Drop ended trials from Tune, which would look through them all whenever none is running."""
+    for trials in (controller._trials, controller._pending_trials_list):
+        trials[:] = [trial for trial in trials if not trial.is_finished()]
+    controller._stopped_trials.clear()
+    controller._failed_trials.clear()
+    controller._trials_to_cache.clear()
+
+
+def keep_idle_actors(controller: Any, resources: "PlacementGroupFactory") -> None:
+    """Have Tune keep every idle actor that has these resources."""
+    controller._actor_cache.increase_max(resources, _ANY_NUMBER)
+
+
+def release_idle_actors(controller: Any, resources: "PlacementGroupFactory") -> None:
+    """Undo `keep_idle_actors`."""
+    controller._actor_cache.decrease_max(resources, _ANY_NUMBER)
