@@ -13,8 +13,8 @@ from tunekit import SpecError
 from tunekit.contract import FINDINGS
 from tunekit.driver.specs import read_spec
 from tunekit.models import backbones
-from tunekit.tasks.active_learning import trainer as trainer_module
 from tunekit.tasks.active_learning.learner import PoolPredictor
+from tunekit.tasks.base import images as image_task
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.segmentation.model import load_segmenter
 
@@ -37,7 +37,7 @@ def finished(trainer):
     ],
 )
 def test_no_label_steers_a_campaign_but_those_it_asked_for(overrides, space, column, monkeypatch):
-    honest, opened = campaign(overrides, **space), trainer_module.shared_dataset
+    honest, opened = campaign(overrides, **space), image_task.shared_dataset
     scores, picked = finished(honest), honest.campaign.picked
 
     def run_with_true_labels_on(rows):
@@ -47,7 +47,7 @@ def test_no_label_steers_a_campaign_but_those_it_asked_for(overrides, space, col
             labels[rows] = true[rows]
             return replace(dataset, **{column: labels})
 
-        monkeypatch.setattr(trainer_module, "shared_dataset", falsified)
+        monkeypatch.setattr(image_task, "shared_dataset", falsified)
         trainer = campaign(overrides, **space)
         return finished(trainer), trainer.campaign.picked.tolist(), weights_digest(trainer)
 

@@ -17,7 +17,7 @@ from tunekit.models.introspection import UnsupportedModel, ensure_dropout, hooke
 from tunekit.models.mc_dropout import Forward, MCDropout
 from tunekit.tasks.active_learning.heuristics import per_item, score
 from tunekit.tasks.active_learning.metrics import Calibration
-from tunekit.tasks.active_learning.module import Pool
+from tunekit.tasks.active_learning.pools import Pool
 from tunekit.tasks.active_learning.settings import DISAGREEMENTS, ActiveParams, Score, TrialSettings
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop

@@ -1,130 +1,153 @@
-"""A task's module as a pool to label.
+"""The trainer of active learning, whose trial is a whole labelling campaign."""
 
-The module gets a copy of the data set that lacks the pool's labels. `label` is the one way in.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-from torch import Tensor
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.batches import in_batches
-from tunekit.data.decoding import in_colour
-from tunekit.data.nested import main_tensor
-from tunekit.data.splits import Rows, Splits
-from tunekit.models.mc_dropout import Forward
-from tunekit.tasks.active_learning.metrics import Calibration
-from tunekit.tasks.active_learning.settings import ActiveParams, TrialSettings
-from tunekit.tasks.base.module import BaseModule
-from tunekit.tasks.classification.batches import Batch, StoredSource
-from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.classification.module import ClassificationModule, balance
-from tunekit.tasks.classification.settings import ClassificationParams
+from tunekit.export.packaging import add_findings, package_model
+from tunekit.progress import mean_seconds
+from tunekit.tasks.active_learning import plots
+from tunekit.tasks.active_learning.campaign import (
+    Campaign,
+    Picker,
+    Plan,
+    compare,
+    trains_each_round,
+)
+from tunekit.tasks.active_learning.learner import Learner
+from tunekit.tasks.active_learning.pools import ClassificationPool, SegmentationPool
+from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
+from tunekit.tasks.active_learning.task import model_task
+from tunekit.training.diagnostics import footprint
 from tunekit.training.hardware import Hardware
-from tunekit.training.sampling import limit_splits
-
-UNKNOWN = -1
-
-Predictions = Iterable[tuple[Rows, Tensor]]
-
-_PIXELS_IN_A_BATCH, _MIN_BATCH = 2**17, 64
+from tunekit.training.loop import Loop
+from tunekit.training.settings import SharedSettings
+from tunekit.training.trainer import write_model
 
 
-class Pool(ABC):
-    """Its `train` split is what can be labelled."""
+class Trainer:
+    """Runs a campaign, in steps that each spend an equal share of the label budget.
 
-    accuracy: str
-    """The metric that a campaign's curve shows."""
-    module: BaseModule[Any, Any, Any]
-    config: dict[str, Any]
+    It is no `TaskTrainer`, since it builds a new loop for each round.
+    """
 
-    def __init__(
-        self, splits: Splits, truth: np.ndarray, blank: int, settings: TrialSettings
-    ) -> None:
-        """`truth` has an entry for each row, and `blank` stands for one that is not known."""
-        self._whole = splits | limit_splits({"val": splits["val"]}, settings.data.val_limit)
-        self.sizes = {split: len(rows) for split, rows in self._whole.items()}
-        self.splits = limit_splits(self._whole, settings.sample_limit)
-        self._truth, self._blank, self._known = truth, blank, np.full_like(truth, blank)
-        for split in ("val", "test"):
-            self._known[self.splits[split]] = truth[self.splits[split]]
+    def __init__(self, params: Mapping[str, Any], context: Context) -> None:
+        settings = TrialSettings.model_validate(context.settings)
+        data = settings.data
+        self.context = context
+        self._params = chosen = ActiveParams.model_validate(params)
+        self._model_task = model_task(data)
+        hardware = Hardware(context.device, settings.training)
+        dataset = self._model_task.load_trial_data(settings, context)
+        pool_class = ClassificationPool if data.task == "classification" else SegmentationPool
+        self._pool = pool = pool_class(dataset, chosen, settings, hardware, context)
+        self.sizes = pool.sizes
+        self._whole_plan = Plan(data.first_labels, data.label_budget, context.epochs)
+        # A `sample_limit` can leave less than the budget.
+        available = len(pool.splits["train"])
+        first, budget = min(data.first_labels, available), min(data.label_budget, available)
+        self._plan = Plan(first, budget, context.epochs)
+        self.learner = Learner(pool, chosen, settings, hardware, context)
+        self.campaign = Campaign(self.learner, self._plan, context.seed)
+        self._curve: list[float] = []
 
-    def label(self, rows: Rows) -> None:
-        """From now on, the module knows the labels of these rows of the pool, and no others."""
-        self._known[self.splits["train"]] = self._blank
-        self._known[rows] = self._truth[rows]
+    def step(self) -> Metrics:
+        """Label up to the next milestone, and return the validation metrics there."""
+        if not self._curve:
+            self._advance()
+        metrics = self._advance()
+        progress = {
+            "label_auc": self._plan.area(self._curve),
+            "labels": len(self.campaign.labelled),
+        }
+        cost = footprint(self._pool.module, self._pool.module.config, self.context.device)
+        return progress | metrics | self.learner.metrics | cost
 
-    def sample_probabilities(self, rows: Rows) -> NDArray[np.float64] | None:
-        return None
+    def evaluate(self, split: str) -> Metrics:
+        return self.learner.measure(split)
 
-    def probe(self) -> Forward:
-        return next(self.forwards("train", self.splits["train"][[0, 0]]))
+    def test(self) -> Metrics:
+        """Return the test metrics at the full budget, even if the search ended earlier."""
+        self._finish()
+        return self.evaluate("test") if self.sizes["test"] else {}
 
-    @abstractmethod
-    def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
-        """Without augmentation, in any order, and in batches of at `most` items."""
+    def export(self, folder: Path) -> None:
+        """Package the model at the full budget, with a comparison against random labelling."""
+        self._finish()
+        write_model(self._pool.module.model, self._pool.module.config, folder)
+        info = self._pool.module.export_info()
+        info = replace(info, config={**info.config, "dropout": self._params.dropout})
+        package_model(folder, self._model_task.name, self._model_task.package, info, self.context)
+        self._compare_with_random(folder)
 
-    @abstractmethod
-    def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
-        """The task's metrics, with the cross-entropy as `loss`. It also fills `calibration`."""
+    def illustrate(self) -> None:
+        """Log the learning curve, the calibration and the latest picks."""
+        pool, log = self._pool, self.context.log_image
+        labels = self._plan.milestones[: len(self._curve)]
+        log("curve", plots.curve(labels, self._curve, f"val {pool.accuracy}"))
+        averaged = self._params.average_passes
+        _, calibration = self.learner.predictor.measure("val", pool.splits["val"], averaged)
+        log("calibration", plots.reliability(calibration))
+        log("picks", plots.latest_picks(pool, self.campaign.labelled[self._plan.first :]))
 
-    @abstractmethod
-    def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
-        """Each with its label, or with its name where that is a mask."""
+    def state_dict(self) -> dict[str, Any]:
+        return self.learner.state_dict() | self.campaign.state_dict() | {"curve": list(self._curve)}
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.learner.load_state_dict(state)
+        self.campaign.load_state_dict(state)
+        self._curve = list(state["curve"])
 
-class ClassificationPool(Pool):
-    accuracy = "acc1"
-    module: ClassificationModule
+    @property
+    def loop(self) -> Loop:
+        """The loop of a last round on random labels, for `check` and `lr-find`."""
+        rng, rows = np.random.default_rng(self.context.seed), self._pool.splits["train"]
+        return self.learner.loop_on(rng.choice(rows, self._plan.budget, replace=False))
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        params: ActiveParams,
-        settings: TrialSettings,
-        hardware: Hardware,
-        context: Context,
-    ) -> None:
-        super().__init__(dataset.splits, dataset.labels, UNKNOWN, settings)
-        hidden = replace(dataset, labels=self._known, splits=self._whole)
-        self._source = StoredSource(hidden, params.image_size, context.device)
-        chosen = params.for_module(ClassificationParams, balanced=False, dropout=0)
-        self.module = ClassificationModule(chosen, hidden, settings, hardware, context)
-        self.config, self._balanced = self.module.config, params.balanced
-        self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
-        self.module.keep_features("train")
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        """Estimate the seconds of an average step, from splits cut down to `limit`."""
+        params, plan, splits = self._params, self._whole_plan, self._pool.splits
+        loop = self.loop
+        rounds = plan.rounds(params.round_size)
 
-    def sample_probabilities(self, rows: Rows) -> NDArray[np.float64] | None:
-        return balance(self._known[rows]) if self._balanced else None
+        trained_at = {*plan.milestones, *(rounds if trains_each_round(params) else [])}
+        samples = sum(max(count, params.min_batches * params.batch_size) for count in trained_at)
+        epochs = params.round_epochs * samples / loop.sampler.epoch_size
+        training = mean_seconds(loop.train_epoch) * epochs
 
-    def forwards(self, split: str, rows: Rows, most: int | None = None) -> Iterator[Forward]:
-        self.module.keep_features(split)
-        parts = in_batches(rows, min(self._batch_size, most or self._batch_size))
-        for part, batch in zip(parts, self.module.plain_batches(split, parts), strict=True):
-            yield Forward(part, partial(self._logits, batch))
+        picker = Picker(self.learner.predictor, params, splits["train"][:1], self.context.seed)
+        looked_at = min(self.sizes["train"], params.pool_size or self.sizes["train"])
+        if isinstance(params.heuristic, Coverage):
+            looked_at = min(looked_at, params.heuristic.candidates)
+        picking = mean_seconds(lambda: picker.pick(splits["train"], params.round_size))
+        picking *= looked_at / len(splits["train"])
 
-    def measure(self, predictions: Predictions, calibration: Calibration) -> Metrics:
-        def with_labels() -> Iterator[tuple[Tensor, Tensor]]:
-            for rows, logits in predictions:
-                calibration.add(logits, labels := self._source.labels(rows))
-                yield logits, labels
+        scoring = mean_seconds(lambda: self.evaluate("val"))
+        scoring *= self.sizes["val"] / len(splits["val"])
+        return (training + picking * len(rounds) + scoring * len(plan.milestones)) / plan.steps
 
-        return self.module.measure("test", with_labels())
+    def _compare_with_random(self, folder: Path) -> None:
+        state = copy.deepcopy(self.state_dict())  # The comparison trains the model again.
+        split = "test" if self.sizes["test"] else "val"
+        found = compare(self.learner, self._plan, self.campaign.picked, split, self.context.seed)
+        self.load_state_dict(state)
+        found.write(folder / "against_random.csv")
+        picture = plots.against_random(found, self._params.heuristic.name)
+        picture.save(folder / "against_random.png")
+        self.context.log_image("against_random", picture)
+        add_findings(folder, found.findings())
 
-    def pictures(self, rows: Rows) -> list[tuple[Image.Image, str]]:
-        images = next(self._source.dataset.store.read([rows]))
-        names = [*self._source.dataset.classes, ""]  # The last is for `UNKNOWN`.
-        return [
-            (in_colour(image), names[code])
-            for image, code in zip(images, self._known[rows], strict=True)
-        ]
+    def _advance(self) -> Metrics:
+        self.campaign.advance_to(self._plan.milestones[len(self._curve)])
+        metrics = self.evaluate("val")
+        self._curve.append(metrics[self._pool.accuracy])
+        return metrics
 
-    def _logits(self, batch: Batch) -> Tensor:
-        return main_tensor(self.module.outputs(batch), ("logits",))
+    def _finish(self) -> None:
+        while len(self._curve) <= self._plan.steps:
+            self._advance()

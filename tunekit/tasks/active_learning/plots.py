@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.metrics import BINS, Calibration, Comparison
-from tunekit.tasks.active_learning.module import Pool
+from tunekit.tasks.active_learning.pools import Pool
 from tunekit.training.drawing import INK, contact_sheet, render_figure
 
 _TILES = 24

@@ -12,7 +12,6 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.store import ImageStore, usual_side
 from tunekit.errors import UserError
 from tunekit.spec.model import Spec
-from tunekit.spec.references import Reference
 from tunekit.tasks.active_learning.settings import (
     RANDOM_RUNS,
     ActiveData,
@@ -51,15 +50,13 @@ _REMARKS = {
     "round_epochs": "each round trains this long, from the first weights",
     "min_batches": "in an epoch, however few the labels",
 }
-
 _BUDGET_KEYS = ("first_labels", "label_budget")
-
 _SMALL_IMAGE, _LEAST_SIDE = 48, 16
 
 _PHOTOS = {False: (128, "resnet18.a1_in1k"), True: (224, "resnet50.a1_in1k")}
-
+"""The largest side and the backbone for classifying photos, by whether there is a GPU."""
 _SEGMENTED_SIDE = {False: 192, True: 512}
-"""Each by whether there is a GPU."""
+"""The largest side for segmenting, by whether there is a GPU."""
 
 _CLASSIFICATION = ClassificationTask()
 _SEGMENTATION = SegmentationTask(imbalance_remedy="a loss with dice")
@@ -71,10 +68,6 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
     name = "active_learning"
     sample = "the built-in sample for {data.task}"
     trial_settings = TrialSettings
-
-    @property
-    def trainer(self) -> Reference:
-        return Reference(f"{self.package}.trainer", "ActiveLearningTrainer")
 
     def prepare(self, spec: Spec) -> Prepared:
         data, steps = spec.data, spec.search.epochs
@@ -127,13 +120,13 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         return *model, params.augment != "none", steps.bit_length(), rounds
 
     def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
-        """What a spec says of its model is not undone by defaults that would suit another."""
+        """Return defaults that fit, without undoing what `spec` says of its model."""
         assert isinstance(spec.data, ActiveData)
         given = spec.document.data.get("space") or {}
         models = spec.space.extremes("model") if "model" in given else []
         if not models and given.keys() & {*BACKBONE_KEYS, "freeze"}:
             models = ["timm"]
-        chosen = _fitting(spec.data, has_gpu, models)
+        chosen = _fitted_settings(spec.data, has_gpu, models)
         if spec.data.task == "classification" and spec.space.extremes("freeze") == ["all"]:
             chosen.pop("augment", None)  # With it, the trunk would run on every step.
         if "loss" in given:
@@ -147,7 +140,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         return chosen
 
     def draft_spec(self, data: ActiveData, has_gpu: bool) -> SpecDraft:
-        chosen = _fitting(data, has_gpu, [])
+        chosen = _fitted_settings(data, has_gpu, [])
         lr = chosen.pop("lr")
         dataset = self.load_for_init(data, chosen["image_size"])
         budget = min(data.label_budget, len(dataset.splits["train"]))
@@ -184,8 +177,8 @@ def _task_of(dataset: Any) -> ImageTask[Any, Any]:
     return _CLASSIFICATION if isinstance(dataset, ClassificationDataset) else _SEGMENTATION
 
 
-def _fitting(data: ActiveData, has_gpu: bool, models: list[str]) -> dict[str, Any]:
-    """`models` are those that a spec asks for."""
+def _fitted_settings(data: ActiveData, has_gpu: bool, models: list[str]) -> dict[str, Any]:
+    """Return settings that fit the machine and the data. `models` are those that a spec gives."""
     if data.task == "segmentation":
         chosen = _SEGMENTATION.fitted_settings(data, has_gpu)
         size = min(chosen.get("image_size", _LEAST_SIDE), _SEGMENTED_SIDE[has_gpu])

@@ -20,7 +20,7 @@ from tunekit.models.introspection import UnsupportedModel
 from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.campaign import Picker, Picks, sample
 from tunekit.tasks.active_learning.learner import Learner
-from tunekit.tasks.active_learning.module import UNKNOWN, ClassificationPool
+from tunekit.tasks.active_learning.pools import UNKNOWN, ClassificationPool
 from tunekit.tasks.active_learning.query import Item, QueryResult
 from tunekit.tasks.active_learning.query.batches import History, write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
