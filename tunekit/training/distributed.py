@@ -31,6 +31,7 @@ class Ranks:
 
     @classmethod
     def of(cls, context: Context) -> "Ranks":
+        """Return the ranks of the trial that `context` belongs to."""
         return cls(context.rank, context.world_size)
 
     def part(self, rows: Rows) -> Rows:

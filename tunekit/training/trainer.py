@@ -51,6 +51,7 @@ class LoopTrainer(ABC):
         return self.loop.run_epoch() | footprint(self.module, self._config, self.context.device)
 
     def is_done(self) -> bool:
+        """Whether the trial's patience has run out."""
         return self.loop.is_done()
 
     def state_dict(self) -> dict[str, Any]:
@@ -60,6 +61,7 @@ class LoopTrainer(ABC):
         self.loop.load_state_dict(state)
 
     def evaluate(self, split: str) -> Metrics:
+        """Return the metrics of `split`."""
         return self.loop.evaluate(split)
 
     def test(self) -> Metrics:

@@ -69,6 +69,7 @@ class Trainer:
         return progress | metrics | self.learner.metrics | cost
 
     def evaluate(self, split: str) -> Metrics:
+        """Return the metrics of `split`, with the labels so far."""
         return self.learner.measure(split)
 
     def test(self) -> Metrics:
