@@ -136,14 +136,7 @@ def test_copied_code_follows_each_form_of_from_import(monkeypatch):
         file.write_text(source)
     monkeypatch.syspath_prepend("source")
     package = copy_modules(["travelling.inference"], Path("copy"))
-    assert {file.stem for file in Path("copy").rglob("*.py")} == {
-        "inference",
-        "a",
-        "b",
-        "c",
-        "__init__",
-    }
-    script = (
-        f"sys.path.append('copy'); from {package}.travelling.inference import total; print(total())"
-    )
-    assert run_without_tunekit(script) == 3
+    copied = {file.stem for file in Path("copy").rglob("*.py")}
+    assert copied == {"inference", "a", "b", "c", "__init__"}
+    script = f"sys.path.append('copy'); from {package}.travelling.inference import total"
+    assert run_without_tunekit(f"{script}; print(total())") == 3

@@ -26,6 +26,7 @@ class Dataset(Findings):
     splits: dict
 
     def publish(self):
+        """Put the values and splits beside the store, where `reopen_dataset` finds them."""
         columns = {"value": self.values, "split": split_codes(self.splits, len(self.values))}
         fingerprint = digest(array.tobytes() for array in [self.store.digests(), *columns.values()])
         return publish(self.store.entry, fingerprint, pa.record_batch(columns))
@@ -50,9 +51,8 @@ def read_dataset(data, side, cache, seed=None):
     usable, skipped = usable_rows(file, table, store.table["error"].to_pylist())
     splits = given_splits(table, usable)
     if seed is not None:
-        splits = partition(
-            table, usable, np.zeros(len(rows), int), store.digests(), data, seed
-        ).splits
+        strata = np.zeros(len(rows), int)
+        splits = partition(table, usable, strata, store.digests(), data, seed).splits
     return Dataset(store, values, splits, unreadable=skipped)
 
 

@@ -1,7 +1,8 @@
 """The scores of predicted values against true ones."""
 
-from sklearn.metrics import mean_absolute_error, r2_score
+import numpy as np
 
 
 def measure(predicted, true):
-    return {"r2": r2_score(true, predicted), "mae": mean_absolute_error(true, predicted)}
+    errors = np.asarray(predicted, float) - true
+    return {"r2": float(1 - np.mean(errors**2) / true.var()), "mae": float(np.abs(errors).mean())}

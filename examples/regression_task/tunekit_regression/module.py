@@ -28,13 +28,13 @@ class RegressionModule(BaseModule):
         return zip(images, values, strict=True)
 
     def losses(self, batch):
-        errors = (self.model(batch[0]) - batch[1]) / self.config["value_std"]
+        images, values = batch
+        errors = (self.model(images) - values) / self.config["value_std"]
         return {"mse": errors.square().mean()}
 
     def evaluate(self, split):
-        batches = self.batches(
-            in_batches(self.ranks.part(self.splits[split]), self.eval_batch_size)
-        )
+        rows = self.ranks.part(self.splits[split])  # With several workers, each scores a part.
+        batches = self.batches(in_batches(rows, self.eval_batch_size))
         predicted = [value for images, _ in batches for value in self.model(images).tolist()]
         return measure(self.ranks.gathered(predicted), self.dataset.values[self.splits[split]])
 
