@@ -1,7 +1,7 @@
 """The true boxes of all images, as flat arrays."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from tunekit.data.formats.box_table import CORNERS, CROWD, PLAIN, box_lists
 from tunekit.data.splits import Codes, Mask, Rows
-from tunekit.data.views import View
+
+if TYPE_CHECKING:  # It loads torch, for which a mistake in the data need not wait.
+    from tunekit.data.views import View
 
 _DECIMALS = 2
 """Corners are rounded, so that formats which give fractions agree with those that give pixels."""
@@ -26,7 +28,7 @@ class Truth(NamedTuple):
     labels: Codes
     kinds: NDArray[np.int8]
 
-    def seen_in(self, view: View, shape: np.ndarray) -> tuple[NDArray[np.float32], Codes]:
+    def seen_in(self, view: "View", shape: np.ndarray) -> tuple[NDArray[np.float32], Codes]:
         """Return the boxes to train on in an augmented `view`, as its corners and their labels.
 
         `shape` is the height and width of the image that the boxes were drawn in.
