@@ -4,8 +4,7 @@ import torch
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import fit_defaults, read_spec
+from tunekit.driver.specs import fit_defaults, prepare, read_spec
 
 
 def trial_of(source, overrides, data):

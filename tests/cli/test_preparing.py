@@ -15,8 +15,7 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import read_spec
+from tunekit.driver.specs import prepare, read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

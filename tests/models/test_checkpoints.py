@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import save_file
 from support.building import TINY, classifier
 
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import read_spec
+from tunekit.driver.specs import prepare, read_spec
 from tunekit.errors import SpecError
 from tunekit.models.checkpoints import UnusableCheckpoint, load_encoder
 

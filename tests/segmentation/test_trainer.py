@@ -92,8 +92,7 @@ def test_volumes_are_learned_drawn_and_exported():
 
 
 def test_init_and_the_shipped_spec_fit_volumes():
-    from tunekit.driver.preparation import prepare
-    from tunekit.driver.specs import fit_defaults, read_spec
+    from tunekit.driver.specs import fit_defaults, prepare, read_spec
 
     written = tunekit.init("segmentation", data=volumes(Path("data")))
     for spec in (read_spec(written), read_spec("segmentation", data="data")):

@@ -1,8 +1,7 @@
 import pytest
 from support import own_spec
 
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import read_spec
+from tunekit.driver.specs import prepare, read_spec
 from tunekit.errors import SpecError
 
 OWN = {"task": "some.module:objective", "search": {"mode": "min"}}

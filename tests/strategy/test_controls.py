@@ -4,8 +4,7 @@ from support.replay import replay
 from support.trainers import true_score
 
 from tunekit import SpecError
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import read_spec
+from tunekit.driver.specs import prepare, read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.goal import Constraint
 from tunekit.ledger.events import ConfirmationPlanned, EpochFinished, JobEnded

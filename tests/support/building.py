@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tunekit.contract import Context, Recorder
 from tunekit.data.cache import cache_folder, digest
-from tunekit.driver.preparation import prepare
+from tunekit.driver.specs import prepare
 from tunekit.spec.loading import load_spec
 from tunekit.spec.reading import read_document
 from tunekit.tasks.registry import SCHEMAS, TASKS

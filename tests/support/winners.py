@@ -11,8 +11,7 @@ from PIL import Image
 from support.cases import CASES
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import fit_defaults, read_spec
+from tunekit.driver.specs import fit_defaults, prepare, read_spec
 from tunekit.ledger import events
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger

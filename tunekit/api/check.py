@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.api.dry_run import DryRunner, dry_runner
 from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import PathLike, fit_defaults, read_spec
+from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
 from tunekit.plurals import counted

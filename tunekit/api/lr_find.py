@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunekit.api.dry_run import dry_runner
-from tunekit.driver.preparation import prepare
-from tunekit.driver.specs import PathLike, fit_defaults, read_spec
+from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec
 from tunekit.engine.dry_run import sweep_rates
 from tunekit.errors import UserError
 from tunekit.report.charts import plot_range_test

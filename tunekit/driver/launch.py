@@ -15,9 +15,8 @@ from tunekit.data.membership import Membership
 from tunekit.data.storage import Storage, is_uri
 from tunekit.driver.changes import CodeSnapshot
 from tunekit.driver.outcome import EndedRun
-from tunekit.driver.preparation import prepare
 from tunekit.driver.resume import check_resumable, has_work, with_recorded_env
-from tunekit.driver.specs import PathLike, fit_defaults, with_local_data
+from tunekit.driver.specs import PathLike, fit_defaults, prepare, with_local_data
 from tunekit.driver.stopping import (
     Abandoned,
     StopRequest,

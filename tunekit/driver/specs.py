@@ -1,10 +1,11 @@
-"""Reads the spec that a command names, fetches its data, and fits its defaults to the machine."""
+"""Gets a spec ready to run: reads it, fetches its data, fits its defaults and prepares its task."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tunekit.adapters import python
 from tunekit.data.cache import cache_folder
 from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.engine.placement import Machine, this_machine
@@ -13,6 +14,7 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.idle_settings import refuse_idle_settings
 from tunekit.tasks.registry import SCHEMAS, TASKS
 
@@ -85,3 +87,10 @@ def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:
 def trains_on_val(spec: Spec) -> bool:
     """Whether the validation split is trained on too."""
     return getattr(spec.data, "train_on_val", False)
+
+
+def prepare(spec: Spec) -> Prepared:
+    """Check the models and data of `spec`, and do the work that its trials share."""
+    if isinstance(spec.task, str):
+        return TASKS[spec.task].prepare(spec)
+    return python.prepare(spec)
