@@ -25,8 +25,8 @@ def store_of(images, folder, side=16, name="set", suffix="png"):
 
 
 def squares(store, *batches):
-    feed = ImageLoader(store, store.side, torch.device("cpu"))
-    return torch.cat(list(feed.images(map(np.array, batches)))).permute(0, 2, 3, 1).numpy()
+    loader = ImageLoader(store, store.side, torch.device("cpu"))
+    return torch.cat(list(loader.images(map(np.array, batches)))).permute(0, 2, 3, 1).numpy()
 
 
 def test_the_store_gives_the_middle_square_of_any_row(tmp_path):

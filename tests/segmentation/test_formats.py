@@ -10,7 +10,7 @@ from support.masks import as_colours, as_index, as_palette, pairs, scene, stripe
 
 from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
-from tunekit.tasks.segmentation.class_map import VOID
+from tunekit.tasks.segmentation.class_map import VOID, ClassMap
 from tunekit.tasks.segmentation.data import open_dataset
 from tunekit.tasks.segmentation.settings import SegmentationData
 
@@ -270,3 +270,9 @@ def test_an_array_of_objects_is_never_unpickled():
 def test_a_table_of_classes_as_a_spreadsheet_saves_it(text, classes):
     write(pairs(ROOT) / "classes.csv", text)
     assert read().classes == classes
+
+
+def test_the_fingerprint_counts_the_classes_as_stored_searches_did():
+    class_map = ClassMap({"sky": [0], "road": ["#6EC1E4"]}, None, "nothing")
+    stored = b"Legend(classes={'sky': [0], 'road': ['#6EC1E4']}, empty=None, void='nothing')"
+    assert class_map.to_bytes() == stored

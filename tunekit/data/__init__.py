@@ -1,1 +1,1 @@
-"""Data that is decoded once, kept in Arrow files, and memory-mapped by every trial."""
+"""Data sets: reading them, storing them decoded in Arrow files, and making splits and batches."""

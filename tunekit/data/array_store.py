@@ -1,4 +1,4 @@
-"""Masks at their own size, and volumes, each in one memory-mapped Arrow file."""
+"""The stores of masks, at their own size, and of volumes. Each is one memory-mapped Arrow file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -29,7 +29,8 @@ from tunekit.progress import with_progress
 _VERSION = 2
 _FILE = "arrays.arrow"
 _CODEC = "zstd"
-_MASKS_PER_BATCH, _MOST_COLOURS = 16, 4
+_MASKS_PER_BATCH = 16
+_MOST_COLOURS = 4
 _NUMBERS = pa.list_(pa.int64())
 _COMMON = {
     "content": pa.large_binary(),
@@ -50,51 +51,58 @@ class _Arrays:
     """Row i holds array i, or the reason why it could not be read."""
 
     def __init__(self, entry: Path) -> None:
-        """Open one that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""
+        """Open a store that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""
         self.entry, self.table = entry, map_table(entry / _FILE)
         mark_used(entry)
         self._content = Blobs(self.table["content"])
         self.shapes: list[list[int]] = self.table["shape"].to_pylist()
 
     def digests(self) -> NDArray[np.int64]:
+        """Return a number for each array, which is equal for equal arrays."""
         return self.table["digest"].to_numpy()
 
 
 class MaskStore(_Arrays):
-    """It keeps each file's own values, so that other classes or void need no decoding."""
+    """Masks with their files' own values, so that a change of classes needs no new decoding."""
 
     @classmethod
     def of(cls, files: Sequence[str], cache: Path) -> "MaskStore":
+        """Return the store of the masks in `files`, and build it if need be."""
         readers = [(file, partial(_mask_row, file)) for file in files]
         return cls(_built("masks", readers, len(files), _MASKS, cache))
 
     def places(self, row: int) -> NDArray[np.uint8]:
-        """For each pixel, a position in the row's `indexes`, `colours` and `counts`."""
+        """Return for each pixel a position in the row's `indexes`, `colours` and `counts`."""
         content, shape = next(self._content.take(np.array([row]))), self.shapes[row]
         plain = pa.decompress(content, int(np.prod(shape)), _CODEC) if len(shape) == 2 else content
         return np.frombuffer(plain, np.uint8).reshape(shape)
 
 
 class VolumeStore(_Arrays):
-    """Volumes are (depth, height, width, channels), in the type that their files have."""
+    """Volumes as (depth, height, width, channels), in the type that their files have."""
 
     @classmethod
     def of(cls, files: Sequence[str], masks: MaskStore, cache: Path) -> "VolumeStore":
-        """A mask's shape tells which axis of its volume has the channels."""
+        """Return the store of the volumes in `files`, and build it if need be.
+
+        A mask's shape tells which axis of its volume has the channels.
+        """
         shaped = zip(files, map(tuple, masks.shapes), strict=True)
         readers = [(file, partial(_volume_row, file, shape)) for file, shape in shaped]
         return cls(_built("volumes", readers, masks.entry.name, _VOLUMES, cache))
 
     def original_shapes(self) -> NDArray[np.int64]:
+        """Return each volume's depth, height and width, as (volumes, 3)."""
         return np.array([shape[:3] or [0, 0, 0] for shape in self.shapes])
 
     def read(self, batches: Iterable[Rows]) -> Iterator[list[np.ndarray]]:
+        """Yield each batch's volumes, without copying them."""
         for rows in batches:
             found = zip(rows.tolist(), self._content.take(rows), strict=True)
             yield [b.view(str(self.table["type"][n])).reshape(self.shapes[n]) for n, b in found]
 
     def statistics(self, rows: Rows) -> tuple[list[float], list[float]]:
-        """Each channel's mean and standard deviation."""
+        """Return each channel's mean and standard deviation over `rows`."""
         mean, square = (
             np.mean(self.table[c].take(rows).to_pylist(), 0) for c in ("means", "squares")
         )
@@ -102,17 +110,21 @@ class VolumeStore(_Arrays):
         return mean.tolist(), np.where(spread > 0, spread, 1).tolist()
 
 
-Reader = Callable[[], dict[str, Any]]
+_RowReader = Callable[[], dict[str, Any]]
 
 
 def _built(
-    noun: str, readers: Sequence[tuple[str, Reader]], key: object, schema: pa.Schema, cache: Path
+    noun: str,
+    readers: Sequence[tuple[str, _RowReader]],
+    key: object,
+    schema: pa.Schema,
+    cache: Path,
 ) -> Path:
-    """The cache's entry that has a row from each file's reader."""
+    """Return the cache's entry that has a row from each file's reader, and build it if need be."""
     stamps = digest(file_stamps(file for file, _ in readers))
     entry = cache / "images" / digest([_VERSION, noun, key, stamps])
 
-    def row(named: tuple[str, Reader]) -> pa.RecordBatch:
+    def row(named: tuple[str, _RowReader]) -> pa.RecordBatch:
         try:
             values = named[1]()
         except Exception as error:  # Decoders raise many kinds of error on a damaged file.

@@ -1,6 +1,7 @@
-"""Resizing and augmentation of whole batches, on the device that holds them.
+"""Resize, augment and mix whole batches, on the device that holds them.
 
-Batches are (images, 3, side, side), from 0 to 255. Randomness comes from torch's own generator.
+Batches are (images, 3, side, side), from 0 to 255. Augmentation draws from torch's own random
+generator, and mixing from NumPy's.
 """
 
 import math
@@ -16,9 +17,12 @@ from tunekit.data.store import stored_side
 
 @dataclass(frozen=True)
 class Policy:
+    """The strength of each kind of augmentation."""
+
     min_area: float
     """The smallest share of the image that a crop keeps."""
     degrees: float = 0
+    """The most that an image is rotated by."""
     colour: float = 0
     """The most that brightness, contrast and saturation change, as a fraction."""
     erasing: float = 0
@@ -38,6 +42,7 @@ POLICIES = {
 
 
 def resize(images: Tensor, size: int) -> Tensor:
+    """Return a batch at `size` by `size` pixels."""
     if images.shape[-1] == size:
         return images
     if images.is_cuda:  # Only the CPU resizes bytes, and there that is the fastest way.
@@ -46,7 +51,7 @@ def resize(images: Tensor, size: int) -> Tensor:
 
 
 def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
-    """A random crop, flip, turn, change of colour and erased box for each image, at `size`."""
+    """Return a batch at `size`, with each image randomly cropped, flipped, turned and so on."""
     # Sampling a grid does not smooth, so it must not shrink by much.
     images = resize(images, min(images.shape[-1], stored_side(size))).float()
     views = _random_views(len(images), policy, images.device)
@@ -57,14 +62,15 @@ def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
 
 
 def _random_views(count: int, policy: Policy, device: torch.device) -> Tensor:
-    """Affine maps, (count, 2, 3), from the output's coordinates to the image's."""
+    """Return affine maps, (count, 2, 3), from the output's coordinates to the image's."""
     area, aspect, across, down, turn, flip = torch.rand(6, count, device=device) * 2 - 1
     area = 1 - area.abs() * (1 - policy.min_area)
     aspect = (aspect * math.log(4 / 3)).exp()
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
     angle = turn * math.radians(policy.degrees)
     reach = 1 + policy.margin
-    width, height, slack = width * reach, height * reach, reach + policy.margin / 2
+    width, height = width * reach, height * reach
+    slack = reach + policy.margin / 2
     signed_width = width.copysign(flip) if policy.mirrors else width
     entries = [
         *(signed_width * angle.cos(), -height * angle.sin(), across * (slack - width)),
@@ -94,9 +100,10 @@ def _erase(images: Tensor, chance: float) -> Tensor:
 
 
 def mix(images: Tensor, mixup: float, cutmix: float) -> tuple[Tensor, float]:
-    """The blend with `images.roll(1, 0)`, and the share that each image keeps of itself.
+    """Blend each image with its neighbour in `images.roll(1, 0)`, by Mixup or CutMix.
 
-    `mixup` and `cutmix` are the alphas of beta distributions. With both, a coin picks one.
+    Return the blend, and the share that each image keeps of itself. `mixup` and `cutmix` are the
+    alphas of beta distributions. If both are set, one is picked at random.
     """
     if cutmix and (not mixup or np.random.random() < 0.5):
         return _paste_box(images, np.random.beta(cutmix, cutmix))

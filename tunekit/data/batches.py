@@ -1,4 +1,4 @@
-"""From rows of the store to batches on a device."""
+"""Turn rows of the image store into batches on a device."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,29 +14,37 @@ from tunekit.data.store import ImageStore, Pixels
 
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Memory to gather a batch in. For a GPU it is pinned, so that the copy need not be awaited."""
+    """Return memory to gather a batch in.
+
+    For a GPU it is pinned, so that the copy need not be awaited.
+    """
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """Return an array as a tensor on `device`, without waiting for the copy."""
     tensor = torch.from_numpy(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def in_batches(rows: Rows, size: int) -> list[Rows]:
+    """Cut `rows` into batches of `size`, of which the last can be smaller."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 @dataclass(frozen=True)
 class ImageLoader:
-    """Batches of (rows, 3, size, size), from 0 to 255. Bytes travel; the device does the rest."""
+    """Loads batches of (rows, 3, size, size), from 0 to 255.
+
+    Only bytes are copied to the device, which does the resizing and the augmentation.
+    """
 
     store: ImageStore
     size: int
     device: torch.device
 
     def images(self, batches: Iterable[Rows], policy: Policy | None = None) -> Iterator[Tensor]:
-        """Without a policy, the middle square of each image."""
+        """Yield each batch's images. Without a `policy`, they are the images' middle squares."""
         for images in self.store.read(batches):
             shifts = torch.rand(len(images)).tolist() if policy else [0.5] * len(images)
             squares = self._squares(images, shifts)

@@ -1,4 +1,8 @@
-"""Files that many processes want, and one builds. Any of them can be deleted at any time."""
+"""The cache of files that one process builds and many use.
+
+Any of them can be deleted at any time. An entry is a folder `<cache>/<section>/<key>`, and when the
+cache is past its limit, the least recently used entry goes first.
+"""
 
 import hashlib
 import os
@@ -16,14 +20,23 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from tunekit.errors import UserError
 
+DEFAULT_LIMIT = "50GB"
+
+DATA_SECTIONS = ["images", "videos"]
+"""These hold what is made from a data set alone. `features` depend on a trial's settings too."""
+
 
 def cache_folder() -> Path:
+    """Return the cache's folder: `TUNEKIT_CACHE`, or else the system's usual place."""
     folder = os.environ.get("TUNEKIT_CACHE") or platformdirs.user_cache_dir("tunekit")
     return Path(folder).expanduser().resolve()
 
 
 def digest(parts: Iterable[object]) -> str:
-    """A key for `parts`: buffers count by their bytes, and anything else by its `repr`."""
+    """Return a key for `parts`. Buffers count by their bytes, and all else by its `repr`.
+
+    So renaming a class changes the key of its instances.
+    """
     key = hashlib.sha256()
     for part in parts:
         key.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
@@ -32,12 +45,13 @@ def digest(parts: Iterable[object]) -> str:
 
 
 def file_digest(file: str | Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with Path(file).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def file_stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
-    """Path, size and time of change for each file that exists: a fingerprint without reading."""
+    """Yield the path, size and time of change of each file that exists, without reading it."""
     for file in files:
         try:
             status = os.stat(file)  # noqa: PTH116 (a Path for each of a million files is slow)
@@ -48,9 +62,9 @@ def file_stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
 
 @contextmanager
 def staged(file: Path, synced: bool = False) -> Iterator[Path]:
-    """A path to write to, which becomes `file` in one step. There must be only one writer.
+    """Give a path to write to, which becomes `file` in one step. There must be only one writer.
 
-    One that is not `synced` can be left empty by a power cut.
+    Unless it is `synced`, a power cut can leave the file empty.
     """
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.partial")
@@ -66,13 +80,16 @@ def staged(file: Path, synced: bool = False) -> Iterator[Path]:
 
 
 def lock_for(file: Path, wait: bool = True) -> FileLock:
-    """Without `wait`, entering it raises `filelock.Timeout` while another process holds it."""
+    """Return the lock that processes hold while they write `file`.
+
+    Without `wait`, entering it raises `filelock.Timeout` while another process holds it.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(file.with_name(f".{file.name}.lock"), blocking=wait)
 
 
 def cached_folder(folder: Path, write: Callable[[Path], None]) -> Path:
-    """`folder`, which `write` fills first if it is missing."""
+    """Return `folder`. If it is missing, `write` first fills a draft that then becomes it."""
     with lock_for(folder):
         if not folder.exists():
             draft = folder.with_name(f".{folder.name}.draft")
@@ -96,9 +113,9 @@ def is_being_built(folder: Path) -> bool:
 def cached_table(
     file: Path, build: Callable[[], Iterator[pa.RecordBatch]], wait: bool = True
 ) -> pa.Table:
-    """The table in `file`, memory-mapped. If it is missing or damaged, `build` makes it anew.
+    """Return the table in `file`, memory-mapped. If it is missing or damaged, build it first.
 
-    `build` yields at least one batch, and only one is held at a time.
+    `build` yields at least one batch, and only one is held in memory at a time.
     """
     with suppress(FileNotFoundError, pa.ArrowInvalid):
         return map_table(file)
@@ -115,11 +132,12 @@ def cached_table(
 
 
 def map_table(file: Path) -> pa.Table:
+    """Return the table in an Arrow file, memory-mapped."""
     return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
 
 
 class Blobs:
-    """The values of a `large_binary` column, as read-only arrays of bytes."""
+    """Random access to the values of a memory-mapped `large_binary` column, without copying."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         self._chunks = []
@@ -134,18 +152,13 @@ class Blobs:
         self._places = np.stack([chunks, np.concatenate(starts), np.concatenate(stops)], axis=1)
 
     def take(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
+        """Yield the value of each of `rows`, as a read-only array of bytes."""
         for chunk, start, stop in self._places[rows].tolist():
             yield self._chunks[chunk][start:stop]
 
 
-DEFAULT_LIMIT = "50GB"
-
-DATA_SECTIONS = ["images", "videos"]
-"""They hold what is made from a data set alone. `features` depend on a trial's settings too."""
-
-
 def cache_limit() -> int:
-    """In bytes."""
+    """Return the bytes that the cache may take, which `TUNEKIT_CACHE_LIMIT` sets."""
     written = os.environ.get("TUNEKIT_CACHE_LIMIT") or DEFAULT_LIMIT
     try:
         return int(TypeAdapter(ByteSize).validate_python(written))
@@ -156,18 +169,20 @@ def cache_limit() -> int:
 
 
 def mark_used(entry: Path) -> None:
+    """Record that an entry is in use, so that others are evicted before it."""
     with suppress(OSError):
         os.utime(entry)
 
 
 def size_of(entry: Path) -> int:
+    """Return the bytes that an entry's files take, or 0 if it is gone."""
     with suppress(OSError):  # Another process may be deleting it.
         return sum(file.stat().st_size for file in entry.iterdir())
     return 0
 
 
 def evict_for(entry: Path, size: int) -> None:
-    """Delete others until `entry`, which is `<cache>/<section>/<key>`, fits with `size` bytes.
+    """Delete other entries until `entry` fits in the cache with `size` bytes.
 
     A process that has a deleted file mapped keeps reading it.
     """

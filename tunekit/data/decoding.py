@@ -1,4 +1,7 @@
-"""An image file, in whatever mode it was saved, as upright 8-bit grey or RGB pixels."""
+"""Decode image files and NumPy's files, within a limit on their size.
+
+Exported winners copy this module, so it imports nothing else from tunekit.
+"""
 
 import io
 import math
@@ -14,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 Source = str | Path | bytes
-"""A file, or its content."""
+"""An image is given as a file's path, or as the file's content."""
 
 MAX_PIXELS = 120_000_000
 MAX_ASPECT = 3
@@ -32,14 +35,19 @@ _SUFFIXES = {
 }
 IMAGE_SUFFIXES = tuple(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
 
+_WIDEST_NUMBER = 8
+_HEADER_BYTES = 1 << 14
+
 
 class TooManyPixels(Exception):
+    """An image or an array is past `MAX_PIXELS`."""
+
     pass
 
 
 @contextmanager
 def open_image(source: Source) -> Iterator[Image.Image]:
-    """Only its header has been read. Raises `TooManyPixels`."""
+    """Open an image, and read only its header. Raises `TooManyPixels`."""
     try:
         opened = Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=list(_SUFFIXES)
@@ -55,9 +63,10 @@ def open_image(source: Source) -> Iterator[Image.Image]:
 def decode(
     source: Source, side: int, whole: bool = False
 ) -> tuple[NDArray[np.uint8], tuple[int, int]]:
-    """Pixels, (height, width, 1 or 3), and the upright image's own height and width.
+    """Return an image's upright 8-bit pixels, and its height and width before shrinking.
 
-    The shorter side is at most `side`; of a `whole` image, the longer is, and nothing is cut off.
+    The pixels are (height, width, 1 or 3), and their shorter side is at most `side`. With `whole`,
+    the longer side is at most `side`, and nothing is cut off.
     """
     with open_image(source) as opened:
         width, height = opened.size
@@ -72,12 +81,15 @@ def decode(
 
 
 def in_colour(pixels: NDArray[np.uint8]) -> Image.Image:
-    """An RGB picture of what `decode` gave."""
+    """Return the pixels that `decode` gave as an RGB image."""
     return Image.fromarray(pixels.repeat(3 // pixels.shape[2], axis=2))
 
 
 def square(pixels: NDArray[np.uint8], side: int, shift: float = 0.5) -> NDArray[np.uint8]:
-    """The largest one, resized. A shift of 0 is the start of the longer side, and 1 its end."""
+    """Return the largest square of an image, resized to `side`.
+
+    A `shift` of 0 takes it from the start of the longer side, and 1 from its end.
+    """
     height, width, channels = pixels.shape
     own = min(height, width)
     top, left = round((height - own) * shift), round((width - own) * shift)
@@ -117,11 +129,8 @@ def _shrink(image: Image.Image, side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=3)
 
 
-_WIDEST_NUMBER, _HEADER_BYTES = 8, 1 << 14
-
-
 def mapped(file: str | Path) -> np.ndarray | np.lib.npyio.NpzFile:
-    """Without unpickling or unpacking anything."""
+    """Open a .npy or .npz file, without unpickling or unpacking anything."""
     with Path(file).open("rb") as stream:
         if stream.peek().startswith(npy.MAGIC_PREFIX):
             _numbers(stream)
@@ -129,7 +138,10 @@ def mapped(file: str | Path) -> np.ndarray | np.lib.npyio.NpzFile:
 
 
 def unpack(archive: np.lib.npyio.NpzFile, names: Iterable[str]) -> dict[str, np.ndarray]:
-    """Raises `TooManyPixels` if together they are past the limit, and `ValueError` for damage."""
+    """Return the named arrays of an archive, whose headers are checked first.
+
+    Raises `TooManyPixels` if together they are past the limit, and `ValueError` for damage.
+    """
     assert archive.zip is not None
     members = {name: f"{name}.npy" for name in names}
     if sum(_numbers_in(archive.zip, member) for member in members.values()) > MAX_PIXELS:
@@ -146,6 +158,7 @@ def _numbers_in(archive: ZipFile, member: str) -> float:
 
 
 def _numbers(stream: IO[bytes]) -> float:
+    """Return how many numbers an array's header promises. A very wide one counts as several."""
     start = io.BytesIO(stream.read(_HEADER_BYTES))
     is_first = npy.read_magic(start) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(start)

@@ -1,4 +1,4 @@
-"""Tell a full disk from other errors: it is no fault of a trial's, and ends when there is room."""
+"""Tell a full disk from other errors. It is not a trial's fault, and ends once space is freed."""
 
 import errno
 import shutil
@@ -8,25 +8,29 @@ from pathlib import Path
 
 from tunekit.errors import DiskFull, TunekitError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEAST_BYTES = 2**20
 
 
 def disk_full_cause(error: BaseException | None) -> OSError | None:
-    """The error itself, or the one that led to it, if that says so."""
-    while error and not (isinstance(error, OSError) and error.errno in _NO_ROOM):
+    """Return the error that says the disk is full: `error` itself, or one that led to it."""
+    while error and not (isinstance(error, OSError) and error.errno in _DISK_FULL):
         error = error.__context__
     return error if isinstance(error, OSError) else None
 
 
 def is_full(folder: Path) -> bool:
-    """For a failure that does not say why. Some file systems report no size at all."""
+    """Whether a folder's disk is full, for a failure that does not say why it happened.
+
+    Some file systems report no size at all, and those never count as full.
+    """
     usage = shutil.disk_usage(folder)
     return usage.free < _LEAST_BYTES < usage.total
 
 
 @contextmanager
 def stopping_when_full() -> Iterator[None]:
+    """Raise `DiskFull` in place of an error that a full disk caused."""
     try:
         yield
     except TunekitError:

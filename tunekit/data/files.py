@@ -1,4 +1,4 @@
-"""Find people's files among what systems and tools leave beside them."""
+"""Find and read people's files, among what systems and tools leave beside them."""
 
 import json
 import os
@@ -21,7 +21,7 @@ _SPLITS = {
     "test": ["test", "testing", "holdout"],
 }
 _SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
-_LITTER = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
+_IGNORED_PREFIXES = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
 
 
 class Unreadable(UserError):
@@ -29,23 +29,23 @@ class Unreadable(UserError):
 
 
 def split_called(word: str) -> str | None:
-    """`train`, `val` or `test`, for any of the words that people use for them."""
+    """Return `train`, `val` or `test` for any of the words that people use for them."""
     return _SPLIT_WORDS.get(word.strip().lower())
 
 
 def split_within(name: str) -> str | None:
-    """The last split that a name such as `train-00000-of-00002.parquet` mentions."""
+    """Return the last split that a name such as `train-00000-of-00002.parquet` mentions."""
     splits = map(split_called, reversed(re.split("[^A-Za-z]+", name)))
     return next(filter(None, splits), None)
 
 
 def natural_order(name: str) -> list[str]:
-    """A sort key that puts `2` before `10`."""
+    """Return a sort key that puts `2` before `10`."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name]
 
 
 def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirEntry[str]]:
-    """The folders, and the files with one of `suffixes`."""
+    """Return the subfolders, and the files with one of `suffixes`, sorted by name."""
     with os.scandir(folder) as found:
         kept = [
             entry
@@ -53,11 +53,13 @@ def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirE
             if entry.is_dir()
             or (entry.name.lower().endswith(suffixes) and (entry.is_file() or not is_pipe(entry)))
         ]
-    return sorted((e for e in kept if not e.name.startswith(_LITTER)), key=attrgetter("name"))
+    return sorted(
+        (e for e in kept if not e.name.startswith(_IGNORED_PREFIXES)), key=attrgetter("name")
+    )
 
 
 def is_pipe(file: str | os.PathLike[str]) -> bool:
-    """Or a device, or a socket: reading one may never end."""
+    """Whether a file is a pipe, a device or a socket, of which reading may never end."""
     try:
         kind = stat.S_IFMT(os.stat(file).st_mode)  # noqa: PTH116 (as in `walk`)
     except (OSError, ValueError):
@@ -66,20 +68,23 @@ def is_pipe(file: str | os.PathLike[str]) -> bool:
 
 
 def require_file(file: str | Path) -> None:
+    """Raise `Unreadable` if a file is a pipe, a device or a socket."""
     if is_pipe(file):
         raise Unreadable(f"{file} is a pipe or a device, not a file")
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Return the folders in `folder`, sorted, without hidden ones and those that tools leave."""
     return list(map(Path, _entries(folder)))
 
 
 def walk(
     folder: str | Path, suffixes: tuple[str, ...], depth: int = 16, above: tuple[str, ...] = ()
 ) -> Iterator[str]:
-    """Files with one of `suffixes`, sorted, down to `depth` folders below. Links are followed.
+    """Yield the files with one of `suffixes`, sorted, down to `depth` folders below.
 
-    They come as text, since a `Path` for each of a million files takes seconds.
+    Links are followed. The paths are text, since a `Path` for each of a million files takes
+    seconds.
     """
     real = os.path.realpath(folder)
     if real in above:
@@ -91,7 +96,17 @@ def walk(
             yield from walk(entry.path, suffixes, depth - 1, (*above, real))
 
 
+def read_start(file: str | Path, size: int) -> bytes:
+    """Return the first `size` bytes of a file, to tell its format by.
+
+    Zero bytes are left out, so that UTF-16 is recognised, and can then be refused by name.
+    """
+    with Path(file).open("rb") as stream:
+        return stream.read(size).replace(b"\0", b"")
+
+
 def read_text(file: str | Path, saved_as: str = "UTF-8") -> str:
+    """Return a file's text. If it is not UTF-8, `Unreadable` says to save it as `saved_as`."""
     require_file(file)
     content = Path(file).read_bytes()
     try:
@@ -105,6 +120,7 @@ def read_text(file: str | Path, saved_as: str = "UTF-8") -> str:
 
 
 def read_json(file: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """Return the content of a JSON file. Raises `UserError` if it is not valid."""
     try:
         return json.loads(read_text(file), object_hook=object_hook)
     except json.JSONDecodeError as error:
@@ -117,6 +133,7 @@ def read_json(file: str | Path, object_hook: Callable[[dict[str, Any]], Any] | N
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `UserError` that names the file, or else `path`."""
     try:
         yield
     except OSError as error:
@@ -124,31 +141,33 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def numbered_lines(file: str | Path) -> Iterator[tuple[int, str]]:
-    """Those that are neither empty nor comments."""
+    """Yield each line that is neither empty nor a comment, with its number from 1."""
     for number, line in enumerate(read_text(file).splitlines(), 1):
         if (text := line.strip()) and not text.startswith("#"):
             yield number, text
 
 
 def printable(name: object) -> str:
-    """A file's name as valid text, whatever bytes the file system holds."""
+    """Return a file's name as valid text, whatever bytes the file system holds."""
     return str(name).encode(errors="backslashreplace").decode()
 
 
 def some(names: list[str], shown: int = 5) -> str:
+    """Join the first few `names` for a message, as in "a, b and 7 more"."""
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
 
 
 def comparable(stem: str) -> str:
-    """Equal for names that macOS or Windows take as one."""
+    """Return a form of a name that is equal for names that macOS or Windows take as one."""
     return unicodedata.normalize("NFC", stem).casefold()
 
 
 def shown(names: Iterable[str], count: int = 5) -> str:
+    """Join the first few file names for a message, as `some` does, and make them printable."""
     return some(list(map(printable, names)), count)
 
 
 def noted(names: list[str], what: str) -> list[str]:
-    """A note that counts and names files, if there are any."""
+    """Return a list with one note that counts and names files, or an empty one for no files."""
     return [f"{what} ({len(names):,}): {shown(names, 3)}"] if names else []

@@ -1,4 +1,4 @@
-"""Which samples a search had in which split, so that they are known again under any name."""
+"""The record of a search's samples and splits, by which they are known again under any name."""
 
 import io
 from collections.abc import Mapping
@@ -12,25 +12,30 @@ from tunekit.data.splits import SPLITS, Codes, Rows, split_codes
 
 @dataclass(frozen=True, eq=False)
 class Membership:
+    """The samples that a search had, and the split of each."""
+
     digests: Codes
-    """For each sample. That of an image depends on the size at which it is stored."""
+    """There is one for each sample. An image's depends on the size at which it is stored."""
     splits: NDArray[np.int8]
-    """For each, a place in `SPLITS`, or -1."""
+    """Each sample's split is given by its position in `SPLITS`, or by -1 for none."""
 
     @classmethod
     def of(cls, digests: Codes, splits: Mapping[str, Rows]) -> "Membership":
+        """Return the membership of samples with `digests`, given each split's rows."""
         return cls(digests, split_codes(splits, len(digests)))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Membership":
+        """Read what `to_bytes` wrote."""
         return cls(**np.load(io.BytesIO(content), allow_pickle=False))
 
     def to_bytes(self) -> bytes:
+        """Return the content of a .npz file that holds it."""
         np.savez(file := io.BytesIO(), digests=self.digests, splits=self.splits)
         return file.getvalue()
 
     def overlap(self, digests: Codes) -> dict[str, int]:
-        """How many of `digests` each split holds, if any. Each counts in the first that has it."""
+        """Count `digests` by the first split that holds each. Splits with none are left out."""
         counts = {}
         for code, name in enumerate(SPLITS):
             held = np.isin(digests, self.digests[self.splits == code])
@@ -38,4 +43,5 @@ class Membership:
         return {name: count for name, count in counts.items() if count}
 
     def is_split_like(self, other: "Membership") -> bool:
+        """Whether each row is in the same split as in `other`."""
         return np.array_equal(self.splits, other.splits)

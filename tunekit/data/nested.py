@@ -1,4 +1,7 @@
-"""Batches that are tensors, or dicts, tuples and lists of them."""
+"""Work on batches that are tensors, or dicts, tuples and lists of them.
+
+Exported winners copy this module, so it imports nothing else from tunekit.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,6 +10,7 @@ from torch import Tensor
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Return `value` in the same structure, with `function` applied to each tensor in it."""
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, Mapping):
@@ -18,7 +22,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
 
 
 def main_tensor(value: Any, names: tuple[str, ...]) -> Tensor:
-    """`value` itself, its first item, or its entry under one of `names`, else its first entry."""
+    """Return `value` itself, its first item, or its entry under one of `names`, else its first."""
     if isinstance(value, Mapping) and value:
         return main_tensor(value[next(key for key in (*names, *value) if key in value)], names)
     if isinstance(value, list | tuple) and value:

@@ -1,4 +1,4 @@
-"""Work that runs ahead of its consumer, in order and in bounded memory."""
+"""Run work ahead of its consumer, in order and in bounded memory."""
 
 import os
 import signal
@@ -24,8 +24,9 @@ def map_ahead(
     processes: bool = False,
     on_leaving: Callable[[], object] = lambda: None,
 ) -> Iterator[B]:
-    """Threads start at once, but share Python's lock. Processes take a second, and do not.
+    """Yield `function(item)` for each item in order, computed by `workers` threads or processes.
 
+    Threads start at once, but share Python's lock. Processes take a second to start, and do not.
     Work that has begun is awaited, so `on_leaving` can tell it to give up. Only an interruption
     leaves slow threads to finish by themselves.
     """
@@ -54,10 +55,12 @@ def _processes(workers: int) -> Executor:
     # Unlike multiprocessing's, loky's workers neither fork this process nor run its script again.
     from loky import ProcessPoolExecutor
 
-    return ProcessPoolExecutor(workers, timeout=10, initializer=_serve, initargs=(os.getpid(),))
+    return ProcessPoolExecutor(
+        workers, timeout=10, initializer=_start_worker, initargs=(os.getpid(),)
+    )
 
 
-def _serve(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     """Leave signals to the parent, and end with it however it ends."""
 
     def exit_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets and people write them."""
+"""Read and write CSV files in the way that spreadsheets and people do."""
 
 import csv
 import io
@@ -12,10 +12,10 @@ from tunekit.data.files import read_text
 from tunekit.errors import UserError
 
 FORMULAS = tuple("=+-@")
-"""What a spreadsheet takes as the start of one."""
+"""A spreadsheet takes a cell that starts with one of these as a formula."""
 
 SPLIT_HEADINGS = ("split", "set", "subset", "partition")
-"""In order of preference, as `plain_heading` gives them."""
+"""The headings of a column of splits, in order of preference, as `plain_heading` gives them."""
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
@@ -23,15 +23,18 @@ _TITLE_ROWS = 20
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a CSV file, with the line on which it starts."""
+
     line: int
     cells: list[str]
-    """Without surrounding spaces."""
+    """The spaces around each cell have been removed."""
 
 
 def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Row]:
-    """The rows that are not empty, from the first that `starts_table` accepts; none without one.
+    """Return the rows that are not empty, from the first that `starts_table` accepts.
 
     The delimiter is the one under which there is such a row, and titles above it are passed over.
+    Without such a row, the result is empty.
     """
     text = read_text(file, "CSV UTF-8")
     for delimiter in _DELIMITERS:
@@ -42,21 +45,25 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
 
 
 def plain_heading(heading: str) -> str:
-    """In lower case, and without spaces or punctuation."""
+    """Return a heading in lower case, and without spaces or punctuation."""
     return re.sub(r"[\W_]", "", heading.lower())
 
 
 def path_cell(name: str) -> str:
-    """`./` keeps a name from being read as a formula, a number or a date, and it stays a path."""
+    """Return a path as a cell, with `./` if it could be read as a formula, a number or a date."""
     return name if name[0].isalpha() or name[0] in "./" else f"./{name}"
 
 
 def text_cell(text: str) -> str:
+    """Return text as a cell that no spreadsheet takes for a formula."""
     return f"'{text}" if text.lstrip().startswith(FORMULAS) else text
 
 
 def whole(cell: str) -> str:
-    """Without the zeros that pandas and spreadsheets add to a whole number. `1.000` is unclear."""
+    """Remove the zeros that pandas and spreadsheets add to a whole number.
+
+    `1.000` is left alone, since it may be a thousand.
+    """
     return re.sub(r"^(-?\d+)\.00?$", r"\1", cell)
 
 

@@ -1,4 +1,8 @@
-"""Stratified, seeded splits that keep related rows on one side."""
+"""Divide a data set into train, val and test.
+
+The splits that the data brings are kept. Those that it lacks are drawn from a seed, stratified, and
+with duplicates and groups kept on one side.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -13,14 +17,25 @@ from tunekit.errors import UserError
 from tunekit.spec.sections import SplitSettings
 
 Rows = NDArray[np.int64]
+"""Rows of a data set's table are given by their numbers."""
 Codes = NDArray[np.int64]
+"""Each row has a number, such as that of its class."""
 Mask = NDArray[np.bool_]
 
 _SWEEPS = 3
 
+SPLITS = ("train", "val", "test")
+
+Splits = dict[str, Rows]
+"""Each split has its sorted rows. Only `test` can be empty."""
+
+_SMALLEST_STRATUM = 5
+
+_GROUP_FORMS = r"Without a table it is 'folder', or a regular expression such as 'patient(\d+)'"
+
 
 def link(*keys: NDArray[np.int64]) -> Codes:
-    """A unit for each row, shared by rows that agree on any key, directly or through other rows."""
+    """Return a unit for each row. Rows share one if any key connects them, even through others."""
     units = np.arange(len(keys[0]))
     codes = [np.unique(key, return_inverse=True)[1] for key in keys]
     while True:
@@ -80,20 +95,15 @@ def _hold_out_units(
     return held
 
 
-SPLITS = ("train", "val", "test")
-
-Splits = dict[str, Rows]
-"""The sorted rows of each split. Only `test` can be empty."""
-
-_SMALLEST_STRATUM = 5
-
-
 @dataclass(frozen=True)
 class Partition:
+    """The splits of a data set, with what the user should know about them."""
+
     splits: Splits
     notes: list[str]
     leaks: dict[str, int]
-    """For `val` and `test`, the images that have a duplicate or their group in `train`."""
+    """It counts the samples in `val` and in `test` that have a duplicate or their group in `train`.
+    """
 
 
 def partition(
@@ -105,7 +115,11 @@ def partition(
     seed: int,
     things: str = "images",
 ) -> Partition:
-    """`table` has the columns `split` and `group`. A row without a split is in `train`."""
+    """Return the splits of the `usable` rows, drawing those that the data lacks from `train`.
+
+    `table` has the columns `split` and `group`, and a row without a split is in `train`. Rows with
+    equal `digests` are duplicates. `things` is what messages call the samples.
+    """
     given = given_splits(table, usable)
     if not len(given["train"]):
         raise UserError(f"the data has val or test {things}, but none to train on")
@@ -122,15 +136,16 @@ def partition(
 
 
 def given_splits(table: pa.Table, usable: Mask) -> Splits:
-    """Those that the data brings, of which any can be empty."""
+    """Return the splits that the data brings, of which any can be empty."""
     named = pc.index_in(table["split"], pa.array(SPLITS)).fill_null(0).to_numpy()
     return splits_from(np.where(usable, named, -1))
 
 
 def rarest_classes(rows: Rows, classes: Codes, count: int) -> Codes:
-    """Strata for `count` images that each hold several classes: `rows[i]` holds `classes[i]`.
+    """Return strata for `count` images that each hold several classes.
 
-    An image belongs to its rarest class. Strata that are too small to divide are pooled.
+    Image `rows[i]` holds `classes[i]`, and belongs to the stratum of its rarest class. Strata that
+    are too small to divide are pooled.
     """
     rows, classes = np.unique(np.stack([rows, classes]), axis=1)
     rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
@@ -140,7 +155,7 @@ def rarest_classes(rows: Rows, classes: Codes, count: int) -> Codes:
 
 
 def split_codes(splits: Mapping[str, Rows], count: int) -> NDArray[np.int8]:
-    """For each of `count` rows, its split's place in `SPLITS`, or -1."""
+    """Return for each of `count` rows its split's position in `SPLITS`, or -1 for none."""
     codes = np.full(count, -1, np.int8)
     for code, name in enumerate(SPLITS):
         codes[splits[name]] = code
@@ -148,15 +163,17 @@ def split_codes(splits: Mapping[str, Rows], count: int) -> NDArray[np.int8]:
 
 
 def splits_from(codes: NDArray[np.integer]) -> Splits:
+    """Return the splits that `split_codes` turned into `codes`."""
     return {name: np.flatnonzero(codes == code) for code, name in enumerate(SPLITS)}
 
 
 def used_rows(splits: Mapping[str, Rows]) -> Rows:
+    """Return the rows of all splits, one split after another."""
     return np.concatenate(list(splits.values()))
 
 
 def _group_codes(groups: pa.ChunkedArray) -> Codes:
-    """A row without a group is a group of its own."""
+    """Return a number for each row's group. A row without a group is a group of its own."""
     codes = groups.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
     return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
 
@@ -186,23 +203,24 @@ def _filled(
     return splits
 
 
-_FORMS = r"Without a table it is 'folder', or a regular expression such as 'patient(\d+)'"
-
-
 def group_finder(group: str) -> Callable[[str], str]:
+    """Return a function that finds the group, such as a patient, in a sample's path.
+
+    `group` is the setting `data.group`, as a regular expression.
+    """
     try:
         pattern = re.compile(group)
     except re.error as error:
         raise UserError(f"data.group: '{group}' is not a regular expression: {error}") from None
     if group == re.escape(group):
-        raise UserError(f"data.group: '{group}' would put every image in one group. {_FORMS}")
+        raise UserError(f"data.group: '{group}' would put every image in one group. {_GROUP_FORMS}")
 
     def find(name: str) -> str:
         if match := pattern.search(name):
             return match[1 if pattern.groups else 0]
         raise UserError(
             f"data.group: '{group}' does not match {name}. "
-            f"{_FORMS} that finds the group in each path"
+            f"{_GROUP_FORMS} that finds the group in each path"
         )
 
     return find

@@ -31,7 +31,8 @@ R = TypeVar("R")
 _TRANSFERS_AT_ONCE = 16
 _LARGEST_COPY_BYTES = 5 * 10**9
 """S3 refuses to copy more than about this in one request."""
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 4.0
 
 
 class StorageError(TunekitError):
@@ -43,12 +44,14 @@ class MissingFile(StorageError):
 
 
 class Stamp(NamedTuple):
+    """A file's size and time of change, which tell whether it has changed without reading it."""
+
     size: int
     nanoseconds: int
 
     @classmethod
     def of(cls, file: str | Path) -> "Stamp | None":
-        """None if there is no such file."""
+        """Return the stamp of a local file, or None if there is no such file."""
         with suppress(OSError):
             status = os.stat(file)  # noqa: PTH116 (a Path for each of a million files is slow)
             return cls(status.st_size, status.st_mtime_ns)
@@ -57,11 +60,11 @@ class Stamp(NamedTuple):
 
 @dataclass(frozen=True)
 class Storage:
-    """Files are named by their path below the URI. Each appears whole, or not at all."""
+    """The files below a URI, named by their paths from it. Each appears whole or not at all."""
 
     uri: str = field(repr=False)
     patience: float = 0
-    """The seconds for which an operation that fails is tried again."""
+    """An operation that fails is tried again for this many seconds."""
 
     def __str__(self) -> str:
         return without_secrets(self.uri).removesuffix("?")
@@ -72,14 +75,19 @@ class Storage:
 
     @property
     def name(self) -> str:
+        """The last part of the URI's path."""
         return self.uri.partition("?")[0].rstrip("/").rpartition("/")[2]
 
     def beside(self, name: str) -> "Storage":
+        """Return the place called `name` in the same folder as this one."""
         place, mark, options = self.uri.partition("?")
         return replace(self, uri=f"{place.rstrip('/').rpartition('/')[0]}/{name}{mark}{options}")
 
     def files(self, folder: str = "", recursive: bool = True) -> dict[str, Stamp]:
-        """A name that would lead out of a folder that it is copied to is refused."""
+        """Return the stamp of each file in `folder`, by name.
+
+        A name that would lead out of a folder that it is copied to is refused.
+        """
         from pyarrow.fs import FileSelector
 
         def listing(system: "FileSystem", root: str) -> dict[str, Stamp]:
@@ -93,10 +101,13 @@ class Storage:
         return files
 
     def stamp(self, name: str) -> Stamp | None:
+        """Return the stamp of a file, or None if there is no such file."""
         info = self._do(lambda system, root: system.get_file_info(f"{root}/{name}".rstrip("/")))
         return Stamp(info.size, info.mtime_ns) if info.is_file else None
 
     def read(self, name: str) -> bytes | None:
+        """Return the content of a file, or None if there is no such file."""
+
         def content(system: "FileSystem", root: str) -> bytes | None:
             with suppress(FileNotFoundError), system.open_input_file(f"{root}/{name}") as stream:
                 return stream.read()
@@ -105,18 +116,21 @@ class Storage:
         return self._do(content)
 
     def write(self, name: str, content: bytes) -> None:
+        """Store `content` as the file `name`."""
         with tempfile.NamedTemporaryFile(prefix="tunekit-") as file:
             file.write(content)
             file.flush()
             self.put(Path(file.name), name)
 
     def get(self, name: str, file: Path) -> None:
+        """Download `name` to the local `file`."""
         from pyarrow.fs import copy_files
 
         with staged(file) as draft:
             self._do(lambda system, root: copy_files(f"{root}/{name}", str(draft), system))
 
     def put(self, file: Path, name: str) -> None:
+        """Upload the local `file` as `name`."""
         from pyarrow.fs import copy_files
 
         def upload(system: "FileSystem", root: str) -> None:
@@ -129,6 +143,8 @@ class Storage:
         self._do(upload)
 
     def delete(self, name: str) -> None:
+        """Delete a file, if it exists."""
+
         def remove(system: "FileSystem", root: str) -> None:
             with suppress(FileNotFoundError):
                 system.delete_file(f"{root}/{name}")
@@ -176,16 +192,21 @@ class Storage:
 
 
 def is_uri(place: object) -> bool:
+    """Whether a place is a URI, and not a local path."""
     return isinstance(place, str) and "://" in place
 
 
 def at_once(transfer: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Return `transfer(item)` for each item in order, running several at a time."""
     with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
         return list(pool.map(transfer, items))
 
 
 def _copy_on_disk(source: Path, target: Path, link: bool) -> None:
-    """Others may be copying to `target` too. As on S3, it fails if the source goes meanwhile."""
+    """Copy a file in one step, though others may be copying to `target` too.
+
+    As on S3, it fails if the source goes meanwhile.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -208,11 +229,11 @@ def _open(uri: str) -> tuple["FileSystem", str]:
     return system, root.rstrip("/")
 
 
-_DOWNLOADS_AT_ONCE = 16
-
-
 def local_copy(source: Storage, cache: Path, with_neighbours: bool) -> Path:
-    """`source` is a folder or a file. A file of labels needs its neighbours, which it lists."""
+    """Bring the cache's copy of a folder or a file on storage up to date, and return its path.
+
+    A file of labels needs `with_neighbours`, since it lists the files beside it.
+    """
     try:
         stamp = source.stamp("")
         folder = source.beside("") if stamp else source
@@ -228,7 +249,10 @@ def local_copy(source: Storage, cache: Path, with_neighbours: bool) -> Path:
 
 
 def _update(copy: Path, folder: Storage, files: dict[str, Stamp]) -> None:
-    """A copy has the time of its original, so that all which is made from it stays valid."""
+    """Download what has changed.
+
+    A copy gets the time of its original, so that all which is made from it stays valid.
+    """
 
     def download(name: str) -> None:
         folder.get(name, copy / name)
@@ -238,7 +262,7 @@ def _update(copy: Path, folder: Storage, files: dict[str, Stamp]) -> None:
         if file.is_file() and file.relative_to(copy).as_posix() not in files:
             file.unlink()
     if stale := [name for name, stamp in files.items() if Stamp.of(copy / name) != stamp]:
-        downloads = map_ahead(download, stale, _DOWNLOADS_AT_ONCE)
+        downloads = map_ahead(download, stale, _TRANSFERS_AT_ONCE)
         list(
             with_progress(downloads, len(stale), f"Downloading {len(stale):,} files from {folder}")
         )

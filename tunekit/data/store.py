@@ -45,17 +45,30 @@ _BATCH_ROWS = 256
 _SAMPLED_ROWS = 48
 _ROWS_WORTH_PROCESSES = 10_000
 
+_SCHEMA = pa.schema(
+    {
+        "content": pa.large_binary(),
+        "height": pa.int32(),
+        "width": pa.int32(),
+        "original_height": pa.int32(),
+        "original_width": pa.int32(),
+        "digest": pa.int64(),
+        "error": pa.string(),
+    }
+)
+_UNREADABLE = dict.fromkeys(_SCHEMA.names, 0) | {"content": b""}
+
 
 def stored_side(image_size: int) -> int:
-    """The side to store for a model's `image_size`: a quarter more, so that crops stay sharp."""
+    """Return the side to store for a model's `image_size`: a quarter more, so crops stay sharp."""
     return image_size * 5 // 4
 
 
 class ImageStore:
-    """Row i holds image i of a listing, or the reason why it could not be read."""
+    """The decoded images of a listing. Row i holds image i, or the reason why it is unreadable."""
 
     def __init__(self, entry: Path, side: int) -> None:
-        """Open one that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""
+        """Open a store that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""
         self.entry, self._asked_side = entry, side
         self.table = table = map_table(entry / _FILE)
         mark_used(entry)
@@ -68,7 +81,7 @@ class ImageStore:
 
     @classmethod
     def of(cls, listing: ImageListing, side: int, cache: Path) -> "ImageStore":
-        """Build it, unless the cache has it."""
+        """Return the store of a listing's images at `side` pixels, and build it if need be."""
         files = digest(file_stamps(listing.files))
         key = digest([_VERSION, side, listing.whole, len(listing.table), files])
         entry = cache / "images" / key
@@ -78,15 +91,15 @@ class ImageStore:
         return store
 
     def digests(self) -> NDArray[np.int64]:
-        """Equal for images whose pixels are equal."""
+        """Return a number for each image, which is equal for images with equal pixels."""
         return self.table["digest"].to_numpy()
 
     def original_shapes(self) -> NDArray[np.int64]:
-        """Each image's own height and width, upright."""
+        """Return each upright image's height and width before shrinking, as (images, 2)."""
         return _original_shapes(self.table)
 
     def read(self, batches: Iterable[Rows]) -> Iterator[list[Pixels]]:
-        """Each batch's images, as (height, width, 1 or 3). Encoded ones are decoded ahead."""
+        """Yield each batch's images as (height, width, 1 or 3). Encoded ones are decoded ahead."""
         if self.is_encoded:
             return map_ahead(self._decoded, batches, int(os.environ.get("OMP_NUM_THREADS", 2)))
         return map(self._viewed, batches)
@@ -108,19 +121,19 @@ def _build(listing: ImageListing, side: int, entry: Path) -> Iterator[pa.RecordB
         logger.info("Decoded, the images would fill over half the cache, so they stay encoded")
     named = _named(listing)
     chunks = iter(lambda: list(islice(named, _BATCH_ROWS)), [])
-    work = partial(ingest, side=side, encoded=encoded, whole=listing.whole)
+    work = partial(_ingest, side=side, encoded=encoded, whole=listing.whole)
     batches = map_ahead(work, chunks, pa.cpu_count(), processes=count > _ROWS_WORTH_PROCESSES)
     return with_progress(batches, count, f"Decoding {count:,} images into the cache", len)
 
 
 def _choose_form(listing: ImageListing, side: int) -> tuple[bool, int]:
-    """Whether to keep the images encoded, and the bytes that the store will then take."""
+    """Return whether to keep the images encoded, and the bytes that the store will then take."""
     count, limit = len(listing.table), cache_limit()
-    if (size := count * side * side * 9) <= limit / 2:  # Even in colour and at their longest.
+    if count * side * side * 9 <= limit / 2:  # Even in colour and at their longest.
         return False, 0
     sample = _sample(listing)
     for encoded in (False, True):
-        size = ingest(sample, side, encoded, listing.whole).nbytes * count // len(sample)
+        size = _ingest(sample, side, encoded, listing.whole).nbytes * count // len(sample)
         if size <= (limit if encoded else limit / 2):
             return encoded, size
     raise UserError(
@@ -130,8 +143,8 @@ def _choose_form(listing: ImageListing, side: int) -> tuple[bool, int]:
 
 
 def usual_side(listing: ImageListing) -> int:
-    """The median shorter side in a sample of the images; of whole ones, the longer."""
-    shapes = _original_shapes(ingest(_sample(listing), side=8, encoded=False))
+    """Return the median shorter side in a sample of the images, or the longer for whole ones."""
+    shapes = _original_shapes(_ingest(_sample(listing), side=8, encoded=False))
     sides = shapes.max(axis=1) if listing.whole else shapes.min(axis=1)
     return int(np.median(sides[sides > 0])) if sides.any() else 0
 
@@ -151,24 +164,10 @@ def _named(listing: ImageListing) -> Iterator[tuple[str, Source]]:
     return zip(names, listing.images(), strict=True)
 
 
-_SCHEMA = pa.schema(
-    {
-        "content": pa.large_binary(),
-        "height": pa.int32(),
-        "width": pa.int32(),
-        "original_height": pa.int32(),
-        "original_width": pa.int32(),
-        "digest": pa.int64(),
-        "error": pa.string(),
-    }
-)
-_UNREADABLE = dict.fromkeys(_SCHEMA.names, 0) | {"content": b""}
-
-
-def ingest(
+def _ingest(
     images: Sequence[tuple[str, Source]], side: int, encoded: bool, whole: bool = False
 ) -> pa.RecordBatch:
-    """A row for each named image. `content` is its pixels, or if `encoded` an image file."""
+    """Return a row for each named image. `content` is its pixels, or an image file if `encoded`."""
     warnings.filterwarnings("ignore", module="PIL")
     rows = [_row(name, source, side, encoded, whole) for name, source in images]
     about = {"encoded": str(encoded), "whole": str(whole)}
@@ -176,7 +175,10 @@ def ingest(
 
 
 def why_unreadable(name: str, error: Exception) -> str:
-    """Raises `UserError` for an image that is sound but too large, which is never skipped."""
+    """Return the reason to skip an image that raised `error`.
+
+    Raises `UserError` for an image that is sound but too large, which is never skipped.
+    """
     if isinstance(error, TooManyPixels):
         limit = f"the limit of {MAX_PIXELS // 10**6} million pixels"
         raise UserError(f"the image {name} is past {limit}; shrink it or remove it") from None
@@ -185,6 +187,7 @@ def why_unreadable(name: str, error: Exception) -> str:
 
 
 def pixel_digest(pixels: bytes, width: int) -> int:
+    """Return a number that identifies an image's pixels and its width."""
     return int.from_bytes(hashlib.sha256(pixels).digest()[:7]) ^ width
 
 
@@ -196,7 +199,7 @@ def _row(name: str, source: Source, side: int, encoded: bool, whole: bool) -> di
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
         return _UNREADABLE | {"error": why_unreadable(name, error)}
     height, width, _ = image.shape
-    pixels = _without_idle_colour(image).tobytes()
+    pixels = _as_grey_if_colourless(image).tobytes()
     return {
         "content": _smallest_file(source, image) if encoded else pixels,
         "height": height,
@@ -207,14 +210,14 @@ def _row(name: str, source: Source, side: int, encoded: bool, whole: bool) -> di
     }
 
 
-def _without_idle_colour(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Grey takes a third of the room, and then equals a grey file of the same picture."""
+def _as_grey_if_colourless(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Keep one of three equal channels, which is smaller, and equals a grey file of the picture."""
     middle = image[len(image) // 2, image.shape[1] // 2].tolist()
     return image[..., :1] if len(set(middle)) == 1 and (image == image[..., :1]).all() else image
 
 
 def _smallest_file(source: Source, image: NDArray[np.uint8]) -> bytes:
-    """The file itself, or the shrunk image as PNG. Both decode to the same pixels."""
+    """Return the file itself or the shrunk image as PNG. Both decode to the same pixels."""
     original = source if isinstance(source, bytes) else Path(source).read_bytes()
     if len(original) < image.nbytes / 2:
         return original

@@ -1,4 +1,4 @@
-"""Where an image lies on a batch's canvas, so that its boxes or its mask can follow it.
+"""Place an image on a batch's canvas, in a way that its boxes or its mask can follow.
 
 It works for any number of axes. Randomness comes from torch's own generator.
 """
@@ -28,32 +28,39 @@ class Span:
 
     @classmethod
     def of(cls, length: int, scaled: int, canvas: int, shift: float, flipped: bool) -> "Span":
-        """`shift`, from 0 to 1, moves the shorter of the image and the canvas along the other."""
+        """Place an image that is resized from `length` to `scaled` on `canvas` pixels.
+
+        `shift`, from 0 to 1, moves the shorter of the image and the canvas along the other.
+        """
         count = min(scaled, canvas)
         kept = max(1, round(length * count / scaled))
         start, first = round((length - kept) * shift), round((canvas - count) * shift)
         return cls(length, range(start, start + kept), range(first, first + count), flipped)
 
     def moved(self, fractions: NDArray[np.floating]) -> NDArray[np.floating]:
-        """From fractions of the image's length to the canvas's pixels."""
+        """Convert fractions of the image's length to the canvas's pixels."""
         within = (fractions * self.length - self.source.start) / len(self.source)
         return self.target.start + (1 - within if self.flipped else within) * len(self.target)
 
     def nearest(self, length: int) -> NDArray[np.int64]:
-        """For each pixel of `target`, the one under its middle in a mask of `length`."""
+        """Return for each pixel of `target` the one under its middle in a mask of `length`."""
         middles = (np.arange(len(self.target)) + 0.5) * len(self.source) / len(self.target)
         found = ((self.source.start + middles) * length / self.length).astype(np.int64)
         return found[::-1] if self.flipped else found
 
 
 View = Sequence[Span]
+"""An image's place on the canvas is a span for each axis."""
 
 
 @dataclass(frozen=True)
 class Jitter:
+    """The strength of augmentation for images with boxes or masks."""
+
     zoom: float = 1
     """The most that an image is enlarged or shrunk by, as a factor."""
     colour: float = 0
+    """The most that brightness, contrast and saturation change, as a fraction."""
 
 
 JITTERS = {
@@ -65,12 +72,17 @@ JITTERS = {
 
 
 def plain_view(stored: Shape, scaled: Shape, canvas: Shape, shift: float = 0) -> View:
+    """Return the view of a `stored` image that is resized to `scaled`, without augmentation."""
     return [Span.of(*axis, shift, False) for axis in zip(stored, scaled, canvas, strict=True)]
 
 
 def random_view(stored: Shape, scaled: Shape, canvas: Shape, zoom: float, flip: str) -> View:
-    """`flip` is `none`, `horizontal`, which is along the last axis, or `all`."""
-    factor, axes = zoom ** (2 * float(torch.rand(())) - 1), len(stored)
+    """Return a view that is randomly zoomed, shifted and flipped.
+
+    `flip` is `none`, `horizontal`, which is along the last axis, or `all`.
+    """
+    axes = len(stored)
+    factor = zoom ** (2 * float(torch.rand(())) - 1)
     shifts, coins = torch.rand(2, axes).tolist()
     flips = {"none": (), "horizontal": (axes - 1,), "all": range(axes)}[flip]
     return [
@@ -88,7 +100,7 @@ def random_view(stored: Shape, scaled: Shape, canvas: Shape, zoom: float, flip: 
 def paint(
     images: Sequence[np.ndarray], views: Sequence[View], canvas: Shape, blank: Tensor
 ) -> Tensor:
-    """A float batch, (images, channels, *canvas), from images whose channels come last.
+    """Return a float batch, (images, channels, *canvas), from images whose channels come last.
 
     `blank` has the value of each channel where there is no image, and is on the batch's device.
     Only the part that shows is copied there, as it is stored, and it is resized there.

@@ -1,4 +1,7 @@
-"""A data set's labels and splits lie beside its store, so that trials need not list any files."""
+"""Share a data set with its trials.
+
+Its labels and splits are written to an index beside its store, so trials need not list any files.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +19,8 @@ from tunekit.tasks.base.settings import DatasetKey, StoreSettings
 
 
 class Publishable(Protocol):
+    """A data set that can write its index into the cache."""
+
     def publish(self) -> DatasetKey: ...
 
 
@@ -26,7 +31,11 @@ _rebuilt: dict[DatasetKey, DatasetKey] = {}
 
 
 def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> DatasetKey:
-    """The index's metadata may name other entries, which change while the fingerprint stays."""
+    """Write a data set's `index` into its `entry` of the cache, and return the key to it.
+
+    The index's metadata is in the file's name, since it may name other entries, which change while
+    the fingerprint stays.
+    """
     file = f"{digest([fingerprint, index.schema.metadata])}.arrow"
     cached_table(entry / file, lambda: iter([index]))
     return DatasetKey(store=entry.name, index=file, fingerprint=fingerprint)
@@ -39,7 +48,7 @@ def shared_dataset(
     read: Callable[[Any, int, int, Path], D],
     section: str = "images",
 ) -> D:
-    """What was published, by `reopen(entry, index, side)`.
+    """Return the data set that was published for a trial, by `reopen(entry, index, side)`.
 
     If the cache has lost it, `read(data, side, seed, cache)` makes it again.
     """

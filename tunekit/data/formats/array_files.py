@@ -1,4 +1,4 @@
-"""Volumes and masks in NumPy's files, which are never allowed to run code."""
+"""Read volumes, masks and features from NumPy's files, which are never allowed to run code."""
 
 import math
 from contextlib import suppress
@@ -16,14 +16,17 @@ MASK_KEYS = ("mask", "label", "labels", "seg", "segmentation", "semantics", "tar
 
 
 def holds_several(archive: str) -> bool:
-    """A damaged one might, so that it is named when it is read."""
+    """Whether an archive holds several arrays. A damaged one counts, so that reading names it."""
     with suppress(BadZipFile, NotImplementedError, OSError, ValueError), ZipFile(archive) as opened:
         return len(opened.namelist()) > 1
     return True
 
 
 def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
-    """Of an archive, the array under one of `keys`, or its only one."""
+    """Return a file's array. In an archive, it is the one under one of `keys`, or the only one.
+
+    Raises `TooManyPixels` past the limit, and `ValueError` if it holds no numbers.
+    """
     loaded = mapped(file)
     if not isinstance(loaded, np.ndarray):
         with loaded as archive:
@@ -40,6 +43,7 @@ def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
 
 
 def map_array(file: str | Path) -> np.ndarray:
+    """Return the array in a .npy file, memory-mapped. Raises `UserError` if there is none."""
     try:
         if not isinstance(array := mapped(file), np.ndarray):
             array.close()

@@ -1,4 +1,4 @@
-"""The table that every format becomes."""
+"""The table that every format of boxes becomes."""
 
 import json
 import unicodedata
@@ -24,17 +24,21 @@ FRACTIONS = (1, 1)
 """The frame of boxes that are given as fractions of their image."""
 
 Box = tuple[float, float, float, float, str, int]
-"""Its corners, its class and its kind."""
+"""A box is its four `CORNERS`, its class and its kind."""
 
 
 class Labels(NamedTuple):
+    """The boxes of one image."""
+
     boxes: list[Box]
     frame: tuple[int, int] = (0, 0)
-    """The height and width that the boxes were drawn in; 0 where the file does not say."""
+    """The height and width that the boxes were drawn in are 0 where the file does not say."""
 
 
 @dataclass
 class Annotations:
+    """What a reader of boxes gathers, for `to_listing` to turn into a table."""
+
     images: ImagesBySplit[Labels] = field(default_factory=ImagesBySplit)
     ids: dict[str, int] = field(default_factory=dict)
     """The number that the files have for each class, if they number them."""
@@ -44,11 +48,12 @@ class Annotations:
 
 
 def class_name(written: object) -> str:
+    """Return a class's name as valid text, with its spaces and accents in one form."""
     return unicodedata.normalize("NFC", " ".join(printable(written).split()))
 
 
 def frame_of(height: Any, width: Any) -> tuple[int, int]:
-    """Raises `ValueError` for what is no size. A side that is not given is 0."""
+    """Return a written height and width, with 0 for a missing one. Raises `ValueError`."""
     sides = float(height or 0), float(width or 0)
     if not all(abs(side) <= MAX_PIXELS for side in sides):
         raise ValueError(f"no image has the size {sides[1]:g}x{sides[0]:g}")
@@ -56,9 +61,10 @@ def frame_of(height: Any, width: Any) -> tuple[int, int]:
 
 
 def to_listing(tree: FileTree, found: Annotations, group: str | None) -> ImageListing:
-    """Its table also has `height`, `width` and `boxes`, and `classes` in its metadata.
+    """Return the listing of the images that were `found`. `group` is the setting `data.group`.
 
-    The classes are those that have a box, ordered by name.
+    The table's metadata has `classes`, which are those with a box, ordered by name, and their
+    `ids`.
     """
     if not found.images:
         raise UserError(f"the labels in {tree.root} name no image that is there")
@@ -91,6 +97,6 @@ def to_listing(tree: FileTree, found: Annotations, group: str | None) -> ImageLi
 
 
 def box_lists(offsets: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Array:
-    """A list of boxes for each image, from the columns of all boxes."""
+    """Return a list of boxes for each image, from the columns of all boxes."""
     boxes = pa.StructArray.from_arrays(list(columns.values()), list(columns))
     return pa.LargeListArray.from_arrays(offsets, boxes)

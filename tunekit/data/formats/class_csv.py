@@ -1,4 +1,4 @@
-"""A CSV of image paths and labels, or one for each split."""
+"""Read a CSV of image paths and labels, or one for each split."""
 
 import os
 import unicodedata
@@ -73,7 +73,7 @@ def _one_sheet(file: Path, options: ReadOptions) -> Sheets:
 
 
 def _sheets_in(folder: Path, options: ReadOptions) -> Sheets:
-    """Those at the top, or else those in the splits' folders, as in `train/metadata.csv`."""
+    """Return the sheets at the top, or else those in split folders, as `train/metadata.csv` is."""
     files = list(map(Path, walk(folder, _SUFFIXES, depth=0)))
     in_splits = (inner for inner in subfolders(folder) if split_called(inner.name))
     below = (Path(file) for inner in in_splits for file in walk(inner, _SUFFIXES, depth=0))
@@ -88,7 +88,7 @@ def _sheets_in(folder: Path, options: ReadOptions) -> Sheets:
 
 
 def _choose(path: Path, sheets: list[Path]) -> dict[Path, str | None]:
-    """The sheets to read, each with its split."""
+    """Return the sheets to read, each with its split."""
     if len(sheets) == 1:
         return {sheets[0]: None}
     for split_of in (split_within, split_called):
@@ -104,18 +104,18 @@ def _choose(path: Path, sheets: list[Path]) -> dict[Path, str | None]:
 
 
 def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> list[str]:
-    """A list beside class folders may be a model's predictions, or hold only some of the images."""
-    homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (as in `walk`)
-    names = {home: Path(home).name for home in set(homes)}
+    """Compare a list with the class folders, as it may be predictions, or have only some images."""
+    parents = [os.path.dirname(file) for file in files]  # noqa: PTH120 (as in `walk`)
+    names = {parent: Path(parent).name for parent in set(parents)}
     if len(set(names.values()) & {example.label for example in examples}) < 2:
         return []
     remedy = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
-    pairs = zip(examples, homes, strict=True)
+    pairs = zip(examples, parents, strict=True)
     if differing := [
-        example.name for example, home in pairs if example.label not in ("", names[home])
+        example.name for example, parent in pairs if example.label not in ("", names[parent])
     ]:
         raise UserError(f"{sheets} and the class folders disagree on {some(differing)}; {remedy}")
-    missing = sum(1 for home in names for _ in walk(home, IMAGE_SUFFIXES, depth=0)) - len(files)
+    missing = sum(1 for parent in names for _ in walk(parent, IMAGE_SUFFIXES, depth=0)) - len(files)
     return [f"{sheets} leaves out {missing:,} images; {remedy}"] if missing > 0 else []
 
 
@@ -132,7 +132,7 @@ def _lists_images(file: Path, rows: list[Row], options: ReadOptions) -> bool:
 
 
 def _rows(file: Path, options: ReadOptions) -> list[Row]:
-    """The rows of `file` under a header. Two bare columns, of paths and labels, are given one."""
+    """Return the rows of `file` under a header. Bare columns of paths and labels are given one."""
 
     def is_bare(cells: list[str]) -> bool:
         return len(cells) == 2 and _is_image(cells[0])
@@ -173,6 +173,7 @@ def _examples(
 
 
 def _find_images(sheet: Path, names: Sequence[str]) -> list[str]:
+    """Return the file of each image that a sheet names, with or without folder and suffix."""
     to_path = _best_guess(sheet, names)
     if to_path is None and names:
         raise UserError(
@@ -183,7 +184,7 @@ def _find_images(sheet: Path, names: Sequence[str]) -> list[str]:
 
 
 def _best_guess(sheet: Path, names: Sequence[str]) -> Callable[[str], str] | None:
-    """Of the likely folders and suffixes, the first under which most of a sample exists."""
+    """Return a map from names to paths, by the first folder and suffix that fit a sample best."""
     split = split_within(sheet.stem)
     beside = [
         folder
@@ -199,7 +200,7 @@ def _best_guess(sheet: Path, names: Sequence[str]) -> Callable[[str], str] | Non
 
 
 def _path(folder: Path, suffix: str, name: str) -> str:
-    """macOS writes an accent as a character of its own, and other systems do not."""
+    """Return a name's path. macOS writes an accent as a character of its own, and others do not."""
     path = os.path.join(folder, name + suffix)  # noqa: PTH118 (as in `walk`)
     if name.isascii():
         return path

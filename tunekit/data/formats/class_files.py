@@ -1,4 +1,4 @@
-"""The files in which annotation tools name the classes."""
+"""Read the files in which annotation tools name the classes of masks."""
 
 import json
 import unicodedata
@@ -10,20 +10,20 @@ from tunekit.data.formats.tree import FileTree
 from tunekit.data.sheets import plain_heading, read_sheet, whole
 
 Named = dict[str, int | str]
-"""For each class's name, its index or its colour."""
+"""Each class's name is mapped to its index or its colour."""
 
 _NAME = ("name", "class", "classname", "classnames", "label")
 _INDEX = ("pixelvalue", "index", "id", "value")
 
 
 def find_class_file(tree: FileTree) -> str | None:
-    """The outermost."""
+    """Return the outermost file whose name is one that tools give to a list of classes."""
     found = [name for name in tree.ending(*_READERS) if Path(name).name.lower() in _READERS]
     return min(found, key=lambda name: name.count("/"), default=None)
 
 
 def read_class_file(file: Path) -> Named | None:
-    """None if it is not in the form that its name promises."""
+    """Return the classes in a file, or None if it is not in the form that its name promises."""
     try:
         named = _READERS[file.name.lower()](file)
         return {_tidy(name): value for name, value in named.items()} or None
@@ -32,6 +32,7 @@ def read_class_file(file: Path) -> Named | None:
 
 
 def as_colour(red: int | str, green: int | str, blue: int | str) -> str:
+    """Return three channels, from 0 to 255, as a colour such as `#6EC1E4`."""
     return "#" + bytes(map(int, (red, green, blue))).hex().upper()
 
 
@@ -40,18 +41,18 @@ def _supervisely(file: Path) -> Named:
 
 
 def _cvat(file: Path) -> Named:
-    """Lines of `name:red,green,blue::`."""
+    """Read lines of `name:red,green,blue::`."""
     lines = (line.split(":") for line in _lines(file) if not line.startswith("#"))
     return {name.strip(): as_colour(*colour.split(",")) for name, colour, *_ in lines}
 
 
 def _names(file: Path) -> Named:
-    """One a line, from index 0 on. LabelMe starts with a name for void."""
+    """Read one name a line, from index 0 on. LabelMe starts with a name for void."""
     return {name: n for n, name in enumerate(name for name in _lines(file) if name != "__ignore__")}
 
 
 def _table(file: Path) -> Named:
-    """A column of names, and either one of indexes or `r`, `g` and `b`."""
+    """Read a column of names, and either one of indexes or `r`, `g` and `b`."""
     header, *rows = read_sheet(
         file, lambda cells: len(cells) > 1 and any(plain_heading(c) in _NAME for c in cells)
     )

@@ -1,4 +1,4 @@
-"""A folder of images for each class, with or without train, val and test folders above them."""
+"""Read a folder of images for each class, with or without split folders above them."""
 
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -20,8 +20,10 @@ _UNLABELLED = {"unlabelled", "unlabeled"}
 
 @dataclass(frozen=True)
 class _Layout:
+    """Which folders are classes, which hold unlabelled images, and which are neither."""
+
     classes: dict[Path, str | None]
-    """Each class folder, with its split."""
+    """Each class folder is mapped to its split."""
     unlabelled: dict[Path, str | None]
     passed_over: list[str]
 
@@ -104,7 +106,7 @@ class ClassFoldersReader(Reader):
 
 
 def _grouping(group: str | None) -> Callable[[str, int], str | None] | None:
-    """A function from an image's name, and the depth of its class folder, to its group."""
+    """Return a function from an image's name, and the depth of its class folder, to its group."""
     if group is None:
         return None
     if group == "folder":
@@ -138,7 +140,7 @@ def _find_layout(root: Path) -> _Layout:
 
 
 def _split_folders(root: Path, folders: list[Path]) -> dict[Path, str | None]:
-    """`train` and its siblings, under these names or under ones such as `training_set`."""
+    """Return `train` and its siblings, under these names or under ones such as `training_set`."""
     exact = {folder: split for folder in folders if (split := split_called(folder.name))}
     loose = {folder: split for folder in folders if (split := split_within(folder.name))}
     # A few names among many, such as `bullet_train` and `test_tube`, are classes.
@@ -159,7 +161,7 @@ def _split_folders(root: Path, folders: list[Path]) -> dict[Path, str | None]:
 
 
 def _beside_classes(root: Path, folders: list[Path]) -> dict[Path, str | None]:
-    """Class folders at the top, perhaps with a `val` or `test` among them."""
+    """Return the root, which holds the class folders, and any `val` or `test` among those."""
     held_out = {
         folder: split
         for folder in folders
@@ -170,6 +172,6 @@ def _beside_classes(root: Path, folders: list[Path]) -> dict[Path, str | None]:
 
 
 def _unwrapped(part: Path) -> Path:
-    """Unpacking an archive often gives `train/train/`."""
+    """Return the inner folder of `train/train/`, which unpacking an archive often gives."""
     inner = part / part.name
     return inner if split_within(part.name) and subfolders(part) == [inner] else part

@@ -1,4 +1,4 @@
-"""The table that every format becomes, and how its columns are recognised in people's files."""
+"""The table that every format of classes becomes, and how its columns are found in a file."""
 
 import re
 import unicodedata
@@ -27,6 +27,8 @@ _MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 
 class Example(NamedTuple):
+    """One row of the table. The label is empty for an image that has none."""
+
     name: str
     label: str
     split: str | None = None
@@ -34,14 +36,18 @@ class Example(NamedTuple):
 
 
 def clean_label(cell: str) -> str:
-    """Empty for what R, pandas and spreadsheets write for no value. `1.0` is `1`."""
+    """Return a cell as a label. `1.0` becomes `1`, and `NA` and its like become empty."""
     label = unicodedata.normalize("NFC", " ".join(cell.split()))
     return "" if label in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", label)
 
 
 def to_table(examples: Iterable[Example], class_order: Sequence[str] = ()) -> pa.Table:
-    """Columns `name`, `split`, `group`, and `label`, whose dictionary is the classes in order."""
-    schema, rest = pa.schema(dict.fromkeys(Example._fields, pa.string())), iter(examples)
+    """Return the table of `examples`. The dictionary of its `label` has the classes in order.
+
+    Those in `class_order` come first, and the others follow by name.
+    """
+    schema = pa.schema(dict.fromkeys(Example._fields, pa.string()))
+    rest = iter(examples)
     chunks = iter(lambda: list(islice(rest, 512)), [])
     batches = (pa.record_batch(list(zip(*chunk, strict=True)), schema) for chunk in chunks)
     table = pa.Table.from_batches(batches, schema).combine_chunks()
@@ -55,7 +61,7 @@ def to_table(examples: Iterable[Example], class_order: Sequence[str] = ()) -> pa
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a header."""
+    """The positions of the columns that matter in a header."""
 
     image: int
     label: int
@@ -64,10 +70,12 @@ class Columns:
 
     @staticmethod
     def fit(header: Sequence[str], options: ReadOptions) -> bool:
+        """Whether a header has both a column of images and one of labels."""
         return None not in _required(header, options)
 
     @classmethod
     def find(cls, file: Path, header: Sequence[str], options: ReadOptions) -> "Columns":
+        """Find the columns in the header of `file`. Raises `UserError` if one is missing."""
         image, label = _required(header, options)
         group = _position(header, options.group, "group")
         for key, position in [("image_column", image), ("label_column", label), ("group", group)]:

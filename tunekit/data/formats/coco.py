@@ -1,4 +1,4 @@
-"""COCO JSON: a file for each split or one for all, beside the images or in `annotations`."""
+"""Read COCO JSON: a file for each split or one for all, beside the images or in `annotations`."""
 
 import reprlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, read_json
+from tunekit.data.files import noted, read_json, read_start
 from tunekit.data.formats.box_table import (
     CROWD,
     PLAIN,
@@ -23,7 +23,7 @@ from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
 
 _SECTIONS = ("images", "annotations", "categories")
-_BULK = ("segmentation", "keypoints", "attributes")
+_LARGE_FIELDS = ("segmentation", "keypoints", "attributes")
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 """COCO's own folder has these too, for the same images."""
 _SNIFFED_BYTES = 1 << 16
@@ -72,11 +72,10 @@ class CocoReader(Reader):
 
 
 def _is_coco(file: Path) -> bool:
-    """One of its sections starts within the first pages, so a large file is not parsed twice."""
+    """Whether a file is COCO's, by its first pages, so that a large file is not parsed twice."""
     if file.stem.startswith("instances_") or file.stem.endswith(".coco"):
         return True
-    with file.open("rb") as stream:
-        start = b"".join(stream.read(_SNIFFED_BYTES).replace(b"\0", b"").split())
+    start = b"".join(read_start(file, _SNIFFED_BYTES).split())
     marks = [b'"file_name":', b'"image_id":', b'"supercategory":', b'"categories":[{']
     has_section = any(f'"{section}":['.encode() in start for section in _SECTIONS)
     return has_section and any(mark in start for mark in marks) and file.name != "notes.json"
@@ -84,7 +83,7 @@ def _is_coco(file: Path) -> bool:
 
 def _read_file(tree: FileTree, name: str, ids: dict[str, int]) -> list[tuple[str, Labels]]:
     file = tree.path(name)
-    sections = _Sections(file, read_json(file, _without_bulk))
+    sections = _Sections(file, read_json(file, _without_large_fields))
     classes, images = {}, {}
     with sections.entries("categories") as entries:
         for entry in entries:
@@ -111,7 +110,7 @@ def _read_file(tree: FileTree, name: str, ids: dict[str, int]) -> list[tuple[str
 
 
 class _Sections:
-    """Says which entry of a section was being read when it turned out wrong."""
+    """A file's sections, which say in an error which entry was being read."""
 
     def __init__(self, file: str, content: Any) -> None:
         self._file, self._content = file, content if isinstance(content, dict) else {}
@@ -135,18 +134,18 @@ class _Sections:
             yield self._place[1]
 
 
-def _without_bulk(entry: dict[str, Any]) -> dict[str, Any]:
-    """Polygons are most of a file, and would take ten times their text in memory."""
-    for key in _BULK:
+def _without_large_fields(entry: dict[str, Any]) -> dict[str, Any]:
+    """Drop polygons, which are most of a file, and would take ten times their text in memory."""
+    for key in _LARGE_FIELDS:
         entry.pop(key, None)
     return entry
 
 
 def _key(identifier: Any) -> str:
-    """`7`, `7.0` and `"7"` are one id."""
+    """Return an id as text, so that `7`, `7.0` and `"7"` are one id."""
     return str(identifier).removesuffix(".0")
 
 
 def _beside(file: str, written: str) -> str:
-    """Where an image that was not found would lie. The store then names it as missing."""
+    """Return where an image that was not found would lie. The store then names it as missing."""
     return f"{folder_of(file)}/{written}" if folder_of(file) else written

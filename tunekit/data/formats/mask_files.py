@@ -1,4 +1,4 @@
-"""A mask file as it is, before anyone says what its values mean."""
+"""Read a mask file as it is, before anyone says what its values mean."""
 
 from typing import NamedTuple
 
@@ -18,18 +18,22 @@ _JPEG_TINT = 24
 
 
 class MaskFile(NamedTuple):
+    """The pixels of one mask, and the values that occur in it."""
+
     places: NDArray[np.uint8]
-    """For each pixel, a position in the lists below."""
+    """Each pixel has a position in the lists below."""
     indexes: list[int | None]
-    """None for a colour that is not grey."""
+    """An index is None for a colour that is not grey."""
     colours: list[int | None]
-    """As 0xRRGGBB. Both are None for all the values that are too rare to be listed."""
+    """A colour is 0xRRGGBB. Values that are too rare to be listed share an entry of None in both.
+    """
     counts: list[int]
     kind: str
-    """`index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""
+    """It is `index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""
 
 
 def read_mask(file: str) -> MaskFile:
+    """Read an image or an array as a mask. Raises `ValueError` if it cannot be one."""
     if file.lower().endswith(ARRAY_SUFFIXES):
         return _indexed(_without_channel(read_array(file, MASK_KEYS)), "index")
     with open_image(file) as image:
@@ -49,7 +53,7 @@ def read_mask(file: str) -> MaskFile:
 
 
 def _coloured(image: Image.Image, is_jpeg: bool) -> MaskFile:
-    """What is wholly transparent counts as black, whatever colour lies under it."""
+    """Read a mask of colours. A wholly transparent pixel is black, whatever lies under it."""
     pixels = np.asarray(image.convert("RGBA"))
     if is_jpeg and np.ptp(pixels[..., :3], axis=2).max() <= _JPEG_TINT:
         return _indexed(pixels[..., 1], "jpeg")
@@ -91,7 +95,7 @@ def _packed(pixels: NDArray[np.uint8]) -> NDArray[np.int32]:
 
 
 def _without_channel(values: np.ndarray) -> np.ndarray:
-    """An axis of length 1 at either end is a channel."""
+    """Drop an axis of length 1 at either end, which is a channel."""
     if values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
         values = values[0] if values.shape[0] == 1 else values[..., 0]
     if values.ndim not in (2, 3):

@@ -27,19 +27,22 @@ _PREFERRED = ["labeltrainids", "labelids"]
 
 @dataclass(frozen=True)
 class PairCandidate:
+    """A file that may be an image or a mask, with what its path says about that."""
+
     name: str
     stem: str
     bare: str
-    """The stem without words such as `_mask`."""
+    """This is the stem without words such as `_mask`."""
     place: frozenset[str]
-    """The words of its folders, without such as `images`."""
+    """These are the words of its folders, without ones such as `images`."""
     marks: int
-    """How many words say that it is a mask."""
+    """This many words say that it is a mask."""
     rank: tuple[int, int, bool]
-    """Of two files that belong together, the mask has the higher."""
+    """Of two files that belong together, the mask has the higher rank."""
 
     @classmethod
     def of(cls, name: str, marker: str | None = None) -> "PairCandidate":
+        """Examine the path `name`. `marker` is text that only the masks' paths hold."""
         rest = name.replace(marker, "") if marker else name
         words, bare = _words(folder_of(rest)), comparable(stem_of(rest))
         marks = sum(bool(re.fullmatch(_MASK, word)) for word in words)
@@ -53,7 +56,7 @@ class PairCandidate:
 
 
 def pair_by_name(tree: FileTree, marker: str | None) -> tuple[dict[str, str], list[str]]:
-    """Each image's mask, and notes on the files that are left over."""
+    """Return each image's mask, and notes on the files that are left over."""
     names = [name for name in tree.ending(*PIXEL_SUFFIXES) if not _NEITHER.search(name.lower())]
     pairs = dict(_cases(names, marker))
     paired = {*pairs, *pairs.values()}
@@ -76,7 +79,7 @@ def pair_by_name(tree: FileTree, marker: str | None) -> tuple[dict[str, str], li
 
 
 def _cases(names: list[str], marker: str | None) -> Iterator[tuple[str, str]]:
-    """From folders of just two files, of which one is called no more than `mask` or the like."""
+    """Yield the pairs in folders of just two files, of which one is called `mask` or the like."""
     folders = defaultdict(list)
     for name in names:
         folders[folder_of(name)].append(name)
@@ -88,7 +91,7 @@ def _cases(names: list[str], marker: str | None) -> Iterator[tuple[str, str]]:
 
 
 def _left_over(files: list[PairCandidate], pairs: dict[str, str]) -> list[str]:
-    """A file is of the kind that its folder holds. Where that holds both, its name decides."""
+    """Return notes on unpaired files. Each is of its folder's kind, or else as its name says."""
     of_images, of_masks = set(map(folder_of, pairs)), set(map(folder_of, pairs.values()))
     images, masks = list[str](), list[str]()
     for file in files:
@@ -104,7 +107,7 @@ def _left_over(files: list[PairCandidate], pairs: dict[str, str]) -> list[str]:
 def _pairs(
     namesakes: list[PairCandidate], marker: str | None
 ) -> Iterator[tuple[PairCandidate, list[PairCandidate]]]:
-    """Files in folders of the same words pair first, then those where one has more words."""
+    """Pair files in folders of the same words first, and then those where one has more words."""
     places = defaultdict(list)
     for file in namesakes:
         places[file.place].append(file)
@@ -124,7 +127,7 @@ def _pairs(
 def _masks_of(
     image: PairCandidate, others: list[PairCandidate], marker: str | None
 ) -> list[PairCandidate]:
-    """A file's format decides only if no name does."""
+    """Return those of `others` that could be its mask. The format decides only if no name does."""
     named = [file for file in others if file.rank[:2] > image.rank[:2]]
     if marker:
         return [file for file in named if file.rank[0] > image.rank[0]]
@@ -154,7 +157,7 @@ def _choose(image: PairCandidate, masks: list[PairCandidate]) -> PairCandidate:
 
 
 def _words(folders: str) -> list[str]:
-    """`JPEGImages`, `train_masks` and `trainannot` are two words each."""
+    """Return the words in a path. `JPEGImages`, `train_masks` and `trainannot` have two each."""
     spaced = re.sub(r"(?i)(leftimg8bit|gtfine|annot\b)", lambda m: f" {m[0].lower()} ", folders)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", spaced)
     words = re.findall(r"leftimg8bit|[^\W\d_]+|\d+", comparable(spaced))

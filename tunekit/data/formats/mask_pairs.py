@@ -1,13 +1,12 @@
-"""Pairs and splits from list files, where the data has them, and else from names and folders."""
+"""Read images with mask files, paired and split by list files, or else by names and folders."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
-from tunekit.data.files import noted, numbered_lines, split_called
+from tunekit.data.files import noted, numbered_lines, read_start, split_called
 from tunekit.data.formats.class_files import find_class_file
 from tunekit.data.formats.listing import MaskListing, base_table
 from tunekit.data.formats.mask_names import PairCandidate, pair_by_name
@@ -95,8 +94,7 @@ def _find_pairs(tree: FileTree, marker: str | None) -> _Pairs:
 
 
 def _lists_pairs(file: str) -> bool:
-    with Path(file).open("rb") as stream:
-        start = stream.read(_SNIFFED_BYTES).replace(b"\0", b"").decode(errors="replace")
+    start = read_start(file, _SNIFFED_BYTES).decode(errors="replace")
     return any(len(_PATH.findall(line)) == 2 for line in start.splitlines())
 
 
@@ -133,12 +131,12 @@ def _from_pair_lists(
 
 
 def _other_words(line: str) -> list[str]:
-    """All but the paths."""
+    """Return the words of a line that are not in its paths."""
     return re.findall(r"[^\s,;\"]+", _PATH.sub("", line))
 
 
 def _tells_of_splits(line: str, has_paths: bool) -> bool:
-    """Whether it shows that its list has a column of splits, and not only others."""
+    """Whether a line shows that its list has a column of splits, and not only other columns."""
     if has_paths:
         return any(map(split_called, _other_words(line)))
     return any(plain_heading(cell) in SPLIT_HEADINGS for cell in re.split(r"[,;\t]", line))
@@ -147,8 +145,9 @@ def _tells_of_splits(line: str, has_paths: bool) -> bool:
 def _from_name_lists(
     tree: FileTree, lists: dict[str, str | None], pairs: dict[str, str]
 ) -> tuple[ImagesBySplit[str], list[str]]:
-    """With the lines that name no pair. A name may be followed by other columns."""
-    masks, namesakes, lost = ImagesBySplit[str](), defaultdict(list), []
+    """Return the listed pairs, and the lines that name none. Other columns may follow a name."""
+    masks = ImagesBySplit[str]()
+    namesakes, lost = defaultdict(list), []
     for image in map(PairCandidate.of, pairs if lists else ()):
         namesakes[image.bare].append(image)
     for name, split in lists.items():

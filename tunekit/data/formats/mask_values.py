@@ -1,4 +1,4 @@
-"""Whether masks hold indexes or colours. One file cannot tell, but all together can."""
+"""Tell whether masks hold indexes or colours. One file cannot show that, but all together can."""
 
 import re
 from collections import Counter
@@ -12,24 +12,29 @@ from tunekit.data.formats.mask_files import GREY_STEP, MaskFile
 from tunekit.errors import UserError
 
 Value = int | str | None
-"""An index, a colour such as `#6EC1E4`, or None for values that are too many to list."""
+"""A value is an index, a colour such as `#6EC1E4`, or None for values too many to list."""
 
-_MANY_LEVELS, _SOFT_EDGE, _SURE_SHARE = 16, 32, 0.9
+_MANY_LEVELS = 16
+_SOFT_EDGE = 32
+_SURE_SHARE = 0.9
 _DARKEST_COLOUR = 32
 """A grey below this, in a grey file among coloured ones, is surely an index."""
 
 
 @dataclass(frozen=True)
 class MaskValues:
+    """The values in a data set's masks, and the pixels that each has."""
+
     by_mask: list[list[Value]]
-    """In the order of each mask's own list."""
+    """Each mask's values are in the order of its own list in the store."""
     counts: list[list[int]]
     are_colours: bool
     index_of: dict[str, Value] = field(default_factory=dict)
-    """For masks of indexes, the one that each colour shows."""
+    """For masks of indexes, each colour is mapped to the index that it shows."""
     notes: list[str] = field(default_factory=list)
 
     def totals(self) -> Counter[Value]:
+        """Return the number of pixels that each value has in all masks."""
         totals = Counter[Value]()
         for values, counts in zip(self.by_mask, self.counts, strict=True):
             for value, count in zip(values, counts, strict=True):
@@ -37,14 +42,14 @@ class MaskValues:
         return totals
 
     def parsed(self, written: int | str) -> Value:
-        """What the masks hold for a value as someone wrote it; None if it is no value."""
+        """Return what the masks hold for a value as someone wrote it, or None if it is no value."""
         if re.fullmatch(r"#[0-9A-Fa-f]{6}", text := str(written).strip()):
             return self.index_of.get(text.upper(), text.upper())
         return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else None
 
 
 def read_values(table: pa.Table, names: Sequence[str]) -> MaskValues:
-    """`table` has the rows of the mask store that are in use, and `names` their files."""
+    """Return the values in masks. `table` has their rows of the store, and `names` their files."""
     columns = (table[name].to_pylist() for name in MaskFile._fields[1:])
     masks = [MaskFile(None, *row) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
     counts = [mask.counts for mask in masks]
@@ -63,7 +68,7 @@ def read_values(table: pa.Table, names: Sequence[str]) -> MaskValues:
     index_of = {str(_colour(colour)): index for each in shown_as for colour, index in each}
     values = MaskValues(indexes, counts, False, index_of)
     if _are_soft(values.totals(), any(mask.kind == "jpeg" for mask in masks)):
-        hard: list[list[Value]] = [[255 * (v > 127) for v in each] for each in indexes]  # type: ignore[operator]
+        hard: list[list[Value]] = [list(map(_black_or_white, each)) for each in indexes]
         note = "The masks are black and white with soft edges, so they are cut at half"
         return MaskValues(hard, counts, False, {"#000000": 0, "#FFFFFF": 255}, [note])
     _refuse_jpeg(masks, names)
@@ -71,7 +76,10 @@ def read_values(table: pa.Table, names: Sequence[str]) -> MaskValues:
 
 
 def _shown_by_colour(masks: list[MaskFile], pairs: set[tuple[int | None, int | None]]) -> bool:
-    """A palette's indexes count only if all files agree on them, which optimised PNGs do not."""
+    """Whether colours tell the classes.
+
+    A palette's indexes count only if all files agree on them, which optimised PNGs do not.
+    """
     if all(colour is None or colour % GREY_STEP == 0 for _, colour in pairs):
         return False
     if any(index is None and colour is not None for index, colour in pairs):
@@ -90,8 +98,12 @@ def _levels(mask: MaskFile) -> list[Value]:
     return [None if colour is None else colour // GREY_STEP for colour in mask.colours]
 
 
+def _black_or_white(level: Value) -> Value:
+    return 255 if isinstance(level, int) and level > 127 else 0
+
+
 def _are_soft(totals: Counter[Value], has_jpeg: bool) -> bool:
-    """Whether they are 0 and 255, blurred by compression or by smooth edges."""
+    """Whether the values are 0 and 255, blurred by compression or by smooth edges."""
     levels = {
         value: n for value, n in totals.items() if isinstance(value, int) and 0 <= value < 256
     }

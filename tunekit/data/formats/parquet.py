@@ -1,4 +1,4 @@
-"""Parquet files as the `datasets` library writes them."""
+"""Read Parquet files as the `datasets` library writes them, within a limit on their growth."""
 
 import json
 from collections.abc import Iterator
@@ -36,11 +36,13 @@ class _Shard:
     file: Path
     image_column: str
     examples: list[Example]
-    """Every row. One without a label has an empty one."""
+    """There is one for every row. That of a row without a label has an empty label."""
     classes: list[str]
+    has_paths: bool
+    """Whether the image column holds only the paths of files."""
 
     def images(self) -> Iterator[Path | bytes]:
-        """Those of the labelled rows."""
+        """Yield the images of the labelled rows."""
         for cell, example in zip(_cells(self.file, self.image_column), self.examples, strict=False):
             image = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
             if example.label and isinstance(image, str):
@@ -76,16 +78,18 @@ class ParquetReader(Reader):
             raise UserError(f"{path} has no row with a label")
         if blank := sum(len(shard.examples) for shard in shards) - len(examples):
             notes.append(f"Passed over {blank:,} rows that have no label")
+        images = (image for shard in shards if shard.has_paths for image in shard.images())
+        linked = [image for image in images if isinstance(image, Path)]
         return ImageListing(
             table=to_table(examples, shards[0].classes),
-            files=files,
+            files=[*files, *linked],
             images=lambda: (image for shard in shards for image in shard.images()),
             notes=notes,
         )
 
 
 def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
-    """The files to read, and a note on any others."""
+    """Return the files to read, and a note on any others."""
     names = {file: file.relative_to(root) for file in files}
     training = [name for name in names.values() if split_within(name.as_posix()) == "train"]
     if not training:
@@ -128,7 +132,8 @@ def _read_shard(file: Path, name: Path, named_by_split: bool, options: ReadOptio
         repeat(None) if position is None else list(_cells(file, schema.names[position]))
         for position in (columns.label, columns.split, columns.group)
     )
-    examples, shown = [], printable(name.as_posix())
+    examples = []
+    shown = printable(name.as_posix())
     for row, (value, word, group) in enumerate(zip(labels, splits, groups, strict=False)):
         place = f"{shown} row {row}"
         split = split_called(str(word)) if word else whole
@@ -136,7 +141,7 @@ def _read_shard(file: Path, name: Path, named_by_split: bool, options: ReadOptio
             raise UserError(f"{place}: the split '{word}' should be train, val or test")
         group = None if group is None else str(group)
         examples.append(Example(place, _label(place, value, classes), split, group))
-    return _Shard(file, image.name, examples, classes)
+    return _Shard(file, image.name, examples, classes, not _is_embedded(image.type))
 
 
 def _class_names(schema: pa.Schema, column: str) -> list[str]:
@@ -168,7 +173,10 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
 
 
 def _cells(file: Path, column: str) -> Iterator[Any]:
-    """A value that is stored once can fill any number of rows, so what comes out is counted too."""
+    """Yield a column's values.
+
+    A value that is stored once can fill any number of rows, so what comes out is counted too.
+    """
     with _opened(file) as parquet:
         if parquet.schema_arrow.names.count(column) > 1:
             raise UserError(f"{file} has more than one column called '{column}'")
@@ -188,7 +196,7 @@ def _cells(file: Path, column: str) -> Iterator[Any]:
 
 
 def _stated_sizes(parquet: pq.ParquetFile, column: str) -> list[int]:
-    """For each chunk of the column, or of one of its fields."""
+    """Return the stated bytes of each chunk of the column, or of one of its fields."""
     leaves = enumerate(parquet.schema)
     widths = {n: leaf.length for n, leaf in leaves if f"{leaf.path}.".startswith(f"{column}.")}
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))

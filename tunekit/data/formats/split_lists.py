@@ -1,4 +1,4 @@
-"""Files such as `train.txt`, which say what belongs to a split."""
+"""Read files such as `train.txt`, which say what belongs to a split."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ _RANKS = {None: 0, "train": 1, "val": 2, "test": 3}
 
 
 def split_lists(names: Iterable[str]) -> dict[str, str | None]:
-    """Those of `names` that are lists, each with its split. `trainval` has none of its own."""
+    """Return those of `names` that are lists, each with its split. `trainval` has none."""
     stems = {name: stem_of(name).lower().removesuffix("_list") for name in names}
     return {
         name: split_called(stem)
@@ -24,7 +24,7 @@ def split_lists(names: Iterable[str]) -> dict[str, str | None]:
 
 
 def listed_splits(tree: FileTree, lists: Mapping[str, str | None]) -> dict[str, list[str | None]]:
-    """For each comparable stem, the splits whose `lists` name it."""
+    """Return for each comparable stem the splits whose `lists` name it."""
     found = defaultdict(list)
     for name, split in lists.items():
         for _, line in numbered_lines(tree.path(name)):
@@ -33,7 +33,7 @@ def listed_splits(tree: FileTree, lists: Mapping[str, str | None]) -> dict[str, 
 
 
 def loose_lists(tree: FileTree, files: Sequence[str]) -> dict[str, list[str | None]]:
-    """As `listed_splits`, from lists anywhere, if they and no folders say where `files` belong."""
+    """Return `listed_splits` for lists anywhere, if they and no folders say where `files` go."""
     if any(map(tree.split_of, files)):
         return {}
     found = listed_splits(tree, split_lists(tree.ending(".txt")))
@@ -42,12 +42,13 @@ def loose_lists(tree: FileTree, files: Sequence[str]) -> dict[str, list[str | No
 
 @dataclass
 class ImagesBySplit(Generic[T]):
-    """Each image once. One that is listed for several splits stays in the most held-out."""
+    """Images with their split and labels. One listed for several stays in the most held-out."""
 
     _entries: dict[str, tuple[str | None, T]] = field(default_factory=dict)
     _overlaps: list[str] = field(default_factory=list)
 
     def add(self, image: str, split: str | None, labels: T) -> None:
+        """Add an image, unless it is in a split that is at least as held-out already."""
         if before := self._entries.get(image):
             if split and before[0] and split != before[0]:
                 self._overlaps.append(image)
@@ -56,7 +57,7 @@ class ImagesBySplit(Generic[T]):
         self._entries[image] = split, labels
 
     def get(self, image: str, split: str | None) -> T | None:
-        """What was added for `image` in this very split."""
+        """Return the labels that were added for `image` in this very split."""
         entry = self._entries.get(image)
         return entry[1] if entry and entry[0] == split else None
 
@@ -67,11 +68,12 @@ class ImagesBySplit(Generic[T]):
         return len(self._entries)
 
     def __iter__(self) -> Iterator[tuple[str, str | None, T]]:
-        """Sorted by name. Data that has a single split, such as a `val2017`, has none."""
+        """Yield the images by name. Data that has a single split, such as `val2017`, has none."""
         is_split = len({split for split, _ in self._entries.values()}) > 1
         for image in sorted(self._entries):
             split, labels = self._entries[image]
             yield image, split if is_split else None, labels
 
     def notes(self) -> list[str]:
+        """Return a note on the images that were listed for two splits, if any were."""
         return noted(self._overlaps, "Images that are listed for two splits, and are held out")

@@ -23,26 +23,29 @@ _DEPTH = 6
 
 
 class FileTree:
-    """Files are named by their path from `root`, with forward slashes."""
+    """The images and label files below `root`, named by their paths from it, with slashes."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self._prefix = root, os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
+        self.root = root
+        self._prefix = os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
         found = walk(root, _ALL_SUFFIXES, _DEPTH)
         self._names = [file[len(self._prefix) :].replace(os.sep, "/") for file in found]
 
     def path(self, name: str) -> str:
+        """Return the full path of the file `name`."""
         return name if name.startswith("/") else self._prefix + name
 
     def ending(self, *suffixes: str) -> list[str]:
+        """Return the names that end in one of `suffixes`, in any case."""
         return [name for name in self._names if name.lower().endswith(suffixes)]
 
     def split_of(self, name: str, by_file_name: bool = False) -> str | None:
-        """The innermost split that the path mentions, below the folder that holds all the data."""
+        """Return the innermost split that a path mentions, below the folder that holds all data."""
         stem = stem_of(name) if by_file_name else ""
         return split_named(stem, folder_of(name)[len(self._top) :])
 
     def find(self, written: str, near: str, suffixes: tuple[str, ...]) -> str | None:
-        """The file with one of `suffixes` that the file `near` means, if there is one.
+        """Return the file with one of `suffixes` that the file `near` means by `written`, if any.
 
         Lists hold paths of other machines, and suffixes from before a conversion. So the stem has
         to match, and the folders only choose among namesakes.
@@ -52,7 +55,7 @@ class FileTree:
     def find_each(
         self, paths: Iterable[str], near: str, suffixes: tuple[str, ...]
     ) -> dict[str, str | None]:
-        """As `find`, for all that one file lists. A missing file never gets another's namesake."""
+        """Find all `paths` that one file lists. A missing file never gets another's namesake."""
         split = self.split_of(near, by_file_name=not near.lower().endswith(".xml"))
         likeliest = {w: self._likeliest(w.replace("\\", "/"), near, split, suffixes) for w in paths}
         claims = defaultdict(list)
@@ -89,7 +92,10 @@ class FileTree:
         return [name for name in found if likeness(name) == best]
 
     def _namesakes(self, written: str, near: str) -> list[str]:
-        """Every video can have a `0001.jpg`, so the places where the path leads are tried first."""
+        """Return the files of the same stem.
+
+        Every video can have a `0001.jpg`, so the places where the path leads are tried first.
+        """
         folders = self._by_stem.get(comparable(stem_of(written)), {})
         if len(folders) > 1 and len(written) <= LONGEST_PATH:
             outer, inner = near.split("/")[:-1], written.split("/")[:-1]
@@ -108,7 +114,7 @@ class FileTree:
 
     @cached_property
     def _by_stem(self) -> dict[str, dict[str, list[str]]]:
-        """And then by folder."""
+        """The names of images and arrays, by their stem and then by their folder."""
         found: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for name in self.ending(*PIXEL_SUFFIXES):
             found[comparable(stem_of(name))].setdefault(folder_of(name), []).append(name)
@@ -120,33 +126,34 @@ class FileTree:
 
     @cached_property
     def _top(self) -> str:
-        """A wrapper such as `my-test-data/` says nothing of splits."""
+        """The folder that holds all. A wrapper such as `my-test-data/` says nothing of splits."""
         return posixpath.commonpath({folder_of(n) for n in self._names if "/" in n} or [""])
 
 
 @lru_cache(maxsize=1024)
 def split_named(*texts: str) -> str | None:
-    """From the first of `texts` that mentions one. CamVid's `trainannot` is `train`."""
+    """Return the split in the first of `texts` that has one. CamVid's `trainannot` is `train`."""
     plain = (re.sub(r"(?i)(?<=[a-z])(annot|set)\b", "", text) for text in texts)
     return next(filter(None, map(split_within, plain)), None)
 
 
 def folder_of(name: str) -> str:
+    """Return the folder of a name in a tree, which is empty at the top."""
     return name.rpartition("/")[0]
 
 
 def stem_of(name: str) -> str:
-    """Only a known suffix is cut, since stems such as `frame.0001` hold dots too."""
+    """Return a file's name without a known suffix. Stems such as `frame.0001` hold dots too."""
     file = name.rpartition("/")[2]
     return file.rpartition(".")[0] if file.lower().endswith(_ALL_SUFFIXES) else file
 
 
 def _fit(name: str, written: str) -> tuple[int, bool]:
-    """How many folders agree, from the file outward, and whether the suffix does too."""
+    """Return how many folders agree, from the file outward, and whether the suffix does too."""
     parts, others = name.split("/"), written.replace("\\", "/").split("/")
     return _shared(parts[-2::-1], others[-2::-1]), parts[-1] == others[-1]
 
 
 def _shared(one: list[str], other: list[str]) -> int:
-    """How many parts are equal from the start."""
+    """Return how many parts are equal from the start."""
     return sum(takewhile(bool, map(operator.eq, one, other)))

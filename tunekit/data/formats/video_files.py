@@ -1,4 +1,4 @@
-"""The videos in a folder: for each, a file to decode or the files of its features."""
+"""Group the files in a folder into videos. Each has a file to decode, or files of features."""
 
 import os
 import posixpath
@@ -30,23 +30,25 @@ _DEPTH = 6
 
 @dataclass(eq=False)
 class Video:
+    """The files of one video."""
+
     name: str
-    """The path of one of its files, from the root."""
+    """It is the path of one of its files, from the root."""
     key: str
     files: dict[str, dict[int, str]] = field(default_factory=dict)
-    """By stream and crop."""
+    """The paths from the root are kept by stream, and then by crop."""
 
     @property
     def folders(self) -> list[str]:
         return self.name.split("/")[:-1]
 
     def paths(self, root: Path) -> dict[str, list[str]]:
-        """For each stream, its one file or its crops."""
+        """Return the full paths of each stream's one file, or of its crops in order."""
         return {s: [str(root / fs[crop]) for crop in sorted(fs)] for s, fs in self.files.items()}
 
 
 class VideoFiles:
-    """Files are named by their path from `root`, with forward slashes."""
+    """The videos below `root`. Files are named by their paths from it, with forward slashes."""
 
     def __init__(
         self, root: Path, names: Sequence[str], is_raw: bool, streams: Sequence[str] = ()
@@ -59,15 +61,16 @@ class VideoFiles:
         for video in self.videos:
             self._by_key[video.key].append(video)
 
-    def telling_folders(self, video: Video) -> list[str]:
-        """From the innermost. A wrapper such as `my-test-data/`, which holds all, tells nothing."""
+    def own_folders(self, video: Video) -> list[str]:
+        """Return a video's folders from the innermost, without wrappers that hold all videos."""
         return video.folders[self._top :][::-1]
 
     def split_of(self, video: Video) -> str | None:
-        return next(filter(None, map(split_in, self.telling_folders(video))), None)
+        """Return the innermost split that a video's folders mention."""
+        return next(filter(None, map(split_in, self.own_folders(video))), None)
 
     def find(self, written: str, split: str | None = None) -> list[Video]:
-        """The videos that a path of any machine could mean. Folders only choose among namesakes."""
+        """Return the videos that any machine's path could mean. Folders choose among namesakes."""
         if len(written) > LONGEST_PATH:
             return []
         found = self._by_key.get(
@@ -83,7 +86,7 @@ class VideoFiles:
         return [video for video, fit in zip(found, fits, strict=True) if fit == max(fits)]
 
     def namesake_notes(self) -> list[str]:
-        """Namesakes of one label and split may be streams whose folders do not say so."""
+        """Return a note on namesakes of one label and split, which may be one video's streams."""
         for namesakes in () if self.is_raw else self._by_key.values():
             kinds = {(self.split_of(v), label_within(" ".join(v.folders))) for v in namesakes}
             if len(kinds) < len(namesakes):
@@ -92,7 +95,7 @@ class VideoFiles:
         return []
 
     def _grouped(self, names: Sequence[str]) -> list[Video]:
-        """Files belong together by their key, and where that is not enough by their folders too."""
+        """Group files by their key, and where that is not enough by their folders too."""
         parsed = {name: self._parse(name) for name in names}
         clashing = {key for (key, *_), count in Counter(parsed.values()).items() if count > 1}
         videos: dict[tuple[str | None, ...], Video] = {}
@@ -128,7 +131,7 @@ def files_by_kind(root: Path) -> defaultdict[str, list[str]]:
 
 
 def kind_of(file: Path) -> str:
-    """`videos`, `features`, `lists`, `masks` or `others`."""
+    """Return which a file is among: `videos`, `features`, `lists`, `masks` or `others`."""
     if file.name.lower().endswith(VIDEO_SUFFIXES):
         return "videos"
     if file.name.lower().endswith(_TEXT_SUFFIXES):
@@ -144,6 +147,6 @@ def kind_of(file: Path) -> str:
 
 
 def _rgb_first(item: tuple[str, tuple[str, str, int]]) -> bool:
-    """So that a video is named after that file."""
+    """Return a sort key that puts the default stream first, so that a video is named after it."""
     _, (_, stream, _) = item
     return stream != DEFAULT_STREAM

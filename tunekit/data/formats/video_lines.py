@@ -1,4 +1,4 @@
-"""One line of a list or a label file, in any of the forms that the benchmarks use."""
+"""Read one line of a list of videos, in any of the forms that benchmarks and spreadsheets use."""
 
 import re
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ _FLAG = re.compile(r"(?i)[01](\.0+)?|true|false")
 
 @dataclass(frozen=True)
 class VideoLabels:
+    """What one line, or one file of frame labels, says of a video. None is for not said."""
+
     is_anomalous: bool | None = None
     frames: int | None = None
     spans: Spans | None = None
@@ -33,24 +35,25 @@ class VideoLabels:
 
 
 def spans_in(mask: np.ndarray) -> Spans:
-    """`mask` has a 0 or a 1 for each frame."""
+    """Return the spans of ones in `mask`, which has a 0 or a 1 for each frame."""
     edges = np.flatnonzero(np.diff(mask.astype(np.int8), prepend=0, append=0)).reshape(-1, 2)
     return tuple((start, end) for start, end in edges.tolist())
 
 
 def divide(line: str) -> tuple[str, str]:
-    """The video's name, and the rest. A name can hold spaces if it has a suffix, or quotes."""
+    """Return a line's video name, and the rest. A name with a suffix or quotes can hold spaces."""
     named = re.match(r'"[^"]+"', line) or _FILE.match(line) or re.match(r"[^\s|,;]*", line)
     assert named is not None
     return named[0].strip('"'), line[named.end() :]
 
 
 def is_a_file(name: str) -> bool:
+    """Whether a name has the suffix of a video or of features."""
     return name.lower().endswith(MEDIA_SUFFIXES)
 
 
 def read_rest(rest: str) -> VideoLabels:
-    """Raises `ValueError` with the cause."""
+    """Read what follows the video's name in a line. Raises `ValueError` with the cause."""
     fields = [_TRUTHS.get(field.lower(), whole(field)) for field in _FIELD.findall(rest)]
     split = next(filter(None, map(split_called, fields)), None)
     return replace(_read_fields([f for f in fields if not split_called(f)], rest), split=split)
@@ -84,7 +87,7 @@ def _count(frames: int) -> int:
 
 
 def _spans(bounds: list[int], first: int) -> VideoLabels:
-    """Pairs that count from 1 include their end, and those that count from 0 do not."""
+    """Read pairs of frames. Those that count from 1 include their end, and those from 0 do not."""
     bounds = [bound for bound in bounds if bound != -1]
     if len(bounds) % 2:
         raise ValueError(_FORMS)
@@ -101,7 +104,10 @@ def _spans(bounds: list[int], first: int) -> VideoLabels:
 
 
 def under_header(file: Path, lines: dict[int, str]) -> dict[int, str]:
-    """`lines` without titles and header. A table of labels may have any other columns too."""
+    """Return a CSV's `lines`, by number, as those of a plain list without titles and header.
+
+    A table of labels may have any other columns too.
+    """
     table = read_sheet(file, lambda cells: len(cells) > 1 and bool(_columns(cells, _NAME)))
     if not table:
         return lines
@@ -126,5 +132,5 @@ def _columns(header: list[str], kind: re.Pattern[str]) -> list[int]:
 
 
 def _cell(row: Row, places: list[int]) -> str:
-    """From the first of `places`."""
+    """Return a row's cell in the first of `places`, or an empty one."""
     return row.cells[places[0]] if places and places[0] < len(row.cells) else ""

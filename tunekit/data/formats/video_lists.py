@@ -1,4 +1,4 @@
-"""What list files, label files and frame masks say of each video."""
+"""Gather what list files, label files and frame masks say of each video."""
 
 import re
 from collections import defaultdict
@@ -25,16 +25,20 @@ from tunekit.errors import UserError
 
 @dataclass(frozen=True)
 class Mention:
+    """What one place in a file says of a video."""
+
     place: str
-    """A file, with the line if it has lines."""
+    """It names the file, with the line if it has lines."""
     labels: VideoLabels
     split: str | None = None
     hint: bool | None = None
-    """The label that the file's name suggests."""
+    """This is the label that the file's name suggests."""
 
 
 @dataclass
 class Records:
+    """All that a folder's files say of its videos."""
+
     mentions: dict[Video, list[Mention]] = field(default_factory=lambda: defaultdict(list))
     files: set[Path] = field(default_factory=set)
     """The files that mention a video."""
@@ -42,6 +46,7 @@ class Records:
 
 
 def read_records(videos: VideoFiles, lists: list[str], masks: list[str]) -> Records:
+    """Read the list files `lists` and the frame labels `masks`, both named from the root."""
     records, strays = Records(), []
     for name in lists:
         listed = list(_listed(videos, name))
@@ -62,7 +67,7 @@ def read_records(videos: VideoFiles, lists: list[str], masks: list[str]) -> Reco
 
 
 def _listed(videos: VideoFiles, name: str) -> Iterator[tuple[Video, Mention]]:
-    """Nothing for other text, such as a licence."""
+    """Yield each video that a list names. Other text, such as a licence, yields nothing."""
     file = videos.root / name
     split, hint = split_in(file.stem), label_within(file.stem)
     text = {n: line for n, line in _lines(file, is_needed=split is not None) if line.strip(",; ")}
@@ -113,7 +118,7 @@ def _lines(file: Path, is_needed: bool) -> Iterator[tuple[int, str]]:
 
 
 def _divided(videos: VideoFiles, line: str) -> tuple[str, str]:
-    """A line that is all name can hold anything."""
+    """Return a line's video name, and the rest. A line that is all name can hold anything."""
     written, rest = divide(line)
     return (
         (line, "") if rest and not videos.find(written) and videos.find(line) else (written, rest)

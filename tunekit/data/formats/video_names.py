@@ -37,7 +37,7 @@ SHANGHAITECH = {r"^\d\d_\d{3}$": False, r"^\d\d_\d{4}$": True}
 
 
 def parse_feature_name(path: str) -> tuple[str, int | None, str | None]:
-    """The video's key, and the crop and the stream if the file's name has them.
+    """Return a video's key, and the crop and the stream if the file's name has them.
 
     `C:\\a\\Abuse001_x264_i3d__3.npy` and `Abuse/Abuse001_x264.mp4` have one key.
     """
@@ -49,16 +49,17 @@ def parse_feature_name(path: str) -> tuple[str, int | None, str | None]:
 
 
 def raw_key(path: str) -> str:
-    """A raw video has neither crops nor streams, so only its suffix is cut."""
+    """Return a raw video's key. It has neither crops nor streams, so only its suffix is cut."""
     return re.sub(f"({_SUFFIXES})$", "", comparable(parts_of(path)[-1]))
 
 
 def parts_of(path: str) -> list[str]:
+    """Return the folders and the file's name in a path of any system."""
     return path.replace("\\", "/").split("/")
 
 
 def stream_called(folder: str, given: Sequence[str]) -> str | None:
-    """`given` are the folders that `data.streams` names."""
+    """Return the stream that a folder holds, if any. `given` is the setting `data.streams`."""
     if given:
         return folder if folder in given else None
     words = [word for word in _words(folder) if word not in ("feature", "features")]
@@ -67,25 +68,30 @@ def stream_called(folder: str, given: Sequence[str]) -> str | None:
 
 
 def split_in(name: str) -> str | None:
+    """Return the last split that a name mentions, even within a word such as `RGBTest`."""
     return split_within(" ".join(_words(name)))
 
 
 def label_called(word: str) -> bool | None:
-    """Whether it says anomalous, if it is one of the words for a label."""
+    """Return whether a word means anomalous, or None if it is no word for a label."""
     return _LABEL_WORDS.get(re.sub(r"[ _-]", "", word.lower()))
 
 
 def label_within(name: str) -> bool | None:
-    """UCF-Crime keeps its normal videos in `Training_Normal_Videos_Anomaly`, so normal wins."""
+    """Return whether a name says anomalous, or None if it holds no word for a label.
+
+    UCF-Crime keeps its normal videos in `Training_Normal_Videos_Anomaly`, so normal wins.
+    """
     words = re.sub(rf"\b({'|'.join(_NEGATIONS)}) ", r"\1", " ".join(_words(name))).split()
     return min((_LABEL_WORDS[word] for word in words if word in _LABEL_WORDS), default=None)
 
 
 def label_by_convention(key: str, convention: Mapping[str, bool]) -> bool | None:
+    """Return whether a benchmark's `convention` calls a video anomalous, or else None."""
     return next((label for form, label in convention.items() if re.search(form, key)), None)
 
 
 def _words(name: str) -> list[str]:
-    """`RGBTest` and `all_rgbs_v2` have two and three."""
+    """Return the words in a name. `RGBTest` has two, and `all_rgbs_v2` three."""
     apart = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=RGB)(?=[A-Z][a-z])", " ", name)
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{2})v?\d+\b", "", apart.lower()))

@@ -1,4 +1,4 @@
-"""A folder of videos or their features, with each one's label, split and anomalous frames."""
+"""Read a folder of videos or their features, with each one's label, split and anomalous frames."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -38,7 +38,7 @@ class _VideoFolderReader(Reader):
         media = VideoFiles(root, found, self.is_raw, options.streams)
         records = read_records(media, lists, self._files["masks"])
         splits, split_notes = _splits(media, records.mentions)
-        labels = {v: _label(v, media.telling_folders(v), records.mentions[v]) for v in splits}
+        labels = {v: _label(v, media.own_folders(v), records.mentions[v]) for v in splits}
         table = base_table([video.name for video in splits], list(splits.values()), options.group)
         entries = [
             VideoEntry(
@@ -110,7 +110,7 @@ class VideosReader(_VideoFolderReader):
 def _splits(
     media: VideoFiles, mentions: dict[Video, list[Mention]]
 ) -> tuple[dict[Video, str | None], list[str]]:
-    """For each video in use. One that two splits list stays in the more held-out."""
+    """Return the split of each video in use, and notes. Of two, the more held-out split counts."""
     listed = {v: {m.split for m in mentions[v] if m.split} for v in media.videos}
     has_list = set().union(*listed.values())
     # UCF-Crime's file of frame labels is also its list of test videos.
@@ -136,7 +136,7 @@ def _splits(
 
 
 def _label(video: Video, folders: Sequence[str], mentions: Sequence[Mention]) -> bool | None:
-    """What is written for the video comes first, then its `folders` and names."""
+    """Return whether a video is anomalous, by what is written for it, or else by its path."""
     written = _agreed(video, mentions, "is_anomalous")
     by_folder = _first(map(label_called, folders or video.folders[-1:]))
     if None not in (written, by_folder) and written != by_folder:
@@ -146,9 +146,12 @@ def _label(video: Video, folders: Sequence[str], mentions: Sequence[Mention]) ->
     by_list = min((m.hint for m in mentions if m.hint is not None), default=None)
     return _first(
         [
-            *(written, by_folder, label_by_convention(video.key, UCF_AND_XD)),
+            written,
+            by_folder,
+            label_by_convention(video.key, UCF_AND_XD),
             *map(label_within, [video.key, *folders]),
-            *(by_list, label_by_convention(video.key, SHANGHAITECH)),
+            by_list,
+            label_by_convention(video.key, SHANGHAITECH),
         ]
     )
 

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
+"""Read Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, noted, read_text
+from tunekit.data.files import comparable, noted, read_start, read_text
 from tunekit.data.formats.box_table import (
     DIFFICULT,
     PLAIN,
@@ -74,7 +74,7 @@ class VocReader(Reader):
 
 
 def _image_of(tree: FileTree, file: str, written: str) -> str | None:
-    """The one with the file's own stem, since files are renamed and their `filename` is not."""
+    """Return an XML file's image. Its own stem comes first, as renaming leaves `filename` stale."""
     folder = re.sub(r"(?i)\bannotations\b", "JPEGImages", folder_of(file))
     suffix = Path(written).suffix if written.lower().endswith(IMAGE_SUFFIXES) else ""
     guesses = f"{folder}/{stem_of(file)}{suffix}".lstrip("/"), written
@@ -102,14 +102,13 @@ class _ImageSets:
         return [self._tree.split_of(file)]
 
     def lacking(self, files: list[str]) -> list[str]:
-        """The listed stems that none of `files` has."""
+        """Return the listed stems that none of `files` has."""
         listed = {stem for stems in self._sets.values() for stem in stems}
         return sorted(listed - {comparable(stem_of(name)) for name in files})
 
 
 def _is_voc(file: str) -> bool:
-    with Path(file).open("rb") as stream:
-        start = stream.read(_SNIFFED_BYTES).replace(b"\0", b"")
+    start = read_start(file, _SNIFFED_BYTES)
     return b"<annotation" in start and b"<annotations" not in start
 
 
@@ -130,7 +129,7 @@ def _read_file(file: str) -> tuple[str, Labels]:
 
 
 def _boxes(root: ElementTree.Element) -> Iterator[Box]:
-    """An object's parts, such as a person's hands, have boxes too, and are left out."""
+    """Yield each object's box. The boxes of its parts, such as a person's hands, are left out."""
     for number, entry in enumerate(root.iterfind("object"), 1):
         texts = {
             key: entry.findtext(key, "").strip()

@@ -1,4 +1,4 @@
-"""YOLO: a text file of boxes or polygons for each image, and a `data.yaml` or a list of classes."""
+"""Read YOLO: a text file of boxes or polygons for each image, and a YAML or a list of classes."""
 
 import os
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ def _orphans(tree: FileTree, used: set[Path]) -> list[str]:
 
 
 def _label_file(image: Path) -> Path | None:
-    """In the folder that has `labels` where the image's has `images`, or else beside it."""
+    """Return an image's labels, from the folder with `labels` for `images`, or else beside it."""
     parts, file = list(image.parent.parts), image.with_suffix(".txt").name
     places = [
         Path(*parts[:depth], labels, *parts[depth + 1 :], file)
@@ -98,7 +98,7 @@ def _label_file(image: Path) -> Path | None:
 class _LabelParser:
     layout: Layout
     unknown: list[str] = field(default_factory=list)
-    """Each line whose class is not in the list."""
+    """It gathers each line whose class is not in the list."""
 
     def boxes(self, file: Path) -> Iterator[Box]:
         for number, line in enumerate(read_text(file).splitlines(), 1):

@@ -1,4 +1,4 @@
-"""The classes of a YOLO data set and the images of each split, wherever its paths once led."""
+"""Find the classes of a YOLO data set and each split's images, wherever its paths once led."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,16 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import LONGEST_PATH, comparable, noted, read_text, shown, split_called, walk
+from tunekit.data.files import (
+    LONGEST_PATH,
+    comparable,
+    noted,
+    read_start,
+    read_text,
+    shown,
+    split_called,
+    walk,
+)
 from tunekit.data.formats.box_table import class_name
 from tunekit.data.formats.split_lists import loose_lists, split_lists
 from tunekit.data.formats.tree import FileTree, folder_of, stem_of
@@ -26,6 +35,8 @@ _MAX_DEPTH = 32
 
 @dataclass(frozen=True)
 class Layout:
+    """The classes of a YOLO data set by their ids, and the images of each split."""
+
     source: str
     """The file that names the classes."""
     classes: dict[int, str]
@@ -37,12 +48,13 @@ class Layout:
 
 
 def is_config(file: str) -> bool:
-    with Path(file).open("rb") as stream:
-        start = stream.read(_MAX_CONFIG_BYTES).replace(b"\0", b"")
+    """Whether a YAML file describes a YOLO data set."""
+    start = read_start(file, _MAX_CONFIG_BYTES)
     return bool(re.search(rb"\b(names|nc)[\"']?\s*:", start))
 
 
 def read_layout(tree: FileTree, files: list[str]) -> Layout:
+    """Read the layout from `files`, which are one YAML file, or lists of classes that agree."""
     if files[0].lower().endswith((".yaml", ".yml")):
         if len(files) > 1:
             raise UserError(f"{tree.root} has {shown(files)}; give one of them as the data")
@@ -93,7 +105,7 @@ def _from_config(tree: FileTree, name: str) -> Layout:
 
 
 def _load(file: Path) -> dict[str, Any]:
-    """Every scalar stays text, so that a class called `no` or `007` keeps its name."""
+    """Read a YAML file. Every scalar stays text, so a class called `no` or `007` keeps its name."""
     if file.stat().st_size > _MAX_CONFIG_BYTES:
         raise UserError(f"{file} is larger than the limit of {_MAX_CONFIG_BYTES // 1024} KiB")
     yaml = YAML(typ="base", pure=True)
@@ -139,8 +151,11 @@ def _classes(file: Path, config: dict[str, Any]) -> dict[int, str]:
 
 
 def _located(config: Path, base: str, written: str) -> Path | None:
-    """A path may start at another machine's root, or one folder too high, as Roboflow's do. So
-    its longest end that exists beside the file comes first, and then the path as it stands."""
+    """Return the place that a file means by the path `written`, if it exists.
+
+    A path may start at another machine's root, or one folder too high, as Roboflow's do. So its
+    longest end that exists beside the file comes first, and then the path as it stands.
+    """
     if len(written) > LONGEST_PATH:
         return None
     parts = Path(written.replace("\\", "/")).parts
@@ -153,7 +168,7 @@ def _located(config: Path, base: str, written: str) -> Path | None:
 
 
 def _images(config: Path, place: Path) -> list[Path]:
-    """Of a folder, or of a file that lists them."""
+    """Return the images in a folder, or those that a file lists."""
     if place.is_dir():
         return list(map(Path, walk(place, IMAGE_SUFFIXES)))
     lines = filter(None, map(str.strip, read_text(place).splitlines()))
@@ -164,7 +179,7 @@ def _images(config: Path, place: Path) -> list[Path]:
 
 
 def _by_lists(tree: FileTree) -> tuple[dict[str | None, list[Path]], list[str]]:
-    """Darknet's `train.txt` and its like, with a note on the images that they leave out."""
+    """Return the images of Darknet's `train.txt` and its like, and a note on those left out."""
     names, images, unlisted = tree.ending(*IMAGE_SUFFIXES), defaultdict(list), []
     listed = loose_lists(tree, names)
     for name in names if listed else ():

@@ -25,31 +25,36 @@ from tunekit.tasks.sharing import publish
 
 @dataclass(frozen=True)
 class Dataset(Findings):
+    """Stored images, with the class of each and the rows of each split."""
+
     store: ImageStore
     classes: list[str]
     labels: Codes
-    """For each row of the store, a position in `classes`."""
+    """Each row of the store has a position in `classes`."""
     splits: Splits
 
     def fingerprint(self) -> str:
-        """Changes with the pixels, labels or splits, and not with names, places or times."""
+        """Return a digest of the pixels, labels and splits, and not of names, places or times."""
         columns = self.store.digests(), self.labels
         arrays = (column[rows] for rows in self.splits.values() for column in columns)
         return digest([self.classes, *(array.data for array in arrays)])
 
     def publish(self) -> DatasetKey:
+        """Write the labels and the splits into the cache, for trials to reopen."""
         columns = {"label": self.labels, "split": split_codes(self.splits, len(self.labels))}
         index = pa.record_batch(columns, metadata={"classes": json.dumps(self.classes)})
         return publish(self.store.entry, self.fingerprint(), index)
 
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    """Return the data set that `Dataset.publish` wrote."""
     classes = json.loads(index.schema.metadata[b"classes"])
     splits = splits_from(index["split"].to_numpy())
     return Dataset(ImageStore(entry, side), classes, index["label"].to_numpy(), splits)
 
 
 def data_path(data: ClassificationData, cache: Path) -> Path:
+    """Return the path of the data, which is the built-in sample if the spec gives none."""
     return Path(data.path) if data.path else sample_file(cache)
 
 
@@ -59,12 +64,13 @@ def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False)
 
 
 def read_dataset(data: ClassificationData, side: int, cache: Path) -> Dataset:
-    """With the splits that the data brings, and the classes that have a readable image."""
+    """Return the data with only its own splits, and the classes that have a readable image."""
     path = data_path(data, cache)
     return _stored(path, read_listing(path, data), side, cache)
 
 
 def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
+    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
     path = data_path(data, cache)
     listing = read_listing(path, data)
     _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
@@ -121,6 +127,7 @@ def _require_trained(labels: Codes, classes: list[str]) -> None:
 
 
 def alike_classes(classes: list[str]) -> list[str]:
+    """Return a note on the classes that differ only in case, if any do."""
     spellings = Counter(name.casefold() for name in classes)
     alike = sorted((name for name in classes if spellings[name.casefold()] > 1), key=str.casefold)
     return (
@@ -129,6 +136,7 @@ def alike_classes(classes: list[str]) -> list[str]:
 
 
 def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: Codes) -> list[str]:
+    """Return a note on equal images that have different labels, if there are any."""
     order = np.lexsort([labels, digests])
     clashes = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
     pairs = zip(names.take(order[:-1][clashes]), names.take(order[1:][clashes]), strict=True)

@@ -1,4 +1,4 @@
-"""The columns that every listing of labelled images has, and the checks on its store."""
+"""What the data sets of detection and segmentation share: their splits, and checks on images."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ class DenseDataset(Findings, ABC):
 
 
 def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
-    """Whether each height and width is the other's, scaled, to within rounding."""
+    """Whether each height and width, in (images, 2), is the other's scaled, to within rounding."""
     scale = shapes.max(axis=1, keepdims=True) / others.max(axis=1, keepdims=True).clip(1)
     slack = np.maximum(shapes * _SHAPE_TOLERANCE, np.maximum(1, scale))
     return (abs(others * scale - shapes) <= slack).all(axis=1)
@@ -73,7 +73,7 @@ def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
 def usable_rows(
     path: Path, table: pa.Table, reasons: Sequence[str | None]
 ) -> tuple[Mask, list[str]]:
-    """The rows without a reason to skip them, and the others' names with theirs."""
+    """Return which rows have no reason to be skipped, and the others' names with their reasons."""
     names = table["name"].to_pylist()
     skipped = [f"{name} ({why})" for name, why in zip(names, reasons, strict=True) if why]
     if len(skipped) == len(names):
@@ -82,12 +82,12 @@ def usable_rows(
 
 
 def _darkness(store: ImageStore, rows: Rows) -> list[str]:
-    """A note if a sample of the images is nearly black, as 12-bit scans in 16-bit files become."""
+    """Return a note if sampled images are nearly black, as 12-bit scans in 16-bit files are."""
     brightest = max(image.max() for image in next(store.read([rows[:: 1 + len(rows) // 16]])))
     cause = "16-bit files are scaled by their full range, so stretch those that use less of it"
     return [f"The images reach only {brightest} of 255; {cause}"] if brightest < _DARK else []
 
 
 def size_text(shape: Sequence[int]) -> str:
-    """An image's width comes first, as people say it."""
+    """Return a shape for a message. An image's width comes first, as people say it."""
     return "x".join(map(str, shape[::-1] if len(shape) == 2 else shape))

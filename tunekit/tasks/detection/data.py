@@ -40,28 +40,35 @@ _LARGEST_FRACTION = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(DenseDataset):
+    """Stored images, with their boxes and the rows of each split."""
+
     store: ImageStore
     classes: list[str]
     ids: list[int | None]
     """The number that the files have for each class."""
     boxes: Boxes
-    """In the pixels of the original images."""
+    """They are in the pixels of the original images."""
 
     WITHOUT_LABELS = "has no box"
 
     def index(self) -> pa.RecordBatch:
+        """Return the names, splits and boxes as one batch of rows."""
         count = len(self.names)
         columns = {"split": split_codes(self.splits, count), "boxes": self.boxes.to_arrow(count)}
         about = {"classes": json.dumps(self.classes), "ids": json.dumps(self.ids)}
         return pa.record_batch({"name": self.names.combine_chunks(), **columns}, metadata=about)
 
     def publish(self) -> DatasetKey:
-        """The fingerprint changes with pixels, boxes and splits, and not with places or times."""
+        """Write the boxes and the splits into the cache, for trials to reopen.
+
+        The fingerprint changes with pixels, boxes and splits, and not with places or times.
+        """
         arrays: list[np.ndarray] = [self.store.digests(), split_codes(self.splits, len(self.names))]
         contents = (array.tobytes() for array in [*arrays, *vars(self.boxes).values()])
         return publish(self.store.entry, digest([self.classes, self.ids, *contents]), self.index())
 
     def class_counts(self, rows: Rows) -> np.ndarray:
+        """Return how many plain boxes of each class `rows` have."""
         return np.bincount(self.boxes.plain_in(rows).labels, minlength=len(self.classes))
 
     def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:
@@ -78,6 +85,7 @@ def read_listing(path: Path, data: DetectionData) -> ImageListing:
 
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    """Return the data set that `Dataset.publish` wrote."""
     classes, ids = _classes(index)
     return Dataset(
         store=ImageStore(entry, side),
@@ -90,11 +98,13 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
 
 
 def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Dataset:
+    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
     whole, table = read_dataset(data, side, cache)
     return whole.with_all_splits(table, data, seed)
 
 
 def read_dataset(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+    """Return the data with only the splits that it brings, and its listing's table."""
     path = Path(data.path) if data.path else sample_folder(cache)
     listing = read_listing(path, data)
     table, store = listing.table, ImageStore.of(listing, side, cache)
@@ -135,7 +145,10 @@ def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:
 
 
 def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> list[str | None]:
-    """Where the labels' frame has another shape than the image, no one can say where boxes lie."""
+    """Return why each image is skipped, if it is.
+
+    Where the labels' frame has another shape than the image, no one can say where boxes lie.
+    """
     reasons, shapes = store.table["error"].to_pylist(), store.original_shapes()
     for row in np.flatnonzero(in_pixels & ~same_aspect(shapes, frames)):
         sizes = f"it is {size_text(shapes[row])}, but its labels are for {size_text(frames[row])}"

@@ -1,4 +1,4 @@
-"""Which value of the masks is which class, and which are void."""
+"""Decide which value of the masks is which class, and which values are void."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,21 +20,25 @@ VOID = 255
 Classes = dict[str, list[Value]]
 
 _BINARY: Classes = {"background": [0], "foreground": [255]}
-_TRACE, _MOST_TRACES, _STRAY = 1e-4, 16, 0.01
+_TRACE = 1e-4
+_MOST_TRACES = 16
+_STRAY = 0.01
 _MAPPING = "data.classes={road: '#6EC1E4', water: '#E2A929'}"
 
 
 @dataclass(frozen=True)
 class ClassMap:
+    """The classes of a segmentation data set, and the values that the masks have for them."""
+
     classes: Classes
-    """For each name, the values that stand for it."""
+    """Each name is mapped to the values that stand for it."""
     empty: int | None
-    """The place in `classes` of the one that means nothing is there."""
+    """This is the position in `classes` of the one that means nothing is there."""
     void: str
-    """What was taken as void, in words."""
+    """It says in words what was taken as void."""
 
     def scored(self) -> list[int]:
-        """The classes that count in a mean."""
+        """Return the codes of the classes that count in a mean."""
         return [code for code in range(len(self.classes)) if code != self.empty]
 
     def to_bytes(self) -> bytes:
@@ -42,13 +46,18 @@ class ClassMap:
         return f"Legend(classes={self.classes!r}, empty={self.empty}, void={self.void!r})".encode()
 
     def codes(self) -> dict[Value, int]:
+        """Return the code of the class that each value stands for."""
         return {value: code for code, each in enumerate(self.classes.values()) for value in each}
 
 
 def make_class_map(
     values: MaskValues, data: SegmentationData, class_file: Path | None, are_volumes: bool
 ) -> tuple[ClassMap, list[str]]:
-    """With notes for the user."""
+    """Return the class map, and notes for the user.
+
+    The classes come from `data.classes`, or else from `class_file`, or else from the values
+    themselves.
+    """
     totals, notes = values.totals(), list(values.notes)
     ignored = [] if data.ignore_index in ("auto", None) else _as_list(data.ignore_index, values)
     void = {values.parsed(each) for each in ignored} - {None}
@@ -57,10 +66,10 @@ def make_class_map(
         classes = _written(data.classes, values, void)
     else:
         present = sorted(totals.keys() - void - usual, key=lambda value: (value is None, value))
-        classes, doubt = _from_file(class_file, values, present, void)
-        notes += doubt
+        classes, file_notes = _from_file(class_file, values, present, void)
+        notes += file_notes
         if not classes:
-            _refuse_doubtful(values, totals, present, data.ignore_index == "auto")
+            _refuse_ambiguous(values, totals, present, data.ignore_index == "auto")
             classes = _BINARY if present == [0, 255] else {str(v): [v] for v in present}
     for each in ignored:
         if not isinstance(values.parsed(each), int) or values.are_colours:
@@ -74,7 +83,7 @@ def make_class_map(
 
 
 def _as_list(written: Any, values: MaskValues) -> list[int | str]:
-    """For masks of colours, three numbers are one colour."""
+    """Return a setting as a list of values. For masks of colours, three numbers are one colour."""
     if not isinstance(written, list):
         return [written]
     is_colour = len(written) == 3 and all(isinstance(n, int) and 0 <= n < 256 for n in written)
@@ -111,7 +120,7 @@ def _written(
 
 
 def _numbered(names: list[str], values: MaskValues, void: set[Value]) -> Classes:
-    """Names count from 0. They skip void values if the masks would otherwise outrun them."""
+    """Number `names` from 0. They skip void values if the masks would otherwise outrun them."""
     present = {value for value in values.totals() if isinstance(value, int)} - void
     if len(names) == 2 and present == {0, 255}:
         return {names[0]: [0], names[1]: [255]}
@@ -123,7 +132,7 @@ def _numbered(names: list[str], values: MaskValues, void: set[Value]) -> Classes
 def _from_file(
     file: Path | None, values: MaskValues, present: list[Value], void: set[Value]
 ) -> tuple[Classes, list[str]]:
-    """A file is believed only if it has every value that the masks hold."""
+    """Return a file's classes, and notes. It is believed only if it has all the masks' values."""
     if file is None:
         return {}, []
     if (named := read_class_file(file)) is None:
@@ -132,7 +141,7 @@ def _from_file(
     if list(named.values()) == list(range(len(named))):
         classes = _numbered(list(named), values, void)
     known = {value for each in classes.values() for value in each}
-    if not (lacking := [_told(value) for value in present if value not in known]):
+    if not (lacking := [_described(value) for value in present if value not in known]):
         return classes, []
     unseen = [f"{name} ({named[name]})" for name in named if classes[name][0] not in present]
     absent = f", and no mask has its {some(unseen)}" if unseen else ""
@@ -143,14 +152,16 @@ def _from_file(
     ]
 
 
-def _refuse_doubtful(
+def _refuse_ambiguous(
     values: MaskValues, totals: Counter[Value], present: list[Value], is_void_usual: bool
 ) -> None:
     traces = [value for value in present if totals[value] < _TRACE * totals.total()]
     if None in present or (
         values.are_colours and len(traces) > max(_MOST_TRACES, len(present) / 2)
     ):
-        common = some([_told(value) for value, _ in totals.most_common(8) if value is not None], 8)
+        common = some(
+            [_described(value) for value, _ in totals.most_common(8) if value is not None], 8
+        )
         raise UserError(
             f"the masks hold at least {len(totals):,} values, as photos or smoothly resized masks "
             f"do. The commonest are {common}. List the true ones, as in {_MAPPING}, and the rest "
@@ -175,7 +186,7 @@ def _refuse_doubtful(
 def _values_of(
     written: int | str, classes: Classes, values: MaskValues, totals: Counter[Value], key: str
 ) -> list[Value]:
-    """For a class's name, or a value that the masks hold."""
+    """Return the values meant by a class's name, or by a value that the masks hold."""
     if (value := values.parsed(written)) is not None and value in totals:
         return [value]
     if str(written) in classes:
@@ -185,12 +196,12 @@ def _values_of(
 
 def _check(classes: Classes, totals: Counter[Value]) -> None:
     listed = Counter(value for each in classes.values() for value in each)
-    if twice := [_told(value) for value, times in listed.items() if times > 1]:
+    if twice := [_described(value) for value, times in listed.items() if times > 1]:
         raise UserError(f"{some(twice)} stands for more than one class")
     if len(classes) > VOID:
         raise UserError(f"the masks have {len(classes):,} classes, past the limit of {VOID}")
     if sum(any(value in totals for value in each) for each in classes.values()) < 2:
-        held, named = some(list(map(_told, totals)), 8), some(list(map(_told, listed)), 8)
+        held, named = some(list(map(_described, totals)), 8), some(list(map(_described, listed)), 8)
         raise UserError(
             f"fewer than two classes occur in the masks: they hold {held}, "
             f"and the classes are {named or 'none'}"
@@ -210,10 +221,10 @@ def _empty_class(
 
 def _void_text(classes: Classes, totals: Counter[Value]) -> str:
     known = {value for each in classes.values() for value in each}
-    void = {_told(value): count for value, count in totals.most_common() if value not in known}
+    void = {_described(value): count for value, count in totals.most_common() if value not in known}
     share = sum(void.values()) / totals.total()
     return f"{some(list(void), 8)}, on {share:.1%} of the pixels" if void else "nothing"
 
 
-def _told(value: Value) -> str:
+def _described(value: Value) -> str:
     return "many rare values" if value is None else str(value)

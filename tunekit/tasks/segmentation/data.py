@@ -40,12 +40,14 @@ from tunekit.tasks.sharing import publish
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(DenseDataset):
+    """Stored images or volumes, with their masks and the rows of each split."""
+
     masks: MaskStore
     class_map: ClassMap
     codes: NDArray[np.uint8]
-    """For each mask, the class of each of its own values, or `VOID`."""
+    """It is (masks, `MAX_VALUES`), with the class of each of a mask's own values, or `VOID`."""
     example: str = ""
-    """One pair in words, by which a user can tell that the right files were taken as masks."""
+    """It names one pair, by which a user can tell that the right files were taken as masks."""
 
     WITHOUT_LABELS = "has only void or empty masks"
 
@@ -54,11 +56,11 @@ class Dataset(DenseDataset):
         return list(self.class_map.classes)
 
     def mask(self, row: int) -> NDArray[np.uint8]:
-        """Each pixel's class, at the mask's own size."""
+        """Return each pixel's class, at the mask's own size."""
         return self.codes[row].take(self.masks.places(row))
 
     def pixels(self, rows: Rows) -> tuple[Rows, NDArray[np.uint8], NDArray[np.int64]]:
-        """Columns of a row, a class in its mask, and how many pixels that has there."""
+        """Return three columns: a row, a class in its mask, and how many pixels that has there."""
         counts = self.masks.table["counts"].take(rows).combine_chunks()
         within = counts.value_parent_indices().to_numpy()
         classes = self.codes[
@@ -68,6 +70,7 @@ class Dataset(DenseDataset):
         return rows[within][kept], classes[kept], counts.flatten().to_numpy()[kept]
 
     def class_counts(self, rows: Rows) -> np.ndarray:
+        """Return how many pixels of each class `rows` have."""
         return np.bincount(*self.pixels(rows)[1:], minlength=len(self.classes))
 
     def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:
@@ -79,7 +82,10 @@ class Dataset(DenseDataset):
         return {classes[code]: int(counts[code]) for code in self.class_map.scored()}
 
     def publish(self) -> DatasetKey:
-        """The fingerprint changes with pixels, classes and splits, and not with places or times."""
+        """Write the classes and the splits into the cache, for trials to reopen.
+
+        The fingerprint changes with pixels, classes and splits, and not with places or times.
+        """
         split = split_codes(self.splits, len(self.names))
         arrays = self.store.digests(), self.masks.digests(), self.codes, split
         fingerprint = digest([self.class_map.to_bytes(), *(array.tobytes() for array in arrays)])
@@ -91,6 +97,7 @@ class Dataset(DenseDataset):
 
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
+    """Return the data set that `Dataset.publish` wrote."""
     about = index.schema.metadata
     store = VolumeStore(entry) if about[b"volumes"] == b"True" else ImageStore(entry, side)
     masks = MaskStore(entry.with_name(about[b"masks"].decode()))
@@ -105,15 +112,18 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
 
 
 def find_pairs(data: SegmentationData, cache: Path) -> MaskListing:
+    """List the images and their masks, from the built-in sample if the spec gives no path."""
     return list_samples(MASKS, Path(data.path) if data.path else sample_folder(cache), data)
 
 
 def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> Dataset:
+    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
     whole, table = read_dataset(data, side, cache)
     return whole.with_all_splits(table, data, seed)
 
 
 def read_dataset(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+    """Return the data with only the splits that it brings, and its listing's table."""
     pairs = find_pairs(data, cache)
     table = pairs.table
     masks = MaskStore.of([str(pairs.root / name) for name in pairs.masks], cache)

@@ -17,11 +17,14 @@ from tunekit.tasks.vad.model import side_by_side
 _VERSION = 1
 
 Take = Callable[[Rows], Tensor]
-"""From the numbers of bags to something for each."""
+"""A function from the numbers of bags to a tensor with a row for each."""
 
 
 def segmented(snippets: np.ndarray, segments: int) -> np.ndarray:
-    """Each segment is the mean of its snippets, or where it has none the one that it starts in."""
+    """Return (segments, channels) from (snippets, channels).
+
+    Each segment is the mean of its snippets, or where it has none the one that it starts in.
+    """
     bounds = np.arange(segments + 1) * len(snippets) // segments
     sums = np.add.reduceat(snippets, bounds[:-1], dtype=np.float32)
     return sums / np.diff(bounds).clip(1)[:, None].astype(np.float32)
@@ -38,14 +41,15 @@ class Bags:
         self._numbers = (rows[:, None] * self.crops + np.arange(self.crops)).ravel()
 
     def row_of(self, numbers: Rows) -> Rows:
+        """Return the row of each bag's video."""
         return numbers // self.crops
 
     def features(self, streams: Sequence[str]) -> Take:
-        """(bags, segments, channels)."""
+        """Return a function that gives the features of bags, as (bags, segments, channels)."""
         return self.cached(["bags", *streams], partial(self.pooled, streams))
 
     def pooled(self, streams: Sequence[str], numbers: Rows) -> Tensor:
-        """As `features`, from the videos' own files."""
+        """Compute the features of the bags `numbers` from the videos' own files."""
         bags = []
         for row, crop in zip(*np.divmod(numbers, self.crops), strict=True):
             snippets = side_by_side(self._dataset.clips[row].streams, streams, crop, slice(None))
@@ -53,7 +57,10 @@ class Bags:
         return torch.from_numpy(np.stack(bags)).to(self.device)
 
     def cached(self, key: Sequence[object], take: Take) -> Take:
-        """`take` from the cache, if that has room. `key` covers all else that it depends on."""
+        """Return `take`, served from the cache if it fits there.
+
+        `key` covers all that `take` depends on, besides the data and the bags.
+        """
         dataset, numbers = self._dataset, self._numbers
         whole_key = digest(
             [_VERSION, *key, dataset.facts.fingerprint, self._segments, numbers.tobytes()]

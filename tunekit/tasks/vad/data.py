@@ -41,14 +41,17 @@ _HOW_TO_LABEL = "put videos into folders `normal` and `anomalous`, or list each 
 
 @dataclass(frozen=True)
 class Clip:
+    """One video's features and labels."""
+
     name: str
     streams: Streams
     is_anomalous: bool
     frames: int
     spans: Sequence[Sequence[int]] | None
-    """Of anomalous frames, from 0 and half-open, where they are known."""
+    """The ranges of anomalous frames count from 0 and leave out their end. None is for unknown."""
 
     def truth(self) -> np.ndarray | None:
+        """Return whether each frame is anomalous, or None if that is not known."""
         if self.spans is None and self.is_anomalous:
             return None
         truth = np.zeros(self.frames, bool)
@@ -57,7 +60,7 @@ class Clip:
         return truth
 
     def seconds(self) -> np.ndarray | None:
-        """When each frame is shown. Only a raw video says that."""
+        """Return when each frame is shown, which only a raw video says."""
         return _seconds(self.streams)
 
 
@@ -68,34 +71,39 @@ class Facts:
     channels: dict[str, int]
     mean: list[float]
     std: list[float]
-    """Of each channel in the training videos, with the streams side by side."""
+    """Both are of each channel in the training videos, with the streams side by side."""
     snippet: int
     extraction: dict[str, Any] | None
     fingerprint: str
-    """Changes with contents, labels and splits, and not with places or times."""
+    """It changes with contents, labels and splits, and not with places or times."""
     survey: str
-    """Changes with the files' places, so that each layout is published apart."""
+    """It changes with the files' places, so that each layout is published apart."""
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Videos with their features and labels, and the rows of each split."""
+
     entry: Path
     clips: list[Clip]
     splits: Splits
     facts: Facts
     notes: list[str] = field(default_factory=list)
     entries: Sequence[VideoEntry] = ()
-    """Only where the data has just been listed."""
+    """It has them only where the data has just been listed, and not when it is reopened."""
 
     @property
     def labels(self) -> np.ndarray:
+        """Whether each video is anomalous."""
         return np.array([clip.is_anomalous for clip in self.clips])
 
     def has_frame_labels(self, split: str) -> bool:
+        """Whether every anomalous video of a split says which of its frames are."""
         clips = [self.clips[row] for row in self.splits[split]]
         return all(clip.spans for clip in clips if clip.is_anomalous)
 
     def publish(self) -> DatasetKey:
+        """Write the clips and the splits into the cache, for trials to reopen."""
         columns = {
             "clip": [json.dumps(asdict(clip)) for clip in self.clips],
             "split": split_codes(self.splits, len(self.clips)),
@@ -106,14 +114,17 @@ class Dataset:
 
 @dataclass(frozen=True)
 class _FeatureSources:
+    """Where each video's features are: in the given files, or extracted into the cache."""
+
     entry: Path
     videos: list[Streams]
     extraction: dict[str, Any] | None = None
     digest: str | None = None
-    """Of raw videos and their extractor, since the features differ a little between machines."""
+    """It is of raw videos and their extractor, since features differ a little between machines."""
 
 
 def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
+    """Return the data set that `Dataset.publish` wrote."""
     clips = [
         Clip(
             **described
@@ -128,7 +139,10 @@ def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
 def open_dataset(
     data: VadData, seed: int, cache: Path, folders: Sequence[str] = (), use_gpu: bool = True
 ) -> Dataset:
-    """`folders` are where one's own extractor is looked for."""
+    """Return the data ready to train on, split by `seed`. Raw videos have their features extracted.
+
+    The user's own extractor is looked for in `folders`.
+    """
     listing = listing_of(data, cache)
     entries = listing.entries
     sources = _sources_of(listing, data, cache, folders, use_gpu)
@@ -166,6 +180,7 @@ def read_listing(path: Path, data: VadData, to_train: bool = True) -> VideoListi
 
 
 def listing_of(data: VadData, cache: Path) -> VideoListing:
+    """List the videos to train on, from the built-in sample if the spec gives no path."""
     return read_listing(Path(data.path) if data.path else sample_folder(cache), data)
 
 
@@ -178,6 +193,7 @@ def _partition(table: pa.Table, digests: Codes, data: VadData, seed: int) -> Par
 
 
 def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:
+    """Return a listed video with its features, of which each row stands for `snippet` frames."""
     rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
     frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
     if entry.spans and entry.spans[0][0] >= frames:
@@ -203,7 +219,7 @@ def _seconds(streams: Streams) -> np.ndarray | None:
 
 
 def _overrun(clips: Sequence[Clip]) -> list[str]:
-    """The benchmarks' own spans pass the last frame by a few."""
+    """Return a note on spans that end well past their video. Benchmarks overrun by a little."""
     ends = [(clip, max(end for _, end in clip.spans)) for clip in clips if clip.spans]
     names = [
         f"{clip.name} ({end:,} of {clip.frames:,})"
@@ -225,7 +241,6 @@ def _miscounted(entries: Sequence[VideoEntry], clips: Sequence[Clip]) -> list[st
 def _sources_of(
     listing: VideoListing, data: VadData, cache: Path, folders: Sequence[str], use_gpu: bool
 ) -> _FeatureSources:
-    """`folders` are where one's own extractor is looked for."""
     other = "features" if listing.is_raw else "raw videos"
     for key in _ONLY_FOR[other]:
         if getattr(data, key) != getattr(VadData(), key):
@@ -248,6 +263,6 @@ def _sources_of(
 
 
 def features_entry(root: Path, cache: Path) -> Path:
-    """For what is derived from the features below `root`."""
+    """Return the cache's entry for what is derived from the features below `root`."""
     mark_used(entry := cache / CACHE_SECTION / digest([_VERSION, root]))
     return entry

@@ -1,4 +1,4 @@
-"""Features of raw videos, computed once: a file in the cache for each video."""
+"""Extract the features of raw videos once, into a file in the cache for each video."""
 
 import inspect
 import threading
@@ -28,9 +28,9 @@ _SOURCE = ".sha256"
 
 
 def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, dict[str, Any]]:
-    """The extractor, and what `video.extract_as_for` needs to do the same.
+    """Return the extractor, and what `video.extract_as_for` needs to do the same.
 
-    Its `key` changes with all that the features depend on, besides the video.
+    The `key` in that changes with all that the features depend on, besides the video.
     """
     sizes = {"snippet": data.snippet, "image_size": data.image_size}
     if data.extractor:
@@ -56,7 +56,7 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
 def extracted(
     videos: Sequence[str], extractor: Extractor, how: Mapping[str, Any], entry: Path, use_gpu: bool
 ) -> list[tuple[Path, str]]:
-    """For each video, its features' file in `entry` and its own digest. Earlier files are kept."""
+    """Return each video's file of features in `entry`, and its digest. Earlier files are kept."""
     files = {video: entry / f"{digest(file_stamps([video]))}.npy" for video in videos}
     if missing := [video for video, file in files.items() if not _is_whole(file)]:
         message = f"Extracting features from {len(missing):,} of {len(videos):,} videos"
@@ -87,7 +87,7 @@ class _ExtractionPool:
 
     @contextmanager
     def running(self) -> Iterator["_ExtractionPool"]:
-        """Afterwards the GPU's memory is free for the trials."""
+        """Move the extractor to the device, and afterwards free the GPU's memory for the trials."""
         threads = torch.get_num_threads()
         module = self._extractor if isinstance(self._extractor, nn.Module) else nn.Identity()
         torch.set_num_threads(max(1, threads // self.size))
@@ -100,7 +100,7 @@ class _ExtractionPool:
             torch.cuda.empty_cache()
 
     def extract(self, job: tuple[str, Path]) -> str | None:
-        """What is wrong with the video, if anything."""
+        """Write a video's features to their file, or return what is wrong with the video."""
         video, file = job
         with lock_for(file):
             if _is_whole(file):  # Another search was at it.
@@ -126,7 +126,7 @@ class _ExtractionPool:
 
 
 def _as_records(found: Extracted, snippet: int) -> np.ndarray:
-    """One for each snippet, with a field for each stream and one for its frames' times."""
+    """Return a record for each snippet, with a field for each stream and one for frames' times."""
     padded = np.pad(found.seconds, (0, -len(found.seconds) % snippet), constant_values=np.nan)
     fields = {**found.streams, SECONDS: padded.reshape(-1, snippet)}
     layout = [(name, values.dtype, values.shape[1:]) for name, values in fields.items()]

@@ -1,4 +1,4 @@
-"""One stream of one video's features, read from its files a piece at a time."""
+"""Read, check and measure videos' features. They stay in their files, and are read in pieces."""
 
 import hashlib
 import io
@@ -19,7 +19,7 @@ from tunekit.errors import UserError
 from tunekit.progress import with_progress
 
 SECONDS = "frame times"
-"""The field of an extracted file that is no stream."""
+"""This field of an extracted file is not a stream."""
 
 _MOST_CROPS = 16
 _ROWS_AT_ONCE = 1024
@@ -27,14 +27,17 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Stream:
-    """It keeps no file open, since a data set can have more than a process may."""
+    """One stream of one video's features, indexed by a slice of snippets and a crop.
+
+    It keeps no file open, since a data set can have more files than a process may open.
+    """
 
     files: list[str]
-    """One, or one for each crop."""
+    """There is one, or one for each crop."""
     shape: list[int]
-    """Snippets, crops and channels."""
+    """It is (snippets, crops, channels)."""
     field: str | None = None
-    """Its name within an extracted file."""
+    """This is its name within an extracted file."""
 
     def __getitem__(self, where: tuple[slice, int]) -> np.ndarray:
         span, crop = where
@@ -48,16 +51,18 @@ Streams = dict[str, Stream]
 
 @dataclass(frozen=True)
 class FeatureStatistics:
+    """What one pass over all the videos' features finds."""
+
     key: str
     channels: dict[str, int]
-    """By stream, with `rgb` first."""
+    """Each stream has its number of channels, and `rgb` comes first."""
     digests: np.ndarray
     moments: np.ndarray
-    """(videos, 2, channels of all streams): each channel's mean, and that of its square."""
+    """It is (videos, 2, channels of all streams): each channel's mean, and that of its square."""
 
 
 def given_streams(files: Mapping[str, list[str]], entry: Path) -> Streams:
-    """Text is read once, and kept in `entry` as an array."""
+    """Return the streams in a video's `files`. Text is read once, into an array in `entry`."""
     streams = {}
     for name, crops in files.items():
         mapped = [f if f.lower().endswith(".npy") else _from_text(f, entry) for f in crops]
@@ -76,6 +81,7 @@ def given_streams(files: Mapping[str, list[str]], entry: Path) -> Streams:
 
 
 def extracted_streams(file: Path) -> Streams:
+    """Return the streams in a file that extraction wrote."""
     records = map_array(file)
     return {
         name: Stream([str(file)], [len(records), 1, records[name].shape[1]], name)
@@ -87,6 +93,10 @@ def extracted_streams(file: Path) -> Streams:
 def measure_features(
     names: Sequence[str], videos: Sequence[Streams], entry: Path
 ) -> FeatureStatistics:
+    """Check that the videos' features fit together and are finite, and return their statistics.
+
+    The result is kept in the cache's `entry`.
+    """
     channels = _channels(names, videos)
     files = [file for video in videos for stream in video.values() for file in stream.files]
     layout = json.dumps([{name: asdict(s) for name, s in video.items()} for video in videos])
