@@ -75,6 +75,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         refuse_conflicts(spec, model_conflicts(spec.space, data))
         dataset = self.load_and_check(spec)
         assert dataset is not None
+        self.check_models(spec, dataset)
         pool = len(dataset.splits["train"])
         labels = f"from {data.first_labels:,} to {data.label_budget:,} labels of {pool:,}"
         return replace(

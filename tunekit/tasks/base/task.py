@@ -32,7 +32,6 @@ from tunekit.tasks.base.settings import (
     Conflicts,
     DatasetKey,
     StoreSettings,
-    refuse_conflicts,
     values_of,
 )
 from tunekit.tasks.base.template import SpecDraft
@@ -182,10 +181,12 @@ class Task(ABC, Generic[S, D]):
 
         It runs before Ray starts, and raises `UserError` for what no trial could get past.
         """
-        return self.publish(spec, self.load_and_check(spec))
+        dataset = self.load_and_check(spec)
+        self.check_models(spec, dataset)
+        return self.publish(spec, dataset)
 
     def load_and_check(self, spec: Spec) -> D | None:
-        """Return the data set of `spec`, once its parts, data and models are known to be sound."""
+        """Return the data set of `spec`, and complain about parts and settings that do not fit."""
         self.check_parts(spec)
         dataset = None
         if self.reads_data(spec):
@@ -195,9 +196,8 @@ class Task(ABC, Generic[S, D]):
                 )
             dataset = self.load_data(spec)
             self.announce(dataset)
-            if conflicts := list(self.data_conflicts(spec, dataset)):
-                refuse_conflicts(spec, conflicts)
-        self.check_models(spec, dataset)
+            for path, message in self.data_conflicts(spec, dataset):
+                spec.document.complain(path, message)
         return dataset
 
     def reads_data(self, spec: Spec) -> bool:
@@ -209,9 +209,10 @@ class Task(ABC, Generic[S, D]):
         check_parts(spec)
 
     def check_models(self, spec: Spec, dataset: D | None) -> None:
-        """Raise `SpecError` if a model of the space cannot be built, or frozen as it asks.
+        """Raise `SpecError` with all complaints so far, and those about the models of the space.
 
-        Only this step loads torch, so mistakes in the data need not wait for that.
+        Only this step loads torch, so data that cannot be read is reported without waiting for
+        that.
         """
         self.trainer.load().module_class.check_models(spec, dataset)
 

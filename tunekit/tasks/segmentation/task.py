@@ -114,6 +114,10 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         if spec.goal.metric == "occupied_iou" and dataset.class_map.empty is None:
             yield ("search", "metric"), "occupied_iou needs data.empty_class"
 
+    def check_models(self, spec: Spec, dataset: Dataset | None) -> None:
+        spec.document.raise_problems()  # No encoder is to be downloaded for volumes.
+        super().check_models(spec, dataset)
+
     def cost_class(self, params: SegmentationParams) -> Hashable:
         return super().cost_class(params), round(params.crop_size / 32)
 

@@ -59,6 +59,7 @@ class VadTask(Task[VadData, Dataset]):
         dataset = self.load_and_check(spec)
         assert dataset is not None
         teachers = _teacher_digests(spec, dataset)
+        self.check_models(spec, dataset)
         prepared = self.publish(spec, dataset)
         return replace(
             prepared,
@@ -189,13 +190,11 @@ def _with_found_extractor(spec: Spec) -> VadData:
 
 
 def _teacher_digests(spec: Spec, dataset: Dataset) -> dict[str, str]:
-    """Return the digest of each teacher by path. Raises `SpecError` if one does not fit."""
+    """Return the digest of each teacher by path, and complain about those that do not fit."""
     from tunekit.tasks.vad.teacher import checked_teachers  # It loads torch.
 
     with as_in_a_trial(spec):
-        digests = dict(checked_teachers(spec, dataset))
-    spec.document.raise_problems()
-    return digests
+        return dict(checked_teachers(spec, dataset))
 
 
 TASK = VadTask()
