@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/tunekit search quickstart
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' -n 2 --dist worksteal
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -53,6 +53,7 @@ def test_the_quickstart():
     mirrored(result)
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_a_failed_search_exits_with_1_and_still_prints_its_json():
     done = run("search", write_spec(own_spec("Curve", {"fault": "raise"})), "--json")
     assert done.returncode == 1 and "6 of 6 failed with: RuntimeError" in done.stderr

@@ -45,6 +45,7 @@ def test_a_search_finds_the_store_that_init_built(caplog):
     assert caplog.text.count("Decoding") == 1
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_check_describes_the_data_overfits_and_estimates():
     class_folders(Path("set/train"), count=20)
     class_folders(Path("set/val"), count=5, first=18)
@@ -59,6 +60,7 @@ def test_check_describes_the_data_overfits_and_estimates():
     assert lines["Next"].endswith("search spec.yaml --data set") and not Path("runs").exists()
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_check_exits_with_1_for_a_model_that_cannot_learn():
     spec = classification(model=part("Net", fault="detached head"), image_size=16)
     done = run("check", write_spec(spec), "--json")
@@ -66,12 +68,14 @@ def test_check_exits_with_1_for_a_model_that_cannot_learn():
     assert json.loads(done.stdout)["estimate"] is None
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_check_learns_from_a_short_trial_what_own_parts_give():
     parts = {"model": part("Net"), "dataset": part("Blobs"), "metric": part("counted")}
     goal = ["search.metric=score", "search.mode=max"]
     assert "did you mean 'scored'" in tunekit.check(classification(**parts), goal).problem
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_check_runs_an_epoch_of_ones_own_trainer():
     spec = own_spec("Curve", {"sleep": 0.5}, trials=2000, epochs=4, scheduler="none", concurrency=1)
     found = tunekit.check(spec)
@@ -80,6 +84,7 @@ def test_check_runs_an_epoch_of_ones_own_trainer():
     assert "it broke <here>" in tunekit.check(spec, ["space.fault=raise"]).problem
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_lr_find_saves_a_plot_and_prints_what_can_be_pasted():
     Path("spec.yaml").write_text(
         f"task: classification\nspace:\n  model: {part('Net')['name']}\n  image_size: 16\n"
@@ -93,6 +98,7 @@ def test_lr_find_saves_a_plot_and_prints_what_can_be_pasted():
         tunekit.lr_find(own_spec("Curve"))
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_train_is_tracked_and_illustrated():
     result = tunekit.train(ROOT / "examples/own_parts/sequences.yaml").to_dict()
     client, _, [child] = mirrored(result)
@@ -120,6 +126,7 @@ def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
     assert len(log.read_text().splitlines()) <= 32
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_a_trial_whose_process_dies_goes_on_from_its_checkpoint():
     result = tunekit.train(own_spec("Curve", {"fault": "die once"}, epochs=4))
     log = (result.folder / "trials/0000/output.log").read_text()
@@ -127,6 +134,7 @@ def test_a_trial_whose_process_dies_goes_on_from_its_checkpoint():
     assert log.count("epoch 2") == 1
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_a_failed_trial_keeps_its_checkpoint():
     with pytest.raises(tunekit.SearchFailed) as failure:
         tunekit.train(own_spec("Curve", {"fault": "nan"}))

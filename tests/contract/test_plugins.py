@@ -58,7 +58,7 @@ def test_its_winner_predicts_and_evaluates_and_runs_without_either_package(examp
         tunekit.predict("search", files, pictures=True)
 
 
-def test_the_commands_search_it_from_the_spec_that_init_writes(example):
+def test_the_commands_search_it_from_the_spec_that_init_writes(fork_servers, example):
     def run(*arguments):
         command = [sys.executable, "-m", "tunekit", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)

@@ -1,6 +1,7 @@
 """What holds for every built-in task, and for the one that the example package registers."""
 
 import io
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -111,24 +112,39 @@ def test_metrics_do_not_depend_on_the_batch_size(task):
         assert found == pytest.approx({name: scores[name] for name in found}, rel=1e-5)
 
 
-@pytest.fixture
-def weights_on_disk(monkeypatch):
+@pytest.fixture(scope="module")
+def encoders(tmp_path_factory):
     """An encoder's checkpoint with two sets of weights, and a stand-in for the model hub."""
     states = [timm.create_model("test_resnet").state_dict() for _ in range(3)]
-    torch.save({"student": states[0], "teacher": states[1]}, "encoders.pt")
-    monkeypatch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: states[2])
-    yield
+    file = tmp_path_factory.mktemp("encoders") / "encoders.pt"
+    torch.save({"student": states[0], "teacher": states[1]}, file)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
+        patch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: states[2])
+        yield file
     backbones._load.cache_clear()
 
 
+@pytest.fixture(scope="module")
+def outcome_of(encoders):
+    """A function from a task and a space to their outcome. Many changes start from one space."""
+    known = {}
+
+    def trained_once(task, space):
+        if (key := repr([task, space])) not in known:
+            if "checkpoint" in space and not Path(encoders.name).exists():
+                shutil.copy(encoders, ".")
+            known[key] = outcome(short(task, space))
+        return known[key]
+
+    return trained_once
+
+
 @pytest.mark.parametrize(("task", "setting"), [(t, key) for t in CASES for key in settings_of(t)])
-def test_every_setting_has_an_effect(task, setting, weights_on_disk):
+def test_every_setting_has_an_effect(task, setting, outcome_of):
     before, after = CASES[task].changes[setting]
-    (history, weights), (new_history, new_weights) = (
-        outcome(short(task, before)),
-        outcome(short(task, after)),
-    )
+    history, weights = outcome_of(task, before)
+    new_history, new_weights = outcome_of(task, after)
     assert history != new_history
     assert (weights == new_weights) == (setting in CASES[task].leave_the_weights_alone)
     if history[0][0]["parameters"] != new_history[0][0]["parameters"]:

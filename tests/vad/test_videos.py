@@ -110,6 +110,7 @@ def test_features_follow_the_extractors_weights(clips):
     assert entries[0] == entries[2] != entries[1]
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_init_extracts_nothing_and_check_extracts_once(clips):
     Path("counted.py").write_text(
         "def net():\n"

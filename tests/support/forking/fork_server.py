@@ -94,8 +94,7 @@ def _serve(program, listener):
             listener.close()
             _fork_beside(stand_in, received)
             _renumber(received, files)
-            os.environ.clear()
-            os.environ.update(variables)
+            _adopt(variables)
             os.chdir(folder)
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
             return words
@@ -134,6 +133,13 @@ def _renumber(descriptors, numbers):
     for descriptor, number in zip(out_of_the_way, numbers, strict=True):
         os.dup2(descriptor, number)
     _close(out_of_the_way)
+
+
+def _adopt(variables):
+    os.environ.clear()
+    os.environ.update(variables)
+    folders = variables["PYTHONPATH"].split(os.pathsep)
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
 
 
 def _close(descriptors):
