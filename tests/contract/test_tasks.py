@@ -17,6 +17,7 @@ from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks.idle_settings import CHANGE_PARAMETERS, idle_settings
 from tunekit.tasks.registry import BUILT_IN, SCHEMAS, TASKS
+from tunekit.tasks.vad import data as vad_data
 from tunekit.training import diagnostics
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -34,6 +35,21 @@ with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as sit
 @pytest.fixture(autouse=True)
 def example_task(monkeypatch, tmp_path):
     register_example(monkeypatch, tmp_path / "site")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def videos_listed_once():
+    """Listing the sample's videos takes longer than training on them, and they never change."""
+    listings, list_videos = {}, vad_data.listing_of
+
+    def listing_of(data, cache):
+        if (key := repr([data, cache])) not in listings:
+            listings[key] = list_videos(data, cache)
+        return listings[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vad_data, "listing_of", listing_of)
+        yield
 
 
 def settings_of(task):

@@ -10,6 +10,11 @@ import tunekit
 from tunekit.ledger.storage.folders import folder_at
 
 
+@pytest.fixture
+def blank_charts():
+    """These reports have their charts."""
+
+
 def test_objectives_and_constraints_reach_every_view_of_a_search():
     given = [{"x": x} for x in (0.3, 0.5, 0.7)]
     goal = {"objectives": {"score": "max", "size": "min"}, "constraints": ["size <= 0.5"]}

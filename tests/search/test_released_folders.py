@@ -14,6 +14,11 @@ import tunekit
 STORED = sorted(path.parent for path in (ROOT / "tests/stored").glob("*/search"))
 
 
+@pytest.fixture
+def blank_charts():
+    """These reports have their charts."""
+
+
 @pytest.fixture(params=STORED, ids=lambda path: path.name)
 def expected(request):
     shutil.copy(ROOT / "tests/stored/trainer.py", ".")

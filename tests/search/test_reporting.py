@@ -1,8 +1,14 @@
 import re
 
+import pytest
 from support import own_spec
 
 import tunekit
+
+
+@pytest.fixture
+def blank_charts():
+    """These reports have their charts."""
 
 
 def test_a_search_ends_with_a_report_and_a_spec_that_runs_as_it_is():

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+import re
 import subprocess
 import uuid
 from collections.abc import Sequence
@@ -48,6 +49,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_TRIALS_REPORTED_AFTER_A_STOP = 1000
 """The report of a larger search would hold up a stop for too long."""
+_NAME_OR_VERSION = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
 _GIT_SECONDS = 10
 
 
@@ -228,6 +230,11 @@ def _hardware(machines: Sequence[Machine]) -> dict[str, Any]:
 
 def _package_versions() -> dict[str, str]:
     """Return each package's version. Of two copies, the one that Python finds first counts."""
-    headers = [each.metadata for each in distributions()]
-    found = {each["Name"].lower(): each["Version"] for each in reversed(headers) if each["Name"]}
+    found = dict[str, str]()
+    for distribution in distributions():
+        # `distribution.metadata` would parse each package's whole README, which is slow.
+        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        headers = dict(_NAME_OR_VERSION.findall(text.partition("\n\n")[0]))
+        if "Name" in headers and "Version" in headers:
+            found.setdefault(headers["Name"].lower(), headers["Version"])
     return dict(sorted(found.items()))

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -69,6 +70,7 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
     return {file: content.encode(errors="replace") for file, content in files.items()}
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("tunekit.report", "."),
