@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +9,8 @@ from support import forking
 # The tests' own MLflow clients and ONNX Runtime must not contact anyone either.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Imports make a million objects that live for good. Python would scan them over and over.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)
