@@ -8,7 +8,14 @@ from support.replay import opening
 
 from tunekit.driver.specs import read_spec
 from tunekit.errors import UserError
-from tunekit.ledger.events import EpochFinished, JobEnded, JobStarted, SearchClosed, TrialProposed
+from tunekit.ledger.events import (
+    EpochFinished,
+    JobEnded,
+    JobStarted,
+    SearchClosed,
+    TrialProposed,
+    WinnerDelivered,
+)
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.log import LedgerReader
@@ -59,6 +66,12 @@ def test_reopening_stops_what_a_crash_left_running(folder):
     assert [t.state for t in record(folder).trials] == ["complete", "paused"]
     ended = record(folder, SearchClosed(outcome="finished"))
     assert [t.state for t in ended.trials] == ["complete", "pruned"]
+
+
+def test_a_crash_after_the_winner_was_tested_does_not_reopen_the_search(folder):
+    record(folder, *trial(0, 0.1, 0.2, 0.3), WinnerDelivered(trial=0, epoch=3, test={"score": 1}))
+    state = record(folder)
+    assert state.stage == "closing" and state.delivery()
 
 
 def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines(folder):

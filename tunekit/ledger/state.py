@@ -304,6 +304,9 @@ class SearchState:
             case WinnerDelivered():
                 self.delivered = event
                 self._has_delivered = True
+                # With several objectives a new driver may rank the rungs a little differently. It
+                # must not promote another trial now, and then use the test split a second time.
+                self.stage = "closing"
                 if event.test is not None:
                     self.test_uses += 1
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
