@@ -35,7 +35,7 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
     assert winner.data.metrics.keys() == {
         "score",
         "best_score",
-        "pid",
+        "host",
         "noise",
         "acc_1",
         "step/loss",

@@ -75,7 +75,7 @@ class _ProgressDisplay:
         self.has_begun = False
         self._live: Live | None = None
         self._last_line = self._status_time = 0.0
-        self._status = ""
+        self._status = self._last_epoch_line = ""
 
     def __call__(self, state: SearchState, event: Event) -> None:
         self.has_begun = True
@@ -99,8 +99,12 @@ class _ProgressDisplay:
         elif isinstance(event, ConfirmationSkipped) and state.confirmed:
             stderr.print(plain(f"The earlier confirmation stands: {event.reason}"))
         elif state.opened.spec["search"]["trials"] == 1 and state.stage == "searching":
+            # A function's last epoch is recorded again when it returns, with its files.
             if isinstance(event, EpochFinished):
-                stderr.print(plain(_epoch_line(state, event)))
+                line = _epoch_line(state, event)
+                if line != self._last_epoch_line:
+                    stderr.print(plain(line))
+                self._last_epoch_line = line
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trial(event.trial)
             overdue = event.elapsed - self._last_line > _QUIET_SECONDS
