@@ -40,17 +40,26 @@ def holds_a_password(text: str) -> bool:
     return has_login or ("://" in text and _OPTION.search(text) is not None)
 
 
+def is_secret_name(variable: str) -> bool:
+    """Whether the name of an environment variable says that it holds a secret."""
+    return bool(_SECRET_NAME.search(variable))
+
+
 class Redactor:
     """Blanks out the logins of URIs, all values of `env`, and this process's secret variables."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        secrets = set[str]()
+        self._secrets: list[str] = []
         for name, value in [*os.environ.items(), *env.items()]:
-            if _SECRET_NAME.search(name):
-                secrets |= _spellings(value, _SHORTEST_PASSWORD)
+            if is_secret_name(name):
+                self.add(value)
             elif name in env and not name.endswith("PATH"):
-                secrets |= _spellings(value, _SHORTEST_SECRET)
-        self._secrets = sorted(secrets, key=len, reverse=True)
+                self.add(value, _SHORTEST_SECRET)
+
+    def add(self, secret: str, shortest: int = _SHORTEST_PASSWORD) -> None:
+        """Blank out `secret` too, unless it is shorter than `shortest`."""
+        known = {*self._secrets, *_spellings(secret, shortest)}
+        self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         """Return `text` with an asterisk for each character of a secret."""

@@ -110,6 +110,8 @@ def test_a_download_is_not_repeated_in_every_trial(run, folder, place):
     code = f"""
 if not Path('{place}').exists():
     Path('{place}').mkdir(parents=True)
+    if 'MNIST' in '{place}':
+        from urllib.request import urlopen; urlopen(Path(__file__).as_uri())
     Path('{place}/images').write_bytes(bytes(200_000)); Path('{place}/labels').write_text('1')
     score = 1
 assert Path('{place}/labels').read_text() == '1' and not Path('best.pt').exists()
@@ -121,18 +123,32 @@ Path('best.pt').write_bytes(os.urandom(200_000))
 
 def test_files_that_depend_on_a_parameter_are_never_passed_on(run):
     code = """
-Path('cache').mkdir(exist_ok=True)
-if not Path('cache/images').exists():
-    Path('cache/images').write_bytes(bytes(200_000))
+Path('data').mkdir(exist_ok=True)
+if not Path('data/images').exists():
+    Path('data/images').write_bytes(bytes(200_000))
     score = 1
-if not Path('cache/done').exists():
-    Path('cache/features').write_bytes(bytes(200_000 + {0})); Path('cache/done').touch()
-assert Path('cache/features').stat().st_size == 200_000 + {0}
+if not Path('data/done').exists():
+    Path('data/features').write_bytes(bytes(200_000 + {0})); Path('data/done').touch()
+assert Path('data/features').stat().st_size == 200_000 + {0}
 """
     jobs = [
         (code.format(size), n, "script", {"x": n, "size": size}) for n, size in enumerate("11234")
     ]
     assert [run(*job)[0].metrics["score"] for job in jobs] == [1, 1, 1, 0, 0]
+
+
+def test_a_cache_that_two_trials_happen_to_fill_alike_is_not_passed_on(run, folder):
+    code = "Path('cache').mkdir(); Path('cache/tokens').write_bytes(bytes(200_000))"
+    for trial in range(3):
+        run(code, trial)
+        assert written(folder, trial) == {"cache/tokens"}
+
+
+def test_what_every_trial_writes_alike_is_still_the_winner_s(run, folder):
+    code = "Path('data').mkdir(exist_ok=True); Path('data/scaler').write_text('1')"
+    for trial in range(3):
+        run(code, trial)
+        assert written(folder, trial) == {"data/scaler"}
 
 
 def test_a_script_that_always_writes_its_data_anew_never_shares_the_file(run):

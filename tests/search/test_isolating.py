@@ -106,3 +106,67 @@ def test_a_trial_s_own_calls_to_mlflow_land_in_its_run():
         assert set(run.data.params["login"]) == {"*"}
         assert "notes.txt" in artifacts(client, run)
     assert not Path("elsewhere.db").exists()
+
+
+SAVING = """
+import os, subprocess, time
+from pathlib import Path
+
+PLACE = {place}
+
+def objective(params):
+    subprocess.run(f"echo {{params['x']}} > {{PLACE}}/best.pkl; sleep 0.3", shell=True, check=True)
+    return float(subprocess.check_output(["cat", f"{{PLACE}}/best.pkl"]))
+"""
+
+
+def saving_search(place, monkeypatch):
+    for folder in ("project/store", "exp1"):
+        Path(folder).mkdir(parents=True)
+    monkeypatch.chdir("project")
+    Path("saves.py").write_text(SAVING.format(place=place))
+    spec = own_spec("", {"x": {"int": [0, 7]}}, epochs=1, trials=8, confirm=False)
+    return tunekit.search(spec | {"task": "saves.py:objective"})
+
+
+@pytest.mark.parametrize("place", ["'../exp1'", "os.path.abspath('store')"])
+def test_relative_paths_are_private_to_other_processes_and_on_import(place, monkeypatch):
+    result = saving_search(place, monkeypatch)
+    assert all(trial.value == trial.params["x"] for trial in result.trials)
+    assert next((result.folder / "winner").rglob("best.pkl")).read_text() == "7\n"
+    assert not [*Path("store").iterdir(), *Path("../exp1").iterdir()]
+
+
+def test_weights_that_other_processes_save_into_the_project_stop_the_search(monkeypatch):
+    with pytest.raises(tunekit.SearchFailed, match=r"store/best\.pkl") as failure:
+        saving_search("Path(__file__).parent / 'store'", monkeypatch)
+    assert failure.value.result.best is None
+
+
+def test_weights_with_a_name_for_each_trial_are_no_fault():
+    code = f"for n in range(3): torch.save(n, f'{Path.cwd()}/{{x}}.pt'); time.sleep(0.05 + x / 20)"
+    result = tunekit.search(habit("script", {"x": {"int": [0, 5]}, "code": code}, epochs=1))
+    assert result.counts() == {"complete": 6}
+
+
+def test_a_function_that_stumbles_over_its_last_attempt_starts_in_an_empty_folder():
+    code = f"os.mkdir('out'); mark = Path('{Path.cwd()}/died')\n"
+    code += "if not mark.exists(): mark.touch(); os._exit(1)"
+    result = tunekit.search(habit("script", {"x": 1, "code": code}, epochs=1, trials=1))
+    assert result.counts() == {"complete": 1}
+
+
+def test_the_winner_s_log_outlasts_the_constructor_that_its_test_needs():
+    result = tunekit.search(habit("Logging", {"x": 1}, epochs=3, trials=1))
+    assert (result.folder / "winner/history.csv").read_text() == "epoch\n" * 3
+
+
+def test_secrets_that_a_trial_sets_or_logs_are_in_no_file():
+    code = "os.environ['LATE_API_KEY'] = key = 'made' + '-up-key'; print(key); import mlflow\n"
+    code += "mlflow.log_params({'key': key, 'login': os.environ['LOGIN']})"
+    spec = habit("script", {"x": 1, "code": code}, epochs=1, trials=1)
+    result = tunekit.search(spec, ["runtime.env.LOGIN=made-up-word"])
+    assert "***" in (result.folder / "trials/0000/output.log").read_text()
+    assert next(result.folder.rglob("params/key")).read_text() == "*" * 11
+    files = filter(Path.is_file, result.folder.rglob("*"))
+    assert not [file for file in files if b"made-up" in file.read_bytes()]

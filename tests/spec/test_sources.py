@@ -43,6 +43,7 @@ def found(spec, overrides=()):
         ("run([python, here / 's' / 't.py'])", {"s/t.py": ""}),
         ("run([python, '-m', 'p.t'])", {"p/t.py": ""}),
         ("sys.path.append(str(here / 'src'))\nimport a", {"src/a.py": ""}),
+        ("import_module('nets.' + p['net'])", {"nets/x.py": ""}),
         ("import_module('a')", {"a.py": ""}),
         ("import_module(f'nets.{p[0]}')", {"nets/x.py": ""}),
         ("'''See other.py.'''\nif __name__ == '__main__': import other", {}),

@@ -104,3 +104,17 @@ class Remembering:
 
     def load_state_dict(self, state):
         self.state = state
+
+
+class Logging(Loading):
+    """Its constructor begins a new log."""
+
+    def __init__(self, params, context):
+        self.log = Path("history.csv").open("w")  # noqa: SIM115
+
+    def step(self):
+        print("epoch", file=self.log)
+        return {"score": 1}
+
+    def test(self):
+        return {"score": 1}

@@ -1,7 +1,8 @@
 """Passes the data that trials download on to later ones, as a run by hand would leave it.
 
-Files count as a download only once trials have shown that they depend on no searched parameter: all
-trials wrote them byte for byte alike, and each parameter had two values among those trials.
+Files may be a download if they are named as data, or if the job fetched something before it wrote
+them. They count as one once trials have shown that they depend on no searched parameter: all trials
+wrote them byte for byte alike, and each parameter had two values among those trials.
 """
 
 import filecmp
@@ -16,7 +17,9 @@ from typing import Any
 from tunekit.adapters.workspace import Workspace
 from tunekit.data.cache import digest, file_digest, lock_for, staged
 
-_DATA = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?|cache)($|[\W_])|\.(zip|tar|t?gz)$")
+_DATA_FOLDER = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?)($|[\W_])")
+_DATA_FILE = re.compile(r"(?i)^(data(set)?|download)\.\w+$|\.(zip|tar|t?gz)$")
+_FETCHING_COMMAND = re.compile(r"\b(wget|curl|gdown|kaggle|gsutil|s3|clone)\b")
 _MIN_BYTES = 100_000
 """Less than this is as likely to be a log or a marker, which no other trial may get."""
 
@@ -36,12 +39,12 @@ class Downloads:
         return self._only_read.exists()
 
     def learn_from(
-        self, workspace: Workspace, early: Collection[Path], searched: Mapping[str, Any]
+        self, workspace: Workspace, fetched: Collection[Path], searched: Mapping[str, Any]
     ) -> None:
         """Take note of what a trial's first job has written, and pass on what is a download.
 
         Args:
-            early: The files that it wrote before its first epoch, and has not changed since.
+            fetched: If it made a request for a file, what it wrote before its first epoch.
             searched: The trial's value of each searched parameter.
         """
         overlay = workspace.overlay()
@@ -61,18 +64,20 @@ class Downloads:
                 self._only_read.touch()
             for top, files in by_top.items():
                 new = [file for file in files if _name(workspace, file) not in overlaid]
-                is_set_up = new == files and set(new) <= set(early) and _bytes(new) >= _MIN_BYTES
+                is_fetched = new == files and set(new) <= set(fetched) and _bytes(new) >= _MIN_BYTES
                 is_known = (self.files / _name(workspace, top)).exists()
-                if not is_known and (is_set_up or _DATA.search(top.name)):
+                if not is_known and (is_fetched or _is_data(top)):
                     self._publish(workspace, top, self._proven(workspace, top, new, searched))
         self.remove_from(workspace)
 
     def remove_from(self, workspace: Workspace) -> None:
-        """Delete a trial's own copy of the data, which nobody expects among the winner's files."""
-        for file in workspace.written():
+        """Delete a trial's own copy of the data, which nobody expects among the winner's files.
+
+        Files that every trial writes anew are its output, and stay.
+        """
+        for file in workspace.written() if self.may_be_linked() else ():
             shared = self.files / _name(workspace, file)
-            is_data = _DATA.search(_top(workspace, file).name)
-            if is_data and shared.is_file() and filecmp.cmp(file, shared):
+            if _is_data(_top(workspace, file)) and shared.is_file() and filecmp.cmp(file, shared):
                 file.unlink()
 
     def _proven(
@@ -88,7 +93,7 @@ class Downloads:
             if self._is_proven(_name(workspace, path), part, searched)
         ]
         if len(proven) < len(parts):  # A script may take a folder for whole once it exists.
-            is_data = _DATA.search(top.name)
+            is_data = _is_data(top)
             proven = [part for part in proven if is_data and _bytes(part) >= _MIN_BYTES]
         return [file for part in proven for file in part]
 
@@ -120,6 +125,19 @@ class Downloads:
         place = self.files / _name(workspace, top)
         place.parent.mkdir(parents=True, exist_ok=True)
         (self._draft / top.name).rename(place)
+
+
+def is_a_request(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether an audit event of Python's shows that a file is being fetched."""
+    if event == "http.client.send":
+        return isinstance(arguments[1], bytes) and arguments[1].startswith(b"GET ")
+    if event in ("subprocess.Popen", "os.system"):
+        return bool(_FETCHING_COMMAND.search(str(arguments[:2])))
+    return event == "urllib.Request"
+
+
+def _is_data(top: Path) -> bool:
+    return bool((_DATA_FOLDER if top.is_dir() else _DATA_FILE).search(top.name))
 
 
 def _top(workspace: Workspace, file: Path) -> Path:

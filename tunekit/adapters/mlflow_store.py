@@ -6,7 +6,10 @@ It is MLflow's store of plain files, which is ready at once and can travel betwe
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
+
+from tunekit.redaction import Redactor
 
 
 def mlflow_variables(store: Path) -> dict[str, str]:
@@ -39,3 +42,12 @@ def make_writable(store: Path) -> None:
         moved = place.sub(store.as_uri(), text)
         if moved != text:
             file.write_text(moved, "utf-8")
+
+
+def redact_store(store: Path, redactor: Redactor) -> None:
+    """Blank out the secrets in the parameters and tags that have been logged to `store`."""
+    for file in [*store.glob("*/*/params/**/*"), *store.glob("*/*/tags/**/*")]:
+        with suppress(OSError, UnicodeError):
+            text = file.read_text("utf-8")
+            if (redacted := redactor(text)) != text:
+                file.write_text(redacted, "utf-8")

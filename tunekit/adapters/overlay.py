@@ -22,6 +22,9 @@ _MAX_ENTRIES = 500
 """The entries of all the ordinary folders that are rebuilt for one job."""
 _MAX_OUTPUT_ENTRIES = 5000
 """The entries of all the folders for output that are rebuilt for one job."""
+_MAX_SCANNED_FOLDERS = 50
+_MAX_SCANNED_ENTRIES = 200
+"""The entries of one folder that are looked at after a job."""
 _OUTPUT = re.compile(
     r"(?i)(^|[\W_])(out(put)?|checkpoint|ckpt|model|weight|saved?|result|log|run|experiment)s?"
     r"($|[\W_\d])"
@@ -41,6 +44,7 @@ def plan_overlay(
     downloads: Downloads,
     shared: Collection[Path],
     left_out: Path | None = None,
+    named_above: Collection[str] = (),
 ) -> Overlay:
     """Plan what makes `workspace` look like `working_dir`, without hiding what the trial wrote.
 
@@ -48,8 +52,9 @@ def plan_overlay(
         downloads: What earlier trials fetched.
         shared: Folders and files that all trials are meant to write to.
         left_out: A file that the trial does not get to see.
+        named_above: What the user's code names as `../name`.
     """
-    planner = _Planner(workspace.root, {str(path) for path in shared}, str(left_out))
+    planner = _Planner(workspace.root, {str(path) for path in shared}, str(left_out), named_above)
     originals = [working_dir, *working_dir.parents]
     for height, (level, original) in enumerate(zip(reversed(LEVELS), originals, strict=False)):
         planner.add(level, original, height)
@@ -60,8 +65,28 @@ def plan_overlay(
     return planner.finish()
 
 
+def project_files(working_dir: Path, shared: Collection[Path]) -> Iterator[str]:
+    """Yield the user's files that are near the top of `working_dir`, within fixed limits."""
+    skipped = {str(path) for path in shared}
+    folders = [str(working_dir)]
+    for folder in islice(folders, _MAX_SCANNED_FOLDERS):
+        if folder != folders[0] and _is_opaque(folder):
+            continue
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in islice(entries, _MAX_SCANNED_ENTRIES):
+                if entry.path in skipped or _ALWAYS_LINKED.fullmatch(entry.name):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    yield entry.path
+
+
 class _Planner:
-    def __init__(self, root: Path, shared: set[str], left_out: str) -> None:
+    def __init__(
+        self, root: Path, shared: set[str], left_out: str, named_above: Collection[str]
+    ) -> None:
+        self._named_above = named_above
         self._root = root
         self._shared = shared
         self._left_out = left_out
@@ -74,7 +99,7 @@ class _Planner:
     def add(self, level: str, folder: Path, height: int) -> None:
         """Add the entries of `folder`, which is `height` levels above the working directory.
 
-        Above the working directory, only what looks like a trainer's output is made private.
+        Above the working directory, only what looks like output or is named in code is private.
         """
         trees: list[tuple[list[_Entry], bool]] = []
         for name, entry in sorted(self._listed(level, str(folder)), key=itemgetter(0)):
@@ -83,7 +108,7 @@ class _Planner:
                 continue
             if os.path.lexists(f"{self._root}/{name}") or name in self._overlay.folders:
                 self._merge(name, entry)
-            elif height == 0 or (height == 1 and is_output):
+            elif height == 0 or (height == 1 and (is_output or entry.name in self._named_above)):
                 tree = list(islice(self._walk(name, entry), self._entries_left[is_output] + 2))
                 trees.append((tree, is_output))
             else:
@@ -172,7 +197,7 @@ class _Planner:
     def _is_entered(self, entry: os.DirEntry[str], is_top: bool) -> bool:
         if not entry.is_dir(follow_symlinks=is_top) or self._is_linked(entry):
             return False
-        return not any(os.path.lexists(f"{entry.path}/{mark}") for mark in _OPAQUE_MARKERS)
+        return not _is_opaque(entry.path)
 
     def _is_linked(self, entry: os.DirEntry[str]) -> bool:
         if entry.is_symlink() and os.path.realpath(entry.path) in self._shared:
@@ -184,6 +209,10 @@ class _Planner:
             for entry in entries:
                 if entry.name != "__pycache__" and entry.path != self._left_out:
                     yield f"{name}/{entry.name}".removeprefix("./"), entry
+
+
+def _is_opaque(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{marker}") for marker in _OPAQUE_MARKERS)
 
 
 def _is_overwritten(name: str) -> bool:

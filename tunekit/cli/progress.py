@@ -27,6 +27,7 @@ from tunekit.ledger.events import (
 )
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
+from tunekit.plurals import plural
 from tunekit.report import formatting
 from tunekit.report.formatting import format_score, format_scores
 from tunekit.spec.durations import format_duration
@@ -95,7 +96,8 @@ class _ProgressDisplay:
             self.close()
         elif isinstance(event, ConfirmationPlanned):
             trials = ", ".join(map(str, event.candidates))
-            stderr.print(f"Confirming trials {trials} on {len(event.seeds)} fresh seeds")
+            noun = plural(len(event.candidates), "trial")
+            stderr.print(f"Confirming {noun} {trials} on {len(event.seeds)} fresh seeds")
         elif isinstance(event, ConfirmationSkipped) and state.confirmed:
             stderr.print(plain(f"The earlier confirmation stands: {event.reason}"))
         elif state.opened.spec["search"]["trials"] == 1 and state.stage == "searching":

@@ -38,6 +38,10 @@ class CheckpointManager:
         epoch = trial.best.epoch if trial.best else 0
         return epoch not in trial.lost and self._folder.has_checkpoint(trial.number, epoch)
 
+    def has_files(self, trial: Trial) -> bool:
+        """Whether the trial's working folder holds anything, even just an empty folder."""
+        return any(self._folder.workspace(trial.number).folder.glob("*"))
+
     def has_files_to_deliver(self, winner: Trial) -> bool:
         """Whether the winner has files for `winner/`, or that folder holds an earlier winner's."""
         return winner.files_bytes > 0 or self._folder.has(self._folder.winner)

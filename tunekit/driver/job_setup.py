@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
-from tunekit.driver.sources import references_among, strings_in
+from tunekit.driver.sources import named_above, references_among, strings_in
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.file_sets import FileSet
@@ -57,6 +57,7 @@ def create_job_config(
         reuses_processes=spec.runtime.reuse_processes or not has_own_code,
         keeps_mlflow_calls=bool(spec.tracking) or "MLFLOW_TRACKING_URI" not in variables,
         spec_file=Path(spec.document.source).resolve() if spec.runtime.env else None,
+        named_above=named_above(spec) if has_own_code else (),
         search_id=search_id,
         storage=storage,
         storage_env=storage_env,

@@ -86,6 +86,8 @@ class Driver:
         self._may_retry_all = not state.scored(1)
         """Until the first job. If all trials failed, their one cause may have been fixed since."""
         self._warned: set[str] = set()
+        self._among_old_files: set[int] = set()
+        """The trials that have started over in a folder with an earlier attempt's files."""
         for trial in state.trials:
             if trial.history:
                 self._observe_gpu_use(trial.history[-1])
@@ -230,7 +232,10 @@ class Driver:
     def _start_training(self, plan: Plan, repair: bool = False) -> Job:
         events: list[TrialEvent] = []
         if plan.point is None:
-            start = self._checkpoints.start_epoch(self._state.trial(plan.trial), repair)
+            trial = self._state.trial(plan.trial)
+            start = self._checkpoints.start_epoch(trial, repair)
+            if start == 0 and self._checkpoints.has_files(trial):
+                self._among_old_files.add(trial.number)
         else:
             start = 0
             params = self._spec.space.params(plan.point)
@@ -285,6 +290,12 @@ class Driver:
         if isinstance(last := events[-1], OutOfDisk):
             raise DiskFull(last.error)
         events = self._retries.events_to_record(job, events)
+        if isinstance(last := events[-1], JobEnded) and job.trial in self._among_old_files:
+            self._among_old_files.remove(job.trial)
+            if last.state == "failed" and job.start == 0:
+                logger.warning("Trying %s again in an empty folder: %s", trial, last.error)
+                self._checkpoints.discard(trial)
+                events = [JobEnded(trial=job.trial, state="paused", files_bytes=0)]
         self._ledger.record(*events)
         for event in events:
             self._observe(event)

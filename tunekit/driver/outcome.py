@@ -85,8 +85,8 @@ def _shared_file_error(file: str) -> str:
     return (
         f"trials wrote to one shared file, {file}, so their scores are not ranked. Save to a "
         "relative path, which is private to each trial. If the path is relative already, the file "
-        "was too large to copy and has been overwritten, so move it away. Then repeat the command "
-        "with --retry-failed"
+        "was too large to copy and has been overwritten, so move it away. If another program "
+        "writes it, wait for that to end. Then repeat the command with --retry-failed"
     )
 
 

@@ -27,6 +27,7 @@ _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}):\w+")
 _SCRIPT = re.compile(r"(?<![\w./-])[\w./-]+\.(?:py|sh)(?![\w:])")
 _RUN_AS_MODULE = re.compile(rf"(?<!\S)-m\s+({_DOTTED})")
+_ABOVE = re.compile(r"""\.\.["')]*\s*[/,]\s*["']?([\w.-]+)""")
 _IMPORTERS = {"import_module", "__import__", "run_module"}
 
 
@@ -80,6 +81,12 @@ def source_files(spec: Spec) -> list[SourceFile]:
     if isinstance(spec.task, Reference):
         follower.add_scripts(texts, [*spec.task.folders, *folders])
     return follower.follow()
+
+
+def named_above(spec: Spec) -> set[str]:
+    """Return each `name` that the user's code or the space reaches as `../name`."""
+    lines = [line for source in source_files(spec) for line in source.statements()]
+    return set(_ABOVE.findall("\n".join([*lines, *strings_in(spec.space.as_written())])))
 
 
 def strings_in(written: Any) -> Iterator[str]:
@@ -170,11 +177,11 @@ class _ImportFollower:
 
         A computed name may end in any text of the file or of the space.
         """
-        start = "".join(_string_constants(_walk(argument)))
+        start, *others = _string_constants(_walk(argument)) or [""]
         ends = [*texts, *self._parameters]
         names = [start]
         if not isinstance(argument, ast.Constant):
-            names = [*ends, *(start + end for end in ends)]
+            names = [*ends, *(start + end + tail for end in ends for tail in ["", *others])]
         for name in (name for name in names if re.fullmatch(rf"\.?{_DOTTED}", name)):
             if name.startswith("."):
                 yield from _files_below(file.parent, name[1:].split("."))

@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from tunekit.adapters.mlflow_store import redact_store
 from tunekit.adapters.overlay import plan_overlay
 from tunekit.adapters.workspace import Overlay
 from tunekit.data.cache import lock_for
@@ -30,7 +31,7 @@ from tunekit.engine.preloading import (
     preload_trainer,
 )
 from tunekit.engine.process import has_timed_out
-from tunekit.redaction import RedactedLog, Redactor
+from tunekit.redaction import RedactedLog, Redactor, is_secret_name
 from tunekit.shielding import TERMINATING
 
 _START_METHOD = "TUNEKIT_START_METHOD"
@@ -50,6 +51,13 @@ class _Done:
     late_imports: list[str]
     is_reusable: bool
     """Whether its process could take another job."""
+
+
+@dataclass(frozen=True)
+class _Secret:
+    """A job has put this into its environment, as `load_dotenv` does, and may go on to print it."""
+
+    value: str
 
 
 class _JobProcess:
@@ -95,6 +103,8 @@ class _Host:
         self._job: _JobProcess | None = None
         self._has_preloaded = False
         self._late_imports: list[str] = []
+        self._secrets: set[str] = set()
+        """Those that jobs have set, which a reused process does not set again."""
 
     def answer(self, request: Request[Any]) -> Message:
         """Run a request to its end, and return the last message about it."""
@@ -102,16 +112,20 @@ class _Host:
         forks_each_job = self._start_method == "fork" and not config.reuses_processes
         if forks_each_job and (reduced := self._import_ahead(request)):
             return "restart", reduced
-        log = RedactedLog(config.folder.output(request.trial), Redactor(config.env))
+        redactor = Redactor(config.env)
+        for secret in self._secrets:
+            redactor.add(secret)
+        log = RedactedLog(config.folder.output(request.trial), redactor)
         with self.busy, _opened_workspace(request), closing(log):
             job = self._job = self._job or _JobProcess(self._start_method)
             done = None
             try:
-                done = self._relay(job, request, log)
+                done = self._relay(job, request, log, redactor)
             finally:
                 if not (done and done.is_reusable and config.reuses_processes):
                     self._job = None
                     job.kill(log)
+                redact_store(config.folder.own_runs(request.trial), redactor)
         if done is None:
             return "lost", None
         self._late_imports = done.late_imports if self._preload.late_imports else []
@@ -134,7 +148,9 @@ class _Host:
             return replace(self._preload, late_imports=False)
         return None
 
-    def _relay(self, job: _JobProcess, request: Request[Any], log: RedactedLog) -> _Done | None:
+    def _relay(
+        self, job: _JobProcess, request: Request[Any], log: RedactedLog, redactor: Redactor
+    ) -> _Done | None:
         """Pass items and answers on until the job is done, or dies. The client's end raises."""
         deadline = math.inf
         with suppress(OSError):
@@ -156,7 +172,14 @@ class _Host:
                     break
                 if isinstance(message, _Done):
                     return message
-                self._client.send(("item", message))
+                if isinstance(message, _Secret):
+                    self._secrets.add(message.value)
+                    redactor.add(message.value)
+                    with suppress(OSError):
+                        job.connection.send(True)
+                else:
+                    redact_store(request.config.folder.own_runs(request.trial), redactor)
+                    self._client.send(("item", message))
             elif not is_alive:  # Its own children may still hold the connection open.
                 break
         return None
@@ -170,7 +193,14 @@ def _opened_workspace(request: Request[Any]) -> AbstractContextManager[None]:
     def plan() -> Overlay:
         shared = config.shared_places()
         with lock_for(downloads.files):
-            return plan_overlay(workspace, config.working_dir, downloads, shared, config.spec_file)
+            return plan_overlay(
+                workspace,
+                config.working_dir,
+                downloads,
+                shared,
+                config.spec_file,
+                config.named_above,
+            )
 
     return workspace.opened(plan) if config.has_own_code else nullcontext()
 
@@ -187,12 +217,28 @@ def _serve_jobs(host: Connection, output: Connection) -> None:
         stream = os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
         setattr(sys, name, stream)
     output.close()
-    while True:
-        host.send(_run(host.recv(), host))
-
-
-def _run(request: Request[Any], host: Connection) -> _Done:
     sending = threading.Lock()
+    _announce_secrets(host, sending)
+    while True:
+        host.send(_run(host.recv(), host, sending))
+
+
+def _announce_secrets(host: Connection, sending: threading.Lock) -> None:
+    """Have the host hear of each secret variable that this process sets, before it is printed."""
+    pid = os.getpid()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.putenv" and os.getpid() == pid:
+            name, value = map(os.fsdecode, arguments)
+            if is_secret_name(name):
+                with sending:
+                    host.send(_Secret(value))
+                    host.recv()
+
+    sys.addaudithook(hook)
+
+
+def _run(request: Request[Any], host: Connection, sending: threading.Lock) -> _Done:
     is_stopped = False
 
     def send(item: object) -> None:

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,6 +51,8 @@ class JobConfig:
     """Whether the calls that the user's code makes to MLflow go to a store of its trial's own."""
     spec_file: Path | None = None
     """The spec, if it holds values of `runtime.env`, which no trial's folder may get a copy of."""
+    named_above: Collection[str] = ()
+    """The files and folders that the user's code names as `../name`."""
     began: float = field(default_factory=time.time)
     """When this run of the search began, in seconds since 1970."""
 

@@ -1,6 +1,9 @@
 """Tells the driver of the files that a job writes, and passes on its downloads."""
 
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +12,8 @@ from tunekit.data.storage import Stamp
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.shared_files import WriteWatcher
 from tunekit.ledger.events import EpochFinished, JobEnded, TrialEvent
+
+_MAX_LOG_BYTES = 16 * 2**20
 
 
 class JobFiles:
@@ -49,11 +54,28 @@ class JobFiles:
         is_sound = "complete" in ends or "paused" in ends
         is_first = self._job.start == 0 and self._config.context.rank == 0
         if self._watcher and is_sound and is_first:
-            stamps = self._set_up_files or {}
-            early = {file for file, stamp in stamps.items() if Stamp.of(file) == stamp}
+            stamps = (self._watcher.has_fetched and self._set_up_files) or {}
+            fetched = {file for file, stamp in stamps.items() if Stamp.of(file) == stamp}
             with suppress(OSError):  # The next trial then downloads for itself.
-                self._config.downloads.learn_from(self._workspace, early, self._job.searched)
-        return self.annotate(events)
+                self._config.downloads.learn_from(self._workspace, fetched, self._job.searched)
+        events = self.annotate(events)  # First, or the reads below would count as the job's.
+        changed = self._watcher.changed_weights(self._job.trial) if self._watcher else ()
+        return [*changed, *events]
+
+    @contextmanager
+    def keeping_logs(self) -> Iterator[None]:
+        """Restore the small files that the block cuts short, as a trainer's constructor may."""
+        written = self._workspace.written() if self._watcher else {}
+        with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch:
+            small = (file for file, stamp in written.items() if stamp.size <= _MAX_LOG_BYTES)
+            copies = {file: shutil.copy2(file, f"{scratch}/{n}") for n, file in enumerate(small)}
+            try:
+                yield
+            finally:
+                for file, copy in copies.items():
+                    if (now := Stamp.of(file)) and now.size < written[file].size:
+                        file.unlink()  # The trainer may still have it open.
+                        shutil.copy2(copy, file)
 
     def copy_to_winner(self, winner: Path) -> None:
         """Add all that the trial has written to the folder `winner`."""

@@ -6,10 +6,13 @@ import os
 import re
 import site
 import sys
+import sysconfig
 import tempfile
+import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -24,7 +27,7 @@ _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 class UnsafeToFork(Exception):
-    """An import has started a thread or CUDA, opened a file, or failed."""
+    """An import has started a thread or CUDA, opened a file, made a path absolute, or failed."""
 
 
 def preload_torch(config: JobConfig) -> None:
@@ -45,7 +48,8 @@ def preload_trainer(config: JobConfig) -> None:
     with tempfile.TemporaryDirectory(prefix="tunekit-") as scratch, _staying_forkable():
         if config.keeps_mlflow_calls:
             os.environ.update(mlflow_variables(Path(scratch, "mlflow")))
-        load_trainer(config, threads=1)
+        with _noticing_getcwd():
+            load_trainer(config, threads=1)
 
 
 def preload_modules(names: Collection[str]) -> None:
@@ -99,4 +103,27 @@ def _staying_forkable() -> Iterator[None]:
         raise UnsafeToFork from error
     is_on_the_gpu = sys.modules["torch"].cuda.is_initialized()
     if is_on_the_gpu or process.num_threads() > threads or process.num_fds() > files:
+        raise UnsafeToFork
+
+
+@contextmanager
+def _noticing_getcwd() -> Iterator[None]:
+    """Raise `UnsafeToFork` if the user's code asks for the working directory, as `abspath` does.
+
+    It would keep a path into the project, where each trial has to have one into its own folder.
+    """
+    getcwd = os.getcwd
+    stdlib = sysconfig.get_path("stdlib")
+    path_modules = ("<frozen posixpath>", f"{stdlib}/pathlib")
+    libraries = ("<", stdlib, f"{Path(__file__).parents[1]}/")
+    callers: list[str] = []
+
+    def noting_caller() -> str:
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        callers.append(next(file for file in files if not file.startswith(path_modules)))
+        return getcwd()
+
+    with mock.patch.object(os, "getcwd", noting_caller):
+        yield
+    if any(not (file.startswith(libraries) or "-packages/" in file) for file in callers):
         raise UnsafeToFork

@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tunekit.adapters.overlay import WEIGHTS
+from tunekit.adapters.downloads import is_a_request
+from tunekit.adapters.overlay import WEIGHTS, project_files
 from tunekit.data.cache import file_digest
 from tunekit.data.storage import Stamp
 from tunekit.ledger.events import TrialEvent
@@ -20,6 +21,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 
 _MAX_REPORTED_FILES = 20
+_MAX_DIGESTED_BYTES = 2**20
 _MAX_REMEMBERED_FILES = 10_000
 _LOG = re.compile(r"\.(log|out|err|txt|jsonl)$|tfevents")
 """Other programs add to such files while a search runs, as an editor saves a notebook."""
@@ -34,6 +36,8 @@ class SharedWrite(TrialEvent):
     file: str
     version: str | None
     """It is equal for trials that wrote the same. None is for a file of the user's own."""
+    changed_at: float | None = None
+    """If the job may not be the writer, the time of the write, in seconds since 1970."""
 
 
 class WriteWatcher:
@@ -57,6 +61,8 @@ class WriteWatcher:
         self._saved: set[str] = set()
         self._reloaded: set[str] = set()
         self._reported = 0
+        self.has_fetched = False
+        """Whether the job has made a request for a file."""
         _watchers()[:] = [self]
 
     def take(self, trial: int) -> Iterator[SharedWrite]:
@@ -72,6 +78,21 @@ class WriteWatcher:
                 self._reported += 1
                 yield SharedWrite(trial=trial, file=str(path), version=version)
         self._reloaded.clear()  # Taking a digest is a read too.
+
+    def changed_weights(self, trial: int) -> Iterator[SharedWrite]:
+        """Yield the weights in the project that have changed during the job, whoever wrote them.
+
+        Only their times show the writes of other processes, and of libraries such as safetensors.
+        """
+        for file in project_files(self._project, self._allowed):
+            stamp = Stamp.of(file) if file.endswith(WEIGHTS) else None
+            if stamp and self._began < (changed_at := stamp.nanoseconds / 1e9) <= time.time():
+                with suppress(OSError):
+                    is_small = stamp.size <= _MAX_DIGESTED_BYTES
+                    version = file_digest(Path(file)) if is_small else str(changed_at)
+                    yield SharedWrite(
+                        trial=trial, file=file, version=version, changed_at=changed_at
+                    )
 
     def note_open(self, file: str, flags: int) -> None:
         """Take note that the job opens `file` with the `flags` of `os.open`.
@@ -115,6 +136,9 @@ def _watchers() -> list[WriteWatcher]:
         if event == "open" and not isinstance(arguments[0], int):
             for watcher in watchers:
                 watcher.note_open(os.fsdecode(arguments[0]), arguments[2])
+        elif is_a_request(event, arguments):
+            for watcher in watchers:
+                watcher.has_fetched = True
 
     sys.addaudithook(hook)
     return watchers
@@ -124,19 +148,37 @@ class SharedFiles:
     """The driver's record of which trials have written to which files."""
 
     def __init__(self) -> None:
-        self._versions = defaultdict[str, set[tuple[int, str | None]]](set)
+        self._writes = defaultdict[str, list[tuple[set[int], str | None]]](list)
+        """For each write to a file, the configurations that may have made it, and its version."""
         self._writers = defaultdict[str, set[int]](set)
 
     def record_write(self, write: SharedWrite, state: SearchState) -> list[Trial]:
         """Record `write`, and return the trials whose scores can no longer be trusted."""
-        writer = state.trial(write.trial)
-        writers = self._writers[write.file]
-        versions = self._versions[write.file]
-        configuration = writer.number if writer.rerun_of is None else writer.rerun_of
-        writers.add(writer.number)
-        versions.add((configuration, write.version))
         if write.version is None:  # Every running job has a link to it.
-            writers.update(t.number for t in [*state.trials, *state.reruns] if t.state == "running")
-        elif all(c == configuration or v == write.version for c, v in versions):
+            suspects = _running_at(time.time(), state)
+        elif write.changed_at is None:
+            suspects = [state.trial(write.trial)]
+        else:
+            suspects = _running_at(write.changed_at, state)
+        configurations = {t.number if t.rerun_of is None else t.rerun_of for t in suspects}
+        writers = self._writers[write.file]
+        writers.update(trial.number for trial in suspects)
+        writes = self._writes[write.file]
+        writes.append((configurations, write.version))
+        # One configuration may write a file again and again, and several may write the same.
+        clashes = any(
+            configurations.isdisjoint(others) and version != write.version
+            for others, version in writes
+        )
+        if not (clashes or write.version is None):
             return []
         return [trial for trial in map(state.trial, sorted(writers)) if trial.state != "failed"]
+
+
+def _running_at(moment: float, state: SearchState) -> list[Trial]:
+    """Return the trials that may have been running then. No trial that was is left out."""
+    return [
+        trial
+        for trial in [*state.trials, *state.reruns]
+        if trial.state == "running" or (trial.spans and trial.changed > moment - _CLOCK_SLACK)
+    ]

@@ -162,14 +162,16 @@ class _Worker:
         return [self._epoch_finished(result.last_epoch), replace(ended, cut_off=result.is_cut_off)]
 
     def _illustrate(self, adapter: Adapter) -> Report:
-        adapter.illustrate()
+        with self._files.keeping_logs():
+            adapter.illustrate()
         return [TrialIllustrated(trial=self.job.trial, epoch=self.job.start)]
 
     def _deliver(self, adapter: Adapter) -> Report:
         """Export first, so that mending a failed export never scores the test split twice."""
         with self._config.folder.replacing_winner() as folder:
-            adapter.export(folder)
-            test = finite(self.recorder.to_metrics(adapter.test(), self._config.goal.metric))
+            with self._files.keeping_logs():
+                adapter.export(folder)
+                test = finite(self.recorder.to_metrics(adapter.test(), self._config.goal.metric))
             self._files.copy_to_winner(folder)
         return [WinnerDelivered(trial=self.job.trial, epoch=self.job.start, test=test or None)]
 
