@@ -118,7 +118,7 @@ def test_a_trial_s_own_files_and_runs_follow_it_from_node_to_node(cluster, s3):
     for folder in (".cache/searches", cluster.cache("one") / "jobs", cluster.cache("two") / "jobs"):
         shutil.rmtree(folder)
     result = search(spec, *place, "runtime.env.PAUSE=0")
-    assert [trial["value"] for trial in result["trials"]] == [3, 6, 9]
+    assert sorted(trial["value"] for trial in result["trials"]) == [3, 6, 9]
     lines = s3_client(s3).open_input_file("bucket/moving/winner/epochs.txt").read()
     assert lines == b"3\n" * 3
     client, _, children = mirrored(result)
