@@ -43,7 +43,7 @@ def reached(epochs, accuracy):
 def plot(file, theirs, ours, accuracy):
     axes = (figure := Figure(figsize=(7, 3.6), layout="constrained")).subplots()
     sides = [("Ray Tune, Optuna and ASHA", "grey", theirs)]
-    sides += [("tunekit, three seeds" * (each is ours[0]), "C0", each) for each in ours]
+    sides += [("tunekit, three seeds" if each is ours[0] else "", "C0", each) for each in ours]
     for label, colour, (whole, epochs) in sides:
         seconds, scores = np.array([*epochs, (whole, 0)]).T
         axes.step(seconds, np.maximum.accumulate(scores), colour, where="post", label=label)

@@ -44,7 +44,8 @@ def score(params, epoch):
     if params["lr"] > 0.07:
         return math.nan
     top = 0.9 - 0.03 * (math.log10(params["lr"]) + 2.5) ** 2
-    top -= 0.05 * (params["optimizer"]["name"] == "sgd")
+    if params["optimizer"]["name"] == "sgd":
+        top -= 0.05
     return top * epoch / (epoch + 1) + random.gauss(0, 0.005)
 
 

@@ -29,7 +29,7 @@ class TrainingResult:
     """How a job's training ended."""
 
     last_epoch: EpochResult
-    """It is reported together with the end of the job."""
+    """The job's last epoch, which is reported together with the end of the job."""
     is_complete: bool
     """Whether the trial has ended, and is not just paused."""
     is_cut_off: bool = False

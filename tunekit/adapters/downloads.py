@@ -35,7 +35,7 @@ class Downloads:
         self._only_read = root / "only-read"
 
     def may_be_linked(self) -> bool:
-        """Whether a job has left its copies of them alone. Until then, each job gets copies."""
+        """Whether a job has left its copies of the downloads alone, so that links are safe."""
         return self._only_read.exists()
 
     def learn_from(

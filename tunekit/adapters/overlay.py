@@ -54,15 +54,15 @@ def plan_overlay(
         left_out: A file that the trial does not get to see.
         named_above: What the user's code names as `../name`.
     """
-    planner = _Planner(workspace.root, {str(path) for path in shared}, str(left_out), named_above)
+    builder = _OverlayBuilder(workspace.root, {str(path) for path in shared}, str(left_out), named_above)
     originals = [working_dir, *working_dir.parents]
     for height, (level, original) in enumerate(zip(reversed(LEVELS), originals, strict=False)):
-        planner.add(level, original, height)
+        builder.add(level, original, height)
         if downloads.may_be_linked():
-            planner.add(level, downloads.files / level, height)
+            builder.add(level, downloads.files / level, height)
         else:
-            planner.add_copies(level, downloads.files / level)
-    return planner.finish()
+            builder.add_copies(level, downloads.files / level)
+    return builder.finish()
 
 
 def project_files(working_dir: Path, shared: Collection[Path]) -> Iterator[str]:
@@ -82,7 +82,9 @@ def project_files(working_dir: Path, shared: Collection[Path]) -> Iterator[str]:
                     yield entry.path
 
 
-class _Planner:
+class _OverlayBuilder:
+    """Collects the folders, copies and links of one job's `Overlay`, within the limits."""
+
     def __init__(
         self, root: Path, shared: set[str], left_out: str, named_above: Collection[str]
     ) -> None:

@@ -45,7 +45,10 @@ def init(
 
 
 def _as_seen_from(folder: Path, data: Path) -> str:
-    """Relative if the two are near each other, so that they can be moved together."""
+    """Return the path of `data` for a spec in `folder`.
+
+    It is relative if the two are near each other, so that they can be moved together.
+    """
     relative = os.path.relpath(data, folder)
     ups = Path(relative).parts.count("..")
     return relative if ups <= 2 and ups < len(folder.parents) else str(data)

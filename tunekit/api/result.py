@@ -30,7 +30,7 @@ class TrialResult:
     """The score of the trial's best epoch. A trial that failed has none."""
     error: str | None
     meets_constraints: bool = True
-    """It is also false while the trial has no score."""
+    """Whether its best epoch meets the constraints. It is false while the trial has no score."""
     caution: str | None = None
     """How its training differed from the one that its parameters describe."""
 

@@ -48,7 +48,7 @@ _UNREADABLE = {"content": b"", "shape": [], "digest": 0}
 
 
 class _Arrays:
-    """Row i holds array i, or the reason why it could not be read."""
+    """A store whose row i holds array i, or the reason why it could not be read."""
 
     def __init__(self, entry: Path) -> None:
         """Open a store that has been built. Raises `OSError` or `ArrowInvalid` if it has not."""

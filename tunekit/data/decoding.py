@@ -42,8 +42,6 @@ _HEADER_BYTES = 1 << 14
 class TooManyPixels(Exception):
     """An image or an array is past `MAX_PIXELS`."""
 
-    pass
-
 
 @contextmanager
 def open_image(source: Source) -> Iterator[Image.Image]:

@@ -84,7 +84,7 @@ class Driver:
         self._running = 0
         self._is_finalizing = False
         self._may_retry_all = not state.scored(1)
-        """Until the first job. If all trials failed, their one cause may have been fixed since."""
+        """True until the first job. If all trials failed, their cause may have been fixed since."""
         self._warned: set[str] = set()
         self._among_old_files: set[int] = set()
         """The trials that have started over in a folder with an earlier attempt's files."""

@@ -27,7 +27,7 @@ class EndedRun:
     folder: SearchFolder
     spec: Spec
     state: SearchState | None
-    """It is None if a new search was stopped before it opened its ledger."""
+    """The state of its ledger, or None if a new search was stopped before it opened its ledger."""
     signal_number: int | None
     """The signal that interrupted the search, if one did."""
 

@@ -34,7 +34,7 @@ _MENTIONS_A_SIGNAL = re.compile(
 _SIGNALLED_FAILURE_SECONDS, _OTHER_FAILURE_SECONDS = 1.0, 0.05
 
 _NOTICE = ".preparing.json"
-"""By this file, `tunekit stop` finds a command that is preparing and has yet to lock its folder."""
+"""The file by which `tunekit stop` finds a command that has yet to lock its folder."""
 _RENEW_SECONDS, _STALE_SECONDS = 2.0, 15.0
 """A notice that is not renewed for the longer time was left by a command that died."""
 _ASK_SECONDS, _STOP_TIMEOUT_SECONDS = 0.2, 120

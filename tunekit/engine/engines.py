@@ -18,11 +18,11 @@ class Engine:
     """What the driver needs of whatever runs its jobs."""
 
     list_machines: Callable[[], list[Machine]]
-    """It returns the nodes that are up, and those that can be launched."""
+    """Returns the nodes that are up, and those that can be launched."""
     run_jobs: Callable[[JobSource, JobConfig, Slots], None]
-    """It returns once the source has no more jobs and all have ended."""
+    """Runs the source's jobs, and returns once it has no more and all have ended."""
     is_reachable: Callable[[], bool] = lambda: True
-    """It answers at once, and in any thread, even when the cluster has gone."""
+    """Says whether the cluster is still there. It answers at once, and in any thread."""
 
 
 def cluster_address() -> str | None:

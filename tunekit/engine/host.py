@@ -104,7 +104,7 @@ class _Host:
         self._has_preloaded = False
         self._late_imports: list[str] = []
         self._secrets: set[str] = set()
-        """Those that jobs have set, which a reused process does not set again."""
+        """The secrets that jobs have set, which a reused process does not set again."""
 
     def answer(self, request: Request[Any]) -> Message:
         """Run a request to its end, and return the last message about it."""

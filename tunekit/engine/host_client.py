@@ -53,7 +53,7 @@ class Preload:
 
 
 class HostClient:
-    """Has a host run one request at a time. No process of host_end outlives this one for long."""
+    """Has a host run one request at a time. None of its processes outlives this one for long."""
 
     def __init__(self) -> None:
         self._start(Preload())

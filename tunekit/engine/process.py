@@ -25,7 +25,7 @@ _THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 _EXIT_SECONDS = 30
 
 _thread_pools: ThreadpoolController | None = None
-"""Finding them takes longer than a short job, so it is done when the trainer is imported."""
+"""Finding the pools takes longer than a short job, so it is done with the trainer's import."""
 _has_timed_out = False
 
 

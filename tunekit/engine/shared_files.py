@@ -35,7 +35,7 @@ class SharedWrite(TrialEvent):
 
     file: str
     version: str | None
-    """It is equal for trials that wrote the same. None is for a file of the user's own."""
+    """A value that is equal for trials that wrote the same, or None for a file of the user's."""
     changed_at: float | None = None
     """If the job may not be the writer, the time of the write, in seconds since 1970."""
 
@@ -47,7 +47,7 @@ class WriteWatcher:
         linked: The originals of the links.
         allowed: The folders that are the trial's own, or that all trials are meant to write to.
         project: The user's working directory.
-        search_began: In seconds since 1970. A link to a later file is not of a run by hand.
+        search_began: The start of this run, in seconds since 1970. Later files are not watched.
     """
 
     def __init__(

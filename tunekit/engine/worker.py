@@ -167,7 +167,10 @@ class _Worker:
         return [TrialIllustrated(trial=self.job.trial, epoch=self.job.start)]
 
     def _deliver(self, adapter: Adapter) -> Report:
-        """Export first, so that mending a failed export never scores the test split twice."""
+        """Export and test the winner.
+
+        The export comes first, so that mending a failed one never scores the test split twice.
+        """
         with self._config.folder.replacing_winner() as folder:
             with self._files.keeping_logs():
                 adapter.export(folder)

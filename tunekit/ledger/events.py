@@ -44,7 +44,7 @@ class SearchOpened(Event):
     env_names: list[str] = field(default_factory=list)
     """The names in `runtime.env`. Their values are never stored."""
     pausable: bool = True
-    """It is False for a function, whose trial is complete only once it has returned."""
+    """Whether trials can be paused. A function's is complete only once it has returned."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -148,7 +148,7 @@ class SearchFolder:
         return [*self.workspace(trial).written(), *logged]
 
     def files_below(self, folder: Path) -> Iterator[Path]:
-        """Yield the files on this machine below `folder`, without any that a job has borrowed."""
+        """Yield the files on this machine below `folder`, without any workspace's overlay."""
         for parent, folders, names in os.walk(folder):
             if _WORKSPACE in folders and re.fullmatch(_TRIAL, self.name_of(Path(parent))):
                 folders.remove(_WORKSPACE)

@@ -11,7 +11,7 @@ from tunekit.ledger.log import LedgerWriter
 from tunekit.ledger.state import SearchState
 
 Watcher = Callable[[SearchState, Event], None]
-"""It is called after each event, with the state that the event has been applied to."""
+"""A function that is called after each event, with the state that it has been applied to."""
 E = TypeVar("E", bound=Event)
 
 

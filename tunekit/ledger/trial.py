@@ -17,7 +17,7 @@ class Trial:
     """One training of one configuration, as the ledger's events describe it."""
 
     number: int
-    """It is negative for a rerun, which trains a trial's configuration again to confirm it."""
+    """Its number, which is negative for a rerun that confirms another trial's configuration."""
     point: Point
     params: dict[str, Any]
     goal: Goal

@@ -172,7 +172,7 @@ class RuntimeSettings(Settings):
 
     pip: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict, exclude=True)
-    """It is left out of everything that is stored, since it often holds secrets."""
+    """The variables that trials get. They are never stored, since they often hold secrets."""
     working_dir: LocalPath | None = None
     reuse_processes: bool = False
     """Whether a job of one's own code may inherit the process of an earlier one."""

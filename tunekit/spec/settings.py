@@ -38,7 +38,7 @@ class Part(Settings):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Return the settings besides `name`, which the part's code is called with."""
+        """The settings besides `name`, which the part's code is called with."""
         return dict(self.model_extra or {})
 
 

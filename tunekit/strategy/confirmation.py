@@ -111,7 +111,7 @@ class Confirmer:
         return as_fraction(result) if self._is_fraction else result
 
     def last_plan(self, state: SearchState, seconds_left: float) -> Plan | None:
-        """Return the job that finishes a paused winner, which ships its own trial's weights."""
+        """Return the job that finishes a paused winner, whose own weights are exported."""
         winner = state.winner() if state.confirmed else None
         if winner is None or not winner.can_go_on:
             return None
@@ -127,7 +127,7 @@ class Confirmer:
 
     def _all_designs(self, state: SearchState) -> Iterator[Design]:
         others = self._contenders(state)
-        baseline = [trial for trial in state.trials[:1] if _can_ship(state, trial)]
+        baseline = [trial for trial in state.trials[:1] if _can_win(state, trial)]
         if not others and not baseline:
             return
         tops = range(1, len(others) + 1) if others else [0]
@@ -197,9 +197,9 @@ class Confirmer:
         leaders = state.leaders(self._wanted.top + 2)
         found = {trial.number: trial for trial in [*leaders[:1], *former, *leaders]}
         others = (trial for trial in found.values() if trial.number != BASELINE)
-        return [trial for trial in others if _can_ship(state, trial)][: self._wanted.top]
+        return [trial for trial in others if _can_win(state, trial)][: self._wanted.top]
 
 
-def _can_ship(state: SearchState, trial: Trial) -> bool:
+def _can_win(state: SearchState, trial: Trial) -> bool:
     """Whether `trial` could be the winner. A function that was pruned never saves its model."""
     return trial.value is not None and (state.opened.pausable or not trial.pruned_by_scheduler)

@@ -7,7 +7,7 @@ from tunekit.strategy.rungs import Rungs
 _PROTECTED_LEADERS = 10
 """So many leaders go last, since a confirmation may pick one of them."""
 _LOW_WATER = 0.95
-"""Going a little below the budget spares the next jobs from sorting all trials again."""
+"""Going a little below the budget keeps the next jobs from sorting all trials again."""
 
 
 class Retention:

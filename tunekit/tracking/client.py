@@ -44,7 +44,7 @@ def new_database(uri: str, scratch: Path) -> Iterator[None]:
 
 def connect(uri: str) -> MlflowClient:
     """Return a client for the store at `uri`."""
-    # MLflow keeps artifacts under the working folder, and they belong copy the database.
+    # MLflow keeps artifacts under the working folder, and they belong beside the database.
     file = sqlite_file(uri)
     with chdir(file.parent if file else "."):
         return MlflowClient(uri)

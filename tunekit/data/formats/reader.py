@@ -24,11 +24,11 @@ class LabelKind(Generic[L]):
     columns: tuple[str, ...]
     """The columns that the table has after `name`, `split` and `group`."""
     contents: str
-    """It completes the message "FOLDER holds no ..."."""
+    """The words that complete the message "FOLDER holds no ..."."""
     folder_contents: str | None = None
     """If the data cannot be one file, this completes "give the folder that holds ..."."""
     unreadable_remedy: str = ""
-    """It is added to the error when a file in a folder of unknown format cannot be read."""
+    """The advice that is added to the error when a file in a folder of unknown format cannot be read."""
 
 
 CLASSES = LabelKind(
@@ -105,7 +105,7 @@ class Reader(ABC):
     name: ClassVar[str]
     """The value of `data.format` that chooses it."""
     description: ClassVar[str]
-    """It completes "Expected ..." in the error for data that no reader recognises."""
+    """The words that complete "Expected ..." in the error for data that no reader recognises."""
     kinds: ClassVar[tuple[LabelKind[Any], ...]]
     """The kinds of label that it can give. `request.kind` is one of them."""
     priority: ClassVar[int] = 0

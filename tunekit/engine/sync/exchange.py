@@ -201,7 +201,7 @@ class _TrialSync:
         shutil.rmtree(folder.pictures(job.trial), ignore_errors=True)
 
     def _fetch_own_files(self, folder: SearchFolder) -> set[Path]:
-        """Make them equal to the driver's. Files keep their times, so none is fetched twice."""
+        """Fetch the trial's files that differ from the driver's in size or time."""
         trial = self._job.trial
         stamps = self._client.own_files(trial)
         wanted = {folder.path / name: stamp for name, stamp in stamps.items()}

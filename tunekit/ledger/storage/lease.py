@@ -39,10 +39,10 @@ class Lease:
     """A driver's claim to a search. It writes only files of its own generation."""
 
     def __init__(self, storage: Storage, copy: Path) -> None:
-        """`copy` is the working copy, whose lock the taker holds."""
+        """Prepare a claim for the driver that has locked the working copy `copy`."""
         self.generation = ""
         self.loss: LeaseLost | None = None
-        """It is set as soon as another driver is found to have taken over."""
+        """The error to raise, once another driver is found to have taken over."""
         self._storage = storage
         self._driver = driver_description()
         self._holder = {"host": socket.gethostname(), "copy": str(copy)}

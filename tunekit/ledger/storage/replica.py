@@ -25,7 +25,7 @@ class Replica:
     def __init__(
         self, folder: SearchFolder, writer: VersionWriter, checkpoints: CheckpointStore
     ) -> None:
-        """The working copy holds the writer's manifest, and perhaps later events."""
+        """Start from a working copy that holds the writer's manifest, and perhaps later events."""
         self.checkpoints = checkpoints
         self.error: Exception | None = None
         """The error that has ended the sending, if any."""

@@ -61,7 +61,7 @@ class Sampler(ABC):
         return None
 
     def _sources(self, cost_weight: float) -> Iterator[Iterator[Point]]:
-        """Yield them lazily, so that no model is fitted while a given point is left."""
+        """Yield sources of points lazily, so that no model is fitted while a given one is left."""
         yield self._given
         yield self.candidates(cost_weight)
         yield self._grid

@@ -74,7 +74,7 @@ class HalvingScheduler(Scheduler):
         return ranking.position(trial.number) >= math.ceil(rivals / REDUCTION)
 
     def _urgent_leader(self, seconds_left: float, leader_seconds: float) -> Plan | None:
-        """Put the trial that would ship before all others once its time runs short."""
+        """Put the trial that would win before all others once its time runs short."""
         leader = self._waiting_leader()
         if leader is None or seconds_left > _URGENCY * MARGIN * self._timings.remaining(leader):
             return None
@@ -151,7 +151,7 @@ class HalvingScheduler(Scheduler):
         return Plan(leader.number, self._epochs)
 
     def _may_advance(self, leader: Trial, seconds_left: float) -> bool:
-        """Whether it deserves a job. A slow first epoch may have filled a cache for the others."""
+        """Whether `leader` deserves a job. Its first epoch may have been slow to fill a cache."""
         may_be_quicker = self._pausable and not self._timings.has_steady_pace(leader)
         return seconds_left > 0 and (may_be_quicker or self._can_advance(leader, seconds_left))
 
