@@ -8,7 +8,7 @@ import torch
 from support.building import classifier, part, weights_digest
 
 from tunekit.training.hardware import Hardware
-from tunekit.training.sampling import Sampler, limit_splits
+from tunekit.training.sampling import BatchSampler, limit_splits
 from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer, TrainingSettings
 
 FLOAT32 = {"training.precision": "float32"}
@@ -291,7 +291,7 @@ def test_a_compiled_model_trains_the_same_and_shares_checkpoints():
 
 
 def test_short_epochs_visit_every_row_before_any_repeats():
-    sampler = Sampler(np.arange(100), None, epoch_size=30, batch_size=8, seed=0)
+    sampler = BatchSampler(np.arange(100), None, epoch_size=30, batch_size=8, seed=0)
     drawn = np.concatenate([rows for epoch in range(10) for rows in sampler.batches(epoch)])
     assert [sorted(part) for part in np.split(drawn, 3)] == [list(range(100))] * 3
 

@@ -19,7 +19,7 @@ from tunekit.training.hardware import Hardware, compile_trainable
 from tunekit.training.module import TaskModule, Terms, build_regularizer, weighted_sum
 from tunekit.training.optimizers import build_optimizer, lr_factor, step_optimizer
 from tunekit.training.parts import Parts, checked_hooks
-from tunekit.training.sampling import MicroBatches, Sampler
+from tunekit.training.sampling import BatchSampler, MicroBatches
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
 from tunekit.training.weights import WeightEMA, Weights
@@ -59,7 +59,7 @@ class Loop:
         free = self._weights.free
         self.optimizer = build_optimizer(self._modules, free, module.trunk, params, parts)
         epoch_size = shared.epoch_size or len(module.rows)
-        self.sampler = Sampler(
+        self.sampler = BatchSampler(
             module.rows, module.sample_probabilities, epoch_size, params.batch_size, context.seed
         )
         self._training = shared.training

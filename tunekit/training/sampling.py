@@ -30,7 +30,7 @@ def limit_splits(splits: Mapping[str, Rows], limit: int | None) -> dict[str, Row
 
 
 @dataclass(frozen=True)
-class Sampler:
+class BatchSampler:
     """Deals `rows` into batches. It has no state, so the epoch's number is enough to resume."""
 
     rows: Rows
