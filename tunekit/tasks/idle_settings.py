@@ -6,7 +6,7 @@ The search would pick its value by the noise of the other settings, and present 
 from collections.abc import Iterator
 
 from tunekit.spec.model import FOOTPRINT, Schema, Spec
-from tunekit.spec.space import Dimension, Range
+from tunekit.spec.space import searched
 from tunekit.tasks.registry import SCHEMAS
 from tunekit.training.settings import Idle, LoopParams
 
@@ -36,15 +36,9 @@ def idle_settings(spec: Spec) -> list[Idle]:
     assert schema.space is not None and issubclass(schema.space, LoopParams)
     if spec.space.parts("hooks") and not _has_built_in_goal(spec, schema):
         return []  # A hook can make a metric of its own out of any setting.
-    searched = [f"{name}." for name, dimension in spec.space.dimensions() if _varies(dimension)]
+    varied = [f"{name}." for name in searched(spec.space)]
     found = {idle.name: idle for idle in [*_for_the_goal(spec, schema), *schema.space.idle(spec)]}
-    return [idle for name, idle in found.items() if any(s.startswith(f"{name}.") for s in searched)]
-
-
-def _varies(dimension: Dimension) -> bool:
-    if isinstance(dimension, Range):
-        return dimension.low < dimension.high
-    return len(list(dimension.options())) > 1
+    return [idle for name, idle in found.items() if any(s.startswith(f"{name}.") for s in varied)]
 
 
 def _for_the_goal(spec: Spec, schema: Schema) -> Iterator[Idle]:
@@ -60,7 +54,7 @@ def _for_the_goal(spec: Spec, schema: Schema) -> Iterator[Idle]:
 
 
 def _has_built_in_goal(spec: Spec, schema: Schema) -> bool:
-    """One's own metric takes the place of a built-in one that has its name."""
+    """Whether the goal has only built-in metrics, none of which the user's own replaces."""
     replaced = {name.rpartition(":")[2] for name in spec.space.parts("metric")}
     built_in = (schema.metrics.keys() | FOOTPRINT.keys()) - replaced
     return all(name in built_in or name.startswith(("ap/", "iou/")) for name in spec.goal.metrics)
