@@ -89,7 +89,7 @@ def test_what_one_job_had_to_import_is_ready_for_the_next(host, folder):
     assert [results(host, folder, "script", job=job)[0]["score"] for _ in range(2)] == [0, 1]
 
 
-def test_output_is_censored_before_it_is_written_and_a_job_dies_with_its_host(folder, monkeypatch):
+def test_output_is_redacted_before_it_is_written_and_a_job_dies_with_its_host(folder, monkeypatch):
     monkeypatch.setenv("DB_PASS", "open sesame")
     code = "os.system('echo $DB_PASS'); context.report(os.getpid()); time.sleep(600)"
     with closing(HostClient()) as host:

@@ -19,7 +19,11 @@ def is_right(result):
 
 
 def starts_into(starts):
-    return lambda state, event: starts.extend([event] * isinstance(event, JobStarted))
+    def watch(state, event):
+        if isinstance(event, JobStarted):
+            starts.append(event)
+
+    return watch
 
 
 def test_when_all_fail_alike_the_search_stops_and_goes_on_once_mended():
@@ -101,7 +105,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(harm):
     with pytest.raises(RuntimeError, match="crash"):
         tunekit.search(spec, watch=crash)
     content = (file := Path("runs/test/trials/0000/epoch-3.pt")).read_bytes()
-    file.write_bytes(content[:500_000] + (b"!" + content[500_001:]) * (harm == "flip"))
+    file.write_bytes(content[:500_000] + (b"!" + content[500_001:] if harm == "flip" else b""))
     result = tunekit.search(spec, watch=starts_into(starts))
     assert is_right(result) and starts[-1].start == 2
     all_agree(result.to_dict())

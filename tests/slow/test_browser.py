@@ -95,7 +95,7 @@ def test_mlflow_holds_the_confirmation_and_the_data(result):
     assert parent.data.tags["tunekit.version.torch"]
 
 
-def test_the_mlflow_ui_leads_from_the_story_to_the_comparison_and_the_report(result, page):
+def test_the_mlflow_ui_leads_from_the_description_to_the_comparison_and_the_report(result, page):
     with ui(result["folder"], free_port()) as url:
         page.goto(url.strip())
         parent = page.get_by_role("gridcell").get_by_role("link", name=NAME)

@@ -64,7 +64,7 @@ def test_xd_violence_with_two_streams_and_sound_without_crops():
     names = [f"v=a.b__#{n}_label_{kind}" for kind in ("A", "B1-G-0") for n in range(4)]
     files = {"annotations.txt": f"{names[4]}.mp4 0 10 20 30\n"}
     for number, name in enumerate(names):
-        test = "Test" * (number % 4 == 0)
+        test = "Test" if number % 4 == 0 else ""
         files[f"vggish-features/{test or 'train'}/{name}__vggish.npy"] = (3, 2)
         for stream in ("RGB", "Flow"):
             files |= {f"i3d-features/{stream}{test}/{name}__{c}.npy": (3, 4) for c in range(5)}
