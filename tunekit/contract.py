@@ -72,7 +72,7 @@ class Context:
     """A folder on this machine that all trials share, for what can be computed again."""
     device_type: Literal["cpu", "cuda"] = "cpu"
     micro_batches: int = 1
-    """It grows when the trial runs out of GPU memory: split each batch into so many parts."""
+    """The parts to split each batch into. It grows when the trial runs out of GPU memory."""
     rank: int = 0
     world_size: int = 1
     """Above 1, `torch.distributed` is ready, and every rank steps. Rank 0 reports and is saved."""

@@ -29,7 +29,7 @@ def prepare_environment() -> None:
 
     It has to run before the libraries are imported.
     """
-    with suppress(OSError):  # Without any parent to write to, the command that needs one says so.
+    with suppress(OSError):  # Without any place to write to, the command that needs one says so.
         _ensure_user_name()
         _shorten_tmpdir()
         _ensure_home()

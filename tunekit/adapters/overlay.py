@@ -54,7 +54,9 @@ def plan_overlay(
         left_out: A file that the trial does not get to see.
         named_above: What the user's code names as `../name`.
     """
-    builder = _OverlayBuilder(workspace.root, {str(path) for path in shared}, str(left_out), named_above)
+    builder = _OverlayBuilder(
+        workspace.root, {str(path) for path in shared}, str(left_out), named_above
+    )
     originals = [working_dir, *working_dir.parents]
     for height, (level, original) in enumerate(zip(reversed(LEVELS), originals, strict=False)):
         builder.add(level, original, height)

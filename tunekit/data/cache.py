@@ -23,7 +23,7 @@ from tunekit.errors import UserError
 DEFAULT_LIMIT = "50GB"
 
 DATA_SECTIONS = ["images", "videos"]
-"""These hold what is made from a data set alone. `features` depend on a trial's settings too."""
+"""The cache's sections for what is made from a data set alone, unlike `features`."""
 
 
 def cache_folder() -> Path:

@@ -15,9 +15,9 @@ class Membership:
     """The samples that a search had, and the split of each."""
 
     digests: Codes
-    """There is one for each sample. An image's depends on the size at which it is stored."""
+    """A digest of each sample. An image's depends on the size at which it is stored."""
     splits: NDArray[np.int8]
-    """Each sample's split is given by its position in `SPLITS`, or by -1 for none."""
+    """Each sample's split, as its position in `SPLITS`, or -1 for none."""
 
     @classmethod
     def of(cls, digests: Codes, splits: Mapping[str, Rows]) -> "Membership":

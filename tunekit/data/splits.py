@@ -19,7 +19,7 @@ from tunekit.spec.sections import SplitSettings
 Rows = NDArray[np.int64]
 """Rows of a data set's table are given by their numbers."""
 Codes = NDArray[np.int64]
-"""Each row has a number, such as that of its class."""
+"""A number for each row, such as that of its class."""
 Mask = NDArray[np.bool_]
 
 _SWEEPS = 3
@@ -27,7 +27,7 @@ _SWEEPS = 3
 SPLITS = ("train", "val", "test")
 
 Splits = dict[str, Rows]
-"""Each split has its sorted rows. Only `test` can be empty."""
+"""The sorted rows of each split. Only `test` can be empty."""
 
 _SMALLEST_STRATUM = 5
 
@@ -102,8 +102,7 @@ class Partition:
     splits: Splits
     notes: list[str]
     leaks: dict[str, int]
-    """It counts the samples in `val` and in `test` that have a duplicate or their group in `train`.
-    """
+    """How many samples of `val` and of `test` have a duplicate or their group in `train`."""
 
 
 def partition(

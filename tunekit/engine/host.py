@@ -35,7 +35,7 @@ from tunekit.redaction import RedactedLog, Redactor, is_secret_name
 from tunekit.shielding import TERMINATING
 
 _START_METHOD = "TUNEKIT_START_METHOD"
-"""This variable can ask for `spawn`, which is the default where forking is unsafe, as on macOS."""
+"""The variable that can ask for `spawn`, the default where forking is unsafe, as on macOS."""
 
 _POLL_SECONDS = 0.1
 _UNWINDING_SECONDS = 10
@@ -95,7 +95,7 @@ class _Host:
 
     def __init__(self, client: Connection, preload: Preload) -> None:
         self.busy = threading.Lock()
-        """It is held while there is a job to kill, or a folder to tidy."""
+        """The lock that is held while there is a job to kill, or a folder to tidy."""
         self._client = client
         self._preload = preload
         usual = "fork" if sys.platform == "linux" else "spawn"

@@ -61,7 +61,10 @@ def _imports_from(roots: Collection[str], source: str) -> list[ast.ImportFrom]:
 
 
 def _modules_needed(statement: ast.ImportFrom, importer: str) -> list[str]:
-    """A package's `__init__` counts only if a name comes from it, since it may import much more."""
+    """Return the modules that an import in the module `importer` needs.
+
+    A package's `__init__` counts only if a name comes from it, since it may import much more.
+    """
     home = importer if _is_package(importer) else importer.rpartition(".")[0]
     module = resolve_name("." * statement.level + (statement.module or ""), home)
     if not _is_package(module):

@@ -87,7 +87,7 @@ def _write_example(folder: Path, example: Mapping[str, bytes]) -> dict[str, str]
 
 
 def _write_yaml(file: Path, content: Mapping[str, Any]) -> None:
-    """MLflow reads YAML 1.1, in which a class called `no` needs quotes."""
+    """Write YAML 1.1, which MLflow reads. In that, a class called `no` needs quotes."""
     yaml = YAML(typ="safe", pure=True)
     yaml.version, yaml.default_flow_style, yaml.allow_unicode = (1, 1), False, False
     yaml.dump(content, file)

@@ -85,7 +85,7 @@ def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) ->
 
 
 def _traced(network: torch.nn.Module, inputs: Tensor, open_axes: Sequence[str]) -> bytes:
-    """TorchScript's tracer takes a second, where `torch.export` takes many."""
+    """Return the ONNX graph from TorchScript's tracer, which is far quicker than `torch.export`."""
     file, named = io.BytesIO(), dict(zip((0, 2, 3, 4), open_axes, strict=False))
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

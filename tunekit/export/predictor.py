@@ -35,7 +35,7 @@ class Item(NamedTuple):
 
     inputs: Any
     kind: Hashable
-    """It is equal for items that can share a batch."""
+    """A value that is equal for items that can share a batch."""
     original: Any = None
     """What an answer is fitted to: an image's own height and width, or a video's times."""
 

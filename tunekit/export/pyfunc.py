@@ -1,4 +1,4 @@
-"""What MLflow loads: from a table of files' contents to a table of answers, row by row."""
+"""The model that MLflow loads, which maps a table of files' contents to a table of answers."""
 
 from typing import Any
 

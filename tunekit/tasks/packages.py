@@ -27,7 +27,10 @@ def use_packages(requirements: Sequence[str], cache: Path) -> None:
 
 
 def _install(requirements: Sequence[str], folder: Path) -> None:
-    """pip sees what is installed already, so it fetches no second torch."""
+    """Install `requirements` into a new environment in `folder`.
+
+    pip sees what is installed already, so it fetches no second torch.
+    """
     venv.create(folder, symlinks=True)
     Path(_path_in(folder, "purelib"), "outer.pth").write_text("\n".join(site.getsitepackages()))
     python = Path(_path_in(folder, "scripts"), "python")

@@ -27,7 +27,7 @@ class Publishable(Protocol):
 D = TypeVar("D", bound=Publishable)
 
 _rebuilt: dict[DatasetKey, DatasetKey] = {}
-"""On another node the data has other paths, and so another entry."""
+"""The key of each data set that was read again. On another node it has another entry."""
 
 
 def publish(entry: Path, fingerprint: str, index: pa.RecordBatch) -> DatasetKey:

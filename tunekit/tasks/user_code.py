@@ -60,7 +60,7 @@ def _forget(modules: set[str], folders: set[Path]) -> None:
     """Drop those of `modules` that were found in `folders`."""
     for name in modules:
         file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-        depth = name.count(".") + (file.stem == "__init__")
+        depth = name.count(".") + (1 if file.stem == "__init__" else 0)
         if file.suffix == ".py" and folders.intersection(file.parents[depth : depth + 1]):
             del sys.modules[name]
 

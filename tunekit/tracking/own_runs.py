@@ -17,7 +17,7 @@ from tunekit.redaction import Redactor
 from tunekit.tracking.client import log, metrics_at
 
 _CLASH_PREFIX = "logged/"
-"""This goes before a name that the trial's run has already, with another meaning."""
+"""The prefix for a name that the trial's run has already, with another meaning."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tunekit.data.formats.tree import FileTree
 from tunekit.data.sheets import plain_heading, read_sheet, whole
 
 Named = dict[str, int | str]
-"""Each class's name is mapped to its index or its colour."""
+"""The index or the colour of each class, by its name."""
 
 _NAME = ("name", "class", "classname", "classnames", "label")
 _INDEX = ("pixelvalue", "index", "id", "value")

@@ -23,7 +23,7 @@ class _Layout:
     """Which folders are classes, which hold unlabelled images, and which are neither."""
 
     classes: dict[Path, str | None]
-    """Each class folder is mapped to its split."""
+    """The split of each class folder."""
     unlabelled: dict[Path, str | None]
     passed_over: list[str]
 

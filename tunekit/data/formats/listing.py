@@ -24,7 +24,7 @@ class Listing:
     """The samples that a reader found. No image or video has been decoded yet."""
 
     table: pa.Table
-    """It has the text columns `name`, `split` and `group`, and those of its `LabelKind`.
+    """The samples, with the text columns `name`, `split` and `group`, and their `LabelKind`'s.
 
     The split and the group are null where the data gives none. Splits are drawn by row, so a
     reader must always give the same data in the same order.
@@ -46,7 +46,7 @@ class ImageListing(Listing):
     """A listing of images, from which an `ImageStore` can be built."""
 
     images: Callable[[], Iterable[Source]]
-    """It gives the images in the table's order, and is called only if a store has to be built."""
+    """Gives the images in the table's order. It is called only if a store has to be built."""
     whole: bool = False
     """Whether labels reach the images' edges. The store's side then bounds their longer side."""
 
@@ -93,7 +93,7 @@ class VideoListing(Listing):
 
     root: Path
     entries: list[VideoEntry]
-    """There is one for each row of the table."""
+    """The video in each row of the table."""
     is_raw: bool
 
 

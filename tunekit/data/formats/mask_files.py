@@ -12,7 +12,7 @@ from tunekit.data.formats.tree import ARRAY_SUFFIXES
 
 MAX_VALUES = 256
 GREY_STEP = 0x010101
-"""From one grey to the next, among packed colours."""
+"""The step from one grey to the next, among packed colours."""
 
 _JPEG_TINT = 24
 
@@ -21,7 +21,7 @@ class MaskFile(NamedTuple):
     """The pixels of one mask, and the values that occur in it."""
 
     places: NDArray[np.uint8]
-    """Each pixel has a position in the lists below."""
+    """The position of each pixel's value in the lists below."""
     indexes: list[int | None]
     """An index is None for a colour that is not grey."""
     colours: list[int | None]
@@ -29,7 +29,7 @@ class MaskFile(NamedTuple):
     """
     counts: list[int]
     kind: str
-    """It is `index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""
+    """The kind of file: `index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""
 
 
 def read_mask(file: str) -> MaskFile:

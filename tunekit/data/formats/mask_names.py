@@ -32,11 +32,11 @@ class PairCandidate:
     name: str
     stem: str
     bare: str
-    """This is the stem without words such as `_mask`."""
+    """The stem without words such as `_mask`."""
     place: frozenset[str]
-    """These are the words of its folders, without ones such as `images`."""
+    """The words of its folders, without ones such as `images`."""
     marks: int
-    """This many words say that it is a mask."""
+    """The number of words which say that it is a mask."""
     rank: tuple[int, int, bool]
     """Of two files that belong together, the mask has the higher rank."""
 

@@ -26,11 +26,11 @@ class MaskValues:
     """The values in a data set's masks, and the pixels that each has."""
 
     by_mask: list[list[Value]]
-    """Each mask's values are in the order of its own list in the store."""
+    """Each mask's values, in the order of its own list in the store."""
     counts: list[list[int]]
     are_colours: bool
     index_of: dict[str, Value] = field(default_factory=dict)
-    """For masks of indexes, each colour is mapped to the index that it shows."""
+    """The index that each colour shows, for masks of indexes."""
     notes: list[str] = field(default_factory=list)
 
     def totals(self) -> Counter[Value]:

@@ -36,7 +36,7 @@ class _Shard:
     file: Path
     image_column: str
     examples: list[Example]
-    """There is one for every row. That of a row without a label has an empty label."""
+    """One for every row, with an empty label where the row has none."""
     classes: list[str]
     has_paths: bool
     """Whether the image column holds only the paths of files."""

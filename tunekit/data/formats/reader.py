@@ -28,7 +28,7 @@ class LabelKind(Generic[L]):
     folder_contents: str | None = None
     """If the data cannot be one file, this completes "give the folder that holds ..."."""
     unreadable_remedy: str = ""
-    """The advice that is added to the error when a file in a folder of unknown format cannot be read."""
+    """The advice for when a file in a folder of unknown format cannot be read."""
 
 
 CLASSES = LabelKind(

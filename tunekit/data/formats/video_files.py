@@ -33,7 +33,7 @@ class Video:
     """The files of one video."""
 
     name: str
-    """It is the path of one of its files, from the root."""
+    """The path of one of its files, from the root."""
     key: str
     files: dict[str, dict[int, str]] = field(default_factory=dict)
     """The paths from the root are kept by stream, and then by crop."""

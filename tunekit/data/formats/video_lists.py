@@ -28,11 +28,11 @@ class Mention:
     """What one place in a file says of a video."""
 
     place: str
-    """It names the file, with the line if it has lines."""
+    """The file's name, with the line if it has lines."""
     labels: VideoLabels
     split: str | None = None
     hint: bool | None = None
-    """This is the label that the file's name suggests."""
+    """The label that the file's name suggests."""
 
 
 @dataclass

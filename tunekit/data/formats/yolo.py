@@ -98,7 +98,7 @@ def _label_file(image: Path) -> Path | None:
 class _LabelParser:
     layout: Layout
     unknown: list[str] = field(default_factory=list)
-    """It gathers each line whose class is not in the list."""
+    """The lines so far whose class is not in the list."""
 
     def boxes(self, file: Path) -> Iterator[Box]:
         for number, line in enumerate(read_text(file).splitlines(), 1):

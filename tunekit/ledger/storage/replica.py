@@ -37,7 +37,7 @@ class Replica:
         self._pending: set[str] = set()
         """The folders of the trials, and of the winner, that the next round sends."""
         self._lock = threading.Lock()
-        """It guards the reader, the kept checkpoints and `_pending`, and is held for no request."""
+        """Guards the reader, the kept checkpoints and `_pending`. No request is made under it."""
         stored = writer.manifest.below(folder.ledger.name)
         self._reader.skip({folder.path / name: each.stamp.size for name, each in stored.items()})
 

@@ -33,7 +33,7 @@ from tunekit.training.trainer import write_model
 class Trainer:
     """Runs a campaign, in steps that each spend an equal share of the label budget.
 
-    It is no `TaskTrainer`, since it builds a new loop for each round.
+    It is not a `TaskTrainer`, since it builds a new loop for each round.
     """
 
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:

@@ -181,7 +181,7 @@ class ClassEvaluator(ImageEvaluator[IP, D]):
     """Scores a winner that has classes, on a data set whose `classes` may be others."""
 
     match: ClassMatch
-    """It is set before `measure` is called."""
+    """The data's classes as the winner's, which `score` sets before it calls `measure`."""
 
     @abstractmethod
     def class_counts(self, dataset: D, rows: Rows) -> np.ndarray:

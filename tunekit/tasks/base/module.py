@@ -222,7 +222,7 @@ def _pooled_problems(space: Group, config: BackboneConfig, backbone: Backbone) -
 
 
 def _problems_of_own_models(spec: Spec, offered: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Build each with its defaults."""
+    """Return what is wrong with each of the user's own models, when built with its defaults."""
     problems = []
     with as_in_a_trial(spec):
         for name, settings in spec.space.parts("model").items():

@@ -122,7 +122,7 @@ class BaseWriter(ABC, Generic[P]):
         return self.finish()
 
     def _answers(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Any]]:
-        """Yield them in order, while threads read ahead."""
+        """Yield each input with its answer, in order, while threads read ahead."""
         size = self.predictor.chunk_size
         chunks = [inputs[start : start + size] for start in range(0, len(inputs), size)]
         for items in map_ahead(self._read_chunk, chunks, min(_MOST_READERS, pa.cpu_count())):
@@ -138,7 +138,7 @@ class BaseWriter(ABC, Generic[P]):
         return items
 
     def _predict_chunk(self, items: dict[Input, "Item"]) -> list[tuple[Input, Any]]:
-        """If the model fails on a batch, each of its items is tried alone."""
+        """Return each input with its answer. If the batch fails, each item is tried alone."""
         try:
             return list(zip(items, self.predict(list(items.values())), strict=True))
         except (RuntimeError, ValueError) as error:

@@ -82,7 +82,10 @@ def _located(written: str) -> tuple[str, Path]:
 
 
 def _stems(paths: Sequence[str]) -> Iterator[str]:
-    """Of `a.jpg` and `a.png`, the second is `a-2`. Some file systems take `A` for `a` too."""
+    """Yield a distinct stem for each path, also on file systems that ignore case.
+
+    Of `a.jpg` and `a.png`, the second gets `a-2`.
+    """
     stems = [str(Path(path).with_suffix("")) for path in paths]
     own, taken = set(map(comparable, stems)), set[str]()
     for stem in stems:
@@ -94,7 +97,7 @@ def _stems(paths: Sequence[str]) -> Iterator[str]:
 
 _WRITTEN = ".tunekit-predictions.json"
 """The files that tunekit wrote into a folder, with their stamps. Only they may be replaced."""
-_OF_WINDOWS = ("thumbs.db", "desktop.ini")
+_FILE_MANAGER_FILES = ("thumbs.db", "desktop.ini")
 OUTPUTS = (
     *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
     *("classes.json", "masks", "uncertainty", "pictures"),
@@ -162,7 +165,7 @@ def _stamps(output: Path) -> Stamps:
     return {
         file.relative_to(output.parent).as_posix(): Stamp.of(file)
         for file in (output.rglob("[!.]*") if output.is_dir() else [output])
-        if file.name.lower() not in _OF_WINDOWS and (file.is_symlink() or not file.is_dir())
+        if file.name.lower() not in _FILE_MANAGER_FILES and (file.is_symlink() or not file.is_dir())
     }
 
 

@@ -33,7 +33,7 @@ class BackboneParams(LoopParams):
 
 
 class DatasetKey(Settings):
-    """Says where in the cache a prepared data set is."""
+    """The place of a prepared data set in the cache."""
 
     store: str
     """The name of its store's entry."""
@@ -50,7 +50,7 @@ class StoreSettings(SharedSettings):
     """The side of the stored images, in pixels."""
     split_seed: int = 0
     dataset_key: DatasetKey | None = None
-    """It is None where every trial has a data set of its own."""
+    """The published data set, or None where every trial has a data set of its own."""
 
 
 def idle_trunk_settings(space: Group) -> dict[str, str]:

@@ -106,7 +106,7 @@ class Task(ABC, Generic[S, D]):
     data_keys: ClassVar[tuple[str, ...]] = ()
     """The keys of `data` that say how labelled data is read. `evaluate` can set them."""
     input_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that say how inputs are read. They keep the search's values unless they are set."""
+    """The keys that say how inputs are read. They keep the search's values unless set."""
 
     @property
     def package(self) -> str:
@@ -269,7 +269,10 @@ class Task(ABC, Generic[S, D]):
 
 
 def _fingerprint(spec: Spec, key: DatasetKey | None) -> str | None:
-    """Trials' checkpoints leave a frozen encoder out, so it must not change under them."""
+    """Return a digest of the data and of the checkpoints that the space names.
+
+    Trials' checkpoints leave a frozen encoder out, so it must not change under them.
+    """
     data = key.fingerprint if key else None
     encoders = [file_digest(file) for file in values_of(spec.space, "checkpoint") if file]
     return digest([data or spec.data.path, *encoders]) if encoders else data

@@ -153,7 +153,7 @@ class OwnSource:
 
     @cached_property
     def _labels(self) -> Codes:
-        """Without an attribute `targets`, every sample has to be loaded."""
+        """The training labels. Without an attribute `targets`, every sample has to be loaded."""
         found = self._sets["train"]
         if hasattr(found, "targets"):
             return self._as_codes(np.asarray(found.targets)).numpy()

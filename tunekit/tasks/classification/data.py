@@ -30,7 +30,7 @@ class Dataset(Findings):
     store: ImageStore
     classes: list[str]
     labels: Codes
-    """Each row of the store has a position in `classes`."""
+    """The position in `classes` of each row of the store."""
     splits: Splits
 
     def fingerprint(self) -> str:

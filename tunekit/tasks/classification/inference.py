@@ -1,4 +1,4 @@
-"""From files to the probabilities of the classes. It travels with the weights."""
+"""Turns files into the probabilities of the classes. Exported winners get a copy."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

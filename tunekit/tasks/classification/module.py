@@ -68,7 +68,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             else StoredSource(dataset, params.image_size, context.device)
         )
         self._weights_digest: str | None = None
-        """Only a timm backbone has one, since the code of the user's own model can change too."""
+        """The digest of a timm backbone. The user's own model has none, as its code can change."""
         self._split_model: SplitModel | None = None
         super().__init__(params, dataset, settings, hardware, context)
         if params.balanced:

@@ -126,7 +126,7 @@ class Evaluator(ClassEvaluator[Predictor, Dataset]):
         return ClassMatch.of(source.classes, counts, known).annotate(evaluation)
 
     def _build_own_data(self) -> OwnSource:
-        """Build it as a trial does, from its code where the search found it."""
+        """Build the user's data set as a trial does, from its code where the search found it."""
         request, device = self.request, self.predictor.device
         params = ClassificationParams.model_validate(request.params)
         shared = {"training": request.training, "import_folders": self.parts.import_folders}

@@ -35,6 +35,8 @@ class ClassificationData(SplitSettings):
 
 
 class LinearHead(Settings):
+    """A head of one linear layer."""
+
     name: Literal["linear"] = "linear"
 
 
@@ -48,6 +50,8 @@ class MlpHead(Settings):
 
 
 class TimmModel(Settings):
+    """The timm model that `backbone` names, under a head."""
+
     name: Literal["timm"] = "timm"
 
 
@@ -60,10 +64,14 @@ class Cnn(Settings):
 
 
 class ImageFiles(Settings):
+    """The images in `data.path`, in contrast to a data set of the user's own."""
+
     name: Literal["files"] = "files"
 
 
 class CrossEntropy(Settings):
+    """The built-in loss, with any `label_smoothing`."""
+
     name: Literal["cross_entropy"] = "cross_entropy"
 
 

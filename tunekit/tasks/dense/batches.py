@@ -1,4 +1,4 @@
-"""From rows of a store to batches of whole images, with the views that their labels follow."""
+"""Load batches of whole images, with the views that their labels follow."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,7 +37,7 @@ class DenseLoader:
     """Gives batches of whole images at the size that the model sees."""
 
     def __init__(self, store: Store, params: DenseParams, fill: Tensor) -> None:
-        """`fill` has a value for each channel, on the device, for what no image covers."""
+        """Take the `fill` for what no image covers, as a value for each channel on the device."""
         self._store, self._params, self._fill = store, params, fill
         self.originals = store.original_shapes()
 

@@ -30,7 +30,7 @@ class DenseDataset(Findings, ABC):
     names: pa.ChunkedArray
 
     WITHOUT_LABELS: ClassVar[str]
-    """It completes "the val split ..." for a split that has nothing to score."""
+    """The words that complete "the val split ..." for a split that has nothing to score."""
 
     @abstractmethod
     def occurrences(self, rows: Rows) -> tuple[Rows, Codes]:

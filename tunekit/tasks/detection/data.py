@@ -47,7 +47,7 @@ class Dataset(DenseDataset):
     ids: list[int | None]
     """The number that the files have for each class."""
     boxes: Boxes
-    """They are in the pixels of the original images."""
+    """The true boxes, in the pixels of the original images."""
 
     WITHOUT_LABELS = "has no box"
 

@@ -1,4 +1,4 @@
-"""From image files to boxes in their own pixels. It travels with the weights."""
+"""Turns image files into boxes in their own pixels. Exported winners get a copy."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

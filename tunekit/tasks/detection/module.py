@@ -194,7 +194,7 @@ def coco_weights(name: str) -> dict[str, Tensor]:
 
 
 def _load_coco_weights(network: nn.Module, name: str) -> None:
-    """The layers whose shape depends on the classes keep their random start."""
+    """Load the COCO weights, except into the layers whose shape depends on the classes."""
     shapes = {key: value.shape for key, value in network.state_dict().items()}
     # A key that the network lacks has an older name, which torchvision's modules translate.
     saved = coco_weights(name)

@@ -73,7 +73,7 @@ class Writer(BaseWriter[Predictor]):
 
 
 def _image_ids(inputs: Sequence[Input]) -> dict[Input, int]:
-    """COCO's own files are named by their ids. Others are counted from 1."""
+    """Return each input's id: its name if all are numbers, as COCO's are, or a count from 1."""
     stems = [Path(source.file).stem for source in inputs]
     numbers = [int(stem) for stem in stems if stem.isdecimal()]
     are_ids = len(set(numbers)) == len(inputs)

@@ -29,6 +29,8 @@ class DetectionData(SplitSettings):
 
 
 class FasterRcnn(Settings):
+    """A Faster R-CNN, the two-stage detector, on a timm backbone."""
+
     name: Literal["faster_rcnn"] = "faster_rcnn"
     proposals: PositiveInt = 100
     """The regions of an image that the second stage looks at."""
@@ -37,6 +39,8 @@ class FasterRcnn(Settings):
 
 
 class OneStage(Settings):
+    """A one-stage detector on a timm backbone."""
+
     name: Literal["fcos", "retinanet"] = "fcos"
     depth: Annotated[int, Field(ge=1, le=4)] = 2
     """The convolutions in each of the head's two towers."""
@@ -63,7 +67,7 @@ class DetectionParams(DenseParams):
     width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
     nms_iou: Overlap = 0.5
     score_threshold: Fraction = 0.5
-    """Predictions above it count for the three errors, and are drawn."""
+    """The score above which predictions count for the three errors, and are drawn."""
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
@@ -77,7 +81,7 @@ class DetectionTraining(TrainingSettings):
     """The `training` section of a detection spec."""
 
     iou_threshold: Overlap = 0.5
-    """From here on, a prediction matches a true box for the three errors."""
+    """The IoU from which a prediction matches a true box for the three errors."""
 
 
 class TrialSettings(StoreSettings):

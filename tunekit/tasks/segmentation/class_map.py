@@ -31,11 +31,11 @@ class ClassMap:
     """The classes of a segmentation data set, and the values that the masks have for them."""
 
     classes: Classes
-    """Each name is mapped to the values that stand for it."""
+    """The values that stand for each class, by its name."""
     empty: int | None
-    """This is the position in `classes` of the one that means nothing is there."""
+    """The position in `classes` of the one that means nothing is there."""
     void: str
-    """It says in words what was taken as void."""
+    """What was taken as void, in words."""
 
     def scored(self) -> list[int]:
         """Return the codes of the classes that count in a mean."""

@@ -45,9 +45,9 @@ class Dataset(DenseDataset):
     masks: MaskStore
     class_map: ClassMap
     codes: NDArray[np.uint8]
-    """It is (masks, `MAX_VALUES`), with the class of each of a mask's own values, or `VOID`."""
+    """The class of each of a mask's own values, or `VOID`, as (masks, `MAX_VALUES`)."""
     example: str = ""
-    """It names one pair, by which a user can tell that the right files were taken as masks."""
+    """The names of one pair, by which a user can tell that the right files were taken as masks."""
 
     WITHOUT_LABELS = "has only void or empty masks"
 

@@ -1,4 +1,4 @@
-"""From image files or volumes to masks of their own size. It travels with the weights."""
+"""Turns images or volumes into masks of their own size. Exported winners get a copy."""
 
 import io
 import math
@@ -71,7 +71,7 @@ class Predictor(ImagePredictor[Segmenter, np.ndarray]):
         return Item(resized(pixels, shape), shape, original)
 
     def batch_size(self, item: Item) -> int:
-        """Return so many that they have about as many pixels as a batch of tiles."""
+        """Return how many items have about as many pixels as a batch of tiles."""
         shape = item.inputs.shape[:-1]
         tile = math.prod(min(length, self.model.crop_size) for length in shape)
         return max(1, self.config["batch_size"] * tile // math.prod(shape))

@@ -56,7 +56,7 @@ def class_weights(
 ) -> Tensor:
     """Return each class's weight in the loss, from its count of `pixels` and from `by_name`.
 
-    At a `balance` of 1, every class is_labelled as much as any other, however few its pixels.
+    At a `balance` of 1, every class counts as much as any other, however few its pixels.
     """
     balanced = (pixels.clip(1) / max(1, pixels.sum())) ** -balance
     return torch.tensor(balanced * [by_name.get(name, 1) for name in classes], dtype=torch.float32)

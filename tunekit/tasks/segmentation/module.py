@@ -169,7 +169,10 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         return partial(self.model.tiled, self.first_image())
 
     def export_info(self) -> ExportInfo:
-        """Predicted masks get the numbers or the colours of the true ones, as far as bytes can."""
+        """Return what the winner's folder needs.
+
+        Predicted masks get the numbers or the colours of the true ones, as far as bytes can.
+        """
         values = [each[0] for each in self.config["values"]]
         are_bytes = all(isinstance(value, int) and 0 <= value < 256 for value in values)
         are_colours = all(isinstance(value, str) for value in values)
@@ -199,7 +202,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         return round(math.prod(max(1, n / self.params.crop_size) for n in self.loader.shape(row)))
 
     def _transformed(self, batch: Batch) -> Batch:
-        """Images are given to the transform from 0 to 1, and volumes in their own units."""
+        """Apply the user's transform, to images from 0 to 1 and to volumes in their own units."""
         are_images = self.config["axes"] == 2
         scale = 255 if are_images else 1
         images, masks = [], []

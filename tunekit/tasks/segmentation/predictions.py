@@ -96,7 +96,7 @@ class Writer(BaseWriter[Predictor]):
         return list(zip(predictor.forward(items), maps, strict=True))
 
     def _picture(self, source: Input, mask: np.ndarray, maps: Maps) -> Image.Image:
-        """A volume shows the slice that has least of its commonest class."""
+        """Draw the input and its mask. A volume shows its most occupied slice."""
         if self.predictor.takes_images:
             photo = picture_of(source)
         else:
@@ -129,7 +129,10 @@ class Evaluator(ClassEvaluator[Predictor, Dataset]):
         return ClassMap(dict(values), self.config["empty"], "")
 
     def read_dataset(self, data: SegmentationData, side: int) -> Dataset:
-        """Masks whose values have no names that the winner knows are read as its own were."""
+        """Read other data than the search's.
+
+        Masks whose values have no names that the winner knows are read as its own were.
+        """
         dataset = None
         if data.classes is None:
             with suppress(UserError):
@@ -177,6 +180,6 @@ class Evaluator(ClassEvaluator[Predictor, Dataset]):
 
 
 def _has_known_names(found: ClassMap, known: ClassMap) -> bool:
-    """Classes that are called by their values have no names."""
+    """Whether the two maps share a class name. A class that is called by its value has none."""
     names = {name for name, values in found.classes.items() if [name] != list(map(str, values))}
     return not set(map(comparable, names)).isdisjoint(map(comparable, known.classes))

@@ -34,7 +34,7 @@ class SegmentationData(SplitSettings):
     ] = None
     ignore_index: Value | list[Value] | None = "auto"
     empty_class: Value | None = "auto"
-    """It is left out of the means, and all other classes count as occupied."""
+    """The class that is left out of the means. All other classes count as occupied."""
 
 
 class OnEncoder(Settings):
@@ -44,6 +44,8 @@ class OnEncoder(Settings):
 
 
 class VolumeUnet(Settings):
+    """A 3-D U-Net for volumes, without pretrained weights."""
+
     name: Literal["unet3d"] = "unet3d"
 
 

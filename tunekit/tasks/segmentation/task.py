@@ -122,7 +122,7 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         return super().cost_class(params), round(params.crop_size / 32)
 
     def fitted_settings(self, data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
-        """Images that are smaller than the machine could take keep their size."""
+        """Return the settings that suit the machine and the data. Small images keep their size."""
         pairs = find_pairs(data, cache_folder())
         if pairs.are_volumes:
             return dict(_GPU_VOLUMES if has_gpu else _CPU_VOLUMES)

@@ -31,7 +31,7 @@ def segmented(snippets: np.ndarray, segments: int) -> np.ndarray:
 
 
 class Bags:
-    """Each crop of a video is a bag. Its number is the video's row times `crops`, plus the crop."""
+    """A bag for each crop of each video, whose number is `row * crops + crop`."""
 
     def __init__(
         self, dataset: Dataset, rows: Rows, segments: int, cache: Path, device: torch.device

@@ -48,7 +48,7 @@ class Clip:
     is_anomalous: bool
     frames: int
     spans: Sequence[Sequence[int]] | None
-    """The ranges of anomalous frames count from 0 and leave out their end. None is for unknown."""
+    """The ranges of anomalous frames, from 0 and without their end, or None if unknown."""
 
     def truth(self) -> np.ndarray | None:
         """Return whether each frame is anomalous, or None if that is not known."""
@@ -71,13 +71,13 @@ class Facts:
     channels: dict[str, int]
     mean: list[float]
     std: list[float]
-    """Both are of each channel in the training videos, with the streams side by side."""
+    """Like `mean`, a value for each channel of the training videos, with streams side by side."""
     snippet: int
     extraction: dict[str, Any] | None
     fingerprint: str
-    """It changes with contents, labels and splits, and not with places or times."""
+    """A digest that changes with contents, labels and splits, and not with places or times."""
     survey: str
-    """It changes with the files' places, so that each layout is published apart."""
+    """A digest that changes with the files' places, so that each layout is published apart."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Dataset:
     facts: Facts
     notes: list[str] = field(default_factory=list)
     entries: Sequence[VideoEntry] = ()
-    """It has them only where the data has just been listed, and not when it is reopened."""
+    """The videos as they were listed. A data set that was reopened has none."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -120,7 +120,7 @@ class _FeatureSources:
     videos: list[Streams]
     extraction: dict[str, Any] | None = None
     digest: str | None = None
-    """It is of raw videos and their extractor, since features differ a little between machines."""
+    """A digest of raw videos and their extractor, since features differ between machines."""
 
 
 def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:

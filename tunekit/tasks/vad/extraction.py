@@ -45,10 +45,10 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
     from tunekit.models.backbones import BackboneConfig, load_backbone  # It loads timm.
     from tunekit.models.checks import backbone_problems
 
-    recipe = BackboneConfig(data.backbone, True, None, None, data.image_size)
-    for setting, message in backbone_problems(recipe, 0, lambda _: iter(()), without_weights=""):
+    config = BackboneConfig(data.backbone, True, None, None, data.image_size)
+    for setting, message in backbone_problems(config, 0, lambda _: iter(()), without_weights=""):
         raise UserError(f"data.{setting}: {message}")
-    backbone = load_backbone(recipe, 0)
+    backbone = load_backbone(config, 0)
     key = digest([backbone.weights_digest, sizes])
     return LookAndMotion(backbone.copy()), {"backbone": backbone.arguments, **sizes, "key": key}
 

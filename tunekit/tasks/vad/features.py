@@ -19,7 +19,7 @@ from tunekit.errors import UserError
 from tunekit.progress import with_progress
 
 SECONDS = "frame times"
-"""This field of an extracted file is not a stream."""
+"""The one field of an extracted file that is not a stream."""
 
 _MOST_CROPS = 16
 _ROWS_AT_ONCE = 1024
@@ -33,11 +33,11 @@ class Stream:
     """
 
     files: list[str]
-    """There is one, or one for each crop."""
+    """One file, or one for each crop."""
     shape: list[int]
-    """It is (snippets, crops, channels)."""
+    """The numbers of snippets, crops and channels."""
     field: str | None = None
-    """This is its name within an extracted file."""
+    """The stream's name within an extracted file."""
 
     def __getitem__(self, where: tuple[slice, int]) -> np.ndarray:
         span, crop = where
@@ -55,10 +55,10 @@ class FeatureStatistics:
 
     key: str
     channels: dict[str, int]
-    """Each stream has its number of channels, and `rgb` comes first."""
+    """The number of channels in each stream, with `rgb` first."""
     digests: np.ndarray
     moments: np.ndarray
-    """It is (videos, 2, channels of all streams): each channel's mean, and that of its square."""
+    """Each channel's mean and that of its square, as (videos, 2, channels of all streams)."""
 
 
 def given_streams(files: Mapping[str, list[str]], entry: Path) -> Streams:

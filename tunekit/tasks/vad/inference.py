@@ -1,4 +1,4 @@
-"""From video files or their features to a score for each frame. It travels with the weights."""
+"""Turns videos or their features into a score for each frame. Exported winners get a copy."""
 
 import tempfile
 from collections.abc import Sequence

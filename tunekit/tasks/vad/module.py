@@ -188,7 +188,7 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
 
     @torch.no_grad()
     def _distillation(self, loss: Distil) -> Distillation:
-        """Only a run tells how wide the features of the user's own model are."""
+        """Build the loss. Only a run tells how wide the features of the user's own model are."""
         batch = next(self.batches([self.rows[:1]]))
         assert batch.teacher_outputs is not None
         width = self.model(batch.bags)[1].shape[2]

@@ -108,7 +108,7 @@ class Writer(BaseWriter[Predictor]):
         return f"spans above {self._threshold:g}: {spans:,}, in {videos:,} of the videos"
 
     def _feature_files(self) -> dict[str, Input]:
-        """Lists, frame labels and videos that lie among features are passed over."""
+        """Return the files of features, without the lists, labels and videos among them."""
         request, kinds = self.request, dict[Input, str]()
         for source in request.inputs((*MEDIA_SUFFIXES, ".txt")):
             try:

@@ -17,7 +17,10 @@ def sample_folder(cache: Path) -> Path:
 
 
 def _write(folder: Path) -> None:
-    """A video is a scene and noise. An anomaly adds one of a few events to it for a while."""
+    """Write the sample into `folder`.
+
+    A video is a scene and noise. An anomaly adds one of a few events to it for a while.
+    """
     rng = np.random.default_rng(0)
     events = {name: rng.normal(0, 1, (_EVENTS, count)) for name, count in _STREAMS.items()}
     splits = [split for split, count in _SPLITS.items() for _ in range(count)]

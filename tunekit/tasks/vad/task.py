@@ -54,7 +54,10 @@ class VadTask(Task[VadData, Dataset]):
     input_keys = ("streams", "snippet")
 
     def prepare(self, spec: Spec) -> Prepared:
-        """Trials that learned from different teachers must not be mixed, so their digests count."""
+        """Prepare the search, with the digests of any teachers in its fingerprint.
+
+        Trials that learned from different teachers must not be mixed.
+        """
         spec = replace(spec, data=_with_found_extractor(spec))
         dataset = self.load_and_check(spec)
         assert dataset is not None
@@ -120,7 +123,7 @@ class VadTask(Task[VadData, Dataset]):
         return params.model.name, params.loss.name == "distil", params.streams, params.width
 
     def draft_spec(self, data: VadData, has_gpu: bool) -> SpecDraft:
-        """Draft it from the listing alone, since extracting raw videos can take hours."""
+        """Draft the spec from the listing alone, since extracting raw videos can take hours."""
         listing = listing_of(data, cache_folder())
         for note in listing.notes:
             logger.warning("%s", note)

@@ -126,7 +126,10 @@ def checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 
 def _require_own(path: str, name: str, folders: Sequence[str]) -> None:
-    """A checkpoint could name any function, such as one that runs a command, and its arguments."""
+    """Raise `UnusableCheckpoint` unless the model `name` is the user's own code.
+
+    A checkpoint could name any function, such as one that runs a command, and its arguments.
+    """
     reference = Reference.parse(name, folders)
     if reference.module.endswith(".py"):
         can_import = _is_own(reference.module, folders)
