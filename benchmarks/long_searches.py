@@ -25,7 +25,8 @@ def grow():
 
     def watch(state, event):
         nonlocal results
-        results += isinstance(event, EpochFinished)
+        if isinstance(event, EpochFinished):
+            results += 1
         if isinstance(event, TrialProposed) and (count := event.trial + 1) % WINDOW == 0:
             marks[count] = event.elapsed, results
             if count in SIZES:

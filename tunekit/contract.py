@@ -82,7 +82,7 @@ class Context:
 
     @property
     def device(self) -> "torch.device":
-        """Return the device that the trial is to train on."""
+        """The device that the trial is to train on."""
         import torch
 
         return torch.device(self.device_type)

@@ -62,12 +62,12 @@ class Goal:
 
     @property
     def objectives(self) -> tuple["Goal", ...]:
-        """Return this objective, and then the others."""
+        """This objective, and then the others."""
         return self, *self.others
 
     @property
     def metrics(self) -> list[str]:
-        """Return the names of all the metrics that an evaluated epoch has to give."""
+        """The names of all the metrics that an evaluated epoch has to give."""
         return [each.metric for each in self.objectives] + [c.metric for c in self.constraints]
 
     def loss(self, value: float) -> float:

@@ -27,7 +27,7 @@ class Row:
 
     line: int
     cells: list[str]
-    """The spaces around each cell have been removed."""
+    """The cells, without the spaces around them."""
 
 
 def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Row]:

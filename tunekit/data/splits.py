@@ -17,7 +17,7 @@ from tunekit.errors import UserError
 from tunekit.spec.sections import SplitSettings
 
 Rows = NDArray[np.int64]
-"""Rows of a data set's table are given by their numbers."""
+"""The numbers of some rows of a data set's table."""
 Codes = NDArray[np.int64]
 """A number for each row, such as that of its class."""
 Mask = NDArray[np.bool_]

@@ -64,7 +64,7 @@ class Storage:
 
     uri: str = field(repr=False)
     patience: float = 0
-    """An operation that fails is tried again for this many seconds."""
+    """The seconds for which an operation that fails is tried again."""
 
     def __str__(self) -> str:
         return without_secrets(self.uri).removesuffix("?")

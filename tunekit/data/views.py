@@ -50,7 +50,7 @@ class Span:
 
 
 View = Sequence[Span]
-"""An image's place on the canvas is a span for each axis."""
+"""An image's place on the canvas, as a span for each axis."""
 
 
 @dataclass(frozen=True)

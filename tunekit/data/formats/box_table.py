@@ -32,7 +32,7 @@ class Labels(NamedTuple):
 
     boxes: list[Box]
     frame: tuple[int, int] = (0, 0)
-    """The height and width that the boxes were drawn in are 0 where the file does not say."""
+    """The height and width that the boxes were drawn in, or 0 where the file does not say."""
 
 
 @dataclass

@@ -24,7 +24,7 @@ class Listing:
     """The samples that a reader found. No image or video has been decoded yet."""
 
     table: pa.Table
-    """The samples, with the text columns `name`, `split` and `group`, and their `LabelKind`'s.
+    """The text columns `name`, `split` and `group`, and then those of the `LabelKind`.
 
     The split and the group are null where the data gives none. Splits are drawn by row, so a
     reader must always give the same data in the same order.

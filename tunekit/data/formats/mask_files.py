@@ -23,10 +23,9 @@ class MaskFile(NamedTuple):
     places: NDArray[np.uint8]
     """The position of each pixel's value in the lists below."""
     indexes: list[int | None]
-    """An index is None for a colour that is not grey."""
+    """The index of each value, or None for a colour that is not grey."""
     colours: list[int | None]
-    """A colour is 0xRRGGBB. Values that are too rare to be listed share an entry of None in both.
-    """
+    """The colour of each, as 0xRRGGBB. Values too rare to be listed share a None in both lists."""
     counts: list[int]
     kind: str
     """The kind of file: `index`, `palette`, `rgb`, or `jpeg`, whose values cannot be trusted."""

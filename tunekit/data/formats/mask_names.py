@@ -48,7 +48,8 @@ class PairCandidate:
         marks = sum(bool(re.fullmatch(_MASK, word)) for word in words)
         for affix in (_PREFIX, _SUFFIX, _SUFFIX):
             if (found := affix.search(bare)) and found[0] != bare:
-                marks += bool(re.fullmatch(_MASK_ENDS, found[0].strip("-_. ")))
+                if re.fullmatch(_MASK_ENDS, found[0].strip("-_. ")):
+                    marks += 1
                 bare = bare[: found.start()] + bare[found.end() :]
         place = frozenset(w for w in words if not re.fullmatch(f"{_MASK}|{_OTHER}", w))
         rank = rest != name, marks, not name.lower().endswith((".jpg", ".jpeg"))

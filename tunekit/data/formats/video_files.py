@@ -36,7 +36,7 @@ class Video:
     """The path of one of its files, from the root."""
     key: str
     files: dict[str, dict[int, str]] = field(default_factory=dict)
-    """The paths from the root are kept by stream, and then by crop."""
+    """The paths from the root, by stream, and then by crop."""
 
     @property
     def folders(self) -> list[str]:

@@ -82,6 +82,8 @@ def _image_of(tree: FileTree, file: str, written: str) -> str | None:
 
 
 class _ImageSets:
+    """The splits of XML files, from the lists in `ImageSets`, other lists, or their folders."""
+
     def __init__(self, tree: FileTree, files: list[str]) -> None:
         lists = defaultdict[str, dict[str, str | None]](dict)
         for name, split in split_lists(tree.ending(".txt")).items():
