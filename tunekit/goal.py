@@ -10,6 +10,9 @@ Mode = Literal["min", "max"]
 Rank = tuple[float, float]
 """By how much a result misses the constraints, and then its loss. Lower is better."""
 
+PER_CLASS = ("ap/", "iou/")
+"""The beginnings of the names of the metrics that a task reports for each class."""
+
 _CONSTRAINT = re.compile(r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*(\S+)\s*")
 
 

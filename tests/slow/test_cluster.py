@@ -4,7 +4,6 @@ import json
 import shutil
 import time
 import zipfile
-from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from support.videos import write_files
 
 from tunekit.ledger.events import EpochFinished, JobStarted
 from tunekit.ledger.log import LedgerReader
-from tunekit.tasks.registry import load_predictor
+from tunekit.tasks.registry import BUILT_IN, load_predictor
 
 pytestmark = pytest.mark.slow
 
@@ -83,7 +82,7 @@ def test_the_test_nodes_listen_on_loopback_alone(cluster):
     assert cluster.listening_hosts() == {"127.0.0.1"}
 
 
-@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize("task", BUILT_IN)
 def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
     space = CASES[task].small | {"lr": {"choice": [1e-3, 2e-3]}}
     settings = [f"{key}={value}" for key, value in CASES[task].short.items()]
@@ -214,7 +213,7 @@ def test_a_node_joins_and_is_taken_away_and_nothing_is_lost(cluster, s3):
     assert len({epoch.node for epoch in events(copy) if epoch.trial == resumed.trial}) == 2
     files = stored(s3, "spot")
     assert result["best"]["confirmed"] and "reruns/0004/output.log" in files
-    assert Counter(Path(name).name for name in files)["epoch-9.pt"] == 16
+    assert sum(Path(name).name.startswith("epoch-9.") for name in files) == 16
     assert sum(name.endswith(".pt") for name in files) == 16 and "winner/x.txt" in files
     assert result["best"]["checkpoint"].startswith("s3://bucket/spot/trials/")
 

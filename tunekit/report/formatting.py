@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, Literal, Protocol
 
 from tunekit.contract import FINDINGS
+from tunekit.goal import PER_CLASS
 from tunekit.ledger.events import Confirmed, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -56,7 +57,7 @@ def format_score(value: float | None) -> str:
 
 def format_scores(metrics: Mapping[str, float]) -> str:
     """Return named scores, without those of single classes, which MLflow and `--json` have."""
-    shown = (name for name in metrics if not name.startswith(("ap/", "iou/")))
+    shown = (name for name in metrics if not name.startswith(PER_CLASS))
     return ", ".join(f"{name} {format_score(metrics[name])}" for name in shown)
 
 

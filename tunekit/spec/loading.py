@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tunekit.goal import Constraint, Goal, Mode
+from tunekit.goal import PER_CLASS, Constraint, Goal, Mode
 from tunekit.redaction import without_secrets
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 from tunekit.spec.model import FOOTPRINT, FORMAT, Schema, Spec
@@ -234,7 +234,7 @@ def _read_goal(document: Document, search: SearchSettings, schema: Schema, space
     others = [Goal(name, checker.mode(name, mode, *paths)) for name, mode in objectives.items()]
     constraints = [Constraint.parse(text) for text in search.constraints or ()]
     for index, constraint in enumerate(constraints):
-        if not constraint.metric.startswith(("ap/", "iou/")):
+        if not constraint.metric.startswith(PER_CLASS):
             checker.require_known(constraint.metric, ("search", "constraints", index))
     return Goal(metric, first, tuple(others), tuple(constraints))
 

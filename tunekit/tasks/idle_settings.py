@@ -5,6 +5,7 @@ The search would pick its value by the noise of the other settings, and present 
 
 from collections.abc import Iterator
 
+from tunekit.goal import PER_CLASS
 from tunekit.spec.model import FOOTPRINT, Schema, Spec
 from tunekit.spec.space import searched
 from tunekit.tasks.registry import SCHEMAS
@@ -57,4 +58,4 @@ def _has_built_in_goal(spec: Spec, schema: Schema) -> bool:
     """Whether the goal has only built-in metrics, none of which the user's own replaces."""
     replaced = {name.rpartition(":")[2] for name in spec.space.parts("metric")}
     built_in = (schema.metrics.keys() | FOOTPRINT.keys()) - replaced
-    return all(name in built_in or name.startswith(("ap/", "iou/")) for name in spec.goal.metrics)
+    return all(name in built_in or name.startswith(PER_CLASS) for name in spec.goal.metrics)

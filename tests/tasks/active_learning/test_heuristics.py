@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tunekit.tasks.active_learning import heuristics
-from tunekit.tasks.active_learning.campaign import Plan
+from tunekit.tasks.active_learning.campaign import LabelSchedule
 from tunekit.tasks.active_learning.heuristics import (
     batch_bald,
     coreset,
@@ -140,7 +140,7 @@ def test_the_calibration_error_weighs_bins_by_their_share():
 
 
 def test_the_area_grows_to_the_mean_accuracy():
-    plan = Plan(first=20, budget=100, steps=2)
+    plan = LabelSchedule(first=20, budget=100, steps=2)
     assert [plan.area([0.4, 0.8]), plan.area([0.4, 0.8, 0.9])] == pytest.approx([0.3, 0.725])
 
 

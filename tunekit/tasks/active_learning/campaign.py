@@ -99,7 +99,7 @@ def _picks(rows: Rows, chosen: list[tuple[int, float]]) -> Picks:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabelSchedule:
     """The numbers of labels at which a campaign starts and ends, and its steps between them."""
 
     first: int
@@ -129,7 +129,7 @@ def trains_each_round(params: ActiveParams) -> bool:
 class Campaign:
     """Labels a pool round by round, from a random start that follows from `seed`."""
 
-    def __init__(self, learner: Learner, plan: Plan, seed: int) -> None:
+    def __init__(self, learner: Learner, plan: LabelSchedule, seed: int) -> None:
         self._learner, self._plan, self._seed = learner, plan, seed
         self._pool = learner.pool.splits["train"]
         self.picked = np.random.default_rng(seed).choice(self._pool, plan.first, replace=False)
@@ -166,7 +166,9 @@ class Campaign:
         return picker.pick(unlabelled, count).rows
 
 
-def compare(learner: Learner, plan: Plan, picked: Rows, split: str, seed: int) -> Comparison:
+def compare(
+    learner: Learner, plan: LabelSchedule, picked: Rows, split: str, seed: int
+) -> Comparison:
     """Score the campaign that `picked` these rows against runs of random labelling.
 
     `learner` has to be trained on all of `picked`. It is trained again here, and is not restored.
@@ -181,7 +183,9 @@ def compare(learner: Learner, plan: Plan, picked: Rows, split: str, seed: int) -
     return Comparison(f"{split} {learner.pool.accuracy}", plan.milestones, own, random)
 
 
-def _curve(learner: Learner, plan: Plan, order: Rows, split: str, at: list[int]) -> list[float]:
+def _curve(
+    learner: Learner, plan: LabelSchedule, order: Rows, split: str, at: list[int]
+) -> list[float]:
     """Return the score on `split` with the first rows of `order`, for each count in `at`.
 
     Where a trunk is never reset, the rounds between those counts train too.

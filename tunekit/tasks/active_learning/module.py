@@ -14,8 +14,8 @@ from tunekit.progress import mean_seconds
 from tunekit.tasks.active_learning import plots
 from tunekit.tasks.active_learning.campaign import (
     Campaign,
+    LabelSchedule,
     Picker,
-    Plan,
     compare,
     trains_each_round,
 )
@@ -47,11 +47,11 @@ class Trainer:
         pool_class = ClassificationPool if data.task == "classification" else SegmentationPool
         self._pool = pool = pool_class(dataset, chosen, settings, hardware, context)
         self.sizes = pool.sizes
-        self._whole_plan = Plan(data.first_labels, data.label_budget, context.epochs)
+        self._whole_plan = LabelSchedule(data.first_labels, data.label_budget, context.epochs)
         # A `sample_limit` can leave less than the budget.
         available = len(pool.splits["train"])
         first, budget = min(data.first_labels, available), min(data.label_budget, available)
-        self._plan = Plan(first, budget, context.epochs)
+        self._plan = LabelSchedule(first, budget, context.epochs)
         self.learner = Learner(pool, chosen, settings, hardware, context)
         self.campaign = Campaign(self.learner, self._plan, context.seed)
         self._curve: list[float] = []

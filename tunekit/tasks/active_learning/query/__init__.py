@@ -8,7 +8,7 @@ NEW_CLASS = "new_class"
 
 
 @dataclass(frozen=True)
-class Item:
+class PickedItem:
     """One image that a batch asks a label for."""
 
     name: str
@@ -24,7 +24,7 @@ class Item:
 class QueryResult:
     """A batch of images to label, and the files that it was written to."""
 
-    items: list[Item]
+    items: list[PickedItem]
     """The images in the order of picking, so the first is the most wanted."""
     heuristic: str
     classes: list[str]

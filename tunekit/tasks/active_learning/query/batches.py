@@ -17,7 +17,7 @@ from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.formats.class_table import clean_label
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
-from tunekit.tasks.active_learning.query import Item, formats
+from tunekit.tasks.active_learning.query import PickedItem, formats
 from tunekit.training.drawing import INK, contact_sheet
 
 _ASKED = "asked.json"
@@ -87,7 +87,7 @@ class History:
 
 
 def write_batch(
-    batch: Path, items: Sequence[Item], classes: Sequence[str], root: Path
+    batch: Path, items: Sequence[PickedItem], classes: Sequence[str], root: Path
 ) -> dict[str, Path]:
     """Write a CSV to fill in, a contact sheet and tasks for Label Studio into `batch`.
 
@@ -118,7 +118,7 @@ def write_batch(
     return {key: batch / name for key, name in _FILES.items()}
 
 
-def record(batch: Path, items: Sequence[Item]) -> None:
+def record(batch: Path, items: Sequence[PickedItem]) -> None:
     """Note in `batch` the name and the content of each image that it asks for."""
     asked = {path_cell(item.name): _content(item.file) for item in items}
     (batch / _ASKED).write_text(json.dumps(asked), encoding="utf-8")

@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 from tunekit.data.files import printable, read_json
 from tunekit.data.sheets import FORMULAS, path_cell, read_sheet, text_cell
 from tunekit.errors import UserError
-from tunekit.tasks.active_learning.query import NEW_CLASS, Item
+from tunekit.tasks.active_learning.query import NEW_CLASS, PickedItem
 
 
-def write_sheet(file: Path, items: Sequence[Item]) -> None:
+def write_sheet(file: Path, items: Sequence[PickedItem]) -> None:
     """Write the CSV to fill in. No cell of it is a formula.
 
     It has a byte-order mark, without which Excel would not take it for UTF-8.
@@ -56,7 +56,7 @@ def _labels(cell: str) -> list[str]:
     return [cell[1:] if is_quoted else cell]
 
 
-def write_tasks(file: Path, items: Sequence[Item], root: Path) -> None:
+def write_tasks(file: Path, items: Sequence[PickedItem], root: Path) -> None:
     """Write `items` as Label Studio's tasks. It serves the images from below `root`."""
     tasks = [_task(rank, item, root) for rank, item in enumerate(items, 1)]
     file.write_text(json.dumps(tasks, indent=1), encoding="utf-8")
@@ -95,7 +95,7 @@ def read_label_studio_labels(file: Path) -> Iterator[tuple[str, str]]:
         raise UserError(f"{file} is not Label Studio's export of this batch") from None
 
 
-def _task(rank: int, item: Item, root: Path) -> dict[str, Any]:
+def _task(rank: int, item: PickedItem, root: Path) -> dict[str, Any]:
     image = f"/data/local-files/?d={quote(os.fsencode(item.file.relative_to(root)))}"
     task: dict[str, Any] = {"data": {"image": image, "path": path_cell(item.name), "rank": rank}}
     if item.prediction is not None:

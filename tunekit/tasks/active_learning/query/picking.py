@@ -21,7 +21,7 @@ from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.campaign import Picker, Picks, sample
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.pools import UNKNOWN, ClassificationPool
-from tunekit.tasks.active_learning.query import Item, QueryResult
+from tunekit.tasks.active_learning.query import PickedItem, QueryResult
 from tunekit.tasks.active_learning.query.batches import History, write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.active_learning.task import model_task
@@ -198,7 +198,7 @@ def _pick(learner: Learner, found: PartlyLabelled, count: int, seed: int) -> tup
     return learner.params.heuristic.name, picker.pick(found.candidates, count)
 
 
-def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[Item]:
+def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[PickedItem]:
     classes, rows = found.dataset.classes, np.sort(picks.rows)
     predictions: dict[int, tuple[str, float]] = {}
     if len(classes) > 1:
@@ -209,7 +209,7 @@ def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[Item]:
         }
     scores: Sequence[float | None] = picks.scores or [None] * len(rows)
     return [
-        Item(
+        PickedItem(
             found.names[row],
             _absolute(found.files[row]),
             score,
