@@ -12,6 +12,17 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Imports make a million objects that live for good. Python would scan them over and over.
 gc.set_threshold(100_000)
 
+WITH_A_CLUSTER = {"test_cluster", "test_launching", "test_stopping"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file of slow tests in one process, and never run two clusters at once."""
+    for item in items:
+        if item.get_closest_marker("slow"):
+            group = "cluster" if item.path.stem in WITH_A_CLUSTER else item.path.stem
+            item.add_marker(pytest.mark.xdist_group(group))
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):

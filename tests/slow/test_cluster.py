@@ -229,9 +229,10 @@ def test_a_search_on_s3_survives_its_driver_s_machine(s3, monkeypatch):
     spec |= {"resources": {"gpus": 0}}
     login = f"dummy:{s3['AWS_SECRET_ACCESS_KEY'].replace('/', '%2F')}@"
     places = "--data", f"s3://{login}bucket/photos", f"search.storage=s3://{login}bucket/runs"
-    process = start("search", write_spec(spec), *places)
+    process = start("search", write_spec(spec), *places, "runtime.env.PAUSE=900")
     wait_for(lambda: len(events(downloaded(s3, "runs/spec-photos"))) > 3, 300)
     monkeypatch.setenv("TUNEKIT_CACHE", str(Path("another machine").resolve()))
+    places += ("runtime.env.PAUSE=0",)
     assert "another search is running" in run("search", "spec.yaml", *places).stderr
     kill_family(process)
     before = events(downloaded(s3, "runs/spec-photos"))

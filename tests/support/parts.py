@@ -1,5 +1,6 @@
 """Parts of one's own for the built-in loop, sound and faulty."""
 
+import os
 import time
 
 import torch
@@ -251,8 +252,11 @@ class Brightness(torch.nn.Module):
 
 
 class Slow:
+    """It holds trial 2 up for as many seconds as the variable PAUSE says."""
+
     def on_epoch_end(self, loop):
-        time.sleep(1)
+        if loop.context.trial == 2:
+            time.sleep(float(os.environ["PAUSE"]))
 
 
 class FrozenNorms:
