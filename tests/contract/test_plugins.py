@@ -72,6 +72,13 @@ def test_the_commands_search_it_from_the_spec_that_init_writes(fork_servers, exa
     assert "r2" in run("evaluate", "runs/regression")
 
 
+@pytest.mark.parametrize("rows", ["", "a.png,nan\n"])
+def test_it_refuses_a_table_without_usable_values(example, rows):
+    Path("values.csv").write_text(f"path,value\n{rows}")
+    with pytest.raises(tunekit.UserError, match="finite number"):
+        tunekit.init("regression", data="values.csv")
+
+
 def test_a_winner_whose_task_is_no_longer_installed_says_so(monkeypatch):
     with monkeypatch.context() as patch:
         register_example(patch, "site")

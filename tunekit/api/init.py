@@ -24,7 +24,7 @@ def init(
     named after the data's folder, and never replaces another.
     """
     if task not in TASKS:
-        raise UserError(f"there is no built-in task '{task}'{did_you_mean(task, TASKS)}")
+        raise UserError(f"there is no task '{task}'{did_you_mean(task, TASKS)}")
     spec = read_spec({"task": task}, overrides, data)
     if others := [".".join(map(str, key)) for key in spec.document.overridden if key[0] != "data"]:
         raise UserError(f"init takes only keys in `data`; set {others[0]} in the file it writes")

@@ -45,7 +45,9 @@ def read_dataset(data, side, cache, seed=None):
         files = [str(file.parent / row["path"]) for row in rows]
         values = np.array([float(row["value"]) for row in rows], np.float32)
     except (OSError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{file} should be a CSV of `path` and `value`: {error!r}") from None
+        raise UserError(f"{file} should be a CSV of `path` and `value`: {error}") from None
+    if not rows or not np.isfinite(values).all():
+        raise UserError(f"{file} needs a row for each image, whose `value` is a finite number")
     table = base_table([row["path"] for row in rows], [None] * len(rows), data.group)
     store = ImageStore.of(ImageListing(table=table, files=files, images=lambda: files), side, cache)
     usable, skipped = usable_rows(file, table, store.table["error"].to_pylist())

@@ -18,8 +18,13 @@ class RegressionTask(ImageTask):
 
     def draft_spec(self, data, has_gpu):
         dataset = self.load_for_init(data, image_size=64)
-        facts = self.describe(dataset)
-        return SpecDraft(facts=facts, space=_SPACE, metric="r2  # or mae", splits=dataset.splits)
+        return SpecDraft(
+            facts=self.describe(dataset),
+            space=_SPACE,
+            metric="r2  # or mae",
+            splits=dataset.splits,
+            samples="values.csv",
+        )
 
 
 TASK = RegressionTask()
