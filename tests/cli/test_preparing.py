@@ -115,12 +115,13 @@ def test_train_starts_no_ray_and_resumes_after_each_kind_of_stop():
         process = start(*arguments)
         log = Path("runs/test-train/trials/0000/output.log")
         wait_for(lambda log=log, n=epoch: log.exists() and f"epoch {n}\n" in log.read_text())
-        [worker] = psutil.Process(process.pid).children(recursive=True)
+        family = psutil.Process(process.pid).children(recursive=True)
+        assert family and all("tunekit.engine.host" in each.cmdline() for each in family)
         assert "raylet" not in Path(f"/proc/{process.pid}/maps").read_text()
         os.killpg(process.pid, number)
         process.communicate(timeout=60)
         assert process.returncode == status
-        wait_for(lambda worker=worker: not is_alive(worker))
+        wait_for(lambda family=family: not any(map(is_alive, family)))
     [trial] = json.loads(run(*arguments).stdout)["trials"]
     assert (trial["state"], trial["epochs"], trial["params"]["x"]) == ("complete", 30, 0.1)
     assert len(log.read_text().splitlines()) <= 32
