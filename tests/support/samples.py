@@ -11,7 +11,7 @@ from support import exports, masks, videos
 from support.exports import write
 from support.images import class_folders
 from tunekit.data.cache import cache_folder
-from tunekit.tasks.active_learning.query import Item
+from tunekit.tasks.active_learning.query import PickedItem
 from tunekit.tasks.active_learning.query.batches import History, record
 from tunekit.tasks.active_learning.query.picking import read_partly_labelled
 from tunekit.tasks.classification import data as classification
@@ -142,7 +142,7 @@ def batches(root):
     folders(root / "photos")
     class_folders(root / "photos", count=4, labels=["unlabelled"])
     files = sorted(Path(root, "photos/unlabelled").iterdir())
-    items = [Item(f"unlabelled/{file.name}", file, None, None, None) for file in files]
+    items = [PickedItem(f"unlabelled/{file.name}", file, None, None, None) for file in files]
     batch, (one, two, three, _) = root / "queries/batch-001", (item.name for item in items)
     write(batch / "labels.csv", f"rank,path,label,score\n1,{one},café,0.5\n2,{two},,0.25\n")
     record(batch, items)
