@@ -19,7 +19,7 @@ from tunekit.engine.checkpoints import load_checkpoint
 from tunekit.errors import UserError
 from tunekit.export.predictor import load_arrays
 from tunekit.models.checkpoints import UnusableCheckpoint
-from tunekit.tasks.active_learning.query import Item
+from tunekit.tasks.active_learning.query import PickedItem
 from tunekit.tasks.active_learning.query.batches import write_batch
 from tunekit.tasks.base.prediction import PredictRequest
 from tunekit.tasks.vad.teacher import load_teacher
@@ -113,7 +113,7 @@ def test_outputs_for_paths_that_climb_stay_in_their_folder(tmp_path, monkeypatch
     files = {order.file("masks", each, ".png").resolve() for each in order.inputs(IMAGE_SUFFIXES)}
     assert len(files) == len(names) and all(out in file.parents for file in files)
 
-    items = [Item(name, Path(name).resolve(), None, "../cat", 1.0) for name in names]
+    items = [PickedItem(name, Path(name).resolve(), None, "../cat", 1.0) for name in names]
     monkeypatch.chdir(tmp_path)
     before = written_outside(out)
     write_batch(out / "batch-001", items, ["../cat"], tmp_path)
