@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tunekit.adapters.workspace import Workspace
+from tunekit.adapters.workspace import Workspace, files_in
 from tunekit.data.cache import digest, file_digest, lock_for, staged
 
 _DATA_FOLDER = re.compile(r"(?i)(^|[\W_])(data(sets?)?|downloads?)($|[\W_])")
@@ -39,7 +39,7 @@ class Downloads:
         return self._only_read.exists()
 
     def learn_from(
-        self, workspace: Workspace, fetched: Collection[Path], searched: Mapping[str, Any]
+        self, workspace: Workspace, fetched: set[Path], searched: Mapping[str, Any]
     ) -> None:
         """Take note of what a trial's first job has written, and pass on what is a download.
 
@@ -60,11 +60,11 @@ class Downloads:
                 if original.startswith(str(self.files))
             ]
             is_untouched = written.keys().isdisjoint(workspace.root / name for name in copies)
-            if copies and is_untouched and len(copies) == len(_files_in(self.files)):
+            if copies and is_untouched and len(copies) == len(list(files_in(str(self.files)))):
                 self._only_read.touch()
             for top, files in by_top.items():
                 new = [file for file in files if _name(workspace, file) not in overlaid]
-                is_fetched = new == files and set(new) <= set(fetched) and _bytes(new) >= _MIN_BYTES
+                is_fetched = new == files and fetched.issuperset(new) and _bytes(new) >= _MIN_BYTES
                 is_known = (self.files / _name(workspace, top)).exists()
                 if not is_known and (is_fetched or _is_data(top)):
                     self._publish(workspace, top, self._proven(workspace, top, new, searched))
@@ -148,10 +148,6 @@ def _top(workspace: Workspace, file: Path) -> Path:
 
 def _name(workspace: Workspace, file: Path) -> str:
     return file.relative_to(workspace.root).as_posix()
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return [file for file in folder.rglob("*") if file.is_file()]
 
 
 def _bytes(files: Collection[Path]) -> int:

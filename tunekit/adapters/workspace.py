@@ -53,7 +53,7 @@ class Workspace:
 
     def written(self) -> dict[Path, Stamp]:
         """Return the files that the trial has made or changed. Its job may be running."""
-        files = list(_files_in(str(self.root)))
+        files = list(files_in(str(self.root)))
         overlay = self.overlay()
         start = len(str(self.root)) + 1
         stamps = ((file, Stamp.of(file)) for file in files)
@@ -149,12 +149,12 @@ class Workspace:
             draft.write_text(json.dumps(vars(overlay)))
 
 
-def _files_in(folder: str) -> Iterator[str]:
+def files_in(folder: str) -> Iterator[str]:
     """Yield the regular files below `folder`, without following or counting links."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
-                yield from _files_in(entry.path)
+                yield from files_in(entry.path)
             elif entry.is_file(follow_symlinks=False):
                 yield entry.path
 
