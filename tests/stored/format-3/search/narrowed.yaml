@@ -1,6 +1,6 @@
 format: 1
 name: stored-narrowed
-task: /srv/work/project/trainer.py:Trainer
+task: /srv/project/trainer.py:Trainer
 data:
   path: null
 space:
