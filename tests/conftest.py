@@ -24,6 +24,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(group))
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """A job links all that is in the three folders above its own, so those are the test's too."""
+    (folder := tmp_path / "a/b/c").mkdir(parents=True)
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has a working folder and a cache of its own."""

@@ -12,6 +12,7 @@ from support.commands import survivors, wait_for
 from support.jobs import start_job
 
 from tunekit.engine.host_client import HostClient, ProcessLost
+from tunekit.ledger.folder import SearchFolder
 
 
 def results(host, folder, trainer, file=HABITS, job=None, **options):
@@ -100,3 +101,18 @@ def test_output_is_redacted_before_it_is_written_and_a_job_dies_with_its_host(fo
         with pytest.raises(ProcessLost):
             next(reports)
     assert folder.output(0).read_text() == "***********\n" and survivors([job]) == []
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_the_next_driver_waits_until_a_late_host_has_left_the_folder(folder, fresh):
+    for number in range(400):
+        Path(f"{number}.txt").touch()
+    code = "context.report(0); time.sleep(600)"
+    with closing(HostClient()) as host:
+        reports = start_job(host, HABITS, "script", folder, {"params": {"code": code}})
+        next(reports)
+        assert (folder.workspace(0).folder / "0.txt").exists()
+        host._connection.close()  # As when Ray kills its actor.
+        folder = SearchFolder(folder.move_aside()) if fresh else folder
+        with folder.held():
+            assert list(folder.workspace(0).folder.iterdir()) == []

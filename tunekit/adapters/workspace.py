@@ -90,9 +90,10 @@ class Workspace:
     @contextmanager
     def opened(self, plan: Callable[[], Overlay]) -> Iterator[None]:
         """Add the overlay that `plan` gives for the length of the block, unless a rank has."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.root.parent.mkdir(parents=True, exist_ok=True)
         with self._users_lock.open("w+") as users:
             with lock_for(self.root):
+                self.folder.mkdir(parents=True, exist_ok=True)
                 if _is_alone(users):
                     self._remove_overlay()  # The last job may have died with its machine.
                     self._add_overlay(plan())
@@ -105,14 +106,15 @@ class Workspace:
                         self._remove_overlay()
                     fcntl.flock(users, fcntl.LOCK_UN)
 
-    def is_in_use(self) -> bool:
-        """Whether a job has the workspace open."""
-        with self._users_lock.open("w+") as users:
-            return not _is_alone(users)
-
     def remove(self) -> None:
         """Delete all that the trial has written."""
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def remove_unless_open(self) -> None:
+        """Delete all that the trial has written, unless a job has the workspace open."""
+        with lock_for(self.root), self._users_lock.open("w+") as users:
+            if _is_alone(users):
+                self.remove()
 
     def _add_overlay(self, overlay: Overlay) -> None:
         self._save_record(overlay)

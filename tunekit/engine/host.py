@@ -12,7 +12,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -116,7 +117,7 @@ class _Host:
         for secret in self._secrets:
             redactor.add(secret)
         log = RedactedLog(config.folder.output(request.trial), redactor)
-        with self.busy, _opened_workspace(request), closing(log):
+        with self.busy, _opened_workspace(request, self._client), closing(log):
             job = self._job = self._job or _JobProcess(self._start_method)
             done = None
             try:
@@ -185,7 +186,8 @@ class _Host:
         return None
 
 
-def _opened_workspace(request: Request[Any]) -> AbstractContextManager[None]:
+@contextmanager
+def _opened_workspace(request: Request[Any], client: Connection) -> Iterator[None]:
     config = request.config
     workspace = config.workspace(request.trial)
     downloads = config.downloads
@@ -202,7 +204,11 @@ def _opened_workspace(request: Request[Any]) -> AbstractContextManager[None]:
                 config.named_above,
             )
 
-    return workspace.opened(plan) if config.has_own_code else nullcontext()
+    with config.folder.used_by_a_job():
+        if client.poll():  # It has gone, so the folder may be another driver's by now.
+            raise EOFError
+        with workspace.opened(plan) if config.has_own_code else nullcontext():
+            yield
 
 
 def _serve_jobs(host: Connection, output: Connection) -> None:

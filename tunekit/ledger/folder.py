@@ -1,10 +1,12 @@
 """The folder of a search. Nothing in it names its own place, so it can be moved."""
 
 import ctypes
+import fcntl
 import os
 import re
 import shutil
 import socket
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -26,6 +28,9 @@ from tunekit.ledger.state import SearchState
 _CHECKPOINTS, _WORKSPACE = "epoch-[0-9]*.pt", "work"
 _TRIAL = r"(?:trials|reruns)/\d+"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LATE_JOB_SECONDS = 30
+"""A job whose run has ended is given this long to leave the folder."""
+_POLL_SECONDS = 0.02
 
 
 def epoch_in(name: str) -> int | None:
@@ -282,6 +287,7 @@ class SearchFolder:
             self._holder_file.write_text(driver_description())
             self.stop_request.unlink(missing_ok=True)
             try:
+                self.wait_for_jobs()  # The last driver may have been killed a moment ago.
                 yield
             finally:
                 self._holder_file.unlink(missing_ok=True)
@@ -296,14 +302,40 @@ class SearchFolder:
             return isinstance(error, Timeout)
         return False
 
+    @contextmanager
+    def used_by_a_job(self) -> Iterator[None]:
+        """Make `wait_for_jobs`, in other processes, wait until the block or this process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._jobs_lock_file.open("a+") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_SH)  # Unlike `flock`, it is not passed on to forks.
+            yield
+
+    def wait_for_jobs(self) -> None:
+        """Wait, for a limited time, until no job on this machine uses the folder.
+
+        A job that is given up ends, and has its workspace tidied, only after its actor has gone.
+        """
+        deadline = time.monotonic() + _LATE_JOB_SECONDS
+        with suppress(FileNotFoundError), self._jobs_lock_file.open("r+") as lock:
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return
+                time.sleep(_POLL_SECONDS)
+
     def move_aside(self) -> Path | str:
         """Rename the search to make way for a new one, and return where it is now."""
+        self.wait_for_jobs()
         places = map(self.path.with_name, backup_names(self.path.name))
         return self.path.rename(next(path for path in places if not path.exists()))
 
     @property
     def _lock_file(self) -> Path:
         return self.path / ".driver.lock"
+
+    @property
+    def _jobs_lock_file(self) -> Path:
+        return self.path / ".jobs.lock"
 
     @property
     def _holder_file(self) -> Path:

@@ -74,6 +74,7 @@ def run_jobs(source: JobSource, config: JobConfig, slots: Slots, is_cluster: boo
             trial_dirname_creator=str,
             verbose=0,
         )
+    config.folder.wait_for_jobs()
     state.source.raise_error()
 
 

@@ -241,8 +241,7 @@ class _TrialSync:
                 with suppress(Timeout), lock_for(file.with_name(_LOADING_LOCK), wait=False):
                     file.unlink()
             for workspace in map(Workspace, self._beyond_the_newest("work")):
-                if not workspace.is_in_use():
-                    workspace.remove()
+                workspace.remove_unless_open()
 
     def _beyond_the_newest(self, pattern: str) -> list[Path]:
         """Return the matches in all trials' folders on this node that are too old to be kept."""
