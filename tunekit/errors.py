@@ -53,6 +53,31 @@ class SpecError(UserError):
         return "\n".join(lines)
 
 
+@dataclass(frozen=True)
+class Successor:
+    """What to change in a command, so that it starts a new search that learns from an old one."""
+
+    overrides: list[str]
+    out: str | None
+    """The new search's folder, unless its name gives it one."""
+
+
+class IncompatibleSearch(UserError):
+    """A folder holds a search that the spec or the data does not continue."""
+
+    successor: Successor | None = None
+
+    def __str__(self) -> str:
+        if self.successor is None:
+            return self.args[0]
+        out = f", and give out={self.successor.out!r}" if self.successor.out else ""
+        return self.with_remedy(f"add the overrides {self.successor.overrides}{out}")
+
+    def with_remedy(self, how: str) -> str:
+        """Return the message, which ends with `how` to start the successor."""
+        return f"{self.args[0]}\nTo start a new search beside it that learns from its trials, {how}"
+
+
 class DiskFull(TunekitError):
     """The disk is full, but nothing recorded is lost. The argument says what was being written."""
 

@@ -32,7 +32,7 @@ class TrialResult:
     meets_constraints: bool = True
     """Whether its best epoch meets the constraints. It is false while the trial has no score."""
     caution: str | None = None
-    """How its training differed from the one that its parameters describe."""
+    """How its training differed from what its parameters and the space describe."""
 
 
 @dataclass(frozen=True)
@@ -108,10 +108,12 @@ class SearchResult:
     """Why the search failed."""
     ended_early: str | None = None
     """Why it started no more trials, if it had budget left."""
+    has_new_defaults: bool = False
+    """Whether the spec's defaults have changed since the baseline was trained."""
 
     @property
     def baseline(self) -> TrialResult | None:
-        """The first trial, which has the spec's defaults."""
+        """The first trial, which has the defaults that the search began with."""
         return self.trials[0] if self.trials else None
 
     def counts(self) -> Counter[TrialState]:
@@ -195,6 +197,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         constraints=list(map(str, state.goal.constraints)),
         error=state.closed.error if state.closed else None,
         ended_early=state.ended_early,
+        has_new_defaults=state.has_new_defaults,
     )
 
 

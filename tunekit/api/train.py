@@ -14,6 +14,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.folders import StoredFolder, folder_at
+from tunekit.ledger.trial import Trial
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
@@ -55,9 +56,10 @@ def train(
         address=address,
         accept_changes=accept_changes,
         prefers_local=True,
+        is_training=True,
     )
     if isinstance(spec, str | os.PathLike) and (folder := folder_at(spec)).has(folder.ledger):
-        state, point = _pick_trial(folder, trial)
+        state, picked = _pick_trial(folder, trial)
         suffix = "winner" if trial is None else f"trial-{trial}"
         if with_val:
             suffix += "-with-val"
@@ -67,7 +69,8 @@ def train(
             options.earlier_membership = folder.read_membership()
         if isinstance(folder, StoredFolder) and not out:
             options.out = folder.storage.beside(f"{folder.storage.name}-{suffix}").uri
-        checked = _stored_spec(state, overrides, data)
+        checked = _without_later_parameters(_stored_spec(state, overrides, data), picked)
+        point = picked.point
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
     else:
@@ -79,16 +82,16 @@ def train(
     return result_or_raise(run_search(_single_trial_spec(checked, point, suffix), options))
 
 
-def _pick_trial(folder: SearchFolder, number: int | None) -> tuple[SearchState, Point]:
-    """Return the state of the search in `folder`, and the point of that trial or of the winner."""
+def _pick_trial(folder: SearchFolder, number: int | None) -> tuple[SearchState, Trial]:
+    """Return the state of the search in `folder`, and that trial or else the winner."""
     state = folder.read_state()
     if state and number is not None:
         if not 0 <= number < len(state.trials):
             raise UserError(f"the search in {folder.address()} has no trial {number}")
-        return state, state.trials[number].point
+        return state, state.trials[number]
     if state is None or (winner := state.winner()) is None:
         raise UserError(f"the search in {folder.address()} has no winner yet")
-    return state, winner.point
+    return state, winner
 
 
 def _stored_spec(state: SearchState, overrides: Overrides, data: PathLike | None) -> Spec:
@@ -102,6 +105,17 @@ def _stored_spec(state: SearchState, overrides: Overrides, data: PathLike | None
             describe_changed(changed),
         )
     return spec
+
+
+def _without_later_parameters(spec: Spec, trial: Trial) -> Spec:
+    """Return `spec` without the parameters that `trial` never had, unless an override sets them."""
+    typed = [path[1:] for path in spec.document.overridden if path[0] == "space"]
+    left_out = [
+        keys
+        for keys in trial.lacks
+        if not any(keys[: len(path)] == path or set(keys) <= set(path) for path in typed)
+    ]
+    return replace(spec, space=spec.space.without(left_out))
 
 
 def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:

@@ -18,6 +18,7 @@ from tunekit.cli.arguments import (
     SpecName,
 )
 from tunekit.cli.terminal import command_line, plain, print_facts, short_path, stderr, stdout
+from tunekit.errors import IncompatibleSearch, UserError
 
 
 def search(
@@ -49,7 +50,18 @@ def search(
         retry_failed=retry_failed,
         accept_changes=accept_changes,
     )
-    run_with_progress(run, as_json)
+    try:
+        run_with_progress(run, as_json)
+    except IncompatibleSearch as error:
+        if (successor := error.successor) is None:
+            raise
+        replaced = {word.partition("=")[0] for word in successor.overrides}
+        words = [word for word in overrides or [] if word.partition("=")[0] not in replaced]
+        words += successor.overrides
+        for option, value in {"--data": data, "--out": successor.out, "--address": address}.items():
+            words += [option, value] if value else []
+        command = command_line("search", spec, *words, *(["--json"] if as_json else []))
+        raise UserError(error.with_remedy(f"run:\n  {command}")) from None
 
 
 def train(

@@ -115,14 +115,15 @@ def _winner_files(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
 
 
 def _compare_with_baseline(result: SearchResult, best: Winner) -> str:
+    defaults = formatting.name_defaults(result.has_new_defaults)
     if best.confirmed:
-        return formatting.describe_gain(best.confirmed, result.metric)
+        return formatting.describe_gain(best.confirmed, result.metric, defaults)
     baseline = result.trials[0]
     text = formatting.describe_baseline(baseline, result.metric, result.epochs)
     if baseline.value is None or baseline.state != "complete" or not baseline.meets_constraints:
         return text
     if best.value == baseline.value:
-        return f"{text}: no trial beat the defaults"
+        return f"{text}: no trial beat the {defaults}"
     return f"{text}: the winner is better by {format_score(abs(best.value - baseline.value))}"
 
 

@@ -15,7 +15,7 @@ from tunekit.data.membership import Membership
 from tunekit.data.storage import Storage, is_uri
 from tunekit.driver.changes import CodeSnapshot
 from tunekit.driver.outcome import EndedRun
-from tunekit.driver.resume import check_resumable, has_work, with_recorded_env
+from tunekit.driver.resume import check_resumable, check_same_spec, has_work, with_recorded_env
 from tunekit.driver.specs import PathLike, fit_defaults, prepare, with_local_data
 from tunekit.driver.stopping import (
     Abandoned,
@@ -25,10 +25,12 @@ from tunekit.driver.stopping import (
     stop_when_asked,
     stoppable_preparation,
 )
+from tunekit.driver.successor import successor_of
 from tunekit.driver.warm_start import earlier_searches
+from tunekit.driver.widening import within_budget
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
 from tunekit.engine.placement import Machine, place, this_machine
-from tunekit.errors import SpecError, UserError
+from tunekit.errors import IncompatibleSearch, SpecError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
@@ -55,6 +57,8 @@ class RunOptions:
     accept_changes: bool = False
     prefers_local: bool = False
     """Whether to do without Ray, unless there is a cluster or a trial has several workers."""
+    is_training: bool = False
+    """Whether the spec is that of `train`, whose one configuration cannot be widened."""
     is_stored_spec: bool = False
     """Whether the spec comes from another search's ledger, and its secrets have been checked."""
     earlier_test_uses: int = 0
@@ -89,6 +93,10 @@ def run_search(spec: Spec, options: RunOptions) -> EndedRun:
     with stop_on_signals() as stop:
         try:
             state = _prepare_and_run(folder, spec, earlier, options, stop)
+        except IncompatibleSearch as error:
+            if earlier and not options.is_training:
+                error.successor = successor_of(folder, earlier, spec, bool(options.out))
+            raise
         except Abandoned:
             if so_far := folder.read_state():
                 so_far.mark_stopped()
@@ -114,6 +122,9 @@ def _prepare_and_run(
             if spec.resources != ResourceSettings():  # Refused before the data takes its time.
                 place(machines or this_machine(), spec.resources, spec.search)
             spec = fit_defaults(spec, earlier, machines)
+            if earlier:
+                check_same_spec(folder, earlier, spec, may_widen=not options.is_training)
+                spec = within_budget(earlier, spec)
             code = CodeSnapshot(spec)
             if earlier:
                 check_resumable(

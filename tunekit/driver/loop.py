@@ -13,6 +13,7 @@ from tunekit.driver.checkpoints import CheckpointManager
 from tunekit.driver.finalization import Finalizer
 from tunekit.driver.retries import RetryPolicy
 from tunekit.driver.stopping import StopRequest
+from tunekit.driver.widening import missing_parameter_error
 from tunekit.engine.job_source import CANCELLED, HUNG
 from tunekit.engine.shared_files import SharedFiles, SharedWrite
 from tunekit.engine.slots import Slots
@@ -125,6 +126,7 @@ class Driver:
         """Record what a job reported, if it can be trusted, and return whether the job goes on."""
         if error := getattr(events[-1], "error", None):
             self._stop.wait_after_failure(error)
+            self._stop_if_parameter_is_missing(job, error)
         if job.kind == "train":
             self._stop_if_edited()
         if self._stop and (error or job.kind == "train"):
@@ -276,6 +278,13 @@ class Driver:
                 "what was reported since. Undo the edit and repeat the command, or add "
                 "--accept-changes to rank the new code's scores with the earlier ones"
             )
+            self._stop.ask(signal.SIGTERM)
+
+    def _stop_if_parameter_is_missing(self, job: Job, error: str) -> None:
+        """Keep code that requires a new parameter from failing the trials that came before it."""
+        message = missing_parameter_error(self._state.trial(job.trial), error)
+        if message and not self._stop:
+            self._stop.error = UserError(message)
             self._stop.ask(signal.SIGTERM)
 
     def _record(self, job: Job, events: Sequence[TrialEvent]) -> bool:

@@ -10,11 +10,15 @@ from typing import Any
 
 from tunekit.data.cache import cache_folder
 from tunekit.driver.changes import CodeSnapshot, check_listing, describe_changed
-from tunekit.errors import UserError
+from tunekit.driver.widening import budget_overrides, changes_of_space, in_stored_space, is_wider
+from tunekit.errors import IncompatibleSearch, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import ADJUSTABLE
+from tunekit.spec.space import Dimension, Node
+from tunekit.spec.space_reader import space_of
+from tunekit.tasks.registry import TASKS
 
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
@@ -34,10 +38,13 @@ def check_resumable(
     """Check that the spec and the code continue a search, and return the changed code files.
 
     Raises:
-        UserError: The spec differs in a key that cannot change, or new scores of changed code
-            would be ranked with earlier ones without `accept_changes`.
+        IncompatibleSearch: The spec differs in a way that a search cannot go on with.
+        UserError: New scores of changed code would be ranked with earlier ones without
+            `accept_changes`.
     """
-    _check_same_spec(folder, earlier, spec)
+    check_same_spec(folder, earlier, spec)
+    if is_wider(earlier, spec):  # Code that only a new branch names has given no score yet.
+        code = CodeSnapshot(in_stored_space(earlier, spec))
     changed = code.changed_since(earlier.opened)
     if changed and adds_scores(earlier, spec, retry_failed) and not accept_changes:
         raise UserError(
@@ -48,13 +55,38 @@ def check_resumable(
     return changed
 
 
+def check_same_spec(
+    folder: SearchFolder, earlier: SearchState, spec: Spec, may_widen: bool = True
+) -> None:
+    """Raise `IncompatibleSearch` unless `spec` differs only in what may change before a resume."""
+    now = json.loads(json.dumps(spec.resolved()))
+    before = earlier.opened.spec
+    # Data that has a fingerprint is judged by that, wherever it lies.
+    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
+        now["data"]["path"] = before["data"]["path"]
+    if has_moved(before["task"], now["task"]):
+        now["task"] = before["task"]
+    in_space = []
+    if may_widen and before["space"] != now["space"] and all(map(_reads_back, (before, now))):
+        in_space = list(_refused_changes_of_space(earlier, spec))
+        now["space"] = before["space"]
+    if changes := "".join(f"  {each}\n" for each in [*_differences(before, now, ""), *in_space]):
+        raise IncompatibleSearch(
+            f"{folder.address()} holds a search with another spec:\n{changes}{_REMEDY}"
+        )
+
+
 def check_same_data(
     folder: SearchFolder, earlier: SearchState, spec: Spec, fingerprint: str | None
 ) -> None:
     """Raise `UserError` if the data is not what the search in `folder` has run on."""
     if earlier.opened.fingerprint != fingerprint:
         changed = "the data has changed, or a file of weights that the spec names,"
-        raise UserError(f"{changed} since the search in {folder.address()} began. {_REMEDY}")
+        if is_wider(earlier, spec):
+            changed = "the wider space names other weights or data, or the data has changed,"
+        raise IncompatibleSearch(
+            f"{changed} since the search in {folder.address()} began. {_REMEDY}"
+        )
     if data := data_to_list(folder, spec, fingerprint):
         check_listing(folder, data, crashed=earlier.closed is None, remedy=_REMEDY)
 
@@ -69,9 +101,10 @@ def data_to_list(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> P
 
 
 def has_work(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
-    """Whether the search is unfinished, has a larger budget now, or has trials to run again."""
+    """Whether the search is unfinished, has trials to run again, or a larger budget or space."""
     has_retries = retry_failed and bool(earlier.failed())
-    return has_retries or not earlier.is_finished_with(spec.search.model_dump())
+    widens = is_wider(earlier, spec) and not budget_overrides(earlier, spec)
+    return has_retries or widens or not earlier.is_finished_with(spec.search.model_dump())
 
 
 def adds_scores(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
@@ -79,7 +112,7 @@ def adds_scores(earlier: SearchState, spec: Spec, retry_failed: bool) -> bool:
     if not (earlier.scored(1) and has_work(earlier, spec, retry_failed)):
         return False
     is_same = earlier.opened.spec["search"] == json.loads(json.dumps(spec.resolved()["search"]))
-    return retry_failed or not (is_same and earlier.failed_delivery())
+    return retry_failed or is_wider(earlier, spec) or not (is_same and earlier.failed_delivery())
 
 
 def with_recorded_env(earlier: SearchState, spec: Spec) -> Spec:
@@ -105,16 +138,33 @@ def has_moved(before: str | None, now: str | None) -> bool:
     return not Path(re.sub(r"(?<=\.py):\w+$", "", before)).exists()
 
 
-def _check_same_spec(folder: SearchFolder, earlier: SearchState, spec: Spec) -> None:
-    now = json.loads(json.dumps(spec.resolved()))
-    before = earlier.opened.spec
-    # Data that has a fingerprint is judged by that, wherever it lies.
-    if earlier.opened.fingerprint or has_moved(before["data"]["path"], now["data"]["path"]):
-        now["data"]["path"] = before["data"]["path"]
-    if has_moved(before["task"], now["task"]):
-        now["task"] = before["task"]
-    if changes := "".join(f"  {change}\n" for change in _differences(before, now, "")):
-        raise UserError(f"{folder.address()} holds a search with another spec:\n{changes}{_REMEDY}")
+def _reads_back(resolved: dict[str, Any]) -> bool:
+    """Whether a space can be compared without its task. A class may be called `name`, say."""
+    return bool(space_of(resolved).as_written() == resolved["space"])
+
+
+def _refused_changes_of_space(earlier: SearchState, spec: Spec) -> Iterator[str]:
+    changes = changes_of_space(earlier, spec)
+    if lost := [change for change in changes if not change.is_wider]:
+        for change in lost:
+            before, now = (_without_default(node) for node in (change.before, change.now))
+            yield f"space.{change.key} was {json.dumps(before)}, and is now {json.dumps(now)}"
+        yield "(a search goes on only in a space that still has all of its configurations)"
+    elif changes and isinstance(spec.task, str) and spec.task == earlier.opened.spec["task"]:
+        side = TASKS[spec.task].stored_side
+        before, now = side(space_of(earlier.opened.spec)), side(spec.space)
+        if before != now:
+            yield (
+                f"space.image_size now needs images that are stored at {now} pixels, and the "
+                f"earlier trials were trained from {before}"
+            )
+
+
+def _without_default(node: Node | None) -> Any:
+    written = node.as_written() if node else None
+    if isinstance(node, Dimension) and written:
+        del written["default"]
+    return written
 
 
 def _differences(before: Any, now: Any, key: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ from tunekit.driver.resume import (
     has_work,
 )
 from tunekit.driver.stopping import StopRequest
+from tunekit.driver.widening import announce_widening
 from tunekit.engine.engines import Engine
 from tunekit.engine.placement import Machine, describe_machines
 from tunekit.engine.slots import Slots
@@ -123,6 +124,8 @@ class SearchRun:
         verb = "Resuming" if earlier else "Starting"
         logger.info("%s %s: %s", verb, self.spec.name, slots.initial)
         slots.announce()
+        if earlier:
+            announce_widening(earlier, self.spec)
         if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
             failed = counted(len(earlier.failed()), "trial")
             logger.info("%s failed before, which --retry-failed would run again", failed)

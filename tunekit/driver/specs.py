@@ -8,6 +8,7 @@ from typing import Any
 from tunekit.adapters import python
 from tunekit.data.cache import cache_folder
 from tunekit.data.storage import Storage, is_uri, local_copy
+from tunekit.driver.widening import is_wider
 from tunekit.engine.placement import Machine, this_machine
 from tunekit.ledger.state import SearchState
 from tunekit.spec.credentials import refuse_credentials
@@ -59,14 +60,15 @@ def fit_defaults(
     values that it began with, which `earlier` has.
 
     Only the defaults decide whether some settings are worth searching, so a new search is refused
-    here, with a `SpecError`, if one is not. A search that has begun can always go on.
+    here, with a `SpecError`, if one is not. So is a wider space. A search that has begun can
+    always go on in its own.
     """
     if not isinstance(spec.task, str):
         return spec
     if (task := TASKS[spec.task]).has_defaults:
         defaults = task.defaults(spec, has_gpu(spec, machines))
         spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier))
-    if earlier is None:
+    if earlier is None or is_wider(earlier, spec):
         refuse_idle_settings(spec)
     return spec
 

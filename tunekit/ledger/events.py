@@ -29,7 +29,7 @@ class SearchOpened(Event):
     format: int
     search_id: str
     spec: dict[str, Any]
-    """The resolved spec, whose budget may differ from that of an earlier driver."""
+    """The resolved spec, whose budget may differ from an earlier driver's, and space be wider."""
     epochs: int
     fingerprint: str | None
     """A digest of the data, or None if the search has none."""

@@ -30,8 +30,10 @@ from tunekit.ledger.events import (
     WinnerConfirmed,
     WinnerDelivered,
 )
+from tunekit.ledger.extension import Extension
 from tunekit.ledger.timings import Timings
 from tunekit.ledger.trial import Ranking, Trial
+from tunekit.spec.space_changes import space_changes
 
 _WORST_RANK: Rank = (math.inf, math.inf)
 
@@ -46,7 +48,7 @@ class SearchState:
         """The latest driver's opening, whose spec holds the present budget."""
         self.stage: Literal["searching", "confirming", "closing"] = "searching"
         self.extended = 0.0
-        """The seconds that were used when the budget last grew."""
+        """The seconds that were used when the budget or the space last grew."""
         self.provenance: list[dict[str, Any]] = []
         """The provenance of each driver that ran jobs."""
         self.latest: Event = opened
@@ -77,7 +79,9 @@ class SearchState:
         self._reopened_at = 0.0
         """When the former winner's confirmation lapsed."""
         self.trials_at_best = 0
-        """How many trials had begun when the best score was reached."""
+        """How many trials had begun when the best score was reached, or the space was widened."""
+        self.has_new_defaults = False
+        """Whether the space's defaults are no longer those that the baseline has."""
         self.earlier: list[EarlierSearch] = []
         """What the warm start has taken from each earlier search."""
         self.timings = Timings(opened)
@@ -177,7 +181,11 @@ class SearchState:
     def is_finished_with(self, search: Mapping[str, Any]) -> bool:
         """Whether the search has ended, and the `search` section of a spec asks for no more."""
         has_ended = self.closed is not None and self.closed.outcome == "finished"
-        return has_ended and not self._is_extended_by(search)
+        return has_ended and not self.extension(search).adds_work()
+
+    def extension(self, search: Mapping[str, Any]) -> Extension:
+        """Return what the `search` section of a spec asks for, beyond the present budget."""
+        return Extension(self._budget, search, self.trials)
 
     def planned_reruns(self) -> list[Trial]:
         """Return the reruns of the confirmation that is under way, seed by seed."""
@@ -206,14 +214,15 @@ class SearchState:
 
     def _open(self, event: SearchOpened) -> None:
         search = event.spec["search"]
-        self.has_new_confirm |= self._has_new_confirm(search)
-        if self._is_extended_by(search):
+        extension = self.extension(search)
+        is_wider = event.spec["space"] != self.opened.spec["space"] and self._change_space(event)
+        self.has_new_confirm |= extension.has_new_confirm()
+        if is_wider or extension.adds_work():
             self.stage, self.ended_early = "searching", None
             self.extended = self.closed.elapsed if self.closed else event.elapsed
-        revived = self._revived_by(search)
-        if not self.is_finished_with(search):
+        if is_wider or not self.is_finished_with(search):
             self._budget = search
-        for trial in revived:
+        for trial in extension.revived():
             trial.state = "paused"
             trial.pruned_by_scheduler = trial.timed_out = False
             self._note_change(trial)
@@ -231,24 +240,20 @@ class SearchState:
             self.provenance.append(event.provenance)
         self.mark_stopped()
 
-    def _is_extended_by(self, search: Mapping[str, Any]) -> bool:
-        """Whether `search` has a larger budget, another reason to end, or a new confirmation."""
-        before = self._budget
-        if any(search.get(key) != before.get(key) for key in ("target", "plateau")):
-            return True
-        is_larger = self._raises_limit(search, "trials") or self._raises_limit(search, "time")
-        return is_larger or self._has_new_confirm(search) or bool(self._revived_by(search))
+    def _change_space(self, event: SearchOpened) -> bool:
+        """Place the trials in the space of `event`, and return whether that one is wider."""
+        from tunekit.spec.space_reader import space_of  # It loads pydantic, which jobs do without.
 
-    def _raises_limit(self, search: Mapping[str, Any], limit: str) -> bool:
-        return (search.get(limit) or math.inf) > (self._budget.get(limit) or math.inf)
-
-    def _revived_by(self, search: Mapping[str, Any]) -> list[Trial]:
-        has_grown = self._raises_limit(search, "trial_timeout")
-        return [trial for trial in self.trials if trial.timed_out] if has_grown else []
-
-    def _has_new_confirm(self, search: Mapping[str, Any]) -> bool:
-        before, now = self._budget["confirm"], search["confirm"]
-        return now != before if isinstance(now, dict) else bool(now and not before)
+        space = space_of(event.spec)
+        for trial in chain(self.trials, self.reruns):
+            trial.point = space.known_point(trial.params)
+            if (lacks := tuple(space.missing_from(trial.params))) != trial.lacks:
+                trial.lacks = lacks
+                self._note_change(trial)
+        self.has_new_defaults = any(first.params != space.baseline() for first in self.trials[:1])
+        if is_wider := bool(space_changes(space_of(self.opened.spec), space)):
+            self.trials_at_best = len(self.trials)
+        return is_wider
 
     def _reopen(self, time: float) -> None:
         """Let an extended search's result lapse, now that there is work that could change it."""
@@ -272,6 +277,7 @@ class SearchState:
                     changed=plan.time,
                     seed=seed,
                     rerun_of=candidate.number,
+                    lacks=candidate.lacks,
                 )
                 self.reruns.append(rerun)
 

@@ -9,7 +9,7 @@ from typing import Any
 from tunekit.contract import REPORTS_AN_EPOCH
 from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import EpochFinished, TrialState
-from tunekit.spec.space import Point
+from tunekit.spec.space import Keys, Point
 
 
 @dataclass
@@ -19,13 +19,17 @@ class Trial:
     number: int
     """Its number, which is negative for a rerun that confirms another trial's configuration."""
     point: Point
+    """Its place in the search's present space, without the dimensions of what it `lacks`."""
     params: dict[str, Any]
+    """What it was given when it was proposed. All of its jobs and reruns get the same."""
     goal: Goal
     started: float
     changed: float
     """The time of its latest start, epoch or end. Like `started`, it is in seconds since 1970."""
     seed: int
     rerun_of: int | None = None
+    lacks: tuple[Keys, ...] = ()
+    """The parameters that were added to the space after it was proposed."""
     state: TrialState = "paused"
     target: int = 0
     """The epoch at which its latest job was to stop."""
@@ -97,7 +101,7 @@ class Trial:
 
     @property
     def caution(self) -> str | None:
-        """A note on how its training differed from the one that its parameters describe."""
+        """A note on how its training differed from what its parameters and the space describe."""
         notes = []
         if self.cut_off:
             notes.append(
@@ -106,6 +110,9 @@ class Trial:
             )
         if self.micro_batches > 1:
             notes.append(f"trained in up to {self.micro_batches} micro-batches, for lack of memory")
+        if self.lacks:
+            names = ", ".join(".".join(keys) for keys in self.lacks)
+            notes.append(f"trained without {names}, which the space did not have yet")
         return "; ".join(notes) or None
 
     @property

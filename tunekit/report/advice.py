@@ -8,7 +8,7 @@ from typing import Any
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
-from tunekit.report.formatting import format_score, format_value
+from tunekit.report.formatting import format_score, format_value, name_defaults
 from tunekit.report.narrowing import MIN_TRIALS_TO_NARROW, edge_side
 from tunekit.spec.space import Choice, Dimension, Range
 
@@ -57,13 +57,13 @@ def advise(
 
 
 def _on_certainty(state: SearchState) -> Iterator[Advice]:
-    confirmed = state.confirmed
+    confirmed, defaults = state.confirmed, name_defaults(state.has_new_defaults)
     if confirmed and confirmed.number == 0:
         remedy = "Keep them, or search other settings: more trials in this space may not pay."
-        yield Advice("No trial beat the defaults on fresh seeds.", remedy)
+        yield Advice(f"No trial beat the {defaults} on fresh seeds.", remedy)
     elif confirmed and confirmed.within_noise:
-        remedy = "The defaults may be as good. More search.confirm.seeds would narrow the interval."
-        yield Advice("The gain is within the noise.", remedy)
+        remedy = "More search.confirm.seeds would narrow the interval."
+        yield Advice("The gain is within the noise.", f"The {defaults} may be as good. {remedy}")
     elif not confirmed and state.closed and len(state.leaders(2)) > 1:
         remedy = "Search with search.confirm.seeds=3 before you rely on the choice."
         yield Advice("The winner was picked on one seed.", remedy)

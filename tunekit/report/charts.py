@@ -20,7 +20,7 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import Confirmed
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report.formatting import format_value
+from tunekit.report.formatting import format_value, name_defaults
 from tunekit.spec.space import Dimension, Range
 
 if TYPE_CHECKING:
@@ -93,7 +93,8 @@ def seeds(axes: Axes, state: SearchState, confirmed: Confirmed) -> None:
         colour = COLOURS[_role(state.trials[each.number], state.winner())]
         axes.plot([place] * len(each.values), each.values, "o", color=colour, alpha=0.6, ms=5)
         axes.hlines(each.mean, place - 0.25, place + 0.25, color=colour)
-    names = [f"trial {each.number}" if each.number else "defaults" for each in shown]
+    defaults = name_defaults(state.has_new_defaults).replace(" ", "\n")
+    names = [f"trial {each.number}" if each.number else defaults for each in shown]
     axes.set_xticks(range(len(shown)), names)
     axes.set(xlim=(-0.6, len(shown) - 0.4), ylabel=_label(state.goal.metric))
 

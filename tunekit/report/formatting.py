@@ -14,6 +14,7 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.plurals import counted, plural
 from tunekit.spec.durations import format_duration
+from tunekit.spec.space import Constant, Group, Node, Range
 
 _MAX_NAMED_TRIALS = 20
 _BUDGET_FACTOR, _RESTART_SECONDS = 1.25, 30
@@ -44,6 +45,20 @@ def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     return PurePath(value).name if str(value).startswith("/") else str(value)
+
+
+def format_extent(node: Node) -> str:
+    """Return the values that a setting can take, in short."""
+    match node:
+        case Constant():
+            return format_value(node.value)
+        case Group():
+            return f"a group of {', '.join(node.members)}"
+        case Range():
+            scale = ", log" if node.log else ""
+            steps = f", in steps of {node.step:g}" if node.step not in (None, 1) else ""
+            return f"{node.low:g} to {node.high:g}{scale}{steps}"
+    return ", ".join(map(format_value, node.options()))
 
 
 def format_score(value: float | None) -> str:
@@ -99,21 +114,26 @@ def describe_confirmation(confirmed: Confirmed, metric: str) -> str:
     return f"{mean} over {len(confirmed.seeds)} fresh seeds (95%: {low} to {high}){among}{out}"
 
 
-def describe_gain(confirmed: Confirmed, metric: str) -> str:
-    """Return how the winner compares with the baseline on fresh seeds."""
+def name_defaults(have_changed: bool) -> str:
+    """Return what to call the baseline's configuration, which new defaults do not replace."""
+    return "original defaults" if have_changed else "defaults"
+
+
+def describe_gain(confirmed: Confirmed, metric: str, defaults: str) -> str:
+    """Return how the winner compares on fresh seeds with the baseline, which has the `defaults`."""
     if confirmed.gain_interval is None:
         return "failed, so there is no gain to measure"
     if confirmed.number == 0:
         rivals = "no trial that ran on all of them" if confirmed.failed else "no trial"
         if confirmed.missed:
             rivals += " within the constraints"
-        return f"on fresh seeds, {rivals} beat the defaults"
+        return f"on fresh seeds, {rivals} beat the {defaults}"
     mean = next(candidate.mean for candidate in confirmed.candidates if candidate.number == 0)
     low, high = map(format_score, confirmed.gain_interval)
     gain = format_score(confirmed.gain)
     comparison = f"is better by {gain}"
     if confirmed.gain is not None and confirmed.gain < 0:
-        comparison = f"meets the constraints, unlike the defaults, for a gain of {gain}"
+        comparison = f"meets the constraints, unlike the {defaults}, for a gain of {gain}"
     text = f"{metric} {format_score(mean)}: the winner {comparison} (95%: {low} to {high})"
     return text + (", which is within the noise" if confirmed.within_noise else "")
 
@@ -208,20 +228,22 @@ def headline(state: SearchState) -> str:
         return f"One configuration was trained on train and validation, and {on_test}"
     if len(state.trials) == 1:
         return f"One configuration was trained, and reached {reached}"
+    defaults = name_defaults(state.has_new_defaults)
     if winner.number == 0 and confirmed and confirmed.failed:
-        return f"The defaults win with {reached}, after other trials failed on fresh seeds"
+        return f"The {defaults} win with {reached}, after other trials failed on fresh seeds"
     if winner.number == 0:
-        return f"No trial beat the defaults, which reach {reached}"
+        return f"No trial beat the {defaults}, which reach {reached}"
     if state.trials[0].best and not state.trials[0].meets_constraints:
-        return f"Trial {winner.number} wins with {reached}, and the defaults miss the constraints"
+        misses = f"the {defaults} miss the constraints"
+        return f"Trial {winner.number} wins with {reached}, and {misses}"
     if confirmed is None:
         return f"Trial {winner.number} scored best, with {reached}, but is not confirmed"
     if confirmed.gain is None:
-        return f"Trial {winner.number} wins with {reached}, and the defaults failed"
+        return f"Trial {winner.number} wins with {reached}, and the {defaults} failed"
     if confirmed.within_noise:
         return f"Trial {winner.number} wins with {reached}, but its gain is within the noise"
     gain = format_score(confirmed.gain)
-    return f"Trial {winner.number} beats the defaults by {gain}, with {reached}"
+    return f"Trial {winner.number} beats the {defaults} by {gain}, with {reached}"
 
 
 def facts(state: SearchState) -> Iterator[tuple[str, str]]:
@@ -234,7 +256,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
         )
         if state.confirmed:
             yield "Confirmed", describe_confirmation(state.confirmed, metric)
-            yield "Baseline", describe_gain(state.confirmed, metric)
+            defaults = name_defaults(state.has_new_defaults)
+            yield "Baseline", describe_gain(state.confirmed, metric, defaults)
         elif len(state.trials) > 1:
             yield "Baseline", describe_baseline(state.trials[0], metric, state.opened.epochs)
             yield "Unconfirmed", describe_unconfirmed(state.unconfirmed)

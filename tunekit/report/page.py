@@ -19,7 +19,7 @@ from tunekit.report.advice import advise, group_failures
 from tunekit.report.importance import MIN_TRIALS_FOR_IMPORTANCE, importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.durations import format_duration
-from tunekit.spec.space import Dimension, Range, searched
+from tunekit.spec.space import Dimension, searched
 from tunekit.spec.space_reader import space_of
 
 _LEADERS = 10
@@ -46,6 +46,7 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
         status=formatting.status(state, running),
         as_of=datetime.fromtimestamp(state.latest.time, UTC),
         winner=winner,
+        defaults=formatting.name_defaults(state.has_new_defaults),
         headline=formatting.headline(state),
         facts=[*formatting.facts(state), *formatting.read_findings(folder, state).items()],
         settings=flatten(winner.params) if winner else {},
@@ -84,7 +85,7 @@ def _environment() -> Environment:
         "brief": formatting.format_value,
         "counted": counted,
         "duration": format_duration,
-        "extent": _extent,
+        "extent": formatting.format_extent,
         "embedded": _embedded,
     }
     environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}
@@ -128,13 +129,6 @@ def _pictures(folder: SearchFolder, state: SearchState) -> tuple[dict[str, bytes
             break
         pictures[file.stem] = packed.getvalue()
     return pictures, len(files) - len(pictures)
-
-
-def _extent(dimension: Dimension) -> str:
-    if isinstance(dimension, Range):
-        scale = ", log" if dimension.log else ""
-        return f"{dimension.low:g} to {dimension.high:g}{scale}"
-    return ", ".join(map(formatting.format_value, dimension.options()))
 
 
 def _embedded(content: bytes, kind: str) -> str:

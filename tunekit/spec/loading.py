@@ -2,10 +2,8 @@
 
 import os
 import re
-import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from tunekit.goal import PER_CLASS, Constraint, Goal, Mode
 from tunekit.redaction import without_secrets
@@ -19,8 +17,9 @@ from tunekit.spec.sections import (
     TrackingSettings,
 )
 from tunekit.spec.settings import S, read_settings
-from tunekit.spec.space import Branch, Choice, Constant, Group, Node, Range
+from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
+from tunekit.spec.try_first import read_configuration
 
 DEFAULT_TRIALS = 32
 DEFAULT_METRIC = "value"
@@ -146,9 +145,12 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     if search.storage and "://" not in search.storage:
         folder = document.resolve(("search", "storage"), search.storage)
         search = search.model_copy(update={"storage": str(folder)})
-    if not document.problems:
-        for index, params in enumerate(search.try_first or ()):
-            _check_given(document, ("search", "try_first", index), space, params)
+    if search.try_first and not document.problems:
+        given = [
+            read_configuration(document, ("search", "try_first", index), space, written)
+            for index, written in enumerate(search.try_first)
+        ]
+        search = search.model_copy(update={"try_first": given})
     if search.warm_start:
         path = ("search", "warm_start")
         places = [p if "://" in p else str(document.resolve(path, p)) for p in search.warm_start]
@@ -160,36 +162,6 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
     elif search.trials is None and search.time is None:
         return search.model_copy(update={"trials": DEFAULT_TRIALS})
     return search
-
-
-def _check_given(document: Document, path: KeyPath, node: Node, value: Any) -> None:
-    """Complain about each part of `value`, which stands at `path`, that `node` does not offer."""
-    complain, shown = document.complain, reprlib.repr(value)
-    match node:
-        case Group() if isinstance(value, Mapping):
-            for key, inner in value.items():
-                if key in node.members:
-                    _check_given(document, (*path, key), node.members[key], inner)
-                else:
-                    hint = did_you_mean(key, node.members)
-                    complain((*path, key), f"the space has no such setting{hint}")
-        case Group():
-            complain(path, f"should hold settings by name, not {shown}")
-        case Branch():
-            chosen, settings = node.split(value)
-            if chosen in node.groups:
-                _check_given(document, path, node.groups[chosen], settings)
-            else:
-                complain(path, f"unknown branch '{chosen}'{did_you_mean(chosen, node.groups)}")
-        case Range() if value not in node:
-            steps = f", in steps of {node.step:g}" if node.step else ""
-            bounds = f"{node.low:g} to {node.high:g}{steps}"
-            complain(path, f"{shown} is not in the space's range, {bounds}")
-        case Choice() if Choice.label(value) not in node.values:
-            hint = did_you_mean(value, map(str, node.values))
-            complain(path, f"{shown} is not among the choices{hint}")
-        case Constant() if value != node.value:
-            complain(path, f"the space has this as the constant {reprlib.repr(node.value)}")
 
 
 def _is_folder(path: str) -> bool:

@@ -6,7 +6,7 @@ can have a different range in each branch. A point maps the active dimensions' n
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -110,6 +110,8 @@ class Branch:
 
 
 Dimension = Range | Choice | Branch
+Keys = tuple[str, ...]
+"""The keys that lead to a parameter within a trial's nested parameters."""
 ValuePicker = Callable[[str, Dimension], Scalar]
 
 
@@ -180,6 +182,34 @@ class Group:
     def point_of(self, params: Mapping[str, Any]) -> Point:
         """Return the point that is nearest to `params`, with defaults for what they leave out."""
         return self.nearest(self.given_values(params))
+
+    def known_point(self, params: Mapping[str, Any]) -> Point:
+        """Return the point of `params` from a narrower space, without dimensions that they lack."""
+        given = self.given_values(params)
+        return {name: value for name, value in self.nearest(given).items() if name in given}
+
+    def missing_from(self, params: Mapping[str, Any]) -> Iterator[Keys]:
+        """Yield the settings that `params` lack, of the branches that they name."""
+        for key, node in self.members.items():
+            if key not in params:
+                yield (key,)
+            elif isinstance(node, Branch):
+                chosen, settings = node.split(params[key])
+                yield from ((key, *keys) for keys in node.groups[chosen].missing_from(settings))
+            elif isinstance(node, Group):
+                yield from ((key, *keys) for keys in node.missing_from(params[key]))
+
+    def without(self, settings: Collection[Keys]) -> "Group":
+        """Return the space that lacks `settings`, in all of its branches."""
+        members: dict[str, Node] = {}
+        for key, node in self.members.items():
+            inner = [keys[1:] for keys in settings if keys[0] == key]
+            if () in inner:
+                continue
+            if isinstance(node, Branch):
+                node = Branch({n: g.without(inner) for n, g in node.groups.items()}, node.default)
+            members[key] = node.without(inner) if isinstance(node, Group) else node
+        return Group(members)
 
     def dimensions(self, prefix: str = "") -> Iterator[tuple[str, Dimension]]:
         """Yield every dimension of every branch, with its name."""

@@ -60,9 +60,10 @@ class _SpaceReader:
                 self._complain((*path, key), f"'{key}' is reserved, and cannot name a setting")
             elif model and key not in fields:
                 self._complain((*path, key), _unknown_setting(key, fields))
-            elif "." in key or not key:
-                self._complain((*path, key), "a setting's name cannot be empty or hold a dot")
             else:
+                # It is read all the same, since `space_of` meets names of classes that have dots.
+                if "." in key or not key:
+                    self._complain((*path, key), "a setting's name cannot be empty or hold a dot")
                 members[key] = self._node(value, (*path, key), fields.get(key))
         for key, field in fields.items():
             if key not in members:
