@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from support.plugins import EXAMPLE, register, register_example
 from support.winners import run_without_tunekit, won
+from typer.testing import CliRunner
 
 import tunekit
+from tunekit.cli.main import app
 from tunekit.data.cache import cache_folder
 from tunekit.driver.specs import read_spec
 from tunekit.export.code import copy_modules
@@ -34,6 +36,11 @@ def example(monkeypatch):
 
 def test_the_example_is_short():
     assert sum(len(file.read_text().splitlines()) for file in EXAMPLE.rglob("*.py")) < 300
+
+
+def test_the_help_of_init_lists_it(example):
+    shown = CliRunner().invoke(app, ["init", "--help"]).stdout
+    assert f"Tasks: {', '.join(BUILT_IN)}, regression" in " ".join(shown.split())
 
 
 def test_its_winner_predicts_and_evaluates_and_runs_without_either_package(example):

@@ -15,7 +15,7 @@ from support.plugins import register_example
 import tunekit
 from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
-from tunekit.tasks.idle_settings import CHANGE_PARAMETERS, idle_settings
+from tunekit.tasks.idle_settings import idle_settings
 from tunekit.tasks.registry import BUILT_IN, SCHEMAS, TASKS
 from tunekit.tasks.vad import data as vad_data
 from tunekit.training import diagnostics
@@ -164,7 +164,7 @@ def test_every_setting_has_an_effect(task, setting, outcome_of):
     assert history != new_history
     assert (weights == new_weights) == (setting in CASES[task].leave_the_weights_alone)
     if history[0][0]["parameters"] != new_history[0][0]["parameters"]:
-        assert setting.partition(".")[0] in CHANGE_PARAMETERS
+        assert setting.partition(".")[0] in SCHEMAS[task].space.size_keys
 
 
 @every_task

@@ -80,7 +80,7 @@ def predict(
         raise UserError("predict needs at least one input, and an --out that is on this machine")
     data, _ = winner.data_settings(overrides, winner.task.input_keys)
     place = Path(out or new_folder(winner.spec["name"])).expanduser().resolve()
-    with replacing(place) as draft, winner.loaded() as predictor:
+    with replacing(place, winner.task.predict_outputs) as draft, winner.loaded() as predictor:
         request = PredictRequest(
             given=[os.fspath(each) for each in given],
             out=draft,

@@ -19,6 +19,7 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.space import Point
+from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
@@ -144,6 +145,6 @@ def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:
 def _with_val(spec: Spec) -> Spec:
     if not isinstance(spec.task, str) or spec.space.parts("dataset"):
         raise UserError("one's own code splits the data here, so --with-val cannot join its splits")
-    if spec.task == "active_learning":
-        raise UserError("a campaign learns from the labels that it asks for, and not --with-val")
+    if reason := TASKS[spec.task].no_training_on_val:
+        raise UserError(reason)
     return replace(spec, data=spec.data.model_copy(update={"train_on_val": True}))

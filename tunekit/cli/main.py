@@ -6,7 +6,7 @@ import sys
 import typer
 
 from tunekit.cli.searches import report, search, show, stop, train, ui
-from tunekit.cli.specs import check, init, lr_find
+from tunekit.cli.specs import InitCommand, check, init, lr_find
 from tunekit.cli.terminal import ignore_closed_output, print_error, show_log_records
 from tunekit.cli.winners import evaluate, predict, query
 from tunekit.data.disk import stopping_when_full
@@ -35,7 +35,7 @@ for command in (
     predict,
     query,
 ):
-    app.command()(command)
+    app.command(cls=InitCommand if command is init else None)(command)
 
 
 def main() -> None:

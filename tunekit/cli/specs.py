@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import tunekit
 from tunekit.cli.arguments import AsJson, Data, Overrides, SpecName
@@ -27,13 +28,18 @@ if TYPE_CHECKING:
     from tunekit.api.estimate import Estimate
 
 
+class InitCommand(TyperCommand):
+    """Lists the installed tasks in the help of `init`. No other command waits to look them up."""
+
+    def get_help(self, ctx: Any) -> str:
+        from tunekit.tasks.registry import TASKS
+
+        self.epilog = f"Tasks: {', '.join(TASKS)}"
+        return super().get_help(ctx)
+
+
 def init(
-    task: Annotated[
-        str,
-        typer.Argument(
-            metavar="TASK", help="classification, detection, segmentation, vad or active_learning."
-        ),
-    ],
+    task: Annotated[str, typer.Argument(metavar="TASK", help="One of the tasks below.")],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="How to read the data: data.group=patient."),

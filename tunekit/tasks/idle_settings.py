@@ -11,12 +11,6 @@ from tunekit.spec.space import searched
 from tunekit.tasks.registry import SCHEMAS
 from tunekit.training.settings import Idle, LoopParams
 
-CHANGE_PARAMETERS = frozenset(
-    {"backbone", "model", "head", "width", "image_size", "streams", "dataset", "collate", "hooks"}
-)
-"""The settings, of any task, that may change how many weights a model has."""
-_CHANGE_LATENCY = CHANGE_PARAMETERS | {"crop_size", "tile_overlap", "nms_iou", "window"}
-
 
 def refuse_idle_settings(spec: Spec) -> None:
     """Raise `SpecError` if `spec`, which has its fitted defaults, searches a setting in vain."""
@@ -38,17 +32,18 @@ def idle_settings(spec: Spec) -> list[Idle]:
     if spec.space.parts("hooks") and not _has_built_in_goal(spec, schema):
         return []  # A hook can make a metric of its own out of any setting.
     varied = [f"{name}." for name in searched(spec.space)]
-    found = {idle.name: idle for idle in [*_for_the_goal(spec, schema), *schema.space.idle(spec)]}
+    for_the_goal = _for_the_goal(spec, schema, schema.space)
+    found = {idle.name: idle for idle in [*for_the_goal, *schema.space.idle(spec)]}
     return [idle for name, idle in found.items() if any(s.startswith(f"{name}.") for s in varied)]
 
 
-def _for_the_goal(spec: Spec, schema: Schema) -> Iterator[Idle]:
+def _for_the_goal(spec: Spec, schema: Schema, params: type[LoopParams]) -> Iterator[Idle]:
     metrics = set(spec.goal.metrics)
     if metrics <= FOOTPRINT.keys():
-        count = _CHANGE_LATENCY if "latency_ms" in metrics else CHANGE_PARAMETERS
+        effective = params.size_keys + (params.latency_keys if "latency_ms" in metrics else ())
         remedy = f"add a score such as {next(iter(schema.metrics))} to search.objectives"
         for key in spec.space.members:
-            if key not in count:
+            if key not in effective:
                 yield Idle(key, "it does not shape the network", remedy)
     if _has_built_in_goal(spec, schema):
         yield Idle("metric", "it only adds another metric", "name that one as search.metric")

@@ -5,7 +5,7 @@ spec is checked quickly.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -148,6 +148,11 @@ class LoopParams(Settings):
     regularizer: Off | Penalty | Part = Off()
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     hooks: Off | Part = Off()
+
+    size_keys: ClassVar[tuple[str, ...]] = ("hooks",)
+    """The settings that may change how many weights the model has. A task adds its own."""
+    latency_keys: ClassVar[tuple[str, ...]] = ()
+    """The other settings that may change how long one prediction takes."""
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator["Idle"]:

@@ -158,6 +158,8 @@ class ActiveParams(BackboneParams):
     metric: Off | Part = Off()
     transform: Off | Part = Off()
 
+    size_keys = (*BackboneParams.size_keys, "model", "head", "width")
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         """Yield the settings that cannot change the score of `spec`."""

@@ -68,6 +68,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
     name = "active_learning"
     sample = "the built-in sample for {data.task}"
     trial_settings = TrialSettings
+    no_training_on_val = "a campaign learns from the labels that it asks for, and not --with-val"
 
     def prepare(self, spec: Spec) -> Prepared:
         data, steps = spec.data, spec.search.epochs

@@ -26,12 +26,14 @@ from tunekit.models.checks import (
     own_model_problems,
 )
 from tunekit.models.freezing import freeze_through
+from tunekit.progress import mean_seconds
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import Conflicts, refuse_conflicts, values_of
 from tunekit.tasks.base.task import Task
 from tunekit.tasks.user_code import as_in_a_trial, import_folders
+from tunekit.training.diagnostics import footprint
 from tunekit.training.distributed import Ranks
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
@@ -40,7 +42,7 @@ from tunekit.training.parts import Parts, short_name
 from tunekit.training.sampling import limit_splits
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
-from tunekit.training.trainer import LoopTrainer
+from tunekit.training.trainer import write_model
 
 P = TypeVar("P", bound=LoopParams)
 D = TypeVar("D")
@@ -237,7 +239,7 @@ def _in_space(problems: Iterable[tuple[str, str]]) -> Conflicts:
     return ((("space", key), message) for key, message in problems)
 
 
-class TaskTrainer(LoopTrainer):
+class TaskTrainer:
     """The trainer of a task whose step is an epoch. A subclass sets the two class attributes."""
 
     task: ClassVar[Task[Any, Any]]
@@ -250,19 +252,60 @@ class TaskTrainer(LoopTrainer):
         hardware = Hardware(context.device, settings.training)
         dataset = self.load_data(chosen, settings, context)
         self.module = self.module_class(chosen, dataset, settings, hardware, context)
-        loop = Loop(self.module, chosen, settings, hardware, context)
-        super().__init__(loop, self.module.sizes, self.module.config)
+        self.loop = Loop(self.module, chosen, settings, hardware, context)
+        self.sizes, self.context = self.module.sizes, context
 
     def load_data(self, params: Any, settings: Any, context: Context) -> Any:
         """Return the trial's data set."""
         return self.task.load_trial_data(settings, context)
 
+    def step(self) -> Metrics:
+        """Train for an epoch, and return its metrics with the model's size and latency."""
+        return self.loop.run_epoch() | footprint(
+            self.module, self.module.config, self.context.device
+        )
+
+    def is_done(self) -> bool:
+        """Whether the trial's patience has run out."""
+        return self.loop.is_done()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loop.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.loop.load_state_dict(state)
+
+    def evaluate(self, split: str) -> Metrics:
+        """Return the metrics of `split`."""
+        return self.loop.evaluate(split)
+
+    def test(self) -> Metrics:
+        """Return the metrics of the test split, or none if there is no such split."""
+        return self.evaluate("test") if self.sizes["test"] else {}
+
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        """Estimate the seconds of a `step` on the whole data, from splits cut down to `limit`."""
+        train, val = self.sizes["train"], self.sizes["val"]
+        training = (
+            mean_seconds(self.loop.train_epoch) * (shared.epoch_size or train) / min(limit, train)
+        )
+        evaluating = mean_seconds(lambda: self.evaluate("val")) * val / min(limit, val)
+        return training + evaluating / shared.training.eval_every
+
     def pictures(self) -> Iterator[tuple[str, Image]]:
         """Yield the `pictures` of the task's `plots`, which is imported late for its libraries."""
         return self.task.import_module("plots").pictures(self.module)
 
+    def illustrate(self) -> None:
+        """Log the task's pictures."""
+        with self.loop.evaluating():
+            for name, picture in self.pictures():
+                self.context.log_image(name, picture)
+
     def export(self, folder: Path) -> None:
-        super().export(folder)
+        """Package the model in `folder`, with its averaged weights if there are any."""
+        with self.loop.evaluating():
+            write_model(self.loop.model, self.module.config, folder)
         package_model(
             folder, self.task.name, self.task.package, self.module.export_info(), self.context
         )

@@ -66,8 +66,7 @@ class PredictRequest:
 class BaseWriter(ABC, Generic[P]):
     """Runs a winner on files, and writes its answers. A bad file is skipped, with the reason.
 
-    A task says how one answer is written. The names that it writes have to be among `OUTPUTS` in
-    `prediction_files`, since a later run replaces only those.
+    A task says how one answer is written, and names what it writes in its `predict_outputs`.
     """
 
     def __init__(self, predictor: P, request: PredictRequest) -> None:

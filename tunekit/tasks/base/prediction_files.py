@@ -7,9 +7,9 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
@@ -43,7 +43,8 @@ def find_inputs(
     A folder gives its files that have one of `suffixes`, and a file counts whatever its name.
     """
     names: dict[str, str] = {}
-    homes, is_ours, others = [], cache(is_output), Counter[str]()
+    homes, others = [], Counter[str]()
+    is_ours = cache(partial(_is_output, written_in=cache(_written_in)))
     for written in given:
         shown, place = _located(written)
         try:
@@ -98,12 +99,7 @@ def _stems(paths: Sequence[str]) -> Iterator[str]:
 _WRITTEN = ".tunekit-predictions.json"
 """The files that tunekit wrote into a folder, with their stamps. Only they may be replaced."""
 _FILE_MANAGER_FILES = ("thumbs.db", "desktop.ini")
-OUTPUTS = (
-    *("predictions.csv", "results.json", "images.json", "frame_scores.csv", "spans.csv"),
-    *("classes.json", "masks", "uncertainty", "pictures"),
-)
-"""The names that a task may write. A later run replaces them, and never takes them as inputs."""
-
+_REMEDY = "give another folder with --out"
 
 Stamps = dict[str, Stamp | None]
 
@@ -115,10 +111,11 @@ def new_folder(name: str) -> Path:
 
 
 @contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
+def replacing(folder: Path, outputs: Sequence[str]) -> Iterator[Path]:
     """Give a folder to write to, whose files then replace the earlier predictions in `folder`.
 
-    Nothing else there is touched: a `masks` that is the user's own might be their labels.
+    Nothing else there is touched: a `masks` that is the user's own might be their labels. If it has
+    the name of one of `outputs`, `UserError` is raised before anything is written.
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -127,14 +124,16 @@ def replacing(folder: Path) -> Iterator[Path]:
         raise UserError(f"{folder} cannot be written: {error.strerror}") from None
     try:
         earlier = _written_in(folder)
-        _require_only_ours(folder, earlier)
+        _require_free(folder, outputs, earlier)
+        _require_unchanged(folder, earlier)
         yield Path(draft.name)
+        written = sorted(Path(draft.name).iterdir())
+        _require_free(folder, (entry.name for entry in written), earlier)
         for old in (folder / name for name in earlier):
             if old.is_dir():
                 shutil.rmtree(old)
             else:
                 old.unlink(missing_ok=True)
-        written = sorted(Path(draft.name).iterdir())
         stamps = {entry.name: _stamps(entry) for entry in written}
         (folder / _WRITTEN).write_text(json.dumps(stamps))
         for entry in written:
@@ -145,17 +144,17 @@ def replacing(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def is_output(folder: Path) -> bool:
+def _is_output(folder: Path, written_in: Callable[[Path], dict[str, Stamps]]) -> bool:
     """Whether `folder` is, or lies in, a folder that `predict` wrote."""
-    inside = (each for each in [folder, *folder.parents] if each.name in OUTPUTS)
-    return any(each.name in _written_in(each.parent) for each in inside)
+    return any(each.name in written_in(each.parent) for each in [folder, *folder.parents])
 
 
 def _written_in(folder: Path) -> dict[str, Stamps]:
-    """Return the stamps that were recorded for each output in `folder`."""
+    """Return the stamps that were recorded for each output that is still in `folder`."""
     with suppress(OSError, ValueError, TypeError):
         listed = json.loads((folder / _WRITTEN).read_text())
-        outputs = {name: dict(listed[name]) for name in OUTPUTS if name in listed}
+        names = sorted(entry.name for entry in folder.iterdir() if entry.name in listed)
+        outputs = {name: dict(listed[name]) for name in names}
         return {name: {f: Stamp(*s) for f, s in each.items()} for name, each in outputs.items()}
     return {}
 
@@ -169,15 +168,16 @@ def _stamps(output: Path) -> Stamps:
     }
 
 
-def _require_only_ours(folder: Path, earlier: dict[str, Stamps]) -> None:
-    remedy = "give another folder with --out"
-    for name in (name for name in OUTPUTS if os.path.lexists(folder / name)):
-        if name not in earlier:
-            raise UserError(f"{folder} has its own {name}; {remedy}")
-        if theirs := sorted(
-            file for file, _ in _stamps(folder / name).items() - earlier[name].items()
-        ):
+def _require_free(folder: Path, names: Iterable[str], earlier: dict[str, Stamps]) -> None:
+    for name in names:
+        if name not in earlier and os.path.lexists(folder / name):
+            raise UserError(f"{folder} has its own {name}; {_REMEDY}")
+
+
+def _require_unchanged(folder: Path, earlier: dict[str, Stamps]) -> None:
+    for name, stamps in earlier.items():
+        if theirs := sorted(file for file, _ in _stamps(folder / name).items() - stamps.items()):
             raise UserError(
                 f"{folder} has files that were added or edited since the last predictions, and "
-                f"would be lost: {some(theirs)}; {remedy}"
+                f"would be lost: {some(theirs)}; {_REMEDY}"
             )

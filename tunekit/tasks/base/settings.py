@@ -26,6 +26,8 @@ class BackboneParams(LoopParams):
     freeze: str = "none"
     """`all`, `none`, or the last module of the backbone to freeze."""
 
+    size_keys = (*LoopParams.size_keys, "backbone", "image_size")
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         yield from super().idle(spec)

@@ -103,10 +103,14 @@ class Task(ABC, Generic[S, D]):
     """The type of `Context.settings`. A task with its own `data` or `training` keys narrows it."""
     predict_options: ClassVar[tuple[str, ...]] = ()
     """Which of `pictures`, `uncertainty`, `threshold` and `fps` its `predict` takes."""
+    predict_outputs: ClassVar[tuple[str, ...]] = ("predictions.csv",)
+    """The files and folders that its `predict` may write. A user's own of such a name is kept."""
     data_keys: ClassVar[tuple[str, ...]] = ()
     """The keys of `data` that say how labelled data is read. `evaluate` can set them."""
     input_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that say how inputs are read. They keep the search's values unless set."""
+    no_training_on_val: ClassVar[str | None] = None
+    """Why `train --with-val` is refused, if it is."""
 
     @property
     def package(self) -> str:

@@ -93,6 +93,8 @@ class ClassificationParams(BackboneParams):
     collate: Off | Part = Off()
     transform: Off | Part = Off()
 
+    size_keys = (*BackboneParams.size_keys, "model", "head", "dataset", "collate")
+
     def varies_images(self) -> bool:
         """Whether the model sees a training image differently each time."""
         is_mixed = bool(self.mixup or self.cutmix)

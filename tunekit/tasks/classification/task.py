@@ -56,6 +56,7 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     sample = "a built-in sample of digits"
     trial_settings = TrialSettings
     predict_options = ("pictures", "uncertainty")
+    predict_outputs = ("predictions.csv", "pictures")
     data_keys = ("format", "image_column", "label_column")
 
     def reads_data(self, spec: Spec) -> bool:

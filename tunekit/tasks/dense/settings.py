@@ -32,6 +32,8 @@ class DenseParams(BackboneParams):
     metric: Off | Part = Off()
     transform: Off | Part = Off()
 
+    size_keys = (*BackboneParams.size_keys, "model", "width")
+
 
 def dense_conflicts(
     spec: Spec, params: type[DenseParams], reasons: Mapping[str, str | bool]

@@ -69,6 +69,8 @@ class DetectionParams(DenseParams):
     score_threshold: Fraction = 0.5
     """The score above which predictions count for the three errors, and are drawn."""
 
+    latency_keys = ("nms_iou",)
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         yield from super().idle(spec)

@@ -45,6 +45,7 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
     name = "detection"
     trial_settings = TrialSettings
     predict_options = ("pictures", "threshold")
+    predict_outputs = ("results.json", "images.json", "pictures")
     data_keys = ("format",)
 
     def check_parts(self, spec: Spec) -> None:

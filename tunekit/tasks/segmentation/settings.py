@@ -80,6 +80,8 @@ class SegmentationParams(DenseParams):
     class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """Weights by the classes' names, which multiply those of `class_balance`."""
 
+    latency_keys = ("crop_size", "tile_overlap")
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         space = spec.space

@@ -63,6 +63,7 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
     name = "segmentation"
     trial_settings = TrialSettings
     predict_options = ("pictures", "uncertainty")
+    predict_outputs = ("predictions.csv", "classes.json", "masks", "uncertainty", "pictures")
     data_keys = ("masks", "classes", "ignore_index")
 
     def __init__(self, imbalance_remedy: str = "space.class_balance, or a loss with dice") -> None:

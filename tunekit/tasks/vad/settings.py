@@ -125,6 +125,9 @@ class VadParams(LoopParams):
     """The snippets that a moving average of the scores spans."""
     metric: Off | Part = Off()
 
+    size_keys = (*LoopParams.size_keys, "model", "width", "streams")
+    latency_keys = ("window",)
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         space, segments = spec.space, max(spec.space.extremes("segments"))

@@ -50,6 +50,7 @@ class VadTask(Task[VadData, Dataset]):
     sample = "a built-in sample of generated features"
     trial_settings = TrialSettings
     predict_options = ("pictures", "threshold", "fps")
+    predict_outputs = ("predictions.csv", "frame_scores.csv", "spans.csv", "pictures")
     data_keys = ("lists", "streams", "snippet")
     input_keys = ("streams", "snippet")
 
