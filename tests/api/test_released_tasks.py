@@ -137,3 +137,12 @@ def test_the_finished_search_is_extended(released):
     then = released.result["finished"]
     assert_kept(then["trials"], result.to_dict()["trials"][:2])
     assert result.best.value >= then["best"]["value"] and result.best.model_uri
+
+
+@pytest.mark.parametrize("released", ["classification"], indirect=True)
+def test_the_paused_search_goes_on_in_a_wider_space(released):
+    wider = ["space.dropout={uniform: [0, 0.5]}", "space.optimizer={choice: [adamw, sgd]}"]
+    result, epochs = search_again(released, "paused", [*wider, "search.trials=3"])
+    assert list(epochs) == [(1, 2), (1, 3), (2, 1), (2, 2), (2, 3)]
+    assert [trial.params["dropout"] == 0.1 for trial in result.trials] == [True, True, False]
+    assert result.best.model_uri

@@ -6,6 +6,7 @@ import pytest
 from support import own_spec
 from support.replay import opening, replay
 
+from tunekit.cli.summary import searched_keys
 from tunekit.driver.resume import check_same_spec, has_work
 from tunekit.driver.specs import fit_defaults, read_spec
 from tunekit.driver.successor import successor_of
@@ -90,10 +91,16 @@ def test_the_report_copes_with_a_winner_that_lacks_a_parameter():
     wider = spec(WIDER | {"new": {"loguniform": [1, 9]}}, trials=20, epochs=1)
     replay(wider, lower_with_new, state=state)
     files = page.build_report(FOLDER, state, running=False)
-    assert b"trained without new" in files[FOLDER.report]
+    assert b"trials 0 to 9: trained without new" in files[FOLDER.report]
     assert b"gain over the original defaults" in files[FOLDER.report]
     Path("narrowed.yaml").write_bytes(files[FOLDER.narrowed])
     assert read_spec("narrowed.yaml").space.defaults()["x"] == state.winner().params["x"]
+
+
+def test_the_leaderboard_shows_a_new_parameter_that_has_had_one_value():
+    state, _ = replay(spec(trials=2), score)
+    replay(spec({"head": {"width": 8}}, trials=4), score, state=state)
+    assert searched_keys(state.trials) == ["x", "head.width"]
 
 
 def test_a_built_in_task_widens_its_defaults_but_not_its_stored_images():

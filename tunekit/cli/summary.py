@@ -138,10 +138,14 @@ def searched_keys(trials: Sequence[TrialSummary]) -> list[str]:
     for trial in trials:
         for key, value in flatten(trial.params).items():
             values.setdefault(key, []).append(repr(value))
+    varied = {key for key, seen in values.items() if len(set(seen)) > 1}
+    branches = tuple(f"{key}." for key in varied)
+    # Outside of a branch, only trials from before the space was widened lack a parameter.
     return [
         key
         for key, seen in values.items()
-        if len(set(seen)) > 1 or (len(seen) == 1 and len(trials) > 1)
+        if key in varied
+        or (len(seen) < len(trials) and (len(seen) == 1 or not key.startswith(branches)))
     ]
 
 

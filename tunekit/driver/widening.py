@@ -62,10 +62,10 @@ def within_budget(earlier: SearchState, spec: Spec) -> Spec:
     if not (is_wider(earlier, spec) and (overrides := budget_overrides(earlier, spec))):
         return spec
     logger.warning(
-        "The space is wider (%s), but the budget is spent, so the search keeps its old space. "
-        "Add %s to go on in the wider one",
-        _describe(changes_of_space(earlier, spec)),
+        "The budget is spent, so the search keeps its old space. "
+        "Add %s to go on in the wider one, where %s",
         " ".join(overrides),
+        _describe(changes_of_space(earlier, spec)),
     )
     return in_stored_space(earlier, spec)
 

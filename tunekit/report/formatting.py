@@ -297,6 +297,8 @@ def _objective_facts(state: SearchState) -> Iterator[tuple[str, str]]:
 
 def _list_trials(numbers: Sequence[int]) -> str:
     noun = plural(len(numbers), "trial")
+    if len(numbers) > 3 and list(numbers) == list(range(numbers[0], numbers[-1] + 1)):
+        return f"{noun} {numbers[0]} to {numbers[-1]}"
     more = " and more" if len(numbers) > _MAX_NAMED_TRIALS else ""
     return f"{noun} {', '.join(map(str, numbers[:_MAX_NAMED_TRIALS]))}{more}"
 
