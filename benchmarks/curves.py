@@ -5,17 +5,39 @@ from pathlib import Path
 
 import numpy as np
 
-EPOCHS, WORKERS = 50, 4
+WORKERS = 4
 BUDGETS = (5, 10, 20)
 """In full trainings."""
-FAMILIES = ("lcbench", "taskset")
+FAMILIES = ("lcbench", "taskset", "tunekit", "held-out")
+"""The last two are from `record_curves.py`. No design is to be chosen by the held-out tables."""
 
+_RECORDED = Path(__file__).parent / "tables"
+_MOST_EPOCHS = 50
 _LOGARITHMIC = {"batch_size", "learning_rate", "max_units", "epsilon", "l1", "l2"}
 _LOGARITHMIC |= {"linear_decay", "exponential_decay"}
 
 
 def files(family):
+    if family in ("tunekit", "held-out"):
+        return sorted((_RECORDED if family == "tunekit" else _RECORDED / "held_out").glob("*.npz"))
     return sorted(Path(os.environ["TUNEKIT_TEST_DATA"], "curves").glob(f"{family}_*.npz"))
+
+
+def _read_published(arrays):
+    """Return the places, losses and seconds of a table of TaskSet or LCBench."""
+    columns = [
+        np.log(1 - column)
+        if name.startswith("beta")
+        else np.log(column)
+        if name in _LOGARITHMIC
+        else column
+        for name, column in zip(arrays["hp_names"], arrays["X"].T, strict=True)
+    ]
+    places = np.stack(columns, axis=1)
+    places = (places - places.min(0)) / np.ptp(places, axis=0)
+    if "val_loss" in arrays:
+        return places, arrays["val_loss"][:, 1:], np.ones(len(places))
+    return places, -arrays["val_accuracy"][:, :_MOST_EPOCHS], arrays["time"][:, _MOST_EPOCHS - 1]
 
 
 class Table:
@@ -23,22 +45,14 @@ class Table:
 
     def __init__(self, file):
         with np.load(file) as arrays:
-            self.names, values = list(map(str, arrays["hp_names"])), arrays["X"]
-            is_loss = "val_loss" in arrays
-            losses = arrays["val_loss"][:, 1:] if is_loss else -arrays["val_accuracy"][:, :EPOCHS]
-            seconds = arrays["time"][:, EPOCHS - 1] if "time" in arrays else np.ones(len(values))
+            self.names = list(map(str, arrays["hp_names"]))
+            if "places" in arrays:
+                self.places, losses, seconds = arrays["places"], arrays["losses"], arrays["seconds"]
+            else:
+                self.places, losses, seconds = _read_published(arrays)
         self.costs = seconds / seconds.mean()
         """Of an epoch, where that was recorded."""
-        columns = [
-            np.log(1 - column)
-            if name.startswith("beta")
-            else np.log(column)
-            if name in _LOGARITHMIC
-            else column
-            for name, column in zip(self.names, values.T, strict=True)
-        ]
-        places = np.stack(columns, axis=1)
-        self.places = (places - places.min(0)) / np.ptp(places, axis=0)
+        self.epochs = losses.shape[1]
         self.losses = np.where(np.isfinite(losses), losses, np.nan).astype(float)
         self.finals = np.where(np.isnan(self.losses), np.inf, self.losses).min(1)
         """A row's result is its best epoch."""

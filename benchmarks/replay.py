@@ -1,6 +1,6 @@
 """The real strategy and its peers on recorded learning curves, with simulated workers.
 
-    replay.py [--seeds N] [ROW ...]
+    replay.py [--seeds N] [--family NAME ...] [ROW ...]
 
 A cell is the percentile of the best result among the table's, with its standard error.
 """
@@ -13,19 +13,22 @@ import subprocess
 import sys
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
-from curves import BUDGETS, EPOCHS, FAMILIES, WORKERS, Rows, Table, files
+from curves import BUDGETS, FAMILIES, WORKERS, Rows, Table, files
 
 from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
+from tunekit.strategy.rungs import rungs_for
 from tunekit.strategy.simulation import Simulation, Workload
 
 HERE = Path(__file__).parent
@@ -42,11 +45,24 @@ class Variant:
     """Of each budget."""
     timed: bool = False
     """Whether epochs take the time that was recorded, and not all the same."""
+    without: tuple = ()
+    """A part of the strategy to replace, as the arguments of `mock.patch`."""
 
 
+def four_rungs(epochs):
+    return rungs_for(epochs)[-4:]
+
+
+def no_cost(*_):
+    return lambda features: 0
+
+
+SAMPLER = "tunekit.strategy.samplers.ExpectedImprovementSampler"
+SCHEDULERS = "tunekit.strategy.schedulers"
+RANDOM = {"sampler": "random"}
 VARIANTS = {
     "auto": Variant(),
-    "sampler-random": Variant({"sampler": "random"}),
+    "sampler-random": Variant(RANDOM),
     "sampler-tpe": Variant({"sampler": "tpe"}),
     "middle-defaults": Variant(defaults="middle"),
     "good-defaults": Variant(defaults="good"),
@@ -54,19 +70,25 @@ VARIANTS = {
     "warm-half": Variant(warm="real", share=0.5),
     "shuffled-plus-fifth": Variant(warm="shuffled", share=1.2),
     "timed": Variant(timed=True),
+    "timed-without-cost": Variant(timed=True, without=(f"{SAMPLER}._log_cost", no_cost)),
+    "greedy": Variant({"sampler": {"name": "auto", "n_candidates": 1000}}),
+    "random-four-rungs": Variant(RANDOM, without=(f"{SCHEDULERS}.rungs_for", four_rungs)),
+    "random-no-end-game": Variant(
+        RANDOM, without=(f"{SCHEDULERS}.HalvingScheduler._urgent_promotion", lambda *_: None)
+    ),
 }
 
 
 def spec_of(space, **search):
-    search |= {"metric": "loss", "mode": "min"}
+    search.setdefault("objectives", {"loss": "min"})
     return read_spec({"task": f"{HERE}/specs/idle.py:Idle", "space": space, "search": search})
 
 
 def spec_for(table, variant, budget, seed):
     defaults = table.defaults(variant.defaults, seed)
     space = {name: {"uniform": [0, 1], "default": value} for name, value in defaults.items()}
-    seconds = budget * variant.share * EPOCHS / WORKERS
-    return spec_of(space, epochs=EPOCHS, seed=seed, time=seconds, **variant.search)
+    seconds = budget * variant.share * table.epochs / WORKERS
+    return spec_of(space, epochs=table.epochs, seed=seed, time=seconds, **variant.search)
 
 
 def simulate(table, spec, earlier=(), timed=False):
@@ -76,10 +98,14 @@ def simulate(table, spec, earlier=(), timed=False):
         epoch_seconds=lambda params: table.costs[rows.of(params)] if timed else 1,
         slots=WORKERS,
     )
-    opened = SearchOpened(
-        format=1, search_id="", spec=spec.resolved(), epochs=EPOCHS, fingerprint=None
+    return simulated(spec, workload, earlier)
+
+
+def simulated(spec, workload, earlier=()):
+    epochs = spec.search.epochs
+    state = SearchState(
+        SearchOpened(format=1, search_id="", spec=spec.resolved(), epochs=epochs, fingerprint=None)
     )
-    state = SearchState(opened)
     for event in earlier:
         state.apply(event)
     Simulation(spec, workload, state).run()
@@ -99,7 +125,8 @@ def ours(variant, file, other, seed):
     table, found = Table(file), []
     earlier = [earlier_search(other, variant.warm, seed)] if variant.warm else []
     for budget in BUDGETS:
-        state = simulate(table, spec_for(table, variant, budget, seed), earlier, variant.timed)
+        with mock.patch(*variant.without) if variant.without else nullcontext():
+            state = simulate(table, spec_for(table, variant, budget, seed), earlier, variant.timed)
         winner = state.winner()
         found.append(table.percentile(winner.value if winner else math.inf))
     return found
@@ -128,12 +155,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=[*PEERS, *VARIANTS])
     parser.add_argument("--seeds", type=int, default=16)
+    parser.add_argument("--family", action="append", choices=FAMILIES)
     arguments = parser.parse_args()
-    print("| |", " | ".join(f"{family} {budget}" for family in FAMILIES for budget in BUDGETS), "|")
+    families = [family for family in arguments.family or FAMILIES if files(family)]
+    print("| |", " | ".join(f"{family} {budget}" for family in families for budget in BUDGETS), "|")
     with ProcessPoolExecutor() as pool:
         for row in arguments.rows:
             found = [
-                cell for family in FAMILIES for cell in cells(row, arguments.seeds, family, pool)
+                cell for family in families for cell in cells(row, arguments.seeds, family, pool)
             ]
             print(f"| {row} |", " | ".join(found), "|", flush=True)
 

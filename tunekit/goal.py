@@ -38,11 +38,16 @@ class Constraint:
     def __str__(self) -> str:
         return f"{self.metric} {self.sign} {self.limit:.15g}"
 
+    def violation(self, value: float) -> float:
+        """Return how far `value` is past the limit, as a share of it. It is at most 0 if met."""
+        over = value - self.limit if "<" in self.sign else self.limit - value
+        share = over / (abs(self.limit) or 1)
+        is_met = over < 0 or (over == 0 and "=" in self.sign)
+        return share if is_met else max(share, math.ulp(0))
+
     def excess(self, value: float) -> float:
         """Return by how much `value` misses the limit, as a share of it. Only a met one gives 0."""
-        over = value - self.limit if "<" in self.sign else self.limit - value
-        is_met = over < 0 or (over == 0 and "=" in self.sign)
-        return 0 if is_met else max(over / (abs(self.limit) or 1), math.ulp(0))
+        return max(0, self.violation(value))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from itertools import count, islice
 from types import SimpleNamespace
 
 import numpy as np
-from curves import BUDGETS, EPOCHS, WORKERS, Rows, Table
+from curves import BUDGETS, WORKERS, Rows, Table
 
 GRACE = 1
 """Epochs before a trial can be stopped. It is the default of all three libraries."""
@@ -47,7 +47,7 @@ class Ray:
             {"metric": "loss", "mode": "min"},
         )
         self._search = OptunaSearch(space, **goal, points_to_evaluate=[first], seed=seed)
-        self._scheduler = ASHAScheduler(**goal, max_t=EPOCHS, grace_period=grace)
+        self._scheduler = ASHAScheduler(**goal, max_t=table.epochs, grace_period=grace)
 
     def ask(self, number):
         self._scheduler.on_trial_add(None, SimpleNamespace(trial_id=str(number)))
@@ -76,10 +76,11 @@ class Optuna:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._names, self._trials, self._states = table.names, {}, optuna.trial.TrialState
+        self._epochs = table.epochs
         self._study = optuna.create_study(
             study_name=f"seed {seed}",  # Hyperband draws its brackets from the name.
             sampler=optuna.samplers.TPESampler(seed=seed),
-            pruner=optuna.pruners.HyperbandPruner(GRACE, EPOCHS),
+            pruner=optuna.pruners.HyperbandPruner(GRACE, table.epochs),
         )
         self._study.enqueue_trial(first)
 
@@ -90,7 +91,7 @@ class Optuna:
     def goes_on(self, number, epoch, loss):
         trial = self._trials[number]
         trial.report(loss, epoch)
-        if epoch == EPOCHS and not math.isnan(loss):
+        if epoch == self._epochs and not math.isnan(loss):
             self._study.tell(trial, loss)
         elif math.isnan(loss) or trial.should_prune():
             self._study.tell(trial, state=self._states.PRUNED)
@@ -109,7 +110,7 @@ class SyneTune:
         np.random.seed(seed)
         space, self._trials, self._worst = dict.fromkeys(table.names, uniform(0, 1)), {}, -math.inf
         options = {"grace_period": GRACE, "random_seed": seed, "points_to_evaluate": [first]}
-        self._scheduler = ASHACQR(space, "loss", "epoch", EPOCHS, **options)
+        self._scheduler = ASHACQR(space, "loss", "epoch", table.epochs, **options)
 
     def ask(self, number):
         from syne_tune.backend.trial_status import Trial
@@ -143,14 +144,14 @@ def replay(peer, table, seed):
     )
     workers = [(n, rows.take(tuner.ask(n)), 1) for n in islice(numbers, WORKERS)]
     best, found = math.inf, []
-    for spent in range(1, BUDGETS[-1] * EPOCHS + 1):
+    for spent in range(1, BUDGETS[-1] * table.epochs + 1):
         number, row, epoch = workers[slot := (spent - 1) % WORKERS]
         best = np.fmin(best, loss := float(table.losses[row, epoch - 1]))
-        if tuner.goes_on(number, epoch, loss) and epoch < EPOCHS and not math.isnan(loss):
+        if tuner.goes_on(number, epoch, loss) and epoch < table.epochs and not math.isnan(loss):
             workers[slot] = number, row, epoch + 1
         else:
             workers[slot] = (number := next(numbers)), rows.take(tuner.ask(number)), 1
-        if spent / EPOCHS in BUDGETS:
+        if spent / table.epochs in BUDGETS:
             found.append(table.percentile(best))
     return found
 

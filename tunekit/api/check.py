@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.api.dry_run import DryRunner, dry_runner
 from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
-from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec
+from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec, with_checked_sampler
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
 from tunekit.plurals import counted
@@ -38,7 +38,7 @@ def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = No
 
     It takes the arguments that `search` takes, and raises `UserError` where that would.
     """
-    checked = fit_defaults(read_spec(spec, overrides, data))
+    checked = with_checked_sampler(fit_defaults(read_spec(spec, overrides, data)))
     is_built_in = isinstance(checked.task, str)
     prepared = prepare(checked)
     facts = prepared.describe()

@@ -18,6 +18,7 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
+from tunekit.spec.sampler import SamplerChoice
 from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.base.task import Prepared
 
@@ -79,8 +80,8 @@ def estimate(
 
     wanted = _wanted_trials(spec)
     simulated = min(wanted, _MAX_SIMULATED_TRIALS, max(4, _MAX_SIMULATED_EPOCHS // prepared.epochs))
-    sampler = "grid" if spec.search.sampler == "grid" else "random"
-    if spec.search.sampler in ("auto", "tpe") and wanted <= _MAX_MODELLED_TRIALS:
+    sampler = "grid" if spec.search.sampler.name == "grid" else "random"
+    if spec.search.sampler.name in ("auto", "tpe") and wanted <= _MAX_MODELLED_TRIALS:
         sampler = "tpe"
     paces = []
     for ranking in range(_RANKINGS):
@@ -129,7 +130,7 @@ def _synthetic_scores(prepared: Prepared, ranking: int) -> Callable[[Params, int
 def _simulate(
     spec: Spec, prepared: Prepared, workload: Workload, trials: int, sampler: str
 ) -> Simulation:
-    changes = {"trials": trials, "sampler": sampler}
+    changes = {"trials": trials, "sampler": SamplerChoice(sampler)}
     changes |= dict.fromkeys(["time", "target", "plateau", "constraints"])
     goal = Goal(spec.goal.metric, spec.goal.mode)
     spec = replace(spec, goal=goal, search=spec.search.model_copy(update=changes))

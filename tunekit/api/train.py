@@ -18,6 +18,7 @@ from tunekit.ledger.trial import Trial
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
+from tunekit.spec.sampler import SAMPLER_NAMES, SamplerChoice
 from tunekit.spec.space import Point
 from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import TrainingSettings
@@ -122,8 +123,11 @@ def _without_later_parameters(spec: Spec, trial: Trial) -> Spec:
 def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:
     """Return the spec of a search of one trial, with the defaults for what `point` leaves open."""
     limit = spec.search.time if ("search", "time") in spec.document.overridden else None
-    search = {"trials": 1, "time": limit, "concurrency": 1, "scheduler": "none", "confirm": False}
+    search: dict[str, object] = {"trials": 1, "time": limit, "concurrency": 1}
+    search |= {"scheduler": "none", "confirm": False}
     search |= dict.fromkeys(["warm_start", "try_first", "target", "plateau", "trial_timeout"])
+    if spec.search.sampler.name not in SAMPLER_NAMES:  # One trial needs none of the user's.
+        search["sampler"] = SamplerChoice("auto")
     tracking, training = spec.tracking, spec.training
     if tracking and not tracking.experiment:  # Beside the search of the same spec.
         tracking = tracking.model_copy(update={"experiment": spec.name})

@@ -16,7 +16,13 @@ from tunekit.data.storage import Storage, is_uri
 from tunekit.driver.changes import CodeSnapshot
 from tunekit.driver.outcome import EndedRun
 from tunekit.driver.resume import check_resumable, check_same_spec, has_work, with_recorded_env
-from tunekit.driver.specs import PathLike, fit_defaults, prepare, with_local_data
+from tunekit.driver.specs import (
+    PathLike,
+    fit_defaults,
+    prepare,
+    with_checked_sampler,
+    with_local_data,
+)
 from tunekit.driver.stopping import (
     Abandoned,
     StopRequest,
@@ -125,6 +131,7 @@ def _prepare_and_run(
             if earlier:
                 check_same_spec(folder, earlier, spec, may_widen=not options.is_training)
                 spec = within_budget(earlier, spec)
+            spec = with_checked_sampler(spec)
             code = CodeSnapshot(spec)
             if earlier:
                 check_resumable(
@@ -135,7 +142,7 @@ def _prepare_and_run(
             tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
             prepared = prepare(spec)
             _warn_of_other_splits(options.earlier_membership, prepared.membership)
-            from tunekit.driver.run import SearchRun  # It loads Optuna.
+            from tunekit.driver.run import SearchRun  # It loads the report's libraries.
 
         if options.fresh and folder.has(folder.ledger):
             folder.check_usable()

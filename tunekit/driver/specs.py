@@ -15,9 +15,11 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source, read_document
+from tunekit.spec.references import Reference
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.idle_settings import refuse_idle_settings
 from tunekit.tasks.registry import SCHEMAS, TASKS
+from tunekit.tasks.user_code import as_in_a_trial, import_checked, import_folders
 
 PathLike = str | os.PathLike[str]
 
@@ -84,6 +86,22 @@ def _with_recorded_values(defaults: dict[str, Any], earlier: SearchState | None)
 def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:
     """Whether `machines`, or else this one, have a GPU that the spec allows."""
     return spec.resources.gpus != 0 and any(each.gpus for each in machines or this_machine())
+
+
+def with_checked_sampler(spec: Spec) -> Spec:
+    """Return `spec` with its sampler imported. Raise `SpecError` if that cannot run the search."""
+    from tunekit.strategy.samplers.registry import sampler_problem  # It loads Optuna.
+
+    sampler, path = spec.search.sampler, ("search", "sampler")
+    if sampler.is_reference:
+        reference = Reference.parse(sampler.name, import_folders(spec))
+        with as_in_a_trial(spec):
+            sampler = sampler._replace(factory=import_checked(spec, path, reference))
+        spec.document.raise_problems()
+    if problem := sampler_problem(sampler, spec.space, spec.goal):
+        spec.document.complain(path, problem)
+        spec.document.raise_problems()
+    return replace(spec, search=spec.search.model_copy(update={"sampler": sampler}))
 
 
 def trains_on_val(spec: Spec) -> bool:

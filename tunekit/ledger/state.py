@@ -32,7 +32,7 @@ from tunekit.ledger.events import (
 )
 from tunekit.ledger.extension import Extension
 from tunekit.ledger.timings import Timings
-from tunekit.ledger.trial import Ranking, Trial
+from tunekit.ledger.trial import Change, Ranking, Trial
 from tunekit.spec.space_changes import space_changes
 
 _WORST_RANK: Rank = (math.inf, math.inf)
@@ -70,8 +70,8 @@ class SearchState:
         self.delivered: WinnerDelivered | None = None
         self.test_uses = opened.earlier_test_uses
         """How often the test split has been scored."""
-        self.changes: list[int] = []
-        """A trial's number for each change to it. Followers remember how far they have read."""
+        self.changes: list[Change] = []
+        """Each change to a trial, in order. Followers remember how far they have read."""
         self._budget = opened.spec["search"]
         """The `search` section of the latest driver that had work to do."""
         self._planned_count = 0
@@ -80,6 +80,8 @@ class SearchState:
         """When the former winner's confirmation lapsed."""
         self.trials_at_best = 0
         """How many trials had begun when the best score was reached, or the space was widened."""
+        self.trials_at_widening = 0
+        """How many trials had begun when the space was last widened."""
         self.has_new_defaults = False
         """Whether the space's defaults are no longer those that the baseline has."""
         self.earlier: list[EarlierSearch] = []
@@ -91,6 +93,10 @@ class SearchState:
     def trial(self, number: int) -> Trial:
         """Return the trial with this number, or the rerun if it is negative."""
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
+
+    def changed_since(self, count: int) -> list[Trial]:
+        """Return the trials that have changed after the first `count` of `changes`."""
+        return [self.trials[n] for n in {change.trial for change in self.changes[count:]}]
 
     def apply(self, event: Event) -> None:
         """Update the state with the ledger's next event."""
@@ -105,7 +111,7 @@ class SearchState:
                 seed = self.opened.spec["search"]["seed"]
                 trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
                 self.trials.append(trial)
-                self.changes.append(number)
+                self.changes.append(trial.as_change())
             case EarlierSearch():
                 self.earlier.append(event)
             case EndedEarly():
@@ -252,7 +258,7 @@ class SearchState:
                 self._note_change(trial)
         self.has_new_defaults = any(first.params != space.baseline() for first in self.trials[:1])
         if is_wider := bool(space_changes(space_of(self.opened.spec), space)):
-            self.trials_at_best = len(self.trials)
+            self.trials_at_best = self.trials_at_widening = len(self.trials)
         return is_wider
 
     def _reopen(self, time: float) -> None:
@@ -372,4 +378,4 @@ class SearchState:
             if rank and rank < self._best_rank:
                 self._best_rank = rank
                 self.trials_at_best = len(self.trials)
-            self.changes.append(trial.number)
+            self.changes.append(trial.as_change())

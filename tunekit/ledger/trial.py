@@ -4,12 +4,22 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunekit.contract import REPORTS_AN_EPOCH
 from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import EpochFinished, TrialState
 from tunekit.spec.space import Keys, Point
+
+
+class Change(NamedTuple):
+    """Where a trial stood after one of its events."""
+
+    trial: int
+    state: TrialState
+    epochs: int
+    jobs: int
+    """How many of its jobs had begun."""
 
 
 @dataclass
@@ -126,6 +136,10 @@ class Trial:
         if self.state == "complete":
             return 0
         return 2 if self.epochs < self.target else 1
+
+    def as_change(self) -> Change:
+        """Return where it stands now."""
+        return Change(self.number, self.state, self.epochs, len(self.spans))
 
     def checkpoints(self) -> dict[int, int]:
         """Return the size in bytes of each checkpoint that it keeps, by epoch."""

@@ -155,7 +155,13 @@ def _read_search(document: Document, space: Group) -> SearchSettings:
         path = ("search", "warm_start")
         places = [p if "://" in p else str(document.resolve(path, p)) for p in search.warm_start]
         search = search.model_copy(update={"warm_start": places})
-    if search.sampler == "grid":
+    if (sampler := search.sampler).is_reference:
+        path = ("search", "sampler")
+        if reference := read_reference(document, path, sampler.name):
+            search = search.model_copy(update={"sampler": sampler._replace(name=str(reference))})
+        else:
+            document.complain(path, "a reference is written file.py:Name or package.module:Name")
+    if sampler.name == "grid":
         if continuous := space.continuous():
             message = f"a grid needs a choice, or a range with a step, for: {', '.join(continuous)}"
             document.complain(("search", "sampler"), message)

@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tunekit.errors import Problem, SpecError, UserError
 from tunekit.spec.document import COMMAND_LINE, Document, KeyPath, did_you_mean
+from tunekit.spec.sampler import is_sampler
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
@@ -134,6 +135,8 @@ class _Converter:
             return {key: self.from_python(item, (*path, key)) for key, item in named.items()}
         if isinstance(value, list | tuple):
             return [self.from_python(item, (*path, i)) for i, item in enumerate(value)]
+        if path == ("search", "sampler") and is_sampler(value):
+            return value
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if hasattr(value, "tolist"):

@@ -10,6 +10,8 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
     PositiveFloat,
     PositiveInt,
     TypeAdapter,
@@ -17,6 +19,7 @@ from pydantic import (
 
 from tunekit.goal import Constraint, Mode
 from tunekit.spec.durations import parse_duration
+from tunekit.spec.sampler import SamplerChoice
 from tunekit.spec.settings import Settings
 
 Auto = Literal["auto"]
@@ -122,7 +125,11 @@ class SearchSettings(Settings):
     concurrency: Auto | PositiveInt = "auto"
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 9
     epoch_size: PositiveInt | None = None
-    sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
+    sampler: Annotated[
+        SamplerChoice,
+        PlainValidator(SamplerChoice.parse),
+        PlainSerializer(SamplerChoice.as_written),
+    ] = SamplerChoice("auto")
     scheduler: Literal["auto", "none"] = "auto"
     confirm: Annotated[Auto | Literal[False] | ConfirmSettings, BeforeValidator(_true_is_auto)] = (
         "auto"

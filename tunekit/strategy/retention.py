@@ -40,7 +40,7 @@ class Retention:
 
     def _update(self) -> None:
         state = self._state
-        for trial in [*map(state.trial, set(state.changes[self._changes_read :])), *state.reruns]:
+        for trial in [*state.changed_since(self._changes_read), *state.reruns]:
             self._total -= self._bytes.pop(trial.number, 0)
             if size := _size_of(trial):
                 self._bytes[trial.number] = size

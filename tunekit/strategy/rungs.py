@@ -1,7 +1,4 @@
-"""The epochs after which trials are compared, and how the trials rank at each.
-
-Schedulers promote trials by these rankings, and samplers learn from the results at each rung.
-"""
+"""The epochs after which trials are compared, and how the trials rank at each."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -77,7 +74,7 @@ class Rungs:
 
     def update(self, state: SearchState) -> None:
         """Take in what has changed in `state` since the last call."""
-        for trial in map(state.trial, set(state.changes[self._changes_read :])):
+        for trial in state.changed_since(self._changes_read):
             is_short = trial.epochs < trial.target or not state.opened.pausable
             is_unfinished = trial.can_go_on and (is_short or trial.value is None)
             self.unfinished.update(trial.number, () if is_unfinished else None)

@@ -1,7 +1,9 @@
-"""The ledger's trials in Optuna's terms, for its samplers and for the search's journal file."""
+"""A search's goal, space and trials in Optuna's terms, and the search's journal file."""
 
 import json
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import BaseSampler
+from optuna.storages import BaseStorage
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
@@ -21,23 +25,61 @@ from tunekit.data.cache import staged
 from tunekit.goal import Goal
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.spec.space import Dimension, Group, Range
+from tunekit.spec.space import Branch, Dimension, Group, Point, Range, Scalar
 
 _STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL}
 _DIRECTIONS = {"min": StudyDirection.MINIMIZE, "max": StudyDirection.MAXIMIZE}
 
 
-def new_study(
-    goal: Goal, name: str = "search", storage: JournalStorage | None = None
-) -> optuna.Study:
-    """Return an empty study with a direction for each objective, without Optuna's log line."""
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Silence Optuna's notes, which are about calls that the user has not made."""
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        directions = [_DIRECTIONS[each.mode] for each in goal.objectives]
-        return optuna.create_study(study_name=name, directions=directions, storage=storage)
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def new_study(
+    goal: Goal,
+    name: str = "search",
+    storage: BaseStorage | None = None,
+    sampler: BaseSampler | None = None,
+) -> optuna.Study:
+    """Return an empty study with a direction for each objective."""
+    directions = [_DIRECTIONS[each.mode] for each in goal.objectives]
+    with quiet_optuna():
+        return optuna.create_study(
+            study_name=name, directions=directions, storage=storage, sampler=sampler
+        )
+
+
+def suggest_point(trial: optuna.Trial, space: Group) -> Point:
+    """Return the point of `space` that `trial` suggests."""
+
+    def suggest(name: str, dimension: Dimension) -> Scalar:
+        if not isinstance(dimension, Range):
+            return trial.suggest_categorical(name, list(dimension.options()))
+        low, high, step, log = dimension.low, dimension.high, dimension.step, dimension.log
+        if dimension.whole:
+            return trial.suggest_int(name, int(low), int(high), step=int(step or 1), log=log)
+        return dimension.nearest(trial.suggest_float(name, low, high, step=step, log=log))
+
+    return space.draw(suggest)
+
+
+def conditions_of(space: Group) -> dict[str, tuple[str, Scalar]]:
+    """Return the nearest branch and its option, for each dimension that lies within a branch."""
+    return {
+        member: (name, option)
+        for name, dimension in space.dimensions()
+        if isinstance(dimension, Branch)
+        for option, group in dimension.groups.items()
+        for member, _ in group.dimensions(f"{name}.{option}.")
+    }
 
 
 def distributions_of(space: Group) -> dict[str, BaseDistribution]:
@@ -54,25 +96,27 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
 
 
-def frozen_trial(
-    trial: Trial,
-    state: str,
-    value: float | None,
-    distributions: Mapping[str, BaseDistribution],
-    epochs: Iterable[int],
-) -> FrozenTrial:
-    """Return `trial` as a finished trial of Optuna's, with its best score after each of `epochs`.
-
-    Any `state` but "complete" and "failed" counts as pruned.
-    """
+def _frozen_trial(trial: Trial, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
+    """Return `trial` as a finished trial of Optuna's. One that waits or runs counts as pruned."""
+    goal = trial.goal
+    # Optuna refuses intermediate values with several objectives.
+    epochs = () if goal.others else range(1, trial.epochs + 1)
     scores = {epoch: trial.value_after(epoch) for epoch in epochs}
-    return optuna.trial.create_trial(
-        state=_STATES.get(state, TrialState.PRUNED),
-        value=value,
+    frozen = optuna.trial.create_trial(
+        state=_STATES.get(trial.state, TrialState.PRUNED),
+        value=trial.value,
         params=trial.point,
         distributions={name: distributions[name] for name in trial.point},
         intermediate_values={epoch: score for epoch, score in scores.items() if score is not None},
     )
+    if trial.best:
+        metrics = trial.best.metrics
+        frozen.values = [metrics[each.metric] for each in goal.objectives]
+        for limit in goal.constraints:
+            frozen.set_constraint(str(limit), limit.excess(metrics[limit.metric]))
+    frozen.datetime_start = datetime.fromtimestamp(trial.started)
+    frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
+    return frozen
 
 
 class _MemoryJournal(BaseJournalBackend):
@@ -93,17 +137,6 @@ def write_study(file: Path, state: SearchState, space: Group) -> None:
     distributions = distributions_of(space)
     journal = _MemoryJournal()
     study = new_study(state.goal, state.opened.spec["name"], JournalStorage(journal))
-    for trial in state.trials:
-        # Optuna refuses intermediate values with several objectives.
-        epochs = () if state.goal.others else range(1, trial.epochs + 1)
-        frozen = frozen_trial(trial, trial.state, trial.value, distributions, epochs)
-        if trial.best:
-            metrics = trial.best.metrics
-            frozen.values = [metrics[each.metric] for each in state.goal.objectives]
-            for limit in state.goal.constraints:
-                frozen.set_constraint(str(limit), limit.excess(metrics[limit.metric]))
-        frozen.datetime_start = datetime.fromtimestamp(trial.started)
-        frozen.datetime_complete = datetime.fromtimestamp(max(trial.started, trial.changed))
-        study.add_trial(frozen)
+    study.add_trials(_frozen_trial(trial, distributions) for trial in state.trials)
     with staged(file) as draft:
         draft.write_text("".join(f"{json.dumps(log)}\n" for log in journal.logs))

@@ -1,219 +1,192 @@
-"""`sampler: auto`: the configuration with the highest expected improvement, from partial curves."""
+"""The Optuna sampler behind `sampler: auto`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import FrozenTrial
 from scipy.spatial.distance import cdist
-from scipy.special import ndtr
+from scipy.special import ndtri
+from scipy.stats.qmc import Sobol
 
-from tunekit.ledger.state import SearchState
-from tunekit.ledger.trial import Trial
-from tunekit.spec.sections import SearchSettings
-from tunekit.spec.space import Group, Point
-from tunekit.strategy.rungs import Rungs
-from tunekit.strategy.samplers.base import Sampler
-from tunekit.strategy.samplers.encoding import Array, SpaceEncoder
-from tunekit.strategy.samplers.observations import WarmStartPrior, observations_of, scalarize
-from tunekit.strategy.samplers.surrogate import Indices, Inputs, Kernel, Posterior
+from tunekit.strategy.samplers.acquisition import Acquisition, LogExpectedImprovement, local_search
+from tunekit.strategy.samplers.encoding import Array, Conditions, SpaceEncoder
+from tunekit.strategy.samplers.history import MODELLED_TRIALS, History
+from tunekit.strategy.samplers.surrogate import GaussianProcess, Kernel
 
-LogFactor = Callable[[Array], Array]
-"""Gives the logarithm of one factor of the acquisition function, for each row of features."""
+WarmStart = Sequence[tuple[Mapping[str, Any], float]]
+"""An earlier search's configurations, each with the share of that search that did better."""
 
-_STARTUP_TRIALS = 10
-"""So many trials need a score, or have to have failed, before there is a model."""
-_STARTUP_PROMOTED = 6
-"""So many of those need a ninth of a training. A model of earlier epochs seeks quick starters."""
-_STARTUP_WARM_WEIGHT = 8.0
-"""Until there is a model, this weighs what earlier searches expect against chance."""
-_RESULTS_AT_A_RUNG = 3
-"""A rung needs so many results before the model aims at it."""
-_MODELLED_TRIALS = 108
-_CANDIDATES = 200
-_LEAST_DISTANCE = 0.25
-"""A proposal keeps this far from any trial in the unit cube, divided by the number of trials."""
-_REFIT_GROWTH, _MOST_BETWEEN_FITS = 1.25, 50
-_PRIOR_SPREAD, _PRIOR_TRIALS = 0.25, 1.0
-"""The prior's deviation around the defaults, and its weight, which is divided by the trials."""
+_REFIT_GROWTH, _MOST_BETWEEN_FITS = 1.2, 50
+_LEADERS = 5
+_STARTUP_CHOICE = 64
+"""At least so many untried points of the Sobol sequence are candidates before there is a model."""
+_STARTUP_CENTRING = 0.25
+"""The sequence is about this much denser in the middle of a range, where people put their guess."""
+_STARTUP_SLOPE, _STARTUP_WARM_WEIGHT = 0.1, 10
+"""What a later place in that sequence costs a point, and the weight of what is expected of it."""
 
 
-class ExpectedImprovementSampler(Sampler):
-    """Bayesian optimisation with a Gaussian process over configurations and rungs.
+class ExpectedImprovementSampler(BaseSampler):
+    """Bayesian optimisation that learns from pruned trials too, and is quick at any size of study.
 
-    The acquisition function is the expected improvement, times the chance of not failing and a
-    prior around the defaults, divided by an epoch's time to the power of `cost_weight`.
+    A Gaussian process models each trial's latest value, however far it was trained. Such values
+    only say which regions are worth a try, so once trials differ in their last step, the sampler
+    takes the best of a few random candidates. It maximises the expected improvement precisely only
+    while all trials have run equally far. Failed trials count as poor ones.
+
+    It takes several objectives and constraints, and keeps away from running trials.
+
+    Args:
+        seed: Together with a trial's number, it decides that trial's random numbers.
+        n_startup_trials: So many trials have to finish before there is a model.
+        n_candidates: More candidates make the sampler greedier where trials are pruned.
+        cost_weight: The expected improvement is divided by a step's time to this power.
+        warm_starts: Earlier searches, which guide this one for as long as its results agree.
+        search_space: Every distribution. By default, those of the trials so far are used.
+        conditions: The parameters of `search_space` that only some trials have.
     """
 
     def __init__(
-        self, space: Group, search: SearchSettings, rungs: Rungs, state: SearchState
+        self,
+        *,
+        seed: int | None = None,
+        n_startup_trials: int = 10,
+        n_candidates: int = 32,
+        cost_weight: float = 0,
+        warm_starts: Sequence[WarmStart] = (),
+        search_space: Mapping[str, BaseDistribution] | None = None,
+        conditions: Conditions | None = None,
     ) -> None:
-        super().__init__(space, search, rungs, state)
-        self._encoder = SpaceEncoder(space)
-        self._warm_start = WarmStartPrior(self._encoder, state.earlier)
-        self._positions: list[Array] = []
-        """Each trial's position in the unit cube."""
-        self._default_kernel = Kernel.default(self._encoder.feature_columns, len(rungs.rankings))
-        self._kernel = self._default_kernel
+        self.cost_weight = cost_weight
+        self._seed = np.random.SeedSequence(seed).generate_state(1)[0]
+        self._random_sampler = RandomSampler(seed)
+        self._n_startup_trials = n_startup_trials
+        self._n_candidates = n_candidates
+        self._warm_starts = warm_starts
+        self._search_space = search_space
+        self._conditions = conditions or {}
+        self._encoder = SpaceEncoder({}, {})
+        self._earlier_models: list[GaussianProcess] = []
+        self._kernels: dict[int | str, Kernel] = {}
+        """The latest kernel for each objective's index and each constraint's name."""
         self._refit_at = 0.0
 
-    def candidates(self, cost_weight: float) -> Iterator[Point]:
-        trials, encoder = self.state.trials, self._encoder
-        self._positions += [encoder.encode(trial.point) for trial in trials[len(self._positions) :]]
-        rng = np.random.default_rng([self.search.seed, len(trials)])
-        uniform = rng.random((_CANDIDATES, len(encoder.default)))
-        defaults = np.tile(encoder.default, (_CANDIDATES // 4, 1))
-        near_defaults = encoder.perturb(defaults, _PRIOR_SPREAD, rng)
-        modelled = self._modelled_trials(rng)
-        if self._has_enough_results(modelled):
-            starts = np.vstack([uniform, near_defaults])
-            positions = self._by_acquisition(starts, modelled, cost_weight, rng)
-        else:
-            is_turn_of_defaults = len(trials) % 2 == 1 and len(trials) <= _STARTUP_TRIALS + 1
-            starts = near_defaults if is_turn_of_defaults and self._prior_weight() else uniform
-            positions = self._by_chance(starts, modelled, cost_weight, rng)
-        return map(encoder.decode, positions)
+    def reseed_rng(self) -> None:
+        self._seed = np.random.SeedSequence().generate_state(1)[0]
+        self._random_sampler.reseed_rng()
 
-    def _by_chance(
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        if self._search_space is not None:
+            return dict(self._search_space)
+        trials = study.get_trials(deepcopy=False)[-MODELLED_TRIALS:]
+        return {name: each for seen in trials for name, each in seen.distributions.items()}
+
+    def sample_independent(
         self,
-        positions: Array,
-        trials: Sequence[Trial],
-        cost_weight: float,
-        rng: np.random.Generator,
-    ) -> Array:
-        """Shuffle `positions`. With Gumbel noise, the chance of being first falls as cost rises."""
-        features = self._encoder.features(positions)
-        noise = rng.gumbel(size=len(positions))
-        merit = noise - _STARTUP_WARM_WEIGHT * self._warm_start(features)
-        return positions[np.argsort(cost_weight * self._log_cost(trials)(features) - merit)]
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._random_sampler.sample_independent(study, trial, param_name, param_distribution)
 
-    def _by_acquisition(
-        self, starts: Array, trials: Sequence[Trial], cost_weight: float, rng: np.random.Generator
-    ) -> Array:
-        """Return `starts` and two rounds of local search, by falling acquisition value."""
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if not search_space:
+            return {}
+        if search_space != self._encoder.space:
+            self._use_space(search_space)
+        encoder, history = self._encoder, History(study, trial)
+        positions = encoder.encode(each.params for each in [*history.finished, *history.running])
+        known = encoder.features(positions)
+        log_cost = self._log_cost(history, known[: len(history.finished)])
+        if len(history.finished) < self._n_startup_trials or not history.has_score.any():
+            candidates, values = self._startup_candidates(trial.number, log_cost)
+        else:
+            rng = np.random.default_rng([self._seed, trial.number])
+            improvement = self._log_improvement(history, known, trial.number, rng)
+
+            def acquisition(positions: Array) -> Array:
+                features = encoder.features(positions)
+                return improvement(self._with_earlier(features)) - log_cost(features)
+
+            if history.is_pruned:
+                candidates = rng.random((self._n_candidates, len(search_space)))
+            else:
+                leaders = positions[history.leaders(_LEADERS)]
+                candidates = local_search(acquisition, encoder, leaders, rng)
+            values = acquisition(candidates := encoder.snap(candidates))
+        is_tried = cdist(encoder.features(candidates), known).min(1, initial=np.inf) < 1e-9
+        return encoder.decode(candidates[np.lexsort([-values, is_tried])[0]])
+
+    def _use_space(self, search_space: Mapping[str, BaseDistribution]) -> None:
+        """Forget the kernels, and model the earlier searches in `search_space`."""
+        self._encoder = encoder = SpaceEncoder(search_space, self._conditions)
+        self._kernels, self._earlier_models = {}, []
+        for search in self._warm_starts:
+            configurations, places = zip(*search, strict=True)
+            features = encoder.features(encoder.encode(configurations))
+            scores = ndtri(places) - ndtri(places).mean()
+            kernel = Kernel.fitted(encoder.feature_columns, features, scores)
+            self._earlier_models.append(GaussianProcess(kernel, features, scores, features[:0]))
+
+    def _with_earlier(self, features: Array) -> Array:
+        """Add what each earlier search expects as a feature, whose worth the kernel then learns."""
+        return np.column_stack([features, *(each.mean(features) for each in self._earlier_models)])
+
+    def _startup_candidates(self, number: int, log_cost: Acquisition) -> tuple[Array, Array]:
+        """Return the start of a Sobol sequence, and values that fall along it.
+
+        Positions that are cheap, or did well in earlier searches, move up.
+        """
         encoder = self._encoder
-        improvement, leaders = self._log_improvement(trials, rng)
-        survival = self._log_survival(trials)
-        cost = self._log_cost(trials)
-
-        def acquisition(positions: Array) -> Array:
-            features = encoder.features(positions)
-            merit = improvement(features) + survival(features) + self._log_prior(features)
-            return merit - cost_weight * cost(features)
-
-        leaders = np.resize(leaders, (_CANDIDATES // 2, len(encoder.default)))
-        positions = np.vstack([starts, encoder.perturb(leaders, 0.15, rng)])
-        values = acquisition(positions)
-        best = positions[np.argsort(-values)[:5]]
-        refined = encoder.perturb(np.repeat(best, 20, axis=0), 0.08, rng)
-        positions = np.vstack([positions, refined])
-        values = np.r_[values, acquisition(refined)]
-        return positions[np.lexsort([-values, self._is_near_a_trial(positions, trials)])]
-
-    def _modelled_trials(self, rng: np.random.Generator) -> list[Trial]:
-        """Return all trials, or of many, a third each of the best, the latest and random ones."""
-        trials, third = self.state.trials, _MODELLED_TRIALS // 3
-        if len(trials) <= _MODELLED_TRIALS:
-            return trials
-        numbers = {trial.number for trial in self.state.scored(third)}
-        numbers.update(range(len(trials) - third, len(trials)))
-        numbers.update(rng.integers(len(trials), size=third))
-        return [trials[number] for number in sorted(numbers)]
-
-    def _has_enough_results(self, trials: Sequence[Trial]) -> bool:
-        arrived = self.rungs.arrived
-        ninth_of_a_training = list(arrived)[-3:][0]
-        failed = sum(trial.state == "failed" for trial in trials)
-        scored = len(arrived[self.rungs.first])
-        return (
-            scored >= _RESULTS_AT_A_RUNG
-            and scored + failed >= _STARTUP_TRIALS
-            and len(arrived[ninth_of_a_training]) + failed >= _STARTUP_PROMOTED
-        )
+        sobol = Sobol(len(encoder.space), seed=int(self._seed))
+        even = sobol.random_base2((number + _STARTUP_CHOICE).bit_length())
+        inward = _STARTUP_CENTRING * np.sin(2 * np.pi * even) / (2 * np.pi)
+        positions = encoder.snap(even + inward * encoder.is_range)
+        features = encoder.features(positions)
+        values = -_STARTUP_SLOPE * np.arange(len(positions)) - log_cost(features)
+        for model in self._earlier_models:
+            values -= _STARTUP_WARM_WEIGHT * model.mean(features) / len(self._earlier_models)
+        return positions, values
 
     def _log_improvement(
-        self, trials: Sequence[Trial], rng: np.random.Generator
-    ) -> tuple[LogFactor, Array]:
-        """Return the expected improvement at the highest known rung, and the five best trials."""
-        observed = [each for trial in trials for each in observations_of(trial, self.rungs)]
-        rungs = np.array([each.rung for each in observed])
-        inputs = self._inputs(np.array([each.trial for each in observed]), rungs)
-        scores = scalarize(observed, self.state.goal, self._objective_weights(rng))
-        if (count := len(self.state.trials)) >= self._refit_at:
-            self._kernel = self._default_kernel.fitted(inputs, scores)
-            self._refit_at = min(count * _REFIT_GROWTH, count + _MOST_BETWEEN_FITS)
-        model = Posterior(self._kernel, inputs, scores)
-        rung = int(np.flatnonzero(np.bincount(rungs) >= _RESULTS_AT_A_RUNG).max(initial=0))
-        numbers = np.array([trial.number for trial in trials])
-        expected = model.mean(self._inputs(numbers, rung))
-        # Running trials are taken to end as expected, so that no slot tries what another does.
-        if (running := np.array([trial.state == "running" for trial in trials])).any():
-            inputs += self._inputs(numbers[running], rung)
-            model = Posterior(self._kernel, inputs, np.r_[scores, expected[running]])
+        self, history: History, known: Array, number: int, rng: np.random.Generator
+    ) -> LogExpectedImprovement:
+        """Model `history`. `known` has the features of its finished and then its running trials."""
+        features, pending = np.split(self._with_earlier(known), [len(history.finished)])
+        columns = self._encoder.feature_columns
+        columns = np.r_[columns, columns.max() + 1 + np.arange(len(self._earlier_models))]
+        if number >= self._refit_at:
+            self._kernels.clear()
+            self._refit_at = min(number * _REFIT_GROWTH, number + _MOST_BETWEEN_FITS)
 
-        def log_improvement(features: Array) -> Array:
-            wanted = Inputs.of(features, rung, prior_means=self._warm_start(features))
-            mean, deviation = model.mean_and_deviation(wanted)
-            z = (expected.min() - mean) / deviation
-            gain = deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
-            return np.log(gain.clip(1e-300))
+        def model_of(key: int | str, scores: Array) -> GaussianProcess:
+            if key not in self._kernels:
+                self._kernels[key] = Kernel.fitted(columns, features, scores)
+            return GaussianProcess(self._kernels[key], features, scores, pending)
 
-        leaders = numbers[expected.argsort()[:5]]
-        return log_improvement, np.array([self._positions[number] for number in leaders])
+        is_feasible = np.r_[history.excess == 0, np.ones(len(pending), bool)]
+        constraints = []
+        for name in history.violations:
+            scores, limit = history.constraint_scores(name)
+            constraints.append((model := model_of(name, scores), limit))
+            is_feasible[len(features) :] &= model.mean(pending) <= limit
+        objectives = [model_of(*each) for each in enumerate(history.objective_scores())]
+        return LogExpectedImprovement(objectives, constraints, is_feasible, rng)
 
-    def _objective_weights(self, rng: np.random.Generator) -> Array:
-        """Return the weight of each objective for this proposal.
-
-        The first objective picks the winner, so every other proposal aims at it alone. The rest
-        weigh the objectives at random, which spreads them along the Pareto front.
-        """
-        weights = rng.dirichlet([1] * len(self.state.goal.objectives))
-        return weights if len(self.state.trials) % 2 else np.eye(len(weights))[0]
-
-    def _log_survival(self, trials: Sequence[Trial]) -> LogFactor:
-        """Return the chance of not failing, sharpened, as improvements span orders of magnitude."""
-        known = [trial for trial in trials if trial.history or trial.state == "failed"]
-        failed = np.array([trial.state == "failed" for trial in known], float)
-        if not failed.any():
-            return _no_effect
-        numbers = np.array([trial.number for trial in known])
-        inputs = Inputs.of(self._features(numbers), 0, numbers)
-        model = Posterior(self._default_kernel, inputs, failed)
-        return lambda features: np.log((1 - model.mean(Inputs.of(features))).clip(1e-3, 1) ** 4)
-
-    def _log_cost(self, trials: Sequence[Trial]) -> LogFactor:
-        """Return a ridge regression of an epoch's log time, which settings mostly multiply."""
-        if not (timed := [trial for trial in trials if trial.history]):
-            return _no_effect
-        known = self._features(np.array([trial.number for trial in timed]))
-        seconds = np.log([max(self.state.timings.epoch(trial), 1e-3) for trial in timed])
-        centred = known - known.mean(0)
-        ridge = centred.T @ centred + 0.1 * np.eye(known.shape[1])
-        slopes = np.linalg.solve(ridge, centred.T @ seconds)
-        return lambda features: features @ slopes
-
-    def _log_prior(self, features: Array) -> Array:
-        defaults = self._encoder.features(self._encoder.default[None])
-        squared_distance = ((features - defaults) ** 2).sum(1)
-        return -squared_distance / (2 * _PRIOR_SPREAD**2) * self._prior_weight()
-
-    def _prior_weight(self) -> float:
-        """Return how much the defaults attract, which is 0 once they rank in the worse half."""
-        ranking = self.rungs.rankings[self.rungs.first]
-        is_good = 0 in ranking and ranking.position(0) < (len(ranking) - 1) / 2
-        return _PRIOR_TRIALS / len(self.state.trials) if is_good else 0.0
-
-    def _is_near_a_trial(self, positions: Array, trials: Sequence[Trial]) -> Array:
-        """Whether each position is so near a trial that it could only draw its noise anew."""
-        tried = self._features(np.array([trial.number for trial in trials]))
-        distances = cdist(self._encoder.features(positions), tried)
-        return distances.min(1) < _LEAST_DISTANCE / len(self.state.trials)
-
-    def _features(self, numbers: Indices) -> Array:
-        return self._encoder.features(np.array([self._positions[number] for number in numbers]))
-
-    def _inputs(self, numbers: Indices, rungs: Indices | int) -> Inputs:
-        features = self._features(numbers)
-        return Inputs.of(features, rungs, numbers, self._warm_start(features))
-
-
-def _no_effect(features: Array) -> Array:
-    return np.zeros(len(features))
+    def _log_cost(self, history: History, features: Array) -> Acquisition:
+        """Return a ridge regression of a step's log time, which parameters mostly multiply."""
+        slopes = np.zeros(features.shape[1])
+        if self.cost_weight and (is_timed := (seconds := history.step_seconds()) > 0).any():
+            centred = features[is_timed] - features[is_timed].mean(0)
+            ridge = centred.T @ centred + 0.1 * np.eye(len(slopes))
+            slopes = np.linalg.solve(ridge, centred.T @ np.log(seconds[is_timed]))
+        return lambda features: self.cost_weight * features @ slopes

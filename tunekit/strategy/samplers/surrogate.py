@@ -1,171 +1,111 @@
-"""A Gaussian process over configurations and rungs.
-
-A score is its rung's level, plus a smooth function of the configuration, plus the trial's own
-noise. The last two carry over from each rung to the next only in part, and how much is learned. So
-early scores count for as much as they have been seen to predict.
-"""
+"""A Gaussian process with a Matérn 5/2 kernel, which is fitted in a few milliseconds."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 from tunekit.strategy.samplers.encoding import Array
 
-Indices = NDArray[np.int64]
-
-_NOISE = 0.01
-_LEVEL_VARIANCE, _STEP_VARIANCE = 1.0, 0.25
-"""The variances of the first rung's level, and of the rise from each rung to the next."""
-_PRIOR_MEAN_VARIANCE = 0.25
-_ITERATIONS = 12
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """The n inputs at which scores are known, or wanted."""
-
-    features: Array
-    """The shape is (n, features), and that of the other fields is (n,)."""
-    rungs: Indices
-    trials: Indices
-    prior_means: Array
-    """What earlier searches expect of each, on the scale of the scores."""
-
-    @classmethod
-    def of(
-        cls,
-        features: Array,
-        rungs: Indices | int = 0,
-        trials: Indices | int = -1,
-        prior_means: Array | float = 0,
-    ) -> Self:
-        """Return inputs with single values repeated for each row. Trial -1 has yet to begin."""
-        repeated = partial(np.broadcast_to, shape=len(features))
-        return cls(features, repeated(rungs), repeated(trials), repeated(prior_means))
-
-    def __add__(self, other: "Inputs") -> "Inputs":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Inputs(*map(np.concatenate, pairs))
+_LEVEL_VARIANCE = 1.0
+"""The variance of the constant that all scores share."""
+_LEAST_NOISE = 1e-6
+_EVALUATIONS = 15
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A Matérn 5/2 kernel over the features, whose correlation decays from rung to rung."""
+    """The covariance of scores that have mean 0 and deviation 1."""
 
     log_params: Array
-    """The logarithms of each column's length scale, of the decay from each rung to the next, and of
-    the variances of the smooth function and of a trial's own noise."""
-    feature_columns: Indices
+    """The logarithms of each column's length scale, and of the variances of signal and noise."""
+    feature_columns: NDArray[np.int64]
     """The column that each feature comes from. A column's features share a length scale."""
 
-    @classmethod
-    def default(cls, feature_columns: Indices, rungs: int) -> Self:
-        """Return the kernel that is assumed before any score is known."""
-        columns = feature_columns.max() + 1
-        length_scales = [0.35 * columns**0.5] * columns
-        decays = 0.2 * 0.7 ** np.arange(rungs - 1)
-        return cls(np.log([*length_scales, *decays, 0.8, 0.15]), feature_columns)
+    @property
+    def variance(self) -> float:
+        """The prior variance of a score without its noise."""
+        return float(np.exp(self.log_params[-2])) + _LEVEL_VARIANCE
 
-    def fitted(self, inputs: Inputs, scores: Array) -> "Kernel":
-        """Return the most probable kernel given `scores` (n,), with this one as the prior."""
+    @property
+    def noise(self) -> float:
+        """The variance of a score's noise."""
+        return float(np.exp(self.log_params[-1]))
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        """Return the covariance of each row of features in `a` with each in `b`."""
+        distance = cdist(self._scaled(a), self._scaled(b))
+        matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
+        return np.exp(self.log_params[-2]) * matern + _LEVEL_VARIANCE
+
+    @classmethod
+    def fitted(cls, feature_columns: NDArray[np.int64], features: Array, scores: Array) -> Self:
+        """Return the most probable kernel for `scores` (n,) at `features` (n, features)."""
+        columns = feature_columns.max() + 1
+        prior = np.log([*[0.35 * columns**0.5] * columns, 1, 0.1])
+        deviations = np.array([*[1] * columns, 2, 3])
 
         def loss(log_params: Array) -> tuple[float, Array]:
-            kernel = Kernel(log_params, self.feature_columns)
-            value, gradient = kernel._negative_log_likelihood(inputs, scores)
-            offset = log_params - self.log_params
-            return float(value + offset @ offset / 2), gradient + offset
+            kernel = cls(log_params, feature_columns)
+            value, gradient = kernel._negative_log_likelihood(features, scores)
+            offset = (log_params - prior) / deviations
+            return float(value + offset @ offset / 2), gradient + offset / deviations
 
-        bounds = list(zip(self.log_params - 4, self.log_params + 4, strict=True))
-        options = {"maxfun": _ITERATIONS, "maxiter": _ITERATIONS, "ftol": 1e-3}
-        found = minimize(
-            loss, self.log_params, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        )
-        return Kernel(found.x, self.feature_columns)
+        bounds = [(-4, 4)] * columns + [(-4, 8), (np.log(_LEAST_NOISE), 1)]
+        options = {"maxfun": _EVALUATIONS, "ftol": 1e-3}
+        found = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return cls(found.x, feature_columns)
 
-    def covariance(self, a: Inputs, b: Inputs) -> Array:
-        """Return the covariance of each of `a` with each of `b`, with the shape (a, b)."""
-        _, smooth, own = self._terms(a, b)
-        return smooth + own + _shared_covariance(a, b)
+    def _scaled(self, features: Array) -> Array:
+        return features * (5**0.5 / np.exp(self.log_params[self.feature_columns]))
 
-    def variance(self, inputs: Inputs) -> Array:
-        """Return the prior variance of each input, with the shape (n,)."""
-        signal = np.exp(self.log_params[-2:]).sum()
-        return signal + _level_variance(inputs.rungs) + _PRIOR_MEAN_VARIANCE * inputs.prior_means**2
-
-    def _terms(self, a: Inputs, b: Inputs) -> tuple[Array, Array, Array]:
-        """Return the scaled distances, and the smooth and per-trial parts of the covariance."""
-        columns = self.feature_columns.max() + 1
-        params = np.exp(self.log_params)
-        x = a.features / params[self.feature_columns]
-        y = b.features / params[self.feature_columns]
-        squared = (x**2).sum(1)[:, None] + (y**2).sum(1) - 2 * x @ y.T
-        distance = np.sqrt(5 * squared.clip(0))
-        depth = np.r_[0, params[columns:-2].cumsum()]
-        rung_correlation = np.exp(-np.abs(depth[:, None] - depth))[a.rungs][:, b.rungs]
-        matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
-        smooth = params[-2] * matern * rung_correlation
-        own = params[-1] * rung_correlation * (a.trials[:, None] == b.trials)
-        return distance, smooth, own
-
-    def _negative_log_likelihood(self, inputs: Inputs, scores: Array) -> tuple[float, Array]:
+    def _negative_log_likelihood(self, features: Array, scores: Array) -> tuple[float, Array]:
         """Return the value, and its gradient in `log_params`."""
-        columns = self.feature_columns.max() + 1
-        params = np.exp(self.log_params)
-        residuals = scores - inputs.prior_means
-        distance, smooth, own = self._terms(inputs, inputs)
-        factor = _cholesky(smooth + own + _shared_covariance(inputs, inputs))
-        inverse = cho_solve((factor, True), np.eye(len(scores)), check_finite=False)
-        weights = inverse @ residuals
-        value = residuals @ weights / 2 + np.log(factor.diagonal()).sum()
+        x, identity = self._scaled(features), np.eye(len(scores))
+        distance = cdist(x, x)
+        decay = np.exp(self.log_params[-2] - distance)
+        signal = (1 + distance + distance**2 / 3) * decay
+        factor = cholesky(signal + _LEVEL_VARIANCE + self.noise * identity, lower=True)
+        inverse = cho_solve((factor, True), identity)
+        weights = inverse @ scores
+        value = scores @ weights / 2 + np.log(factor.diagonal()).sum()
 
         by_entry = (inverse - np.outer(weights, weights)) / 2
-        x = inputs.features / params[self.feature_columns]
-        polynomial = 1 + distance + distance**2 / 3
-        by_distance = by_entry * smooth * (5 / 3) * (1 + distance) / polynomial
+        by_distance = by_entry * (1 + distance) * decay / 3
         by_feature = 2 * (by_distance.sum(1) @ x**2 - (x * (by_distance @ x)).sum(0))
-        beyond = (inputs.rungs[:, None] > np.arange(len(params) - columns - 2)).astype(float)
-        across_step = (beyond * ((by_entry * (smooth + own)) @ (1 - beyond))).sum(0)
-        by_decay = -2 * across_step * params[columns:-2]
-        by_variance = (by_entry * smooth).sum(), (by_entry * own).sum()
-        return value, np.r_[np.bincount(self.feature_columns, by_feature), by_decay, by_variance]
+        by_variance = (by_entry * signal).sum(), self.noise * by_entry.trace()
+        return value, np.r_[np.bincount(self.feature_columns, by_feature), by_variance]
 
 
-class Posterior:
-    """The Gaussian process once it has seen `scores` (n,) at `inputs`."""
+class GaussianProcess:
+    """The posterior once `scores` (n,) have been seen at `features` (n, features).
 
-    def __init__(self, kernel: Kernel, inputs: Inputs, scores: Array) -> None:
+    The trials at the features `pending` are taken to score just what is expected of them, which
+    leaves little to be gained near them.
+    """
+
+    def __init__(self, kernel: Kernel, features: Array, scores: Array, pending: Array) -> None:
         self._kernel = kernel
-        self._known = inputs
-        self._factor = _cholesky(kernel.covariance(inputs, inputs))
-        residuals = scores - inputs.prior_means
-        self._weights = cho_solve((self._factor, True), residuals, check_finite=False)
+        self._features = np.vstack([features, pending])
+        covariance = kernel.covariance(self._features, self._features)
+        noisy = covariance + kernel.noise * np.eye(len(covariance))
+        self._factor = cholesky(noisy, lower=True, check_finite=False)
+        seen = self._factor[: len(scores), : len(scores)]
+        self._weights = np.r_[cho_solve((seen, True), scores), np.zeros(len(pending))]
+        self.fitted_scores = covariance @ self._weights
+        """The scores without their noise, followed by those of the pending trials."""
 
-    def mean(self, inputs: Inputs) -> Array:
-        """Return the expected score at each input."""
-        return inputs.prior_means + self._kernel.covariance(inputs, self._known) @ self._weights
+    def mean(self, features: Array) -> Array:
+        """Return the expected score at each row of `features`."""
+        return self._kernel.covariance(features, self._features) @ self._weights
 
-    def mean_and_deviation(self, inputs: Inputs) -> tuple[Array, Array]:
-        """Return the expected score at each input, and its standard deviation."""
-        cross = self._kernel.covariance(inputs, self._known)
+    def mean_and_deviation(self, features: Array) -> tuple[Array, Array]:
+        """Return the expected score at each row of `features`, and its standard deviation."""
+        cross = self._kernel.covariance(features, self._features)
         explained = solve_triangular(self._factor, cross.T, lower=True, check_finite=False)
-        variance = self._kernel.variance(inputs) - (explained**2).sum(0)
-        return inputs.prior_means + cross @ self._weights, np.sqrt(variance.clip(1e-9))
-
-
-def _cholesky(covariance: Array) -> Array:
-    return cholesky(covariance + _NOISE * np.eye(len(covariance)), lower=True, check_finite=False)
-
-
-def _level_variance(rungs: Indices) -> Array:
-    return _LEVEL_VARIANCE + _STEP_VARIANCE * rungs
-
-
-def _shared_covariance(a: Inputs, b: Inputs) -> Array:
-    """Return the part from the rungs' levels, and from not knowing how far the prior means hold."""
-    levels = _level_variance(np.minimum.outer(a.rungs, b.rungs))
-    return levels + _PRIOR_MEAN_VARIANCE * np.outer(a.prior_means, b.prior_means)
+        variance = self._kernel.variance - (explained**2).sum(0)
+        return cross @ self._weights, np.sqrt(variance.clip(1e-12))

@@ -3,8 +3,8 @@
 from tunekit.ledger.state import SearchState
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group
+from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.rungs import Rungs, rungs_for
-from tunekit.strategy.samplers import create_sampler
 from tunekit.strategy.schedulers.base import Scheduler
 from tunekit.strategy.schedulers.halving import HalvingScheduler
 
@@ -16,4 +16,4 @@ def create_scheduler(space: Group, search: SearchSettings, state: SearchState) -
     """
     epochs = state.opened.epochs
     rungs = Rungs([epochs] if search.scheduler == "none" else rungs_for(epochs))
-    return HalvingScheduler(create_sampler(space, search, rungs, state), search, rungs, state)
+    return HalvingScheduler(Proposer(space, search, state), search, rungs, state)

@@ -8,9 +8,9 @@ from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Point
+from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.retention import Retention
 from tunekit.strategy.rungs import Rungs
-from tunekit.strategy.samplers.base import Sampler
 
 MARGIN = 1.15
 """Jobs are planned to take this much longer than their trial's epochs so far."""
@@ -55,11 +55,11 @@ class Scheduler(ABC):
     def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
 
-    def plan_new_trial(self, sampler: Sampler, stop: int, seconds_left: float) -> Plan | None:
-        """Return the first job of the point that `sampler` proposes, or None if it has none."""
+    def plan_new_trial(self, proposer: Proposer, stop: int, seconds_left: float) -> Plan | None:
+        """Return the first job of the point that `proposer` proposes, or None if it has none."""
         # Cheap trials teach the most while there is still time to use what they teach.
         cost_weight = min(1, seconds_left / self.search.time) if self.search.time else 0
-        point = sampler.propose(cost_weight)
+        point = proposer.propose(cost_weight)
         self._is_space_used_up = point is None
         return None if point is None else Plan(len(self.state.trials), stop, point)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
+from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.rungs import REDUCTION, Rungs
-from tunekit.strategy.samplers.base import Sampler
 from tunekit.strategy.schedulers.base import MARGIN, Plan, Scheduler
 
 _URGENCY = 1.5
@@ -29,13 +29,13 @@ _SPARE_TIME_TRIALS = 100
 
 
 class HalvingScheduler(Scheduler):
-    """Goes on with an unfinished job, promotes a trial, or starts one that `sampler` proposes."""
+    """Goes on with an unfinished job, promotes a trial, or starts one that `proposer` proposes."""
 
     def __init__(
-        self, sampler: Sampler, search: SearchSettings, rungs: Rungs, state: SearchState
+        self, proposer: Proposer, search: SearchSettings, rungs: Rungs, state: SearchState
     ) -> None:
         super().__init__(search, rungs, state)
-        self._sampler = sampler
+        self._proposer = proposer
         self._timings = state.timings
         self._pausable = state.opened.pausable
         self._epochs = state.opened.epochs
@@ -141,7 +141,7 @@ class HalvingScheduler(Scheduler):
             return None
         runs_to_end = not self.state.trials or not self._pausable
         stop = self._epochs if runs_to_end else self.rungs.first
-        return self.plan_new_trial(self._sampler, stop, seconds_left)
+        return self.plan_new_trial(self._proposer, stop, seconds_left)
 
     def _leader(self, seconds_left: float) -> Plan | None:
         """Let the leader go on if nothing else is due."""

@@ -1,0 +1,136 @@
+"""Proposes each new trial's configuration, by asking an Optuna study that follows the ledger."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+
+import numpy as np
+import optuna
+from threadpoolctl import ThreadpoolController
+
+from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Change
+from tunekit.spec.sections import SearchSettings
+from tunekit.spec.space import Group, Point, Range, Scalar, searched
+from tunekit.strategy.ledger_study import LedgerStudy
+from tunekit.strategy.samplers import ExpectedImprovementSampler
+from tunekit.strategy.samplers.registry import WITHOUT_MEMORY, create_sampler
+from tunekit.strategy.study import quiet_optuna, suggest_point
+
+_THREAD_POOLS = ThreadpoolController()
+_TRIED_FROM_AN_EARLIER_SEARCH = 2
+_TRIALS_FOR_NEW_OPTIONS = 4
+_SAMPLER_ATTEMPTS, _RANDOM_ATTEMPTS = 3, 20
+"""So many points may have been tried already, before the next way to find one takes over."""
+_BUILT_FOR_EACH_PROPOSAL = ("tpe", "gp", "random")
+"""With a new seed each time, these propose the same whether or not the search was resumed."""
+
+
+class Proposer:
+    """Asks Optuna for points of `space` that no trial has.
+
+    The sampler is shown the trials that lie within `space`. So a scheduler that works in stages
+    gives each stage a proposer of its own, with a part of the search's space.
+
+    A sampler with a memory, such as CMA-ES, is asked again for each trial of a resumed search, with
+    the results that were known at the time. So nothing but the ledger has to be stored.
+    """
+
+    def __init__(self, space: Group, search: SearchSettings, state: SearchState) -> None:
+        self._space = space
+        self._search = search
+        self._state = state
+        with quiet_optuna():
+            self._sampler = create_sampler(search.sampler, space, search.seed, state.earlier)
+        self._has_memory = not isinstance(self._sampler, WITHOUT_MEMORY)
+        if state.trials and not self._has_memory and search.sampler.name != "auto":
+            self._sampler.reseed_rng()  # It would repeat the random numbers of its first trials.
+        self._study = LedgerStudy(space, state, self._sampler)
+        self._given = self._given_points()
+        self._grid = iter(()) if space.continuous() else space.grid()
+        self._tried: set[frozenset[tuple[str, Scalar]]] = set()
+        self._asked: optuna.Trial | None = None
+        """The latest proposal, until the ledger has it."""
+        self._changes_read = self._trials_read = 0
+
+    def propose(self, cost_weight: float = 0) -> Point | None:
+        """Return a point that no trial has, or None once a finite space is used up.
+
+        `cost_weight`, from 0 to 1, says how much `auto` is to prefer a point that trains quickly.
+        """
+        if isinstance(self._sampler, ExpectedImprovementSampler):
+            self._sampler.cost_weight = cost_weight
+        # Threads that wait for cores which the trials hold would make small matrices very slow.
+        with quiet_optuna(), _THREAD_POOLS.limit(limits=1, user_api="blas"):
+            self._follow_the_ledger()
+            return self._ask_for_a_new_point()
+
+    def _follow_the_ledger(self) -> None:
+        unshown: dict[int, Change] = {}
+        for change in self._state.changes[self._changes_read :]:
+            if change.trial == self._trials_read:
+                if self._has_memory and self._asked is None:
+                    self._study.show(unshown.values())
+                    unshown.clear()
+                    self._ask_for_a_new_point()
+                trial = self._state.trials[change.trial]
+                self._study.add(trial, self._asked)
+                self._tried.add(frozenset(trial.point.items()))
+                self._asked = None
+                self._trials_read += 1
+            unshown[change.trial] = change
+        self._study.show(unshown.values())
+        self._changes_read = len(self._state.changes)
+
+    def _ask_for_a_new_point(self) -> Point | None:
+        for asked in self._attempts():
+            if self._asked:
+                self._study.discard(self._asked)
+            self._asked = asked
+            if frozenset((point := suggest_point(asked, self._space)).items()) not in self._tried:
+                return point
+        return None
+
+    def _attempts(self) -> Iterator[optuna.Trial]:
+        """Yield the given points, then the sampler's, then random ones, and then the grid's."""
+        choice = self._search.sampler
+        yield from self._enqueued(self._given)
+        if choice.name != "grid":
+            for attempt in range(_SAMPLER_ATTEMPTS + _RANDOM_ATTEMPTS):
+                entropy = [self._search.seed, self._trials_read, attempt]
+                seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+                if attempt >= _SAMPLER_ATTEMPTS:
+                    yield self._study.ask(optuna.samplers.RandomSampler(seed))
+                elif choice.name in _BUILT_FOR_EACH_PROPOSAL:
+                    yield self._study.ask(create_sampler(choice, self._space, seed))
+                else:
+                    yield self._study.ask(self._sampler)
+        yield from self._enqueued(self._grid)
+
+    def _enqueued(self, points: Iterator[Point]) -> Iterator[optuna.Trial]:
+        for point in points:
+            if frozenset(point.items()) not in self._tried:
+                yield self._study.ask(self._sampler, point)
+
+    def _given_points(self) -> Iterator[Point]:
+        """Yield the defaults, `search.try_first`, and what a warm start or a wider space adds."""
+        space, state = self._space, self._state
+        yield space.defaults()
+        yield from map(space.point_of, self._search.try_first or ())
+        if state.trials_at_widening and (leaders := state.scored(1)):
+            yield from _with_new_options(space, leaders[0].point, (t.point for t in state.trials))
+        if earlier := [search.points for search in state.earlier]:
+            yield from _with_new_options(space, earlier[0][0], chain(*earlier))
+        for points in earlier:
+            yield from map(space.nearest, points[:_TRIED_FROM_AN_EARLIER_SEARCH])
+
+
+def _with_new_options(space: Group, best: Point, known: Iterable[Point]) -> Iterator[Point]:
+    """Yield `best` with the options that neither a `known` point nor the defaults have."""
+    seen = {item for point in chain(known, [space.defaults()]) for item in point.items()}
+    unseen: Sequence[list[tuple[str, Scalar]]] = [
+        [(name, option) for option in dimension.options() if (name, option) not in seen]
+        for name, dimension in searched(space).items()
+        if not isinstance(dimension, Range)
+    ]
+    for items in islice(zip_longest(*unseen), _TRIALS_FOR_NEW_OPTIONS):
+        yield space.nearest(best | dict(filter(None, items)))

@@ -1,0 +1,117 @@
+"""A study's trials as the arrays that a model learns from."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from optuna import Study
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from tunekit.strategy.comparison import scale_of
+from tunekit.strategy.samplers.encoding import Array
+
+MODELLED_TRIALS = 200
+"""Of a larger study, the model sees a third each of the best, the latest and all others."""
+
+_KEPT_IF_PRUNED, _KEPT_OTHERWISE = 0.5, 0.75
+"""The share of the trials whose scores stay as they are. The others count as equally poor."""
+_BEYOND_THE_FRONT = 0.2
+"""Scores also stay as they are up to this share of the Pareto front's extent beyond it."""
+
+
+class History:
+    """The trials that a proposal goes by. The arrays have a row for each of those that finished."""
+
+    def __init__(self, study: Study, new: FrozenTrial) -> None:
+        trials = [each for each in study.get_trials(deepcopy=False)[: new.number] if each.params]
+        if len(trials) > MODELLED_TRIALS:
+            trials = _selection(study, trials)
+        self.finished = [each for each in trials if each.state.is_finished()]
+        self.running = [each for each in trials if each.state == TrialState.RUNNING]
+        self.losses = _losses(study, self.finished)
+        """The values (trials, objectives), with lower as better. A missing one is infinite."""
+        self.has_score = np.isfinite(self.losses).all(1)
+        self.steps = np.array([each.last_step or 0 for each in self.finished])
+        given = [each.constraints for each in self.finished]
+        self.violations = {
+            name: np.array([each.get(name, math.inf) for each in given])
+            for name in sorted(set().union(*given))
+        }
+        """Each constraint's values, by its name. It is met up to 0."""
+        self.excess = np.where(self.has_score, 0.0, math.inf)
+        """By how much each trial misses the constraints."""
+        for values in self.violations.values():
+            self.excess += values.clip(0)
+
+    @property
+    def is_pruned(self) -> bool:
+        """Whether some trials have been trained further than others."""
+        return len(set(self.steps[self.has_score])) > 1
+
+    def step_seconds(self) -> Array:
+        """Return the time that each trial took for a step."""
+        durations = (each.duration for each in self.finished)
+        return np.array([d.total_seconds() if d else 0 for d in durations]) / self.steps.clip(1)
+
+    def leaders(self, count: int) -> Array:
+        """Return the indices of the `count` best trials, or of the Pareto front if it is larger."""
+        beaten_by = _dominates(self.losses)[self.excess == self.excess.min()].sum(0)
+        on_the_front = (beaten_by == 0) & (self.excess == self.excess.min())
+        return np.lexsort([beaten_by, self.excess])[: max(count, on_the_front.sum())]
+
+    def objective_scores(self) -> list[Array]:
+        """Return each objective's losses with mean 0 and deviation 1, and the poor ones made equal.
+
+        As they are, the trials that diverge would dwarf all other differences. Ranks would make
+        much of the noise among those that learn nothing.
+        """
+        rivals = self.losses[self.excess == 0 if 0 in self.excess else self.has_score]
+        share = _KEPT_IF_PRUNED if self.is_pruned else _KEPT_OTHERWISE
+        front = pareto_front(rivals)
+        cutoff = np.maximum(
+            np.quantile(rivals, share, axis=0, method="higher"),
+            front.max(0) + _BEYOND_THE_FRONT * np.ptp(front, axis=0),
+        )
+        return [_standardized(column)[0] for column in np.minimum(self.losses, cutoff).T]
+
+    def constraint_scores(self, name: str) -> tuple[Array, float]:
+        """Return a constraint's values with mean 0 and deviation 1, and its limit on that scale."""
+        values = self.violations[name]
+        finite = values[np.isfinite(values)]
+        typical = np.median(np.abs(finite)) or 1
+        return _standardized(np.arcsinh(values.clip(max=max(finite.max(), typical)) / typical))
+
+
+def pareto_front(losses: Array) -> Array:
+    """Return the rows of `losses` (n, objectives) that no other row dominates."""
+    if losses.shape[1] == 1:
+        return losses.min(0, keepdims=True)
+    return losses[~_dominates(losses).any(0)]
+
+
+def _selection(study: Study, trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Return `MODELLED_TRIALS` of them. Without poor ones, their regions would look unexplored."""
+    third = MODELLED_TRIALS // 3
+    ranked = np.argsort(_losses(study, trials[:-third])[:, 0])
+    spread = np.linspace(third, len(ranked) - 1, third).astype(int)
+    return [*(trials[index] for index in [*ranked[:third], *ranked[spread]]), *trials[-third:]]
+
+
+def _dominates(losses: Array) -> Array:
+    return (losses[:, None] <= losses).all(2) & (losses[:, None] < losses).any(2)
+
+
+def _losses(study: Study, trials: Sequence[FrozenTrial]) -> Array:
+    signs = [1 if each == StudyDirection.MINIMIZE else -1 for each in study.directions]
+    missing = [math.nan] * len(signs)
+    flat = np.array([value for each in trials for value in each.values or missing])
+    values = flat.reshape(-1, len(signs))
+    return np.where(np.isfinite(values), values * signs, math.inf)
+
+
+def _standardized(values: Array) -> tuple[Array, float]:
+    """Return `values` with mean 0 and deviation 1, and what 0 becomes."""
+    values = values / scale_of([np.abs(values).max()])  # Their squares could overflow.
+    mean, deviation = values.mean(), values.std() or 1
+    return (values - mean) / deviation, float(-mean / deviation)
