@@ -50,7 +50,7 @@ class Table:
                 self.places, losses, seconds = arrays["places"], arrays["losses"], arrays["seconds"]
             else:
                 self.places, losses, seconds = _read_published(arrays)
-        self.costs = seconds / seconds.mean()
+        self.costs = (seconds / seconds.mean()).astype(float)
         """Of an epoch, where that was recorded."""
         self.epochs = losses.shape[1]
         self.losses = np.where(np.isfinite(losses), losses, np.nan).astype(float)

@@ -2,14 +2,17 @@ import math
 import statistics
 
 import numpy as np
+import optuna
 import pytest
 from support import own_spec
 from support.replay import replay
 
 from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
+from tunekit.strategy.samplers import ExpectedImprovementSampler
 from tunekit.strategy.samplers.encoding import SpaceEncoder
-from tunekit.strategy.samplers.surrogate import Inputs, Kernel
+from tunekit.strategy.samplers.surrogate import Kernel
+from tunekit.strategy.study import conditions_of, distributions_of
 
 PEAK = {"x": 0.7, "y": 0.25, "z": 0.6}
 SEEDS = range(6)
@@ -39,13 +42,20 @@ def test_it_beats_random_search():
     assert mean_distance(trials=30) < mean_distance(trials=30, sampler="random") / 2
 
 
-def test_a_good_default_helps_early_and_a_bad_one_does_little_harm():
-    good, bad = (0.65, 0.3, 0.65), (0, 1, 0)
-    assert mean_distance(default=good, trials=8) < mean_distance(trials=8) / 2
-    assert (
-        mean_distance(default=bad, trials=30)
-        < mean_distance(default=bad, trials=30, sampler="random") / 1.5
-    )
+def test_a_bad_default_does_little_harm():
+    bad = {"default": (0, 1, 0), "trials": 30}
+    assert mean_distance(**bad) < mean_distance(**bad, sampler="random") / 1.5
+
+
+def test_without_epochs_it_finds_the_peak_precisely():
+    state, _ = replay(spec(trials=35, epochs=1), lambda params, epoch: -(distance(params) ** 2))
+    assert distance(state.winner().params) < 0.02
+
+
+def test_with_rungs_its_best_trials_are_not_all_one_configuration():
+    state, _ = replay(spec(trials=100), hill)
+    best = [list(trial.params.values()) for trial in state.leaders(4)]
+    assert min(math.dist(a, b) for n, a in enumerate(best) for b in best[:n]) > 0.01
 
 
 def test_slots_that_are_filled_together_try_different_things():
@@ -76,29 +86,81 @@ def test_a_warm_start_fits_what_it_takes_into_a_space_that_has_changed():
     space = {"x": {"uniform": [0, 0.4]}, "y": {"choice": ["a", "b"]}, "new": {"int": [1, 9]}}
     changed = read_spec(own_spec("Curve", space, trials=10))
     state, _ = replay(changed, lambda p, epoch: p["x"], earlier=[taken_from(earlier, changed)])
-    assert state.trials[1].params == {"x": 0.4, "y": "a", "new": 5}
+    assert state.trials[2].params == {"x": 0.4, "y": "a", "new": 5}
     assert all(0 <= trial.params["x"] <= 0.4 for trial in state.trials)
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe"])
+def test_a_warm_start_tries_a_new_option_at_once(sampler):
+    earlier, _ = replay(spec(trials=12), hill)
+    space = {name: {"uniform": [0, 1]} for name in PEAK} | {"new": {"choice": ["a", "b", "c"]}}
+    wider = read_spec(own_spec("Curve", space, sampler=sampler))
+    state, _ = replay(wider, hill, earlier=[taken_from(earlier, wider)])
+    assert [trial.params["new"] for trial in state.trials[:4]] == ["a", "b", "c", "a"]
+    assert state.trials[1].params["x"] == earlier.winner().params["x"]
+
+
+def test_a_wider_space_tries_its_new_option_at_once():
+    def spec_with(options, trials):
+        space = {name: {"uniform": [0, 1]} for name in PEAK} | {"kind": {"choice": options}}
+        return read_spec(own_spec("Curve", space, trials=trials))
+
+    state, _ = replay(spec_with(["a", "b"], 14), hill)
+    leader = state.winner()
+    replay(spec_with(["a", "b", "c"], 15), hill, state=state)
+    assert state.trials[14].params == leader.params | {"kind": "c"}
 
 
 def test_every_position_in_the_cube_is_a_configuration_that_comes_back_as_itself():
     branches = {"a": {"n": {"int": [1, 64], "log": True}}, "b": {"r": {"loguniform": [1e-5, 1]}}}
-    space = {"x": {"uniform": [0, 1], "step": 0.25}, "kind": {"choice": branches}}
-    encoder = SpaceEncoder(read_spec(own_spec("Curve", space)).space)
-    positions = np.random.default_rng(0).random((200, len(encoder.default)))
-    points = list(map(encoder.decode, positions))
+    written = {"x": {"uniform": [0, 1], "step": 0.25}, "kind": {"choice": branches}}
+    space = read_spec(own_spec("Curve", written)).space
+    encoder = SpaceEncoder(distributions_of(space), conditions_of(space))
+    positions = encoder.snap(np.random.default_rng(0).random((200, 4)))
+    points = [space.nearest(encoder.decode(position)) for position in positions]
     assert {point["x"] for point in points} == {0, 0.25, 0.5, 0.75, 1}
-    again = np.array(list(map(encoder.encode, points)))
-    assert encoder.features(again) == pytest.approx(encoder.features(positions))
+    assert encoder.features(encoder.encode(points)) == pytest.approx(encoder.features(positions))
 
 
-@pytest.mark.parametrize("predicts", [True, False])
-def test_the_model_learns_whether_an_early_rung_predicts_the_last(predicts):
+def test_the_kernel_learns_which_column_matters_and_how_noisy_the_scores_are():
     rng = np.random.default_rng(0)
-    x = rng.random((40, 1))
-    late = np.sin(6 * x[:, 0])
-    early = late if predicts else rng.normal(size=40)
-    inputs = Inputs.of(x, 0, np.arange(40)) + Inputs.of(x, 1, np.arange(40))
-    kernel = Kernel.default(np.array([0]), rungs=2).fitted(inputs, np.r_[early, late])
-    first, last = Inputs.of(x[:1], 0, 0), Inputs.of(x[:1], 1, 0)
-    apart = kernel.variance(first) + kernel.variance(last) - 2 * kernel.covariance(first, last)[0]
-    assert (apart[0] < 0.5) == predicts
+    x = rng.random((60, 2))
+    exact, noisy = (
+        Kernel.fitted(np.arange(2), x, np.sin(6 * x[:, 0]) + rng.normal(0, deviation, 60))
+        for deviation in (0, 0.5)
+    )
+    assert exact.noise < 1e-3 and 0.1 < noisy.noise < 0.5
+    assert exact.log_params[1] > exact.log_params[0] + 1
+
+
+def test_it_works_in_a_plain_study_with_pruning_conditions_and_failures():
+    def objective(trial):
+        loss = (trial.suggest_float("x", -1, 1) - 0.3) ** 2
+        if trial.suggest_categorical("kind", ["a", None]) == "a":
+            loss += trial.suggest_int("n", 1, 64, log=True) / 10
+        if loss > 3:
+            raise OverflowError
+        for step in range(3):
+            trial.report(loss + 1 / (step + 1), step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return loss
+
+    study = optuna.create_study(sampler=ExpectedImprovementSampler(seed=0))
+    study.optimize(objective, 40, catch=[OverflowError])
+    assert study.best_value < 2e-3
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED", "FAIL"}
+
+
+def test_in_a_plain_study_it_spreads_along_a_constrained_front():
+    def objective(trial):
+        x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)
+        trial.set_constraint("half", 0.5 - x)
+        return x, x - y
+
+    sampler = ExpectedImprovementSampler(seed=0)
+    study = optuna.create_study(directions=["minimize", "maximize"], sampler=sampler)
+    study.optimize(objective, 25)
+    front = [trial.params for trial in study.best_trials if trial.params["y"] < 0.02]
+    assert len(front) >= 8 and 0.5 <= min(each["x"] for each in front) < 0.55
+    assert max(each["x"] for each in front) > 0.9

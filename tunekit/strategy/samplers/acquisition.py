@@ -16,9 +16,9 @@ Acquisition = Callable[[Array], Array]
 _STARTS = 256
 """A local search begins with so many random positions, and as many near the best trials."""
 _GRADIENT_STEP = 1e-5
-_CORNERS = 64
-_MARGIN = 0.1
-"""The hypervolume is measured this far beyond the Pareto front, in the scores' deviations."""
+_CORNERS = 128
+_MARGIN = 0.3
+"""The corners reach this far past the best result, in the scores' deviations."""
 
 
 class LogExpectedImprovement:
@@ -45,9 +45,9 @@ class LogExpectedImprovement:
         self._constraints = constraints
         if not self._objectives:
             return
-        results = np.stack([model.fitted_scores for model in objectives], axis=1)[is_feasible]
-        front = pareto_front(results)
-        ideal, reference = front.min(0) - _MARGIN, front.max(0) + _MARGIN
+        results = np.stack([model.fitted_scores for model in objectives], axis=1)
+        front = pareto_front(results[is_feasible])
+        ideal, reference = front.min(0) - _MARGIN, results.max(0)
         others = len(objectives) - 1
         self._corners = rng.uniform(ideal[1:], reference[1:], (_CORNERS if others else 1, others))
         is_within = (front[:, 1:] <= self._corners[:, None]).all(2)
