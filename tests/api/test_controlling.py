@@ -58,3 +58,18 @@ def test_a_timeout_keeps_what_a_trial_has_and_fails_one_that_has_nothing():
     assert (quick.state, slow.state, stuck.state) == ("complete", "pruned", "failed")
     assert slow.value and "trial_timeout" in stuck.error
     assert tunekit.search(spec, ["search.trial_timeout=1m"]).trials[1].state == "complete"
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+def test_a_sampler_given_in_python_proposes_and_its_search_can_be_extended_and_retrained():
+    def sampler():
+        return optuna.samplers.PartialFixedSampler({"x": 0.25}, optuna.samplers.RandomSampler(0))
+
+    spec = own_spec("Curve", {"y": {"uniform": [0, 1]}}, trials=2, epochs=1, confirm=False)
+    tunekit.search(spec, {"search.sampler": sampler()})
+    result = tunekit.search(spec, {"search.sampler": sampler(), "search.trials": 4})
+    assert [trial.params["x"] for trial in result.trials] == [0.1, 0.25, 0.25, 0.25]
+    assert len({trial.params["y"] for trial in result.trials}) == 4
+    assert tunekit.train(result.folder).best.params == result.best.params
+    with pytest.raises(tunekit.SpecError, match="an object in Python; pass it again"):
+        tunekit.search(f"{result.folder}/spec.yaml", out=result.folder)

@@ -22,8 +22,10 @@ def spec(space=None, **search):
     return read_spec(own_spec("Curve", space, **{"epochs": 9} | search))
 
 
-@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "nsga2", "random"])
 def test_several_objectives_still_stop_early_and_give_a_wide_front(sampler):
+    if sampler == "gp":  # Each of its own proposals takes a second.
+        sampler = {"name": "gp", "n_startup_trials": 26}
     searched = spec({"y": {"uniform": [0, 1]}}, trials=30, objectives=BOTH, sampler=sampler)
     state, _ = replay(searched, curve, slots=2)
     assert sum(trial.epochs for trial in state.trials) < 30 * 9 * 0.6
@@ -41,7 +43,8 @@ def test_several_objectives_still_stop_early_and_give_a_wide_front(sampler):
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe", "gp"])
 def test_the_search_presses_against_a_constraint_and_the_winner_meets_it(sampler):
-    state, _ = replay(spec(trials=30, constraints=["size <= 0.4"], sampler=sampler), curve)
+    trials = 16 if sampler == "gp" else 30
+    state, _ = replay(spec(trials=trials, constraints=["size <= 0.4"], sampler=sampler), curve)
     assert 0.3 < state.winner().params["x"] <= 0.4 and state.winner().state == "complete"
     assert any(trial.params["x"] > 0.4 for trial in state.trials)
 

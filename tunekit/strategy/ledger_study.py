@@ -49,9 +49,8 @@ class LedgerStudy:
         return self._study.ask()
 
     def discard(self, asked: optuna.Trial) -> None:
-        """Hide a trial that will not run from the sampler."""
+        """Mark a trial that will not run as failed, which samplers pass over."""
         stored = self._storage.get_trial(asked.number)
-        stored.params, stored.distributions = {}, {}
         stored.state, stored.datetime_complete = TrialState.FAIL, datetime.now()
 
     def add(self, trial: Trial, asked: optuna.Trial | None) -> None:

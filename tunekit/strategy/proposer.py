@@ -57,7 +57,7 @@ class Proposer:
 
         `cost_weight`, from 0 to 1, says how much `auto` is to prefer a point that trains quickly.
         """
-        if isinstance(self._sampler, ExpectedImprovementSampler):
+        if isinstance(self._sampler, ExpectedImprovementSampler) and self._search.time:
             self._sampler.cost_weight = cost_weight
         # Threads that wait for cores which the trials hold would make small matrices very slow.
         with quiet_optuna(), _THREAD_POOLS.limit(limits=1, user_api="blas"):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import erfcx, log_ndtr, ndtr
 
@@ -38,7 +39,7 @@ class LogExpectedImprovement:
         self,
         objectives: Sequence[GaussianProcess],
         constraints: Sequence[tuple[GaussianProcess, float]],
-        is_feasible: Array,
+        is_feasible: NDArray[np.bool_],
         rng: np.random.Generator,
     ) -> None:
         self._objectives = objectives if is_feasible.any() else []
@@ -83,7 +84,7 @@ def local_search(
     return np.vstack([anywhere, nearby, maxima])
 
 
-def _ascend(acquisition: Acquisition, start: Array, is_free: Array) -> Array:
+def _ascend(acquisition: Acquisition, start: Array, is_free: NDArray[np.bool_]) -> Array:
     """Return the local maximum near the position `start`, moving only the columns `is_free`."""
     if not is_free.any():
         return start

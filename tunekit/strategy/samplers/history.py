@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
@@ -16,8 +17,6 @@ MODELLED_TRIALS = 200
 
 _KEPT_IF_PRUNED, _KEPT_OTHERWISE = 0.5, 0.75
 """The share of the trials whose scores stay as they are. The others count as equally poor."""
-_BEYOND_THE_FRONT = 0.2
-"""Scores also stay as they are up to this share of the Pareto front's extent beyond it."""
 
 
 class History:
@@ -27,7 +26,13 @@ class History:
         trials = [each for each in study.get_trials(deepcopy=False)[: new.number] if each.params]
         if len(trials) > MODELLED_TRIALS:
             trials = _selection(study, trials)
-        self.finished = [each for each in trials if each.state.is_finished()]
+        # A failure says nothing about a configuration that another trial has a score for.
+        scored = [each.params for each in trials if each.values]
+        self.finished = [
+            each
+            for each in trials
+            if each.values or (each.state.is_finished() and each.params not in scored)
+        ]
         self.running = [each for each in trials if each.state == TrialState.RUNNING]
         self.losses = _losses(study, self.finished)
         """The values (trials, objectives), with lower as better. A missing one is infinite."""
@@ -54,7 +59,7 @@ class History:
         durations = (each.duration for each in self.finished)
         return np.array([d.total_seconds() if d else 0 for d in durations]) / self.steps.clip(1)
 
-    def leaders(self, count: int) -> Array:
+    def leaders(self, count: int) -> NDArray[np.intp]:
         """Return the indices of the `count` best trials, or of the Pareto front if it is larger."""
         beaten_by = _dominates(self.losses)[self.excess == self.excess.min()].sum(0)
         on_the_front = (beaten_by == 0) & (self.excess == self.excess.min())
@@ -68,11 +73,10 @@ class History:
         """
         rivals = self.losses[self.excess == 0 if 0 in self.excess else self.has_score]
         share = _KEPT_IF_PRUNED if self.is_pruned else _KEPT_OTHERWISE
-        front = pareto_front(rivals)
-        cutoff = np.maximum(
-            np.quantile(rivals, share, axis=0, method="higher"),
-            front.max(0) + _BEYOND_THE_FRONT * np.ptp(front, axis=0),
-        )
+        cutoff = np.quantile(rivals, share, axis=0, method="higher")
+        if len(cutoff) > 1:  # The front is poor in each objective somewhere, and has to grow there.
+            cutoff = 2 * np.maximum(cutoff, pareto_front(rivals).max(0)) - rivals.min(0)
+            cutoff = np.minimum(cutoff, self.losses[self.has_score].max(0))
         return [_standardized(column)[0] for column in np.minimum(self.losses, cutoff).T]
 
     def constraint_scores(self, name: str) -> tuple[Array, float]:
@@ -98,8 +102,9 @@ def _selection(study: Study, trials: Sequence[FrozenTrial]) -> list[FrozenTrial]
     return [*(trials[index] for index in [*ranked[:third], *ranked[spread]]), *trials[-third:]]
 
 
-def _dominates(losses: Array) -> Array:
-    return (losses[:, None] <= losses).all(2) & (losses[:, None] < losses).any(2)
+def _dominates(losses: Array) -> NDArray[np.bool_]:
+    """Return whether each row of `losses` dominates each other one, with the shape (n, n)."""
+    return np.logical_and((losses[:, None] <= losses).all(2), (losses[:, None] < losses).any(2))
 
 
 def _losses(study: Study, trials: Sequence[FrozenTrial]) -> Array:
