@@ -45,7 +45,7 @@ class Table:
 
     def __init__(self, file):
         with np.load(file) as arrays:
-            self.names = list(map(str, arrays["hp_names"]))
+            self.names = [str(name).replace(".", "_") for name in arrays["hp_names"]]
             if "places" in arrays:
                 self.places, losses, seconds = arrays["places"], arrays["losses"], arrays["seconds"]
             else:

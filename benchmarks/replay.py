@@ -43,8 +43,8 @@ class Variant:
     """An earlier search of 20 trainings on the family's next table, `real` or `shuffled`."""
     share: float = 1
     """Of each budget."""
-    timed: bool = False
-    """Whether epochs take the time that was recorded, and not all the same."""
+    costs: str = "equal"
+    """Of an epoch. They can be `recorded`, or `split`: 20 in the first setting's upper half."""
     without: tuple = ()
     """A part of the strategy to replace, as the arguments of `mock.patch`."""
 
@@ -53,12 +53,10 @@ def four_rungs(epochs):
     return rungs_for(epochs)[-4:]
 
 
-def no_cost(*_):
-    return lambda features: 0
-
-
 SAMPLER = "tunekit.strategy.samplers.ExpectedImprovementSampler"
 SCHEDULERS = "tunekit.strategy.schedulers"
+NO_COST = f"{SAMPLER}._log_cost", lambda *_: lambda features: 0
+NO_END_GAME = f"{SCHEDULERS}.HalvingScheduler._urgent_promotion", lambda *_: None
 RANDOM = {"sampler": "random"}
 VARIANTS = {
     "auto": Variant(),
@@ -69,13 +67,15 @@ VARIANTS = {
     "worst-defaults": Variant(defaults="worst"),
     "warm-half": Variant(warm="real", share=0.5),
     "shuffled-plus-fifth": Variant(warm="shuffled", share=1.2),
-    "timed": Variant(timed=True),
-    "timed-without-cost": Variant(timed=True, without=(f"{SAMPLER}._log_cost", no_cost)),
+    "timed": Variant(costs="recorded"),
+    "timed-without-cost": Variant(costs="recorded", without=NO_COST),
+    "split": Variant(costs="split"),
+    "split-without-cost": Variant(costs="split", without=NO_COST),
+    "short": Variant(RANDOM, share=0.3),
+    "short-no-end-game": Variant(RANDOM, share=0.3, without=NO_END_GAME),
     "greedy": Variant({"sampler": {"name": "auto", "n_candidates": 1000}}),
     "random-four-rungs": Variant(RANDOM, without=(f"{SCHEDULERS}.rungs_for", four_rungs)),
-    "random-no-end-game": Variant(
-        RANDOM, without=(f"{SCHEDULERS}.HalvingScheduler._urgent_promotion", lambda *_: None)
-    ),
+    "random-no-end-game": Variant(RANDOM, without=NO_END_GAME),
 }
 
 
@@ -91,11 +91,17 @@ def spec_for(table, variant, budget, seed):
     return spec_of(space, epochs=table.epochs, seed=seed, time=seconds, **variant.search)
 
 
-def simulate(table, spec, earlier=(), timed=False):
+def simulate(table, spec, earlier=(), costs="equal"):
     rows = Rows(table)
+
+    def epoch_seconds(params):
+        if costs == "split":
+            return 20 if params[table.names[0]] > 0.5 else 1
+        return table.costs[rows.of(params)] if costs == "recorded" else 1
+
     workload = Workload(
         score=lambda params, epoch: float(table.losses[rows.of(params), epoch - 1]),
-        epoch_seconds=lambda params: table.costs[rows.of(params)] if timed else 1,
+        epoch_seconds=epoch_seconds,
         slots=WORKERS,
     )
     return simulated(spec, workload, earlier)
@@ -126,7 +132,7 @@ def ours(variant, file, other, seed):
     earlier = [earlier_search(other, variant.warm, seed)] if variant.warm else []
     for budget in BUDGETS:
         with mock.patch(*variant.without) if variant.without else nullcontext():
-            state = simulate(table, spec_for(table, variant, budget, seed), earlier, variant.timed)
+            state = simulate(table, spec_for(table, variant, budget, seed), earlier, variant.costs)
         winner = state.winner()
         found.append(table.percentile(winner.value if winner else math.inf))
     return found

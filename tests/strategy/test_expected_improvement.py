@@ -11,6 +11,7 @@ from tunekit.driver.specs import read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.strategy.samplers import ExpectedImprovementSampler
 from tunekit.strategy.samplers.encoding import SpaceEncoder
+from tunekit.strategy.samplers.history import History
 from tunekit.strategy.samplers.surrogate import Kernel
 from tunekit.strategy.study import conditions_of, distributions_of
 
@@ -100,15 +101,41 @@ def test_a_warm_start_tries_a_new_option_at_once(sampler):
     assert state.trials[1].params["x"] == earlier.winner().params["x"]
 
 
-def test_a_wider_space_tries_its_new_option_at_once():
+@pytest.mark.parametrize("sampler", ["auto", "nsga2"])
+def test_a_wider_space_tries_its_new_option_at_once_even_in_another_branch(sampler):
     def spec_with(options, trials):
-        space = {name: {"uniform": [0, 1]} for name in PEAK} | {"kind": {"choice": options}}
-        return read_spec(own_spec("Curve", space, trials=trials))
+        branches = {"good": {}, "poor": {"kind": {"choice": options}}}
+        space = {name: {"uniform": [0, 1]} for name in PEAK} | {"model": {"choice": branches}}
+        return read_spec(own_spec("Curve", space, trials=trials, sampler=sampler))
 
-    state, _ = replay(spec_with(["a", "b"], 14), hill)
+    def score(params, epoch):
+        return hill(params, epoch) + (params["model"]["name"] == "good")
+
+    state, _ = replay(spec_with(["a", "b"], 30), score)
     leader = state.winner()
-    replay(spec_with(["a", "b", "c"], 15), hill, state=state)
-    assert state.trials[14].params == leader.params | {"kind": "c"}
+    replay(spec_with(["a", "b", "c"], 31), score, state=state)
+    assert state.trials[30].params == leader.params | {"model": {"name": "poor", "kind": "c"}}
+
+
+def study_of(results):
+    """Return the history of a study with these pairs of a value and a constraint."""
+    study = optuna.create_study()
+    space = {"x": optuna.distributions.FloatDistribution(0, len(results))}
+    for x, (value, violation) in enumerate(results):
+        options = {"params": {"x": x}, "distributions": space, "constraints": {"c": violation}}
+        study.add_trial(optuna.create_trial(value=value, **options))
+    study.ask()
+    return History(study, study.trials[-1])
+
+
+def test_of_many_trials_the_model_keeps_the_best_that_is_feasible():
+    history = study_of([(value, 301.5 - value) for value in range(600)])
+    assert len(history.finished) <= 200 and history.losses[history.leaders(1)] == [302]
+
+
+def test_a_failure_stays_worse_when_all_scores_tie():
+    (scores,) = study_of([(1, 0)] * 5 + [(math.inf, 0)]).objective_scores()
+    assert len(set(scores[:5])) == 1 and scores[5] > scores[0]
 
 
 def test_every_position_in_the_cube_is_a_configuration_that_comes_back_as_itself():

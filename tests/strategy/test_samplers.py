@@ -192,7 +192,8 @@ def test_a_reference_gets_its_arguments_and_the_seed(tmp_path):
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 def test_a_sampler_that_runs_out_of_points_ends_with_the_space():
     space = {"x": {"choice": [0.1, 0.2, 0.3]}}
-    state, _ = replay(spec(space, sampler=optuna.samplers.BruteForceSampler()), curve)
+    searched = with_checked_sampler(spec(space, sampler="optuna.samplers:BruteForceSampler"))
+    state, _ = replay(searched, curve)
     assert sorted(point["x"] for point in points(state)) == [0.1, 0.2, 0.3]
 
 
@@ -210,6 +211,8 @@ def test_a_sampler_that_runs_out_of_points_ends_with_the_space():
         ("absent_package:Sampler", {}, "absent_package cannot be imported"),
         ("optuna.pruners:MedianPruner", {}, "should give an Optuna sampler, not a MedianPruner"),
         ({"name": "tpe", "startup": 3}, {}, "unexpected keyword argument 'startup'"),
+        ({"name": "tpe", "seed": 3}, {}, "takes its seed from search.seed"),
+        ({"name": "auto", "n_candidates": 0}, {}, "n_candidates has to be at least 1"),
         ({"n_startup_trials": 3}, {}, "should be a name such as tpe"),
         ("<TPESampler instance>", {}, "was an object in Python; pass it again"),
     ],

@@ -33,6 +33,7 @@ from tunekit.ledger.events import (
 from tunekit.ledger.extension import Extension
 from tunekit.ledger.timings import Timings
 from tunekit.ledger.trial import Change, Ranking, Trial
+from tunekit.spec.space import Point
 from tunekit.spec.space_changes import space_changes
 
 _WORST_RANK: Rank = (math.inf, math.inf)
@@ -80,8 +81,8 @@ class SearchState:
         """When the former winner's confirmation lapsed."""
         self.trials_at_best = 0
         """How many trials had begun when the best score was reached, or the space was widened."""
-        self.trials_at_widening = 0
-        """How many trials had begun when the space was last widened."""
+        self.before_widening: list[Point] = []
+        """The points that had a score when the space was last widened, best first."""
         self.has_new_defaults = False
         """Whether the space's defaults are no longer those that the baseline has."""
         self.earlier: list[EarlierSearch] = []
@@ -258,7 +259,8 @@ class SearchState:
                 self._note_change(trial)
         self.has_new_defaults = any(first.params != space.baseline() for first in self.trials[:1])
         if is_wider := bool(space_changes(space_of(self.opened.spec), space)):
-            self.trials_at_best = self.trials_at_widening = len(self.trials)
+            self.trials_at_best = len(self.trials)
+            self.before_widening = [trial.point for trial in self.scored()]
         return is_wider
 
     def _reopen(self, time: float) -> None:

@@ -45,6 +45,8 @@ class SamplerChoice(NamedTuple):
             module, _, last = name.rpartition(".")
             hint = f"; did you mean '{module}:{last}'?" if module else None
             raise ValueError(f"unknown sampler '{name}'{hint or did_you_mean(name, SAMPLER_NAMES)}")
+        if name in SAMPLER_NAMES and "seed" in arguments:
+            raise ValueError("takes its seed from search.seed")
         if name == "grid" and arguments:
             raise ValueError("a grid takes no arguments")
         return choice

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import optuna
@@ -20,13 +19,19 @@ class _Storage(InMemoryStorage):
     get_best_trial = BaseStorage.get_best_trial  # The cached one would miss later results.
 
 
+class _Study(optuna.Study):
+    def stop(self) -> None:
+        """Ignore a sampler that has run out of points. The search ends when the space has."""
+
+
 class LedgerStudy:
     """Keeps a study level with the ledger, so that any sampler learns from paused trials too.
 
     A trial is running until its first job has a result. From then on it is complete, with its best
     score so far, since many samplers read only complete trials. Optuna cannot reopen a trial, so a
-    promoted one is revised in place. A failed one has the worst possible score, since samplers pass
-    over failures and would keep proposing them.
+    promoted one is revised in place, through the object that the in-memory storage hands out. A
+    failed one has the worst possible score, since samplers pass over failures and would keep
+    proposing them.
     """
 
     def __init__(self, space: Group, state: SearchState, sampler: BaseSampler) -> None:
@@ -34,12 +39,13 @@ class LedgerStudy:
         self._state = state
         self._distributions = distributions_of(space)
         self._storage = _Storage()
-        self._study = new_study(state.goal, storage=self._storage, sampler=sampler)
-        self._study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        name = new_study(state.goal, storage=self._storage).study_name
+        self._study = _Study(name, self._storage, sampler)
+        self._study_id = self._storage.get_study_id_from_name(name)
         self._ids: dict[int, int] = {}
         """Each trial's number in the study, which is also its id, by its number in the ledger."""
-        self._untold: set[int] = set()
-        """The ids of the trials that the sampler was asked for, and has not heard the end of."""
+        self._untold: dict[int, BaseSampler] = {}
+        """The sampler that was asked for each trial, by its id, until it has heard a result."""
 
     def ask(self, sampler: BaseSampler, point: Point | None = None) -> optuna.Trial:
         """Return a new trial, whose parameters are those of `point` or else up to `sampler`."""
@@ -64,7 +70,7 @@ class LedgerStudy:
                 self.discard(asked)
             return
         if asked:
-            self._untold.add(asked.number)
+            self._untold[asked.number] = self._study.sampler
         trial_id = asked.number if asked else self._storage.create_new_trial(self._study_id)
         self._ids[trial.number] = trial_id
         stored = self._storage.get_trial(trial_id)
@@ -80,12 +86,8 @@ class LedgerStudy:
             is_in_first_job = change.state == "running" and change.jobs == 1
             if is_in_first_job or not (values := self._show_result(stored, change)):
                 continue
-            if trial_id in self._untold:
-                self._untold.remove(trial_id)
-                # A sampler that has run out of points calls `Study.stop`, which raises here.
-                with suppress(RuntimeError):
-                    sampler = self._study.sampler
-                    sampler.after_trial(self._study, stored, TrialState.COMPLETE, values)
+            if sampler := self._untold.pop(trial_id, None):
+                sampler.after_trial(self._study, stored, TrialState.COMPLETE, values)
             trial = self._state.trials[change.trial]
             seconds = self._state.timings.epoch(trial) * max(1, change.epochs)
             stored.state, stored.values = TrialState.COMPLETE, values

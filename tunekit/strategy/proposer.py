@@ -9,12 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Change
+from tunekit.spec.sampler import SAMPLER_NAMES
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point, Range, Scalar, searched
 from tunekit.strategy.ledger_study import LedgerStudy
 from tunekit.strategy.samplers import ExpectedImprovementSampler
 from tunekit.strategy.samplers.registry import WITHOUT_MEMORY, create_sampler
-from tunekit.strategy.study import quiet_optuna, suggest_point
+from tunekit.strategy.study import conditions_of, quiet_optuna, suggest_point
 
 _THREAD_POOLS = ThreadpoolController()
 _TRIED_FROM_AN_EARLIER_SEARCH = 2
@@ -42,10 +43,10 @@ class Proposer:
         with quiet_optuna():
             self._sampler = create_sampler(search.sampler, space, search.seed, state.earlier)
         self._has_memory = not isinstance(self._sampler, WITHOUT_MEMORY)
-        if state.trials and not self._has_memory and search.sampler.name != "auto":
+        if state.trials and not self._has_memory and search.sampler.name not in SAMPLER_NAMES:
             self._sampler.reseed_rng()  # It would repeat the random numbers of its first trials.
         self._study = LedgerStudy(space, state, self._sampler)
-        self._given = self._given_points()
+        self._given = list(self._given_points())
         self._grid = iter(()) if space.continuous() else space.grid()
         self._tried: set[frozenset[tuple[str, Scalar]]] = set()
         self._asked: optuna.Trial | None = None
@@ -62,17 +63,17 @@ class Proposer:
         # Threads that wait for cores which the trials hold would make small matrices very slow.
         with quiet_optuna(), _THREAD_POOLS.limit(limits=1, user_api="blas"):
             self._follow_the_ledger()
-            return self._ask_for_a_new_point()
+            return self._first_new_point(chain(self._enqueued(self._given), self._sampled()))
 
     def _follow_the_ledger(self) -> None:
         unshown: dict[int, Change] = {}
         for change in self._state.changes[self._changes_read :]:
             if change.trial == self._trials_read:
+                trial = self._state.trials[change.trial]
                 if self._has_memory and self._asked is None:
                     self._study.show(unshown.values())
                     unshown.clear()
-                    self._ask_for_a_new_point()
-                trial = self._state.trials[change.trial]
+                    self._ask_again_for(trial.point)
                 self._study.add(trial, self._asked)
                 self._tried.add(frozenset(trial.point.items()))
                 self._asked = None
@@ -81,8 +82,12 @@ class Proposer:
         self._study.show(unshown.values())
         self._changes_read = len(self._state.changes)
 
-    def _ask_for_a_new_point(self) -> Point | None:
-        for asked in self._attempts():
+    def _ask_again_for(self, point: Point) -> None:
+        """Let the sampler go through the steps that led to `point` before the resume."""
+        self._first_new_point(self._enqueued([point]) if point in self._given else self._sampled())
+
+    def _first_new_point(self, attempts: Iterable[optuna.Trial]) -> Point | None:
+        for asked in attempts:
             if self._asked:
                 self._study.discard(self._asked)
             self._asked = asked
@@ -90,10 +95,9 @@ class Proposer:
                 return point
         return None
 
-    def _attempts(self) -> Iterator[optuna.Trial]:
-        """Yield the given points, then the sampler's, then random ones, and then the grid's."""
+    def _sampled(self) -> Iterator[optuna.Trial]:
+        """Yield the sampler's trials, then random ones, and then those of the grid."""
         choice = self._search.sampler
-        yield from self._enqueued(self._given)
         if choice.name != "grid":
             for attempt in range(_SAMPLER_ATTEMPTS + _RANDOM_ATTEMPTS):
                 entropy = [self._search.seed, self._trials_read, attempt]
@@ -106,7 +110,7 @@ class Proposer:
                     yield self._study.ask(self._sampler)
         yield from self._enqueued(self._grid)
 
-    def _enqueued(self, points: Iterator[Point]) -> Iterator[optuna.Trial]:
+    def _enqueued(self, points: Iterable[Point]) -> Iterator[optuna.Trial]:
         for point in points:
             if frozenset(point.items()) not in self._tried:
                 yield self._study.ask(self._sampler, point)
@@ -116,21 +120,26 @@ class Proposer:
         space, state = self._space, self._state
         yield space.defaults()
         yield from map(space.point_of, self._search.try_first or ())
-        if state.trials_at_widening and (leaders := state.scored(1)):
-            yield from _with_new_options(space, leaders[0].point, (t.point for t in state.trials))
-        if earlier := [search.points for search in state.earlier]:
-            yield from _with_new_options(space, earlier[0][0], chain(*earlier))
+        earlier = [search.points for search in state.earlier]
+        for known in filter(None, [state.before_widening, list(chain(*earlier))]):
+            yield from _with_new_options(space, known)
         for points in earlier:
             yield from map(space.nearest, points[:_TRIED_FROM_AN_EARLIER_SEARCH])
 
 
-def _with_new_options(space: Group, best: Point, known: Iterable[Point]) -> Iterator[Point]:
-    """Yield `best` with the options that neither a `known` point nor the defaults have."""
-    seen = {item for point in chain(known, [space.defaults()]) for item in point.items()}
-    unseen: Sequence[list[tuple[str, Scalar]]] = [
+def _with_new_options(space: Group, known: Sequence[Point]) -> Iterator[Point]:
+    """Yield the first `known` point with the options that none of them has, nor the defaults."""
+    seen = {item for point in [*known, space.defaults()] for item in point.items()}
+    unseen = [
         [(name, option) for option in dimension.options() if (name, option) not in seen]
         for name, dimension in searched(space).items()
         if not isinstance(dimension, Range)
     ]
+    conditions = conditions_of(space)
     for items in islice(zip_longest(*unseen), _TRIALS_FOR_NEW_OPTIONS):
-        yield space.nearest(best | dict(filter(None, items)))
+        changes = dict(filter(None, items))
+        for name in list(changes):
+            while name in conditions:  # The branches above an option have to lead to it.
+                name, option = conditions[name]
+                changes.setdefault(name, option)
+        yield space.nearest(known[0] | changes)

@@ -61,6 +61,8 @@ class ExpectedImprovementSampler(BaseSampler):
         search_space: Mapping[str, BaseDistribution] | None = None,
         conditions: Conditions | None = None,
     ) -> None:
+        if n_candidates < 1 or n_startup_trials < 0:
+            raise ValueError("n_candidates has to be at least 1, and n_startup_trials at least 0")
         self.cost_weight = cost_weight
         self._seed = np.random.SeedSequence(seed).generate_state(1)[0]
         self._random_sampler = RandomSampler(seed)

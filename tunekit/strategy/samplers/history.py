@@ -23,31 +23,19 @@ class History:
     """The trials that a proposal goes by. The arrays have a row for each of those that finished."""
 
     def __init__(self, study: Study, new: FrozenTrial) -> None:
-        trials = [each for each in study.get_trials(deepcopy=False)[: new.number] if each.params]
+        trials = _informative(study.get_trials(deepcopy=False)[: new.number])
         if len(trials) > MODELLED_TRIALS:
             trials = _selection(study, trials)
-        # A failure says nothing about a configuration that another trial has a score for.
-        scored = [each.params for each in trials if each.values]
-        self.finished = [
-            each
-            for each in trials
-            if each.values or (each.state.is_finished() and each.params not in scored)
-        ]
+        self.finished = [each for each in trials if each.state.is_finished()]
         self.running = [each for each in trials if each.state == TrialState.RUNNING]
         self.losses = _losses(study, self.finished)
         """The values (trials, objectives), with lower as better. A missing one is infinite."""
         self.has_score = np.isfinite(self.losses).all(1)
         self.steps = np.array([each.last_step or 0 for each in self.finished])
-        given = [each.constraints for each in self.finished]
-        self.violations = {
-            name: np.array([each.get(name, math.inf) for each in given])
-            for name in sorted(set().union(*given))
-        }
+        self.violations = _violations(self.finished)
         """Each constraint's values, by its name. It is met up to 0."""
-        self.excess = np.where(self.has_score, 0.0, math.inf)
+        self.excess = _excess(self.losses, self.violations)
         """By how much each trial misses the constraints."""
-        for values in self.violations.values():
-            self.excess += values.clip(0)
 
     @property
     def is_pruned(self) -> bool:
@@ -61,9 +49,8 @@ class History:
 
     def leaders(self, count: int) -> NDArray[np.intp]:
         """Return the indices of the `count` best trials, or of the Pareto front if it is larger."""
-        beaten_by = _dominates(self.losses)[self.excess == self.excess.min()].sum(0)
-        on_the_front = (beaten_by == 0) & (self.excess == self.excess.min())
-        return np.lexsort([beaten_by, self.excess])[: max(count, on_the_front.sum())]
+        front = pareto_front(self.losses[self.excess == self.excess.min()])
+        return _best_first(self.losses, self.excess)[: max(count, len(front))]
 
     def objective_scores(self) -> list[Array]:
         """Return each objective's losses with mean 0 and deviation 1, and the poor ones made equal.
@@ -77,12 +64,15 @@ class History:
         if len(cutoff) > 1:  # The front is poor in each objective somewhere, and has to grow there.
             cutoff = 2 * np.maximum(cutoff, pareto_front(rivals).max(0)) - rivals.min(0)
             cutoff = np.minimum(cutoff, self.losses[self.has_score].max(0))
-        return [_standardized(column)[0] for column in np.minimum(self.losses, cutoff).T]
+        return [
+            _standardized(_clipped(*each))[0] for each in zip(self.losses.T, cutoff, strict=True)
+        ]
 
     def constraint_scores(self, name: str) -> tuple[Array, float]:
         """Return a constraint's values with mean 0 and deviation 1, and its limit on that scale."""
         values = self.violations[name]
-        finite = values[np.isfinite(values)]
+        if not len(finite := values[np.isfinite(values)]):
+            return np.zeros(len(values)), 0
         typical = np.median(np.abs(finite)) or 1
         return _standardized(np.arcsinh(values.clip(max=max(finite.max(), typical)) / typical))
 
@@ -91,20 +81,60 @@ def pareto_front(losses: Array) -> Array:
     """Return the rows of `losses` (n, objectives) that no other row dominates."""
     if losses.shape[1] == 1:
         return losses.min(0, keepdims=True)
-    return losses[~_dominates(losses).any(0)]
+    return losses[_times_dominated(losses, losses) == 0]
+
+
+def _informative(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Leave out trials without parameters, and failures whose configuration got another trial."""
+    trials = [each for each in trials if each.params]
+    others = [each for each in trials if each.state is not TrialState.FAIL]
+    if len(others) == len(trials):
+        return trials
+    retried = {frozenset(each.params.items()) for each in others}
+    return [
+        each
+        for each in trials
+        if each.state is not TrialState.FAIL or frozenset(each.params.items()) not in retried
+    ]
 
 
 def _selection(study: Study, trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Return `MODELLED_TRIALS` of them. Without poor ones, their regions would look unexplored."""
     third = MODELLED_TRIALS // 3
-    ranked = np.argsort(_losses(study, trials[:-third])[:, 0])
+    older, latest = trials[:-third], trials[-third:]
+    losses = _losses(study, older)
+    violations = _violations(older) if _violations(older[-third:]) else {}
+    ranked = _best_first(losses, _excess(losses, violations))
     spread = np.linspace(third, len(ranked) - 1, third).astype(int)
-    return [*(trials[index] for index in [*ranked[:third], *ranked[spread]]), *trials[-third:]]
+    return [*(older[index] for index in [*ranked[:third], *ranked[spread]]), *latest]
 
 
-def _dominates(losses: Array) -> NDArray[np.bool_]:
-    """Return whether each row of `losses` dominates each other one, with the shape (n, n)."""
-    return np.logical_and((losses[:, None] <= losses).all(2), (losses[:, None] < losses).any(2))
+def _best_first(losses: Array, excess: Array) -> NDArray[np.intp]:
+    """Return the trials' indices by their `excess`, and then by their loss or dominance."""
+    if losses.shape[1] == 1:
+        return np.lexsort([losses[:, 0], excess])
+    rivals = losses[excess == excess.min()][-MODELLED_TRIALS:]
+    return np.lexsort([_times_dominated(losses, rivals), excess])
+
+
+def _times_dominated(losses: Array, rivals: Array) -> NDArray[np.intp]:
+    return ((rivals <= losses[:, None]).all(2) & (rivals < losses[:, None]).any(2)).sum(1)
+
+
+def _violations(trials: Sequence[FrozenTrial]) -> dict[str, Array]:
+    given = [each.constraints for each in trials]
+    names = sorted(set().union(*given))
+    return {name: np.array([each.get(name, math.inf) for each in given]) for name in names}
+
+
+def _excess(losses: Array, violations: dict[str, Array]) -> Array:
+    without_score = np.where(np.isfinite(losses).all(1), 0, math.inf)
+    return without_score + sum(values.clip(0) for values in violations.values())
+
+
+def _clipped(losses: Array, cutoff: float) -> Array:
+    """Return `losses` up to `cutoff`. If that is the best, only the ties with it are told apart."""
+    return losses.clip(max=cutoff) if losses.min() < cutoff else (losses > cutoff).astype(float)
 
 
 def _losses(study: Study, trials: Sequence[FrozenTrial]) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from optuna import samplers
+from optuna import Trial, samplers
 from optuna.samplers import BaseSampler
 
 from tunekit.goal import Goal
@@ -94,7 +94,9 @@ def _cmaes_problem(space: Group, goal: Goal) -> str | None:
 
 def _try_out(sampler: BaseSampler, space: Group, goal: Goal) -> None:
     """Ask for a few trials, since samplers import and check much only when they are asked."""
-    study = new_study(goal, sampler=sampler)
-    for number in range(_TRIALS_OF_A_CHECK):
-        suggest_point(trial := study.ask(), space)
-        study.tell(trial, [number] * len(goal.objectives))
+
+    def objective(trial: Trial) -> list[float]:
+        suggest_point(trial, space)
+        return [trial.number] * len(goal.objectives)
+
+    new_study(goal, sampler=sampler).optimize(objective, _TRIALS_OF_A_CHECK)
