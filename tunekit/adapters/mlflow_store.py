@@ -9,6 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from tunekit.data.storage import Stamp
 from tunekit.redaction import Redactor
 
 
@@ -44,10 +45,25 @@ def make_writable(store: Path) -> None:
             file.write_text(moved, "utf-8")
 
 
-def redact_store(store: Path, redactor: Redactor) -> None:
-    """Blank out the secrets in the parameters and tags that have been logged to `store`."""
-    for file in [*store.glob("*/*/params/**/*"), *store.glob("*/*/tags/**/*")]:
-        with suppress(OSError, UnicodeError):
-            text = file.read_text("utf-8")
-            if (redacted := redactor(text)) != text:
-                file.write_text(redacted, "utf-8")
+class StoreRedactor:
+    """Blanks out the secrets in the parameters and tags that are logged to a store."""
+
+    def __init__(self, store: Path, redactor: Redactor) -> None:
+        self._store = store
+        self._redactor = redactor
+        self._seen: dict[Path, Stamp | None] = {}
+
+    def redact_changed(self) -> None:
+        """Redact the files whose size or time has changed since this object last read them."""
+        for file in [*self._store.glob("*/*/params/**/*"), *self._store.glob("*/*/tags/**/*")]:
+            if (stamp := Stamp.of(file)) != self._seen.get(file):
+                self._seen[file] = stamp
+                with suppress(OSError, UnicodeError):
+                    text = file.read_text("utf-8")
+                    if (redacted := self._redactor(text)) != text:
+                        file.write_text(redacted, "utf-8")
+
+    def redact_all(self) -> None:
+        """Redact every file, as is needed once the redactor has learnt of another secret."""
+        self._seen.clear()
+        self.redact_changed()

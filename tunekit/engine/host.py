@@ -4,7 +4,6 @@ It runs no trial itself, so it stays clean, and each job is forked from it. It f
 folder with the user's files, redacts its output, and kills all that the job leaves running.
 """
 
-import atexit
 import math
 import multiprocessing
 import os
@@ -14,25 +13,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from tunekit.adapters.mlflow_store import redact_store
+from tunekit.adapters.mlflow_store import StoreRedactor
 from tunekit.adapters.overlay import plan_overlay
 from tunekit.adapters.workspace import Overlay
 from tunekit.data.cache import lock_for
-from tunekit.engine.device import has_broken_device
-from tunekit.engine.host_client import JobStopped, Message, Preload, Request
-from tunekit.engine.preloading import (
-    LateImports,
-    UnsafeToFork,
-    preload_modules,
-    preload_torch,
-    preload_trainer,
-)
-from tunekit.engine.process import has_timed_out
-from tunekit.redaction import RedactedLog, Redactor, is_secret_name
+from tunekit.engine.host_client import Message, Preload, Request
+from tunekit.engine.job_server import JobDone, NewSecret, serve_jobs
+from tunekit.engine.preloading import UnsafeToFork, preload_modules, preload_torch, preload_trainer
+from tunekit.redaction import RedactedLog, Redactor
 from tunekit.shielding import TERMINATING
 
 _START_METHOD = "TUNEKIT_START_METHOD"
@@ -44,23 +36,6 @@ _UNWINDING_SECONDS = 10
 _PIPE_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class _Done:
-    """A job's last message."""
-
-    result: Any
-    late_imports: list[str]
-    is_reusable: bool
-    """Whether its process could take another job."""
-
-
-@dataclass(frozen=True)
-class _Secret:
-    """A job has put this into its environment, as `load_dotenv` does, and may go on to print it."""
-
-    value: str
-
-
 class _JobProcess:
     """The leader of a process group, whose output goes into a pipe."""
 
@@ -70,7 +45,7 @@ class _JobProcess:
         self.output, job_output = context.Pipe(duplex=False)
         os.set_blocking(self.output.fileno(), False)
         with job_end, job_output:
-            self._process = context.Process(target=_serve_jobs, args=[job_end, job_output])
+            self._process = context.Process(target=serve_jobs, args=[job_end, job_output])
             self._process.start()
 
     def is_alive(self) -> bool:
@@ -117,16 +92,17 @@ class _Host:
         for secret in self._secrets:
             redactor.add(secret)
         log = RedactedLog(config.folder.output(request.trial), redactor)
+        own_runs = StoreRedactor(config.folder.own_runs(request.trial), redactor)
         with self.busy, _opened_workspace(request, self._client), closing(log):
             job = self._job = self._job or _JobProcess(self._start_method)
             done = None
             try:
-                done = self._relay(job, request, log, redactor)
+                done = self._relay(job, request, log, own_runs, redactor)
             finally:
                 if not (done and done.is_reusable and config.reuses_processes):
                     self._job = None
                     job.kill(log)
-                redact_store(config.folder.own_runs(request.trial), redactor)
+                own_runs.redact_all()
         if done is None:
             return "lost", None
         self._late_imports = done.late_imports if self._preload.late_imports else []
@@ -150,8 +126,13 @@ class _Host:
         return None
 
     def _relay(
-        self, job: _JobProcess, request: Request[Any], log: RedactedLog, redactor: Redactor
-    ) -> _Done | None:
+        self,
+        job: _JobProcess,
+        request: Request[Any],
+        log: RedactedLog,
+        own_runs: StoreRedactor,
+        redactor: Redactor,
+    ) -> JobDone | None:
         """Pass items and answers on until the job is done, or dies. The client's end raises."""
         deadline = math.inf
         with suppress(OSError):
@@ -171,15 +152,16 @@ class _Host:
                     message = job.connection.recv()
                 except (EOFError, OSError):
                     break
-                if isinstance(message, _Done):
+                if isinstance(message, JobDone):
                     return message
-                if isinstance(message, _Secret):
+                if isinstance(message, NewSecret):
                     self._secrets.add(message.value)
                     redactor.add(message.value)
+                    own_runs.redact_all()
                     with suppress(OSError):
                         job.connection.send(True)
                 else:
-                    redact_store(request.config.folder.own_runs(request.trial), redactor)
+                    own_runs.redact_changed()
                     self._client.send(("item", message))
             elif not is_alive:  # Its own children may still hold the connection open.
                 break
@@ -209,73 +191,6 @@ def _opened_workspace(request: Request[Any], client: Connection) -> Iterator[Non
             raise EOFError
         with workspace.opened(plan) if config.has_own_code else nullcontext():
             yield
-
-
-def _serve_jobs(host: Connection, output: Connection) -> None:
-    """Run the host's requests until it kills this process. This is a job's main function."""
-    os.setpgid(0, 0)
-    threading.Thread(target=_die_with_the_host, daemon=True).start()
-    for number in TERMINATING:
-        signal.signal(number, signal.SIG_DFL)
-    atexit._clear()
-    for descriptor, name in ((1, "stdout"), (2, "stderr")):
-        os.dup2(output.fileno(), descriptor)
-        stream = os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
-        setattr(sys, name, stream)
-    output.close()
-    sending = threading.Lock()
-    _announce_secrets(host, sending)
-    while True:
-        host.send(_run(host.recv(), host, sending))
-
-
-def _announce_secrets(host: Connection, sending: threading.Lock) -> None:
-    """Have the host hear of each secret variable that this process sets, before it is printed."""
-    pid = os.getpid()
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.putenv" and os.getpid() == pid:
-            name, value = map(os.fsdecode, arguments)
-            if is_secret_name(name):
-                with sending:
-                    host.send(_Secret(value))
-                    host.recv()
-
-    sys.addaudithook(hook)
-
-
-def _run(request: Request[Any], host: Connection, sending: threading.Lock) -> _Done:
-    is_stopped = False
-
-    def send(item: object) -> None:
-        nonlocal is_stopped
-        with sending:  # A trainer may report from any of its threads.
-            if not is_stopped:
-                _flush()
-                host.send(item)
-                is_stopped = not host.recv()
-        if is_stopped:
-            raise JobStopped
-
-    imports = LateImports()
-    result = None
-    with suppress(JobStopped):
-        result = request.work(request.config, send)
-    _flush()
-    is_reusable = not (has_broken_device() or has_timed_out())
-    return _Done(result, imports.names(), is_reusable)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
-
-
-def _die_with_the_host() -> None:
-    if host := multiprocessing.parent_process():
-        host.join()
-    os.killpg(0, signal.SIGKILL)
 
 
 def _exit_with_the_client(client_pipe: int, host: _Host) -> None:
