@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint format
+.PHONY: install bytecode demo test test-slow lint format
 
 install: .venv/.installed
+
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package.
+bytecode: install
+	$(BIN)/python -m compileall -q tunekit tests/support
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -13,10 +17,10 @@ install: .venv/.installed
 demo: install
 	$(BIN)/tunekit search quickstart
 
-test: install
+test: bytecode
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' -n 2 --dist worksteal
 
-test-slow: install
+test-slow: bytecode
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 lint: install

@@ -1,6 +1,6 @@
 import gc
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -9,10 +9,18 @@ from support import forking
 # The tests' own MLflow clients and ONNX Runtime must not contact anyone either.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A thread of torch that spins, waiting for one that has no core, slows training down greatly.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 # Imports make a million objects that live for good. Python would scan them over and over.
 gc.set_threshold(100_000)
 
 WITH_A_CLUSTER = {"test_cluster", "test_launching", "test_stopping"}
+
+
+def pytest_configure(config):
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(forking.serving())
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,28 +54,51 @@ def shared_cache(isolated, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
-@pytest.fixture(scope="session")
-def fork_server_variables():
-    with forking.serving() as variables:
-        yield variables
+@pytest.fixture(scope="module")
+def sample_videos_listed_once():
+    """Listing the sample's videos takes longer than training on them, and they never change."""
+    from tunekit.tasks.vad import data as vad_data
+
+    listings, list_videos = {}, vad_data.listing_of
+
+    def listing_of(data, cache):
+        if data.path:
+            return list_videos(data, cache)
+        if (key := repr([data, cache])) not in listings:
+            listings[key] = list_videos(data, cache)
+        return listings[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vad_data, "listing_of", listing_of)
+        yield
+
+
+@pytest.fixture(scope="module")
+def host():
+    """One host serves a module's tests, since each job is a fresh fork of it."""
+    from tunekit.engine.host_client import HostClient
+
+    with pytest.MonkeyPatch.context() as patch:
+        forking.use_servers(patch)
+        host = HostClient()
+    with closing(host):
+        yield host
 
 
 @pytest.fixture
-def fork_servers(fork_server_variables, monkeypatch):
+def fork_servers(monkeypatch):
     """Spares the commands, job hosts and followers that a test starts their imports."""
-    for name, value in fork_server_variables.items():
-        monkeypatch.setenv(name, value)
+    forking.use_servers(monkeypatch)
 
 
 @pytest.fixture(scope="session")
-def shared_ray(fork_server_variables):
+def shared_ray():
     """A Ray of two CPUs, whose workers and job hosts come from the fork servers."""
     from tunekit.engine.ray.cluster import local_ray
 
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as starting:
-            for name, value in fork_server_variables.items():
-                starting.setenv(name, value)
+            forking.use_servers(starting)
             stack.enter_context(local_ray(cpus=2, gpus=0))
         yield
 

@@ -1,4 +1,8 @@
+import shutil
+from contextlib import chdir
+
 import pytest
+from mlflow import MlflowClient
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +15,16 @@ def blank_charts(monkeypatch):
     """Charts take most of a report's time. A module that wants them overrides this fixture."""
     for chart in ("against_score", "curves", "progress", "seeds", "timeline", "trade_off"):
         monkeypatch.setattr(f"tunekit.report.charts.{chart}", lambda *_: b"<svg/>")
+
+
+@pytest.fixture(scope="session")
+def _empty_database(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("mlflow")):
+        MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def mlflow_database(isolated, _empty_database):
+    """Spares a tracked search the seconds that MLflow takes to make its tables."""
+    shutil.copy(_empty_database, ".")

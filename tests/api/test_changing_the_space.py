@@ -22,6 +22,7 @@ def edit(score):
     Path("mine.py").write_text(f"def f(params):\n    return {score}")
 
 
+@pytest.mark.usefixtures("mlflow_database")
 def test_a_new_parameter_leaves_the_earlier_trials_their_scores_and_params(caplog):
     edit("params['x']")
     first = tunekit.search(SPEC)

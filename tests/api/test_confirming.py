@@ -50,8 +50,8 @@ def test_a_paused_trial_that_wins_is_trained_to_its_end_before_it_ships():
 
 
 def test_a_winner_that_ran_into_its_timeout_stays_as_it_is():
-    space = {"x": {"choice": [0.1, 0.7]}, "sleep": 0.3}
-    result = tunekit.search(own_spec("Tested", space, trial_timeout=0.5, confirm={"seeds": 2}))
+    space = {"x": {"choice": [0.1, 0.7]}, "fault": "hang later"}
+    result = tunekit.search(own_spec("Tested", space, trial_timeout=1.5, confirm={"seeds": 2}))
     assert result.best.confirmed.number == 1 and result.trials[1].state == "pruned"
 
 
@@ -88,6 +88,7 @@ def test_a_winner_is_trained_again_for_longer():
 def test_with_val_trains_on_both_splits_and_keeps_the_last_epoch(caplog):
     space = TINY | {"image_size": 16, "batch_size": 100}
     spec = {"task": "classification", "space": space, "search": {"epochs": 2}, "tracking": False}
+    spec["resources"] = {"cpus": 1}  # Threads that share their cores spin in wait for one another.
     steps = []
 
     def note(_, event):

@@ -52,7 +52,7 @@ def test_a_warm_start_outlives_the_folder_that_it_came_from():
 
 
 def test_a_timeout_keeps_what_a_trial_has_and_fails_one_that_has_nothing():
-    space = {"x": 0.5, "sleep": {"choice": [0, 1, 600]}}
+    space = {"x": 0.5, "sleep": {"choice": [0, 0.5, 600]}}
     spec = own_spec("Curve", space, epochs=9, scheduler="none", sampler="grid", trial_timeout=4)
     quick, slow, stuck = tunekit.search(spec).trials
     assert (quick.state, slow.state, stuck.state) == ("complete", "pruned", "failed")

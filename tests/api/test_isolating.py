@@ -90,6 +90,7 @@ def objective(params, context):
 """
 
 
+@pytest.mark.usefixtures("mlflow_database")
 def test_a_trial_s_own_calls_to_mlflow_land_in_its_run():
     Path("logs.py").write_text(LOGGING)
     spec = own_spec("", {"x": {"int": [0, 2]}, "epochs": 5}, {}, epochs=1, concurrency=1)

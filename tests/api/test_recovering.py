@@ -26,6 +26,7 @@ def starts_into(starts):
     return watch
 
 
+@pytest.mark.usefixtures("mlflow_database")
 def test_when_all_fail_alike_the_search_stops_and_goes_on_once_mended():
     spec = own_spec("Tested", {"fault": "until mended"}, {}, trials=14, scheduler="none")
     with pytest.raises(tunekit.SearchFailed, match="--retry-failed") as failure:
@@ -50,6 +51,7 @@ def test_trials_that_all_fail_after_their_first_rung_stop_the_search_too():
     assert len(failure.value.result.trials) < 50 and not Path("tested.txt").exists()
 
 
+@pytest.mark.usefixtures("mlflow_database")
 def test_a_ledger_that_lost_its_end_takes_mlflow_back_with_it():
     spec = own_spec("Curve", tracking={}, sampler="tpe")
     tunekit.search(spec)
@@ -94,6 +96,7 @@ def test_a_full_disk_fails_no_trial():
 
 
 @pytest.mark.parametrize("harm", ["cut", "flip"])
+@pytest.mark.usefixtures("mlflow_database")
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(harm):
     starts = []
 

@@ -26,6 +26,7 @@ def expected(request):
     return json.loads(Path("result.json").read_text())
 
 
+@pytest.mark.usefixtures("mlflow_database")
 def test_it_opens_whole_and_goes_on(expected):
     shown = tunekit.show("search").to_dict()
     for then, now in zip(expected["trials"], shown["trials"], strict=True):

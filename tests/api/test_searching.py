@@ -10,6 +10,7 @@ from support.trainers import true_score
 
 import tunekit
 from tunekit.ledger.events import EpochFinished
+from tunekit.ledger.ledger import Ledger
 
 
 def test_a_search_from_start_to_extension():
@@ -157,9 +158,16 @@ def test_why_a_search_ended_early_is_kept_until_it_is_extended():
     assert tunekit.search(spec, ["search.target=3", "search.trials=2"]).ended_early is None
 
 
-def test_the_time_budget_ends_even_an_epoch_that_hangs():
+def test_the_time_budget_ends_even_an_epoch_that_hangs(monkeypatch):
+    def elapsed(ledger, real=Ledger.elapsed):
+        """An hour passes once the first trial is complete and the second hangs."""
+        trials = ledger.state.trials if hasattr(ledger, "state") else []
+        is_stuck = len(trials) == 2 and trials[0].state == "complete" and Path("hanging").exists()
+        return real(ledger) + (3600 if is_stuck else 0)
+
+    monkeypatch.setattr(Ledger, "elapsed", elapsed)
     space = {"x": {"choice": [0.1, 0.9]}, "fault": "hang", "above": 0.5}
-    result = tunekit.search(own_spec("Tested", space, trials=None, time="25s"))
+    result = tunekit.search(own_spec("Tested", space, trials=None, time="1h"))
     assert [(t.state, t.epochs) for t in result.trials] == [("complete", 3), ("pruned", 0)]
     assert result.best.test is not None
 

@@ -35,6 +35,7 @@ def test_help_and_refusals_import_nothing_heavy():
         (["ui"], "there is no MLflow store"),
     ],
 )
+@pytest.mark.usefixtures("fork_servers")
 def test_wrong_input_exits_with_2_and_leaves_nothing(arguments, message):
     done = run(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
@@ -42,6 +43,7 @@ def test_wrong_input_exits_with_2_and_leaves_nothing(arguments, message):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_the_quickstart():
     done = run("search", "quickstart", env=os.environ | {"HF_HUB_OFFLINE": "1"})
     assert done.returncode == 0, done.stderr

@@ -21,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("shared_cache")
 
 
 def classification(**space):
-    return {"task": "classification", "space": space, "search": {"trials": 6, "epochs": 3}}
+    search = {"trials": 6, "epochs": 3}
+    return {"task": "classification", "space": space, "search": search, "resources": {"cpus": 1}}
 
 
 def test_init_fits_the_spec_to_the_data_and_never_overwrites():

@@ -3,12 +3,13 @@
 import io
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
 import timm
 import torch
-from support.building import build, weights_digest
+from support.building import build, weights_digest, without_video_plots
 from support.cases import CASES, TEACHERS
 from support.plugins import register_example
 
@@ -17,10 +18,9 @@ from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks.idle_settings import idle_settings
 from tunekit.tasks.registry import BUILT_IN, SCHEMAS, TASKS
-from tunekit.tasks.vad import data as vad_data
 from tunekit.training import diagnostics
 
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = pytest.mark.usefixtures("shared_cache", "sample_videos_listed_once")
 every_task = pytest.mark.parametrize("task", CASES)
 every_busy_space = pytest.mark.parametrize(
     ("task", "space"), [(task, space) for task in CASES for space in CASES[task].busy]
@@ -37,21 +37,6 @@ def example_task(monkeypatch, tmp_path):
     register_example(monkeypatch, tmp_path / "site")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def videos_listed_once():
-    """Listing the sample's videos takes longer than training on them, and they never change."""
-    listings, list_videos = {}, vad_data.listing_of
-
-    def listing_of(data, cache):
-        if (key := repr([data, cache])) not in listings:
-            listings[key] = list_videos(data, cache)
-        return listings[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vad_data, "listing_of", listing_of)
-        yield
-
-
 def settings_of(task):
     for key, field in SPACES[task].model_fields.items():
         yield key
@@ -59,11 +44,23 @@ def settings_of(task):
         yield from (f"{key}.{name}" for name in sorted(inner - {"name"}))
 
 
-def short(task, space, overrides=None, **context):
+@cache
+def teacher_weights(name):
+    with without_video_plots(), tempfile.TemporaryDirectory() as folder:
+        short("vad", {}, seed=TEACHERS.index(name)).export(Path(folder))
+        return {file.name: file.read_bytes() for file in Path(folder).glob("model.*")}
+
+
+def short_builder(task, space, overrides=None):
     if (teacher := space.get("teacher")) and not Path(teacher).exists():
         Path(teacher).mkdir()
-        short(task, {}, seed=TEACHERS.index(teacher)).export(Path(teacher))
-    return CASES[task].trainer(task, space, overrides or {}, **context)
+        for name, content in teacher_weights(teacher).items():
+            Path(teacher, name).write_bytes(content)
+    return CASES[task].builder(task, space, overrides or {})
+
+
+def short(task, space, overrides=None, **context):
+    return short_builder(task, space, overrides)(**context)
 
 
 def stepped(trainer):
@@ -96,15 +93,13 @@ def test_one_seed_gives_one_result(task, space):
     first = outcome(short(task, space), 2)
     torch.rand(1)
     assert outcome(short(task, space), 2) == first
-    assert outcome(short(task, space, seed=1), 2) != first
+    assert stepped(short(task, space, seed=1)) != first[0][0]
 
 
 @every_busy_space
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_resumed_run_equals_an_uninterrupted_one_to_the_bit(task, space, precision):
-    def fresh():
-        return short(task, space, {"training.precision": precision})
-
+    fresh = short_builder(task, space, {"training.precision": precision})
     whole, weights = outcome(fresh())
     trainer, history = fresh(), []
     for _ in whole:
@@ -143,14 +138,14 @@ def encoders(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outcome_of(encoders):
-    """A function from a task and a space to their outcome. Many changes start from one space."""
+    """A function that gives the `outcome` of a task's space. Many changes start from one space."""
     known = {}
 
-    def trained_once(task, space):
-        if (key := repr([task, space])) not in known:
+    def trained_once(task, space, epochs):
+        if (key := repr([task, space, epochs])) not in known:
             if "checkpoint" in space and not Path(encoders.name).exists():
                 shutil.copy(encoders, ".")
-            known[key] = outcome(short(task, space))
+            known[key] = outcome(short(task, space), epochs)
         return known[key]
 
     return trained_once
@@ -159,10 +154,14 @@ def outcome_of(encoders):
 @pytest.mark.parametrize(("task", "setting"), [(t, key) for t in CASES for key in settings_of(t)])
 def test_every_setting_has_an_effect(task, setting, outcome_of):
     before, after = CASES[task].changes[setting]
-    history, weights = outcome_of(task, before)
-    new_history, new_weights = outcome_of(task, after)
+    leaves_the_weights_alone = setting in CASES[task].leave_the_weights_alone
+    for epochs in [4] if leaves_the_weights_alone else [1, 4]:  # Most effects show at once.
+        history, weights = outcome_of(task, before, epochs)
+        new_history, new_weights = outcome_of(task, after, epochs)
+        if history != new_history and weights != new_weights:
+            break
     assert history != new_history
-    assert (weights == new_weights) == (setting in CASES[task].leave_the_weights_alone)
+    assert (weights == new_weights) == leaves_the_weights_alone
     if history[0][0]["parameters"] != new_history[0][0]["parameters"]:
         assert setting.partition(".")[0] in SCHEMAS[task].space.size_keys
 

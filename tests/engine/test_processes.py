@@ -33,6 +33,7 @@ def test_a_spawned_job_inherits_nothing_either(folder, monkeypatch):
         test_no_job_inherits_from_another(host, folder)
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_a_reused_process_keeps_its_modules_but_not_its_folder(folder):
     with closing(HostClient()) as host:
         for trial in range(2):
@@ -50,6 +51,23 @@ def test_a_job_leaves_no_process_and_no_unwritten_file_and_memory_stays_flat(hos
     assert survivors(map(psutil.Process, left)) == []
     assert (folder.workspace(0).folder / "notes.txt").read_text() == "unflushed"
     assert found[-1]["host_bytes"] - found[2]["host_bytes"] < 2**21
+
+
+AT_EXIT = """
+import atexit, multiprocessing.util, threading
+def after_the_main_thread():
+    threading.main_thread().join()
+    Path("thread").touch()
+threading.Thread(target=after_the_main_thread).start()
+atexit.register(Path("handler").touch)
+multiprocessing.util.Finalize(None, Path("finalizer").touch, exitpriority=0)
+"""
+
+
+def test_a_job_ends_as_a_script_does(host, folder):
+    results(host, folder, "script", job={"params": {"code": AT_EXIT}})
+    written = {file.name for file in folder.workspace(0).written()}
+    assert written == {"thread", "handler", "finalizer"}
 
 
 def test_persistent_loader_workers_draw_the_same_after_a_pause(host, folder):
@@ -90,6 +108,7 @@ def test_what_one_job_had_to_import_is_ready_for_the_next(host, folder):
     assert [results(host, folder, "script", job=job)[0]["score"] for _ in range(2)] == [0, 1]
 
 
+@pytest.mark.usefixtures("fork_servers")
 def test_output_is_redacted_before_it_is_written_and_a_job_dies_with_its_host(folder, monkeypatch):
     monkeypatch.setenv("DB_PASS", "open sesame")
     code = "os.system('echo $DB_PASS'); context.report(os.getpid()); time.sleep(600)"
@@ -104,6 +123,7 @@ def test_output_is_redacted_before_it_is_written_and_a_job_dies_with_its_host(fo
 
 
 @pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.usefixtures("fork_servers")
 def test_the_next_driver_waits_until_a_late_host_has_left_the_folder(folder, fresh):
     for number in range(400):
         Path(f"{number}.txt").touch()

@@ -1,9 +1,11 @@
 """Generated searches, crashed at each of their events. The driver, ledger and strategy are real."""
 
 import random
+import shutil
 import zipfile
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -27,32 +29,22 @@ from tunekit.strategy.study import write_study
 from tunekit.tasks.base.task import Prepared
 
 
-class Crash(BaseException):
-    pass
-
-
 class Search:
     """Its workers take turns at random, and fail in epoch 2 if x is above 0.9."""
 
     def __init__(self, spec, path, pausable):
         self.spec, self.folder, self.pausable = spec, SearchFolder(path), pausable
         self.trained = Counter()
-        path.mkdir()
+        path.mkdir(exist_ok=True)
 
-    def run(self, crash_at=None):
-        spec, rng, self.events = self.spec, random.Random(0), 0
-
-        def watch(state, event):
-            self.events += 1
-            if self.events == crash_at:
-                raise Crash
-
+    def run(self, watch=None):
+        spec, rng = self.spec, random.Random(0)
         can = dict.fromkeys(["pausable", "delivers"], self.pausable)
         prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, illustrates=False, **can)
         slots = Slots(lambda: [Machine(cpus=8, gpus=0)], spec.resources, spec.search)
         ledger = Ledger(self.folder, self.folder.read_state(), opening(spec, self.pausable), 0)
         ledger._watch, running = watch, []
-        with closing(ledger), suppress(Crash):
+        with closing(ledger):
             driver = Driver(ledger, spec, prepared, StopRequest(), slots)
             while True:
                 while len(running) < slots.initial.slots and (job := driver.next_job()):
@@ -82,11 +74,18 @@ class Search:
             ending = [JobEnded(trial=number, state=state)] if epoch == job.stop else []
             yield [EpochFinished(trial=number, epoch=epoch, seconds=1, **found), *ending]
 
-    def cut(self, lines, torn):
-        """The rest of a batch never reached the disk, and half a line may have."""
-        (file,) = segments(self.folder.ledger)
-        *whole, last = file.read_bytes().splitlines(keepends=True)[:lines]
+    def crashed(self, event, torn):
+        """Return a copy of this search as a crash would leave it now, at its `event`th event.
+
+        The rest of a batch never reached the disk, and half a line may have.
+        """
+        path = shutil.copytree(self.folder.path, Path(f"{event}-{torn}"))
+        copy = Search(self.spec, path, self.pausable)
+        copy.trained = self.trained.copy()
+        (file,) = segments(copy.folder.ledger)
+        *whole, last = file.read_bytes().splitlines(keepends=True)[: 1 + event]
         file.write_bytes(b"".join(whole) + (last[: len(last) // 2] if torn else last))
+        return copy
 
 
 def generated(seed):
@@ -109,11 +108,16 @@ def outcome(state):
 def test_a_crash_at_any_event_loses_nothing(seed, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     spec, pausable = generated(seed)
-    (whole := Search(spec, Path("whole"), pausable)).run()
-    for event, torn in ((n, torn) for n in range(1, whole.events) for torn in (False, True)):
-        search = Search(spec, Path(f"{event}-{torn}"), pausable)
-        search.run(crash_at=event)
-        search.cut(1 + event, torn)
+    whole, crashes, numbers = Search(spec, Path("whole"), pausable), [], count(1)
+
+    def crash(_, event):
+        if not isinstance(event, SearchClosed):
+            number = next(numbers)
+            crashes.extend((number, whole.crashed(number, torn)) for torn in (False, True))
+
+    whole.run(watch=crash)
+    assert len(crashes) > 2 * spec.search.trials
+    for event, search in crashes:
         before = search.folder.read_state()
         running = {t.number for t in [*before.trials, *before.reruns] if t.state == "running"}
         search.run()

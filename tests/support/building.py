@@ -1,6 +1,7 @@
 """Build a built-in task's trainer as a trial would, without Ray, Optuna or MLflow."""
 
 from pathlib import Path
+from unittest import mock
 
 from tunekit.contract import Context, Recorder
 from tunekit.data.cache import cache_folder, digest
@@ -35,15 +36,24 @@ class Logs(Recorder):
 
 
 def build(task, space, overrides=(), **context):
+    return builder(task, space, overrides)(**context)
+
+
+def builder(task, space, overrides=()):
+    """Prepare as the driver does, and return a function that builds a trainer as each job does."""
     document = read_document({"task": task, "space": space}, overrides)
     spec = load_spec(document, SCHEMAS)
     spec = TASKS[task].with_defaults(spec, TASKS[task].defaults(spec, False))
     prepared = prepare(spec)
-    context = {"recorder": Logs(), "seed": spec.search.seed} | context
-    told = Context(
-        epochs=prepared.epochs, cache=cache_folder(), settings=prepared.settings, **context
-    )
-    return prepared.trainer.load()(spec.space.baseline(), told)
+
+    def trainer(**context):
+        context = {"recorder": Logs(), "seed": spec.search.seed} | context
+        told = Context(
+            epochs=prepared.epochs, cache=cache_folder(), settings=prepared.settings, **context
+        )
+        return prepared.trainer.load()(spec.space.baseline(), told)
+
+    return trainer
 
 
 def classifier(overrides=None, context=None, **space):
@@ -61,6 +71,11 @@ def campaign(overrides=None, context=None, **space):
 
 def part(name, **settings):
     return {"name": f"{PARTS}:{name}", **settings}
+
+
+def without_video_plots():
+    """Spares the export of a `vad` trainer its plots, which take seconds."""
+    return mock.patch("tunekit.tasks.vad.plots.pictures", return_value=[])
 
 
 def weights_digest(trainer):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from support.building import CAMPAIGN, DENSE, DENSE_SHORT, ROUNDS, SHORT, TINY, build, part
+from support.building import CAMPAIGN, DENSE, DENSE_SHORT, ROUNDS, SHORT, TINY, builder, part
 
 TEACHERS = ("teacher", "another-teacher")
 """The folders of exported scorers, which the suite writes where a space names them."""
@@ -29,11 +29,11 @@ class Case:
     other_metrics: frozenset = frozenset()
     """Those that its sample does not give."""
 
-    def trainer(self, task, space, overrides, **context):
+    def builder(self, task, space, overrides):
         """A key of `space` that has a dot is an override."""
         dotted = {key: value for key, value in space.items() if "." in key}
         space = {key: value for key, value in space.items() if "." not in key}
-        return build(task, self.small | space, self.short | dotted | overrides, **context)
+        return builder(task, self.small | space, self.short | dotted | overrides)
 
 
 def change(key, value, **needs):

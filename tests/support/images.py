@@ -18,3 +18,12 @@ def class_folders(root, count=10, first=0, labels=COLOURS):
         for number in range(first, first + count):
             picture(label, number).save(root / label / f"{number:03}.png")
     return root
+
+
+def partly_labelled(root):
+    """Each class has three labelled images, and four that are not, with the class in their name."""
+    (class_folders(root, count=3) / "unlabelled").mkdir()
+    for label in COLOURS:
+        for number in range(4):
+            picture(label, 100 + number).save(root / "unlabelled" / f"{label}-{number}.png")
+    return root

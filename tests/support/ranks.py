@@ -24,5 +24,5 @@ def join(port, rank):
 
 def trained(cache, task, space, overrides, **context):
     os.environ["TUNEKIT_CACHE"] = cache
-    trainer = CASES[task].trainer(task, space, overrides, **context)
+    trainer = CASES[task].builder(task, space, overrides)(**context)
     return [trainer.step() | {"latency_ms": 0} for _ in range(3)], weights_digest(trainer)

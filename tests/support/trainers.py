@@ -63,6 +63,9 @@ class Curve:
             case "no room" if self.epoch == 2 and not Path("mended").exists():
                 Path("/dev/full").write_text("x")
             case "hang":
+                (self.outside / "hanging").touch()
+                time.sleep(600)
+            case "hang later" if self.epoch > 1 and self.context.seed == 0:  # Not in a rerun.
                 time.sleep(600)
             case "text":
                 score = "good"

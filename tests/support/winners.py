@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from support.building import without_video_plots
 from support.cases import CASES
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
@@ -33,7 +34,8 @@ def won(folder, task, space=None, overrides=None, epochs=1, small=None):
     trainer = prepared.trainer.load()(params, context)
     metrics = [trainer.step() for _ in range(epochs)][-1]
     (folder := SearchFolder(Path(folder))).winner.mkdir(parents=True)
-    trainer.export(folder.winner)
+    with without_video_plots():
+        trainer.export(folder.winner)
     if prepared.membership:
         folder.write(folder.membership, prepared.membership.to_bytes())
     opened = events.SearchOpened(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import timm.optim
 import torch
-from support.building import classifier, part, weights_digest
+from support.building import SHORT, builder, classifier, part, weights_digest
 
 from tunekit.training.hardware import Hardware
 from tunekit.training.sampling import BatchSampler, limit_splits
@@ -74,9 +74,8 @@ def test_bfloat16_gradients_are_right_on_maps_narrower_than_the_stride(kernel, s
 @pytest.mark.parametrize("name", TIMM_NAMES)
 @torch.compiler.set_stance("force_eager")  # kron would spend a minute compiling itself.
 def test_each_of_timms_optimisers_trains_and_resumes(name):
-    def fresh():
-        return classifier(FLOAT32, model=part("Net", width=8), optimizer=name)
-
+    space = {"model": part("Net", width=8), "optimizer": name, "image_size": 16, "batch_size": 16}
+    fresh = builder("classification", space, SHORT | FLOAT32)
     first, second = fresh(), fresh()
     start = weights_digest(first)
     first.step()

@@ -13,12 +13,12 @@ from support.forking import fork_server
 
 @contextmanager
 def serving():
-    """Run the servers, and yield the variables with which a process and its children use them.
+    """Run the servers, unless the process that started this one does, as under xdist.
 
     A server imports nothing until it is first asked. They need Linux, so elsewhere there are none.
     """
-    if sys.platform != "linux":
-        yield {}
+    if sys.platform != "linux" or fork_server.FOLDER in os.environ:
+        yield
         return
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunekit-"))
@@ -27,8 +27,15 @@ def serving():
                 listener.bind(f"{folder}/{program}")
                 listener.listen()
                 stack.enter_context(_start(program, listener.fileno(), folder))
-        path = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
-        yield {fork_server.FOLDER: folder, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+        os.environ[fork_server.FOLDER] = folder
+        stack.callback(os.environ.pop, fork_server.FOLDER)
+        yield
+
+
+def use_servers(patch):
+    """Have the processes that start while `patch`, a `MonkeyPatch`, lasts use the servers."""
+    if fork_server.FOLDER in os.environ:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
 def _start(program, listener, folder):

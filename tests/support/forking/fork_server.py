@@ -24,15 +24,21 @@ from pathlib import Path
 FOLDER = "TUNEKIT_TEST_FORK_SERVERS"
 """The variable that names the folder of the servers' sockets."""
 
-_TRAINING = ["torch._dynamo", "timm", "matplotlib.figure", "pyarrow.parquet"]
+_TRAINING = ["torch._dynamo", "timm", "matplotlib.figure", "pyarrow.parquet", "pandas"]
 IMPORTS = {
-    "default_worker.py": ["tunekit.engine.ray.trainable"],
-    "tunekit.engine.host": [*_TRAINING, "tunekit.engine.worker"],
+    "default_worker.py": ["tunekit.engine.ray.trainable", "pydantic.v1", "starlette.requests"],
+    "tunekit.engine.host": [
+        *_TRAINING,
+        "onnx",
+        "torch.onnx",
+        "tunekit.engine.worker",
+        "tunekit.tasks.classification.module",
+    ],
     "tunekit.tracking.follower": [
         "tunekit.tracking.mirror",
         "mlflow.store.tracking.sqlalchemy_store",
     ],
-    "tunekit": [*_TRAINING, "tunekit.cli.main"],
+    "tunekit": [*_TRAINING, "tunekit.cli.main", "tunekit.driver.run", "tunekit.report.page"],
 }
 """For each script or module that has a server, what that imports."""
 

@@ -1,4 +1,4 @@
-"""Python runs this at start-up, in each process that has the variables of `forking.serving`."""
+"""Python runs this at start-up, in each process that starts after `forking.use_servers`."""
 
 import fork_server
 

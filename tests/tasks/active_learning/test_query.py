@@ -8,24 +8,16 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 from support.building import ROUNDS
-from support.images import COLOURS, class_folders, picture
-from typer.testing import CliRunner
+from support.images import COLOURS, partly_labelled, picture
 
 import tunekit
-from tunekit.cli.main import app
 
 SPEC = {"task": "active_learning", "space": ROUNDS | {"min_batches": 8, "batch_size": 8}}
 
 
 @pytest.fixture
 def photos():
-    """Each class has three labelled images, and four that are not."""
-    root = class_folders(Path("photos"), count=3)
-    (root / "unlabelled").mkdir()
-    for label in COLOURS:
-        for number in range(4):
-            picture(label, 100 + number).save(root / "unlabelled" / f"{label}-{number}.png")
-    return root
+    return partly_labelled(Path("photos"))
 
 
 def query(data="photos", n=4, *overrides):
@@ -213,23 +205,6 @@ def test_a_batch_that_cannot_be_read_stops_the_next(photos, name, content, messa
     with pytest.raises(tunekit.UserError, match=message):
         query()
     assert [folder.name for folder in Path("queries/photos").glob("b*")] == ["batch-001"]
-
-
-@pytest.mark.usefixtures("shared_ray")
-def test_the_command_goes_by_a_search_s_winner(photos):
-    space = {"heuristic": "coreset", "lr": {"choice": [1e-9, 5e-3]}, "passes": 20}
-    spec = SPEC | {"space": SPEC["space"] | space, "tracking": False}
-    budget = {"data.first_labels": 4, "data.label_budget": 8, "search.epochs": 2}
-    budget |= {"search.sampler": "grid", "search.scheduler": "none"}
-    result = tunekit.search(spec, budget | {"search.trials": 2}, out="found")
-    assert result.best.number == 1
-    assert result.best.test["acc1"] > 0 and result.best.findings.keys() == {"Random", "Saved"}
-    command = ["query", "found", "--data", "photos", "-n", "3"]
-    assert "3 by coreset, with 9 labelled and 9 left" in CliRunner().invoke(app, command).stdout
-    changed = CliRunner().invoke(app, [*command, "space.heuristic=bald", "--json"])
-    found = json.loads(changed.stdout)
-    assert found["heuristic"] == "bald"
-    assert all(item["prediction"] == truth(item["name"]) for item in found["items"])
 
 
 @pytest.mark.parametrize(

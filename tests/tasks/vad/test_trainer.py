@@ -9,7 +9,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 from support import ROOT
-from support.building import build, part, weights_digest
+from support.building import build, part, weights_digest, without_video_plots
 from support.videos import write_files
 
 from tunekit.data.cache import cache_folder
@@ -20,7 +20,7 @@ from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.teacher import load_teacher
 from tunekit.training.probes import overfit
 
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = pytest.mark.usefixtures("shared_cache", "sample_videos_listed_once")
 
 
 def trained(epochs=1, overrides=None, **space):
@@ -29,8 +29,9 @@ def trained(epochs=1, overrides=None, **space):
 
 
 def exported(trainer, folder="search/winner"):
-    Path(folder).mkdir(parents=True)
-    trainer.export(Path(folder))
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with without_video_plots():
+        trainer.export(Path(folder))
     return folder
 
 
@@ -88,7 +89,9 @@ def test_a_teacher_cannot_name_code_that_is_not_the_users_own(name, monkeypatch)
 
 def test_the_exported_scores_are_those_that_were_measured():
     trainer, _ = trained(2, smoothing=3, ema_decay=0.9)
-    table = pq.read_table(f"{exported(trainer)}/frame_scores.parquet").to_pandas()
+    Path("search/winner").mkdir(parents=True)
+    trainer.export(Path("search/winner"))
+    table = pq.read_table("search/winner/frame_scores.parquet").to_pandas()
     test = table[table["split"] == "test"]
     assert roc_auc_score(test["anomalous"], test["score"]) == trainer.test()["frame_auc"]
     root = sample_folder(cache_folder())
@@ -141,7 +144,7 @@ def test_other_data_is_checked_against_the_teacher_and_the_metric():
 def test_a_teacher_must_not_change_under_its_students():
     teacher = exported(trained()[0])
     student = build("vad", {"loss": "distil", "teacher": teacher})
-    trained(2)[0].export(Path(teacher))
+    exported(trained(2)[0], teacher)
     with pytest.raises(UserError, match="changed while the search ran"):
         type(student)(student.loop.params.model_dump(), student.loop.context)
 

@@ -2,12 +2,9 @@
 
 import os
 
-import pytest
 from support import HABITS, own_spec
 
 import tunekit
-
-pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 def test_the_user_s_code_can_end_the_processes_that_it_starts():
