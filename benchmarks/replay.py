@@ -53,10 +53,10 @@ def four_rungs(epochs):
     return rungs_for(epochs)[-4:]
 
 
-SAMPLER = "tunekit.strategy.samplers.ExpectedImprovementSampler"
-SCHEDULERS = "tunekit.strategy.schedulers"
-NO_COST = f"{SAMPLER}._log_cost", lambda *_: lambda features: 0
-NO_END_GAME = f"{SCHEDULERS}.HalvingScheduler._urgent_promotion", lambda *_: None
+SAMPLER = "tunekit.strategy.samplers.expected_improvement"
+NO_COST = f"{SAMPLER}.ExpectedImprovementSampler._log_cost", lambda *_: lambda features: 0
+NO_CENTRING = f"{SAMPLER}._STARTUP_CENTRING", 0
+NO_FIFTH_RUNG = "tunekit.strategy.schedulers.rungs_for", four_rungs
 RANDOM = {"sampler": "random"}
 VARIANTS = {
     "auto": Variant(),
@@ -71,11 +71,9 @@ VARIANTS = {
     "timed-without-cost": Variant(costs="recorded", without=NO_COST),
     "split": Variant(costs="split"),
     "split-without-cost": Variant(costs="split", without=NO_COST),
-    "short": Variant(RANDOM, share=0.3),
-    "short-no-end-game": Variant(RANDOM, share=0.3, without=NO_END_GAME),
+    "without-centring": Variant(without=NO_CENTRING),
     "greedy": Variant({"sampler": {"name": "auto", "n_candidates": 1000}}),
-    "random-four-rungs": Variant(RANDOM, without=(f"{SCHEDULERS}.rungs_for", four_rungs)),
-    "random-no-end-game": Variant(RANDOM, without=NO_END_GAME),
+    "random-four-rungs": Variant(RANDOM, without=NO_FIFTH_RUNG),
 }
 
 

@@ -67,12 +67,17 @@ def test_slots_that_are_filled_together_try_different_things():
 
 def test_under_a_time_budget_cheap_trials_come_first():
     space = {"freeze": {"choice": ["all", "none"]}, "y": {"uniform": [0, 1]}, "z": 0.6}
-    costs, early = {"all": 1, "none": 30}, []
-    for seed in SEEDS:
-        searched = read_spec(own_spec("Curve", space, trials=None, time=600, epochs=9, seed=seed))
-        state, _ = replay(searched, hill, seconds=lambda params: costs[params["freeze"]])
-        early += [trial.params["freeze"] for trial in state.trials[8:24]]
-    assert early.count("none") < len(early) / 5
+    costs = {"all": 1, "none": 30}
+
+    def share_of_slow_ones(**budget):
+        early = []
+        for seed in SEEDS:
+            searched = read_spec(own_spec("Curve", space, epochs=9, seed=seed, **budget))
+            state, _ = replay(searched, hill, seconds=lambda params: costs[params["freeze"]])
+            early += [trial.params["freeze"] for trial in state.trials[8:24]]
+        return early.count("none") / len(early)
+
+    assert share_of_slow_ones(trials=24, time=6000) < share_of_slow_ones(trials=24) / 2
 
 
 def test_a_warm_start_helps_and_a_misleading_one_is_overcome():
@@ -191,3 +196,15 @@ def test_in_a_plain_study_it_spreads_along_a_constrained_front():
     front = [trial.params for trial in study.best_trials if trial.params["y"] < 0.02]
     assert len(front) >= 8 and 0.5 <= min(each["x"] for each in front) < 0.55
     assert max(each["x"] for each in front) > 0.9
+
+
+def test_in_a_plain_study_it_repeats_no_configuration_and_takes_infinite_constraints():
+    def objective(trial):
+        n = trial.suggest_int("n", 0, 19)
+        trial.set_constraint("c", {0: math.inf, 1: -math.inf}.get(n % 4, n - 15))
+        return n * trial.suggest_float("fixed", 1, 1)
+
+    study = optuna.create_study(sampler=ExpectedImprovementSampler(seed=0, n_startup_trials=4))
+    study.optimize(objective, 16)
+    assert len({trial.params["n"] for trial in study.trials}) == 16
+    assert study.best_params["n"] == 1

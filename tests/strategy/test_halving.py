@@ -125,11 +125,3 @@ def test_a_trial_that_later_ones_have_outrun_is_not_finished():
         (0.2, 3),
         (0.7, 9),
     ]
-
-
-def test_a_short_budget_finishes_a_challenger_even_if_the_baseline_leads_early():
-    def score(params, epoch):
-        return epoch - abs(params["x"] - 0.1)
-
-    state, _ = replay(spec(trials=None, time=14), score, slots=2)
-    assert [trial.state for trial in state.trials].count("complete") >= 2

@@ -203,7 +203,7 @@ def test_a_sampler_that_runs_out_of_points_ends_with_the_space():
         (
             "cmaes",
             {"space": {"kind": {"choice": ["a", "b"]}}},
-            r"ranges only; fix the choices \(kind",
+            r"ranges only; give one value to kind",
         ),
         ("cmaes", {"constraints": "size < 1"}, "one objective and no constraints"),
         ("optuna.samplers.TPESampler", {}, "did you mean 'optuna.samplers:TPESampler'"),
@@ -211,6 +211,8 @@ def test_a_sampler_that_runs_out_of_points_ends_with_the_space():
         ("absent_package:Sampler", {}, "absent_package cannot be imported"),
         ("optuna.pruners:MedianPruner", {}, "should give an Optuna sampler, not a MedianPruner"),
         ({"name": "tpe", "startup": 3}, {}, "unexpected keyword argument 'startup'"),
+        ({"name": "tpe", "gamma": 0.25}, {}, "'float' object is not callable"),
+        ("samplers.py", {}, "a reference is written file.py:Name"),
         ({"name": "tpe", "seed": 3}, {}, "takes its seed from search.seed"),
         ({"name": "auto", "n_candidates": 0}, {}, "n_candidates has to be at least 1"),
         ({"n_startup_trials": 3}, {}, "should be a name such as tpe"),

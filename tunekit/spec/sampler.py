@@ -44,6 +44,8 @@ class SamplerChoice(NamedTuple):
         if name not in SAMPLER_NAMES and not choice.is_reference and not choice.is_instance:
             module, _, last = name.rpartition(".")
             hint = f"; did you mean '{module}:{last}'?" if module else None
+            if last == "py":
+                hint = "; a reference is written file.py:Name"
             raise ValueError(f"unknown sampler '{name}'{hint or did_you_mean(name, SAMPLER_NAMES)}")
         if name in SAMPLER_NAMES and "seed" in arguments:
             raise ValueError("takes its seed from search.seed")

@@ -19,7 +19,7 @@ _STARTS = 256
 _GRADIENT_STEP = 1e-5
 _CORNERS = 128
 _MARGIN = 0.3
-"""The corners reach this far past the best result, in the scores' deviations."""
+"""The corners reach at least this far past both ends of the front, in the scores' deviations."""
 
 
 class LogExpectedImprovement:
@@ -48,7 +48,10 @@ class LogExpectedImprovement:
             return
         results = np.stack([model.fitted_scores for model in objectives], axis=1)
         front = pareto_front(results[is_feasible])
-        ideal, reference = front.min(0) - _MARGIN, results.max(0)
+        ideal, reference = (
+            front.min(0) - _MARGIN,
+            np.maximum(results.max(0), front.max(0) + _MARGIN),
+        )
         others = len(objectives) - 1
         self._corners = rng.uniform(ideal[1:], reference[1:], (_CORNERS if others else 1, others))
         is_within = (front[:, 1:] <= self._corners[:, None]).all(2)

@@ -87,7 +87,8 @@ class ExpectedImprovementSampler(BaseSampler):
         if self._search_space is not None:
             return dict(self._search_space)
         trials = study.get_trials(deepcopy=False)[-MODELLED_TRIALS:]
-        return {name: each for seen in trials for name, each in seen.distributions.items()}
+        seen = {name: each for other in trials for name, each in other.distributions.items()}
+        return {name: each for name, each in seen.items() if not each.single()}
 
     def sample_independent(
         self,

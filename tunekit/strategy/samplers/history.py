@@ -74,7 +74,8 @@ class History:
         if not len(finite := values[np.isfinite(values)]):
             return np.zeros(len(values)), 0
         typical = np.median(np.abs(finite)) or 1
-        return _standardized(np.arcsinh(values.clip(max=max(finite.max(), typical)) / typical))
+        bounded = values.clip(min(finite.min(), -typical), max(finite.max(), typical))
+        return _standardized(np.arcsinh(bounded / typical))
 
 
 def pareto_front(losses: Array) -> Array:

@@ -43,7 +43,8 @@ WITHOUT_MEMORY = (
 )
 """These go by the trials alone. Any other may remember something of its earlier proposals."""
 
-_TRIALS_OF_A_CHECK = 3
+_TRIALS_OF_A_CHECK, _TRIALS_PAST_START_UP = 3, 12
+"""A sampler of the user's making is tried for longer, since many begin with ten random trials."""
 
 
 def create_sampler(
@@ -75,7 +76,9 @@ def sampler_problem(choice: SamplerChoice, space: Group, goal: Goal) -> str | No
         if isinstance(sampler, samplers.CmaEsSampler) and (problem := _cmaes_problem(space, goal)):
             return problem
         if not choice.is_instance:  # The user's own object has to stay as it was given.
-            _try_out(sampler, space, goal)
+            is_custom = choice.is_reference or choice.arguments
+            trials = _TRIALS_PAST_START_UP if is_custom else _TRIALS_OF_A_CHECK
+            _try_out(sampler, space, goal, trials)
     except ImportError as error:
         return f"{choice.name} needs a package that is not installed: {error}"
     except Exception as error:
@@ -86,17 +89,17 @@ def sampler_problem(choice: SamplerChoice, space: Group, goal: Goal) -> str | No
 def _cmaes_problem(space: Group, goal: Goal) -> str | None:
     if choices := [name for name, each in searched(space).items() if not isinstance(each, Range)]:
         named = ", ".join(choices)
-        return f"CMA-ES searches ranges only; fix the choices ({named}), or use auto or tpe"
+        return f"CMA-ES searches ranges only; give one value to {named}, or use auto or tpe"
     if goal.others or goal.constraints:
         return "CMA-ES takes one objective and no constraints; use auto, tpe, gp or nsga2"
     return None if find_spec("cmaes") else "CMA-ES needs a package: pip install cmaes"
 
 
-def _try_out(sampler: BaseSampler, space: Group, goal: Goal) -> None:
+def _try_out(sampler: BaseSampler, space: Group, goal: Goal, trials: int) -> None:
     """Ask for a few trials, since samplers import and check much only when they are asked."""
 
     def objective(trial: Trial) -> list[float]:
         suggest_point(trial, space)
         return [trial.number] * len(goal.objectives)
 
-    new_study(goal, sampler=sampler).optimize(objective, _TRIALS_OF_A_CHECK)
+    new_study(goal, sampler=sampler).optimize(objective, trials)

@@ -1,7 +1,7 @@
 """Asynchronous successive halving: from each rung, the best third of the trials go on.
 
-Trials are paused at a rung and can be promoted at any later time. Under a time budget, the best
-ones are promoted early enough to be finished.
+Trials are paused at a rung and can be promoted at any later time. Under a time budget, the leader
+goes on early enough to be finished.
 """
 
 import math
@@ -17,8 +17,8 @@ from tunekit.strategy.schedulers.base import MARGIN, Plan, Scheduler
 
 _URGENCY = 1.5
 """A leader goes on without rivals once the time left is only so many times what it needs."""
-_LAST_SHARE = 0.3
-"""Before this last share of a time budget, a leader that cannot be finished waits for rivals."""
+_TRAINING_SHARE = 0.3
+"""In a budget that is too small for a whole training, this share of it counts as one."""
 _WORTH_STARTING = 0.3
 """A new trial must have time for at least this share of a training."""
 _FINISHED_SHARE = 0.5
@@ -53,7 +53,6 @@ class HalvingScheduler(Scheduler):
             plan = (
                 self._urgent_leader(seconds_left, leader_seconds)
                 or self._unfinished_job(seconds_left)
-                or self._urgent_promotion(seconds_left)
                 or self._promotion(seconds_left, node, at_least=0)
                 or self._new_trial(seconds_left)
                 # No more trials will arrive, so the leader of a small rung need not wait.
@@ -97,31 +96,6 @@ class HalvingScheduler(Scheduler):
                 return Plan(trial.number, stop)
         return None
 
-    def _urgent_promotion(self, seconds_left: float) -> Plan | None:
-        """Promote a rung's leader that has to go on now, to be finished or to get as far as it can.
-
-        The baseline does not count: were it to lead, no other trial would ever be finished.
-        """
-        if seconds_left == math.inf:
-            return None
-        for rung in self._rungs_from_top():
-            ranking = self.rungs.rankings[rung]
-            baseline_leads = 0 in ranking and ranking.position(0) == 0
-            has_rivals = rung > self.rungs.first or len(ranking) > REDUCTION
-            waiting = self.rungs.waiting_among(2 if baseline_leads else 1, rung)
-            for trial in map(self.state.trial, waiting):
-                if self._is_too_late(trial, seconds_left):
-                    continue
-                needed = self._job_seconds(trial, self._epochs)
-                if needed < seconds_left and (has_rivals or needed < self._budget / 2):
-                    depth: float = self._epochs
-                else:
-                    depth = self._affordable_epochs(self._timings.epoch(trial) * MARGIN)
-                is_urgent = seconds_left < _URGENCY * self._job_seconds(trial, depth)
-                if is_urgent and self._job_seconds(trial, max(rung + 1, depth / 2)) < seconds_left:
-                    return Plan(trial.number, self._next_rung(trial))
-        return None
-
     def _promotion(self, seconds_left: float, node: str | None, at_least: int) -> Plan | None:
         """Promote from the highest rung that can, preferring a checkpoint that is on `node`."""
         for rung in self._rungs_from_top():
@@ -129,7 +103,7 @@ class HalvingScheduler(Scheduler):
             waiting = map(self.state.trial, self.rungs.waiting_among(quota, rung))
             for trial in sorted(waiting, key=lambda trial: trial.node_at(rung) != node):
                 stop = self._next_rung(trial)
-                can_arrive = self._job_seconds(trial, stop) < seconds_left
+                can_arrive = self._timings.job(trial, stop) * MARGIN < seconds_left
                 if can_arrive and not self._is_too_late(trial, seconds_left):
                     return Plan(trial.number, stop)
         return None
@@ -197,7 +171,7 @@ class HalvingScheduler(Scheduler):
 
     def _affordable_epochs(self, epoch_seconds: float) -> float:
         """Return the epochs that count as a whole training, if the budget is too small for one."""
-        return min(self._epochs, _LAST_SHARE * self._budget / (epoch_seconds or 1e-9))
+        return min(self._epochs, _TRAINING_SHARE * self._budget / (epoch_seconds or 1e-9))
 
     def _waiting_leader(self) -> Trial | None:
         return next((trial for trial in self.state.leaders(1) if trial.can_go_on), None)
@@ -207,9 +181,6 @@ class HalvingScheduler(Scheduler):
 
     def _next_rung(self, trial: Trial) -> int:
         return next((rung for rung in self._inner_rungs if rung > trial.epochs), self._epochs)
-
-    def _job_seconds(self, trial: Trial, stop: float) -> float:
-        return self._timings.job(trial, stop) * MARGIN
 
 
 def _lower_quartile(seconds: Iterable[float]) -> float:
