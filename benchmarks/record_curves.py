@@ -33,9 +33,7 @@ from tunekit.tasks.vad.metrics import by_video, smooth_auc
 ROWS, EPOCHS = 400, 27
 FOLDER = Path(__file__).with_name("tables")
 
-DESIGN = ("flowers_sgd", "trash_adamw", "mnist_rmsprop", "ucf_ranking")
-"""The tables that may guide the design of a sampler or a scheduler."""
-HELD_OUT = ("trash_sgd", "flowers_adamw", "mnist_adam", "ucf_rtfm")
+HELD_OUT = ("flowers_mlp", "trash_lamb", "mnist_sgd", "ucf_topk")
 """The tables that only judge a finished design. They are written to `tables/held_out`."""
 
 
@@ -159,6 +157,43 @@ SPECS = {
         warmup_epochs=uniform(0, 8),
         dropout=uniform(0, 0.8),
     ),
+    "flowers_mlp": head(
+        "flowers", RESNET, 96, "val_loss", (0.08, 0.5),
+        head=branch("mlp", width=whole(16, 256)),
+        lr=log(1e-5, 0.1),
+        optimizer=branch("adamw", beta2=uniform(0.9, 0.9999), weight_decay=log(1e-4, 3)),
+        batch_size=whole(32, 128),
+        warmup_epochs=uniform(0, 5),
+        dropout=uniform(0, 0.7),
+    ),
+    "trash_lamb": head(
+        "trash", MOBILENET, 96, "macro_f1", (0.15, 0),
+        lr=log(1e-4, 1),
+        optimizer=branch("lamb", weight_decay=log(1e-5, 1)),
+        schedule=branch("cosine_restarts", t0=uniform(3, 27)),
+        batch_size=whole(32, 128),
+        dropout=uniform(0, 0.8),
+        label_smoothing=uniform(0, 0.3),
+    ),
+    "mnist_sgd": head(
+        DIGITS, MOBILENET, 48, "acc1", (0.04, 0.6),
+        head=branch("mlp", width=whole(16, 128)),
+        lr=log(1e-4, 1),
+        optimizer=branch("sgd", momentum=uniform(0.3, 0.99), weight_decay=log(1e-6, 0.03)),
+        batch_size=whole(26, 128),
+        grad_clip=log(0.3, 30),
+        dropout=uniform(0, 0.6),
+    ),
+    "ucf_topk": scorer(
+        "flow",
+        model="mlp",
+        width=16,
+        loss=branch("top_k", k=whole(1, 4), sparsity=log(1e-5, 1)),
+        lr=log(1e-5, 0.1),
+        optimizer=branch("adam", beta1=uniform(0.5, 0.99), weight_decay=log(1e-6, 0.1)),
+        batch_size=whole(4, 12),
+        dropout=uniform(0, 0.8),
+    ),
 }  # fmt: skip
 
 
@@ -235,7 +270,7 @@ def record(name, rows=ROWS):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [*DESIGN, *HELD_OUT]:
+    for name in sys.argv[1:] or SPECS:
         file = (FOLDER / "held_out" if name in HELD_OUT else FOLDER) / f"tunekit_{name}.npz"
         file.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(file, **record(name))

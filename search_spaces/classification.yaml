@@ -1,22 +1,18 @@
 # tunekit search classification --data PHOTOS search.time=10m
-# Transfer from ImageNet: how much of a ResNet-18 to retrain, and how.
-# docs/classification.md and docs/training.md list every setting.
+# Races pretrained backbones, fits a head on the best one, and fine-tunes it if there is time.
+# docs/classification.md describes the stages, and with docs/training.md lists every setting.
 task: classification
+data:
+  max_val_size: 2500  # of a large data set, the rest is trained on
+  folds: auto  # a small data set is cross-validated
 space:
-  backbone: resnet18.a1_in1k
-  image_size: 128
-  freeze: {choice: [all, layer3, none], default: all}  # up to and including this module
-  augment: none  # light, medium or strong; with these a frozen trunk runs on every step
-  batch_size: {choice: [32, 64]}
-  lr: {loguniform: [2e-4, 5e-2], default: 3e-3}
-  warmup_epochs: {uniform: [0, 1]}
-  dropout: {uniform: [0, 0.5]}
-  label_smoothing: {uniform: [0, 0.2]}
-  optimizer:
-    default: adamw
-    choice:
-      adamw: {weight_decay: {loguniform: [1e-4, 0.3], default: 0.05}}
-      sgd: {momentum: {uniform: [0.8, 0.99]}, nesterov: true}
+  backbone: auto  # the stages choose it, with image_size, freeze, augment and the trunk's rates
+  batch_size: 32
+  lr: {loguniform: [1e-4, 1e-2], default: 3e-3}
+  warmup_epochs: {uniform: [0.2, 1], default: 0.5}
+  label_smoothing: {uniform: [0, 0.2], default: 0.05}
+  optimizer: {name: adamw, weight_decay: {loguniform: [1e-3, 0.3], default: 0.05}}
 search:
   metric: acc1
   epochs: 9
+  scheduler: stages

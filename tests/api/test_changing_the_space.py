@@ -64,4 +64,4 @@ def test_a_refusal_gives_the_command_that_starts_a_new_search():
     words = shlex.split(str(refusal.value).splitlines()[-1])
     spec, *overrides = words[words.index("search") + 1 :]
     result = tunekit.search(spec, overrides)
-    assert result.name == "test-2" and [trial.value for trial in result.trials] == [0, 2]
+    assert result.name == "test-2" and [trial.value for trial in result.trials] == [0, 3]

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tunekit.api.dry_run import DryRunner, dry_runner
-from tunekit.api.estimate import Estimate, estimate, kinds_of_trials
+from tunekit.api.estimate import Estimate, estimate, estimate_stages, kinds_of_trials
 from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec, with_checked_sampler
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
@@ -48,6 +48,8 @@ def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = No
             if any(map(checked.space.parts, ["dataset", "metric", "hooks"])) and is_built_in:
                 sizes = _try_own_parts(runner, checked)
                 facts = facts or {"Samples": sizes}
+            if prepared.planner:
+                return _check_stages(runner, checked, prepared, facts)
             try_training = _try_built_in_task if is_built_in else _try_own_trainer
             training, costs = try_training(runner, checked, prepared)
         except DryRunFailed as failure:
@@ -67,17 +69,33 @@ def _try_own_parts(runner: DryRunner, spec: Spec) -> str:
 def _try_built_in_task(
     runner: DryRunner, spec: Spec, prepared: Prepared
 ) -> tuple[str, dict[Hashable, Cost]]:
-    logger.info("Overfitting one batch with the defaults")
-    fit = runner.run_on_all_cores(dry_run.overfit_one_batch, spec.space.baseline())
-    if fit.problem:
-        raise DryRunFailed(f"the defaults cannot overfit one batch: {fit.problem}")
+    training = _overfit(runner, spec)
     kinds = kinds_of_trials(spec, prepared)
     logger.info("Timing %s of trial", counted(len(kinds), "kind"))
     costs = {
         kind: runner.run_as_a_trial(dry_run.time_loop, params) for kind, params in kinds.items()
     }
+    return training, costs
+
+
+def _overfit(runner: DryRunner, spec: Spec) -> str:
+    logger.info("Overfitting one batch with the defaults")
+    fit = runner.run_on_all_cores(dry_run.overfit_one_batch, spec.space.baseline())
+    if fit.problem:
+        raise DryRunFailed(f"the defaults cannot overfit one batch: {fit.problem}")
     fell = f"from {fit.losses[0]:.3g} to {fit.losses[-1]:.3g} in {len(fit.losses)} steps"
-    return f"on one batch of {fit.samples}, the loss fell {fell}", costs
+    return f"on one batch of {fit.samples}, the loss fell {fell}"
+
+
+def _check_stages(
+    runner: DryRunner, spec: Spec, prepared: Prepared, facts: dict[str, str]
+) -> CheckResult:
+    """Time the machine on the defaults, and let the planner go through its stages at that speed."""
+    training, baseline = _overfit(runner, spec), spec.space.baseline()
+    metrics, _ = runner.run_as_a_trial(dry_run.short_trial, baseline)
+    cost = runner.run_as_a_trial(dry_run.time_loop, baseline)
+    found, steps = estimate_stages(spec, prepared, runner.placement, metrics, cost)
+    return CheckResult(spec.name, facts | {"Likely plan": "; ".join(steps)}, training, None, found)
 
 
 def _try_own_trainer(

@@ -3,6 +3,7 @@
 Which trials get promoted cannot be known, so the search is simulated under several rankings.
 """
 
+import math
 import random
 import statistics
 from collections import Counter
@@ -12,6 +13,7 @@ from itertools import islice
 
 import psutil
 
+from tunekit.contract import Metrics
 from tunekit.engine.dry_run import Cost, Params
 from tunekit.engine.placement import Placement
 from tunekit.goal import Goal
@@ -19,7 +21,9 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.spec.sampler import SamplerChoice
+from tunekit.strategy.rungs import REDUCTION
 from tunekit.strategy.simulation import Simulation, Workload
+from tunekit.tasks.base.stages import TrialView
 from tunekit.tasks.base.task import Prepared
 
 _MAX_KINDS = 8
@@ -29,6 +33,7 @@ _MAX_MODELLED_TRIALS = 40
 """In longer searches the simulation proposes at random, which is quicker."""
 _IMPORTS_IN_A_START_UP = 4.0
 """The imports of the driver, workers, Ray and MLflow take this many times the trainer's."""
+_STAGED_START_SECONDS = 15.0
 _SERVICES_BYTES = 650e6
 """The memory of Ray's and MLflow's processes."""
 
@@ -106,6 +111,38 @@ def estimate(
         device_memory=max(cost.device_memory for cost in costs.values()),
         placement=str(placement),
     )
+
+
+def estimate_stages(
+    spec: Spec, prepared: Prepared, placement: Placement, baseline: Metrics, cost: Cost
+) -> tuple[Estimate, list[str]]:
+    """Estimate a search in stages from the baseline's metrics and cost, and describe its steps.
+
+    Its planner says how each trial is likely to do. Trials that may be pruned count as a third.
+    """
+    planner, slots = prepared.planner, placement.slots
+    assert planner is not None
+    limit, wanted = spec.search.time or math.inf, spec.search.trials or _MAX_SIMULATED_TRIALS
+    trials: list[TrialView] = []
+    steps = Counter[str]()
+    seconds = _STAGED_START_SECONDS
+    while len(trials) < wanted:
+        left = limit - seconds - planner.closing_seconds(trials, 1)
+        if not (stage := planner.next_stage(trials, left, limit, slots)):
+            break
+        params = stage.space.baseline()
+        trials = (
+            planner.with_likely_result(params, trials) if trials else [TrialView(params, baseline)]
+        )
+        is_pruned = stage.is_pruned and steps[stage.description]
+        seconds += stage.seconds / (REDUCTION * slots if is_pruned else 1)
+        steps[stage.description] += 1
+    seconds += planner.closing_seconds(trials, 1)
+    memory = _memory(prepared, placement, {None: cost})
+    found = Estimate(
+        seconds, (seconds, seconds), len(trials), False, memory, cost.device_memory, str(placement)
+    )
+    return found, [text if n == 1 else f"{text}, {n} times" for text, n in steps.items()]
 
 
 def _wanted_trials(spec: Spec) -> int:

@@ -98,7 +98,7 @@ def _on_validation(winner: Exported, path: str | None) -> EvaluateResult:
     written = winner.spec["data"] | {"path": _local(path, "; give the data with --data")}
     settings = SCHEMAS[winner.spec["task"]].data(**written)
     found = _scored(winner, settings, "val", winner.spec["search"]["seed"])
-    if written.get("train_on_val"):
+    if written.get("train_on_val") or "val" in winner.config.get("trained_on", ()):
         logger.warning("The winner was trained on this split too, so its scores are flattered")
     metrics = {"val_loss" if name == "loss" else name: v for name, v in found.metrics.items()}
     return replace(found, metrics=metrics)

@@ -78,7 +78,8 @@ class Exported:
 def open_winner(place: str | os.PathLike[str]) -> Exported:
     """Open the winner of a search's folder or URI, or of the `winner` folder in it.
 
-    Raises `UserError` if the search has no model that tunekit can run.
+    The leader of a search that has not ended is exported now, if its task allows that. Raises
+    `UserError` if the search has no model that tunekit can run.
     """
     is_inside = Path(place).name == "winner" and Path(place).with_name("ledger").is_dir()
     folder, state = open_search(Path(place).parent if is_inside else place)
@@ -93,10 +94,15 @@ def open_winner(place: str | os.PathLike[str]) -> Exported:
             f"the search in {place} ran one's own trainer, whose inputs and model tunekit does not "
             f"know. {exported or 'Its optional `test` and `export` score and save the winner'}"
         )
-    if best is None or best.model_uri is None:
+    if best and best.model_uri:
+        files = folder.fetch_winner() if isinstance(folder, VersionedFolder) else folder.winner
+    elif best and best.checkpoint and TASKS[spec["task"]].exports_on_demand:
+        from tunekit.api.leader import export_leader  # It loads all that a search needs.
+
+        files = export_leader(folder, state)
+    else:
         remedy = "wait for it" if folder.is_held() else "repeat its command to finish it"
         raise UserError(f"the search in {place} has no exported winner; {remedy}")
-    files = folder.fetch_winner() if isinstance(folder, VersionedFolder) else folder.winner
     try:
         config = json.loads((files / "model.json").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:

@@ -37,7 +37,7 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class TradeOff:
-    """A trial on the Pareto front, at its best epoch."""
+    """A trial on the Pareto front, or the best of its backbone, at its best epoch."""
 
     number: int
     params: dict[str, Any]
@@ -110,6 +110,10 @@ class SearchResult:
     """Why it started no more trials, if it had budget left."""
     has_new_defaults: bool = False
     """Whether the spec's defaults have changed since the baseline was trained."""
+    backbones: list[TradeOff] = field(default_factory=list)
+    """The best trial of each backbone, best first, if the search has compared several."""
+    next_step: str | None = None
+    """What a search in stages would do with a larger `search.time`."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -198,6 +202,8 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         error=state.closed.error if state.closed else None,
         ended_early=state.ended_early,
         has_new_defaults=state.has_new_defaults,
+        backbones=list(map(_trade_off, formatting.best_by_backbone(state))),
+        next_step=formatting.describe_next_step(state.next_step) if state.next_step else None,
     )
 
 

@@ -19,7 +19,7 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.sampler import SAMPLER_NAMES, SamplerChoice
-from tunekit.spec.space import Point
+from tunekit.spec.space import Keys, Point, searched
 from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import TrainingSettings
 
@@ -71,7 +71,7 @@ def train(
             options.earlier_membership = folder.read_membership()
         if isinstance(folder, StoredFolder) and not out:
             options.out = folder.storage.beside(f"{folder.storage.name}-{suffix}").uri
-        checked = _without_later_parameters(_stored_spec(state, overrides, data), picked)
+        checked = _without_other_parameters(_stored_spec(state, overrides, data), picked)
         point = picked.point
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
@@ -109,15 +109,25 @@ def _stored_spec(state: SearchState, overrides: Overrides, data: PathLike | None
     return spec
 
 
-def _without_later_parameters(spec: Spec, trial: Trial) -> Spec:
-    """Return `spec` without the parameters that `trial` never had, unless an override sets them."""
+def _without_other_parameters(spec: Spec, trial: Trial) -> Spec:
+    """Return `spec` without the parameters that `trial` never had, unless an override sets them.
+
+    Another `search.epochs` also lifts the length that a built-in task's trial had of its own.
+    """
     typed = [path[1:] for path in spec.document.overridden if path[0] == "space"]
+    is_longer = ("search", "epochs") in spec.document.overridden and isinstance(spec.task, str)
     left_out = [
         keys
-        for keys in trial.lacks
+        for keys in [*_unused_by(trial, spec), *([("max_epochs",)] if is_longer else [])]
         if not any(keys[: len(path)] == path or set(keys) <= set(path) for path in typed)
     ]
     return replace(spec, space=spec.space.without(left_out))
+
+
+def _unused_by(trial: Trial, spec: Spec) -> list[Keys]:
+    """Return the settings that are newer than `trial`, or that its stage did without."""
+    varied = {name.partition(".")[0] for name in searched(spec.space)}
+    return [*trial.lacks, *((key,) for key in varied - trial.params.keys())]
 
 
 def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:

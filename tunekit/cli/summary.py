@@ -51,6 +51,9 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
             _pareto_table(result.pareto, keys, result.epochs, max(top, 10)), soft_wrap=False
         )
         stdout.print()
+    if result.backbones:
+        stdout.print(_backbone_table(result.backbones, result.metric), soft_wrap=False)
+        stdout.print()
     print_facts(_facts(result))
 
 
@@ -62,6 +65,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "Caution", text
     if result.ended_early:
         yield "Ended early", result.ended_early
+    if result.next_step:
+        yield "More time", result.next_step
     if result.report:
         yield "Report", short_path(result.report)
     folder = short_path(result.folder)
@@ -178,6 +183,26 @@ def leaderboard(
             format_score(trial.value) + (" (misses)" if misses else ""),
             plain(trial.error or _format_settings(trial.params, keys)),
         )
+    return table
+
+
+def _backbone_table(trials: Sequence[TradeOff], metric: str) -> Table:
+    """Return a table of what each backbone scores, and of what it costs to deploy."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("backbone", overflow="fold")
+    for heading in ("trial", "pixels", "training", metric, "latency_ms", "parameters"):
+        table.add_column(plain(heading), min_width=len(heading))
+    for each in trials:
+        cells = (
+            each.params["backbone"],
+            each.number,
+            each.params["image_size"],
+            formatting.describe_training(each.params),
+            format_score(each.value),
+            format_value(each.metrics.get("latency_ms", "-")),
+            format_score(each.metrics.get("parameters")),
+        )
+        table.add_row(*(plain(str(cell)) for cell in cells))
     return table
 
 

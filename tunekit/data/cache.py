@@ -187,7 +187,7 @@ def evict_for(entry: Path, size: int) -> None:
     A process that has a deleted file mapped keeps reading it.
     """
     others = []
-    for section in [*DATA_SECTIONS, "features"]:
+    for section in [*DATA_SECTIONS, "features", "leaders"]:
         for other in set((entry.parents[1] / section).glob("*")) - {entry}:
             with suppress(OSError):
                 others.append((other.stat().st_mtime_ns, size_of(other), other))

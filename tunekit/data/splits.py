@@ -103,6 +103,8 @@ class Partition:
     notes: list[str]
     leaks: dict[str, int]
     """How many samples of `val` and of `test` have a duplicate or their group in `train`."""
+    units: Codes
+    """A number for each row, which duplicates and the rows of one group share."""
 
 
 def partition(
@@ -131,7 +133,20 @@ def partition(
     ]
     trained = units[splits["train"]]
     leaks = {name: int(np.isin(units[splits[name]], trained).sum()) for name in SPLITS[1:]}
-    return Partition(splits, notes, leaks)
+    return Partition(splits, notes, leaks, units)
+
+
+def assign_folds(rows: Rows, strata: Codes, units: Codes, count: int, seed: int) -> Codes:
+    """Return each row's fold, or -1 if it is not among `rows`.
+
+    Folds are stratified and hold whole units. There are fewer than `count` if units run short.
+    """
+    folds, rng, made = np.full(len(strata), -1), np.random.default_rng(seed), 0
+    for left in range(count, 1, -1):
+        if (held := hold_out(strata[rows], units[rows], 1 / left, rng)).any():
+            folds[rows[held]], rows, made = made, rows[~held], made + 1
+    folds[rows] = made
+    return folds
 
 
 def given_splits(table: pa.Table, usable: Mask) -> Splits:

@@ -2,12 +2,12 @@
 
 import logging
 import math
-from collections.abc import Callable
 
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.trial import Trial
 from tunekit.spec.durations import format_duration
 from tunekit.strategy.confirmation import Confirmer
+from tunekit.strategy.schedulers.base import Scheduler
 from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,6 @@ class TimeBudget:
 
     Args:
         illustrated: How many of the best trials get pictures at the end.
-        is_leader: Whether a trial is the one that the scheduler finishes before all others.
     """
 
     def __init__(
@@ -45,14 +44,14 @@ class TimeBudget:
         prepared: Prepared,
         confirmer: Confirmer,
         illustrated: int,
-        is_leader: Callable[[Trial], bool],
+        scheduler: Scheduler,
     ) -> None:
         self._ledger = ledger
         self._state = ledger.state
         self._prepared = prepared
         self._confirmer = confirmer
         self._illustrated = illustrated
-        self._is_leader = is_leader
+        self._scheduler = scheduler
         self._total: float = ledger.state.opened.spec["search"]["time"] or math.inf
         self._final_reserve = self._confirmation_reserve = 0.0
         self._last_without_score = 0.0
@@ -85,14 +84,14 @@ class TimeBudget:
             return math.inf
         if not self._has_a_model():
             return self._for_a_first_score()
-        if self._state.stage != "searching" or self._is_leader(trial):
+        if self._state.stage != "searching" or self._scheduler.leads(trial):
             return self.with_grace()
         return self.for_trials()
 
     def allows_another_epoch(self, trial: Trial) -> bool:
         """Whether a running trial has time for its next report, or may need less than usual."""
         timings = self._state.timings
-        may_be_quicker = self._is_leader(trial) and not timings.has_steady_pace(trial)
+        may_be_quicker = self._scheduler.leads(trial) and not timings.has_steady_pace(trial)
         may_return = not self._prepared.pausable and trial.epochs >= timings.length(trial)
         needed = 0 if may_be_quicker or may_return else timings.epoch(trial)
         return self.seconds_left(trial) >= needed
@@ -146,6 +145,8 @@ class TimeBudget:
         if winner and self._prepared.delivers:
             trials.append(winner)
         seconds = _SHUTDOWN_SECONDS + len(state.trials) * _SHUTDOWN_SECONDS_PER_TRIAL
+        if (closing := self._scheduler.closing_seconds(self._illustrated)) is not None:
+            return seconds + closing
         for trial in trials:
             seconds += _FINAL_JOB_SECONDS + timings.start_up
             seconds += timings.epoch(trial) * _EPOCHS_PER_FINAL_JOB

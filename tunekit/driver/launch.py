@@ -22,6 +22,7 @@ from tunekit.driver.specs import (
     prepare,
     with_checked_sampler,
     with_local_data,
+    with_stored_shipped_spec,
 )
 from tunekit.driver.stopping import (
     Abandoned,
@@ -92,6 +93,8 @@ def run_search(spec: Spec, options: RunOptions) -> EndedRun:
         )
     folder.check_usable()
     earlier = None if options.fresh else folder.read_state()
+    if earlier:
+        spec = with_stored_shipped_spec(spec, earlier)
     if not options.is_stored_spec:
         refuse_credentials(spec.document, earlier.opened.spec if earlier else None)
     if earlier and has_work(earlier, spec, options.retry_failed):

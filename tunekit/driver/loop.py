@@ -72,9 +72,13 @@ class Driver:
         illustrated = (spec.tracking or TrackingSettings()).keep if prepared.illustrates else 0
         has_built_in_metric = isinstance(spec.task, str) and not spec.space.parts("metric")
         is_fraction = has_built_in_metric and spec.goal.mode == "max"
-        self._scheduler = scheduler = create_scheduler(spec.space, spec.search, state)
-        self._confirmer = Confirmer(spec.search, prepared.epochs, slots.initial.slots, is_fraction)
-        self._budget = TimeBudget(ledger, prepared, self._confirmer, illustrated, scheduler.leads)
+        at_once = slots.initial.slots
+        scheduler = create_scheduler(spec.space, spec.search, state, prepared.planner, at_once)
+        self._scheduler = scheduler
+        self._confirmer = Confirmer(
+            spec.search, prepared.epochs, at_once, is_fraction, scheduler.is_exact
+        )
+        self._budget = TimeBudget(ledger, prepared, self._confirmer, illustrated, scheduler)
         self._retries = RetryPolicy(state, spec.search.hang_timeout, prepared.delivery_epochs)
         self._checkpoints = CheckpointManager(ledger, scheduler.retention)
         self._finalizer = Finalizer(state, self._checkpoints, prepared.delivers, illustrated)
@@ -219,6 +223,8 @@ class Driver:
             return self._start_training(plan)
         if not state.ended_early and (reason := self._early_end_reason()):
             self._ledger.record(EndedEarly(reason=reason))
+        if not state.next_step and (step := self._scheduler.next_step()):
+            self._ledger.record(step)
         if due := self._finalizer.next_job():
             kind, trial, epoch = due
             return self._create_job(kind, trial, epoch, epoch)
@@ -240,7 +246,7 @@ class Driver:
                 self._among_old_files.add(trial.number)
         else:
             start = 0
-            params = self._spec.space.params(plan.point)
+            params = plan.params or self._spec.space.params(plan.point)
             events.append(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         events.append(JobStarted(trial=plan.trial, start=start, stop=plan.stop, repair=repair))
         self._ledger.record(*events)

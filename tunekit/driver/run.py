@@ -147,6 +147,7 @@ class SearchRun:
             earlier_test_uses=self.earlier_test_uses,
             env_names=sorted({*spec.runtime.env, *(earlier.opened.env_names if earlier else [])}),
             pausable=prepared.pausable,
+            by_folds=prepared.by_folds,
         )
         if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
             return replace(opened, code=earlier.opened.code)  # The scores remain that code's.

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import reduce
+from operator import getitem
+from typing import Any, cast
 
 from tunekit.adapters import python
 from tunekit.data.cache import cache_folder
@@ -14,14 +16,17 @@ from tunekit.ledger.state import SearchState
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
-from tunekit.spec.reading import Overrides, Source, read_document
+from tunekit.spec.reading import Overrides, Source, built_in_specs, read_document
 from tunekit.spec.references import Reference
+from tunekit.spec.sections import ResourceSettings
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.idle_settings import refuse_idle_settings
 from tunekit.tasks.registry import SCHEMAS, TASKS
 from tunekit.tasks.user_code import as_in_a_trial, import_checked, import_folders
 
 PathLike = str | os.PathLike[str]
+
+_MOST_USEFUL_CORES = 16
 
 
 def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None = None) -> Spec:
@@ -67,9 +72,14 @@ def fit_defaults(
     """
     if not isinstance(spec.task, str):
         return spec
-    if (task := TASKS[spec.task]).has_defaults:
+    if (task := TASKS[spec.task]).has_defaults(spec):
+        machines = machines or this_machine()
         defaults = task.defaults(spec, has_gpu(spec, machines))
         spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier))
+        if task.has_stages(spec) and not has_gpu(spec, machines):
+            spec = _with_whole_machines(spec, machines)
+    if earlier:
+        spec = _without_newer_settings(spec, earlier)
     if earlier is None or is_wider(earlier, spec):
         refuse_idle_settings(spec)
     return spec
@@ -78,9 +88,45 @@ def fit_defaults(
 def _with_recorded_values(defaults: dict[str, Any], earlier: SearchState | None) -> dict[str, Any]:
     recorded = earlier.opened.spec["space"] if earlier else {}
     for key in defaults.keys() & recorded.keys():
-        if not isinstance(recorded[key], dict):
+        if isinstance(defaults[key], dict) or not isinstance(recorded[key], dict):
             defaults[key] = recorded[key]
     return defaults
+
+
+def _with_whole_machines(spec: Spec, machines: Sequence[Machine]) -> Spec:
+    """Give each trial a machine's cores, since a stage mostly waits for the one before it."""
+    if spec.search.concurrency != "auto" or spec.resources != ResourceSettings(
+        gpus=spec.resources.gpus
+    ):
+        return spec
+    slots = sum(max(1, int(each.cpus // _MOST_USEFUL_CORES)) for each in machines if each.cpus)
+    return replace(spec, search=spec.search.model_copy(update={"concurrency": slots}))
+
+
+def _without_newer_settings(spec: Spec, earlier: SearchState) -> Spec:
+    """Leave out the task's settings that are newer than the search, unless the spec gives them."""
+    known = earlier.opened.spec["space"].keys() | (spec.document.data.get("space") or {}).keys()
+    newer = [(key,) for key in spec.space.members if key not in known]
+    return replace(spec, space=spec.space.without(newer))
+
+
+def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
+    """Return `spec`, unless it is a shipped one that has been replaced since the search began.
+
+    Then the command's overrides are applied to the space that the search stored.
+    """
+    document, stored = spec.document, earlier.opened.spec
+    is_shipped = document.source in map(str, built_in_specs().values())
+    if not is_shipped or stored["task"] != spec.task or spec.search.scheduler != "stages":
+        return spec
+    if stored["search"]["scheduler"] == "stages":
+        return spec
+    search = {key: stored["search"][key] for key in ("metric", "epochs")}
+    base = {"name": spec.name, "task": spec.task, "space": stored["space"], "search": search}
+    older = read_document(base)
+    for path in document.overridden:
+        older.override(path, reduce(getitem, path, cast(Any, document.data)))
+    return load_spec(older, SCHEMAS)
 
 
 def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:

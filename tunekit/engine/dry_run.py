@@ -140,6 +140,14 @@ def time_loop(config: JobConfig, params: Params) -> Cost:
     )
 
 
+def export_checkpoint(checkpoint: Path, folder: Path, config: JobConfig, params: Params) -> None:
+    """Export a built-in task's model as `checkpoint` has it into the new `folder`, untested."""
+    trainer: Any = _build(config, params, samples=None)
+    trainer.load_state_dict(load_checkpoint(checkpoint))
+    folder.mkdir()
+    trainer.export(folder)
+
+
 def first_epoch(config: JobConfig, params: Params) -> tuple[EpochFinished, Cost]:
     """Run one's own trainer for an epoch, as a trial would, and return that and its cost."""
     seconds, events = timed(lambda: _first_report(config, params, start=0))
@@ -167,8 +175,10 @@ def _first_report(config: JobConfig, params: Params, start: int) -> Report:
     return events + last
 
 
-def _build(config: JobConfig, params: Params, samples: int) -> "BuiltInTrainer":
-    settings = {**config.context.settings, "epoch_size": None, "sample_limit": samples}
+def _build(config: JobConfig, params: Params, samples: int | None) -> "BuiltInTrainer":
+    settings = dict(config.context.settings)
+    if samples:
+        settings |= {"epoch_size": None, "sample_limit": samples}
     trainer = start_job(config, trial=0)
     if config.context.device_type == "cuda":
         claim_gpu(1)

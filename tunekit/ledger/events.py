@@ -11,6 +11,9 @@ from tunekit.spec.space import Point
 TrialState = Literal["running", "paused", "complete", "pruned", "failed"]
 Outcome = Literal["finished", "interrupted", "failed"]
 
+EXACT_FIT = "the winner is fitted exactly, so other seeds would give the same score"
+"""The reason for a `ConfirmationSkipped` that leaves no doubt about the seed."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
@@ -45,6 +48,8 @@ class SearchOpened(Event):
     """The names in `runtime.env`. Their values are never stored."""
     pausable: bool = True
     """Whether trials can be paused. A function's is complete only once it has returned."""
+    by_folds: bool = False
+    """Whether each epoch is a fold and reports on all folds so far, so that the latest counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +65,15 @@ class EndedEarly(Event):
     """No more trials start, though the budget would allow them."""
 
     reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextStep(Event):
+    """A search in stages has used its time, and would go on in this way with more."""
+
+    budget: float
+    """A `search.time` that would pay for it."""
+    description: str
 
 
 @dataclass(frozen=True, kw_only=True)

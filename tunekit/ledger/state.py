@@ -19,6 +19,7 @@ from tunekit.ledger.events import (
     Event,
     JobEnded,
     JobStarted,
+    NextStep,
     SearchClosed,
     SearchOpened,
     TrialEvent,
@@ -56,6 +57,7 @@ class SearchState:
         self.closed: SearchClosed | None = None
         self.ended_early: str | None = None
         """Why no more trials were started, if not for the budget."""
+        self.next_step: NextStep | None = None
         self.shared_file: str | None = None
         """A file that the latest driver's trials shared, which ends its run."""
         self.trials: list[Trial] = []
@@ -111,12 +113,15 @@ class SearchState:
             case TrialProposed(trial=number, time=time):
                 seed = self.opened.spec["search"]["seed"]
                 trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
+                trial.counts_latest = self.opened.by_folds
                 self.trials.append(trial)
                 self.changes.append(trial.as_change())
             case EarlierSearch():
                 self.earlier.append(event)
             case EndedEarly():
                 self.ended_early = event.reason
+            case NextStep():
+                self.next_step = event
             case ConfirmationPlanned():
                 self._plan_reruns(event)
             case ConfirmationSkipped():
@@ -141,7 +146,7 @@ class SearchState:
         """Return the `count` best trials that meet the constraints, best first.
 
         Among equals, the one that was trained most comes first. A function saves its model at its
-        end, so those that got there come before all others.
+        end, and a mean over some folds may be luck, so there the complete ones come first.
         """
         return list(takewhile(lambda trial: trial.meets_constraints, self.scored(count)))
 
@@ -225,7 +230,7 @@ class SearchState:
         is_wider = event.spec["space"] != self.opened.spec["space"] and self._change_space(event)
         self.has_new_confirm |= extension.has_new_confirm()
         if is_wider or extension.adds_work():
-            self.stage, self.ended_early = "searching", None
+            self.stage, self.ended_early, self.next_step = "searching", None, None
             self.extended = self.closed.elapsed if self.closed else event.elapsed
         if is_wider or not self.is_finished_with(search):
             self._budget = search
@@ -251,14 +256,19 @@ class SearchState:
         """Place the trials in the space of `event`, and return whether that one is wider."""
         from tunekit.spec.space_reader import space_of  # It loads pydantic, which jobs do without.
 
-        space = space_of(event.spec)
+        before, space = space_of(self.opened.spec), space_of(event.spec)
         for trial in chain(self.trials, self.reruns):
             trial.point = space.known_point(trial.params)
-            if (lacks := tuple(space.missing_from(trial.params))) != trial.lacks:
+            unused = set(before.missing_from(trial.params)) - set(trial.lacks)  # In its stage.
+            lacks = tuple(keys for keys in space.missing_from(trial.params) if keys not in unused)
+            if lacks != trial.lacks:
                 trial.lacks = lacks
                 self._note_change(trial)
-        self.has_new_defaults = any(first.params != space.baseline() for first in self.trials[:1])
-        if is_wider := bool(space_changes(space_of(self.opened.spec), space)):
+        self.has_new_defaults = any(
+            space.baseline() | first.params != space.baseline() or first.lacks
+            for first in self.trials[:1]
+        )
+        if is_wider := bool(space_changes(before, space)):
             self.trials_at_best = len(self.trials)
             self.before_widening = [trial.point for trial in self.scored()]
         return is_wider
@@ -286,6 +296,7 @@ class SearchState:
                     seed=seed,
                     rerun_of=candidate.number,
                     lacks=candidate.lacks,
+                    counts_latest=candidate.counts_latest,
                 )
                 self.reruns.append(rerun)
 
@@ -374,7 +385,8 @@ class SearchState:
         trial.revision += 1
         if trial.number >= 0:
             rank = trial.rank
-            lacks_model = not self.opened.pausable and trial.state != "complete"
+            has_to_end = self.opened.by_folds or not self.opened.pausable
+            lacks_model = has_to_end and trial.state != "complete"
             key = (rank[0], lacks_model, rank[1], -trial.epochs) if rank else None
             self._ranking.update(trial.number, key)
             if rank and rank < self._best_rank:

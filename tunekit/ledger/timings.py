@@ -71,7 +71,9 @@ class Timings:
         if trial.state == "complete":
             return trial.epochs
         if self._opened.pausable:
-            return self._opened.epochs
+            is_built_in = ":" not in self._opened.spec["task"] and not self._opened.by_folds
+            own = trial.params.get("max_epochs") if is_built_in else None
+            return min(self._opened.epochs, own or self._opened.epochs)
         return max(trial.epochs, median_low(self._lengths or [self._opened.epochs]))
 
     def job(self, trial: Trial, stop: float) -> float:

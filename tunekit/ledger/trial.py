@@ -40,6 +40,8 @@ class Trial:
     rerun_of: int | None = None
     lacks: tuple[Keys, ...] = ()
     """The parameters that were added to the space after it was proposed."""
+    counts_latest: bool = False
+    """Whether its result is its latest score and not its best, as for a mean over folds."""
     state: TrialState = "paused"
     target: int = 0
     """The epoch at which its latest job was to stop."""
@@ -163,7 +165,7 @@ class Trial:
     def add(self, epoch: EpochFinished) -> None:
         """Add an epoch to the history, in place of that one and any later ones."""
         self.rewind(epoch.epoch - 1)
-        best, goal = self._best_so_far[-1], self.goal
+        best, goal = None if self.counts_latest else self._best_so_far[-1], self.goal
         has_score = goal.metric in epoch.metrics
         if has_score and (best is None or goal.rank(epoch.metrics) < goal.rank(best.metrics)):
             best = epoch

@@ -40,6 +40,8 @@ class Backbone:
     weights_digest: str
     match: Match | None
     """How much of the network came from a checkpoint, if one was given."""
+    licence: str | None
+    """That of its published weights, if it has those and timm knows it."""
 
     def copy(self) -> nn.Module:
         """Return a copy of the network that may be trained."""
@@ -72,6 +74,12 @@ def load_backbone(config: BackboneConfig, seed: int) -> Backbone:
     return _load(config, seed, *file_stamps([config.checkpoint or ""]))
 
 
+def module_names(backbone: str) -> set[str]:
+    """Return the names of a timm model's modules, without loading or making any weights."""
+    with torch.device("meta"):
+        return {name for name, _ in timm.create_model(backbone).named_modules()}
+
+
 @lru_cache(maxsize=2)
 def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
     """Build the backbone. `stamps` only keep a changed checkpoint from hitting the cache."""
@@ -94,7 +102,8 @@ def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
         with torch.no_grad():
             width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
     mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
-    return Backbone(network, arguments, width, mean, std, weights, match)
+    licence = network.pretrained_cfg.get("license") if pretrained else None
+    return Backbone(network, arguments, width, mean, std, weights, match, licence)
 
 
 def _extra_arguments(

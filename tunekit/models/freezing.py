@@ -1,5 +1,6 @@
 """Freeze a model up to any of its modules, and run the two sides of that cut apart."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from tunekit.spec.document import did_you_mean
+
+_SHARE = re.compile(r"([1-9]\d?|100)%")
 
 
 class CannotFreeze(ValueError):
@@ -70,13 +73,49 @@ def freeze_through(
 
 
 def find_module(model: nn.Module, name: str) -> nn.Module:
-    """Return the module of `model` called `name`, or raise `CannotFreeze` with a suggestion."""
+    """Return the module of `model` called `name`, or raise `CannotFreeze` with a suggestion.
+
+    A name such as `67%` stands for the last block within that share of all blocks.
+    """
+    if share := _SHARE.fullmatch(name):
+        if not (blocks := blocks_of(model)):
+            raise CannotFreeze("it has no numbered blocks, so name one of its modules")
+        return blocks[max(1, round(len(blocks) * int(share[1]) / 100)) - 1]
     names = [known for known, _ in model.named_modules() if known]
     if name not in names:
         outermost = [known for known in names if "." not in known]
         hints = (did_you_mean(name, ["all", "none", *known]) for known in (names, outermost))
         raise CannotFreeze(f"it has no module '{name}'{next(filter(None, hints), '')}")
     return model.get_submodule(name)
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    """Return the innermost numbered modules that have layers, such as `layer3.1` or `blocks.7`."""
+    numbered = {
+        name: module
+        for name, module in model.named_modules()
+        if name[-1:].isdigit() and sum(_has_weights(each) for each in module.children()) > 1
+    }
+    return [
+        module
+        for name, module in numbered.items()
+        if not any(other.startswith(f"{name}.") for other in numbered)
+    ]
+
+
+def blocks_above(model: nn.Module) -> dict[nn.Parameter, int]:
+    """Return for each weight the number of blocks that come after it."""
+    blocks = blocks_of(model)
+    places = {w: place for place, block in enumerate(blocks, 1) for w in block.parameters()}
+    found, place = {}, 0
+    for weight in model.parameters():
+        place = places.get(weight, place)
+        found[weight] = len(blocks) - place
+    return found
+
+
+def _has_weights(module: nn.Module) -> bool:
+    return next(module.parameters(), None) is not None
 
 
 class _ReachedCut(Exception):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
@@ -64,6 +65,8 @@ def _on_certainty(state: SearchState) -> Iterator[Advice]:
     elif confirmed and confirmed.within_noise:
         remedy = "More search.confirm.seeds would narrow the interval."
         yield Advice("The gain is within the noise.", f"The {defaults} may be as good. {remedy}")
+    elif state.unconfirmed == EXACT_FIT:
+        return
     elif not confirmed and state.closed and len(state.leaders(2)) > 1:
         remedy = "Search with search.confirm.seeds=3 before you rely on the choice."
         yield Advice("The winner was picked on one seed.", remedy)

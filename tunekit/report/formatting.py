@@ -9,9 +9,10 @@ from typing import Any, Literal, Protocol
 
 from tunekit.contract import FINDINGS
 from tunekit.goal import PER_CLASS
-from tunekit.ledger.events import Confirmed, Outcome, TrialState
+from tunekit.ledger.events import EXACT_FIT, Confirmed, NextStep, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted, plural
 from tunekit.spec.durations import format_duration
 from tunekit.spec.space import Constant, Group, Node, Range
@@ -152,6 +153,8 @@ def describe_baseline(trial: TrialSummary, metric: str, epochs: int) -> str:
 
 def describe_unconfirmed(reason: str | None) -> str:
     """Return the warning for a winner that was not confirmed, with the reason if there is one."""
+    if reason == EXACT_FIT:
+        return reason
     text = "one seed each, so partly luck"
     return f"{text}: {reason}" if reason else text
 
@@ -172,7 +175,8 @@ def describe_unfinished(state: SearchState) -> str | None:
     if winner is None or winner.state == "complete" or not is_over:
         return None
     if state.opened.pausable:
-        text = f"the winner had only {winner.epochs} of its {state.opened.epochs} epochs"
+        steps = "folds" if state.opened.by_folds else "epochs"
+        text = f"the winner had only {winner.epochs} of its {timings.length(winner)} {steps}"
     else:
         text = f"the winner was stopped after {counted(winner.epochs, 'report')}, before its end"
     if winner.timed_out:
@@ -183,6 +187,28 @@ def describe_unfinished(state: SearchState) -> str | None:
         state.latest.elapsed + timings.remaining(winner) * _BUDGET_FACTOR + _RESTART_SECONDS
     )
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
+
+
+def describe_next_step(step: NextStep) -> str:
+    """Return what a search in stages would do with a larger budget."""
+    return f"with search.time={step.budget / 60:.0f}m, the same command would {step.description}"
+
+
+def best_by_backbone(state: SearchState) -> list[Trial]:
+    """Return the best trial of each backbone, best first, if the search has compared several."""
+    best: dict[str, Trial] = {}
+    if ":" not in state.opened.spec["task"]:
+        for trial in state.scored():
+            if "backbone" in trial.point:
+                best.setdefault(trial.params["backbone"], trial)
+    return list(best.values()) if len(best) > 1 else []
+
+
+def describe_training(params: Mapping[str, Any]) -> str:
+    """Return how much of a backbone a trial trained, and on how many images if not on all."""
+    cut = params.get("freeze")
+    text = {"all": "frozen", "none": "trained whole"}.get(str(cut), f"frozen up to {cut}")
+    return f"{text}, on {params['samples']:,} images" if params.get("samples") else text
 
 
 def trial_cautions(by_trial: Mapping[int, str | None]) -> Iterator[str]:
@@ -236,6 +262,8 @@ def headline(state: SearchState) -> str:
     if state.trials[0].best and not state.trials[0].meets_constraints:
         misses = f"the {defaults} miss the constraints"
         return f"Trial {winner.number} wins with {reached}, and {misses}"
+    if confirmed is None and state.unconfirmed == EXACT_FIT:
+        return f"Trial {winner.number} scored best, with {reached}"
     if confirmed is None:
         return f"Trial {winner.number} scored best, with {reached}, but is not confirmed"
     if confirmed.gain is None:
@@ -272,6 +300,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
         yield "Test", f"{format_scores(delivery.test)}; {describe_test_uses(state.test_uses)}"
     if state.ended_early:
         yield "Ended early", state.ended_early
+    if state.next_step:
+        yield "More time", describe_next_step(state.next_step)
     if state.closed and state.closed.error:
         yield "Error", state.closed.error.partition("\n")[0]
     yield "Cost", _describe_cost(state)

@@ -53,6 +53,7 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
         dimensions=dimensions,
         leaders=state.ranked()[:_LEADERS],
         front=front,
+        backbones=formatting.best_by_backbone(state),
         trade_offs={each.metric: charts.trade_off(state, front, each) for each in others},
         shares=shares,
         can_tell=len(state.leaders(MIN_TRIALS_FOR_IMPORTANCE)) == MIN_TRIALS_FOR_IMPORTANCE,
@@ -83,6 +84,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "score": formatting.format_score,
         "brief": formatting.format_value,
+        "training": formatting.describe_training,
         "counted": counted,
         "duration": format_duration,
         "extent": formatting.format_extent,

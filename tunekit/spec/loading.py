@@ -48,6 +48,8 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     if task is None:  # The sections that are left can only be judged by their task.
         document.raise_problems()
     assert task is not None
+    if search.scheduler == "stages" and not schema.has_stages:
+        document.complain(("search", "scheduler"), "this task has no stages; use auto or none")
     data = _read_with_path(document, "data", schema.data, "path")
     spec = Spec(
         name=_read_name(document, task, data.path),

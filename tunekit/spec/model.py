@@ -41,6 +41,8 @@ class Schema:
     """Finds the settings that are sound alone, but that no trial of this spec could use."""
     no_workers: str | None = None
     """Why a trial cannot be spread over several workers, if it cannot."""
+    has_stages: bool = False
+    """Whether `search.scheduler` may be `stages`."""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ class SearchSettings(Settings):
         PlainValidator(SamplerChoice.parse),
         PlainSerializer(SamplerChoice.as_written),
     ] = SamplerChoice("auto")
-    scheduler: Literal["auto", "none"] = "auto"
+    scheduler: Literal["auto", "none", "stages"] = "auto"
     confirm: Annotated[Auto | Literal[False] | ConfirmSettings, BeforeValidator(_true_is_auto)] = (
         "auto"
     )

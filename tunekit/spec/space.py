@@ -6,8 +6,8 @@ can have a different range in each branch. A point maps the active dimensions' n
 
 import json
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -45,6 +45,10 @@ class Range:
     def nearest(self, value: float) -> float:
         """Return `value` rounded to a step, if there are steps. It is not clipped to the range."""
         return value if self.step is None else self._at(round((value - self.low) / self.step))
+
+    def within(self, value: float) -> float:
+        """Return the value of the range that is nearest to `value`."""
+        return self.nearest(float(min(max(value, self.low), self.high)))
 
     def options(self) -> Iterator[Scalar]:
         """Return each value of a range that has a step, lowest first."""
@@ -260,7 +264,7 @@ class Group:
                 return next(equal, dimension.default)
             if isinstance(value, bool) or not isinstance(value, int | float):
                 return dimension.default
-            return dimension.nearest(float(min(max(value, dimension.low), dimension.high)))
+            return dimension.within(value)
 
         return self.draw(pick)
 
@@ -280,6 +284,20 @@ class Group:
                     members[key] = Constant(Group({key: node}).params(point, prefix)[key])
         return Group(members)
 
+    def narrowed(
+        self, options: Mapping[str, Sequence[Any]], defaults: Mapping[str, float] | None = None
+    ) -> "Group":
+        """Return the space in which settings keep only their `options`, or have other `defaults`.
+
+        The first option is the default, and a range keeps all between its options. Numbers are
+        moved into their range. A choice that has none of its options stays whole.
+        """
+        members = {key: _narrowed(n, options.get(key, ())) for key, n in self.members.items()}
+        for key, value in (defaults or {}).items():
+            if isinstance(node := members.get(key), Range):
+                members[key] = replace(node, default=node.within(value))
+        return Group(members)
+
     def at_defaults(self) -> "Group":
         """Return the space that holds the defaults alone."""
         return self.at(self.defaults())
@@ -297,6 +315,17 @@ class Group:
 
 
 Node = Constant | Dimension | Group
+
+
+def _narrowed(node: Node, options: Sequence[Any]) -> Node:
+    match node:
+        case Range() if kept := list(map(node.within, options)):
+            return replace(node, low=min(kept), high=max(kept), default=kept[0])
+        case Choice() if labels := [each for each in options if each in node.values]:
+            return Choice({label: node.values[label] for label in labels}, labels[0])
+        case Branch() if names := [each for each in options if each in node.groups]:
+            return Branch({name: node.groups[name] for name in names}, names[0])
+    return node
 
 
 def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:

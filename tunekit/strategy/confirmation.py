@@ -2,11 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby, product
 
-from tunekit.ledger.events import ConfirmationPlanned, ConfirmationSkipped, WinnerConfirmed
+from tunekit.ledger.events import (
+    EXACT_FIT,
+    ConfirmationPlanned,
+    ConfirmationSkipped,
+    WinnerConfirmed,
+)
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.durations import format_duration
@@ -29,23 +34,29 @@ class Confirmer:
     """Plans the reruns of the best trials and the baseline, and picks the winner by them.
 
     `slots` is the number of jobs that run at once, and `is_fraction` says that a score lies between
-    0 and 1.
+    0 and 1. A leader that `is_exact` would score the same again, and so gets no confirmation.
     """
 
     def __init__(
-        self, search: SearchSettings, epochs: int, slots: int, is_fraction: bool = False
+        self,
+        search: SearchSettings,
+        epochs: int,
+        slots: int,
+        is_fraction: bool = False,
+        is_exact: Callable[[Trial], bool] = lambda trial: False,
     ) -> None:
         self._search = search
         self._epochs = epochs
         self._slots = slots
         self._is_fraction = is_fraction
+        self._is_exact = is_exact
         self._is_auto = search.confirm == "auto"
         given = search.confirm
         self._wanted = given if isinstance(given, ConfirmSettings) else ConfirmSettings()
 
     def reserve(self, state: SearchState, seconds_left: float) -> float:
         """Return the seconds that the search has to leave for a confirmation, or 0 if none fits."""
-        if not (self._search.confirm and state.leaders(1)):
+        if not (self._search.confirm and state.leaders(1)) or self._is_needless(state):
             return 0
         if not state.opened.pausable and state.leaders(1)[0].state != "complete":
             return 0  # How long a function takes is known only once one has ended.
@@ -60,6 +71,8 @@ class Confirmer:
         """Return the event that starts the largest confirmation that fits, or that skips it."""
         if state.confirmed and not state.has_new_confirm:
             return ConfirmationSkipped(reason="no trial has run since")
+        if self._is_needless(state):
+            return ConfirmationSkipped(reason=EXACT_FIT)
         if not (design := self._fitting_design(state, seconds_left)):
             return ConfirmationSkipped(reason=self._skip_reason(state))
         candidates, count = design
@@ -118,6 +131,9 @@ class Confirmer:
         stop = winner.epochs + 1 if state.opened.pausable else state.timings.length(winner)
         has_time = state.timings.job(winner, stop) < seconds_left
         return Plan(winner.number, self._epochs) if has_time else None
+
+    def _is_needless(self, state: SearchState) -> bool:
+        return self._is_auto and any(map(self._is_exact, state.leaders(1)))
 
     def _designs(self, state: SearchState) -> Iterator[Design]:
         """Yield the designs that do not have too many reruns, the largest first."""

@@ -15,8 +15,8 @@ REDUCTION = 3
 
 _STRICT_REDUCTION = 4
 """This replaces `REDUCTION` where the curves keep their order from the very start."""
-_TRUSTED_RUNGS = 4
-"""Less than a 27th of a training may say nothing about its end, so a fifth rung is tested first."""
+_MOST_RUNGS, _MOST_TRUSTED_RUNGS = 5, 3
+"""The lowest of four or five rungs often misleads about a training's end, so it is tested first."""
 _LEAST_CORRELATION, _LEAST_PAIRS, _MOST_PAIRS = 0.75, 8, 20
 _MOST_RIVALS, _RERANK_GROWTH = 500, 1.1
 
@@ -39,7 +39,7 @@ def rungs_for(epochs: int) -> list[int]:
     rungs = [epochs]
     while (rung := round(epochs / REDUCTION ** len(rungs))) not in (0, rungs[0]):
         rungs.insert(0, rung)
-    return rungs[-_TRUSTED_RUNGS - 1 :]
+    return rungs[-_MOST_RUNGS:]
 
 
 def result_at(trial: Trial, rung: int) -> EpochFinished | None:
@@ -61,7 +61,7 @@ class Rungs:
         """The trials that have reached each rung, or ended before it."""
         self.unfinished = Ranking()
         """The trials that wait, but were cut short or reached their rung without evaluating."""
-        self._has_untrusted_rung = len(rungs) > _TRUSTED_RUNGS
+        self._has_untrusted_rung = len(rungs) > _MOST_TRUSTED_RUNGS
         self.first = rungs[1] if self._has_untrusted_rung else rungs[0]
         """The lowest rung at which trials are stopped."""
         self._waiting = {rung: Ranking() for rung in rungs}
@@ -92,7 +92,7 @@ class Rungs:
         """Return how many of the best trials at `rung` go on."""
         if rung < self.first:
             return len(self.rankings[rung])
-        keeps_order = self._has_untrusted_rung and self.first == min(self.rankings)
+        keeps_order = len(self.rankings) == _MOST_RUNGS and self.first == min(self.rankings)
         return len(self.arrived[rung]) // (_STRICT_REDUCTION if keeps_order else REDUCTION)
 
     def waiting_among(self, count: int, rung: int) -> list[int]:

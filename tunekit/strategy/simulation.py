@@ -13,6 +13,7 @@ from tunekit.ledger.trial import Trial
 from tunekit.spec.model import Spec
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.schedulers.base import Plan, Scheduler
+from tunekit.tasks.base.stages import StagePlanner
 
 Params = dict[str, Any]
 
@@ -28,6 +29,9 @@ class Workload:
     job_seconds: Callable[[Params], float] = lambda params: 0
     """Gives the time before the first epoch of each job."""
     slots: int = 1
+    length: Callable[[Params], int | None] = lambda params: None
+    """Gives the epoch after which a trial is done, if that is before the search's last."""
+    planner: StagePlanner | None = None
 
 
 @dataclass
@@ -44,7 +48,9 @@ class Simulation:
     def run(self) -> None:
         """Run jobs until the budget is used up, and leave `state` open."""
         spec, workload, state = self.spec, self.workload, self.state
-        scheduler = create_scheduler(spec.space, spec.search, state)
+        scheduler = create_scheduler(
+            spec.space, spec.search, state, workload.planner, workload.slots
+        )
         deadline = spec.search.time or math.inf
         due: list[tuple[float, int]] = []  # When each running trial ends its epoch, as a heap.
         while True:
@@ -62,7 +68,7 @@ class Simulation:
 
     def _start(self, plan: Plan) -> Trial:
         if plan.point is not None:
-            params = self.spec.space.params(plan.point)
+            params = plan.params or self.spec.space.params(plan.point)
             self.state.apply(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         trial = self.state.trials[plan.trial]
         start = trial.epochs if self.state.opened.pausable else 0
@@ -82,7 +88,7 @@ class Simulation:
         seconds = self.workload.epoch_seconds(trial.params)
         finished = EpochFinished(trial=number, epoch=epoch, metrics=metrics, seconds=seconds)
         apply(replace(finished, elapsed=self.now))
-        if epoch == self.state.opened.epochs:
+        if epoch in (self.state.opened.epochs, self.workload.length(trial.params)):
             apply(JobEnded(trial=number, state="complete"))
         elif epoch == trial.target:
             apply(JobEnded(trial=number, state="paused"))

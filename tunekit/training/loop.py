@@ -142,6 +142,14 @@ class Loop:
             yield
         self.set_training_mode()
 
+    def restart_average(self) -> None:
+        """Start the moving average from the present weights, after these were set from outside."""
+        self._ema = WeightEMA(self._weights.tensors(), self.params.ema_decay)
+
+    def adopt_average(self) -> None:
+        """End training, and leave the model with the weights that it is scored with."""
+        self._ema.adopt()
+
     def set_training_mode(self) -> None:
         """Put all but the frozen modules in training mode."""
         self._modules.train()

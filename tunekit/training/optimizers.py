@@ -10,6 +10,7 @@ import torch
 from timm.optim import create_optimizer_v2
 from torch import nn
 
+from tunekit.models.freezing import blocks_above
 from tunekit.spec.settings import Part
 from tunekit.training.parts import Parts
 from tunekit.training.settings import (
@@ -88,12 +89,11 @@ def _create(groups: Groups, params: LoopParams, parts: Parts) -> torch.optim.Opt
 def _groups(
     model: nn.Module, weights: Sequence[nn.Parameter], trunk: nn.Module | None, params: LoopParams
 ) -> Groups:
-    in_trunk = set(trunk.parameters()) if trunk is not None else set()
-    trunk_lr = params.lr if params.trunk_lr is None else params.trunk_lr
+    depths = blocks_above(trunk) if trunk is not None else {}
     undecayed = set(_undecayed(model))
     groups: dict[tuple[float, bool], list[nn.Parameter]] = defaultdict(list)
     for weight in weights:
-        rate = trunk_lr if weight in in_trunk else params.lr
+        rate = params.trunk_rate(depths[weight]) if weight in depths else params.lr
         groups[rate, weight in undecayed].append(weight)
     return [
         {"params": members, "lr": rate} | ({"weight_decay": 0.0} if is_undecayed else {})

@@ -154,6 +154,10 @@ class LoopParams(Settings):
     latency_keys: ClassVar[tuple[str, ...]] = ()
     """The other settings that may change how long one prediction takes."""
 
+    def trunk_rate(self, blocks_above: int) -> float:
+        """Return the full rate of the trunk's weights that lie so many blocks below its output."""
+        return self.lr if self.trunk_lr is None else self.trunk_lr
+
     @classmethod
     def idle(cls, spec: Spec) -> Iterator["Idle"]:
         """Yield the settings that cannot change the score of `spec`, and so cannot be searched."""
@@ -244,6 +248,8 @@ def _idle_in_the_schedule(space: Group, epochs: int, key: str) -> Iterator[Idle]
 
 def is_set(space: Group, model: type[Settings], key: str) -> bool:
     """Whether any trial has another value for `key` than its default."""
+    if key not in space.members:  # The search is older than the setting.
+        return False
     default = model.model_fields[key].get_default(call_default_factory=True)
     if isinstance(default, dict):
         return space.baseline()[key] != default

@@ -78,6 +78,11 @@ class WeightEMA:
         finally:
             _copy_into(self._live, trained)
 
+    def adopt(self) -> None:
+        """Put the averages into the model for good, and stop averaging."""
+        _copy_into(self._live, self._mean)
+        self._live, self._mean = {}, {}
+
     def state_dict(self) -> dict[str, Tensor]:
         return self._mean
 

@@ -32,7 +32,7 @@ IMPORTS = {
         "onnx",
         "torch.onnx",
         "tunekit.engine.worker",
-        "tunekit.tasks.classification.module",
+        "tunekit.tasks.classification.trainer",
     ],
     "tunekit.tracking.follower": [
         "tunekit.tracking.mirror",

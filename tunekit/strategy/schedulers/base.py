@@ -3,7 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
+from tunekit.ledger.events import NextStep
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
@@ -24,6 +26,8 @@ class Plan:
     stop: int
     point: Point | None = None
     """The configuration of a new trial, or None for a trial that has been proposed before."""
+    params: dict[str, Any] | None = None
+    """The parameters of a new trial, if it does not have all settings of the search's space."""
 
 
 class Scheduler(ABC):
@@ -54,6 +58,18 @@ class Scheduler(ABC):
     @abstractmethod
     def prunes(self, trial: Trial) -> bool:
         """Whether a running trial that cannot be paused is stopped after its latest epoch."""
+
+    def closing_seconds(self, illustrated: int) -> float | None:
+        """Return the time to deliver the leader and to illustrate so many trials, if known."""
+        return None
+
+    def is_exact(self, trial: Trial) -> bool:
+        """Whether `trial` is known to come out the same on every seed."""
+        return False
+
+    def next_step(self) -> NextStep | None:
+        """Return what a larger budget would be spent on, if that is not simply more trials."""
+        return None
 
     def plan_new_trial(self, proposer: Proposer, stop: int, seconds_left: float) -> Plan | None:
         """Return the first job of the point that `proposer` proposes, or None if it has none."""

@@ -7,10 +7,12 @@ goes on early enough to be finished.
 import math
 import statistics
 from collections.abc import Iterable
+from functools import cached_property
 
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
+from tunekit.spec.space import Group
 from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.rungs import REDUCTION, Rungs
 from tunekit.strategy.schedulers.base import MARGIN, Plan, Scheduler
@@ -29,13 +31,13 @@ _SPARE_TIME_TRIALS = 100
 
 
 class HalvingScheduler(Scheduler):
-    """Goes on with an unfinished job, promotes a trial, or starts one that `proposer` proposes."""
+    """Goes on with an unfinished job, promotes a trial, or starts a new one in `space`."""
 
     def __init__(
-        self, proposer: Proposer, search: SearchSettings, rungs: Rungs, state: SearchState
+        self, space: Group, search: SearchSettings, rungs: Rungs, state: SearchState
     ) -> None:
         super().__init__(search, rungs, state)
-        self._proposer = proposer
+        self._space = space
         self._timings = state.timings
         self._pausable = state.opened.pausable
         self._epochs = state.opened.epochs
@@ -72,6 +74,10 @@ class HalvingScheduler(Scheduler):
             return False
         return ranking.position(trial.number) >= math.ceil(rivals / REDUCTION)
 
+    @cached_property
+    def _proposer(self) -> Proposer:
+        return Proposer(self._space, self.search, self.state)
+
     def _urgent_leader(self, seconds_left: float, leader_seconds: float) -> Plan | None:
         """Put the trial that would win before all others once its time runs short."""
         leader = self._waiting_leader()
@@ -89,7 +95,7 @@ class HalvingScheduler(Scheduler):
                 can_advance = self._can_advance(trial, seconds_left)
                 is_due = can_advance and not self._is_too_late(trial, seconds_left)
             else:
-                is_due = self._has_time_for_another(seconds_left)
+                is_due = self._has_time_to_begin(trial, seconds_left)
             if is_due:
                 runs_to_end = trial.number == 0 or not self._pausable
                 stop = self._epochs if runs_to_end else max(trial.target, self._next_rung(trial))
@@ -137,6 +143,10 @@ class HalvingScheduler(Scheduler):
             if trial.can_go_on and self._timings.remaining(trial) < seconds_left:
                 return Plan(trial.number, self._epochs)
         return None
+
+    def _has_time_to_begin(self, trial: Trial, seconds_left: float) -> bool:
+        """Whether a trial that was stopped before its first result is worth another start."""
+        return self._has_time_for_another(seconds_left)
 
     def _has_time_for_another(self, seconds_left: float) -> bool:
         """Whether a new trial is worth its start, if it proves to be among the quicker quarter."""

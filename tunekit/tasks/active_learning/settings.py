@@ -10,6 +10,7 @@ from tunekit.spec.model import Schema, Spec
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
+    TRUNK_RATE_KEYS,
     BackboneParams,
     Conflicts,
     StoreSettings,
@@ -212,7 +213,9 @@ def conflicts(spec: Spec) -> Conflicts:
 
 def model_conflicts(space: Group, data: ActiveData) -> Conflicts:
     """Yield the conflicts with the model, once `space` has the defaults that fit the data."""
-    reasons = idle_for_models(space, ["head", "width", "trunk_lr"]) | idle_trunk_settings(space)
+    reasons = idle_for_models(space, ["head", "width", *TRUNK_RATE_KEYS]) | idle_trunk_settings(
+        space
+    )
     if data.task == "classification" and space.extremes("freeze") == ["all"]:
         reasons["reset"] = "the head is all that trains"
     if "cross_entropy" not in space.extremes("loss"):

@@ -20,7 +20,7 @@ from tunekit.tasks.active_learning.settings import (
     model_conflicts,
 )
 from tunekit.tasks.base.images import ImageTask
-from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts, refuse_conflicts
+from tunekit.tasks.base.settings import BACKBONE_KEYS, TRUNK_RATE_KEYS, Conflicts, refuse_conflicts
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.classification.data import Dataset as ClassificationDataset
@@ -133,7 +133,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
             chosen.pop("augment", None)  # With it, the trunk would run on every step.
         if "loss" in given:
             chosen.pop("label_smoothing", None)
-        if "trunk_lr" in given or spec.space.extremes("reset") == ["head"]:
+        if given.keys() & TRUNK_RATE_KEYS or spec.space.extremes("reset") == ["head"]:
             chosen.pop("freeze", None)
         if models and all(model == "cnn" or ":" in model for model in models):
             chosen = {

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from tunekit.spec.document import KeyPath
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import LocalPath, SplitSettings
@@ -14,6 +16,7 @@ Conflicts = Iterator[tuple[KeyPath, str]]
 """The settings that are sound alone but that no trial could use, each with a message."""
 
 BACKBONE_KEYS = ("backbone", "pretrained", "checkpoint")
+TRUNK_RATE_KEYS = ("trunk_lr", "layer_decay")
 
 
 class BackboneParams(LoopParams):
@@ -24,9 +27,14 @@ class BackboneParams(LoopParams):
     checkpoint: Annotated[LocalPath | None, IsFile] = None
     checkpoint_prefix: str | None = None
     freeze: str = "none"
-    """`all`, `none`, or the last module of the backbone to freeze."""
+    """`all`, `none`, the last module of the backbone to freeze, or a share of it such as `67%`."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block of the backbone learns at this share of the rate of the block after it."""
 
     size_keys = (*LoopParams.size_keys, "backbone", "image_size")
+
+    def trunk_rate(self, blocks_above: int) -> float:
+        return super().trunk_rate(blocks_above) * self.layer_decay**blocks_above
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
@@ -61,7 +69,7 @@ def idle_trunk_settings(space: Group) -> dict[str, str]:
     if not is_set(space, BackboneParams, "checkpoint"):
         reasons["checkpoint_prefix"] = "there is no checkpoint"
     if space.extremes("freeze") == ["all"]:
-        reasons["trunk_lr"] = "the trunk is always frozen"
+        reasons |= dict.fromkeys(TRUNK_RATE_KEYS, "the trunk is always frozen")
         if space.extremes("regularizer") == ["l2_sp"]:
             reasons["regularizer"] = "l2_sp holds a trunk near its start, and this one is frozen"
     return reasons

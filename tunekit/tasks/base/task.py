@@ -4,7 +4,8 @@ A task is a package whose modules have fixed names, so that each is imported onl
 
 - `settings` has `SCHEMA`, by which a spec is checked.
 - `task` has `TASK`, an instance of a subclass of `Task`. Neither module imports torch.
-- `module` has `Trainer`, a subclass of `TaskTrainer`, and `plots` has its `pictures`.
+- `module` has `Trainer`, a subclass of `TaskTrainer`, unless the task's `trainer` names another.
+- `plots` has the trainer's `pictures`.
 - `inference` has `Predictor`, which is copied into the winner's folder with all that it imports.
 - `predictions` has `Writer` for `tunekit predict`, and `Evaluator` for `tunekit evaluate`.
 """
@@ -34,6 +35,7 @@ from tunekit.tasks.base.settings import (
     StoreSettings,
     values_of,
 )
+from tunekit.tasks.base.stages import StagePlanner
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.user_code import check_parts, import_folders
 
@@ -87,6 +89,10 @@ class Prepared:
     """How many of the winner's epochs its export takes, where that trains too."""
     cost_class: Callable[[dict[str, Any]], Hashable] = lambda params: None
     """Returns equal values for parameters whose epochs take about equally long."""
+    planner: StagePlanner | None = None
+    """What leads the search through stages, if it has any."""
+    by_folds: bool = False
+    """Whether each epoch is a fold of a cross-validation, and reports on all folds so far."""
 
 
 class Task(ABC, Generic[S, D]):
@@ -111,6 +117,8 @@ class Task(ABC, Generic[S, D]):
     """The keys that say how inputs are read. They keep the search's values unless set."""
     no_training_on_val: ClassVar[str | None] = None
     """Why `train --with-val` is refused, if it is."""
+    exports_on_demand: ClassVar[bool] = False
+    """Whether `predict` may export a stopped search's leader. The export must not use `test`."""
 
     @property
     def package(self) -> str:
@@ -127,10 +135,13 @@ class Task(ABC, Generic[S, D]):
         """The class that runs a trial. Loading it imports torch."""
         return Reference(f"{self.package}.module", "Trainer")
 
-    @property
-    def has_defaults(self) -> bool:
-        """Whether the task has its own `defaults`. Finding a GPU for them takes importing torch."""
+    def has_defaults(self, spec: Spec) -> bool:
+        """Whether `spec` needs the task's `defaults`. Finding a GPU for them imports torch."""
         return type(self).defaults is not Task.defaults
+
+    def has_stages(self, spec: Spec) -> bool:
+        """Whether `prepare` will give a planner for `spec`, which has its defaults."""
+        return False
 
     def import_module(self, name: str) -> ModuleType:
         """Import one of the task's modules, such as `inference`."""
@@ -262,9 +273,11 @@ class Task(ABC, Generic[S, D]):
         assert self.schema.space is not None
         return self.schema.space.model_validate(params)
 
-    def with_defaults(self, spec: Spec, defaults: Mapping[str, Any]) -> Spec:
-        """Return `spec` with the settings that it leaves out as constants at `defaults`."""
-        left_out = defaults.keys() - (spec.document.data.get("space") or {}).keys()
+    def with_defaults(
+        self, spec: Spec, defaults: Mapping[str, Any], also: Sequence[str] = ()
+    ) -> Spec:
+        """Return `spec` with `defaults` for the settings that it leaves out, and for `also`."""
+        left_out = defaults.keys() - (spec.document.data.get("space") or {}).keys() | set(also)
         document = replace(spec.document, data={"space": dict(defaults)}, problems=[])
         constants = read_space(document, self.schema.space).members
         document.raise_problems()

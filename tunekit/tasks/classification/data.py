@@ -13,14 +13,25 @@ from tunekit.data.files import some, subfolders
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import CLASSES
 from tunekit.data.formats.registry import list_samples
-from tunekit.data.splits import Codes, Splits, given_splits, partition, split_codes, splits_from
+from tunekit.data.splits import (
+    Codes,
+    Partition,
+    Splits,
+    assign_folds,
+    given_splits,
+    partition,
+    split_codes,
+    splits_from,
+)
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import Findings, absent_classes
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.classification.sample import sample_file
-from tunekit.tasks.classification.settings import ClassificationData
+from tunekit.tasks.classification.settings import ClassificationData, SearchData
 from tunekit.tasks.sharing import publish
+
+_USUAL_FOLDS, _LEAST_VAL_WITHOUT_FOLDS = 5, 150
 
 
 @dataclass(frozen=True)
@@ -32,16 +43,32 @@ class Dataset(Findings):
     labels: Codes
     """The position in `classes` of each row of the store."""
     splits: Splits
+    folds: Codes | None = None
+    """With cross-validation, the fold of each row of `train` and `val`, and -1 for the others."""
+
+    @property
+    def fold_count(self) -> int:
+        """The number of folds, which is 0 without cross-validation."""
+        return 0 if self.folds is None else int(self.folds.max()) + 1
+
+    def at_fold(self, fold: int) -> "Dataset":
+        """Return the data with `fold` as its validation split. `fold_count` holds nothing out."""
+        assert self.folds is not None
+        train = np.flatnonzero((self.folds >= 0) & (self.folds != fold))
+        val = np.flatnonzero(self.folds == fold % self.fold_count)
+        return replace(self, splits=self.splits | {"train": train, "val": val})
 
     def fingerprint(self) -> str:
         """Return a digest of the pixels, labels and splits, and not of names, places or times."""
-        columns = self.store.digests(), self.labels
+        columns = self.store.digests(), self.labels, *([] if self.folds is None else [self.folds])
         arrays = (column[rows] for rows in self.splits.values() for column in columns)
         return digest([self.classes, *(array.data for array in arrays)])
 
     def publish(self) -> DatasetKey:
         """Write the labels and the splits into the cache, for trials to reopen."""
         columns = {"label": self.labels, "split": split_codes(self.splits, len(self.labels))}
+        if self.folds is not None:
+            columns["fold"] = self.folds
         index = pa.record_batch(columns, metadata={"classes": json.dumps(self.classes)})
         return publish(self.store.entry, self.fingerprint(), index)
 
@@ -50,7 +77,8 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
     """Return the data set that `Dataset.publish` wrote."""
     classes = json.loads(index.schema.metadata[b"classes"])
     splits = splits_from(index["split"].to_numpy())
-    return Dataset(ImageStore(entry, side), classes, index["label"].to_numpy(), splits)
+    folds = index["fold"].to_numpy() if "fold" in index.column_names else None
+    return Dataset(ImageStore(entry, side), classes, index["label"].to_numpy(), splits, folds)
 
 
 def data_path(data: ClassificationData, cache: Path) -> Path:
@@ -80,6 +108,8 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     _require_classes(path, classes)
 
     readable = store.table["error"].is_null().to_numpy()
+    if not len(whole.splits["val"]):
+        data = _with_val_limit(data, len(whole.splits["train"]))
     parted = partition(table, readable, labels, store.digests(), data, seed)
     _require_trained(labels[parted.splits["train"]], classes)
     notes = listing.notes + parted.notes + alike_classes(classes)
@@ -87,7 +117,33 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     notes += absent_classes(classes, "val", scored)
     names, digests = table["name"].filter(readable), store.digests()[readable]
     notes += conflicting_labels(names, digests, labels[readable])
-    return replace(whole, splits=parted.splits, notes=notes, leaks=parted.leaks)
+    folds = _folds(data, whole, parted, seed) if isinstance(data, SearchData) else None
+    return replace(whole, splits=parted.splits, folds=folds, notes=notes, leaks=parted.leaks)
+
+
+def _with_val_limit(data: ClassificationData, images: int) -> ClassificationData:
+    """Return `data` with the `val_fraction` that gives at most `max_val_size` of so many images."""
+    limit = data.max_val_size if isinstance(data, SearchData) else None
+    if not limit or data.val_fraction * images <= limit:
+        return data
+    return data.model_copy(update={"val_fraction": limit / images})
+
+
+def _folds(data: SearchData, whole: Dataset, parted: Partition, seed: int) -> Codes | None:
+    """Return each row's fold. `auto` asks for folds only in place of a small split of tunekit's."""
+    splits, count = parted.splits, data.folds
+    if isinstance(count, str):
+        is_noisy = len(splits["val"]) < _LEAST_VAL_WITHOUT_FOLDS and not len(whole.splits["val"])
+        count = _USUAL_FOLDS if is_noisy else None
+    if not count or data.train_on_val:
+        return None
+    rows = np.union1d(splits["train"], splits["val"])
+    folds = assign_folds(rows, whole.labels, parted.units, count, seed)
+    if (made := folds.max() + 1) < (count if data.folds == count else 2):
+        raise UserError(
+            f"data.folds is {count}, but the images and their groups make only {made}; lower it"
+        )
+    return folds
 
 
 def _stored(path: Path, listing: ImageListing, side: int, cache: Path) -> Dataset:

@@ -67,6 +67,10 @@ class Predictor(ImagePredictor[Classifier, Prediction]):
         """Return the logits for a batch, as (batch, classes)."""
         return main_tensor(self.model(inputs), ("logits",))
 
+    def unmirrored_logits(self, inputs: Any) -> Tensor:
+        """Return the logits from a single pass, even of a model that mirrors its images."""
+        return main_tensor(self.model.head(self.model.features(inputs)), ("logits",))
+
     def forward(self, items: Sequence[Item]) -> list[Prediction]:
         logits = self.logits(self.inputs(items)).cpu()
         if not logits.isfinite().all():

@@ -26,6 +26,8 @@ class Classifier(nn.Module):
 
     mean: Tensor | None
     std: Tensor | None
+    mirrors = False
+    """Whether the logits are the mean of those for an image and for its mirror image."""
 
     def __init__(
         self,
@@ -48,7 +50,10 @@ class Classifier(nn.Module):
         return self.backbone(inputs)
 
     def forward(self, inputs: Any) -> Any:
-        return self.head(self.features(inputs))
+        logits = self.head(self.features(inputs))
+        if self.mirrors:
+            return (logits + self.head(self.features(inputs.flip(-1)))) / 2
+        return logits
 
 
 def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
@@ -93,5 +98,6 @@ def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Cla
     if "hidden" in config:
         head = build_head(config["width"], config["hidden"], len(config["classes"]))
     model = Classifier(network, head, config["classes"], config["mean"], config["std"])
+    model.mirrors = config.get("mirrors", False)
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

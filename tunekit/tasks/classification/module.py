@@ -1,9 +1,12 @@
 """A classifier with its data: how it is built, trained, scored and exported."""
 
 import math
+import statistics
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +20,7 @@ from tunekit.data.augmentation import POLICIES, mix
 from tunekit.data.batches import in_batches
 from tunekit.data.cache import digest
 from tunekit.data.nested import main_tensor, map_tensors
-from tunekit.data.splits import Rows
+from tunekit.data.splits import Rows, Splits
 from tunekit.export.mlmodel import NUMBER, TEXT, by_name
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
@@ -25,22 +28,26 @@ from tunekit.models.backbones import BackboneConfig
 from tunekit.models.checks import Problems, freeze_problems
 from tunekit.models.feature_cache import FeatureTable, cached_features, features_folder
 from tunekit.models.freezing import SplitModel, find_module, freeze_through
+from tunekit.models.linear_probe import fit_probe
+from tunekit.models.portfolio import SCRATCH_CNN
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.module import BaseModule, BuiltModel, TaskTrainer
+from tunekit.tasks.base.module import BaseModule, BuiltModel
 from tunekit.tasks.classification.batches import Batch, OwnSource, StoredSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.metrics import MetricAccumulator
 from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
-from tunekit.tasks.classification.settings import ClassificationParams, Cnn, MlpHead
-from tunekit.tasks.classification.task import TASK
+from tunekit.tasks.classification.settings import ClassificationParams, Cnn, LogisticHead, MlpHead
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import Terms
 from tunekit.training.parts import accepted_arguments
-from tunekit.training.seeding import seed_everything
+from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
+Front = Callable[[Tensor], Tensor]
+
 _MIN_EVALUATION_BATCH = 64
+_TIMED_ON_A_CPU = 8
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
 _NO_FILES = (
     "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
@@ -70,6 +77,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         self._weights_digest: str | None = None
         """The digest of a timm backbone. The user's own model has none, as its code can change."""
         self._split_model: SplitModel | None = None
+        self._timed_batches: list[float] = []
+        """The images a second of each batch that the whole backbone has run on."""
         super().__init__(params, dataset, settings, hardware, context)
         if params.balanced:
             self.sample_probabilities = balance(self.source.train_labels(self.rows))
@@ -79,8 +88,15 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         loss = getattr(self.own_loss, "forward", self.own_loss)
         self._loss_wants_batch = bool(loss and accepted_arguments(loss, {"batch": None}))
         self._features: dict[str, FeatureTable] = {}
-        for split in ["val"] if params.varies_images() else ["train", "val"]:
-            self.keep_features(split)
+        is_pretrained = self._weights_digest is not None
+        self.has_fitted_head = isinstance(params.head, LogisticHead) and (
+            is_pretrained or params.is_probe()
+        )
+        """Whether `fit_head` is due before the first epoch."""
+        self._unkept = ["val"] if params.varies_images() else ["train", "val"]
+        """The splits whose features have yet to be looked for in the cache."""
+        if not self.has_fitted_head:  # Otherwise the time for that counts as the first epoch's.
+            self._keep_all_features()
 
     @classmethod
     def model_arguments(
@@ -91,11 +107,17 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     @classmethod
     def model_problems(cls, spec: Spec) -> Problems:
         models = spec.space.extremes("model")
-        if "timm" in models:
-            yield from super().model_problems(spec)
-        if "cnn" in models:
+        backbones = spec.space.extremes("backbone")
+        if "timm" in models and (named := [name for name in backbones if name != SCRATCH_CNN]):
+            space = spec.space.narrowed({"backbone": named})
+            yield from super().model_problems(replace(spec, space=space))
+        if "cnn" in models or backbones == [SCRATCH_CNN]:
             find = partial(find_module, build_cnn(1, 8)[0])
             yield from freeze_problems("cnn", spec.space.extremes("freeze"), find)
+
+    def limited(self, splits: Splits) -> Splits:
+        sample = limit_splits({"train": splits["train"]}, self.params.samples)
+        return super().limited(splits | sample)
 
     def build_model(self) -> BuiltModel[Classifier]:
         params, classes = self.params, self.dataset.classes
@@ -104,15 +126,17 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         if isinstance(params.model, Part):
             network = self.build_own_model(params.model)
             config["model"] = params.model.model_dump()
-        elif isinstance(params.model, Cnn):
-            network, width = build_cnn(params.model.channels, params.image_size)
+        elif isinstance(cnn := params.chosen_model(), Cnn):
+            network, width = build_cnn(cnn.channels, params.image_size)
             network.to(memory_format=torch.channels_last)
-            config |= {"cnn": params.model.channels, "width": width}
+            config |= {"cnn": cnn.channels, "width": width}
         else:
             backbone = self.load_backbone(BackboneConfig.of(params))
             network, self._weights_digest = backbone.copy(), backbone.weights_digest
             mean, std = cast(Any, (backbone.mean, backbone.std))
             config |= {"backbone": backbone.arguments, "width": backbone.width}
+            if backbone.licence:
+                config["licence"] = backbone.licence
         head: nn.Module = nn.Identity()
         trunk = None if isinstance(params.model, Part) else network
         if trunk is not None:
@@ -142,11 +166,41 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
 
     def keep_features(self, split: str) -> None:
         """From now on, take a frozen trunk's output for a split's plain images from the cache."""
-        is_wanted = split not in self._features and len(self.splits[split])
-        if is_wanted and (table := self._cached_features(split)):
-            self._features[split] = table
+        halves, is_wanted = self._split_model, split not in self._features
+        if halves and is_wanted and len(self.splits[split]):
+            table = self._cached_features(split, self.params.freeze, halves.front)
+            self._features |= {split: table} if table else {}
+
+    def fit_head(self, with_val: bool = False) -> None:
+        """Set the last layer to a logistic regression on the backbone's present features."""
+        self.model.eval()
+        splits = ["train", "val"] if with_val else ["train"]
+        features, labels = zip(
+            *chain.from_iterable(map(self._pooled_features, splits)), strict=True
+        )
+        classes, balanced = len(self.dataset.classes), self.params.balanced
+        probe = fit_probe(torch.cat(features), torch.cat(labels), classes, balanced)
+        layer = self._last_layer()
+        layer.weight.copy_(probe.weight)
+        layer.bias.copy_(probe.bias)
+        self.ranks.broadcast(layer.parameters())
+
+    def divide_logits(self, temperature: float) -> None:
+        """Fold a temperature into the last layer."""
+        for weight in self._last_layer().parameters():
+            weight.data /= temperature
+
+    def backbone_speed(self) -> float:
+        """Return the images that the backbone runs on in a second, in batches."""
+        if not self._timed_batches:  # All features came from the cache.
+            size = _MIN_EVALUATION_BATCH if self.device.type == "cuda" else _TIMED_ON_A_CPU
+            for batch in self.source.batches("train", [self.rows[:size]] * 2):
+                self._run_front(self.model.features, batch.images, is_whole=True)
+            del self._timed_batches[0]
+        return float(f"{statistics.median(self._timed_batches):.3g}")
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
+        self._keep_all_features()
         if plain:
             return self.plain_batches("train", rows)
         is_cached = "train" in self._features and not self.params.varies_images()
@@ -187,9 +241,16 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
 
     def predictions(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield logits, as (batch, classes), and labels, for this rank's part of the split."""
+        self._keep_all_features()
         rows = self.ranks.part(self.splits[split])
         for batch in self.plain_batches(split, in_batches(rows, self.eval_batch_size)):
             yield self._logits(self.outputs(batch), batch.labels), batch.labels
+
+    def mirrored_predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the `predictions` for the mirror images of the validation split."""
+        rows = self.ranks.part(self.splits["val"])
+        for batch in self.source.batches("val", in_batches(rows, self.eval_batch_size)):
+            yield self._logits(self.model(batch.images.flip(-1)), batch.labels), batch.labels
 
     def evaluate(self, split: str) -> Metrics:
         return self.measure(split, self.predictions(split))
@@ -263,36 +324,52 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         scale = 255 if isinstance(self.source, StoredSource) else 1
         return torch.stack([self.own_transform(image) for image in images / scale]) * scale
 
-    def _cached_features(self, split: str) -> FeatureTable | None:
-        source, split_model, hardware = self.source, self._split_model, self.hardware
-        if not (split_model and self._weights_digest and isinstance(source, StoredSource)):
+    def _last_layer(self) -> nn.Linear:
+        return cast(nn.Linear, cast(nn.Sequential, self.model.head)[-1])
+
+    def _keep_all_features(self) -> None:
+        while self._unkept:
+            self.keep_features(self._unkept.pop(0))
+
+    def _pooled_features(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the whole backbone's features and the labels of a split's plain images."""
+        parts, source = in_batches(self.splits[split], self.eval_batch_size), self.source
+        table = self._cached_features(split, "all", self.model.features)
+        if table and isinstance(source, StoredSource):
+            return ((table.take(part), source.labels(part)) for part in parts)
+        return (
+            (self._run_front(self.model.features, batch.images, is_whole=True), batch.labels)
+            for batch in source.batches(split, parts)
+        )
+
+    def _run_front(self, front: Front, images: Tensor, is_whole: bool) -> Tensor:
+        began = time.perf_counter()
+        with torch.no_grad(), self.hardware.autocast():
+            features = front(images)
+        if is_whole:
+            torch.get_device_module(self.device).synchronize()
+            self._timed_batches.append(len(images) / (time.perf_counter() - began))
+        return features
+
+    def _cached_features(self, split: str, cut: str, front: Front) -> FeatureTable | None:
+        """Return the table of what `front`, the backbone up to `cut`, makes of a split's images."""
+        source, hardware = self.source, self.hardware
+        if not (self._weights_digest and isinstance(source, StoredSource)):
             return None
 
         def compute(batches: list[Rows]) -> Iterator[Tensor]:
             for images in source.loader.images(batches):
-                with torch.no_grad(), hardware.autocast():
-                    features = split_model.front(images)
-                yield features
+                yield self._run_front(front, images, is_whole=cut == "all" and len(images) > 1)
 
         rows, store = self.splits[split], source.dataset.store
-        trunk = self.params.backbone, self._weights_digest, self.params.freeze
+        if source.dataset.folds is not None and split != "test":  # All folds share one table.
+            rows = np.union1d(self.splits["train"], self.splits["val"])
+        trunk = self.params.backbone, self._weights_digest, cut
         inputs = store.digests()[rows].data, store.side, self.params.image_size
         key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
         folder = features_folder(self.context.cache) / key
-        return cached_features(folder, store.entry, rows, self.sizes[split], compute, self.device)
-
-
-class Trainer(TaskTrainer):
-    """Runs a classification trial."""
-
-    task = TASK
-    module_class = ClassificationModule
-
-    def load_data(self, params: Any, settings: Any, context: Context) -> Any:
-        if isinstance(params.dataset, Part):
-            seed_everything(context.seed)
-            return OwnSource(params, settings, context)
-        return super().load_data(params, settings, context)
+        size = max(len(rows), self.sizes[split]) if self.settings.sample_limit else len(rows)
+        return cached_features(folder, store.entry, rows, size, compute, self.device)
 
 
 def balance(labels: np.ndarray) -> np.ndarray:

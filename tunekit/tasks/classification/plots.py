@@ -1,11 +1,12 @@
 """Pictures of a trained classifier: what it saw, what it says, and where it is wrong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from PIL import Image
 from scipy.sparse import coo_array
+from torch import Tensor
 
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows
@@ -16,17 +17,21 @@ from tunekit.training.drawing import BAD, GOOD, INK, Caption, confusion_matrix, 
 _TILES = 24
 
 
-def pictures(module: ClassificationModule) -> Iterator[tuple[str, Image.Image]]:
-    """Yield named pictures of the validation split.
+def pictures(
+    module: ClassificationModule,
+    rows: Rows | None = None,
+    predictions: Iterable[tuple[Tensor, Tensor]] | None = None,
+) -> Iterator[tuple[str, Image.Image]]:
+    """Yield named pictures of the validation split, or of `rows` with their logits and labels.
 
     Inputs that are not images get only the confusion matrix.
     """
     classes = module.dataset.classes
-    rows = module.splits["val"]
+    rows = module.splits["val"] if rows is None else rows
     rng = np.random.default_rng(0)
     outputs = [
         (*logits.float().softmax(dim=1).max(dim=1), labels)
-        for logits, labels in module.predictions("val")
+        for logits, labels in predictions or module.predictions("val")
     ]
     confidence, predicted, true = (torch.cat(c).cpu().numpy() for c in zip(*outputs, strict=True))
     counts = coo_array((np.ones_like(true), (true, predicted)), (len(classes),) * 2).tocsr()

@@ -38,7 +38,8 @@ class Writer(BaseWriter[Predictor]):
         if request.pictures and not predictor.takes_images:
             raise UserError("the winner takes arrays of one's own data set, which cannot be drawn")
         passes = request.passes
-        self._uncertainty = Uncertainty(predictor, predictor.logits, passes) if passes else None
+        logits = predictor.unmirrored_logits
+        self._uncertainty = Uncertainty(predictor, logits, passes) if passes else None
         self._labels = Counter[str]()
         self._captions: dict[Input, Caption] = {}
 

@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from tunekit.models.portfolio import SCRATCH_CNN
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
     BACKBONE_KEYS,
+    TRUNK_RATE_KEYS,
     BackboneParams,
     Conflicts,
     StoreSettings,
@@ -25,13 +27,33 @@ from tunekit.training.settings import (
     unused,
 )
 
+AUTO = "auto"
+SPEED = "images_per_second"
+"""The metric in which a trial that only fits a head reports the speed of its backbone."""
+
 
 class ClassificationData(SplitSettings):
-    """The `data` section of a classification spec."""
+    """The keys of `data` that say how classified images are read and split."""
 
     format: Literal["auto", "folders", "csv", "parquet"] = "auto"
     image_column: str | None = None
     label_column: str | None = None
+
+
+class SearchData(ClassificationData):
+    """The `data` section of a classification search, with the keys that only a search has."""
+
+    max_val_size: PositiveInt | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The most images in a validation split that tunekit makes. The others are trained on."""
+    folds: Literal["auto"] | Annotated[int, Field(ge=2, le=100)] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
+
+
+class LogisticHead(Settings):
+    """A linear head that is fitted to convergence on the backbone's features, before any epoch."""
+
+    name: Literal["logistic"] = "logistic"
 
 
 class LinearHead(Settings):
@@ -78,7 +100,7 @@ class CrossEntropy(Settings):
 class ClassificationParams(BackboneParams):
     """The space of a classification spec."""
 
-    head: LinearHead | MlpHead = LinearHead()
+    head: LinearHead | LogisticHead | MlpHead = LinearHead()
     dropout: Fraction = 0.0
     image_size: Annotated[int, Field(ge=8, le=2048)] = 128
     augment: Literal["none", "light", "medium", "strong", "affine"] = "none"
@@ -86,6 +108,13 @@ class ClassificationParams(BackboneParams):
     cutmix: NonNegativeFloat = 0.0
     label_smoothing: Fraction = 0.0
     balanced: bool = False
+    samples: Annotated[int, Field(ge=2)] | None = None
+    """The most training images that a trial learns from."""
+    max_epochs: PositiveInt | None = None
+    """A trial's own length, if that is less than `search.epochs`. The schedule spans it."""
+    refit: bool = False
+    tta: bool = False
+    calibrate: bool = False
     model: TimmModel | Cnn | Part = TimmModel()
     loss: CrossEntropy | Part = CrossEntropy()
     metric: Off | Part = Off()
@@ -94,6 +123,15 @@ class ClassificationParams(BackboneParams):
     transform: Off | Part = Off()
 
     size_keys = (*BackboneParams.size_keys, "model", "head", "dataset", "collate")
+
+    def is_probe(self) -> bool:
+        """Whether a trial only fits a head on a frozen backbone, and so needs no epochs."""
+        return self.freeze == "all" and isinstance(self.head, LogisticHead)
+
+    def chosen_model(self) -> TimmModel | Cnn | Part:
+        """Return `model`, or the small CNN if `backbone` names that."""
+        is_scratch = isinstance(self.model, TimmModel) and self.backbone == SCRATCH_CNN
+        return Cnn() if is_scratch else self.model
 
     def varies_images(self) -> bool:
         """Whether the model sees a training image differently each time."""
@@ -104,7 +142,9 @@ class ClassificationParams(BackboneParams):
 class TrialSettings(StoreSettings):
     """What the trials of one search share, as `Context.settings`."""
 
-    data: ClassificationData = ClassificationData()
+    data: SearchData = SearchData()
+    fold_epochs: int | None = None
+    """With folds, the epochs of each. The context's own are then the number of folds."""
 
 
 def idle_for_models(space: Group, built_in_keys: Sequence[str]) -> dict[str, str | bool]:
@@ -117,12 +157,15 @@ def idle_for_models(space: Group, built_in_keys: Sequence[str]) -> dict[str, str
 
 def _conflicts(spec: Spec) -> Conflicts:
     space, data, training = spec.space, spec.data, spec.training
-    assert isinstance(data, ClassificationData) and isinstance(training, TrainingSettings)
+    assert isinstance(data, SearchData) and isinstance(training, TrainingSettings)
 
     def never(key: str, value: str) -> str | bool:
         return value not in space.extremes(key) and f"every trial has its own {key}"
 
-    reasons = idle_for_models(space, ["head", "dropout", "trunk_lr"])
+    reasons = idle_for_models(space, ["head", "dropout", *TRUNK_RATE_KEYS, "calibrate", "refit"])
+    if space.extremes("backbone") == [AUTO]:
+        del reasons["backbone"]
+    reasons["tta"] = never("dataset", "files")
     reasons["label_smoothing"] = never("loss", "cross_entropy")
     reasons["augment"] = never("dataset", "files")
     reasons["collate"] = not space.parts("dataset") and "it is for a dataset of one's own"
@@ -134,14 +177,18 @@ def _conflicts(spec: Spec) -> Conflicts:
     if training.loader_workers and not space.parts("dataset"):
         yield ("training", "loader_workers"), "no trial could use it: it is for one's own dataset"
     if reason := never("dataset", "files"):
-        for key in data.model_dump(exclude_defaults=True, exclude={"path"}):
-            yield ("data", key), f"no trial could use it: {reason}"
+        for key, value in data.model_dump(exclude_defaults=True, exclude={"path"}).items():
+            if key != "max_val_size" and value != AUTO:
+                yield ("data", key), f"no trial could use it: {reason}"
+    elif isinstance(data.folds, int) and space.parts("dataset"):
+        yield ("data", "folds"), "one's own dataset brings its own splits"
 
 
 SCHEMA = Schema(
-    data=ClassificationData,
+    data=SearchData,
     space=ClassificationParams,
     training=TrainingSettings,
     metrics={"acc1": "max", "acc5": "max", "macro_f1": "max", "val_loss": "min"},
     conflicts=_conflicts,
+    has_stages=True,
 )

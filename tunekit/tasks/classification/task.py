@@ -1,8 +1,9 @@
 """Classification outside its trials: its data in words, its checks, and its `init` spec."""
 
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,15 +12,26 @@ from tunekit.data.files import some
 from tunekit.data.splits import used_rows
 from tunekit.data.store import usual_side
 from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
 from tunekit.tasks.base.images import ImageTask
 from tunekit.tasks.base.settings import Conflicts
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
+from tunekit.tasks.classification.auto_space import (
+    auto_space,
+    can_probe,
+    is_automatic,
+    is_known_to_work,
+)
+from tunekit.tasks.classification.costs import DataShape
 from tunekit.tasks.classification.data import Dataset, data_path, read_listing
+from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.settings import (
+    AUTO,
     ClassificationData,
     ClassificationParams,
+    SearchData,
     TrialSettings,
 )
 
@@ -57,19 +69,65 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     trial_settings = TrialSettings
     predict_options = ("pictures", "uncertainty")
     predict_outputs = ("predictions.csv", "pictures")
+    exports_on_demand = True
     data_keys = ("format", "image_column", "label_column")
 
     def reads_data(self, spec: Spec) -> bool:
         return "files" in spec.space.extremes("dataset")
 
+    @property
+    def trainer(self) -> Reference:
+        return Reference(f"{self.package}.trainer", "Trainer")
+
+    def has_defaults(self, spec: Spec) -> bool:
+        return is_automatic(spec) or cast(SearchData, spec.data).folds == AUTO
+
+    def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
+        return auto_space(spec, has_gpu) if is_automatic(spec) else {}
+
+    def with_defaults(
+        self, spec: Spec, defaults: Mapping[str, Any], also: Sequence[str] = ()
+    ) -> Spec:
+        is_auto = spec.space.extremes("backbone") == [AUTO]
+        spec = super().with_defaults(spec, defaults, ["backbone", *also] if is_auto else also)
+        if is_auto and spec.search.scheduler == "auto":
+            spec = replace(spec, search=spec.search.model_copy(update={"scheduler": "stages"}))
+        if cast(SearchData, spec.data).folds == AUTO and not can_probe(spec.space):  # Not cheap.
+            spec = replace(spec, data=spec.data.model_copy(update={"folds": None}))
+        return spec
+
+    def has_stages(self, spec: Spec) -> bool:
+        return spec.search.scheduler == "stages" and can_probe(spec.space)
+
+    def check_models(self, spec: Spec, dataset: Dataset | None) -> None:
+        if is_known_to_work(spec.space):  # Loading each one would take a good part of a minute.
+            spec.document.raise_problems()
+        else:
+            super().check_models(spec, dataset)
+
     def publish(self, spec: Spec, dataset: Dataset | None) -> Prepared:
         prepared = super().publish(spec, dataset)
-        # Trials with a data set of the user's own need the files, and not only the store.
-        return replace(prepared, stores=()) if spec.space.parts("dataset") else prepared
+        if spec.space.parts("dataset"):  # Its trials need the files, and not only the store.
+            return replace(prepared, stores=())
+        assert dataset is not None
+        if self.has_stages(spec):
+            prepared = replace(prepared, planner=_planner(spec, dataset))
+        if not dataset.fold_count:
+            return prepared
+        return replace(
+            prepared,
+            trainer=Reference(self.trainer.module, "FoldTrainer"),
+            epochs=dataset.fold_count,
+            by_folds=True,
+            delivery_epochs=dataset.fold_count / (dataset.fold_count - 1),
+            settings={**prepared.settings, "fold_epochs": spec.search.epochs},
+        )
 
     def summarise(self, dataset: Dataset) -> Iterator[str]:
         classes = dataset.classes
         yield f"{split_sizes(dataset.splits)} images in {len(classes)} classes: {some(classes)}"
+        if count := dataset.fold_count:
+            yield f"Train and val are cross-validated together, in {count} folds"
 
     def describe_labels(self, dataset: Dataset) -> dict[str, str]:
         counts = _class_counts(dataset)
@@ -119,6 +177,18 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
             epoch_size=100_000 if has_gpu else 5_000,
             group="patient  # a column or path pattern",
         )
+
+
+def _planner(spec: Spec, dataset: Dataset) -> ClassificationPlanner:
+    splits = dataset.at_fold(0).splits if dataset.fold_count else dataset.splits
+    shape = DataShape(
+        sizes={name: len(rows) for name, rows in splits.items()},
+        classes=len(dataset.classes),
+        side=int(np.median(dataset.store.original_shapes()[splits["train"]].min(axis=1))),
+        folds=dataset.fold_count,
+        epoch_size=spec.search.epoch_size,
+    )
+    return ClassificationPlanner(spec.space, spec.goal, shape, spec.search.epochs)
 
 
 def _class_counts(dataset: Dataset) -> np.ndarray:

@@ -8,7 +8,13 @@ from pydantic import Field, PositiveInt
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
-from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.tasks.base.settings import (
+    BACKBONE_KEYS,
+    TRUNK_RATE_KEYS,
+    Conflicts,
+    StoreSettings,
+    unknown_terms,
+)
 from tunekit.tasks.dense.settings import DenseParams, dense_conflicts
 from tunekit.training.settings import Fraction, Idle, TrainingSettings
 
@@ -103,7 +109,7 @@ def _conflicts(spec: Spec) -> Conflicts:
     whole = not any(map(is_on_timm, models)) and "every trial's model has a trunk of its own"
     reasons = dict.fromkeys([*BACKBONE_KEYS, "width"], whole)
     if len(space.parts("model")) == len(models):
-        reasons |= dict.fromkeys(["trunk_lr", "nms_iou"], "every trial has its own model")
+        reasons |= dict.fromkeys([*TRUNK_RATE_KEYS, "nms_iou"], "every trial has its own model")
     yield from dense_conflicts(spec, DetectionParams, reasons)
     if not space.parts("model"):
         first, *others = (_TERMS[key] for name in models for key in _TERMS if name.startswith(key))

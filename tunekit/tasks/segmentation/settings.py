@@ -8,7 +8,13 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, StrictInt
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
-from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts, StoreSettings, unknown_terms
+from tunekit.tasks.base.settings import (
+    BACKBONE_KEYS,
+    TRUNK_RATE_KEYS,
+    Conflicts,
+    StoreSettings,
+    unknown_terms,
+)
 from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
 from tunekit.training.settings import Idle, TrainingSettings, idle_with_term
 
@@ -111,7 +117,7 @@ def is_on_timm(model: str) -> bool:
 def _conflicts(spec: Spec) -> Conflicts:
     space, models = spec.space, spec.space.extremes("model")
     bare = not any(map(is_on_timm, models)) and "no trial's model has a timm encoder"
-    reasons = dict.fromkeys([*BACKBONE_KEYS, "trunk_lr"], bare)
+    reasons = dict.fromkeys([*BACKBONE_KEYS, *TRUNK_RATE_KEYS], bare)
     reasons["width"] = all(":" in name for name in models) and "every trial has its own model"
     sums = [name.split("+") for name in space.extremes("loss") if ":" not in name]
     terms = [term for each in sums for term in each]

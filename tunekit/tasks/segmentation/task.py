@@ -11,7 +11,7 @@ from tunekit.data.store import usual_side
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
-from tunekit.tasks.base.settings import BACKBONE_KEYS, Conflicts
+from tunekit.tasks.base.settings import BACKBONE_KEYS, TRUNK_RATE_KEYS, Conflicts
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.dense.task import DenseTask
 from tunekit.tasks.segmentation.data import Dataset, find_pairs
@@ -98,7 +98,7 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         if isinstance(dataset.store, VolumeStore):
             if flat := next(filter(is_on_timm, models), None):
                 yield ("space", "model"), f"{flat} is for images; volumes take unet3d, or one's own"
-            idle = [*BACKBONE_KEYS, "trunk_lr", "image_size"]
+            idle = [*BACKBONE_KEYS, *TRUNK_RATE_KEYS, "image_size"]
             if "unet3d" in models:
                 idle.append("freeze")
             yield from unused(

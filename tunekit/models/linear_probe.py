@@ -1,0 +1,140 @@
+"""Logistic regression on a frozen backbone's features, with many penalties fitted at once."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional
+
+_PENALTIES = torch.logspace(0, 3.5, 8)
+"""The weights of half the squared norm beside the sum of the losses, as scikit-learn's 1/C."""
+_FOLDS, _ENOUGH_HELD_OUT, _MOST_FOR_CHOOSING = 5, 800, 10_000
+"""A penalty is chosen on as many folds as hold enough samples, and on a sample of large data."""
+_CURVATURE = 0.02
+"""About the mean of p (1 - p) near the solution, by which the features are preconditioned."""
+_ITERATIONS, _HISTORY, _TOLERANCE = 150, 10, 1e-5
+_VARIANCE_FLOOR = 0.01
+"""This share of the mean variance is added to each, so that a nearly dead feature stays small."""
+_LOG_TEMPERATURES = (-3, 3)
+
+
+@dataclass(frozen=True)
+class LinearProbe:
+    """A linear layer for features as they are: the standardisation is folded into it."""
+
+    weight: Tensor
+    """Its shape is (classes, features)."""
+    bias: Tensor
+    penalty: float
+
+
+def fit_probe(
+    features: Tensor, labels: Tensor, classes: int, balanced: bool = False
+) -> LinearProbe:
+    """Fit a head to `features` (samples, features), with a penalty that held-out ones choose.
+
+    The probabilities are calibrated on those too. With `balanced`, all classes weigh the same.
+    """
+    features = features.float()
+    if not features.isfinite().all():
+        raise FloatingPointError("the backbone's features are not finite")
+    mean, variance = features.mean(0), features.var(0, correction=0)
+    deviation = (variance + _VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
+    inputs = (features - mean) / deviation
+    # Along its principal axes, a problem is well conditioned by scaling alone.
+    axes = torch.linalg.eigh((inputs.T @ inputs).double()).eigenvectors[:, -len(inputs) :].float()
+    inputs = functional.pad(inputs @ axes, (0, 1), value=1)
+    weights = torch.ones_like(labels, dtype=torch.float32)
+    if balanced:
+        weights /= labels.bincount()[labels]
+        weights /= weights.mean()
+
+    every = slice(None, None, math.ceil(len(labels) / _MOST_FOR_CHOOSING))
+    penalty, temperature = _choose_penalty(inputs[every], labels[every], weights[every], classes)
+    [head] = _fit_heads(inputs, labels, weights[None], penalty[None], classes) / temperature
+    weight = (axes @ head[:-1]).T / deviation
+    return LinearProbe(weight, head[-1] - weight @ mean, float(penalty))
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """Return the divisor that gives `logits` (samples, classes) the least cross-entropy.
+
+    The labels are smoothed as in Platt scaling, or a model without mistakes would become certain.
+    """
+    logits, smoothing = logits.float(), 1 / (len(labels) + 2)
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / math.exp(log_temperature)
+        return float(functional.cross_entropy(scaled, labels, label_smoothing=smoothing))
+
+    return math.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3}).x)
+
+
+def _choose_penalty(
+    inputs: Tensor, labels: Tensor, weights: Tensor, classes: int
+) -> tuple[Tensor, float]:
+    """Return the penalty with the least calibrated loss on held-out folds, and its temperature."""
+    folds = _consecutive_folds(labels)
+    count = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(labels)))
+    penalties = _PENALTIES.to(inputs.device)
+    is_held = folds == torch.arange(count, device=folds.device)[:, None]
+    if not is_held.any():  # Each class has one sample.
+        return penalties[0], 1.0
+    trained = (weights * ~is_held).repeat_interleave(len(penalties), 0)
+    heads = _fit_heads(inputs, labels, trained, penalties.repeat(count), classes)
+    by_fold = list(zip(is_held, heads.split(len(penalties)), strict=True))
+    logits = torch.cat([inputs[held] @ path for held, path in by_fold], dim=1)
+    truth = torch.cat([labels[held] for held, _ in by_fold])
+    temperatures = [fit_temperature(each, truth) for each in logits]
+    scaled = (each / temperature for each, temperature in zip(logits, temperatures, strict=True))
+    best = int(torch.stack([functional.cross_entropy(each, truth) for each in scaled]).argmin())
+    return penalties[best], temperatures[best]
+
+
+def _consecutive_folds(labels: Tensor) -> Tensor:
+    """Return each sample's fold, or -1 for the only one of its class.
+
+    A fold is a run of each class. So neighbouring files, which are often alike, stay together.
+    """
+    counts, order = labels.bincount(), labels.argsort(stable=True)
+    places = order.argsort() - (counts.cumsum(0) - counts)[labels]
+    return torch.where(counts[labels] > 1, places * _FOLDS // counts[labels], -1)
+
+
+@torch.enable_grad()
+def _fit_heads(
+    inputs: Tensor, labels: Tensor, weights: Tensor, penalties: Tensor, classes: int
+) -> Tensor:
+    """Return converged heads (heads, features, classes), which one matrix product runs together.
+
+    `weights` (heads, samples) says how much each head counts each sample. The last feature is 1,
+    and has no penalty.
+    """
+    samples, width = inputs.shape
+    decay = penalties.expand(width, -1) / samples
+    decay[-1] = 0
+    scales = (_CURVATURE * inputs.square().mean(0)[:, None] + decay).rsqrt()[:, None]
+    free = inputs.new_zeros(width, classes, len(penalties), requires_grad=True)
+    targets = labels[:, None].expand(-1, len(penalties))
+    optimizer = torch.optim.LBFGS(
+        [free],
+        max_iter=_ITERATIONS,
+        history_size=_HISTORY,
+        tolerance_change=_TOLERANCE * 1e-2,
+        tolerance_grad=_TOLERANCE,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        heads = free * scales
+        logits = (inputs @ heads.flatten(1)).view(samples, classes, -1)
+        losses = functional.cross_entropy(logits, targets, reduction="none") * weights.T
+        total = losses.sum() / samples + (decay[:, None] * heads.square()).sum() / 2
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    return (free.detach() * scales).permute(2, 0, 1)

@@ -1,0 +1,78 @@
+"""The backbones that `backbone: auto` chooses among, as `portfolio.toml` lists them.
+
+This module does not import torch.
+"""
+
+import logging
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from tunekit.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+SCRATCH_CNN = "cnn"
+"""The name, as a backbone, of the small network that has no pretrained weights."""
+REFERENCE_SIZE = 224
+
+_WEIGHTS = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One backbone of the portfolio. The defaults describe one that is not in it."""
+
+    name: str
+    licence: str | None = None
+    needs_gpu: bool = False
+    sizes: tuple[int, ...] = (128, 160, 192, 224)
+    first_size: int = 128
+    milliseconds: float = 120
+    """The time for an image of `REFERENCE_SIZE` on one core of the reference machine."""
+    trunk_lr: float = 1e-4
+
+
+@cache
+def portfolio() -> dict[str, Entry]:
+    """Return each entry by its name. Those that are usually best come first."""
+    text = (files("tunekit.models") / "portfolio.toml").read_text(encoding="utf-8")
+    rows = tomllib.loads(text)["backbones"]
+    return {row["name"]: Entry(**row | {"sizes": tuple(row["sizes"])}) for row in rows}
+
+
+def entry_for(name: str) -> Entry:
+    """Return the entry of any backbone, with a guess for one that the portfolio lacks."""
+    return portfolio().get(name, Entry(name))
+
+
+def fetch_weights(names: Iterable[str]) -> list[str]:
+    """Download the weights of these backbones once, and return those that are on this machine.
+
+    Raises:
+        UserError: None of them could be fetched.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    fetched, failures = [], {}
+    for name in names:
+        try:
+            if not isinstance(try_to_load_from_cache(f"timm/{name}", _WEIGHTS), str):
+                logger.info("Downloading %s", name)
+                hf_hub_download(f"timm/{name}", _WEIGHTS)
+            fetched.append(name)
+        except Exception as error:  # The hub's client and its transport each have their own.
+            failures[name] = type(error).__name__
+    if not fetched:
+        causes = ", ".join(sorted(set(failures.values())))
+        raise UserError(
+            f"no backbone of the portfolio could be downloaded ({causes}). "
+            "Run `tunekit check classification` where huggingface.co can be reached, and copy "
+            "that machine's Hugging Face cache here. Or set space.backbone=local-dir:FOLDER for "
+            "weights of your own, or space.backbone=cnn to train from scratch"
+        )
+    for name, cause in failures.items():
+        logger.warning("Leaving out %s, whose weights could not be downloaded (%s)", name, cause)
+    return fetched

@@ -1,0 +1,62 @@
+"""How a task leads a search through stages, such as racing backbones and then tuning the best."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from tunekit.contract import Metrics
+from tunekit.spec.space import Group
+
+Params = Mapping[str, Any]
+
+
+class TrialView(NamedTuple):
+    """A trial, as far as a planner needs to know it."""
+
+    params: Params
+    metrics: Metrics | None
+    """Those of its best epoch, or None if it has no score."""
+    is_running: bool = False
+    meets_constraints: bool = True
+    epoch_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of the search's space that is to be tried next."""
+
+    space: Group
+    """It lacks the settings that its trials do not use. Its first trial has its defaults."""
+    description: str
+    """What it does, as the end of "The next step is to ..."."""
+    seconds: float
+    """The time that one of its trials is expected to take."""
+    is_pruned: bool = False
+    """Whether its trials are compared at rungs. Otherwise each runs to its end."""
+
+
+class StagePlanner(Protocol):
+    """Decides from the trials alone, so that a resumed search goes on as it would have.
+
+    Each method gets all trials so far, with the best first.
+    """
+
+    def next_stage(
+        self, trials: Sequence[TrialView], seconds_left: float, budget: float, slots: int
+    ) -> Stage | None:
+        """Return the stage of the next trial, or None if none fits or a result has to be awaited.
+
+        `budget` is the whole of `search.time`. Both times are infinite if there is none.
+        """
+
+    def training_seconds(self, params: Params, trials: Sequence[TrialView]) -> float:
+        """Return the time of a whole trial with `params`."""
+
+    def closing_seconds(self, trials: Sequence[TrialView], illustrated: int) -> float:
+        """Return the time to test and export the best trial, and to illustrate so many."""
+
+    def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
+        """Return `trials` and one more that does as is usual, to foretell a search."""
+
+    def is_exact(self, params: Params) -> bool:
+        """Whether such a trial comes out the same on every seed."""

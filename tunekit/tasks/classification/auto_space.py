@@ -1,0 +1,109 @@
+"""The space that `backbone: auto` and `scheduler: stages` stand for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tunekit.models.portfolio import SCRATCH_CNN, entry_for, fetch_weights, portfolio
+from tunekit.spec.document import did_you_mean
+from tunekit.spec.model import Spec
+from tunekit.spec.space import Group
+from tunekit.tasks.base.settings import refuse_conflicts
+from tunekit.tasks.classification.settings import AUTO, ClassificationParams
+
+DEPTHS = ("83%", "67%", "33%", "none")
+"""The values of `freeze` for fine-tuning, from the cheapest."""
+SAMPLES = tuple(2**power for power in range(8, 18))
+
+_OWN_TRAINING = ("model", "dataset", "loss", "hooks", "transform")
+"""The user's own part for one of these would play no part in a fitted head."""
+_FINE_TUNING = {
+    "trunk_lr": {"loguniform": [1e-5, 2e-3], "default": 1e-4},
+    "layer_decay": {"uniform": [0.7, 1], "default": 0.9},
+}
+
+
+def is_automatic(spec: Spec) -> bool:
+    """Whether the settings that `spec` leaves out are chosen by `auto_space`."""
+    return spec.search.scheduler == "stages" or spec.space.extremes("backbone") == [AUTO]
+
+
+def can_probe(space: Group) -> bool:
+    """Whether `space` has trials that fit a head on a frozen backbone, as the stages need."""
+    has_own_training = any(map(space.parts, _OWN_TRAINING))
+    has_probes = "all" in space.extremes("freeze") and "logistic" in space.extremes("head")
+    return has_probes and _is_pretrained(space) and not has_own_training
+
+
+def is_known_to_work(space: Group) -> bool:
+    """Whether all models of `space` are the portfolio's, at sizes and depths that it has."""
+    is_listed = set(space.extremes("backbone")) <= portfolio().keys()
+    has_usual_cuts = set(space.extremes("freeze")) <= {"all", *DEPTHS}
+    is_searched = len(space.extremes("backbone")) > 1 and min(space.extremes("image_size")) >= 32
+    return is_listed and has_usual_cuts and is_searched and _is_pretrained(space)
+
+
+def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
+    """Return ranges and values, as a spec writes them, for the settings that `spec` leaves out.
+
+    It downloads the portfolio's weights. A backbone whose weights cannot be had is left out.
+    """
+    space, given = spec.space, spec.document.data.get("space") or {}
+    names = space.extremes("backbone")
+    if not _is_pretrained(space):
+        return {"backbone": ClassificationParams().backbone} if names == [AUTO] else {}
+    cuts = space.extremes("freeze") if "freeze" in given else ["all", *DEPTHS]
+    fits_heads = "head" not in given or "logistic" in space.extremes("head")
+    has_stages = fits_heads and "all" in cuts and not any(map(space.parts, _OWN_TRAINING))
+    if names == [AUTO]:
+        names = _usable_backbones(spec, cuts, has_gpu)
+        if has_stages and spec.search.scheduler != "none" and "none" in cuts:
+            names.append(SCRATCH_CNN)
+    entries = [entry_for(name) for name in names]
+    quickest = min((e for e in entries if e.name != SCRATCH_CNN), key=lambda e: e.milliseconds)
+    chosen: dict[str, Any] = {
+        "backbone": {"choice": names, "default": quickest.name},
+        "freeze": {"choice": cuts, "default": cuts[0]},
+        "image_size": quickest.first_size,
+    }
+    if not space.parts("dataset"):
+        chosen |= {"head": "logistic", "calibrate": True, "refit": True}
+    if cuts != ["all"]:
+        chosen |= _FINE_TUNING
+    if has_stages and spec.search.scheduler != "none":
+        sizes = [size for entry in entries for size in entry.sizes]
+        epochs = spec.search.epochs
+        chosen |= {
+            "image_size": {"int": [min(sizes), max(sizes)], "default": quickest.first_size},
+            "samples": {"choice": [None, *SAMPLES]},
+            "max_epochs": {"int": [1, epochs], "default": epochs},
+            "augment": {"choice": ["none", "light", "medium", "affine"]},
+            "tta": {"choice": [False, True]},
+        }
+    return chosen
+
+
+def _is_pretrained(space: Group) -> bool:
+    """Whether every trial starts from a backbone's published weights, apart from the small CNN."""
+    return (
+        space.extremes("model") == ["timm"]
+        and space.extremes("pretrained") == [True]
+        and space.extremes("checkpoint") == [None]
+        and space.extremes("backbone") != [SCRATCH_CNN]
+    )
+
+
+def _usable_backbones(spec: Spec, cuts: Sequence[str], has_gpu: bool) -> list[str]:
+    names = [
+        name
+        for name, entry in portfolio().items()
+        if name != SCRATCH_CNN and (has_gpu or not entry.needs_gpu)
+    ]
+    if layers := {cut for cut in cuts if cut not in ("all", "none") and not cut.endswith("%")}:
+        from tunekit.models.backbones import module_names  # It loads torch.
+
+        modules = {name: module_names(name) for name in names}
+        if not (names := [name for name in names if layers <= modules[name]]):
+            hint = did_you_mean(min(layers), set().union(*modules.values()))
+            message = f"no backbone of the portfolio has {' and '.join(sorted(layers))}{hint}"
+            refuse_conflicts(spec, [(("space", "freeze"), message)])
+    return fetch_weights(names)

@@ -1,0 +1,212 @@
+"""A classification trial: a fitted head, epochs or folds, and the last steps before the export."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn import functional
+
+from tunekit.contract import Context, Metrics
+from tunekit.export.packaging import add_findings
+from tunekit.models.linear_probe import fit_temperature
+from tunekit.spec.settings import Part
+from tunekit.tasks.base.module import TaskTrainer
+from tunekit.tasks.classification.batches import OwnSource
+from tunekit.tasks.classification.data import Dataset
+from tunekit.tasks.classification.module import ClassificationModule
+from tunekit.tasks.classification.settings import SPEED
+from tunekit.tasks.classification.task import TASK
+from tunekit.training.diagnostics import footprint
+from tunekit.training.seeding import seed_everything
+
+Predictions = tuple[Tensor, Tensor]
+"""Logits (samples, classes) and labels (samples,), on the CPU."""
+
+
+class Trainer(TaskTrainer):
+    """Trains on one split of the data. A step is an epoch, and a fitted head alone needs one."""
+
+    task = TASK
+    module_class = ClassificationModule
+    module: ClassificationModule
+
+    def __init__(
+        self, params: Mapping[str, Any], context: Context, fold: int | None = None
+    ) -> None:
+        """With a `fold`, that one is the validation split. One past the last holds nothing out."""
+        self._fold = fold
+        epochs = min(context.epochs, params.get("max_epochs") or context.epochs)
+        super().__init__(params, replace(context, epochs=epochs))
+
+    def load_data(self, params: Any, settings: Any, context: Context) -> Any:
+        if isinstance(params.dataset, Part):
+            seed_everything(context.seed)
+            return OwnSource(params, settings, context)
+        dataset = super().load_data(params, settings, context)
+        return dataset if self._fold is None else dataset.at_fold(self._fold)
+
+    def step(self) -> Metrics:
+        module = self.module
+        if self.loop.epoch == 0 and module.has_fitted_head:
+            with torch.no_grad():
+                module.fit_head()
+            self.loop.restart_average()
+        if not module.params.is_probe():
+            return super().step()
+        scores = self.evaluate("val")
+        with self.loop.evaluating():
+            speed = {SPEED: module.backbone_speed()}
+        return scores | footprint(module, module.config, module.device) | speed
+
+    def is_done(self) -> bool:
+        is_at_end = self.loop.epoch >= self.context.epochs
+        return self.module.params.is_probe() or is_at_end or super().is_done()
+
+    def predictions(self, mirrored: bool = False) -> Predictions:
+        """Return what the model says of the validation split."""
+        module = self.module
+        with self.loop.evaluating():
+            batches = module.mirrored_predictions() if mirrored else module.predictions("val")
+            kept = [(logits.float().cpu(), labels.cpu()) for logits, labels in batches]
+        logits, labels = zip(*module.ranks.gathered(kept), strict=True)
+        return torch.cat(logits), torch.cat(labels)
+
+    def export(self, folder: Path, held_out: Predictions | None = None) -> None:
+        """Finish the model and package it. `held_out` is from folds, if it has seen all data."""
+        findings = self._finish(held_out)
+        super().export(folder)
+        if licence := self.module.config.get("licence"):
+            findings["Licence"] = f"{self.module.params.backbone} is published under {licence}"
+        if findings:
+            add_findings(folder, findings)
+
+    def _finish(self, held_out: Predictions | None) -> dict[str, str]:
+        """Apply `refit`, `tta` and `calibrate`, and return what the user should know of them."""
+        module, params = self.module, self.module.params
+        if not (params.refit or params.tta or params.calibrate or held_out):
+            return {}
+        self.loop.adopt_average()
+        findings = {}
+        has_seen_val = held_out is not None or self.context.settings["data"].get("train_on_val")
+        if not has_seen_val:
+            held_out = self.predictions()
+            if params.tta:
+                held_out, findings["Mirroring"] = self._try_mirroring(held_out)
+        if params.refit and params.is_probe() and not has_seen_val:
+            with torch.no_grad():
+                module.fit_head(with_val=True)
+            has_seen_val = True
+        if params.calibrate and held_out and module.trunk is not None:
+            temperature = fit_temperature(*held_out)
+            module.divide_logits(temperature)
+            before, after = (_loss(held_out[0] / t, held_out[1]).mean() for t in (1, temperature))
+            findings["Calibration"] = (
+                f"a temperature of {temperature:.2f} takes the validation loss "
+                f"from {before:.4f} to {after:.4f}"
+            )
+        module.config["trained_on"] = ["train", "val"] if has_seen_val else ["train"]
+        return {"Trained on": self._describe_data(bool(has_seen_val))} | findings
+
+    def _try_mirroring(self, plain: Predictions) -> tuple[Predictions, str]:
+        """Keep mirroring if it lowers the calibrated loss by more than one standard error."""
+        logits, labels = plain
+        both = (logits + self.predictions(mirrored=True)[0]) / 2
+        before, after = (_loss(x / fit_temperature(x, labels), labels) for x in (logits, both))
+        gains = before - after
+        losses = f"the validation loss from {before.mean():.4f} to {after.mean():.4f}"
+        if not gains.mean() > gains.std() / math.sqrt(len(gains)):
+            return plain, f"not kept, since it takes {losses}, which is no clear gain"
+        self.module.model.mirrors = self.module.config["mirrors"] = True
+        return (both, labels), f"kept, since it takes {losses}; it doubles the latency"
+
+    def _describe_data(self, with_val: bool) -> str:
+        splits = self.module.splits
+        if not with_val:
+            return f"{len(splits['train']):,} images of the training split"
+        count = len(np.union1d(splits["train"], splits["val"]))
+        return f"{count:,} images of the training and validation splits together"
+
+
+class FoldTrainer:
+    """Cross-validates. A step trains a new model without one fold, and scores all folds so far.
+
+    The model that is exported is then trained on all of them.
+    """
+
+    module_class = ClassificationModule
+
+    def __init__(self, params: Mapping[str, Any], context: Context) -> None:
+        self._params = params
+        self._folds = context.epochs
+        self._context = replace(context, epochs=context.settings["fold_epochs"])
+        self._held_out: list[Predictions] = []
+        self._trainer = Trainer(params, self._context, fold=0)
+        self._next_fold: int | None = 0
+        """The fold of `_trainer`, while that has not been trained."""
+        self.loop, self.sizes = self._trainer.loop, self._trainer.sizes
+
+    def step(self) -> Metrics:
+        """Train without the next fold, and return the metrics of all images held out so far."""
+        metrics = self._train(len(self._held_out))
+        self._held_out.append(self._trainer.predictions())
+        module = self._trainer.module
+        mine = self._held_out if module.ranks.rank == 0 else []
+        pooled = ((logits.to(module.device), y.to(module.device)) for logits, y in mine)
+        return metrics | module.measure("val", pooled)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"held_out": [list(each) for each in self._held_out]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._held_out = [(logits, labels) for logits, labels in state["held_out"]]
+
+    def step_seconds(self, shared: Any, limit: int) -> float:
+        """Estimate the seconds of a fold."""
+        return self._trainer.step_seconds(shared, limit) * self._trainer.context.epochs
+
+    def illustrate(self) -> None:
+        """Log pictures of what was predicted for the images while they were held out."""
+        for name, picture in self._pictures():
+            self._context.log_image(name, picture)
+
+    def export(self, folder: Path) -> None:
+        """Train on all folds, and package that model."""
+        self._train(self._folds)
+        self._trainer.export(folder, self._pooled())
+        scores = f"each score is over {self._folds} folds, and each of a trial's epochs is one fold"
+        add_findings(folder, {"Folds": scores})
+
+    def test(self) -> Metrics:
+        """Return the test metrics of the model that `export` has trained."""
+        return self._trainer.test()
+
+    def _train(self, fold: int) -> Metrics:
+        """Train a new model to its end, and return its latest metrics."""
+        if fold != self._next_fold:
+            self._trainer = Trainer(self._params, self._context, fold)
+        self._next_fold = None
+        metrics = self._trainer.step()
+        while not self._trainer.is_done():
+            metrics |= self._trainer.step()
+        return metrics
+
+    def _pooled(self) -> Predictions:
+        logits, labels = zip(*self._held_out, strict=True)
+        return torch.cat(logits), torch.cat(labels)
+
+    def _pictures(self) -> Iterator[tuple[str, Image]]:
+        module = self._trainer.module
+        assert isinstance(module.dataset, Dataset)
+        folds = (module.dataset.at_fold(fold) for fold in range(len(self._held_out)))
+        rows = np.concatenate([fold.splits["val"] for fold in folds])
+        return TASK.import_module("plots").pictures(module, rows, [self._pooled()])
+
+
+def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, reduction="none")
