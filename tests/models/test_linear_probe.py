@@ -39,7 +39,9 @@ def test_it_takes_features_as_they_are_and_is_calibrated_on_new_ones():
 
 
 def test_noise_gets_a_stronger_penalty_than_signal():
-    assert fit_probe(*blobs(200, spread=30), 4).penalty > fit_probe(*blobs(200, spread=1), 4).penalty
+    assert (
+        fit_probe(*blobs(200, spread=30), 4).penalty > fit_probe(*blobs(200, spread=1), 4).penalty
+    )
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [0, 0, 2], [1] * 9 + [0], [0, 1] * 3])
@@ -56,7 +58,9 @@ def test_balancing_finds_more_of_a_rare_class():
     recalls = []
     for balanced in (False, True):
         probe = fit_probe(features[is_kept], labels[is_kept], 2, balanced)
-        recalls.append((features[labels == 1] @ probe.weight.T + probe.bias).argmax(1).float().mean())
+        recalls.append(
+            (features[labels == 1] @ probe.weight.T + probe.bias).argmax(1).float().mean()
+        )
     assert recalls[1] > recalls[0] + 0.2
 
 

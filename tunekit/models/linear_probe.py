@@ -14,7 +14,9 @@ _FOLDS, _ENOUGH_HELD_OUT, _MOST_FOR_CHOOSING = 5, 800, 10_000
 """A penalty is chosen on as many folds as hold enough samples, and on a sample of large data."""
 _CURVATURE = 0.02
 """About the mean of p (1 - p) near the solution, by which the features are preconditioned."""
-_ITERATIONS, _HISTORY, _TOLERANCE = 150, 10, 1e-5
+_PATH_ITERATIONS, _MOST_ITERATIONS = 50, 500
+"""The path only has to rank the penalties. The head that is kept converges."""
+_HISTORY, _TOLERANCE = 10, 1e-5
 _VARIANCE_FLOOR = 0.01
 """This share of the mean variance is added to each, so that a nearly dead feature stays small."""
 _LOG_TEMPERATURES = (-3, 3)
@@ -83,7 +85,7 @@ def _choose_penalty(
     if not is_held.any():  # Each class has one sample.
         return penalties[0], 1.0
     trained = (weights * ~is_held).repeat_interleave(len(penalties), 0)
-    heads = _fit_heads(inputs, labels, trained, penalties.repeat(count), classes)
+    heads = _fit_heads(inputs, labels, trained, penalties.repeat(count), classes, _PATH_ITERATIONS)
     by_fold = list(zip(is_held, heads.split(len(penalties)), strict=True))
     logits = torch.cat([inputs[held] @ path for held, path in by_fold], dim=1)
     truth = torch.cat([labels[held] for held, _ in by_fold])
@@ -105,9 +107,14 @@ def _consecutive_folds(labels: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _fit_heads(
-    inputs: Tensor, labels: Tensor, weights: Tensor, penalties: Tensor, classes: int
+    inputs: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+    penalties: Tensor,
+    classes: int,
+    iterations: int = _MOST_ITERATIONS,
 ) -> Tensor:
-    """Return converged heads (heads, features, classes), which one matrix product runs together.
+    """Return fitted heads (heads, features, classes), which one matrix product runs together.
 
     `weights` (heads, samples) says how much each head counts each sample. The last feature is 1,
     and has no penalty.
@@ -120,7 +127,7 @@ def _fit_heads(
     targets = labels[:, None].expand(-1, len(penalties))
     optimizer = torch.optim.LBFGS(
         [free],
-        max_iter=_ITERATIONS,
+        max_iter=iterations,
         history_size=_HISTORY,
         tolerance_change=_TOLERANCE * 1e-2,
         tolerance_grad=_TOLERANCE,

@@ -57,7 +57,9 @@ def simulate(*overrides, data=PHOTOS, cores=2, merits=MERITS, slots=1, gpus=0, s
     def epoch_seconds(params):
         passes = {"all": 1, "83%": 1.3, "67%": 1.7, "33%": 2.4, "none": 3.1}[params["freeze"]]
         model = params["backbone"], params["image_size"]
-        earlier = (trial.params for trial in state.trials if trial.history and trial.params != params)
+        earlier = (
+            trial.params for trial in state.trials if trial.history and trial.params != params
+        )
         is_cached = model in {(each["backbone"], each["image_size"]) for each in earlier}
         val_share = (not is_cached) if is_probe(params) else (passes - 1) / 2.1
         return (train_size(params) * passes + data.sizes["val"] * val_share) * image_seconds(params)
@@ -68,7 +70,9 @@ def simulate(*overrides, data=PHOTOS, cores=2, merits=MERITS, slots=1, gpus=0, s
     state = state or SearchState(opening(spec))
     state.apply(opening(spec))
     workload = Workload(score, epoch_seconds, lambda _: 1, slots, length, planner)
-    run = Simulation(spec, workload, state, now=state.trials[-1].spans[-1][1] if state.trials else 0)
+    run = Simulation(
+        spec, workload, state, now=state.trials[-1].spans[-1][1] if state.trials else 0
+    )
     run.run()
     state.next_step = create_scheduler(spec.space, spec.search, state, planner, slots).next_step()
     state.apply(SearchClosed(outcome="finished", elapsed=run.now))
@@ -93,12 +97,15 @@ def test_any_budget_has_an_early_model_and_ends_with_a_whole_one_in_time(data, m
 
 def test_a_short_budget_races_and_gives_the_winner_of_the_race_the_largest_size_that_fits():
     state, seconds = simulate("search.time=5m")
-    *race, (backbone, size, samples, freeze) = steps(state)[:5]
-    assert race[0] == (MOBILENET, 128, None, "all")
-    assert {step[0] for step in race if step[2] == 256} == {MOBILENET, DINO, CONVNEXT}
+    assert {step[0] for step in steps(state) if step[2] == 256} == {MOBILENET, DINO, CONVNEXT}
     assert state.winner().params["backbone"] == DINO and state.winner().params["image_size"] > 160
     assert all(step[3] == "all" for step in steps(state)) and seconds > 200
-    assert f"fine-tune {DINO}" in state.next_step.description or "px" in state.next_step.description
+    assert state.next_step.budget == 600
+
+
+def test_with_no_time_for_a_race_the_usual_winner_gets_a_sample_of_smaller_images():
+    state, _ = simulate("search.time=27s")
+    assert steps(state)[1][0] == DINO and steps(state)[1][1] < 126 and state.winner().number == 1
 
 
 def test_the_race_and_not_the_portfolio_s_order_picks_the_backbone():
@@ -114,7 +121,7 @@ def test_time_for_one_training_is_spent_on_one_and_not_on_stumps():
 
 
 def test_with_time_for_many_trainings_optuna_proposes_them_and_rungs_prune_them():
-    state, _ = simulate("search.time=30m", cores=100, gpus=1, slots=4)
+    state, _ = simulate("search.time=30m", cores=400, gpus=1, slots=4)
     tuned = [trial for trial in state.trials if not is_probe(trial.params)]
     assert len({trial.params["trunk_lr"] for trial in tuned}) == len(tuned) > 10
     assert len({trial.params["backbone"] for trial in tuned}) == 1

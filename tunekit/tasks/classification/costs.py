@@ -11,8 +11,8 @@ from tunekit.tasks.classification.settings import SPEED
 
 _SIZE_EXPONENT = 2.05
 """Time grows with the area of an image, and a little faster for attention."""
-_JOB_SECONDS, _EXPORT_SECONDS = 2.5, 5.0
-"""The time to build a model and measure its latency, and to package it with its ONNX file."""
+_JOB_SECONDS, _EXPORT_SECONDS, _PICTURE_SECONDS = 2.0, 3.0, 0.5
+"""The times to build a model and measure its latency, to package it, and to draw pictures."""
 _HEAD_MILLISECONDS = 0.06
 """The time to fit a head, for each sample and class, on one core of the reference machine."""
 _BACKWARD = 2.1
@@ -97,7 +97,11 @@ class CostModel:
     def picture_seconds(self, params: Params) -> float:
         """Return the time to draw a trial's pictures."""
         images = 0 if self._data.folds else self._data.sizes["val"] * _trained_share(params)
-        return _JOB_SECONDS / 2 + images * self.image_seconds(params)
+        return _PICTURE_SECONDS + images * self.image_seconds(params)
+
+    def pass_seconds(self, params: Params) -> float:
+        """Return the time to run the backbone on a trial's training and validation images."""
+        return (self.train_size(params) + self._data.sizes["val"]) * self.image_seconds(params)
 
     def train_size(self, params: Params) -> int:
         """Return the number of images that a trial learns from."""

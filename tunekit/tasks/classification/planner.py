@@ -21,8 +21,8 @@ from tunekit.tasks.classification.settings import SPEED
 
 _MARGIN = 1.07
 _TINY_SIDE = 48
-_FIRST_SECONDS, _FIRST_SHARE = 20, 0.25
-"""The first model takes at most so long, and this share of the budget."""
+_FIRST_SECONDS, _FIRST_SHARE = 20, 0.025
+"""The first model learns from a sample, if all data takes longer or more of the budget."""
 _RACE_SHARE, _SCRATCH_SHARE = 0.25, 0.35
 """The shares of the budget for the race, and for the small CNN until it has proved itself."""
 _RACE_SAMPLES_A_CLASS = 8
@@ -31,8 +31,8 @@ _RUNNER_UP_SHARE, _OTHERS_SHARE = 0.1, 0.02
 _TTA_SHARE = 0.04
 """Mirroring at test time is tried where that adds less than this share of the budget."""
 _LEAST_EPOCHS = 3
-_LEAST_SIZE_SHARE = 0.75
-"""Fine-tuning on images that are smaller still than the best probe's would not catch up."""
+_LEAST_SIZE_SHARE = 0.65
+"""A trial that has to shrink its images by more, for lack of time, is not worth it."""
 _TRAININGS_FOR_A_SEARCH = 8
 """With time for fewer trainings, each one runs to its end."""
 _HEAD_LR, _SCRATCH_LR = 3e-4, 3e-3
@@ -114,6 +114,7 @@ class _Decision:
         names, order = self._space.extremes("backbone"), list(portfolio())
         names.sort(key=lambda name: order.index(name) if name in order else -1)
         self._entries = [entry_for(name) for name in names if name != SCRATCH_CNN]
+        self._quickest = entry_for(self._space.baseline()["backbone"])
         self._tries_scratch = SCRATCH_CNN in names and self._data.side <= _TINY_SIDE
         self._reserved = sum(
             self._costs.delivery_seconds(t.params) for t in self._trials[:1] if t.metrics
@@ -123,61 +124,83 @@ class _Decision:
     def stages(self) -> Iterator[Stage]:
         if not self._trials:
             yield self._first_probe()
-        if self._is_timed and self._awaits(self._trials) and not self._scored():
+        if self._is_timed and not self._scored() and self._awaits(self._trials):
             return  # Nothing is known of the machine's speed yet.
-        yield from self._race()
         if self._tries_scratch and not self._of(SCRATCH_CNN):
             yield from self._trainings(entry_for(SCRATCH_CNN), _SCRATCH_SHARE * self._budget)
+        yield from self._race()
         if self._awaits(t for t in self._trials if self._is_raced(t.params)):
             return
-        best, *others = self._by_race() or [None]
-        leader = next(iter(self._scored()), None)
-        if best and not (leader and leader.params["backbone"] == SCRATCH_CNN):
-            yield from self._larger_probe(best, math.inf)
-        for place, entry in enumerate(others):
-            is_runner_up = place == 0 or entry == self._entries[0]
-            share = _RUNNER_UP_SHARE if is_runner_up else _OTHERS_SHARE
-            if entry and (is_runner_up or self._is_timed):
-                yield from self._larger_probe(entry, share * self._budget)
+        ranked = self._by_race()
+        leader = next((trial.params["backbone"] for trial in self._scored()), None)
+        if leader != SCRATCH_CNN:
+            yield from self._long_shot()
+            yield from self._larger_probes(ranked)
         if self._awaits(t for t in self._trials if is_probe(t.params)):
             return
         if leader:
-            yield from self._trainings(entry_for(leader.params["backbone"]), math.inf)
-        for entry in filter(None, [best, *others][:2] if self._is_timed else []):
+            yield from self._trainings(entry_for(leader), math.inf)
+        for entry in ranked[:2] if self._is_timed else []:
             yield from self._larger_probe(entry, math.inf)
 
     # Probes
 
     def _first_probe(self) -> Stage:
-        entry = entry_for(self._space.baseline()["backbone"])
-        most = min(_FIRST_SECONDS, _FIRST_SHARE * self._budget) if self._is_timed else math.inf
         size = self._space.baseline()["image_size"]
-        options = [self._probe(entry, size, samples) for samples in self._sample_sizes()]
-        return next((stage for stage in options if stage.seconds <= most), options[-1])
+        whole = self._probe(self._quickest, size, None)
+        if not self._is_timed or whole.seconds <= min(_FIRST_SECONDS, _FIRST_SHARE * self._budget):
+            return whole
+        return self._probe(self._quickest, size, self._sample_sizes()[-1])
 
     def _race(self) -> Iterator[Stage]:
         """Yield a probe on a sample for each backbone that would have time for more after it."""
-        spent, sample = 0.0, self._sample_sizes()[-1]
-        quickest = entry_for(self._space.baseline()["backbone"])
-        if len(self._entries) == 1 and self._scored():
-            return
-        for entry in dict.fromkeys([quickest, *self._entries]):
-            if raced := [t.params for t in self._of(entry.name) if self._is_raced(t.params)]:
-                spent += self._uncached_seconds(raced[0])
-                if self._scored(entry.name) or not self._has_limits():
-                    continue
-            sizes = [size for size in self._sizes(entry) if size <= entry.first_size]
-            options = (
-                self._probe(entry, size, sample) for size in sizes or self._sizes(entry)[-1:]
-            )
-            stage = next((each for each in options if self._meets_limits(each)), None)
+        raced = [trial.params for trial in self._trials if self._is_raced(trial.params)]
+        time_for_all = _RACE_SHARE * self._budget * self._slots
+        time_for_all -= sum(map(self._costs.pass_seconds, raced))
+        for place, entry in enumerate(self._entries):
+            if any(self._is_raced(trial.params) for trial in self._scored(entry.name)):
+                continue
+            stage = next(self._race_options(entry), None)
             if stage is None or self._was_tried(stage):
                 continue
-            has_share = spent + stage.seconds <= _RACE_SHARE * self._budget * self._slots
-            if has_share and self._fits(stage, extra=stage.seconds if sample else 0):
+            if entry == self._quickest:  # It has a score, which compares only on the same sample.
+                most = math.inf if raced or not self._scored() else 0
+            elif place > self._entries.index(self._quickest):  # It is slower, and usually worse.
+                most = _OTHERS_SHARE * self._budget
+            else:
+                most = time_for_all
+            more = stage.seconds if self._sample_sizes()[-1] else 0
+            if stage.seconds <= most and self._fits(stage, extra=more):
                 yield stage
 
-    def _by_race(self) -> list[Entry | None]:
+    def _race_options(self, entry: Entry) -> Iterator[Stage]:
+        """Yield the probes on the race's sample that meet the limits, the largest images first."""
+        sizes = [size for size in self._sizes(entry) if size <= self._race_size(entry)]
+        stages = (self._probe(entry, size, self._sample_sizes()[-1]) for size in sizes)
+        return filter(self._meets_limits, stages)
+
+    def _long_shot(self) -> Iterator[Stage]:
+        """With no time for a race, yield the usual winner on a sample: it often wins even so."""
+        favourite = self._entries[0]
+        if all(
+            trial.params["backbone"] in (self._quickest.name, SCRATCH_CNN) for trial in self._trials
+        ):
+            for stage in self._race_options(favourite) if not self._of(favourite.name) else ():
+                size = stage.space.baseline()["image_size"]
+                if size >= _LEAST_SIZE_SHARE * self._race_size(favourite) and self._fits(stage):
+                    yield stage
+
+    def _larger_probes(self, ranked: Sequence[Entry]) -> Iterator[Stage]:
+        """Yield a larger probe of the race's winner, and of the others as far as that is cheap."""
+        for place, entry in enumerate(ranked):
+            if place == 0:
+                yield from self._larger_probe(entry, math.inf)
+            elif place == 1 or entry == self._entries[0]:
+                yield from self._larger_probe(entry, _RUNNER_UP_SHARE * self._budget)
+            elif self._is_timed:
+                yield from self._larger_probe(entry, _OTHERS_SHARE * self._budget)
+
+    def _by_race(self) -> list[Entry]:
         """Return the backbones that meet the constraints, by their loss in the race.
 
         On a small sample, the loss tells them apart far better than accuracy does.
@@ -188,13 +211,13 @@ class _Decision:
             raced = [t for t in scored if self._is_raced(t.params)] or scored
             return min(t.metrics["val_loss"] for t in raced if t.metrics)
 
-        return [*sorted((e for e in self._entries if self._scored(e.name)), key=loss)]
+        return sorted((e for e in self._entries if self._scored(e.name)), key=loss)
 
     def _larger_probe(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
         """Yield the probe with the most data, and then the largest images, if it is a step up."""
         sizes = self._sizes(entry)
         if not (self._is_timed or self._planner.has_gpu):
-            sizes = [size for size in sizes if size <= entry.first_size] or sizes[-1:]
+            sizes = [size for size in sizes if size <= self._race_size(entry)]
         probes = [t.params for t in self._of(entry.name) if is_probe(t.params)]
         usable = [t.params for t in self._scored(entry.name) if is_probe(t.params)]
         least = min(params["image_size"] for params in probes)
@@ -227,10 +250,11 @@ class _Decision:
 
     def _is_raced(self, params: Params) -> bool:
         sample = self._space.narrowed({"samples": [self._sample_sizes()[-1]]}).baseline()["samples"]
-        if not is_probe(params) or params["samples"] != sample:
-            return False
-        entry = entry_for(params["backbone"])
-        return params["image_size"] <= max(entry.first_size, self._sizes(entry)[-1])
+        size = self._race_size(entry_for(params["backbone"]))
+        return is_probe(params) and params["samples"] == sample and params["image_size"] <= size
+
+    def _race_size(self, entry: Entry) -> int:
+        return max(entry.first_size, self._sizes(entry)[-1])
 
     def _covers(self, done: Params, new: Params) -> bool:
         sizes = map(self._costs.train_size, (done, new))
@@ -346,10 +370,6 @@ class _Decision:
 
     def _varied_keys(self) -> set[str]:
         return {name.partition(".")[0] for name in searched(self._space)}
-
-    def _uncached_seconds(self, params: Params) -> float:
-        images = self._costs.train_size(params) + self._data.sizes["val"]
-        return images * self._costs.image_seconds(params)
 
     def _was_tried(self, stage: Stage) -> bool:
         params = self._planner.complete(stage.space.baseline())
