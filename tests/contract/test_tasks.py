@@ -151,7 +151,10 @@ def outcome_of(encoders):
     return trained_once
 
 
-@pytest.mark.parametrize(("task", "setting"), [(t, key) for t in CASES for key in settings_of(t)])
+@pytest.mark.parametrize(
+    ("task", "setting"),
+    [(t, key) for t in CASES for key in settings_of(t) if key not in CASES[t].only_for_the_export],
+)
 def test_every_setting_has_an_effect(task, setting, outcome_of):
     before, after = CASES[task].changes[setting]
     leaves_the_weights_alone = setting in CASES[task].leave_the_weights_alone

@@ -15,7 +15,7 @@ def search(*arguments):
 
 
 def test_flowers_with_a_frozen_pretrained_trunk(real_data):
-    budget = "space.freeze=all", "search.trials=12"
+    budget = "space.freeze=all", "space.backbone=resnet18.a1_in1k", "search.trials=12"
     result, notes = search("classification", "--data", real_data / "flowers", *budget)
     assert "5 classes: daisy, dandelion, roses, sunflowers, tulips" in notes
     assert result["best"]["value"] > 0.84 and result["best"]["test"] is None

@@ -26,6 +26,8 @@ class Case:
         {"ema_decay", "metric", "min_epochs", "patience", "nms_iou", "score_threshold"}
         | {"tile_overlap", "window", "overlap", "smoothing"}
     )
+    only_for_the_export: frozenset = frozenset({"refit", "tta", "calibrate"})
+    """The settings that act after training. The task's own tests show their effects."""
     other_metrics: frozenset = frozenset()
     """Those that its sample does not give."""
 
@@ -83,6 +85,7 @@ BACKBONE_CHANGES = LOOP_CHANGES | {
     "checkpoint_prefix": change("checkpoint_prefix", "teacher", checkpoint="encoders.pt"),
     "pretrained": change("pretrained", True),
     "freeze": change("freeze", "layer1"),
+    "layer_decay": change("layer_decay", 0.5),
 }
 
 DENSE_CHANGES = BACKBONE_CHANGES | {
@@ -127,6 +130,8 @@ CASES = {
             "cutmix": change("cutmix", 0.5),
             "label_smoothing": change("label_smoothing", 0.1),
             "balanced": change("balanced", True),
+            "samples": change("samples", 100),
+            "max_epochs": change("max_epochs", 2),
             "model": change("model", instead_of("timm", "Net")),
             "loss": change("loss", part("two_terms")),
             "metric": change("metric", part("counted")),

@@ -21,9 +21,8 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.spec.sampler import SamplerChoice
-from tunekit.strategy.rungs import REDUCTION
 from tunekit.strategy.simulation import Simulation, Workload
-from tunekit.tasks.base.stages import TrialView
+from tunekit.tasks.base.stages import TrialView, foretell
 from tunekit.tasks.base.task import Prepared
 
 _MAX_KINDS = 8
@@ -116,33 +115,28 @@ def estimate(
 def estimate_stages(
     spec: Spec, prepared: Prepared, placement: Placement, baseline: Metrics, cost: Cost
 ) -> tuple[Estimate, list[str]]:
-    """Estimate a search in stages from the baseline's metrics and cost, and describe its steps.
-
-    Its planner says how each trial is likely to do. Trials that may be pruned count as a third.
-    """
-    planner, slots = prepared.planner, placement.slots
+    """Estimate a search in stages from the baseline's metrics and cost, and describe its steps."""
+    planner, limit = prepared.planner, spec.search.time or math.inf
     assert planner is not None
-    limit, wanted = spec.search.time or math.inf, spec.search.trials or _MAX_SIMULATED_TRIALS
-    trials: list[TrialView] = []
-    steps = Counter[str]()
-    seconds = _STAGED_START_SECONDS
-    while len(trials) < wanted:
-        left = limit - seconds - planner.closing_seconds(trials, 1)
-        if not (stage := planner.next_stage(trials, left, limit, slots)):
-            break
-        params = stage.space.baseline()
-        trials = (
-            planner.with_likely_result(params, trials) if trials else [TrialView(params, baseline)]
-        )
-        is_pruned = stage.is_pruned and steps[stage.description]
-        seconds += stage.seconds / (REDUCTION * slots if is_pruned else 1)
-        steps[stage.description] += 1
-    seconds += planner.closing_seconds(trials, 1)
-    memory = _memory(prepared, placement, {None: cost})
+    trials = [TrialView(spec.space.baseline(), baseline)]
+    seconds = _STAGED_START_SECONDS + planner.training_seconds(trials[0].params, trials)
+    foretold = foretell(planner, trials, seconds, limit, placement.slots)
+    steps = list(islice(foretold, (spec.search.trials or _MAX_SIMULATED_TRIALS) - 1))
+    if steps:
+        trials = planner.with_likely_result(steps[-1][0].space.baseline(), trials)
+        seconds = steps[-1][1]
+    seconds = min(limit, seconds + planner.closing_seconds(trials, 1))
     found = Estimate(
-        seconds, (seconds, seconds), len(trials), False, memory, cost.device_memory, str(placement)
+        seconds=seconds,
+        spread=(seconds, seconds),
+        trials=1 + len(steps),
+        ends_by_time=seconds >= limit,
+        memory=_memory(prepared, placement, {None: cost}),
+        device_memory=cost.device_memory,
+        placement=str(placement),
     )
-    return found, [text if n == 1 else f"{text}, {n} times" for text, n in steps.items()]
+    counts = Counter(stage.description for stage, _ in steps)
+    return found, [text if n == 1 else f"{text}, {n} times" for text, n in counts.items()]
 
 
 def _wanted_trials(spec: Spec) -> int:

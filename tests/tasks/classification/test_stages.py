@@ -22,6 +22,7 @@ DINO, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k_ft_
 MOBILENET, RESNET = "mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k"
 PHOTOS = DataShape({"train": 2000, "val": 500, "test": 500}, classes=5, side=400)
 DIGITS = DataShape({"train": 57_500, "val": 2500, "test": 10_000}, classes=10, side=28)
+TWO_CORES = (Machine(2),)
 MERITS = {DINO: 0.9, CONVNEXT: 0.87, MOBILENET: 0.8, RESNET: 0.75, "cnn": 0.5}
 
 
@@ -30,7 +31,7 @@ def all_weights_are_here(monkeypatch):
     monkeypatch.setattr(auto_space, "fetch_weights", list)
 
 
-def shipped(*overrides, machines=(Machine(2),), earlier=None):
+def shipped(*overrides, machines=TWO_CORES, earlier=None):
     return fit_defaults(load_any_spec("classification", overrides, None), earlier, machines)
 
 
@@ -105,7 +106,11 @@ def test_a_short_budget_races_and_gives_the_winner_of_the_race_the_largest_size_
 
 def test_with_no_time_for_a_race_the_usual_winner_gets_a_sample_of_smaller_images():
     state, _ = simulate("search.time=27s")
-    assert steps(state)[1][0] == DINO and steps(state)[1][1] < 126 and state.winner().number == 1
+    assert (
+        steps(state)[1][0] == DINO
+        and steps(state)[1][1] < 126
+        and state.winner().params["backbone"] == DINO
+    )
 
 
 def test_the_race_and_not_the_portfolio_s_order_picks_the_backbone():
@@ -125,7 +130,7 @@ def test_with_time_for_many_trainings_optuna_proposes_them_and_rungs_prune_them(
     tuned = [trial for trial in state.trials if not is_probe(trial.params)]
     assert len({trial.params["trunk_lr"] for trial in tuned}) == len(tuned) > 10
     assert len({trial.params["backbone"] for trial in tuned}) == 1
-    assert {trial.epochs for trial in tuned} >= {1, 9}
+    assert {trial.epochs for trial in tuned} >= {1, 9} and tuned[0].number < 16
     assert all("lr" not in trial.params for trial in state.trials if is_probe(trial.params))
 
 
@@ -153,7 +158,8 @@ def test_more_time_takes_the_step_that_was_foretold_and_repeats_nothing():
     state, _ = simulate("search.time=1m")
     before, step = len(state.trials), state.next_step
     state, _ = simulate(f"search.time={step.budget}", state=state)
-    assert state.trials[before].params["backbone"] in step.description
+    assert state.trials[-1].number >= before and DINO in step.description
+    assert state.winner().number >= before and state.winner().params["backbone"] == DINO
     assert len(set(steps(state))) == len(state.trials)
 
 

@@ -1,7 +1,7 @@
 """Successive halving in which the task says what kind of trial comes next."""
 
 import math
-from typing import Any
+from itertools import islice
 
 from tunekit.ledger.events import NextStep
 from tunekit.ledger.state import SearchState
@@ -12,10 +12,12 @@ from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.rungs import Rungs
 from tunekit.strategy.schedulers.base import MARGIN, Plan
 from tunekit.strategy.schedulers.halving import HalvingScheduler
-from tunekit.tasks.base.stages import Stage, StagePlanner, TrialView
+from tunekit.tasks.base.stages import Stage, StagePlanner, TrialView, foretell
 
 _LARGER_BUDGETS = (2, 4, 8, 16, 32)
 """The multiples of a budget for which the planner is asked what it would do next."""
+_FORETOLD = 8
+"""Of so many next steps, the longest is named."""
 
 
 class StagedScheduler(HalvingScheduler):
@@ -42,12 +44,13 @@ class StagedScheduler(HalvingScheduler):
         return self._planner.is_exact(trial.params)
 
     def next_step(self) -> NextStep | None:
-        if not self.search.time:
+        if not (self.search.time and self.state.scored(1)):
             return None
         trials, used = self._trials(), self.state.latest.elapsed
         for factor in _LARGER_BUDGETS:
             budget = 60 * math.ceil(factor * self.search.time / 60)
-            if stage := self._planner.next_stage(trials, budget - used, budget, self._slots):
+            steps = islice(foretell(self._planner, trials, used, budget, self._slots), _FORETOLD)
+            if stage := max((stage for stage, _ in steps), key=lambda s: s.seconds, default=None):
                 return NextStep(budget=budget, description=stage.description)
         return None
 
@@ -90,8 +93,7 @@ class StagedScheduler(HalvingScheduler):
 
     def _proposer_for(self, stage: Stage) -> Proposer:
         if (key := repr(stage.space)) not in self._proposers:
-            changes: dict[str, Any] = {"try_first": None}
-            search = self.search.model_copy(update=changes)
+            search = self.search.model_copy(update={"try_first": None})
             self._proposers[key] = Proposer(stage.space, search, self.state)
         return self._proposers[key]
 

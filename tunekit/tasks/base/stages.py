@@ -1,6 +1,6 @@
 """How a task leads a search through stages, such as racing backbones and then tuning the best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -60,3 +60,18 @@ class StagePlanner(Protocol):
 
     def is_exact(self, params: Params) -> bool:
         """Whether such a trial comes out the same on every seed."""
+
+
+def foretell(
+    planner: StagePlanner, trials: Sequence[TrialView], used: float, budget: float, slots: int
+) -> Iterator[tuple[Stage, float]]:
+    """Yield the stage of each trial that is likely to follow, and the seconds used by its end.
+
+    Trials that may be pruned run side by side, and take a third of a training on average.
+    """
+    while stage := planner.next_stage(
+        trials, budget - used - planner.closing_seconds(trials, 1), budget, slots
+    ):
+        trials = planner.with_likely_result(stage.space.baseline(), trials)
+        used += stage.seconds / (3 * slots if stage.is_pruned else 1)
+        yield stage, used

@@ -78,7 +78,8 @@ class CostModel:
     def epoch_seconds(self, params: Params) -> float:
         """Return the time of an epoch of fine-tuning, corrected by one that has been timed."""
         for trial in self._trials:
-            if trial.epoch_seconds and trial.params["backbone"] == params["backbone"]:
+            is_alike = trial.params["backbone"] == params["backbone"] and not is_probe(trial.params)
+            if is_alike and trial.epoch_seconds:
                 epochs = trial.params["max_epochs"] if self._data.folds else 1
                 share = self._modelled_epoch(params) / self._modelled_epoch(trial.params)
                 return share * trial.epoch_seconds / (epochs or 1)

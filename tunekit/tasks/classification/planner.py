@@ -68,20 +68,14 @@ class ClassificationPlanner:
         return pictures + sum(map(costs.delivery_seconds, best[:1]))
 
     def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
-        costs, order = self.costs(trials), list(portfolio())
-
-        def place(params: Params) -> tuple[int, float]:
-            name = params["backbone"]
-            return order.index(name) if name in order else 0, -costs.image_seconds(params)
-
-        usual = {SPEED: 1 / costs.image_seconds(params)}
-        metrics = {**(trials[0].metrics or {}), **costs.footprint(params), **usual}
-        found = [
-            trial._replace(metrics={**trial.metrics, "val_loss": place(trial.params)[0]})
-            for trial in [TrialView(params, metrics), *trials]
-            if trial.metrics
-        ]
-        return sorted(found, key=lambda trial: place(trial.params))
+        costs, leader = self.costs(trials), trials[0]
+        name, leading = params["backbone"], leader.params["backbone"]
+        is_new = all(trial.params["backbone"] != name for trial in trials)
+        leads = name == leading or (is_new and _usual_place(name) < _usual_place(leading))
+        metrics = {**(leader.metrics or {}), **costs.footprint(params)}
+        metrics["val_loss"] = metrics.get("val_loss", 1) * (0.9 if leads else 2)
+        new = TrialView(params, metrics | {SPEED: 1 / costs.image_seconds(params)})
+        return [new, *trials] if leads else [*trials, new]
 
     def is_exact(self, params: Params) -> bool:
         return is_probe(params)
@@ -111,8 +105,7 @@ class _Decision:
         self._costs = planner.costs(trials)
         self._left, self._budget, self._slots = seconds_left, budget, slots
         self._is_timed = budget < math.inf
-        names, order = self._space.extremes("backbone"), list(portfolio())
-        names.sort(key=lambda name: order.index(name) if name in order else -1)
+        names = sorted(self._space.extremes("backbone"), key=_usual_place)
         self._entries = [entry_for(name) for name in names if name != SCRATCH_CNN]
         self._quickest = entry_for(self._space.baseline()["backbone"])
         self._tries_scratch = SCRATCH_CNN in names and self._data.side <= _TINY_SIDE
@@ -219,7 +212,8 @@ class _Decision:
         if not (self._is_timed or self._planner.has_gpu):
             sizes = [size for size in sizes if size <= self._race_size(entry)]
         probes = [t.params for t in self._of(entry.name) if is_probe(t.params)]
-        usable = [t.params for t in self._scored(entry.name) if is_probe(t.params)]
+        running = (trial for trial in self._of(entry.name) if trial.is_running)
+        usable = [t.params for t in [*self._scored(entry.name), *running] if is_probe(t.params)]
         least = min(params["image_size"] for params in probes)
         for samples in self._sample_sizes():
             for size in (size for size in sizes if size >= least):
@@ -228,7 +222,7 @@ class _Decision:
                     return
                 is_affordable = stage.seconds <= most_seconds and self._fits(stage)
                 if is_affordable and self._meets_limits(stage) and not self._was_tried(stage):
-                    yield self._with_tta(stage)
+                    yield mirrored if self._fits(mirrored := self._with_tta(stage)) else stage
                     return
 
     def _probe(self, entry: Entry, size: int, samples: int | None) -> Stage:
@@ -265,7 +259,7 @@ class _Decision:
     def _trainings(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
         """Yield the most thorough training of `entry` that fits, unless a better one has run."""
         done = [t.params for t in self._of(entry.name) if not is_probe(t.params)]
-        for stage in self._training_options(entry):
+        for stage in map(self._with_tta, self._training_options(entry)):
             params = self._planner.complete(stage.space.baseline())
             if is_probe(params) or not self._meets_limits(stage):
                 continue
@@ -276,7 +270,7 @@ class _Decision:
                 return
             if stage.seconds <= most_seconds and self._fits(stage):
                 trainings = self._budget * self._slots / stage.seconds
-                yield replace(self._with_tta(stage), is_pruned=trainings > _TRAININGS_FOR_A_SEARCH)
+                yield replace(stage, is_pruned=trainings > _TRAININGS_FOR_A_SEARCH)
                 return
 
     def _training_options(self, entry: Entry) -> Iterator[Stage]:
@@ -345,7 +339,7 @@ class _Decision:
         params = self._planner.complete(stage.space.baseline())
         mirrored = self._costs.delivery_seconds({**params, "tta": True})
         extra = mirrored - self._costs.delivery_seconds(params)
-        if extra > _TTA_SHARE * self._budget or not self._fits(stage, extra):
+        if extra > _TTA_SHARE * self._budget:
             return stage
         members = {
             **stage.space.members,
@@ -390,6 +384,11 @@ class _Decision:
     @staticmethod
     def _awaits(trials: Iterable[TrialView]) -> bool:
         return any(trial.is_running for trial in trials)
+
+
+def _usual_place(backbone: str) -> int:
+    """Return its place in the portfolio. One that a user has added is expected to be good."""
+    return list(portfolio()).index(backbone) if backbone in portfolio() else -1
 
 
 def _effort(params: Mapping[str, Any]) -> tuple[float, ...]:
