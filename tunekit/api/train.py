@@ -19,7 +19,7 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
 from tunekit.spec.sampler import SAMPLER_NAMES, SamplerChoice
-from tunekit.spec.space import Keys, Point, searched
+from tunekit.spec.space import Point
 from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import TrainingSettings
 
@@ -71,7 +71,7 @@ def train(
             options.earlier_membership = folder.read_membership()
         if isinstance(folder, StoredFolder) and not out:
             options.out = folder.storage.beside(f"{folder.storage.name}-{suffix}").uri
-        checked = _without_other_parameters(_stored_spec(state, overrides, data), picked)
+        checked = _without_other_parameters(_stored_spec(state, picked, overrides, data), picked)
         point = picked.point
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
@@ -96,9 +96,17 @@ def _pick_trial(folder: SearchFolder, number: int | None) -> tuple[SearchState, 
     return state, winner
 
 
-def _stored_spec(state: SearchState, overrides: Overrides, data: PathLike | None) -> Spec:
-    """Return the spec that a search ran with, and warn of any code that has changed since."""
-    spec = load_any_spec(state.opened.spec, overrides, data)
+def _stored_spec(
+    state: SearchState, trial: Trial, overrides: Overrides, data: PathLike | None
+) -> Spec:
+    """Return the spec that a search ran with, and warn of any code that has changed since.
+
+    A setting that the stage of `trial` did without goes back to the task's default.
+    """
+    stored = state.opened.spec
+    kept = trial.params.keys() | {keys[0] for keys in trial.lacks}
+    space = {key: node for key, node in stored["space"].items() if key in kept}
+    spec = load_any_spec(stored | {"space": space}, overrides, data)
     refuse_credentials(spec.document, state.opened.spec)
     spec = with_recorded_env(state, spec)
     if changed := CodeSnapshot(spec).changed_since(state.opened):
@@ -118,16 +126,10 @@ def _without_other_parameters(spec: Spec, trial: Trial) -> Spec:
     is_longer = ("search", "epochs") in spec.document.overridden and isinstance(spec.task, str)
     left_out = [
         keys
-        for keys in [*_unused_by(trial, spec), *([("max_epochs",)] if is_longer else [])]
+        for keys in [*trial.lacks, *([("max_epochs",)] if is_longer else [])]
         if not any(keys[: len(path)] == path or set(keys) <= set(path) for path in typed)
     ]
     return replace(spec, space=spec.space.without(left_out))
-
-
-def _unused_by(trial: Trial, spec: Spec) -> list[Keys]:
-    """Return the settings that are newer than `trial`, or that its stage did without."""
-    varied = {name.partition(".")[0] for name in searched(spec.space)}
-    return [*trial.lacks, *((key,) for key in varied - trial.params.keys())]
 
 
 def _single_trial_spec(spec: Spec, point: Point, suffix: str) -> Spec:

@@ -112,10 +112,12 @@ def _extra_arguments(
     options: list[Any] = [{"output_stride": 16}] if config.dilated else []
     if network.pretrained_cfg.get("fixed_input_size"):
         if config.image_size:
-            # One that takes other sizes than it was built for refuses a part of a patch.
+            # One that takes any size at run time refuses a part of a patch. Others leave it out.
             is_dynamic = getattr(network, "dynamic_img_size", False)
-            pads = is_dynamic and config.image_size % network.patch_embed.patch_size[0]
-            return {"img_size": config.image_size} | ({"dynamic_img_pad": True} if pads else {})
+            has_rest = is_dynamic and config.image_size % network.patch_embed.patch_size[0]
+            return {"img_size": config.image_size} | (
+                {"dynamic_img_size": False} if has_rest else {}
+            )
         options = _ANY_SIZE
     for option in options:
         with suppress(AssertionError, TypeError, ValueError):
