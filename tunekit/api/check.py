@@ -95,8 +95,8 @@ def _check_stages(
     metrics, _ = runner.run_as_a_trial(dry_run.short_trial, baseline)
     cost = runner.run_as_a_trial(dry_run.time_loop, baseline)
     found, steps = estimate_stages(spec, prepared, runner.placement, metrics, cost)
-    plan = "; ".join(["begin with the defaults", *steps])
-    return CheckResult(spec.name, facts | {"Likely plan": plan}, training, estimate=found)
+    plan = {f"Step {number}": text for number, text in enumerate(["try the defaults", *steps], 1)}
+    return CheckResult(spec.name, facts | plan, training, estimate=found)
 
 
 def _try_own_trainer(

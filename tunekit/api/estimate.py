@@ -123,7 +123,7 @@ def estimate_stages(
     foretold = foretell(planner, trials, seconds, limit, placement.slots)
     steps = list(islice(foretold, (spec.search.trials or _MAX_SIMULATED_TRIALS) - 1))
     if steps:
-        trials = planner.with_likely_result(steps[-1][0].space.baseline(), trials)
+        trials = planner.with_likely_result(steps[-1][0].params, trials)
         seconds = steps[-1][1]
     seconds = min(limit, seconds + planner.closing_seconds(trials, 1))
     found = Estimate(

@@ -48,6 +48,11 @@ def entry_for(name: str) -> Entry:
     return portfolio().get(name, Entry(name))
 
 
+def usual_place(name: str) -> int:
+    """Return a backbone's place in the portfolio. One that a user adds is expected to be good."""
+    return list(portfolio()).index(name) if name in portfolio() else -1
+
+
 def fetch_weights(names: Iterable[str]) -> list[str]:
     """Download the weights of these backbones once, and return those that are on this machine.
 

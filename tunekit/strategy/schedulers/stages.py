@@ -105,7 +105,6 @@ class StagedScheduler(HalvingScheduler):
                 params=trial.params,
                 metrics=trial.best.metrics if trial.best else None,
                 is_running=trial.state == "running",
-                meets_constraints=trial.meets_constraints,
                 epoch_seconds=self._timings.epoch(trial) if trial.epochs > 1 else 0,
             )
             for trial in trials

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from tunekit.contract import Metrics
@@ -17,7 +18,6 @@ class TrialView(NamedTuple):
     metrics: Metrics | None
     """Those of its best epoch, or None if it has no score."""
     is_running: bool = False
-    meets_constraints: bool = True
     epoch_seconds: float = 0
 
 
@@ -33,6 +33,11 @@ class Stage:
     """The time that one of its trials is expected to take."""
     is_pruned: bool = False
     """Whether its trials are compared at rungs. Otherwise each runs to its end."""
+
+    @cached_property
+    def params(self) -> Params:
+        """The parameters of its first trial."""
+        return self.space.baseline()
 
 
 class StagePlanner(Protocol):
@@ -72,6 +77,6 @@ def foretell(
     while stage := planner.next_stage(
         trials, budget - used - planner.closing_seconds(trials, 1), budget, slots
     ):
-        trials = planner.with_likely_result(stage.space.baseline(), trials)
+        trials = planner.with_likely_result(stage.params, trials)
         used += stage.seconds / (3 * slots if stage.is_pruned else 1)
         yield stage, used

@@ -42,10 +42,10 @@ def is_probe(params: Params) -> bool:
 
 
 class CostModel:
-    """Predicts seconds from the `trials` so far, without a margin."""
+    """Predicts seconds from the `trials` so far, without a margin. `epochs` is `search.epochs`."""
 
-    def __init__(self, data: DataShape, trials: Sequence[TrialView]) -> None:
-        self._data, self._trials = data, trials
+    def __init__(self, data: DataShape, epochs: int, trials: Sequence[TrialView]) -> None:
+        self.data, self.epochs, self._trials = data, epochs, trials
         self._timed = [(t.params, t.metrics) for t in trials if t.metrics and SPEED in t.metrics]
         self._cores = _FIRST_GUESS
         """How many cores of the reference machine a trial's hardware is worth."""
@@ -73,44 +73,48 @@ class CostModel:
     def training_seconds(self, params: Params) -> float:
         """Return the time of a whole trial, with all of its folds."""
         seconds = _JOB_SECONDS + self._uncached_images(params) * self.image_seconds(params)
-        return seconds + max(1, self._data.folds) * self._fit_seconds(params)
+        return seconds + max(1, self.data.folds) * self._fit_seconds(params)
 
     def epoch_seconds(self, params: Params) -> float:
         """Return the time of an epoch of fine-tuning, corrected by one that has been timed."""
         for trial in self._trials:
             is_alike = trial.params["backbone"] == params["backbone"] and not is_probe(trial.params)
             if is_alike and trial.epoch_seconds:
-                epochs = trial.params["max_epochs"] if self._data.folds else 1
+                epochs = self.epochs_of(trial.params) if self.data.folds else 1
                 share = self._modelled_epoch(params) / self._modelled_epoch(trial.params)
-                return share * trial.epoch_seconds / (epochs or 1)
+                return share * trial.epoch_seconds / epochs
         return self._modelled_epoch(params)
 
     def delivery_seconds(self, params: Params) -> float:
         """Return the time to finish, export and test the winner."""
-        sizes = self._data.sizes
+        sizes = self.data.sizes
         images = sizes["test"] * (2 if params["tta"] else 1)
-        if not self._data.folds:
+        if not self.data.folds:
             images += sizes["val"] * (params["tta"] + _trained_share(params))
         seconds = _JOB_SECONDS + _EXPORT_SECONDS + images * self.image_seconds(params)
-        is_fitted_again = is_probe(params) or self._data.folds
+        is_fitted_again = is_probe(params) or self.data.folds
         return seconds + (1.25 * self._fit_seconds(params) if is_fitted_again else 0)
 
     def picture_seconds(self, params: Params) -> float:
         """Return the time to draw a trial's pictures."""
-        images = 0 if self._data.folds else self._data.sizes["val"] * _trained_share(params)
+        images = 0 if self.data.folds else self.data.sizes["val"] * _trained_share(params)
         return _PICTURE_SECONDS + images * self.image_seconds(params)
 
     def pass_seconds(self, params: Params) -> float:
         """Return the time to run the backbone on a trial's training and validation images."""
-        return (self.train_size(params) + self._data.sizes["val"]) * self.image_seconds(params)
+        return (self.train_size(params) + self.data.sizes["val"]) * self.image_seconds(params)
+
+    def epochs_of(self, params: Params) -> int:
+        """Return the epochs of a trial that has any."""
+        return min(self.epochs, params.get("max_epochs") or self.epochs)
 
     def train_size(self, params: Params) -> int:
         """Return the number of images that a trial learns from."""
-        return min(self._data.sizes["train"], params["samples"] or self._data.sizes["train"])
+        return min(self.data.sizes["train"], params["samples"] or self.data.sizes["train"])
 
     def _fit_seconds(self, params: Params) -> float:
-        head = _HEAD_MILLISECONDS / 1000 * self.train_size(params) * self._data.classes
-        epochs = 0 if is_probe(params) else params["max_epochs"] * self.epoch_seconds(params)
+        head = _HEAD_MILLISECONDS / 1000 * self.train_size(params) * self.data.classes
+        epochs = 0 if is_probe(params) else self.epochs_of(params) * self.epoch_seconds(params)
         return epochs + (0 if params["backbone"] == SCRATCH_CNN else head / self._cores)
 
     def _modelled_epoch(self, params: Params) -> float:
@@ -119,16 +123,16 @@ class CostModel:
         if params["augment"] != "none":  # The frozen layers cannot come from the cache.
             area = (params["image_size"] / REFERENCE_SIZE) ** 2
             step += image * (1 - trained) + _AUGMENTING_MILLISECONDS / 1000 * area / self._cores
-        images = self._data.epoch_size or self.train_size(params)
-        return images * step + self._data.sizes["val"] * image * trained
+        images = self.data.epoch_size or self.train_size(params)
+        return images * step + self.data.sizes["val"] * image * trained
 
     def _uncached_images(self, params: Params) -> float:
         """Return the passes of one image that a trial makes to fill the cache of features."""
         if params["backbone"] == SCRATCH_CNN:
             return 0
-        val, train = self._data.sizes["val"], self.train_size(params)
-        if self._data.folds:
-            val, train = val + self._data.sizes["train"], 0
+        val, train = self.data.sizes["val"], self.train_size(params)
+        if self.data.folds:
+            val, train = val + self.data.sizes["train"], 0
         alike = [
             trial.params
             for trial in self._trials

@@ -1,23 +1,22 @@
-"""What an expert would try next on a budget. docs/classification.md describes the stages.
+"""What an expert would try next on a budget. docs/classification.md describes the plan.
 
-A probe is a trial that fits a head on a frozen backbone. The plan is a quick probe, a race of the
-backbones on a sample, the best one on all data at the largest size that fits, and then fine-tuning.
+It is a quick probe, a race of the backbones on a sample, a probe of the best one on all data at the
+largest size that fits, and then fine-tuning.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tunekit.goal import Goal
-from tunekit.models.portfolio import SCRATCH_CNN, Entry, entry_for, portfolio
-from tunekit.plurals import counted
+from tunekit.models.portfolio import SCRATCH_CNN, Entry, entry_for, usual_place
 from tunekit.spec.model import FOOTPRINT
-from tunekit.spec.space import Group, Range, searched
+from tunekit.spec.space import Group, searched
 from tunekit.tasks.base.stages import Params, Stage, TrialView
-from tunekit.tasks.classification.auto_space import DEPTHS, SAMPLES
+from tunekit.tasks.classification.auto_space import DEPTHS
 from tunekit.tasks.classification.costs import CostModel, DataShape, is_probe
 from tunekit.tasks.classification.settings import SPEED
+from tunekit.tasks.classification.stages import LEAST_SIZE_SHARE, StageBuilder
 
 _MARGIN = 1.07
 _TINY_SIDE = 48
@@ -25,19 +24,14 @@ _FIRST_SECONDS, _FIRST_SHARE = 20, 0.025
 """The first model learns from a sample, if all data takes longer or more of the budget."""
 _RACE_SHARE, _SCRATCH_SHARE = 0.25, 0.35
 """The shares of the budget for the race, and for the small CNN until it has proved itself."""
-_RACE_SAMPLES_A_CLASS = 8
-_RUNNER_UP_SHARE, _OTHERS_SHARE = 0.1, 0.02
-"""Before any fine-tuning, a backbone that lost the race may take so much of the budget."""
+_CLOSE = 1.1
+"""A backbone is a rival of the race's winner if its loss is at most so many times the winner's."""
+_RIVAL_SHARE, _OUTSIDER_SHARE = 0.1, 0.01
+"""Before any fine-tuning, a rival, or any other backbone, may take so much of the budget."""
 _TTA_SHARE = 0.04
 """Mirroring at test time is tried where that adds less than this share of the budget."""
-_LEAST_EPOCHS = 3
-_LEAST_SIZE_SHARE = 0.65
-"""A trial that has to shrink its images by more, for lack of time, is not worth it."""
-_TRAININGS_FOR_A_SEARCH = 8
+_TRAININGS_FOR_RUNGS = 8
 """With time for fewer trainings, each one runs to its end."""
-_HEAD_LR, _SCRATCH_LR = 3e-4, 3e-3
-_PROBE_KEYS = ("backbone", "image_size", "freeze", "head", "samples", "tta", "augment", "balanced")
-"""The settings that a probe has, besides those that are the same for all trials."""
 
 
 @dataclass(frozen=True)
@@ -49,29 +43,25 @@ class ClassificationPlanner:
     data: DataShape
     epochs: int
 
-    @property
-    def has_gpu(self) -> bool:
-        """Whether the space was made for a GPU, and so has backbones that need one."""
-        return any(entry_for(name).needs_gpu for name in self.space.extremes("backbone"))
-
     def next_stage(
         self, trials: Sequence[TrialView], seconds_left: float, budget: float, slots: int
     ) -> Stage | None:
-        return next(_Decision(self, trials, seconds_left, budget, slots).stages(), None)
+        builder = StageBuilder(self.space, self._costs(trials))
+        return next(_Plan(builder, self.goal, trials, seconds_left, budget, slots).stages(), None)
 
     def training_seconds(self, params: Params, trials: Sequence[TrialView]) -> float:
-        return self.costs(trials).training_seconds(self.complete(params))
+        return self._costs(trials).training_seconds(params)
 
     def closing_seconds(self, trials: Sequence[TrialView], illustrated: int) -> float:
-        costs, best = self.costs(trials), [self.complete(t.params) for t in trials if t.metrics]
+        costs, best = self._costs(trials), [trial.params for trial in trials if trial.metrics]
         pictures = sum(map(costs.picture_seconds, best[:illustrated]))
         return pictures + sum(map(costs.delivery_seconds, best[:1]))
 
     def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
-        costs, leader = self.costs(trials), trials[0]
+        costs, leader = self._costs(trials), trials[0]
         name, leading = params["backbone"], leader.params["backbone"]
         is_new = all(trial.params["backbone"] != name for trial in trials)
-        leads = name == leading or (is_new and _usual_place(name) < _usual_place(leading))
+        leads = name == leading or (is_new and usual_place(name) < usual_place(leading))
         metrics = {**(leader.metrics or {}), **costs.footprint(params)}
         metrics["val_loss"] = metrics.get("val_loss", 1) * (0.9 if leads else 2)
         new = TrialView(params, metrics | {SPEED: 1 / costs.image_seconds(params)})
@@ -80,318 +70,216 @@ class ClassificationPlanner:
     def is_exact(self, params: Params) -> bool:
         return is_probe(params)
 
-    def costs(self, trials: Sequence[TrialView]) -> CostModel:
-        """Return what predicts times, after `trials`."""
-        return CostModel(self.data, [t._replace(params=self.complete(t.params)) for t in trials])
-
-    def complete(self, params: Params) -> Params:
-        """Return `params` with the number of epochs that they stand for."""
-        return {**params, "max_epochs": min(self.epochs, params.get("max_epochs") or self.epochs)}
+    def _costs(self, trials: Sequence[TrialView]) -> CostModel:
+        return CostModel(self.data, self.epochs, trials)
 
 
-class _Decision:
-    """Yields the stages that are worth their time, the most urgent first."""
+class _Plan:
+    """Yields the stages that are worth their time at this point, the most urgent first."""
 
     def __init__(
         self,
-        planner: ClassificationPlanner,
+        builder: StageBuilder,
+        goal: Goal,
         trials: Sequence[TrialView],
         seconds_left: float,
         budget: float,
         slots: int,
     ) -> None:
-        self._planner, self._space, self._data = planner, planner.space, planner.data
-        self._trials = [t._replace(params=planner.complete(t.params)) for t in trials]
-        self._costs = planner.costs(trials)
+        self._builder, self._costs, self._goal, self._trials = builder, builder.costs, goal, trials
         self._left, self._budget, self._slots = seconds_left, budget, slots
         self._is_timed = budget < math.inf
-        names = sorted(self._space.extremes("backbone"), key=_usual_place)
+        self._limits = [c for c in goal.constraints if c.metric in FOOTPRINT and "<" in c.sign]
+        names = sorted(builder.space.extremes("backbone"), key=usual_place)
         self._entries = [entry_for(name) for name in names if name != SCRATCH_CNN]
-        self._quickest = entry_for(self._space.baseline()["backbone"])
-        self._tries_scratch = SCRATCH_CNN in names and self._data.side <= _TINY_SIDE
+        self._quickest = entry_for(builder.space.baseline()["backbone"])
+        self._tries_scratch = SCRATCH_CNN in names and self._costs.data.side <= _TINY_SIDE
+        self._is_modest = not (self._is_timed or any(e.needs_gpu for e in self._entries))
+        """Whether only a number of trials limits a CPU, which could then take days."""
+        self._race_sample = builder.sample_sizes()[-1]
         self._reserved = sum(
-            self._costs.delivery_seconds(t.params) for t in self._trials[:1] if t.metrics
+            self._costs.delivery_seconds(t.params) for t in trials[:1] if t.metrics
         )
         """The time that has been set aside already, to deliver the present leader."""
 
     def stages(self) -> Iterator[Stage]:
         if not self._trials:
             yield self._first_probe()
-        if self._is_timed and not self._scored() and self._awaits(self._trials):
+        if self._is_timed and not self._scored() and _any_runs(self._trials):
             return  # Nothing is known of the machine's speed yet.
-        if self._tries_scratch and not self._of(SCRATCH_CNN):
-            yield from self._trainings(entry_for(SCRATCH_CNN), _SCRATCH_SHARE * self._budget)
+        if self._tries_scratch and not self._trials_of(SCRATCH_CNN):
+            yield from self._training(entry_for(SCRATCH_CNN), _SCRATCH_SHARE * self._budget)
         yield from self._race()
-        if self._awaits(t for t in self._trials if self._is_raced(t.params)):
+        if _any_runs(trial for trial in self._trials if self._is_raced(trial.params)):
             return
-        ranked = self._by_race()
+        ranked = sorted((e for e in self._entries if self._scored(e.name)), key=self._race_loss)
         leader = next((trial.params["backbone"] for trial in self._scored()), None)
         if leader != SCRATCH_CNN:
             yield from self._long_shot()
             yield from self._larger_probes(ranked)
-        if self._awaits(t for t in self._trials if is_probe(t.params)):
+        if _any_runs(trial for trial in self._trials if is_probe(trial.params)):
             return
         if leader:
-            yield from self._trainings(entry_for(leader), math.inf)
+            yield from self._training(entry_for(leader), math.inf)
         for entry in ranked[:2] if self._is_timed else []:
             yield from self._larger_probe(entry, math.inf)
 
-    # Probes
-
     def _first_probe(self) -> Stage:
-        size = self._space.baseline()["image_size"]
-        whole = self._probe(self._quickest, size, None)
+        size = self._builder.space.baseline()["image_size"]
+        whole = self._builder.probe(self._quickest, size, None)
         if not self._is_timed or whole.seconds <= min(_FIRST_SECONDS, _FIRST_SHARE * self._budget):
             return whole
-        return self._probe(self._quickest, size, self._sample_sizes()[-1])
+        return self._builder.probe(self._quickest, size, self._race_sample)
+
+    # The race
 
     def _race(self) -> Iterator[Stage]:
         """Yield a probe on a sample for each backbone that would have time for more after it."""
         raced = [trial.params for trial in self._trials if self._is_raced(trial.params)]
         time_for_all = _RACE_SHARE * self._budget * self._slots
         time_for_all -= sum(map(self._costs.pass_seconds, raced))
-        for place, entry in enumerate(self._entries):
-            if any(self._is_raced(trial.params) for trial in self._scored(entry.name)):
-                continue
-            stage = next(self._race_options(entry), None)
-            if stage is None or self._was_tried(stage):
+        for entry in self._entries:
+            trials = self._trials_of(entry.name)
+            if any(self._is_raced(t.params) and not self._misses_limits(t) for t in trials):
                 continue
             if entry == self._quickest:  # It has a score, which compares only on the same sample.
                 most = math.inf if raced or not self._scored() else 0
-            elif place > self._entries.index(self._quickest):  # It is slower, and usually worse.
-                most = _OTHERS_SHARE * self._budget
+            elif usual_place(entry.name) > usual_place(self._quickest.name):
+                most = _OUTSIDER_SHARE * self._budget
             else:
                 most = time_for_all
-            more = stage.seconds if self._sample_sizes()[-1] else 0
-            if stage.seconds <= most and self._fits(stage, extra=more):
-                yield stage
+            stage = next(self._race_options(entry), None)
+            if stage and stage.seconds <= most:
+                afterwards = stage.seconds if self._race_sample else 0
+                if self._fits(stage, afterwards):
+                    yield stage
 
     def _race_options(self, entry: Entry) -> Iterator[Stage]:
-        """Yield the probes on the race's sample that meet the limits, the largest images first."""
-        sizes = [size for size in self._sizes(entry) if size <= self._race_size(entry)]
-        stages = (self._probe(entry, size, self._sample_sizes()[-1]) for size in sizes)
-        return filter(self._meets_limits, stages)
+        """Yield the new probes on the race's sample that meet the limits, the largest first."""
+        builder = self._builder
+        sizes = [size for size in builder.image_sizes(entry) if size <= builder.race_size(entry)]
+        stages = (builder.probe(entry, size, self._race_sample) for size in sizes)
+        return (stage for stage in stages if self._meets_limits(stage) and self._is_new(stage))
 
     def _long_shot(self) -> Iterator[Stage]:
         """With no time for a race, yield the usual winner on a sample: it often wins even so."""
-        favourite = self._entries[0]
-        if all(
-            trial.params["backbone"] in (self._quickest.name, SCRATCH_CNN) for trial in self._trials
-        ):
-            for stage in self._race_options(favourite) if not self._of(favourite.name) else ():
-                size = stage.space.baseline()["image_size"]
-                if size >= _LEAST_SIZE_SHARE * self._race_size(favourite) and self._fits(stage):
+        favourite, tried = self._entries[0], {trial.params["backbone"] for trial in self._trials}
+        if favourite.name not in tried and tried <= {self._quickest.name, SCRATCH_CNN}:
+            least = LEAST_SIZE_SHARE * self._builder.race_size(favourite)
+            for stage in self._race_options(favourite):
+                if stage.params["image_size"] >= least and self._fits(stage):
                     yield stage
+
+    def _is_raced(self, params: Params) -> bool:
+        is_small = params["image_size"] <= self._builder.race_size(entry_for(params["backbone"]))
+        return is_probe(params) and params["samples"] == self._race_sample and is_small
+
+    def _race_loss(self, entry: Entry) -> float:
+        """Return its loss, which on a small sample tells backbones apart better than accuracy."""
+        scored = self._scored(entry.name)
+        raced = [trial for trial in scored if self._is_raced(trial.params)] or scored
+        return min(trial.metrics["val_loss"] for trial in raced if trial.metrics)
+
+    # After the race
 
     def _larger_probes(self, ranked: Sequence[Entry]) -> Iterator[Stage]:
         """Yield a larger probe of the race's winner, and of the others as far as that is cheap."""
-        for place, entry in enumerate(ranked):
-            if place == 0:
+        for entry in ranked:
+            is_close = self._race_loss(entry) <= _CLOSE * self._race_loss(ranked[0])
+            if entry == ranked[0]:
                 yield from self._larger_probe(entry, math.inf)
-            elif place == 1 or entry == self._entries[0]:
-                yield from self._larger_probe(entry, _RUNNER_UP_SHARE * self._budget)
+            elif is_close or entry == self._entries[0]:
+                yield from self._larger_probe(entry, _RIVAL_SHARE * self._budget)
             elif self._is_timed:
-                yield from self._larger_probe(entry, _OTHERS_SHARE * self._budget)
-
-    def _by_race(self) -> list[Entry]:
-        """Return the backbones that meet the constraints, by their loss in the race.
-
-        On a small sample, the loss tells them apart far better than accuracy does.
-        """
-
-        def loss(entry: Entry) -> float:
-            scored = self._scored(entry.name)
-            raced = [t for t in scored if self._is_raced(t.params)] or scored
-            return min(t.metrics["val_loss"] for t in raced if t.metrics)
-
-        return sorted((e for e in self._entries if self._scored(e.name)), key=loss)
+                yield from self._larger_probe(entry, _OUTSIDER_SHARE * self._budget)
 
     def _larger_probe(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
         """Yield the probe with the most data, and then the largest images, if it is a step up."""
-        sizes = self._sizes(entry)
-        if not (self._is_timed or self._planner.has_gpu):
-            sizes = [size for size in sizes if size <= self._race_size(entry)]
-        probes = [t.params for t in self._of(entry.name) if is_probe(t.params)]
-        running = (trial for trial in self._of(entry.name) if trial.is_running)
-        usable = [t.params for t in [*self._scored(entry.name), *running] if is_probe(t.params)]
-        least = min(params["image_size"] for params in probes)
-        for samples in self._sample_sizes():
-            for size in (size for size in sizes if size >= least):
-                stage = self._probe(entry, size, samples)
-                if any(self._covers(done, stage.space.baseline()) for done in usable):
+        builder, train_size = self._builder, self._costs.train_size
+        probes = [trial for trial in self._trials_of(entry.name) if is_probe(trial.params)]
+        usable = [t.params for t in probes if t.is_running or t in self._scored(entry.name)]
+        least = min((trial.params["image_size"] for trial in probes), default=0)
+        most = builder.race_size(entry) if self._is_modest else math.inf
+        for samples in builder.sample_sizes():
+            for size in (size for size in builder.image_sizes(entry) if least <= size <= most):
+                stage = builder.probe(entry, size, samples)
+                images = train_size(stage.params)
+                if any(p["image_size"] >= size and train_size(p) >= images for p in usable):
                     return
                 is_affordable = stage.seconds <= most_seconds and self._fits(stage)
-                if is_affordable and self._meets_limits(stage) and not self._was_tried(stage):
-                    yield mirrored if self._fits(mirrored := self._with_tta(stage)) else stage
+                if is_affordable and self._meets_limits(stage) and self._is_new(stage):
+                    mirrored = self._with_cheap_tta(stage)
+                    yield mirrored if self._fits(mirrored) else stage
                     return
 
-    def _probe(self, entry: Entry, size: int, samples: int | None) -> Stage:
-        space = self._space.without([(k,) for k in self._varied_keys() if k not in _PROBE_KEYS])
-        values = {"backbone": entry.name, "image_size": size, "samples": samples}
-        values |= {"freeze": "all", "head": "logistic", "augment": "none", "tta": False}
-        space = space.narrowed({key: [value] for key, value in values.items()})
-        space = space.narrowed({name: [each.default] for name, each in searched(space).items()})
-        params = self._planner.complete(space.baseline())
-        images = f"{params['samples']:,} images" if params["samples"] else "all images"
-        text = f"fit a head on {entry.name}, frozen, at {params['image_size']} px, on {images}"
-        return Stage(space, text, self._costs.training_seconds(params))
-
-    def _sample_sizes(self) -> list[int | None]:
-        """Return the sizes of the training set to try, from all of it down to that of the race."""
-        least, whole = _RACE_SAMPLES_A_CLASS * self._data.classes, self._data.sizes["train"]
-        sizes = [] if self._data.folds else [n for n in SAMPLES if least <= n <= 0.75 * whole]
-        return [None, *sizes[::-1]]
-
-    def _is_raced(self, params: Params) -> bool:
-        sample = self._space.narrowed({"samples": [self._sample_sizes()[-1]]}).baseline()["samples"]
-        size = self._race_size(entry_for(params["backbone"]))
-        return is_probe(params) and params["samples"] == sample and params["image_size"] <= size
-
-    def _race_size(self, entry: Entry) -> int:
-        return max(entry.first_size, self._sizes(entry)[-1])
-
-    def _covers(self, done: Params, new: Params) -> bool:
-        sizes = map(self._costs.train_size, (done, new))
-        return done["image_size"] >= new["image_size"] and next(sizes) >= next(sizes)
-
-    # Training with gradients
-
-    def _trainings(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
+    def _training(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
         """Yield the most thorough training of `entry` that fits, unless a better one has run."""
-        done = [t.params for t in self._of(entry.name) if not is_probe(t.params)]
-        for stage in map(self._with_tta, self._training_options(entry)):
-            params = self._planner.complete(stage.space.baseline())
-            if is_probe(params) or not self._meets_limits(stage):
+        trials = self._trials_of(entry.name)
+        done = {self._effort(trial.params) for trial in trials if not is_probe(trial.params)}
+        for stage in map(self._with_cheap_tta, self._training_options(entry)):
+            if is_probe(stage.params) or not self._meets_limits(stage):
                 continue
-            is_repeated = any(_effort(each) == _effort(params) for each in done)
-            if any(_effort(each) > _effort(params) for each in done) and not is_repeated:
-                return
-            if is_repeated and not searched(stage.space):
+            effort = self._effort(stage.params)
+            is_repeated = effort in done
+            if not searched(stage.space) if is_repeated else effort < max(done, default=effort):
                 return
             if stage.seconds <= most_seconds and self._fits(stage):
                 trainings = self._budget * self._slots / stage.seconds
-                yield replace(stage, is_pruned=trainings > _TRAININGS_FOR_A_SEARCH)
+                yield replace(stage, is_pruned=trainings > _TRAININGS_FOR_RUNGS)
                 return
 
-    def _training_options(self, entry: Entry) -> Iterator[Stage]:
-        """Yield ever cheaper trainings, which give up blocks, then epochs, and then pixels."""
-        epochs = self._planner.epochs
-        lengths = range(epochs, min(epochs, _LEAST_EPOCHS) - 1, -1)
+    def _training_options(self, entry: Entry) -> Iterable[Stage]:
         if entry.name == SCRATCH_CNN:
-            for samples in self._sample_sizes():
-                for length in lengths:
-                    yield self._training(entry, entry.first_size, "none", length, samples)
-            return
-        probes = [t.params for t in self._scored(entry.name) if is_probe(t.params)]
+            return self._builder.from_scratch(entry)
+        probes = [trial.params for trial in self._scored(entry.name) if is_probe(trial.params)]
         if not probes:
-            return
-        best = max(
-            probes, key=lambda params: (self._costs.train_size(params), params["image_size"])
-        )
-        size, samples = best["image_size"], best["samples"]
-        if not (self._is_timed or self._planner.has_gpu):
-            yield self._training(entry, size, DEPTHS[0], epochs, samples, augment="none")
-            return
-        for depth in DEPTHS[:1:-1]:
-            yield self._training(entry, size, depth, epochs, samples)
-        for side in self._sizes(entry):
-            if _LEAST_SIZE_SHARE * size <= side <= size:
-                yield from (self._training(entry, side, DEPTHS[1], n, samples) for n in lengths)
-
-    def _training(
-        self,
-        entry: Entry,
-        size: int,
-        depth: str,
-        epochs: int,
-        samples: int | None,
-        augment: str | None = None,
-    ) -> Stage:
-        is_scratch = entry.name == SCRATCH_CNN
-        values = {"backbone": entry.name, "image_size": size, "freeze": depth, "samples": samples}
-        values |= {"max_epochs": epochs, "head": "logistic", "tta": False}
-        options: dict[str, list[Any]] = {key: [value] for key, value in values.items()}
-        options["augment"] = ["affine", "light"] if is_scratch else ["light", "medium", "affine"]
-        if augment:
-            options["augment"] = [augment]
-        starts = {"lr": _SCRATCH_LR} if is_scratch else {"lr": _HEAD_LR, "trunk_lr": entry.trunk_lr}
-        space = self._space.narrowed(options, starts)
-        if is_scratch:
-            space = space.without([("trunk_lr",), ("layer_decay",)])
-        params = self._planner.complete(space.baseline())
-        verb = "train the small CNN" if is_scratch else f"fine-tune {entry.name}"
-        length = counted(params["max_epochs"], "epoch")
-        text = f"{verb} at {params['image_size']} px for {length}"
-        return Stage(space, text, self._costs.training_seconds(params))
+            return []
+        largest = max(probes, key=self._effort)
+        if self._is_modest:
+            return [self._builder.light_fine_tuning(entry, largest)]
+        return self._builder.fine_tunings(entry, largest)
 
     # What all stages share
 
-    def _fits(self, stage: Stage, extra: float = 0) -> bool:
-        """Whether there is time for a trial of `stage`, for `extra` seconds, and to deliver it."""
-        params = self._planner.complete(stage.space.baseline())
-        closing = self._costs.delivery_seconds(params) + self._costs.picture_seconds(params)
-        return (stage.seconds + extra) * _MARGIN + max(0, closing - self._reserved) <= self._left
+    def _fits(self, stage: Stage, afterwards: float = 0) -> bool:
+        """Whether there is time for a trial of `stage`, for `afterwards`, and to deliver it."""
+        closing = self._costs.delivery_seconds(stage.params)
+        closing += self._costs.picture_seconds(stage.params)
+        needed = (stage.seconds + afterwards) * _MARGIN + max(0, closing - self._reserved)
+        return needed <= self._left
 
-    def _with_tta(self, stage: Stage) -> Stage:
+    def _with_cheap_tta(self, stage: Stage) -> Stage:
         """Return `stage` with mirroring at test time, if that is cheap and latency no concern."""
-        if "tta" not in searched(self._space) or "latency_ms" in self._planner.goal.metrics:
-            return stage
-        params = self._planner.complete(stage.space.baseline())
-        mirrored = self._costs.delivery_seconds({**params, "tta": True})
-        extra = mirrored - self._costs.delivery_seconds(params)
-        if extra > _TTA_SHARE * self._budget:
-            return stage
-        members = {
-            **stage.space.members,
-            "tta": self._space.narrowed({"tta": [True]}).members["tta"],
-        }
-        return replace(stage, space=Group(members))
-
-    def _has_limits(self) -> bool:
-        return any(each.metric in FOOTPRINT for each in self._planner.goal.constraints)
+        mirrored, seconds = self._builder.with_tta(stage), self._costs.delivery_seconds
+        is_cheap = seconds(mirrored.params) - seconds(stage.params) <= _TTA_SHARE * self._budget
+        return mirrored if is_cheap and "latency_ms" not in self._goal.metrics else stage
 
     def _meets_limits(self, stage: Stage) -> bool:
         """Whether the model is expected to meet the upper limits on its latency and size."""
-        expected = self._costs.footprint(stage.space.baseline())
-        limits = (c for c in self._planner.goal.constraints if "<" in c.sign)
-        return not any(c.excess(expected[c.metric]) for c in limits if c.metric in expected)
+        return not self._misses_limits(TrialView(stage.params, self._costs.footprint(stage.params)))
 
-    def _sizes(self, entry: Entry) -> list[int]:
-        """Return the sides that suit `entry` and that the space has, the largest first."""
-        node, offered = self._space.members["image_size"], self._space.extremes("image_size")
-        suitable = [n for n in entry.sizes if n in (node if isinstance(node, Range) else offered)]
-        return sorted(suitable or set(offered), reverse=True)
+    def _misses_limits(self, trial: TrialView) -> bool:
+        metrics = trial.metrics
+        return metrics is not None and any(c.excess(metrics[c.metric]) for c in self._limits)
 
-    def _varied_keys(self) -> set[str]:
-        return {name.partition(".")[0] for name in searched(self._space)}
+    def _is_new(self, stage: Stage) -> bool:
+        tried = (self._effort(trial.params) for trial in self._trials_of(stage.params["backbone"]))
+        return self._effort(stage.params) not in tried
 
-    def _was_tried(self, stage: Stage) -> bool:
-        params = self._planner.complete(stage.space.baseline())
-        return any(_effort(t.params) == _effort(params) for t in self._of(params["backbone"]))
+    def _effort(self, params: Params) -> tuple[float, ...]:
+        """Return a key by which a more thorough trial of one backbone is greater."""
+        depth = DEPTHS.index(params["freeze"]) if params["freeze"] in DEPTHS else -1
+        epochs = 0 if is_probe(params) else self._costs.epochs_of(params)
+        return self._costs.train_size(params), params["image_size"], epochs, depth
 
-    def _of(self, backbone: str) -> list[TrialView]:
+    def _trials_of(self, backbone: str) -> list[TrialView]:
         return [trial for trial in self._trials if trial.params["backbone"] == backbone]
 
     def _scored(self, backbone: str | None = None) -> list[TrialView]:
-        """Return the trials that meet the limits on latency and size, the best first."""
-        limits = [c for c in self._planner.goal.constraints if c.metric in FOOTPRINT]
-        return [
-            trial
-            for trial in (self._of(backbone) if backbone else self._trials)
-            if trial.metrics and not any(c.excess(trial.metrics[c.metric]) for c in limits)
-        ]
-
-    @staticmethod
-    def _awaits(trials: Iterable[TrialView]) -> bool:
-        return any(trial.is_running for trial in trials)
+        """Return the trials that have a score and meet the limits, the best first."""
+        trials = self._trials_of(backbone) if backbone else self._trials
+        return [trial for trial in trials if trial.metrics and not self._misses_limits(trial)]
 
 
-def _usual_place(backbone: str) -> int:
-    """Return its place in the portfolio. One that a user has added is expected to be good."""
-    return list(portfolio()).index(backbone) if backbone in portfolio() else -1
-
-
-def _effort(params: Mapping[str, Any]) -> tuple[float, ...]:
-    """Return a key by which a more thorough trial of one backbone is greater."""
-    depth = DEPTHS.index(params["freeze"]) if params["freeze"] in DEPTHS else -1
-    return params["samples"] or math.inf, params["image_size"], params["max_epochs"], depth
+def _any_runs(trials: Iterable[TrialView]) -> bool:
+    return any(trial.is_running for trial in trials)
