@@ -14,7 +14,7 @@ from speed import HERE, TUNEKIT
 WORKS = {
     "frozen": [HERE / "specs/frozen.yaml"],
     "fine-tuned": [HERE / "specs/fine-tuned.yaml", "search.epochs=2"],
-    "mixed": ["classification", "space.image_size=64", "search.trials=16"],
+    "mixed": [HERE / "specs/mixed.yaml"],
 }
 
 

@@ -17,7 +17,7 @@ import tunekit
 from tunekit.progress import timed
 
 CASES = {
-    "classification": ("flowers", "", "train", ["space.image_size=128"]),
+    "classification": ("flowers", "", "train", ["space.backbone=resnet18.a1_in1k"]),
     "detection": ("chess", "train", "train", ["space.image_size=256"]),
     "segmentation": ("camvid", "test", "test", ["space.image_size=192", "data.ignore_index=11"]),
 }

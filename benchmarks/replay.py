@@ -57,6 +57,7 @@ SAMPLER = "tunekit.strategy.samplers.expected_improvement"
 NO_COST = f"{SAMPLER}.ExpectedImprovementSampler._log_cost", lambda *_: lambda features: 0
 NO_CENTRING = f"{SAMPLER}._STARTUP_CENTRING", 0
 NO_FIFTH_RUNG = "tunekit.strategy.schedulers.rungs_for", four_rungs
+TRUSTED_LOW_RUNG = "tunekit.strategy.rungs._MOST_TRUSTED_RUNGS", 4
 RANDOM = {"sampler": "random"}
 VARIANTS = {
     "auto": Variant(),
@@ -73,6 +74,7 @@ VARIANTS = {
     "split-without-cost": Variant(costs="split", without=NO_COST),
     "without-centring": Variant(without=NO_CENTRING),
     "greedy": Variant({"sampler": {"name": "auto", "n_candidates": 1000}}),
+    "trusting": Variant(without=TRUSTED_LOW_RUNG),
     "random-four-rungs": Variant(RANDOM, without=NO_FIFTH_RUNG),
 }
 
