@@ -42,8 +42,8 @@ def test_probes_then_fine_tuning_over_folds_and_a_winner_that_has_seen_all(optio
     assert "training and validation" in result.best.findings["Trained on"]
     assert len(result.backbones) == 2 and "<h2>Backbones</h2>" in result.report.read_text()
     assert len(study_of(result.folder).trials) == 5
-    again = tunekit.train(result.folder, trial=0)
-    assert again.best.value == pytest.approx(result.trials[0].value)
+    again = tunekit.train(result.folder, trial=2)
+    assert again.best.value == pytest.approx(result.trials[2].value) and again.epochs == 5
 
 
 def test_predict_exports_the_leader_of_a_stopped_search_and_leaves_the_test_split(options):

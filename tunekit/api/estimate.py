@@ -22,7 +22,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.spec.sampler import SamplerChoice
 from tunekit.strategy.simulation import Simulation, Workload
-from tunekit.tasks.base.stages import TrialView, foretell
+from tunekit.tasks.base.stages import TrialView, forecast
 from tunekit.tasks.base.task import Prepared
 
 _MAX_KINDS = 8
@@ -120,8 +120,8 @@ def estimate_stages(
     assert planner is not None
     trials = [TrialView(spec.space.baseline(), baseline)]
     seconds = _STAGED_START_SECONDS + planner.training_seconds(trials[0].params, trials)
-    foretold = foretell(planner, trials, seconds, limit, placement.slots)
-    steps = list(islice(foretold, (spec.search.trials or _MAX_SIMULATED_TRIALS) - 1))
+    likely = forecast(planner, trials, seconds, limit, placement.slots)
+    steps = list(islice(likely, (spec.search.trials or _MAX_SIMULATED_TRIALS) - 1))
     if steps:
         trials = planner.with_likely_result(steps[-1][0].params, trials)
         seconds = steps[-1][1]

@@ -106,7 +106,11 @@ def _stored_spec(
     stored = state.opened.spec
     kept = trial.params.keys() | {keys[0] for keys in trial.lacks}
     space = {key: node for key, node in stored["space"].items() if key in kept}
-    spec = load_any_spec(stored | {"space": space}, overrides, data)
+    changes = {"space": space, "search": stored["search"] | {"try_first": None}}
+    if "folds" in stored["data"]:  # `auto` would decide anew for this one trial.
+        folds = state.opened.epochs if state.opened.by_folds else None
+        changes["data"] = stored["data"] | {"folds": folds}
+    spec = load_any_spec(stored | changes, overrides, data)
     refuse_credentials(spec.document, state.opened.spec)
     spec = with_recorded_env(state, spec)
     if changed := CodeSnapshot(spec).changed_since(state.opened):

@@ -196,7 +196,7 @@ def _backbone_table(trials: Sequence[TradeOff], metric: str) -> Table:
         cells = (
             each.params["backbone"],
             each.number,
-            each.params["image_size"],
+            each.params.get("image_size", "-"),
             formatting.describe_training(each.params),
             format_score(each.value),
             format_value(each.metrics.get("latency_ms", "-")),

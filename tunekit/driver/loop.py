@@ -44,6 +44,8 @@ from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
 
+_STAGE_FACTOR = 3
+
 
 class Driver:
     """The `JobSource` of a search, which an engine asks for jobs and tells of their results.
@@ -146,7 +148,13 @@ class Driver:
 
     def hang_timeout(self, job: Job) -> float:
         """Return the seconds for which `job` may be silent before it counts as hung."""
-        return self._retries.hang_timeout(job)
+        timeout = self._retries.hang_timeout(job)
+        if self._spec.search.hang_timeout != "auto":
+            return timeout
+        # A stage can take far longer than all before it.
+        return max(
+            timeout, _STAGE_FACTOR * self._scheduler.expected_seconds(self._state.trial(job.trial))
+        )
 
     def lose(self, job: Job, reason: str) -> None:
         """Pause or fail the trial of a job that was cancelled, hung, or lost its process."""

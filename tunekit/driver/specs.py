@@ -99,7 +99,9 @@ def _with_whole_machines(spec: Spec, machines: Sequence[Machine]) -> Spec:
         gpus=spec.resources.gpus
     ):
         return spec
-    slots = sum(max(1, int(each.cpus // _MOST_USEFUL_CORES)) for each in machines if each.cpus)
+    cores = [each.cpus for each in machines if each.cpus]
+    width = min(_MOST_USEFUL_CORES, *cores)  # A trial has to fit on any machine.
+    slots = sum(int(each // width) for each in cores)
     return replace(spec, search=spec.search.model_copy(update={"concurrency": slots}))
 
 
@@ -111,22 +113,23 @@ def _without_newer_settings(spec: Spec, earlier: SearchState) -> Spec:
 
 
 def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
-    """Return `spec`, unless it is a shipped one that has been replaced since the search began.
+    """Return `spec`, unless it is the shipped `classification` and the search is older than that.
 
-    Then the command's overrides are applied to the space that the search stored.
+    Then the command's overrides apply to the space that the search stored.
     """
     document, stored = spec.document, earlier.opened.spec
-    is_shipped = document.source in map(str, built_in_specs().values())
-    if not is_shipped or stored["task"] != spec.task or spec.search.scheduler != "stages":
+    is_shipped = document.source == str(built_in_specs()["classification"])
+    if not is_shipped or stored["task"] != spec.task or "max_val_size" in stored["data"]:
         return spec
-    if stored["search"]["scheduler"] == "stages":
-        return spec
-    search = {key: stored["search"][key] for key in ("metric", "epochs")}
-    base = {"name": spec.name, "task": spec.task, "space": stored["space"], "search": search}
-    older = read_document(base)
+    older = read_document({"task": spec.task, "space": stored["space"]})
     for path in document.overridden:
         older.override(path, reduce(getitem, path, cast(Any, document.data)))
-    return load_spec(older, SCHEMAS)
+    loaded = load_spec(older, SCHEMAS)
+    data = loaded.data.model_copy(update={"train_on_val": trains_on_val(spec)})
+    kept = {key: stored["search"][key] for key in ("scheduler", "epochs")}
+    kept = {key: value for key, value in kept.items() if ("search", key) not in older.overridden}
+    search = spec.search.model_copy(update=kept)
+    return replace(spec, space=loaded.space, data=data, search=search, document=older)
 
 
 def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:

@@ -145,8 +145,9 @@ class SearchState:
     def leaders(self, count: int | None = None) -> list[Trial]:
         """Return the `count` best trials that meet the constraints, best first.
 
-        Among equals, the one that was trained most comes first. A function saves its model at its
-        end, and a mean over some folds may be luck, so there the complete ones come first.
+        Among equals, the one that was trained most comes first, or in stages the one with the lower
+        `val_loss`. A function saves its model at its end, and a mean over some folds may be luck,
+        so there the complete ones come before all others.
         """
         return list(takewhile(lambda trial: trial.meets_constraints, self.scored(count)))
 
@@ -387,7 +388,9 @@ class SearchState:
             rank = trial.rank
             has_to_end = self.opened.by_folds or not self.opened.pausable
             lacks_model = has_to_end and trial.state != "complete"
-            key = (rank[0], lacks_model, rank[1], -trial.epochs) if rank else None
+            is_staged = self.opened.spec["search"].get("scheduler") == "stages"
+            loss = trial.best.metrics.get("val_loss", 0) if is_staged and trial.best else 0
+            key = (rank[0], lacks_model, rank[1], loss, -trial.epochs) if rank else None
             self._ranking.update(trial.number, key)
             if rank and rank < self._best_rank:
                 self._best_rank = rank

@@ -77,7 +77,7 @@ def _on_curve(state: SearchState, winner: Trial) -> Iterator[Advice]:
     epochs = winner.epochs
     metric = state.goal.metric
     curve = [each.metrics[metric] for each in winner.history if metric in each.metrics]
-    if len(curve) < 3 or epochs < state.opened.epochs:
+    if len(curve) < 3 or epochs < state.opened.epochs or state.opened.by_folds:
         return
     tail = max(1, epochs // 3)
     before = winner.value_after(epochs - tail)

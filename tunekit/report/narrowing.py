@@ -63,6 +63,9 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     best = ranked[: min(_MAX_BEST, max(_MIN_BEST, round(len(ranked) * _BEST_SHARE)))]
     if state.goal.others:
         best += state.pareto()
+    if spec["search"].get("scheduler") == "stages":  # A stage does without some settings.
+        used = set().union(*(trial.params for trial in best))
+        space = space.without([(key,) for key in space.members if key not in used])
     stem, round_number = re.findall(r"^(.*?)(?:-narrowed(?:-(\d+))?)?$", spec["name"])[0]
     suffix = f"-{int(round_number or 1) + 1}" if stem != spec["name"] else ""
     named = spec | {"name": f"{stem[:80]}-narrowed{suffix}"}

@@ -3,12 +3,13 @@
 import math
 
 import pytest
+from support.building import PARTS
 from support.replay import opening
 
 from tunekit.driver.specs import fit_defaults, load_any_spec
 from tunekit.engine.placement import Machine
 from tunekit.errors import SpecError, UserError
-from tunekit.ledger.events import SearchClosed
+from tunekit.ledger.events import EpochFinished, SearchClosed, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.models import portfolio
 from tunekit.strategy.schedulers import create_scheduler
@@ -179,6 +180,23 @@ def test_the_stages_keep_to_what_the_spec_gives(override, key, values):
     assert len({repr(trial.params) for trial in state.trials}) == len(state.trials)
 
 
+def test_a_tie_goes_to_the_lower_loss_and_not_to_the_first_probe():
+    state = SearchState(opening(shipped()))
+    for number, loss in enumerate([0.2, 0.1, 0.3]):
+        state.apply(TrialProposed(trial=number, point={}, params={}))
+        metrics = {"acc1": 1, "val_loss": loss}
+        state.apply(EpochFinished(trial=number, epoch=1, metrics=metrics, seconds=1))
+    assert state.winner().number == 1
+
+
+def test_settings_that_a_probe_would_ignore_get_a_training():
+    assert "logistic" not in shipped(f"space.hooks={PARTS}:Diary").space.extremes("head")
+    state, _ = simulate("search.time=30m", "search.try_first=[{lr: 0.001}]")
+    assert state.trials[1].params["lr"] == 0.001 and not is_probe(state.trials[1].params)
+    state, _ = simulate("search.time=30m", "space.freeze={choice: [all, 33%]}", cores=8)
+    assert state.winner().params["freeze"] == "33%"
+
+
 def test_a_named_layer_narrows_the_portfolio_to_backbones_that_have_it():
     spec = shipped("space.freeze=layer3")
     assert spec.space.extremes("backbone") == [RESNET] and not TASK.has_stages(spec)
@@ -193,7 +211,7 @@ def test_a_gpu_adds_larger_backbones_and_a_resume_keeps_those_that_it_began_with
     )
     assert shipped(machines=gpu, earlier=SearchState(opening(on_a_cpu))).space == on_a_cpu.space
     assert on_a_cpu.search.concurrency == 1
-    assert shipped(machines=[Machine(32), Machine(4)]).search.concurrency == 3
+    assert shipped(machines=[Machine(32), Machine(4)]).search.concurrency == 9
 
 
 def test_auto_alone_turns_the_stages_on_and_other_tasks_refuse_them():

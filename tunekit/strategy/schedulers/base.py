@@ -63,6 +63,10 @@ class Scheduler(ABC):
         """Return the time to deliver the leader and to illustrate so many trials, if known."""
         return None
 
+    def expected_seconds(self, trial: Trial) -> float:
+        """Return the time of all of `trial`, or 0 if only its own epochs can tell."""
+        return 0
+
     def is_exact(self, trial: Trial) -> bool:
         """Whether `trial` is known to come out the same on every seed."""
         return False

@@ -12,11 +12,11 @@ from tunekit.strategy.proposer import Proposer
 from tunekit.strategy.rungs import Rungs
 from tunekit.strategy.schedulers.base import MARGIN, Plan
 from tunekit.strategy.schedulers.halving import HalvingScheduler
-from tunekit.tasks.base.stages import Stage, StagePlanner, TrialView, foretell
+from tunekit.tasks.base.stages import Stage, StagePlanner, TrialView, forecast
 
 _LARGER_BUDGETS = (2, 4, 8, 16, 32)
 """The multiples of a budget for which the planner is asked what it would do next."""
-_FORETOLD = 8
+_FORECAST_STEPS = 8
 """Of so many next steps, the longest is named."""
 
 
@@ -40,16 +40,23 @@ class StagedScheduler(HalvingScheduler):
     def closing_seconds(self, illustrated: int) -> float:
         return self._planner.closing_seconds(self._trials(), illustrated)
 
+    def expected_seconds(self, trial: Trial) -> float:
+        return self._planner.training_seconds(trial.params, self._trials())
+
     def is_exact(self, trial: Trial) -> bool:
         return self._planner.is_exact(trial.params)
 
     def next_step(self) -> NextStep | None:
         if not (self.search.time and self.state.scored(1)):
             return None
+        if self.has_reached_target() or self.has_plateaued() or self.has_begun_all_trials():
+            return None
         trials, used = self._trials(), self.state.latest.elapsed
         for factor in _LARGER_BUDGETS:
             budget = 60 * math.ceil(factor * self.search.time / 60)
-            steps = islice(foretell(self._planner, trials, used, budget, self._slots), _FORETOLD)
+            steps = islice(
+                forecast(self._planner, trials, used, budget, self._slots), _FORECAST_STEPS
+            )
             if stage := max((stage for stage, _ in steps), key=lambda s: s.seconds, default=None):
                 return NextStep(budget=budget, description=stage.description)
         return None
@@ -89,7 +96,8 @@ class StagedScheduler(HalvingScheduler):
         return None
 
     def _has_time_to_begin(self, trial: Trial, seconds_left: float) -> bool:
-        return self._planner.training_seconds(trial.params, self._trials()) < seconds_left * MARGIN
+        """Whether it nearly fits. Part of its features may be in the cache from its first start."""
+        return self.expected_seconds(trial) < seconds_left * MARGIN
 
     def _proposer_for(self, stage: Stage) -> Proposer:
         if (key := repr(stage.space)) not in self._proposers:

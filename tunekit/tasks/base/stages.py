@@ -61,13 +61,13 @@ class StagePlanner(Protocol):
         """Return the time to test and export the best trial, and to illustrate so many."""
 
     def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
-        """Return `trials` and one more that does as is usual, to foretell a search."""
+        """Return `trials` and one more that does as is usual, for a forecast."""
 
     def is_exact(self, params: Params) -> bool:
         """Whether such a trial comes out the same on every seed."""
 
 
-def foretell(
+def forecast(
     planner: StagePlanner, trials: Sequence[TrialView], used: float, budget: float, slots: int
 ) -> Iterator[tuple[Stage, float]]:
     """Yield the stage of each trial that is likely to follow, and the seconds used by its end.

@@ -13,11 +13,16 @@ from tunekit.tasks.classification.settings import AUTO, ClassificationParams
 DEPTHS = ("83%", "67%", "33%", "none")
 """The values of `freeze` for fine-tuning, from the cheapest."""
 SAMPLES = tuple(2**power for power in range(8, 18))
+USUAL_RATES = {"lr": 3e-3, "trunk_lr": 1e-4}
+"""The defaults that suit no backbone in particular. A stage replaces these, and no others."""
+PROBE_KEYS = ("backbone", "image_size", "freeze", "head", "samples", "tta", "augment", "balanced")
+"""The settings that a probe has, besides those that are the same for all trials."""
 
 _OWN_TRAINING = ("model", "dataset", "loss", "hooks", "transform")
 """The user's own part for one of these would play no part in a fitted head."""
 _FINE_TUNING = {
-    "trunk_lr": {"loguniform": [1e-5, 2e-3], "default": 1e-4},
+    "lr": {"loguniform": [1e-4, 1e-2], "default": USUAL_RATES["lr"]},
+    "trunk_lr": {"loguniform": [1e-5, 2e-3], "default": USUAL_RATES["trunk_lr"]},
     "layer_decay": {"uniform": [0.7, 1], "default": 0.9},
 }
 
@@ -52,11 +57,12 @@ def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
     if not _is_pretrained(space):
         return {"backbone": ClassificationParams().backbone} if names == [AUTO] else {}
     cuts = space.extremes("freeze") if "freeze" in given else ["all", *DEPTHS]
-    fits_heads = "head" not in given or "logistic" in space.extremes("head")
-    has_stages = fits_heads and "all" in cuts and not any(map(space.parts, _OWN_TRAINING))
+    fits_heads = not any(map(space.parts, _OWN_TRAINING))
+    has_probes = "all" in cuts and ("head" not in given or "logistic" in space.extremes("head"))
+    has_stages = fits_heads and has_probes and spec.search.scheduler != "none"
     if names == [AUTO]:
         names = _usable_backbones(spec, cuts, has_gpu)
-        if has_stages and spec.search.scheduler != "none" and "none" in cuts:
+        if has_stages and "none" in cuts:
             names.append(SCRATCH_CNN)
     entries = [entry_for(name) for name in names]
     quickest = min((e for e in entries if e.name != SCRATCH_CNN), key=lambda e: e.milliseconds)
@@ -65,11 +71,11 @@ def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
         "freeze": {"choice": cuts, "default": cuts[0]},
         "image_size": quickest.first_size,
     }
-    if not space.parts("dataset"):
+    if fits_heads:
         chosen |= {"head": "logistic", "calibrate": True, "refit": True}
     if cuts != ["all"]:
         chosen |= _FINE_TUNING
-    if has_stages and spec.search.scheduler != "none":
+    if has_stages:
         sizes = [size for entry in entries for size in entry.sizes]
         epochs = spec.search.epochs
         chosen |= {
@@ -80,6 +86,13 @@ def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
             "tta": {"choice": [False, True]},
         }
     return chosen
+
+
+def as_a_training(given: dict[str, Any], space: Group) -> dict[str, Any]:
+    """Return an entry of `search.try_first` as a fine-tuning, if a probe would ignore it."""
+    is_ignored = "freeze" not in given and given.keys() - set(PROBE_KEYS)
+    can_train = DEPTHS[1] in space.extremes("freeze")
+    return given | {"freeze": DEPTHS[1]} if is_ignored and can_train else given
 
 
 def _is_pretrained(space: Group) -> bool:

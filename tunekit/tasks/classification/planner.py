@@ -27,7 +27,7 @@ _RACE_SHARE, _SCRATCH_SHARE = 0.25, 0.35
 _CLOSE = 1.1
 """A backbone is a rival of the race's winner if its loss is at most so many times the winner's."""
 _RIVAL_SHARE, _OUTSIDER_SHARE = 0.1, 0.01
-"""Before any fine-tuning, a rival, or any other backbone, may take so much of the budget."""
+"""Before any fine-tuning, a rival, or a backbone with little hope, may take this share."""
 _TTA_SHARE = 0.04
 """Mirroring at test time is tried where that adds less than this share of the budget."""
 _TRAININGS_FOR_RUNGS = 8
@@ -92,9 +92,9 @@ class _Plan:
         self._limits = [c for c in goal.constraints if c.metric in FOOTPRINT and "<" in c.sign]
         names = sorted(builder.space.extremes("backbone"), key=usual_place)
         self._entries = [entry_for(name) for name in names if name != SCRATCH_CNN]
-        self._quickest = entry_for(builder.space.baseline()["backbone"])
+        self._quickest = min(self._entries, key=lambda entry: entry.milliseconds)
         self._tries_scratch = SCRATCH_CNN in names and self._costs.data.side <= _TINY_SIDE
-        self._is_modest = not (self._is_timed or any(e.needs_gpu for e in self._entries))
+        self._is_untimed_cpu = not (self._is_timed or any(e.needs_gpu for e in self._entries))
         """Whether only a number of trials limits a CPU, which could then take days."""
         self._race_sample = builder.sample_sizes()[-1]
         self._reserved = sum(
@@ -115,7 +115,7 @@ class _Plan:
         ranked = sorted((e for e in self._entries if self._scored(e.name)), key=self._race_loss)
         leader = next((trial.params["backbone"] for trial in self._scored()), None)
         if leader != SCRATCH_CNN:
-            yield from self._long_shot()
+            yield from self._favourite_alone()
             yield from self._larger_probes(ranked)
         if _any_runs(trial for trial in self._trials if is_probe(trial.params)):
             return
@@ -125,7 +125,7 @@ class _Plan:
             yield from self._larger_probe(entry, math.inf)
 
     def _first_probe(self) -> Stage:
-        size = self._builder.space.baseline()["image_size"]
+        size = self._builder.race_size(self._quickest)
         whole = self._builder.probe(self._quickest, size, None)
         if not self._is_timed or whole.seconds <= min(_FIRST_SECONDS, _FIRST_SHARE * self._budget):
             return whole
@@ -161,7 +161,7 @@ class _Plan:
         stages = (builder.probe(entry, size, self._race_sample) for size in sizes)
         return (stage for stage in stages if self._meets_limits(stage) and self._is_new(stage))
 
-    def _long_shot(self) -> Iterator[Stage]:
+    def _favourite_alone(self) -> Iterator[Stage]:
         """With no time for a race, yield the usual winner on a sample: it often wins even so."""
         favourite, tried = self._entries[0], {trial.params["backbone"] for trial in self._trials}
         if favourite.name not in tried and tried <= {self._quickest.name, SCRATCH_CNN}:
@@ -190,7 +190,7 @@ class _Plan:
                 yield from self._larger_probe(entry, math.inf)
             elif is_close or entry == self._entries[0]:
                 yield from self._larger_probe(entry, _RIVAL_SHARE * self._budget)
-            elif self._is_timed:
+            elif self._is_timed and self._goal.others:  # It may yet be on the Pareto front.
                 yield from self._larger_probe(entry, _OUTSIDER_SHARE * self._budget)
 
     def _larger_probe(self, entry: Entry, most_seconds: float) -> Iterator[Stage]:
@@ -199,7 +199,7 @@ class _Plan:
         probes = [trial for trial in self._trials_of(entry.name) if is_probe(trial.params)]
         usable = [t.params for t in probes if t.is_running or t in self._scored(entry.name)]
         least = min((trial.params["image_size"] for trial in probes), default=0)
-        most = builder.race_size(entry) if self._is_modest else math.inf
+        most = builder.race_size(entry) if self._is_untimed_cpu else math.inf
         for samples in builder.sample_sizes():
             for size in (size for size in builder.image_sizes(entry) if least <= size <= most):
                 stage = builder.probe(entry, size, samples)
@@ -220,8 +220,9 @@ class _Plan:
             if is_probe(stage.params) or not self._meets_limits(stage):
                 continue
             effort = self._effort(stage.params)
-            is_repeated = effort in done
-            if not searched(stage.space) if is_repeated else effort < max(done, default=effort):
+            if effort in done and not searched(stage.space):
+                return
+            if effort not in done and any(effort < other for other in done):
                 return
             if stage.seconds <= most_seconds and self._fits(stage):
                 trainings = self._budget * self._slots / stage.seconds
@@ -235,7 +236,7 @@ class _Plan:
         if not probes:
             return []
         largest = max(probes, key=self._effort)
-        if self._is_modest:
+        if self._is_untimed_cpu:
             return [self._builder.light_fine_tuning(entry, largest)]
         return self._builder.fine_tunings(entry, largest)
 
@@ -252,7 +253,9 @@ class _Plan:
         """Return `stage` with mirroring at test time, if that is cheap and latency no concern."""
         mirrored, seconds = self._builder.with_tta(stage), self._costs.delivery_seconds
         is_cheap = seconds(mirrored.params) - seconds(stage.params) <= _TTA_SHARE * self._budget
-        return mirrored if is_cheap and "latency_ms" not in self._goal.metrics else stage
+        # A model that is trained on all folds has no data left to show that mirroring helps.
+        is_wanted = "latency_ms" not in self._goal.metrics and not self._costs.data.folds
+        return mirrored if is_cheap and is_wanted else stage
 
     def _meets_limits(self, stage: Stage) -> bool:
         """Whether the model is expected to meet the upper limits on its latency and size."""

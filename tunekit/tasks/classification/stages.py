@@ -12,7 +12,7 @@ from tunekit.models.portfolio import SCRATCH_CNN, Entry
 from tunekit.plurals import counted
 from tunekit.spec.space import Group, Range, searched
 from tunekit.tasks.base.stages import Params, Stage
-from tunekit.tasks.classification.auto_space import DEPTHS, SAMPLES
+from tunekit.tasks.classification.auto_space import DEPTHS, PROBE_KEYS, SAMPLES, USUAL_RATES
 from tunekit.tasks.classification.costs import CostModel
 
 LEAST_SIZE_SHARE = 0.65
@@ -20,9 +20,7 @@ LEAST_SIZE_SHARE = 0.65
 
 _RACE_SAMPLES_A_CLASS = 8
 _LEAST_EPOCHS = 3
-_HEAD_LR, _SCRATCH_LR = 3e-4, 3e-3
-_PROBE_KEYS = ("backbone", "image_size", "freeze", "head", "samples", "tta", "augment", "balanced")
-"""The settings that a probe has, besides those that are the same for all trials."""
+_FITTED_HEAD_LR = 3e-4
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class StageBuilder:
     def probe(self, entry: Entry, size: int, samples: int | None) -> Stage:
         """Return the stage of a single probe."""
         varied = {name.partition(".")[0] for name in searched(self.space)}
-        space = self.space.without([(key,) for key in varied if key not in _PROBE_KEYS])
+        space = self.space.without([(key,) for key in varied if key not in PROBE_KEYS])
         values = {"backbone": entry.name, "image_size": size, "samples": samples}
         values |= {"freeze": "all", "head": "logistic", "augment": "none", "tta": False}
         space = space.narrowed({key: [value] for key, value in values.items()})
@@ -70,12 +68,14 @@ class StageBuilder:
             yield self._training(entry, size, depth, self.costs.epochs, samples)
         for side in (n for n in self.image_sizes(entry) if LEAST_SIZE_SHARE * size <= n <= size):
             for epochs in self._lengths():
-                yield self._training(entry, side, DEPTHS[1], epochs, samples)
+                yield self._training(entry, side, self._offered(DEPTHS[1]), epochs, samples)
 
     def light_fine_tuning(self, entry: Entry, probe: Params) -> Stage:
         """Return a training of the top blocks alone, on the cached output of the others."""
         size, samples = probe["image_size"], probe["samples"]
-        return self._training(entry, size, DEPTHS[0], self.costs.epochs, samples, ["none"])
+        return self._training(
+            entry, size, self._offered(DEPTHS[0]), self.costs.epochs, samples, ["none"]
+        )
 
     def from_scratch(self, entry: Entry) -> Iterator[Stage]:
         """Yield ever cheaper trainings of the small CNN."""
@@ -89,6 +89,11 @@ class StageBuilder:
         """Return `stage` with mirroring at test time, if the space has that."""
         tta = self.space.narrowed({"tta": [True]}).members["tta"]
         return replace(stage, space=Group({**stage.space.members, "tta": tta}))
+
+    def _offered(self, depth: str) -> str:
+        """Return `depth`, or else the one that the spec has in its place."""
+        offered = [each for each in self.space.extremes("freeze") if each != "all"]
+        return depth if depth in offered or not offered else offered[0]
 
     def _lengths(self) -> range:
         return range(self.costs.epochs, min(self.costs.epochs, _LEAST_EPOCHS) - 1, -1)
@@ -108,9 +113,14 @@ class StageBuilder:
         options["augment"] = augment or ["light", "medium", "affine"]
         if entry.name == SCRATCH_CNN:
             space = self.space.without([("trunk_lr",), ("layer_decay",)])
-            space, verb = space.narrowed(options, {"lr": _SCRATCH_LR}), "train the small CNN"
+            space, verb = space.narrowed(options), "train the small CNN"
         else:
-            space = self.space.narrowed(options, {"lr": _HEAD_LR, "trunk_lr": entry.trunk_lr})
+            rates, defaults = (
+                {"lr": _FITTED_HEAD_LR, "trunk_lr": entry.trunk_lr},
+                self.space.baseline(),
+            )
+            rates = {key: rate for key, rate in rates.items() if defaults[key] == USUAL_RATES[key]}
+            space = self.space.narrowed(options, rates)
             verb = f"fine-tune {entry.name}"
         params = space.baseline()
         length = counted(self.costs.epochs_of(params), "epoch")

@@ -19,6 +19,7 @@ from tunekit.tasks.base.settings import Conflicts
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.classification.auto_space import (
+    as_a_training,
     auto_space,
     can_probe,
     is_automatic,
@@ -92,6 +93,9 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         spec = super().with_defaults(spec, defaults, ["backbone", *also] if is_auto else also)
         if is_auto and spec.search.scheduler == "auto":
             spec = replace(spec, search=spec.search.model_copy(update={"scheduler": "stages"}))
+        if spec.search.try_first and self.has_stages(spec):
+            given = [as_a_training(each, spec.space) for each in spec.search.try_first]
+            spec = replace(spec, search=spec.search.model_copy(update={"try_first": given}))
         if cast(SearchData, spec.data).folds == AUTO and not can_probe(spec.space):  # Not cheap.
             spec = replace(spec, data=spec.data.model_copy(update={"folds": None}))
         return spec

@@ -110,6 +110,8 @@ class Trainer(TaskTrainer):
                 f"a temperature of {temperature:.2f} takes the validation loss "
                 f"from {before:.4f} to {after:.4f}"
             )
+        elif params.calibrate and has_seen_val:
+            findings["Calibration"] = "none, since no data is held out"
         module.config["trained_on"] = ["train", "val"] if has_seen_val else ["train"]
         return {"Trained on": self._describe_data(bool(has_seen_val))} | findings
 
