@@ -24,8 +24,10 @@ ROWS = ["flowers:1", "flowers:5", "trash:5", "mnist:5", "trash:30", "flowers:30"
 SEEDS = (0, 1, 2)
 OVERRIDES = {"flowers": ["data.test_fraction=0.2"], "trash": [], "mnist": []}
 DINO, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k_ft_in1k"
+DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
 PEERS = [
-    *((DINO, size) for size in (224, 196, 126)),
+    *((DINO_BASE, size) for size in (224, 126)),
+    *((DINO, size) for size in (224, 126)),
     *((CONVNEXT, size) for size in (224, 128)),
     ("mobilenetv3_large_100.ra_in1k", 224),
 ]

@@ -54,6 +54,12 @@ def shared_cache(isolated, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TUNEKIT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
+@pytest.fixture
+def no_downloads(monkeypatch):
+    """Takes the portfolio's weights to be here, for a test that builds no backbone."""
+    monkeypatch.setattr("tunekit.tasks.classification.auto_space.fetch_weights", list)
+
+
 @pytest.fixture(scope="module")
 def sample_videos_listed_once():
     """Listing the sample's videos takes longer than training on them, and they never change."""

@@ -29,13 +29,14 @@ model.eval().to(memory_format=torch.channels_last)
 config = timm.data.resolve_model_data_config(model) | {"input_size": (3, size, size), "crop_pct": 1}
 transform = timm.data.create_transform(**config)
 features, labels = [], np.array(data["labels"])
-with torch.inference_mode():
+has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+with torch.inference_mode(), torch.autocast("cpu", enabled=has_bfloat16):
     for start in range(0, len(labels), 32):
         images = [
             transform(Image.open(f).convert("RGB")) for f in data["files"][start : start + 32]
         ]
         features.append(model(torch.stack(images).contiguous(memory_format=torch.channels_last)))
-features, shared = torch.cat(features).numpy(), time.perf_counter() - began
+features, shared = torch.cat(features).float().numpy(), time.perf_counter() - began
 
 results = {}
 for seed, is_test in data["is_test"].items():

@@ -15,7 +15,7 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 
 import tunekit
-from tunekit.driver.specs import prepare, read_spec
+from tunekit.driver.specs import fit_defaults, prepare, read_spec
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -32,17 +32,18 @@ def test_init_fits_the_spec_to_the_data_and_never_overwrites():
     spec = read_spec(file)
     assert spec.data.path == str(photos.resolve()) and "../my" in file.read_text()
     assert spec.goal.metric == "macro_f1" and spec.space.extremes("balanced") == [False, True]
-    assert spec.space.baseline()["image_size"] == 32
+    assert spec.space.baseline()["backbone"] == "auto" and spec.search.scheduler == "stages"
     with pytest.raises(tunekit.UserError, match="exists"):
         tunekit.init("classification", out=file)
     with pytest.raises(tunekit.UserError, match="did you mean 'classification'"):
         tunekit.init("clasification")
 
 
+@pytest.mark.usefixtures("no_downloads")
 def test_a_search_finds_the_store_that_init_built(caplog):
     caplog.set_level("INFO", "tunekit")
     file = tunekit.init("classification", data=class_folders(Path("photos"), count=8))
-    prepare(read_spec(file, {"space.pretrained": False}))
+    prepare(fit_defaults(read_spec(file)))
     assert caplog.text.count("Decoding") == 1
 
 

@@ -199,6 +199,7 @@ def test_it_draws_pictures_without_changing_the_model(task):
 
 
 @every_task
+@pytest.mark.usefixtures("no_downloads")
 def test_init_writes_a_spec_that_reads(task):
     from tunekit.driver.specs import fit_defaults, read_spec
 

@@ -14,7 +14,6 @@ from tunekit.ledger.state import SearchState
 from tunekit.models import portfolio
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.simulation import Simulation, Workload
-from tunekit.tasks.classification import auto_space
 from tunekit.tasks.classification.costs import DataShape, is_probe
 from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.task import TASK
@@ -26,10 +25,7 @@ DIGITS = DataShape({"train": 57_500, "val": 2500, "test": 10_000}, classes=10, s
 TWO_CORES = (Machine(2),)
 MERITS = {DINO: 0.9, CONVNEXT: 0.87, MOBILENET: 0.8, RESNET: 0.75, "cnn": 0.5}
 
-
-@pytest.fixture(autouse=True)
-def all_weights_are_here(monkeypatch):
-    monkeypatch.setattr(auto_space, "fetch_weights", list)
+pytestmark = pytest.mark.usefixtures("no_downloads")
 
 
 def shipped(*overrides, machines=TWO_CORES, earlier=None):

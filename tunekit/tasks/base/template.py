@@ -42,6 +42,8 @@ class SpecDraft:
     """The `data` section, if it is not to be written as it was given."""
     data_lines: Sequence[str] = ()
     """More YAML for the end of `data`."""
+    search_lines: Sequence[str] = ()
+    """More YAML for the end of `search`."""
     group: str = "folder  # or a path pattern,"
     """An example of `data.group`, with the start of its comment."""
     samples: str = "images"
@@ -89,6 +91,7 @@ def _search_lines(draft: SpecDraft) -> Iterator[str]:
         yield f"epoch_size: {draft.epoch_size}  # of {train:,}, so poor trials stop soon"
     yield f"trials: {draft.trials}  # the search ends with whichever of these comes first"
     yield f"time: {draft.time}"
+    yield from draft.search_lines
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -7,10 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
 from tunekit.data.splits import used_rows
-from tunekit.data.store import usual_side
+from tunekit.models.portfolio import REFERENCE_SIZE
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
@@ -26,7 +25,7 @@ from tunekit.tasks.classification.auto_space import (
     is_known_to_work,
 )
 from tunekit.tasks.classification.costs import DataShape
-from tunekit.tasks.classification.data import Dataset, data_path, read_listing
+from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.settings import (
     AUTO,
@@ -39,25 +38,25 @@ from tunekit.tasks.classification.settings import (
 logger = logging.getLogger(__name__)
 
 _SPACE = """\
-backbone: resnet18.a1_in1k  # any timm model; `checkpoint: FILE` loads an encoder of your own
-image_size: {size}  # the images' own, up to {largest} on a {device}
-freeze: {{choice: {freeze}}}  # up to and including this module
-augment: {augment}
+backbone: auto  # the stages race pretrained backbones; or name any timm models
+# image_size: 224  # the stages choose these three too, unless they are given
+# freeze: all
+# augment: light
 balanced: {balanced}
-batch_size: {{choice: {batch_sizes}}}
-lr: {{loguniform: [2e-4, 3e-2], default: {lr}}}  # `tunekit lr-find` suggests a range
-warmup_epochs: {{uniform: [0, 1]}}
-dropout: {{uniform: [0, 0.5]}}
-label_smoothing: {{uniform: [0, 0.2]}}
+batch_size: {batch_size}  # this and the rest are for fine-tuning
+lr: {{loguniform: [1e-4, 1e-2], default: 3e-3}}  # `tunekit lr-find` suggests a range
+warmup_epochs: {{uniform: [0.2, 1], default: 0.5}}
+label_smoothing: {{uniform: [0, 0.2], default: 0.05}}
 optimizer:  # a choice over a mapping is a branch, with settings of its own
   choice:
-    adamw: {{weight_decay: {{loguniform: [1e-4, 0.3]}}}}
+    adamw: {{weight_decay: {{loguniform: [1e-3, 0.3], default: 0.05}}}}
 """
-_AUGMENT = "{choice: [none, light, medium]}  # these also mirror images"
-_NO_AUGMENT = "none  # light, medium and strong mirror images, and run a frozen trunk live"
-_BALANCED = "{choice: [false, true]}  # the classes are uneven"
+_BALANCED = "{choice: [false, true], default: true}  # the classes are uneven"
 _NOT_BALANCED = "false  # true draws every class equally often"
-_SMALL_IMAGE = 48
+_STAGED_DATA = {
+    "max_val_size": "2500  # of a large data set, the rest is trained on",
+    "folds": "auto  # a small data set is cross-validated",
+}
 _IMBALANCED = 3
 """The ratio of the largest class to the smallest from which balanced sampling is worth a try."""
 
@@ -156,29 +155,21 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         return *model, *sizes, params.varies_images(), params.dataset.name
 
     def draft_spec(self, data: ClassificationData, has_gpu: bool) -> SpecDraft:
-        largest = 224 if has_gpu else 128
-        usual = usual_side(read_listing(data_path(data, cache_folder()), data))
-        size = min(largest, max(32, round(usual / 32) * 32))
-        dataset = self.load_for_init(data, size)
+        dataset = self.load_for_init(data, REFERENCE_SIZE)
         counts = _class_counts(dataset)
         is_uneven = counts.max() >= _IMBALANCED * counts.min()
-        is_small = usual < _SMALL_IMAGE  # ImageNet's late features say little about tiny images.
         space = _SPACE.format(
-            size=size,
-            largest=largest,
-            device="GPU" if has_gpu else "CPU",
-            freeze="[none, layer1]" if is_small else "[all, layer3, none], default: all",
-            lr="1e-3" if is_small else "3e-3",
-            augment=_AUGMENT if has_gpu and not is_small else _NO_AUGMENT,
             balanced=_BALANCED if is_uneven else _NOT_BALANCED,
-            batch_sizes=[8, 16] if len(dataset.splits["train"]) < 500 else [32, 64],
+            batch_size=16 if len(dataset.splits["train"]) < 500 else 32,
         )
+        given = data.model_dump(exclude_defaults=True)
         return SpecDraft(
             facts=self.describe(dataset),
             space=space,
             metric=f"{'macro_f1' if is_uneven else 'acc1'}  # acc1, acc5, macro_f1 or val_loss",
             splits=dataset.splits,
-            epoch_size=100_000 if has_gpu else 5_000,
+            data_lines=[f"{key}: {text}" for key, text in _STAGED_DATA.items() if key not in given],
+            search_lines=["scheduler: stages  # fit heads first, and fine-tune if there is time"],
             group="patient  # a column or path pattern",
         )
 
