@@ -27,6 +27,7 @@ class Entry:
 
     name: str
     licence: str | None = None
+    is_large: bool = False
     needs_gpu: bool = False
     sizes: tuple[int, ...] = (128, 160, 192, 224)
     first_size: int = 128

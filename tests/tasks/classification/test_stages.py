@@ -1,6 +1,7 @@
 """The plan of `backbone: auto`, on simulated machines. Nothing is downloaded or trained."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from support.building import PARTS
@@ -20,6 +21,7 @@ from tunekit.tasks.classification.task import TASK
 
 DINO, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k_ft_in1k"
 MOBILENET, RESNET = "mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k"
+DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
 PHOTOS = DataShape({"train": 2000, "val": 500, "test": 500}, classes=5, side=400)
 DIGITS = DataShape({"train": 57_500, "val": 2500, "test": 10_000}, classes=10, side=28)
 TWO_CORES = (Machine(2),)
@@ -115,11 +117,25 @@ def test_the_race_and_not_the_portfolio_s_order_picks_the_backbone():
     assert state.winner().params["backbone"] == CONVNEXT and not state.winner().params["samples"]
 
 
+@pytest.mark.parametrize(
+    ("minutes", "side", "winner"), [(10, 400, DINO), (10, 128, DINO_BASE), (20, 400, DINO_BASE)]
+)
+def test_a_cpu_races_a_large_backbone_if_it_can_then_see_the_images_well(minutes, side, winner):
+    state, _ = simulate(f"search.time={minutes}m", data=replace(PHOTOS, side=side))
+    assert (DINO_BASE in {step[0] for step in steps(state)}) == (winner == DINO_BASE)
+    assert state.winner().params["backbone"] == winner and not state.winner().params["samples"]
+
+
 def test_time_for_one_training_is_spent_on_one_and_not_on_stumps():
-    state, seconds = simulate("search.time=30m")
+    state, seconds = simulate("search.time=30m", cores=5)
     [tuned] = [trial for trial in state.trials if not is_probe(trial.params)]
     assert tuned is state.winner() and tuned.epochs == tuned.params["max_epochs"] >= 3
     assert tuned.params["freeze"] == "67%" and seconds > 0.8 * 1800
+
+
+def test_time_that_is_too_short_to_fine_tune_the_leader_goes_to_the_runner_up():
+    state, seconds = simulate("search.time=30m")
+    assert steps(state)[-1][::3] == (DINO, "67%") and seconds > 0.8 * 1800
 
 
 def test_with_time_for_many_trainings_optuna_proposes_them_and_rungs_prune_them():

@@ -62,6 +62,8 @@ def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
     has_stages = fits_heads and has_probes and spec.search.scheduler != "none"
     if names == [AUTO]:
         names = _usable_backbones(spec, cuts, has_gpu)
+        if not (has_gpu or (has_stages and spec.search.time)):  # No clock would hold them back.
+            names = [name for name in names if not entry_for(name).is_large] or names
         if has_stages and "none" in cuts:
             names.append(SCRATCH_CNN)
     entries = [entry_for(name) for name in names]

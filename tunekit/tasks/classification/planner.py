@@ -24,6 +24,8 @@ _FIRST_SECONDS, _FIRST_SHARE = 20, 0.025
 """The first model learns from a sample, if all data takes longer or more of the budget."""
 _RACE_SHARE, _SCRATCH_SHARE = 0.25, 0.35
 """The shares of the budget for the race, and for the small CNN until it has proved itself."""
+_LARGE_SIDE, _LARGE_SAMPLE = 168, 16
+"""A large backbone has to get so many pixels, and so many times the race's sample, to gain."""
 _CLOSE = 1.1
 """A backbone is a rival of the race's winner if its loss is at most so many times the winner's."""
 _RIVAL_SHARE, _OUTSIDER_SHARE = 0.1, 0.01
@@ -123,6 +125,7 @@ class _Plan:
             yield from self._training(entry_for(leader), math.inf)
         for entry in ranked[:2] if self._is_timed else []:
             yield from self._larger_probe(entry, math.inf)
+            yield from self._training(entry, math.inf)
 
     def _first_probe(self) -> Stage:
         size = self._builder.race_size(self._quickest)
@@ -138,7 +141,8 @@ class _Plan:
         raced = [trial.params for trial in self._trials if self._is_raced(trial.params)]
         time_for_all = _RACE_SHARE * self._budget * self._slots
         time_for_all -= sum(map(self._costs.pass_seconds, raced))
-        for entry in self._entries:
+        # The large ones come last, when the others have measured the machine.
+        for entry in sorted(self._entries, key=lambda e: e.milliseconds if e.is_large else 0):
             trials = self._trials_of(entry.name)
             if any(self._is_raced(t.params) and not self._misses_limits(t) for t in trials):
                 continue
@@ -149,10 +153,21 @@ class _Plan:
             else:
                 most = time_for_all
             stage = next(self._race_options(entry), None)
-            if stage and stage.seconds <= most:
-                afterwards = stage.seconds if self._race_sample else 0
-                if self._fits(stage, afterwards):
-                    yield stage
+            if stage and stage.seconds <= most and self._fits(stage, self._follow_up(entry, stage)):
+                yield stage
+
+    def _follow_up(self, entry: Entry, raced: Stage) -> float:
+        """Return the time that has to be left after `raced`, for a win to be of any use."""
+        if not entry.is_large or entry == self._quickest:
+            return raced.seconds if self._race_sample else 0
+        costs, raced_size = self._costs, raced.params["image_size"]
+        useful = max(raced_size, min(_LARGE_SIDE, costs.data.side))
+        size = max(n for n in self._builder.image_sizes(entry) if n <= useful)
+        samples = self._race_sample and self._race_sample * _LARGE_SAMPLE
+        larger = {**raced.params, "image_size": size, "samples": samples}
+        cached = raced.seconds if size == raced_size else 0
+        delivery = costs.delivery_seconds(larger) - costs.delivery_seconds(raced.params)
+        return costs.training_seconds(larger) - cached + delivery
 
     def _race_options(self, entry: Entry) -> Iterator[Stage]:
         """Yield the new probes on the race's sample that meet the limits, the largest first."""
@@ -163,7 +178,8 @@ class _Plan:
 
     def _favourite_alone(self) -> Iterator[Stage]:
         """With no time for a race, yield the usual winner on a sample: it often wins even so."""
-        favourite, tried = self._entries[0], {trial.params["backbone"] for trial in self._trials}
+        favourite = min(self._entries, key=lambda entry: entry.is_large)
+        tried = {trial.params["backbone"] for trial in self._trials}
         if favourite.name not in tried and tried <= {self._quickest.name, SCRATCH_CNN}:
             least = LEAST_SIZE_SHARE * self._builder.race_size(favourite)
             for stage in self._race_options(favourite):
@@ -188,7 +204,7 @@ class _Plan:
             is_close = self._race_loss(entry) <= _CLOSE * self._race_loss(ranked[0])
             if entry == ranked[0]:
                 yield from self._larger_probe(entry, math.inf)
-            elif is_close or entry == self._entries[0]:
+            elif is_close or entry == min(ranked, key=self._entries.index):
                 yield from self._larger_probe(entry, _RIVAL_SHARE * self._budget)
             elif self._is_timed and self._goal.others:  # It may yet be on the Pareto front.
                 yield from self._larger_probe(entry, _OUTSIDER_SHARE * self._budget)
