@@ -133,7 +133,7 @@ def encoders(tmp_path_factory):
         patch.setattr(backbones, "try_to_load_from_cache", lambda *_: None)
         patch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: states[2])
         yield file
-    backbones._load.cache_clear()
+    backbones.forget_backbones()
 
 
 @pytest.fixture(scope="module")

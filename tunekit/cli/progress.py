@@ -27,7 +27,7 @@ from tunekit.ledger.events import (
 )
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.plurals import plural
+from tunekit.plurals import counted, plural
 from tunekit.report import formatting
 from tunekit.report.formatting import format_score, format_scores
 from tunekit.spec.durations import format_duration
@@ -127,10 +127,15 @@ class _ProgressDisplay:
 
 def _trial_line(state: SearchState, trial: Trial) -> str:
     metric, winner = state.goal.metric, state.winner()
-    done = formatting.format_epochs(trial.epochs, state.opened.epochs)
+    done = formatting.format_epochs(trial.epochs, _planned_epochs(state, trial))
     outcome = trial.error or f"epoch {done}, {metric} {format_score(trial.value)}"
     best = f"best {format_score(winner.value)} (trial {winner.number}), " if winner else ""
     return f"{trial} {trial.state}: {outcome} | {best}"
+
+
+def _planned_epochs(state: SearchState, trial: Trial) -> int:
+    """Return `search.epochs`, unless the trial has a lower limit or has ended by itself."""
+    return state.timings.length(trial) if state.opened.pausable else state.opened.epochs
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
@@ -153,7 +158,7 @@ def _status(state: SearchState) -> tuple[float, str]:
     budget = state.opened.spec["search"]
     elapsed = state.latest.elapsed + time.time() - state.latest.time
     begun = len(state.trials)
-    parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else f"{begun} trials"]
+    parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else counted(begun, "trial")]
     parts.append(f"{format_duration(elapsed)} used")
     if reruns := state.planned_reruns():
         done = sum(rerun.epochs / state.timings.length(rerun) for rerun in reruns) / len(reruns)

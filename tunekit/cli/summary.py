@@ -40,10 +40,10 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         stdout.width = _WIDTH_IN_FILES
     if count > 1 or (count and not result.best):
         goal = Goal(result.metric, result.mode)
+        winner = result.best.number if result.best else None
+        trials = sorted(result.trials, key=lambda trial: trial.number != winner)  # It wins a tie.
         stdout.print()
-        stdout.print(
-            leaderboard(result.trials, goal, result.epochs, top, wrap=True), soft_wrap=False
-        )
+        stdout.print(leaderboard(trials, goal, result.epochs, top, wrap=True), soft_wrap=False)
         stdout.print()
     if result.pareto and count > 1:
         keys = searched_keys(result.trials)
@@ -179,7 +179,7 @@ def leaderboard(
         table.add_row(
             "0 baseline" if trial.number == 0 else str(trial.number),
             plain(trial.state, _STYLES.get(trial.state, "dim")),
-            format_epochs(trial.epochs, epochs),
+            format_epochs(trial.epochs, trial.epochs if trial.state == "complete" else epochs),
             format_score(trial.value) + (" (misses)" if misses else ""),
             plain(trial.error or _format_settings(trial.params, keys)),
         )

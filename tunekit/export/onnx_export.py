@@ -1,6 +1,5 @@
 """Export a model to ONNX, and keep the file only if ONNX Runtime gives the same logits."""
 
-import io
 import json
 import os
 import warnings
@@ -46,15 +45,16 @@ def write_onnx(model: Any, shape: Sequence[int], any_size: bool, file: Path) -> 
         attempts.insert(0, [list(each[: len(sides)]) for each in [_ODD_SIDES, *_OTHER_SIDES]])
     for sizes in attempts:
         try:
-            file.write_bytes(_checked_graph(model, channels, sizes))
+            _write_checked(model, channels, sizes, file)
         except Exception as error:  # The tracer, the exporter and the runtime each have their own.
+            file.unlink(missing_ok=True)
             cause = str(error).strip().partition("\n")[0][:200]
         else:
             return None if sizes is attempts[0] else f"it takes only the shape {tuple(shape)}"
     return f"not written, since ONNX cannot express this model: {cause}"
 
 
-def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) -> bytes:
+def _write_checked(model: Any, channels: int, sizes: Sequence[Sequence[int]], file: Path) -> None:
     """Trace on the first of `sizes`, and check on the others, in batches of other lengths."""
     os.environ.update(_QUIET_RUNTIME)
     import onnx
@@ -68,12 +68,15 @@ def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) ->
     axes = ["batch"]
     if sizes[0] != sizes[1]:
         axes += ["depth", "height", "width"][-len(sizes[0]) :]
-    graph = onnx.load_from_string(_traced(network, traced, axes))
+    _trace(network, traced, axes, file)
     if hasattr(model, "classes"):
-        onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes)})
-    content, options = graph.SerializeToString(), onnxruntime.SessionOptions()
+        properties = onnx.ModelProto()
+        onnx.helper.set_model_props(properties, {"classes": json.dumps(model.classes)})
+        with file.open("ab") as stream:  # Protobuf merges messages, so no weights need loading.
+            stream.write(properties.SerializeToString())
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     for inputs in others:
         with torch.no_grad():
             wanted = network(inputs)
@@ -81,21 +84,19 @@ def _checked_graph(model: Any, channels: int, sizes: Sequence[Sequence[int]]) ->
         slack = _TOLERANCE * max(1.0, float(wanted.abs().max()))
         if found.shape != wanted.shape or not torch.allclose(found, wanted, 0, slack):
             raise ValueError("ONNX Runtime gives other logits than torch")
-    return content
 
 
-def _traced(network: torch.nn.Module, inputs: Tensor, open_axes: Sequence[str]) -> bytes:
-    """Return the ONNX graph from TorchScript's tracer, which is far quicker than `torch.export`."""
-    file, named = io.BytesIO(), dict(zip((0, 2, 3, 4), open_axes, strict=False))
-    with warnings.catch_warnings(action="ignore"):
+def _trace(network: torch.nn.Module, inputs: Tensor, open_axes: Sequence[str], file: Path) -> None:
+    """Write the ONNX graph from TorchScript's tracer, which is far quicker than `torch.export`."""
+    named = dict(zip((0, 2, 3, 4), open_axes, strict=False))
+    with warnings.catch_warnings(action="ignore"), file.open("wb") as stream:
         torch.onnx.export(
             network,
             (inputs,),
-            file,  # type: ignore[arg-type]
+            stream,  # type: ignore[arg-type]
             input_names=["inputs"],
             output_names=["logits"],
             dynamic_axes={"inputs": named, "logits": named},
             opset_version=_OPSET,
             dynamo=False,
         )
-    return file.getvalue()

@@ -74,6 +74,13 @@ def load_backbone(config: BackboneConfig, seed: int) -> Backbone:
     return _load(config, seed, *file_stamps([config.checkpoint or ""]))
 
 
+def forget_backbones() -> int:
+    """Drop the backbones that this process has kept for its next trials, and return their count."""
+    count = _load.cache_info().currsize
+    _load.cache_clear()
+    return count
+
+
 def module_names(backbone: str) -> set[str]:
     """Return the names of a timm model's modules, without loading or making any weights."""
     with torch.device("meta"):
@@ -91,6 +98,7 @@ def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
         network = _create(arguments, pretrained)
         if extra := _extra_arguments(config, arguments, network):
             arguments |= extra
+            del network  # A large one should not be in memory twice.
             network = _create(arguments, pretrained)
     match = None
     if config.checkpoint:

@@ -1,6 +1,7 @@
 """The fastest way to compute on the device that a trial was given."""
 
 import ctypes
+import gc
 import platform
 from functools import cache
 from typing import Any, TypeVar
@@ -79,3 +80,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def release_freed_memory() -> None:
+    """Return what has been freed to the kernel, after work whose memory will not be used again."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

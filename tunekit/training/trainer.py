@@ -37,4 +37,7 @@ def write_model(model: nn.Module, config: Mapping[str, Any], folder: Path) -> No
 def write_weights(model: nn.Module, file: Path) -> None:
     """Write all of the model's weights, frozen ones too, as safetensors."""
     weights = {key: value.cpu().contiguous().clone() for key, value in model.state_dict().items()}
+    file.touch()
+    mode = file.stat().st_mode
     save_file(weights, file)
+    file.chmod(mode)  # safetensors leaves it to its owner alone, and a server may be another user.

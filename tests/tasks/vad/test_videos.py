@@ -137,7 +137,7 @@ def test_the_winner_scores_a_video_file_as_evaluation_did(clips, monkeypatch):
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: weights)
     data = {"path": "data", "backbone": "test_resnet", "snippet": 4, "image_size": 32}
     trainer = build("vad", {"lr": 0.01}, {"data": data})
-    backbones._load.cache_clear()
+    backbones.forget_backbones()
     assert [trainer.step() for _ in range(5)][-1]["video_auc"] == 1
     (winner := Path("winner")).mkdir()
     trainer.export(winner)

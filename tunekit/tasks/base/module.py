@@ -17,7 +17,7 @@ from torch import nn
 from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows, Splits
 from tunekit.export.packaging import ExportInfo, package_model
-from tunekit.models.backbones import Backbone, BackboneConfig, load_backbone
+from tunekit.models.backbones import Backbone, BackboneConfig, forget_backbones, load_backbone
 from tunekit.models.checks import (
     Problems,
     backbone_configs,
@@ -35,7 +35,7 @@ from tunekit.tasks.base.task import Task
 from tunekit.tasks.user_code import as_in_a_trial, import_folders
 from tunekit.training.diagnostics import footprint
 from tunekit.training.distributed import Ranks
-from tunekit.training.hardware import Hardware
+from tunekit.training.hardware import Hardware, release_freed_memory
 from tunekit.training.loop import Loop
 from tunekit.training.module import Terms, as_metrics, as_terms
 from tunekit.training.parts import Parts, short_name
@@ -194,6 +194,7 @@ class BaseModule(ABC, Generic[P, D, M]):
         if dataset is not None and spec.space.parts("model"):
             offered = cls.model_arguments(dataset, spec.space.baseline())
             refuse_conflicts(spec, _in_space(_problems_of_own_models(spec, offered)))
+        _release_backbones()
 
     def _own_part(self, kind: str) -> Any:
         chosen = getattr(self.params, kind, None)
@@ -233,6 +234,12 @@ def _problems_of_own_models(spec: Spec, offered: Mapping[str, Any]) -> list[tupl
             for key, message in own_model_problems(build, values_of(spec.space, "freeze")):
                 problems.append((key, f"{short_name(part)} {message}"))
     return problems
+
+
+def _release_backbones() -> None:
+    """Make room, in a process that will start no trial soon."""
+    if forget_backbones():
+        release_freed_memory()
 
 
 def _in_space(problems: Iterable[tuple[str, str]]) -> Conflicts:
@@ -304,6 +311,7 @@ class TaskTrainer:
 
     def export(self, folder: Path) -> None:
         """Package the model in `folder`, with its averaged weights if there are any."""
+        _release_backbones()
         with self.loop.evaluating():
             write_model(self.loop.model, self.module.config, folder)
         package_model(

@@ -13,6 +13,8 @@ _SIZE_EXPONENT = 2.05
 """Time grows with the area of an image, and a little faster for attention."""
 _JOB_SECONDS, _EXPORT_SECONDS, _PICTURE_SECONDS = 2.0, 3.0, 0.5
 """The times to build a model and measure its latency, to package it, and to draw pictures."""
+_QUICK_PARAMETERS = 40e6
+"""Those times grow with the size of a model that has more parameters."""
 _HEAD_MILLISECONDS = 0.06
 """The time to fit a head, for each sample and class, on one core of the reference machine."""
 _BACKWARD = 2.1
@@ -91,14 +93,15 @@ class CostModel:
         images = sizes["test"] * (2 if params["tta"] else 1)
         if not self.data.folds:
             images += sizes["val"] * (params["tta"] + _trained_share(params))
-        seconds = _JOB_SECONDS + _EXPORT_SECONDS + images * self.image_seconds(params)
+        seconds = (_JOB_SECONDS + _EXPORT_SECONDS) * self._bulk(params)
+        seconds += images * self.image_seconds(params)
         is_fitted_again = is_probe(params) or self.data.folds
         return seconds + (1.25 * self._fit_seconds(params) if is_fitted_again else 0)
 
     def picture_seconds(self, params: Params) -> float:
         """Return the time to draw a trial's pictures."""
         images = 0 if self.data.folds else self.data.sizes["val"] * _trained_share(params)
-        return _PICTURE_SECONDS + images * self.image_seconds(params)
+        return _PICTURE_SECONDS * self._bulk(params) + images * self.image_seconds(params)
 
     def pass_seconds(self, params: Params) -> float:
         """Return the time to run the backbone on a trial's training and validation images."""
@@ -111,6 +114,9 @@ class CostModel:
     def train_size(self, params: Params) -> int:
         """Return the number of images that a trial learns from."""
         return min(self.data.sizes["train"], params["samples"] or self.data.sizes["train"])
+
+    def _bulk(self, params: Params) -> float:
+        return max(1, self.footprint(params)["parameters"] / _QUICK_PARAMETERS)
 
     def _fit_seconds(self, params: Params) -> float:
         head = _HEAD_MILLISECONDS / 1000 * self.train_size(params) * self.data.classes

@@ -48,6 +48,8 @@ Front = Callable[[Tensor], Tensor]
 
 _MIN_EVALUATION_BATCH = 64
 _TIMED_ON_A_CPU = 8
+_PIXELS_ON_A_CPU = _MIN_EVALUATION_BATCH * 128**2
+"""A larger batch is no quicker on a CPU, and takes more memory."""
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
 _NO_FILES = (
     "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
@@ -83,7 +85,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         if params.balanced:
             self.sample_probabilities = balance(self.source.train_labels(self.rows))
         if self.trunk is not None:
-            least = math.ceil(_MIN_EVALUATION_BATCH / context.micro_batches)
+            least = math.ceil(self._inference_batch(_MIN_EVALUATION_BATCH) / context.micro_batches)
             self.eval_batch_size = max(self.eval_batch_size, least)
         loss = getattr(self.own_loss, "forward", self.own_loss)
         self._loss_wants_batch = bool(loss and accepted_arguments(loss, {"batch": None}))
@@ -342,10 +344,16 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             for batch in source.batches(split, parts)
         )
 
+    def _inference_batch(self, wanted: int) -> int:
+        """Return how many of the `wanted` images are to run through the backbone at once."""
+        if self.device.type != "cpu":
+            return wanted
+        return math.ceil(wanted / math.ceil(wanted * self.params.image_size**2 / _PIXELS_ON_A_CPU))
+
     def _run_front(self, front: Front, images: Tensor, is_whole: bool) -> Tensor:
         began = time.perf_counter()
         with torch.no_grad(), self.hardware.autocast():
-            features = front(images)
+            features = torch.cat([*map(front, images.split(self._inference_batch(len(images))))])
         if is_whole:
             torch.get_device_module(self.device).synchronize()
             self._timed_batches.append(len(images) / (time.perf_counter() - began))

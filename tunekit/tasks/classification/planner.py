@@ -125,7 +125,8 @@ class _Plan:
             yield from self._training(entry_for(leader), math.inf)
         for entry in ranked[:2] if self._is_timed else []:
             yield from self._larger_probe(entry, math.inf)
-            yield from self._training(entry, math.inf)
+            if all(is_probe(trial.params) for trial in self._trials_of(leader or "")):
+                yield from self._training(entry, math.inf)
 
     def _first_probe(self) -> Stage:
         size = self._builder.race_size(self._quickest)
