@@ -42,6 +42,11 @@ def table(file):
     return list(csv.DictReader(Path(file).read_text("utf-8-sig").splitlines()))
 
 
+def test_whoever_may_read_a_winners_folder_may_read_its_weights(winner):
+    folder = Path(winner("classification").folder, "winner")
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "model.json").stat().st_mode
+
+
 def test_each_model_loads_without_tunekit_and_says_what_evaluation_said(winner):
     won = {task: winner(task) for task in BUILT_IN}
     asked = {task: [tunekit.show(w.folder).best.model_uri, w.files] for task, w in won.items()}

@@ -57,6 +57,8 @@ _STYLE = {
 _MAX_CURVES = 300
 _MAX_DOTS = 800
 _MAX_LABELS = 12
+_ROOMY_LABELS = 5
+"""Of a choice with more options, only those that were tried are shown."""
 
 
 def _chart(
@@ -152,6 +154,8 @@ def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimensio
     places: list[Any] = [trial.point[name] for trial in trials]
     if not isinstance(dimension, Range):
         options = list(dimension.options())
+        if places and len(options) > _ROOMY_LABELS:
+            options = [option for option in options if option in places]
         jitter = np.random.default_rng(0).uniform(-0.18, 0.18, len(trials))
         places = [options.index(value) + by for value, by in zip(places, jitter, strict=True)]
         ticks = range(0, len(options), len(options) // _MAX_LABELS + 1)
