@@ -35,7 +35,7 @@ def options():
 
 def test_probes_then_fine_tuning_over_folds_and_a_winner_that_has_seen_all(options):
     result = tunekit.search("classification", options | {"search.trials": 5}, data="photos")
-    assert [trial.params["freeze"] for trial in result.trials] == ["all"] * 2 + ["83%"] * 3
+    assert [trial.params["freeze"] for trial in result.trials] == ["all"] * 2 + ["67%"] * 3
     assert result.epochs == 5 and [trial.epochs for trial in result.trials[:3]] == [5] * 3
     assert min(trial.epochs for trial in result.trials) < 5
     assert result.best.epoch == 5 and result.best.test["acc1"] > 0.8

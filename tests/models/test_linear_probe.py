@@ -22,7 +22,8 @@ def test_each_head_of_the_path_converges_to_that_of_scikit_learn():
     inputs = (features - features.mean(0)) / features.std(0)
     inputs = functional.pad(inputs @ torch.linalg.eigh(inputs.T @ inputs)[1], (0, 1), value=1)
     penalties = torch.tensor([1.0, 30, 1000])
-    heads = linear_probe._fit_heads(inputs, labels, torch.ones(3, 300), penalties, 4)
+    by_feature = functional.pad(penalties[:, None].expand(-1, 40), (0, 1))
+    heads = linear_probe._fit_heads(inputs, labels, torch.ones(3, 300), by_feature, 4)
     for head, penalty in zip(heads, penalties, strict=True):
         peer = LogisticRegression(C=1 / float(penalty), tol=1e-8, max_iter=10_000)
         wanted = peer.fit(inputs[:, :-1].double(), labels).predict_proba(inputs[:, :-1].double())
@@ -42,6 +43,22 @@ def test_noise_gets_a_stronger_penalty_than_signal():
     assert (
         fit_probe(*blobs(200, spread=30), 4).penalty > fit_probe(*blobs(200, spread=1), 4).penalty
     )
+
+
+def test_extra_features_count_where_they_help_and_are_damped_where_they_are_noise():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(400) % 2
+    noise, other = torch.randn(2, 400, 60, generator=generator)
+    signal = other + 0.3 * labels[:, None]
+
+    def weights(first, last, extra):
+        return fit_probe(torch.cat([first, last], dim=1), labels, 2, extra=extra).weight
+
+    def share_of_the_last(weight):
+        return weight[:, 60:].norm() / weight.norm()
+
+    damped, plain = (share_of_the_last(weights(signal, noise, extra)) for extra in (60, 0))
+    assert damped < 0.5 * plain and share_of_the_last(weights(noise, signal, 60)) > 0.8
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [0, 0, 2], [1] * 9 + [0], [0, 1] * 3])

@@ -8,8 +8,10 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-_PENALTIES = torch.logspace(0, 3.5, 8)
+_PENALTIES = torch.tensor([2.0, 10, 50, 250, 1250])
 """The weights of half the squared norm beside the sum of the losses, as scikit-learn's 1/C."""
+_EXTRA_WEIGHTS = (1, 1 / 8)
+"""All extra features together may weigh so much beside all the others."""
 _FOLDS, _ENOUGH_HELD_OUT, _MOST_FOR_CHOOSING = 5, 800, 10_000
 """A penalty is chosen on as many folds as hold enough samples, and on a sample of large data."""
 _CURVATURE = 0.02
@@ -33,31 +35,35 @@ class LinearProbe:
 
 
 def fit_probe(
-    features: Tensor, labels: Tensor, classes: int, balanced: bool = False
+    features: Tensor, labels: Tensor, classes: int, balanced: bool = False, extra: int = 0
 ) -> LinearProbe:
     """Fit a head to `features` (samples, features), with a penalty that held-out ones choose.
 
     The probabilities are calibrated on those too. With `balanced`, all classes weigh the same.
+    The last `extra` features help only on some data, so their penalty is chosen too.
     """
     features = features.float()
     if not features.isfinite().all():
         raise FloatingPointError("the backbone's features are not finite")
-    mean, variance = features.mean(0), features.var(0, correction=0)
-    deviation = (variance + _VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
-    inputs = (features - mean) / deviation
-    # Along its principal axes, a problem is well conditioned by scaling alone.
-    axes = torch.linalg.eigh((inputs.T @ inputs).double()).eigenvectors[:, -len(inputs) :].float()
-    inputs = functional.pad(inputs @ axes, (0, 1), value=1)
+    mean = features.mean(0)
+    groups = (features - mean).tensor_split([-extra] if extra else [], dim=1)
+    main, *others = map(_principal_axes, groups)
+    axes = torch.block_diag(main, *others)
+    inputs = functional.pad((features - mean) @ axes, (0, 1), value=1)
+    ratios = [extra / len(main) / weight for weight in _EXTRA_WEIGHTS] if extra else [0]
+    path = _penalty_path(main.shape[1], axes.shape[1], ratios).to(inputs.device)
     weights = torch.ones_like(labels, dtype=torch.float32)
     if balanced:
         weights /= labels.bincount()[labels]
         weights /= weights.mean()
 
     every = slice(None, None, math.ceil(len(labels) / _MOST_FOR_CHOOSING))
-    penalty, temperature = _choose_penalty(inputs[every], labels[every], weights[every], classes)
+    penalty, temperature = _choose_penalty(
+        inputs[every], labels[every], weights[every], path, classes
+    )
     [head] = _fit_heads(inputs, labels, weights[None], penalty[None], classes) / temperature
-    weight = (axes @ head[:-1]).T / deviation
-    return LinearProbe(weight, head[-1] - weight @ mean, float(penalty))
+    weight = (axes @ head[:-1]).T
+    return LinearProbe(weight, head[-1] - weight @ mean, float(penalty[0]))
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
@@ -74,18 +80,40 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     return math.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3}).x)
 
 
+def _principal_axes(centred: Tensor) -> Tensor:
+    """Return the matrix that standardises `centred` features, and turns them to their own axes.
+
+    Along those, a problem is well conditioned by scaling alone.
+    """
+    variance = centred.square().mean(0)
+    deviation = (variance + _VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
+    inputs = centred / deviation
+    axes = torch.linalg.eigh((inputs.T @ inputs).double()).eigenvectors[:, -len(inputs) :]
+    return axes.float() / deviation[:, None]
+
+
+def _penalty_path(main: int, width: int, ratios: list[float]) -> Tensor:
+    """Return the penalties to try, as (heads, `width` features and the bias, which has none).
+
+    Those of the features after the `main` ones are multiplied by each of `ratios` in turn.
+    """
+    shapes = torch.tensor([[1.0] * main + [ratio] * (width - main) + [0] for ratio in ratios])
+    return (shapes[:, None] * _PENALTIES[:, None]).flatten(0, 1)
+
+
 def _choose_penalty(
-    inputs: Tensor, labels: Tensor, weights: Tensor, classes: int
+    inputs: Tensor, labels: Tensor, weights: Tensor, penalties: Tensor, classes: int
 ) -> tuple[Tensor, float]:
     """Return the penalty with the least calibrated loss on held-out folds, and its temperature."""
     folds = _consecutive_folds(labels)
     count = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(labels)))
-    penalties = _PENALTIES.to(inputs.device)
     is_held = folds == torch.arange(count, device=folds.device)[:, None]
     if not is_held.any():  # Each class has one sample.
         return penalties[0], 1.0
     trained = (weights * ~is_held).repeat_interleave(len(penalties), 0)
-    heads = _fit_heads(inputs, labels, trained, penalties.repeat(count), classes, _PATH_ITERATIONS)
+    heads = _fit_heads(
+        inputs, labels, trained, penalties.repeat(count, 1), classes, _PATH_ITERATIONS
+    )
     by_fold = list(zip(is_held, heads.split(len(penalties)), strict=True))
     logits = torch.cat([inputs[held] @ path for held, path in by_fold], dim=1)
     truth = torch.cat([labels[held] for held, _ in by_fold])
@@ -116,12 +144,11 @@ def _fit_heads(
 ) -> Tensor:
     """Return fitted heads (heads, features, classes), which one matrix product runs together.
 
-    `weights` (heads, samples) says how much each head counts each sample. The last feature is 1,
-    and has no penalty.
+    `weights` (heads, samples) says how much each head counts each sample, and `penalties` is
+    (heads, features).
     """
     samples, width = inputs.shape
-    decay = penalties.expand(width, -1) / samples
-    decay[-1] = 0
+    decay = penalties.T / samples
     scales = (_CURVATURE * inputs.square().mean(0)[:, None] + decay).rsqrt()[:, None]
     free = inputs.new_zeros(width, classes, len(penalties), requires_grad=True)
     targets = labels[:, None].expand(-1, len(penalties))

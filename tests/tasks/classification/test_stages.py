@@ -55,7 +55,7 @@ def simulate(*overrides, data=PHOTOS, cores=2, merits=MERITS, slots=1, gpus=0, s
         return {"acc1": accuracy, "val_loss": 1 - accuracy, **speed, **footprint}
 
     def epoch_seconds(params):
-        passes = {"all": 1, "83%": 1.3, "67%": 1.7, "33%": 2.4, "none": 3.1}[params["freeze"]]
+        passes = {"all": 1, "67%": 1.7, "33%": 2.4, "none": 3.1}[params["freeze"]]
         model = params["backbone"], params["image_size"]
         earlier = (
             trial.params for trial in state.trials if trial.history and trial.params != params
@@ -164,7 +164,7 @@ def test_a_limit_on_latency_steers_the_backbone_and_its_size():
 def test_a_budget_of_trials_gives_one_plan_on_any_cpu():
     slow, quick = (simulate("search.trials=12", cores=cores)[0] for cores in (1, 20))
     assert [trial.params for trial in slow.trials] == [trial.params for trial in quick.trials]
-    assert len(slow.trials) == 12 and steps(slow)[-1] == (DINO, 126, None, "83%")
+    assert len(slow.trials) == 12 and steps(slow)[-1] == (DINO, 126, None, "67%")
 
 
 def test_more_time_takes_the_step_that_was_foretold_and_repeats_nothing():

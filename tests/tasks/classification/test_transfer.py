@@ -18,7 +18,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
 from tunekit.models.freezing import blocks_of, find_module
 from tunekit.tasks.classification.data import open_dataset
-from tunekit.tasks.classification.model import load_classifier
+from tunekit.tasks.classification.model import load_classifier, middle_of
 from tunekit.tasks.classification.settings import SearchData
 
 PROBE = {"freeze": "all", "head": "logistic", "image_size": 32}
@@ -49,6 +49,20 @@ class TestFittedHeads:
         )
         assert tuned.step()["val_loss"] == pytest.approx(wanted, rel=0.05)
         assert not tuned.is_done()
+
+    @pytest.mark.parametrize(
+        "backbone", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet"]
+    )
+    def test_the_head_also_sees_the_middle_and_the_cache_and_the_export_keep_that(self, backbone):
+        space = PROBE | {"backbone": backbone, "freeze": "67%"}
+        (trainer := classifier({"training.precision": "float32"}, **space)).step()
+        assert trainer.module._features.keys() == {"train", "val"}
+        model, findings = exported(trainer, "model")
+        images = torch.rand(2, 3, 32, 32) * 255
+        last = model.backbone((images - model.mean) / model.std)
+        assert model.features(images)[:, : last.shape[1]].equal(last)
+        assert model.head[-1].weight[:, last.shape[1] :].any() and "ONNX" not in findings
+        assert torch.allclose(model(images), trainer.module.model.eval()(images), atol=1e-3)
 
     def test_a_refit_learns_from_validation_too_and_says_so(self):
         small = PROBE | {"samples": 30}
@@ -104,6 +118,8 @@ def test_a_share_of_the_depth_names_a_block(name, count, cut):
         model = timm.create_model(name)
     blocks = [block for block in blocks_of(model) if "stages" not in cut or hasattr(block, "mlp")]
     assert len(blocks) == count and find_module(model, "67%") is model.get_submodule(cut)
+    middle = model.feature_info[middle_of(model)[0]]["module"]
+    assert middle >= cut[: len(middle)], "the head would bypass the usual cut, and its cache"
 
 
 @pytest.mark.usefixtures("shared_cache")

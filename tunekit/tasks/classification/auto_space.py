@@ -10,7 +10,7 @@ from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import refuse_conflicts
 from tunekit.tasks.classification.settings import AUTO, ClassificationParams
 
-DEPTHS = ("83%", "67%", "33%", "none")
+DEPTHS = ("67%", "33%", "none")
 """The values of `freeze` for fine-tuning, from the cheapest."""
 SAMPLES = tuple(2**power for power in range(8, 18))
 USUAL_RATES = {"lr": 3e-3, "trunk_lr": 1e-4}
@@ -93,8 +93,8 @@ def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:
 def as_a_training(given: dict[str, Any], space: Group) -> dict[str, Any]:
     """Return an entry of `search.try_first` as a fine-tuning, if a probe would ignore it."""
     is_ignored = "freeze" not in given and given.keys() - set(PROBE_KEYS)
-    can_train = DEPTHS[1] in space.extremes("freeze")
-    return given | {"freeze": DEPTHS[1]} if is_ignored and can_train else given
+    can_train = DEPTHS[0] in space.extremes("freeze")
+    return given | {"freeze": DEPTHS[0]} if is_ignored and can_train else given
 
 
 def _is_pretrained(space: Group) -> bool:

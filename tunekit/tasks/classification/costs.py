@@ -15,7 +15,7 @@ _JOB_SECONDS, _EXPORT_SECONDS, _PICTURE_SECONDS = 2.0, 3.0, 0.5
 """The times to build a model and measure its latency, to package it, and to draw pictures."""
 _QUICK_PARAMETERS = 40e6
 """Those times grow with the size of a model that has more parameters."""
-_HEAD_MILLISECONDS = 0.06
+_HEAD_MILLISECONDS = 0.12
 """The time to fit a head, for each sample and class, on one core of the reference machine."""
 _BACKWARD = 2.1
 """A backward pass takes this many times the forward pass of the layers that it trains."""

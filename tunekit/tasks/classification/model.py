@@ -4,6 +4,7 @@ This module imports nothing from tunekit, since it is copied into exported winne
 """
 
 import json
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,9 +14,13 @@ from typing import Any
 import timm
 import torch
 from safetensors.torch import load_model
+from timm.models import ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional
 
 _CNN_GRID = 4
+_WITH_A_MIDDLE = (ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer)
+_MIDDLE_DEPTH = 2 / 3
 
 
 class Classifier(nn.Module):
@@ -28,6 +33,8 @@ class Classifier(nn.Module):
     std: Tensor | None
     mirrors = False
     """Whether the logits are the mean of those for an image and for its mirror image."""
+    middle: int | None = None
+    """The stage or block of a timm backbone whose pooled output the head sees beside the last."""
 
     def __init__(
         self,
@@ -47,13 +54,35 @@ class Classifier(nn.Module):
         """Normalise `inputs`, and return what the backbone makes of them."""
         if self.mean is not None:
             inputs = (inputs - self.mean).div_(self.std)
-        return self.backbone(inputs)
+        if self.middle is None:
+            return self.backbone(inputs)
+        return _last_and_middle(self.backbone, inputs, self.middle)
 
     def forward(self, inputs: Any) -> Any:
         logits = self.head(self.features(inputs))
         if self.mirrors:
             return (logits + self.head(self.features(inputs.flip(-1)))) / 2
         return logits
+
+
+def middle_of(network: Any) -> tuple[int | None, int]:
+    """Return the stage or block that ends two thirds of a timm network, and its channels.
+
+    It still knows textures that the last one has abstracted away. An unknown kind has none.
+    """
+    if type(network) not in _WITH_A_MIDDLE:
+        return None, 0
+    index = math.ceil(_MIDDLE_DEPTH * len(network.feature_info)) - 1
+    return index, network.feature_info[index]["num_chs"]
+
+
+def _last_and_middle(network: Any, images: Tensor, index: int) -> Tensor:
+    has_tokens = isinstance(network, VisionTransformer)
+    layout = "NLC" if has_tokens else "NCHW"
+    last, [middle] = network.forward_intermediates(images, [index], output_fmt=layout)
+    places = middle if has_tokens else middle.flatten(2).transpose(1, 2)
+    pooled = functional.layer_norm(places, [network.feature_info[index]["num_chs"]]).mean(1)
+    return torch.cat([network.forward_head(last), pooled], dim=1)
 
 
 def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
@@ -98,6 +127,6 @@ def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Cla
     if "hidden" in config:
         head = build_head(config["width"], config["hidden"], len(config["classes"]))
     model = Classifier(network, head, config["classes"], config["mean"], config["std"])
-    model.mirrors = config.get("mirrors", False)
+    model.mirrors, model.middle = config.get("mirrors", False), config.get("middle")
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

@@ -36,7 +36,7 @@ from tunekit.tasks.base.module import BaseModule, BuiltModel
 from tunekit.tasks.classification.batches import Batch, OwnSource, StoredSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.metrics import MetricAccumulator
-from tunekit.tasks.classification.model import Classifier, build_cnn, build_head
+from tunekit.tasks.classification.model import Classifier, build_cnn, build_head, middle_of
 from tunekit.tasks.classification.settings import ClassificationParams, Cnn, LogisticHead, MlpHead
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import Terms
@@ -78,6 +78,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         )
         self._weights_digest: str | None = None
         """The digest of a timm backbone. The user's own model has none, as its code can change."""
+        self._middle_width = 0
+        """How many of the head's inputs, at their end, come from the middle of the backbone."""
         self._split_model: SplitModel | None = None
         self._timed_batches: list[float] = []
         """The images a second of each batch that the whole backbone has run on."""
@@ -136,7 +138,9 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             backbone = self.load_backbone(BackboneConfig.of(params))
             network, self._weights_digest = backbone.copy(), backbone.weights_digest
             mean, std = cast(Any, (backbone.mean, backbone.std))
-            config |= {"backbone": backbone.arguments, "width": backbone.width}
+            if isinstance(params.head, LogisticHead):
+                config["middle"], self._middle_width = middle_of(network)
+            config |= {"backbone": backbone.arguments, "width": backbone.width + self._middle_width}
             if backbone.licence:
                 config["licence"] = backbone.licence
         head: nn.Module = nn.Identity()
@@ -149,7 +153,9 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             config["hidden"] = hidden
         scaling = (mean, std) if isinstance(self.source, StoredSource) else (None, None)
         config["mean"], config["std"] = scaling
-        return BuiltModel(Classifier(network, head, classes, *scaling), config, trunk)
+        model = Classifier(network, head, classes, *scaling)
+        model.middle = config.get("middle")
+        return BuiltModel(model, config, trunk)
 
     def freeze(self, built: BuiltModel[Classifier]) -> list[nn.Module]:
         """Freeze the backbone, and note where the model can be split for the feature cache."""
@@ -181,7 +187,9 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             *chain.from_iterable(map(self._pooled_features, splits)), strict=True
         )
         classes, balanced = len(self.dataset.classes), self.params.balanced
-        probe = fit_probe(torch.cat(features), torch.cat(labels), classes, balanced)
+        probe = fit_probe(
+            torch.cat(features), torch.cat(labels), classes, balanced, self._middle_width
+        )
         layer = self._last_layer()
         layer.weight.copy_(probe.weight)
         layer.bias.copy_(probe.bias)
@@ -372,7 +380,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         rows, store = self.splits[split], source.dataset.store
         if source.dataset.folds is not None and split != "test":  # All folds share one table.
             rows = np.union1d(self.splits["train"], self.splits["val"])
-        trunk = self.params.backbone, self._weights_digest, cut
+        trunk = self.params.backbone, self._weights_digest, cut, self.model.middle
         inputs = store.digests()[rows].data, store.side, self.params.image_size
         key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
         folder = features_folder(self.context.cache) / key

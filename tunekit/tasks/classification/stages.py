@@ -64,11 +64,11 @@ class StageBuilder:
     def fine_tunings(self, entry: Entry, probe: Params) -> Iterator[Stage]:
         """Yield ever cheaper trainings after `probe`. They give up blocks, epochs and pixels."""
         size, samples = probe["image_size"], probe["samples"]
-        for depth in DEPTHS[:1:-1]:
+        for depth in DEPTHS[:0:-1]:
             yield self._training(entry, size, depth, self.costs.epochs, samples)
         for side in (n for n in self.image_sizes(entry) if LEAST_SIZE_SHARE * size <= n <= size):
             for epochs in self._lengths():
-                yield self._training(entry, side, self._offered(DEPTHS[1]), epochs, samples)
+                yield self._training(entry, side, self._offered(DEPTHS[0]), epochs, samples)
 
     def light_fine_tuning(self, entry: Entry, probe: Params) -> Stage:
         """Return a training of the top blocks alone, on the cached output of the others."""
