@@ -8,7 +8,7 @@ data:
 space:
   backbone: auto  # the stages choose it, with image_size, freeze, augment and the trunk's rates
   batch_size: 32
-  lr: {loguniform: [1e-4, 1e-2], default: 3e-3}
+  lr: {loguniform: [1e-4, 1e-2], default: 3e-4}
   warmup_epochs: {uniform: [0.2, 1], default: 0.5}
   label_smoothing: {uniform: [0, 0.2], default: 0.05}
   optimizer: {name: adamw, weight_decay: {loguniform: [1e-3, 0.3], default: 0.05}}

@@ -9,6 +9,7 @@ from rich.table import Table
 from tunekit.api.result import SearchResult, TradeOff, Winner
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, short_path, stdout
 from tunekit.goal import Goal
+from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.storage.folders import folder_at
 from tunekit.ledger.views import flatten
 from tunekit.plurals import counted
@@ -52,7 +53,7 @@ def print_result(result: SearchResult, as_json: bool, top: int = 5) -> None:
         )
         stdout.print()
     if result.backbones:
-        stdout.print(_backbone_table(result.backbones, result.metric), soft_wrap=False)
+        stdout.print(_backbone_table(result), soft_wrap=False)
         stdout.print()
     print_facts(_facts(result))
 
@@ -93,7 +94,8 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
     if len(trials) > 1:
         yield "Baseline", _compare_with_baseline(result, best)
         if result.unconfirmed and not best.confirmed:
-            yield "Unconfirmed", formatting.describe_unconfirmed(result.unconfirmed)
+            heading = "Not rerun" if result.unconfirmed == EXACT_FIT else "Unconfirmed"
+            yield heading, formatting.describe_unconfirmed(result.unconfirmed)
     if best.unfinished:
         yield "Caution", best.unfinished
     if result.constraints:
@@ -164,7 +166,7 @@ def leaderboard(
             trial.value is None,
             not trial.meets_constraints,
             goal.loss(trial.value or 0),
-            -trial.epochs,
+            -epochs if trial.state == "complete" else -trial.epochs,
         )
 
     ranked = sorted(trials, key=rank)
@@ -175,30 +177,34 @@ def leaderboard(
         table.add_column(plain(heading), no_wrap=True, min_width=len(heading))
     table.add_column("settings", no_wrap=not wrap, overflow="fold" if wrap else "ellipsis", ratio=1)
     for trial in shown:
-        misses = trial.value is not None and not trial.meets_constraints
         table.add_row(
             "0 baseline" if trial.number == 0 else str(trial.number),
             plain(trial.state, _STYLES.get(trial.state, "dim")),
             format_epochs(trial.epochs, trial.epochs if trial.state == "complete" else epochs),
-            format_score(trial.value) + (" (misses)" if misses else ""),
+            _marked_score(trial),
             plain(trial.error or _format_settings(trial.params, keys)),
         )
     return table
 
 
-def _backbone_table(trials: Sequence[TradeOff], metric: str) -> Table:
+def _marked_score(trial: TrialSummary) -> str:
+    misses = trial.value is not None and not trial.meets_constraints
+    return format_score(trial.value) + (" (misses)" if misses else "")
+
+
+def _backbone_table(result: SearchResult) -> Table:
     """Return a table of what each backbone scores, and of what it costs to deploy."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column("backbone", overflow="fold")
-    for heading in ("trial", "pixels", "training", metric, "latency_ms", "parameters"):
+    for heading in ("trial", "pixels", "training", result.metric, "latency_ms", "parameters"):
         table.add_column(plain(heading), min_width=len(heading))
-    for each in trials:
+    for each in result.backbones:
         cells = (
             each.params["backbone"],
             each.number,
             each.params.get("image_size", "-"),
             formatting.describe_training(each.params),
-            format_score(each.value),
+            _marked_score(result.trials[each.number]),
             format_value(each.metrics.get("latency_ms", "-")),
             format_score(each.metrics.get("parameters")),
         )

@@ -27,6 +27,7 @@ class Entry:
 
     name: str
     licence: str | None = None
+    parameters: int = 0
     is_large: bool = False
     needs_gpu: bool = False
     sizes: tuple[int, ...] = (128, 160, 192, 224)

@@ -248,10 +248,20 @@ def test_a_backbone_that_cannot_be_fetched_is_left_out_and_none_is_an_error(monk
         portfolio.fetch_weights([DINO])
 
 
-def test_the_portfolio_states_the_licences_and_files_that_timm_knows():
+def test_the_portfolio_states_the_licences_files_and_sizes_that_timm_knows():
     import timm
+    import torch
 
     for name, entry in portfolio.portfolio().items():
         if name != "cnn":
             config = timm.get_pretrained_cfg(name)
             assert (config.license, config.hf_hub_id) == (entry.licence, f"timm/{name}")
+            with torch.device("meta"):
+                weights = timm.create_model(name, num_classes=0).named_parameters()
+            count = sum(each.numel() for key, each in weights if key != "pos_embed")
+            assert entry.parameters == pytest.approx(count, abs=100_000)
+
+
+def test_a_backbone_with_too_many_parameters_is_never_tried():
+    state, _ = simulate("search.time=10m", "search.constraints=parameters <= 12000000")
+    assert {step[0] for step in steps(state)} <= {MOBILENET, RESNET}

@@ -84,6 +84,13 @@ class TestFittedHeads:
         assert "images of the training split" in findings["Trained on"]
         assert model.head[-1].weight.equal(trainer.module.model.head[-1].weight)
 
+    def test_a_temperature_that_would_raise_the_loss_is_not_applied(self, monkeypatch):
+        monkeypatch.setattr("tunekit.tasks.classification.trainer.fit_temperature", lambda *_: 20)
+        (trainer := classifier(SPLITS, **PROBE, calibrate=True)).step()
+        before = trainer.test()
+        assert exported(trainer, "model")[1]["Calibration"].startswith("not needed")
+        assert trainer.test() == before
+
     def test_mirroring_is_not_kept_for_digits(self):
         (trainer := classifier(SPLITS, **PROBE, tta=True)).step()
         model, findings = exported(trainer, "model")

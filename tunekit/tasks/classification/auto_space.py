@@ -13,8 +13,8 @@ from tunekit.tasks.classification.settings import AUTO, ClassificationParams
 DEPTHS = ("67%", "33%", "none")
 """The values of `freeze` for fine-tuning, from the cheapest."""
 SAMPLES = tuple(2**power for power in range(8, 18))
-USUAL_RATES = {"lr": 3e-3, "trunk_lr": 1e-4}
-"""The defaults that suit no backbone in particular. A stage replaces these, and no others."""
+USUAL_RATES = {"lr": 3e-4, "trunk_lr": 1e-4}
+"""The defaults that spare a fitted head and any backbone. A stage replaces these, and no others."""
 PROBE_KEYS = ("backbone", "image_size", "freeze", "head", "samples", "tta", "augment", "balanced")
 """The settings that a probe has, besides those that are the same for all trials."""
 

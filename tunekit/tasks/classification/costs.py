@@ -70,7 +70,8 @@ class CostModel:
             latency = metrics.get("latency_ms", 0) * math.sqrt(growth)
             in_a_batch = 1000 * self.image_seconds(params)
             return {"latency_ms": max(latency, in_a_batch), "parameters": metrics["parameters"]}
-        return {"latency_ms": 1000 * self.image_seconds(params), "parameters": 0}
+        parameters = entry_for(params["backbone"]).parameters
+        return {"latency_ms": 1000 * self.image_seconds(params), "parameters": parameters}
 
     def training_seconds(self, params: Params) -> float:
         """Return the time of a whole trial, with all of its folds."""

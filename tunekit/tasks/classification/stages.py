@@ -20,7 +20,7 @@ LEAST_SIZE_SHARE = 0.65
 
 _RACE_SAMPLES_A_CLASS = 8
 _LEAST_EPOCHS = 3
-_FITTED_HEAD_LR = 3e-4
+_SCRATCH_LR = 3e-3
 
 
 @dataclass(frozen=True)
@@ -113,15 +113,12 @@ class StageBuilder:
         options["augment"] = augment or ["light", "medium", "affine"]
         if entry.name == SCRATCH_CNN:
             space = self.space.without([("trunk_lr",), ("layer_decay",)])
-            space, verb = space.narrowed(options), "train the small CNN"
+            key, rate, verb = "lr", _SCRATCH_LR, "train the small CNN"
         else:
-            rates, defaults = (
-                {"lr": _FITTED_HEAD_LR, "trunk_lr": entry.trunk_lr},
-                self.space.baseline(),
-            )
-            rates = {key: rate for key, rate in rates.items() if defaults[key] == USUAL_RATES[key]}
-            space = self.space.narrowed(options, rates)
-            verb = f"fine-tune {entry.name}"
+            space = self.space
+            key, rate, verb = "trunk_lr", entry.trunk_lr, f"fine-tune {entry.name}"
+        is_usual = space.baseline()[key] == USUAL_RATES[key]
+        space = space.narrowed(options, {key: rate} if is_usual else {})
         params = space.baseline()
         length = counted(self.costs.epochs_of(params), "epoch")
         text = f"{verb} at {params['image_size']} px for {length}"

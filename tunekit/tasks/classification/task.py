@@ -44,7 +44,7 @@ backbone: auto  # the stages race pretrained backbones; or name any timm models
 # augment: light
 balanced: {balanced}
 batch_size: {batch_size}  # this and the rest are for fine-tuning
-lr: {{loguniform: [1e-4, 1e-2], default: 3e-3}}  # `tunekit lr-find` suggests a range
+lr: {{loguniform: [1e-4, 1e-2], default: 3e-4}}  # `tunekit lr-find` suggests a range
 warmup_epochs: {{uniform: [0.2, 1], default: 0.5}}
 label_smoothing: {{uniform: [0, 0.2], default: 0.05}}
 optimizer:  # a choice over a mapping is a branch, with settings of its own
@@ -141,6 +141,12 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         }
 
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
+        only_probes = [spec.space.extremes(k) for k in ("freeze", "head")] == [
+            ["all"],
+            ["logistic"],
+        ]
+        if only_probes and ("search", "epochs") in spec.document.overridden:
+            logger.warning("A fitted head has no epochs; to fine-tune too, add space.freeze=67%")
         if spec.goal.metric != "acc5" or len(dataset.classes) > 5:
             return
         if spec.goal.metrics == ["acc5"] and spec.space != spec.space.at_defaults():

@@ -103,17 +103,21 @@ class Trainer(TaskTrainer):
                 module.fit_head(with_val=True)
             has_seen_val = True
         if params.calibrate and held_out and module.trunk is not None:
-            temperature = fit_temperature(*held_out)
-            module.divide_logits(temperature)
-            before, after = (_loss(held_out[0] / t, held_out[1]).mean() for t in (1, temperature))
-            findings["Calibration"] = (
-                f"a temperature of {temperature:.2f} takes the validation loss "
-                f"from {before:.4f} to {after:.4f}"
-            )
+            findings["Calibration"] = self._try_calibrating(*held_out)
         elif params.calibrate and has_seen_val:
             findings["Calibration"] = "none, since no data is held out"
         module.config["trained_on"] = ["train", "val"] if has_seen_val else ["train"]
         return {"Trained on": self._describe_data(bool(has_seen_val))} | findings
+
+    def _try_calibrating(self, logits: Tensor, labels: Tensor) -> str:
+        """Keep the fitted temperature if it lowers the loss."""
+        temperature = fit_temperature(logits, labels)
+        before, after = (_loss(logits / each, labels).mean() for each in (1, temperature))
+        if after >= before:
+            return "not needed, since the fitted temperature does not lower the validation loss"
+        self.module.divide_logits(temperature)
+        losses = f"the validation loss from {before:.4f} to {after:.4f}"
+        return f"a temperature of {temperature:.2f} takes {losses}"
 
     def _try_mirroring(self, plain: Predictions) -> tuple[Predictions, str]:
         """Keep mirroring if it lowers the calibrated loss by more than one standard error."""
@@ -123,7 +127,7 @@ class Trainer(TaskTrainer):
         gains = before - after
         losses = f"the validation loss from {before.mean():.4f} to {after.mean():.4f}"
         if not gains.mean() > gains.std() / math.sqrt(len(gains)):
-            return plain, f"not kept, since it takes {losses}, which is no clear gain"
+            return plain, f"not kept, since it does not clearly help: it takes {losses}"
         self.module.model.mirrors = self.module.config["mirrors"] = True
         return (both, labels), f"kept, since it takes {losses}; it doubles the latency"
 
@@ -181,7 +185,7 @@ class FoldTrainer:
         """Train on all folds, and package that model."""
         self._train(self._folds)
         self._trainer.export(folder, self._pooled())
-        scores = f"each score is over {self._folds} folds, and each of a trial's epochs is one fold"
+        scores = f"each of a trial's {self._folds} epochs is one fold, and its score pools them"
         add_findings(folder, {"Folds": scores})
 
     def test(self) -> Metrics:
