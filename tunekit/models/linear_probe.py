@@ -50,7 +50,7 @@ def fit_probe(
     main, *others = map(_principal_axes, groups)
     axes = torch.block_diag(main, *others)
     inputs = functional.pad((features - mean) @ axes, (0, 1), value=1)
-    ratios = [extra / len(main) / weight for weight in _EXTRA_WEIGHTS] if extra else [0]
+    ratios = [extra / len(main) / weight for weight in _EXTRA_WEIGHTS] if extra else [0.0]
     path = _penalty_path(main.shape[1], axes.shape[1], ratios).to(inputs.device)
     weights = torch.ones_like(labels, dtype=torch.float32)
     if balanced:
