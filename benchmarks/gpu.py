@@ -1,9 +1,10 @@
 """The loop beside an ordinary one, and packed trials beside single ones, on one GPU.
 
-It needs no Ray, Optuna or MLflow: python benchmarks/gpu.py [images] [packing]
+It needs no Ray, Optuna or MLflow, and downloads nothing: python gpu.py [images] [packing]
 """
 
 import os
+import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -23,20 +24,23 @@ from tunekit.engine.device import claim_gpu, take_peak_share
 from tunekit.engine.slots import GpuPacker
 from tunekit.spec.sections import ResourceSettings
 
-DEVICE = os.environ.get("BENCHMARK_DEVICE", "cuda")
-SIZE, BATCH, EPOCHS, TRIALS = 128, 64, 4, 16
-SPACE = {"backbone": "resnet18.a1_in1k", "pretrained": False, "freeze": "none", "augment": "light"}
-SPACE |= {"image_size": SIZE, "batch_size": BATCH}
+EPOCHS, TRIALS = 4, 16
+MODELS = [
+    {"backbone": "resnet18", "image_size": 128, "batch_size": 64},
+    {"backbone": "mobilenetv3_large_100", "image_size": 224, "batch_size": 32},
+    {"backbone": "vit_small_patch14_dinov2", "image_size": 224, "batch_size": 32},
+]
 
 
 def flowers():
     return Path(os.environ["TUNEKIT_TEST_DATA"], "flowers")
 
 
-def a_trial():
-    spec = {"task": "classification", "space": SPACE, "search": {"epochs": EPOCHS}}
-    trainer, params, context = trial_of(spec, {}, flowers())
-    return trainer, params, replace(context, device_type=DEVICE)
+def a_trial(model, cuda_graphs=True):
+    space = model | {"pretrained": False, "freeze": "none", "augment": "light"}
+    spec = {"task": "classification", "space": space, "search": {"epochs": EPOCHS}}
+    trainer, params, context = trial_of(spec, {"training.cuda_graphs": cuda_graphs}, flowers())
+    return trainer, params, replace(context, device_type="cuda")
 
 
 def images_a_second(epoch, images):
@@ -45,48 +49,59 @@ def images_a_second(epoch, images):
     for _ in range(EPOCHS):
         began = time.perf_counter()
         epoch()
-        getattr(torch, DEVICE).synchronize()
+        torch.cuda.synchronize()
         seconds.append(time.perf_counter() - began)
-    return images / min(seconds[1:])
+    return images / statistics.median(seconds[1:])
 
 
-def ordinary_loop():
-    """With a loader process for each core, and mixed precision."""
-    steps = [transforms.RandomResizedCrop(SIZE, (0.6, 1.0)), transforms.RandomHorizontalFlip()]
-    steps += [transforms.ToTensor(), transforms.Normalize((0.5,) * 3, (0.25,) * 3)]
+def ordinary_loop(backbone, image_size, batch_size):
+    """With a loader process for each core, pinned memory, mixed precision and cuDNN's autotuner."""
+    crop = transforms.RandomResizedCrop(image_size, (0.6, 1.0))
+    steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    steps += [transforms.Normalize((0.5,) * 3, (0.25,) * 3)]
     dataset = ImageFolder(flowers(), transforms.Compose(steps))
     options = {"num_workers": cpu_count(), "persistent_workers": True, "pin_memory": True}
-    loader = DataLoader(dataset, BATCH, shuffle=True, **options)
-    model = timm.create_model("resnet18", num_classes=5).to(DEVICE)
+    loader = DataLoader(dataset, batch_size, shuffle=True, **options)
+    size = {"img_size": image_size} if backbone.startswith("vit") else {}
+    model = timm.create_model(backbone, num_classes=len(dataset.classes), **size).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
 
     def epoch():
         for batch in loader:
-            inputs, labels = (each.to(DEVICE, non_blocking=True) for each in batch)
+            inputs, labels = (each.cuda(non_blocking=True) for each in batch)
             optimizer.zero_grad()
-            with torch.autocast(DEVICE, torch.bfloat16, DEVICE == "cuda"):
+            with torch.autocast("cuda", torch.bfloat16):
                 loss = torch.nn.functional.cross_entropy(model(inputs), labels)
             loss.backward()
             optimizer.step()
 
-    return images_a_second(epoch, len(dataset))
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        return images_a_second(epoch, len(dataset))
+
+
+def own_loop(model, cuda_graphs):
+    trainer, params, context = a_trial(model, cuda_graphs)
+    built = trainer.load()(params, context)
+    return images_a_second(built.loop.train_epoch, built.sizes["train"])
 
 
 def images():
-    trainer, params, context = a_trial()
-    built = trainer.load()(params, context)
-    own, theirs = images_a_second(built.loop.train_epoch, built.sizes["train"]), ordinary_loop()
-    print(f"{own:,.0f} images a second, and {theirs:,.0f} by hand: {own / theirs:.1f} times")
+    print("| Images a second | Ordinary loop | tunekit without CUDA graphs | tunekit | Gain |")
+    print("|---|---|---|---|---|")
+    for model in MODELS:
+        plain, own, theirs = own_loop(model, False), own_loop(model, True), ordinary_loop(**model)
+        name = "`{backbone}`, {image_size} px, batches of {batch_size}".format(**model)
+        print(f"| {name} | {theirs:,.0f} | {plain:,.0f} | {own:,.0f} | {own / theirs:.1f} |")
 
 
 def run_trial(trial, share):
     trainer, params, context = trial
     torch.set_num_threads(max(1, int(cpu_count() * share)))
-    has_gpu = claim_gpu(share)
+    claim_gpu(share)
     built = trainer.load()(params, context)
     for _ in range(EPOCHS):
         built.step()
-        peak = take_peak_share() if has_gpu else None
+        peak = take_peak_share()
     return peak
 
 
@@ -100,19 +115,20 @@ def trials_an_hour(trial, share):
 
 
 def packing():
-    trial, packer = a_trial(), GpuPacker(1, ResourceSettings().trials_per_gpu)
+    trial, packer = a_trial(MODELS[0]), GpuPacker(1, ResourceSettings().trials_per_gpu)
     alone, peak = trials_an_hour(trial, packer.share)
-    packer.observe(peak or 1)
+    packer.observe(peak)
     packed, _ = trials_an_hour(trial, packer.share)
     print(f"{packed:,.0f} trials an hour at a share of {packer.share}, and {alone:,.0f} alone")
 
 
 if __name__ == "__main__":
-    if not getattr(torch, DEVICE).is_available():
+    if not torch.cuda.is_available():
         print("Skipped: there is no CUDA device")
         sys.exit()
     if "TUNEKIT_TEST_DATA" not in os.environ:
         sys.exit("TUNEKIT_TEST_DATA should name the folder that holds flowers")
+    print(f"{torch.cuda.get_device_name()}, {cpu_count()} cores, torch {torch.__version__}")
     parts = {"images": images, "packing": packing}
     for part in sys.argv[1:] or parts:
         parts[part]()

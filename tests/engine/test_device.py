@@ -10,7 +10,6 @@ def test_only_a_lack_of_gpu_memory_counts_as_one():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_a_share_is_measured_and_cannot_be_passed():
     total = torch.cuda.get_device_properties(0).total_memory
     try:

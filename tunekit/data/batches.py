@@ -1,6 +1,6 @@
 """Turn rows of the image store into batches on a device."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ def in_batches(rows: Rows, size: int) -> list[Rows]:
 class ImageLoader:
     """Loads batches of (rows, 3, size, size), from 0 to 255.
 
-    Only bytes are copied to the device, which does the resizing and the augmentation.
+    Only stored bytes are copied to a GPU, which does the cropping, resizing and augmentation.
     """
 
     store: ImageStore
@@ -52,7 +52,47 @@ class ImageLoader:
 
     def _squares(self, images: list[Pixels], shifts: list[float]) -> Tensor:
         full = self.store.side
-        batch = staging((len(images), full, full, 3), torch.uint8, self.device)
-        for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
-            place[:] = square(image, full, shift)
-        return batch.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+        if self.device.type == "cpu":
+            batch = torch.empty(len(images), full, full, 3, dtype=torch.uint8)
+            for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
+                place[:] = square(image, full, shift)
+        else:
+            batch = gather_squares(images, full, shifts, self.device)
+        return batch.permute(0, 3, 1, 2)
+
+
+def gather_squares(
+    images: Sequence[Pixels], side: int, shifts: Sequence[float], device: torch.device
+) -> Tensor:
+    """Return the `square` of each image, to within rounding, as bytes (images, side, side, 3).
+
+    The host only joins the images' bytes, and the device picks each pixel from among them. So grey
+    images, and those that have to be enlarged, cost the host no more than others.
+    """
+    heights, widths, channels = np.array([image.shape for image in images]).T
+    sizes, own = heights * widths * channels, np.minimum(heights, widths)
+    top, left = np.rint((np.stack([heights, widths]) - own) * shifts).astype(np.int64)
+    corners = sizes.cumsum() - sizes + (top * widths + left) * channels
+    joined = staging((sizes.sum(),), torch.uint8, device)
+    np.concatenate([image.ravel() for image in images], out=joined.numpy())
+    pixels = joined.to(device, non_blocking=True)
+
+    # Each of these has an entry for each image, and is shaped to be broadcast over the batch.
+    layout = to_device(np.stack([corners, widths * channels, channels, own]), device)
+    corner, down, across, length = layout[..., None, None, None]
+    corner = corner + torch.arange(3, device=device) % across
+    steps = torch.arange(side, device=device)[:, None, None]
+    if (own == side).all():
+        return pixels.take(corner + steps * down + steps.transpose(0, 1) * across)
+
+    places = ((steps + 0.5) * (length / side) - 0.5).clamp(min=0).minimum(length - 1)
+    neighbours, shares = (places.floor().long(), places.ceil().long()), places.frac()
+    rows = [corner + each * down for each in neighbours]
+    columns = [(each * across).transpose(1, 2) for each in neighbours]
+    above, below = (
+        torch.lerp(
+            *(pixels.take(row + column).float() for column in columns), shares.transpose(1, 2)
+        )
+        for row in rows
+    )
+    return above.lerp_(below, shares).round_().byte()

@@ -49,7 +49,7 @@ def take_peak_share() -> float | None:
     """
     import torch
 
-    peak = torch.cuda.max_memory_allocated()
+    peak = torch.cuda.max_memory_reserved()  # What a CUDA graph uses is not counted as allocated.
     torch.cuda.reset_peak_memory_stats()
     return round((peak + _CONTEXT_BYTES) / _total_bytes(), 4) if peak else None
 

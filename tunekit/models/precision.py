@@ -5,12 +5,18 @@ This module imports nothing from tunekit, since it is copied into exported winne
 
 import torch
 
+_FIRST_WITH_TENSOR_CORES = (7, 0)
+
 
 def chosen_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """Return the type that `precision` names. `auto` is bfloat16 wherever that is faster."""
-    if precision == "auto":
-        return torch.bfloat16 if has_native_bfloat16(device) else torch.float32
-    return getattr(torch, precision)
+    """Return the type that `precision` names. `auto` is the fastest that `device` has."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if has_native_bfloat16(device):
+        return torch.bfloat16
+    if device.type == "cuda" and torch.cuda.get_device_capability() >= _FIRST_WITH_TENSOR_CORES:
+        return torch.float16
+    return torch.float32
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -24,9 +24,7 @@ class Hardware:
     def __init__(self, device: torch.device, training: TrainingSettings) -> None:
         self.device = device
         self.dtype = chosen_dtype(training.precision, device)
-        if device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
-        else:
+        if device.type == "cpu":
             keep_freed_memory()
 
     def place(self, model: M) -> M:

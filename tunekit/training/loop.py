@@ -1,8 +1,8 @@
 """The one loop, which trains every task's model an epoch at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
+from tunekit.training.cuda_graphs import GraphCache
 from tunekit.training.diagnostics import LossLogger, norms
 from tunekit.training.distributed import Gradients, Ranks
 from tunekit.training.hardware import Hardware, compile_trainable
@@ -23,6 +24,9 @@ from tunekit.training.sampling import BatchSampler, MicroBatches
 from tunekit.training.seeding import seed_everything
 from tunekit.training.settings import LoopParams, SharedSettings
 from tunekit.training.weights import WeightEMA, Weights
+
+Timing = Callable[[str], AbstractContextManager[object]]
+"""A function that gives the context in which a phase of a step is timed."""
 
 _COUNTS = ("epoch", "step", "_updates", "_best_epoch", "_best")
 """The attributes that a checkpoint stores under `counts`, by these names."""
@@ -77,6 +81,7 @@ class Loop:
         self._best: float | None = None
         if shared.training.compile:
             compile_trainable(module.model)
+        self._graphs = GraphCache(free) if self._can_replay_steps() else None
 
     def run_epoch(self) -> Metrics:
         """Train for an epoch, evaluate if that is due, and return the metrics."""
@@ -158,17 +163,7 @@ class Loop:
 
     def backward(self, batch: Any, share: float = 1) -> dict[str, Tensor]:
         """Add the gradients of a batch that is `share` of a step, and return its losses' share."""
-        timing = self._loss_logger.stopwatch.timing
-        with torch.autograd.set_detect_anomaly(self._training.detect_anomaly):
-            with timing("forward"):
-                total, terms = self._gradients.through(partial(self._forward, batch))
-            if not total.requires_grad:
-                raise ValueError("the loss depends on no weight; is the model's output detached?")
-            with timing("backward"):
-                weight = share * self._ranks.size  # The ranks' gradients are averaged.
-                self._scaler.scale(total if weight == 1 else total * weight).backward()
-        losses = {f"loss/{name}": term for name, term in terms.items()} | {"loss": total}
-        return {name: value.detach() * share for name, value in losses.items()}
+        return self._backward(batch, share, self._loss_logger.stopwatch.timing)
 
     def update(self, rate: float, measure: bool = False) -> dict[str, Tensor]:
         """Apply the gradients, with `rate` as the factor on each group's full rate.
@@ -207,6 +202,32 @@ class Loop:
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
 
+    def _can_replay_steps(self) -> bool:
+        """Whether a CUDA graph may stand in for a step. It would skip the user's own Python."""
+        training = self._training
+        has_own_code = any(isinstance(value, Part) for _, value in self.params)
+        return (
+            self._hardware.device.type == "cuda"
+            and training.cuda_graphs
+            and self.module.has_static_losses
+            and self._ranks.size == 1
+            and not (has_own_code or training.compile or training.detect_anomaly)
+        )
+
+    def _backward(
+        self, batch: Any, share: float = 1, timing: Timing = nullcontext
+    ) -> dict[str, Tensor]:
+        with torch.autograd.set_detect_anomaly(self._training.detect_anomaly):
+            with timing("forward"):
+                total, terms = self._gradients.through(partial(self._forward, batch))
+            if not total.requires_grad:
+                raise ValueError("the loss depends on no weight; is the model's output detached?")
+            with timing("backward"):
+                weight = share * self._ranks.size  # The ranks' gradients are averaged.
+                self._scaler.scale(total if weight == 1 else total * weight).backward()
+        losses = {f"loss/{name}": term for name, term in terms.items()} | {"loss": total}
+        return {name: value.detach() * share for name, value in losses.items()}
+
     def _forward(self, batch: Any) -> tuple[Tensor, Terms]:
         with self._hardware.autocast():
             terms = self.module.losses(batch)
@@ -235,8 +256,12 @@ class Loop:
         for number, rows in enumerate(step, 1):
             with timing("data"):
                 batch = next(loaded)
-            with self._gradients.accumulating(is_last=number == len(step)):
-                losses = self.backward(batch, self._ranks.training_part(rows)[1] / samples)
+            if self._graphs and len(step) == 1:
+                with timing("forward_backward"):
+                    losses = self._graphs.run(self._backward, batch)
+            else:
+                with self._gradients.accumulating(is_last=number == len(step)):
+                    losses = self.backward(batch, self._ranks.training_part(rows)[1] / samples)
             for name, value in losses.items():
                 self.losses[name] = self.losses[name] + value if name in self.losses else value
         self.losses = {name: self._ranks.total(value) for name, value in self.losses.items()}

@@ -48,6 +48,14 @@ class TaskModule(Protocol):
     def sample_probabilities(self) -> NDArray[np.float64] | None:
         """The probability of drawing each of `rows`, or None to visit each once in turn."""
 
+    @property
+    def has_static_losses(self) -> bool:
+        """Whether `losses` launches the same kernels for all batches of one shape.
+
+        It may then be replayed as a CUDA graph, so it draws random numbers only on the device. Its
+        batches have to be tensors, in tuples, lists or dicts.
+        """
+
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Any]:
         """Yield a training batch on the device for each of `rows`, unaugmented if `plain`."""
 

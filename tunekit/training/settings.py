@@ -169,6 +169,7 @@ class TrainingSettings(CheckpointSettings):
 
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: bool = False
+    cuda_graphs: bool = True
     detect_anomaly: bool = False
     eval_every: PositiveInt = 1
     """The number of epochs between evaluations. The last epoch is always evaluated."""

@@ -15,6 +15,7 @@ from tunekit.errors import SpecError
 from tunekit.models import backbones, feature_cache
 from tunekit.tasks.classification.model import load_classifier
 from tunekit.tasks.sharing import _reopened
+from tunekit.training.cuda_graphs import noting_waits
 
 
 @pytest.fixture
@@ -120,15 +121,10 @@ def test_missing_weights_are_never_replaced_by_random_ones(build, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("space", [{"augment": "strong"}, {"freeze": "layer2"}, {"freeze": "all"}])
 def test_on_a_gpu_it_learns_and_no_step_waits_for_the_device(build, space):
     trainer = build(device="cuda", lr=0.01, **space)
     first = trainer.step()
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with pytest.warns(UserWarning, match="synchroniz") as waits:
-            trainer.loop.train_epoch()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert len(waits) <= 3 and trainer.step()["train_loss"] < first["train_loss"]
+    with noting_waits() as waits:
+        trainer.loop.train_epoch()
+    assert 1 <= len(waits) <= 3 and trainer.step()["train_loss"] < first["train_loss"]

@@ -144,7 +144,6 @@ def test_what_no_trial_could_do_is_refused(space, message):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("model", MODELS)
 def test_on_a_gpu_it_learns(model):
     whole = {"search.epoch_size": None, "data.val_fraction": 0.2}

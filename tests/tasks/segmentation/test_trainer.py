@@ -124,7 +124,6 @@ def test_what_no_trial_could_do_is_refused(overrides, message):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("model", MODELS)
 def test_on_a_gpu_it_learns(model):
     space = {"model": model, "crop_size": 48, "loss": "cross_entropy+dice"}

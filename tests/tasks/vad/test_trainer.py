@@ -150,7 +150,6 @@ def test_a_teacher_must_not_change_under_its_students():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("loss", ["bce", "rtfm", "distil"])
 def test_on_a_gpu_it_learns(loss):
     teacher = {"teacher": exported(trained(6)[0])} if loss == "distil" else {}

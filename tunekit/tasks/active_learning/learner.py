@@ -216,6 +216,7 @@ class _RoundModule:
         self._module = module = pool.module
         self.model, self.trunk = module.model, module.trunk
         self.frozen, self.extras = module.frozen, module.extras
+        self.has_static_losses = module.has_static_losses
         is_held = (np.arange(1, len(labelled) + 1) % HELD_OUT_EVERY == 0) & holds_out
         self.rows, self._held = labelled[~is_held], labelled[is_held]
         self.sample_probabilities = pool.sample_probabilities(self.rows)

@@ -76,6 +76,7 @@ class BaseModule(ABC, Generic[P, D, M]):
     """
 
     sample_probabilities: NDArray[np.float64] | None = None
+    has_static_losses = False
 
     def __init__(
         self, params: P, dataset: D, settings: SharedSettings, hardware: Hardware, context: Context

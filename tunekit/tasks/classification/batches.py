@@ -3,9 +3,8 @@
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,8 +29,7 @@ IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 _LABEL_KEYS = ("label", "labels", "target", "y")
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Inputs and their labels, on the device."""
 
     inputs: Any
@@ -52,8 +50,8 @@ class Batch:
     def with_images(self, images: Tensor) -> "Batch":
         """Return the batch with `images` in the place of its own."""
         before = self.images
-        return replace(
-            self, inputs=map_tensors(lambda t: images if t is before else t, self.inputs)
+        return self._replace(
+            inputs=map_tensors(lambda t: images if t is before else t, self.inputs)
         )
 
 

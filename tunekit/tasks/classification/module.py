@@ -63,6 +63,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     The outputs of a frozen backbone for images that are not augmented come from the feature cache.
     """
 
+    has_static_losses = True
+
     def __init__(
         self,
         params: ClassificationParams,
@@ -215,7 +217,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             return self.plain_batches("train", rows)
         is_cached = "train" in self._features and not self.params.varies_images()
         found = self.plain_batches("train", rows) if is_cached else self.augmented_batches(rows)
-        return (replace(batch, smoothing=self.params.label_smoothing) for batch in found)
+        return (batch._replace(smoothing=self.params.label_smoothing) for batch in found)
 
     def plain_batches(self, split: str, rows: Sequence[Rows]) -> Iterator[Batch]:
         """Yield batches without augmentation, as cached features where there are such."""
@@ -232,7 +234,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
                 batch = batch.with_images(self._transformed(batch.images))
             if params.mixup or params.cutmix:
                 images, kept = mix(batch.images, params.mixup, params.cutmix)
-                batch = replace(batch.with_images(images), kept=kept)
+                batch = batch.with_images(images)._replace(kept=kept)
             yield batch
 
     def losses(self, batch: Batch) -> Terms:

@@ -50,6 +50,8 @@ class Batch(NamedTuple):
 class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
     """A decoder on a timm encoder, a 3-D U-Net, or the user's own model."""
 
+    has_static_losses = True
+
     def __init__(
         self,
         params: SegmentationParams,

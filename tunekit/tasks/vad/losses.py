@@ -40,7 +40,7 @@ def _by_magnitude(logits: Tensor, features: Tensor, k: int, margin: float) -> Te
     anomalous, normal = magnitudes.chunk(2)
     # The cross-entropy of the mean score, in logarithms, which never round to 0 or 1.
     right = functional.logsigmoid(logits.gather(1, largest) * (2 * _labels(logits)[:, None] - 1))
-    bce = logits.new_tensor(k).log() - right.logsumexp(dim=1).mean()
+    bce = math.log(k) - right.logsumexp(dim=1).mean()
     magnitude = _MAGNITUDE_WEIGHT * ((margin - anomalous).abs() + normal).square().mean()
     return {"bce": bce, "magnitude": magnitude}
 

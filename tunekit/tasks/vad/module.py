@@ -66,6 +66,8 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
     Each training video is in at least one pair of an epoch, with a partner drawn at random.
     """
 
+    has_static_losses = True
+
     def __init__(
         self,
         params: VadParams,
