@@ -10,6 +10,7 @@ from support.runs import study_of
 from support.winners import write_photos
 
 import tunekit
+from tunekit.cli.summary import print_result
 from tunekit.ledger.events import EpochFinished, TrialProposed
 from tunekit.ledger.storage.folders import folder_at
 
@@ -61,6 +62,22 @@ def test_predict_exports_the_leader_of_a_stopped_search_and_leaves_the_test_spli
     assert sum(row["label"] == Path(row["path"]).parent.name for row in rows) > 0.8 * len(rows)
     assert not (folder / "winner").exists() and folder_at(folder).read_state().test_uses == 0
     assert tunekit.search("classification", options, data="photos").test_uses == 1
+
+
+def test_the_summary_of_probes_and_the_advice_to_fine_tune_one(options, capsys, caplog):
+    limit = {"search.constraints": "parameters <= 500000", "search.confirm": "auto"}
+    options |= limit | {"search.trials": 2, "data.folds": None}
+    result = tunekit.search("classification", options, data="photos")
+    print_result(result, as_json=False)
+    lines = capsys.readouterr().out.splitlines()
+    by_backbone = [line for line in lines if line.lstrip().startswith("local-dir:")]
+    assert ["(misses)" in line for line in by_backbone] == [False, True]
+    assert any(line.startswith("Not rerun") for line in lines)
+
+    tunekit.train(result.folder, ["search.epochs=2"])
+    assert "to fine-tune too, add space.freeze=67%" in caplog.text
+    tuned = tunekit.train(result.folder, ["search.epochs=2", "space.freeze=67%"], out="tuned")
+    assert tuned.trials[0].epochs == 2
 
 
 def test_a_search_of_an_earlier_shipped_spec_goes_on_with_the_space_that_it_stored():

@@ -7,6 +7,7 @@ import timm.optim
 import torch
 from support.building import SHORT, builder, classifier, part, weights_digest
 
+from tunekit.models.precision import chosen_dtype
 from tunekit.training.hardware import Hardware
 from tunekit.training.sampling import BatchSampler, limit_splits
 from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer, TrainingSettings
@@ -299,3 +300,13 @@ def test_thinned_splits_reach_to_their_ends():
     splits = limit_splits({"train": np.arange(190), "val": np.arange(7)}, 100)
     assert len(set(splits["train"])) == 100 and splits["train"][-1] > 185
     assert len(splits["val"]) == 7
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [((6, 1), torch.float32), ((7, 5), torch.float16), ((8, 6), torch.bfloat16)],
+)
+def test_a_gpu_gets_the_fastest_precision_that_it_has(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: capability >= (8, 0))
+    assert chosen_dtype("auto", torch.device("cuda")) == dtype

@@ -46,10 +46,11 @@ def fit_probe(
     if not features.isfinite().all():
         raise FloatingPointError("the backbone's features are not finite")
     mean = features.mean(0)
-    groups = (features - mean).tensor_split([-extra] if extra else [], dim=1)
+    centred = features - mean
+    groups = centred.tensor_split([-extra] if extra else [], dim=1)
     main, *others = map(_principal_axes, groups)
     axes = torch.block_diag(main, *others)
-    inputs = functional.pad((features - mean) @ axes, (0, 1), value=1)
+    inputs = functional.pad(centred @ axes, (0, 1), value=1)
     ratios = [extra / len(main) / weight for weight in _EXTRA_WEIGHTS] if extra else [0.0]
     path = _penalty_path(main.shape[1], axes.shape[1], ratios).to(inputs.device)
     weights = torch.ones_like(labels, dtype=torch.float32)

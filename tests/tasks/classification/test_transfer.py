@@ -18,7 +18,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
 from tunekit.models.freezing import blocks_of, find_module
 from tunekit.tasks.classification.data import open_dataset
-from tunekit.tasks.classification.model import load_classifier, middle_of
+from tunekit.tasks.classification.model import intermediate_layer, load_classifier
 from tunekit.tasks.classification.settings import SearchData
 
 PROBE = {"freeze": "all", "head": "logistic", "image_size": 32}
@@ -53,7 +53,7 @@ class TestFittedHeads:
     @pytest.mark.parametrize(
         "backbone", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet"]
     )
-    def test_the_head_also_sees_the_middle_and_the_cache_and_the_export_keep_that(self, backbone):
+    def test_the_head_sees_an_earlier_layer_also_in_the_cache_and_the_export(self, backbone):
         space = PROBE | {"backbone": backbone, "freeze": "67%"}
         (trainer := classifier({"training.precision": "float32"}, **space)).step()
         assert trainer.module._features.keys() == {"train", "val"}
@@ -125,8 +125,8 @@ def test_a_share_of_the_depth_names_a_block(name, count, cut):
         model = timm.create_model(name)
     blocks = [block for block in blocks_of(model) if "stages" not in cut or hasattr(block, "mlp")]
     assert len(blocks) == count and find_module(model, "67%") is model.get_submodule(cut)
-    middle = model.feature_info[middle_of(model)[0]]["module"]
-    assert middle >= cut[: len(middle)], "the head would bypass the usual cut, and its cache"
+    layer = model.feature_info[intermediate_layer(model)[0]]["module"]
+    assert layer >= cut[: len(layer)], "the head would bypass the usual cut, and its cache"
 
 
 @pytest.mark.usefixtures("shared_cache")

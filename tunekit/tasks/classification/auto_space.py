@@ -39,6 +39,11 @@ def can_probe(space: Group) -> bool:
     return has_probes and _is_pretrained(space) and not has_own_training
 
 
+def has_only_probes(space: Group) -> bool:
+    """Whether every trial of `space` fits a head on a frozen backbone, and so has no epochs."""
+    return space.extremes("freeze") == ["all"] and space.extremes("head") == ["logistic"]
+
+
 def is_known_to_work(space: Group) -> bool:
     """Whether all models of `space` are the portfolio's, at sizes and depths that it has."""
     is_listed = set(space.extremes("backbone")) <= portfolio().keys()

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _CNN_GRID = 4
-_WITH_A_MIDDLE = (ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer)
-_MIDDLE_DEPTH = 2 / 3
+_WITH_INTERMEDIATES = (ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer)
+_INTERMEDIATE_DEPTH = 2 / 3
 
 
 class Classifier(nn.Module):
@@ -33,7 +33,7 @@ class Classifier(nn.Module):
     std: Tensor | None
     mirrors = False
     """Whether the logits are the mean of those for an image and for its mirror image."""
-    middle: int | None = None
+    intermediate: int | None = None
     """The stage or block of a timm backbone whose pooled output the head sees beside the last."""
 
     def __init__(
@@ -54,9 +54,9 @@ class Classifier(nn.Module):
         """Normalise `inputs`, and return what the backbone makes of them."""
         if self.mean is not None:
             inputs = (inputs - self.mean).div_(self.std)
-        if self.middle is None:
+        if self.intermediate is None:
             return self.backbone(inputs)
-        return _last_and_middle(self.backbone, inputs, self.middle)
+        return _last_and_intermediate(self.backbone, inputs, self.intermediate)
 
     def forward(self, inputs: Any) -> Any:
         logits = self.head(self.features(inputs))
@@ -65,22 +65,22 @@ class Classifier(nn.Module):
         return logits
 
 
-def middle_of(network: Any) -> tuple[int | None, int]:
+def intermediate_layer(network: Any) -> tuple[int | None, int]:
     """Return the stage or block that ends two thirds of a timm network, and its channels.
 
     It still knows textures that the last one has abstracted away. An unknown kind has none.
     """
-    if type(network) not in _WITH_A_MIDDLE:
+    if type(network) not in _WITH_INTERMEDIATES:
         return None, 0
-    index = math.ceil(_MIDDLE_DEPTH * len(network.feature_info)) - 1
+    index = math.ceil(_INTERMEDIATE_DEPTH * len(network.feature_info)) - 1
     return index, network.feature_info[index]["num_chs"]
 
 
-def _last_and_middle(network: Any, images: Tensor, index: int) -> Tensor:
+def _last_and_intermediate(network: Any, images: Tensor, index: int) -> Tensor:
     has_tokens = isinstance(network, VisionTransformer)
     layout = "NLC" if has_tokens else "NCHW"
-    last, [middle] = network.forward_intermediates(images, [index], output_fmt=layout)
-    places = middle if has_tokens else middle.flatten(2).transpose(1, 2)
+    last, [intermediate] = network.forward_intermediates(images, [index], output_fmt=layout)
+    places = intermediate if has_tokens else intermediate.flatten(2).transpose(1, 2)
     pooled = functional.layer_norm(places, [network.feature_info[index]["num_chs"]]).mean(1)
     return torch.cat([network.forward_head(last), pooled], dim=1)
 
@@ -127,6 +127,6 @@ def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Cla
     if "hidden" in config:
         head = build_head(config["width"], config["hidden"], len(config["classes"]))
     model = Classifier(network, head, config["classes"], config["mean"], config["std"])
-    model.mirrors, model.middle = config.get("mirrors", False), config.get("middle")
+    model.mirrors, model.intermediate = config.get("mirrors", False), config.get("intermediate")
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

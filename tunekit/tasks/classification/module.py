@@ -1,8 +1,6 @@
 """A classifier with its data: how it is built, trained, scored and exported."""
 
 import math
-import statistics
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +16,6 @@ from torch.nn import functional
 from tunekit.contract import Context, Metrics
 from tunekit.data.augmentation import POLICIES, mix
 from tunekit.data.batches import in_batches
-from tunekit.data.cache import digest
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.data.splits import Rows, Splits
 from tunekit.export.mlmodel import NUMBER, TEXT, by_name
@@ -26,7 +23,7 @@ from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
 from tunekit.models.backbones import BackboneConfig
 from tunekit.models.checks import Problems, freeze_problems
-from tunekit.models.feature_cache import FeatureTable, cached_features, features_folder
+from tunekit.models.feature_cache import FeatureTable
 from tunekit.models.freezing import SplitModel, find_module, freeze_through
 from tunekit.models.linear_probe import fit_probe
 from tunekit.models.portfolio import SCRATCH_CNN
@@ -35,8 +32,9 @@ from tunekit.spec.settings import Part
 from tunekit.tasks.base.module import BaseModule, BuiltModel
 from tunekit.tasks.classification.batches import Batch, OwnSource, StoredSource
 from tunekit.tasks.classification.data import Dataset
+from tunekit.tasks.classification.features import INFERENCE_BATCH, FeatureExtractor, inference_batch
 from tunekit.tasks.classification.metrics import MetricAccumulator
-from tunekit.tasks.classification.model import Classifier, build_cnn, build_head, middle_of
+from tunekit.tasks.classification.model import Classifier, build_cnn, build_head, intermediate_layer
 from tunekit.tasks.classification.settings import ClassificationParams, Cnn, LogisticHead, MlpHead
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import Terms
@@ -44,12 +42,6 @@ from tunekit.training.parts import accepted_arguments
 from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
-Front = Callable[[Tensor], Tensor]
-
-_MIN_EVALUATION_BATCH = 64
-_TIMED_ON_A_CPU = 8
-_PIXELS_ON_A_CPU = _MIN_EVALUATION_BATCH * 128**2
-"""A larger batch is no quicker on a CPU, and takes more memory."""
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
 _NO_FILES = (
     "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
@@ -79,17 +71,25 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             else StoredSource(dataset, params.image_size, context.device)
         )
         self._weights_digest: str | None = None
-        """The digest of a timm backbone. The user's own model has none, as its code can change."""
-        self._middle_width = 0
-        """How many of the head's inputs, at their end, come from the middle of the backbone."""
+        self._intermediate_width = 0
+        """How many of the head's inputs, at their end, come from within the backbone."""
         self._split_model: SplitModel | None = None
-        self._timed_batches: list[float] = []
-        """The images a second of each batch that the whole backbone has run on."""
         super().__init__(params, dataset, settings, hardware, context)
+        self.extractor = FeatureExtractor(
+            model=self.model,
+            weights_digest=self._weights_digest,
+            params=params,
+            source=self.source,
+            splits=self.splits,
+            uncut_sizes=self.sizes if settings.sample_limit else {},
+            hardware=hardware,
+            cache=context.cache,
+        )
         if params.balanced:
             self.sample_probabilities = balance(self.source.train_labels(self.rows))
         if self.trunk is not None:
-            least = math.ceil(self._inference_batch(_MIN_EVALUATION_BATCH) / context.micro_batches)
+            at_once = inference_batch(INFERENCE_BATCH, params.image_size, self.device)
+            least = math.ceil(at_once / context.micro_batches)
             self.eval_batch_size = max(self.eval_batch_size, least)
         loss = getattr(self.own_loss, "forward", self.own_loss)
         self._loss_wants_batch = bool(loss and accepted_arguments(loss, {"batch": None}))
@@ -141,8 +141,9 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
             network, self._weights_digest = backbone.copy(), backbone.weights_digest
             mean, std = cast(Any, (backbone.mean, backbone.std))
             if isinstance(params.head, LogisticHead):
-                config["middle"], self._middle_width = middle_of(network)
-            config |= {"backbone": backbone.arguments, "width": backbone.width + self._middle_width}
+                config["intermediate"], self._intermediate_width = intermediate_layer(network)
+            config["backbone"] = backbone.arguments
+            config["width"] = backbone.width + self._intermediate_width
             if backbone.licence:
                 config["licence"] = backbone.licence
         head: nn.Module = nn.Identity()
@@ -156,7 +157,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         scaling = (mean, std) if isinstance(self.source, StoredSource) else (None, None)
         config["mean"], config["std"] = scaling
         model = Classifier(network, head, classes, *scaling)
-        model.middle = config.get("middle")
+        model.intermediate = config.get("intermediate")
         return BuiltModel(model, config, trunk)
 
     def freeze(self, built: BuiltModel[Classifier]) -> list[nn.Module]:
@@ -178,19 +179,18 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         """From now on, take a frozen trunk's output for a split's plain images from the cache."""
         halves, is_wanted = self._split_model, split not in self._features
         if halves and is_wanted and len(self.splits[split]):
-            table = self._cached_features(split, self.params.freeze, halves.front)
+            table = self.extractor.table(split, self.params.freeze, halves.front)
             self._features |= {split: table} if table else {}
 
     def fit_head(self, with_val: bool = False) -> None:
         """Set the last layer to a logistic regression on the backbone's present features."""
         self.model.eval()
         splits = ["train", "val"] if with_val else ["train"]
-        features, labels = zip(
-            *chain.from_iterable(map(self._pooled_features, splits)), strict=True
-        )
+        batches = (self.extractor.pooled(split, self.eval_batch_size) for split in splits)
+        features, labels = zip(*chain.from_iterable(batches), strict=True)
         classes, balanced = len(self.dataset.classes), self.params.balanced
         probe = fit_probe(
-            torch.cat(features), torch.cat(labels), classes, balanced, self._middle_width
+            torch.cat(features), torch.cat(labels), classes, balanced, self._intermediate_width
         )
         layer = self._last_layer()
         layer.weight.copy_(probe.weight)
@@ -201,15 +201,6 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         """Fold a temperature into the last layer."""
         for weight in self._last_layer().parameters():
             weight.data /= temperature
-
-    def backbone_speed(self) -> float:
-        """Return the images that the backbone runs on in a second, in batches."""
-        if not self._timed_batches:  # All features came from the cache.
-            size = _MIN_EVALUATION_BATCH if self.device.type == "cuda" else _TIMED_ON_A_CPU
-            for batch in self.source.batches("train", [self.rows[:size]] * 2):
-                self._run_front(self.model.features, batch.images, is_whole=True)
-            del self._timed_batches[0]
-        return float(f"{statistics.median(self._timed_batches):.3g}")
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         self._keep_all_features()
@@ -342,52 +333,6 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     def _keep_all_features(self) -> None:
         while self._unkept:
             self.keep_features(self._unkept.pop(0))
-
-    def _pooled_features(self, split: str) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the whole backbone's features and the labels of a split's plain images."""
-        parts, source = in_batches(self.splits[split], self.eval_batch_size), self.source
-        table = self._cached_features(split, "all", self.model.features)
-        if table and isinstance(source, StoredSource):
-            return ((table.take(part), source.labels(part)) for part in parts)
-        return (
-            (self._run_front(self.model.features, batch.images, is_whole=True), batch.labels)
-            for batch in source.batches(split, parts)
-        )
-
-    def _inference_batch(self, wanted: int) -> int:
-        """Return how many of the `wanted` images are to run through the backbone at once."""
-        if self.device.type != "cpu":
-            return wanted
-        return math.ceil(wanted / math.ceil(wanted * self.params.image_size**2 / _PIXELS_ON_A_CPU))
-
-    def _run_front(self, front: Front, images: Tensor, is_whole: bool) -> Tensor:
-        began = time.perf_counter()
-        with torch.no_grad(), self.hardware.autocast():
-            features = torch.cat([*map(front, images.split(self._inference_batch(len(images))))])
-        if is_whole:
-            torch.get_device_module(self.device).synchronize()
-            self._timed_batches.append(len(images) / (time.perf_counter() - began))
-        return features
-
-    def _cached_features(self, split: str, cut: str, front: Front) -> FeatureTable | None:
-        """Return the table of what `front`, the backbone up to `cut`, makes of a split's images."""
-        source, hardware = self.source, self.hardware
-        if not (self._weights_digest and isinstance(source, StoredSource)):
-            return None
-
-        def compute(batches: list[Rows]) -> Iterator[Tensor]:
-            for images in source.loader.images(batches):
-                yield self._run_front(front, images, is_whole=cut == "all" and len(images) > 1)
-
-        rows, store = self.splits[split], source.dataset.store
-        if source.dataset.folds is not None and split != "test":  # All folds share one table.
-            rows = np.union1d(self.splits["train"], self.splits["val"])
-        trunk = self.params.backbone, self._weights_digest, cut, self.model.middle
-        inputs = store.digests()[rows].data, store.side, self.params.image_size
-        key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
-        folder = features_folder(self.context.cache) / key
-        size = max(len(rows), self.sizes[split]) if self.settings.sample_limit else len(rows)
-        return cached_features(folder, store.entry, rows, size, compute, self.device)
 
 
 def balance(labels: np.ndarray) -> np.ndarray:

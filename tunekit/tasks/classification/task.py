@@ -21,6 +21,7 @@ from tunekit.tasks.classification.auto_space import (
     as_a_training,
     auto_space,
     can_probe,
+    has_only_probes,
     is_automatic,
     is_known_to_work,
 )
@@ -141,11 +142,7 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         }
 
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
-        only_probes = [spec.space.extremes(k) for k in ("freeze", "head")] == [
-            ["all"],
-            ["logistic"],
-        ]
-        if only_probes and ("search", "epochs") in spec.document.overridden:
+        if has_only_probes(spec.space) and ("search", "epochs") in spec.document.overridden:
             logger.warning("A fitted head has no epochs; to fine-tune too, add space.freeze=67%")
         if spec.goal.metric != "acc5" or len(dataset.classes) > 5:
             return

@@ -61,7 +61,7 @@ class Trainer(TaskTrainer):
             return super().step()
         scores = self.evaluate("val")
         with self.loop.evaluating():
-            speed = {SPEED: module.backbone_speed()}
+            speed = {SPEED: module.extractor.speed()}
         return scores | footprint(module, module.config, module.device) | speed
 
     def is_done(self) -> bool:
