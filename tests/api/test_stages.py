@@ -65,13 +65,14 @@ def test_predict_exports_the_leader_of_a_stopped_search_and_leaves_the_test_spli
 
 
 def test_the_summary_of_probes_and_the_advice_to_fine_tune_one(options, capsys, caplog):
-    limit = {"search.constraints": "parameters <= 500000", "search.confirm": "auto"}
+    limit = {"search.constraints": "parameters <= 350000", "search.confirm": "auto"}
     options |= limit | {"search.trials": 2, "data.folds": None}
     result = tunekit.search("classification", options, data="photos")
     print_result(result, as_json=False)
     lines = capsys.readouterr().out.splitlines()
     by_backbone = [line for line in lines if line.lstrip().startswith("local-dir:")]
-    assert ["(misses)" in line for line in by_backbone] == [False, True]
+    assert len(by_backbone) == 2
+    assert all(("(misses)" in line) == ("test_resnet" in line) for line in by_backbone)
     assert any(line.startswith("Not rerun") for line in lines)
 
     tunekit.train(result.folder, ["search.epochs=2"])

@@ -22,7 +22,7 @@ from tunekit.tasks.registry import TASKS
 
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
-    *("format", "resources", "runtime", "tracking"),
+    *("format", "resources", "runtime", "tracking", "training.cuda_graphs"),
 }
 _REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 

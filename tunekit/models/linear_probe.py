@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
@@ -72,6 +71,8 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
 
     The labels are smoothed as in Platt scaling, or a model without mistakes would become certain.
     """
+    from scipy.optimize import minimize_scalar  # It is slow to load, and few trials need it.
+
     logits, smoothing = logits.float(), 1 / (len(labels) + 2)
 
     def loss(log_temperature: float) -> float:

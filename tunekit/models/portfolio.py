@@ -55,18 +55,25 @@ def usual_place(name: str) -> int:
     return list(portfolio()).index(name) if name in portfolio() else -1
 
 
+def is_downloaded(name: str) -> bool:
+    """Whether the weights of a backbone of the portfolio are on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(f"timm/{name}", _WEIGHTS), str)
+
+
 def fetch_weights(names: Iterable[str]) -> list[str]:
     """Download the weights of these backbones once, and return those that are on this machine.
 
     Raises:
         UserError: None of them could be fetched.
     """
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
     fetched, failures = [], {}
     for name in names:
         try:
-            if not isinstance(try_to_load_from_cache(f"timm/{name}", _WEIGHTS), str):
+            if not is_downloaded(name):
                 logger.info("Downloading %s", name)
                 hf_hub_download(f"timm/{name}", _WEIGHTS)
             fetched.append(name)

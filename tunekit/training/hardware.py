@@ -1,7 +1,6 @@
 """The fastest way to compute on the device that a trial was given."""
 
 import ctypes
-import gc
 import platform
 from functools import cache
 from typing import Any, TypeVar
@@ -82,6 +81,5 @@ def keep_freed_memory() -> None:
 
 def release_freed_memory() -> None:
     """Return what has been freed to the kernel, after work whose memory will not be used again."""
-    gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import pytest
 from support.building import PARTS
@@ -15,6 +16,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.models import portfolio
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.simulation import Simulation, Workload
+from tunekit.tasks.classification import auto_space
 from tunekit.tasks.classification.costs import DataShape, is_probe
 from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.task import TASK
@@ -246,6 +248,17 @@ def test_a_backbone_that_cannot_be_fetched_is_left_out_and_none_is_an_error(monk
     assert f"Leaving out {DINO}" in caplog.text
     with pytest.raises(UserError, match=r"ConnectionError.*space\.backbone=cnn"):
         portfolio.fetch_weights([DINO])
+
+
+@pytest.mark.parametrize("is_downloaded", [False, True])
+def test_a_named_backbone_of_the_portfolio_is_tried_out_until_it_is_at_hand(
+    monkeypatch, is_downloaded
+):
+    monkeypatch.setattr(auto_space, "is_downloaded", lambda _: is_downloaded)
+    for name, cut in product([RESNET, "resnet50"], ["67%", "layer3"]):
+        space = shipped(f"space.backbone={name}", f"space.freeze={cut}").space
+        is_usual = (name, cut) == (RESNET, "67%")
+        assert auto_space.is_known_to_work(space) == (is_downloaded and is_usual)
 
 
 def test_the_portfolio_states_the_licences_files_and_sizes_that_timm_knows():

@@ -1,5 +1,6 @@
 """The base of a task's trials: a model with its data, and the trainer that runs and exports it."""
 
+import gc
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -312,6 +313,7 @@ class TaskTrainer:
 
     def export(self, folder: Path) -> None:
         """Package the model in `folder`, with its averaged weights if there are any."""
+        gc.collect()  # An earlier job's model may still be there, and an export needs its room.
         _release_backbones()
         with self.loop.evaluating():
             write_model(self.loop.model, self.module.config, folder)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tunekit.models.portfolio import SCRATCH_CNN, entry_for, fetch_weights, portfolio
+from tunekit.models.portfolio import SCRATCH_CNN, entry_for, fetch_weights, is_downloaded, portfolio
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
@@ -45,11 +45,12 @@ def has_only_probes(space: Group) -> bool:
 
 
 def is_known_to_work(space: Group) -> bool:
-    """Whether all models of `space` are the portfolio's, at sizes and depths that it has."""
-    is_listed = set(space.extremes("backbone")) <= portfolio().keys()
+    """Whether all models of `space` are the portfolio's, downloaded, at usual sizes and depths."""
+    names = set(space.extremes("backbone")) - {SCRATCH_CNN}
+    is_at_hand = names <= portfolio().keys() and all(map(is_downloaded, names))
     has_usual_cuts = set(space.extremes("freeze")) <= {"all", *DEPTHS}
-    is_searched = len(space.extremes("backbone")) > 1 and min(space.extremes("image_size")) >= 32
-    return is_listed and has_usual_cuts and is_searched and _is_pretrained(space)
+    has_usual_sizes = min(space.extremes("image_size")) >= 32
+    return is_at_hand and has_usual_cuts and has_usual_sizes and _is_pretrained(space)
 
 
 def auto_space(spec: Spec, has_gpu: bool) -> dict[str, Any]:

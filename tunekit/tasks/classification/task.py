@@ -104,7 +104,7 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         return spec.search.scheduler == "stages" and can_probe(spec.space)
 
     def check_models(self, spec: Spec, dataset: Dataset | None) -> None:
-        if is_known_to_work(spec.space):  # Loading each one would take a good part of a minute.
+        if is_known_to_work(spec.space):  # Loading torch and each model would take seconds.
             spec.document.raise_problems()
         else:
             super().check_models(spec, dataset)
