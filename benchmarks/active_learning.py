@@ -136,7 +136,7 @@ def searched(name, *overrides):
 
 
 def accuracies(trial):
-    """On the test split, at 150 and 300 labels."""
+    """Return the accuracies on the test split, at 150 and 300 labels."""
     trainer, found = build(*trial), []
     for labels in (150, 300):
         trainer.campaign.advance_to(labels)

@@ -7,7 +7,7 @@ import numpy as np
 
 WORKERS = 4
 BUDGETS = (5, 10, 20)
-"""In full trainings."""
+"""The budgets are counted in full trainings."""
 FAMILIES = ("lcbench", "taskset", "tunekit", "held-out")
 """The last two are from `record_curves.py`. No design is to be chosen by the held-out tables."""
 
@@ -51,7 +51,7 @@ class Table:
             else:
                 self.places, losses, seconds = _read_published(arrays)
         self.costs = (seconds / seconds.mean()).astype(float)
-        """Of an epoch, where that was recorded."""
+        """The relative cost of an epoch, where that was recorded."""
         self.epochs = losses.shape[1]
         self.losses = np.where(np.isfinite(losses), losses, np.nan).astype(float)
         self.finals = np.where(np.isnan(self.losses), np.inf, self.losses).min(1)

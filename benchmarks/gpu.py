@@ -3,6 +3,7 @@
 It needs no Ray, Optuna or MLflow, and downloads nothing: python gpu.py [images] [packing]
 """
 
+import logging
 import os
 import statistics
 import sys
@@ -55,7 +56,7 @@ def images_a_second(epoch, images):
 
 
 def ordinary_loop(backbone, image_size, batch_size):
-    """With a loader process for each core, pinned memory, mixed precision and cuDNN's autotuner."""
+    """It has a loader for each core, pinned memory, mixed precision and cuDNN's autotuner."""
     crop = transforms.RandomResizedCrop(image_size, (0.6, 1.0))
     steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     steps += [transforms.Normalize((0.5,) * 3, (0.25,) * 3)]
@@ -128,6 +129,9 @@ if __name__ == "__main__":
         sys.exit()
     if "TUNEKIT_TEST_DATA" not in os.environ:
         sys.exit("TUNEKIT_TEST_DATA should name the folder that holds flowers")
+    sys.stdout.reconfigure(line_buffering=True)
+    logging.basicConfig()
+    logging.getLogger("tunekit.training").setLevel(logging.INFO)  # It says why a step has no graph.
     print(f"{torch.cuda.get_device_name()}, {cpu_count()} cores, torch {torch.__version__}")
     parts = {"images": images, "packing": packing}
     for part in sys.argv[1:] or parts:

@@ -71,7 +71,7 @@ def run_trial(trial):
 
 
 def private_mb():
-    """Without mapped files, which every trial shares and the system can take back."""
+    """Leave out mapped files, which every trial shares and the system can take back."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["RssAnon"].split()[0]) / 1e3
 

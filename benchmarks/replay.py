@@ -42,9 +42,9 @@ class Variant:
     warm: str | None = None
     """An earlier search of 20 trainings on the family's next table, `real` or `shuffled`."""
     share: float = 1
-    """Of each budget."""
+    """The share of each budget that the search gets."""
     costs: str = "equal"
-    """Of an epoch. They can be `recorded`, or `split`: 20 in the first setting's upper half."""
+    """What an epoch costs: `equal`, `recorded`, or `split` (20 in a setting's upper half)."""
     without: tuple = ()
     """A part of the strategy to replace, as the arguments of `mock.patch`."""
 
@@ -139,7 +139,7 @@ def ours(variant, file, other, seed):
 
 
 def percentiles(row, seeds, file, other):
-    """By seed and budget. Each table has its own seeds, since similar tables would share luck."""
+    """Return them by seed and budget. Each table has its own seeds, or tables would share luck."""
     first = zlib.crc32(file.name.encode()) // 2
     if row in VARIANTS:
         return [ours(VARIANTS[row], file, other, seed) for seed in range(first, first + seeds)]

@@ -33,7 +33,7 @@ def recorded(slots):
 
 
 def steady(events, slots):
-    """From when every slot has reported, until the last trial is proposed."""
+    """Measure from when every slot has reported, until the last trial is proposed."""
     processes, first = set(), 0
     while len(processes) < slots:
         event, first = events[first][0], first + 1

@@ -23,7 +23,7 @@ TRIED_IMAGES = 1024
 
 
 def milliseconds(network, images, passes, batch_size, layout, repeat):
-    """For each image. Baal's cache only works where passes are looped."""
+    """Return the time for each image. Baal's cache only works where passes are looped."""
     model = MCCachingModule(MCDropoutModule(copy.deepcopy(network).to(memory_format=layout)))
     settings = TrainingArgs(batch_size=batch_size, workers=0, replicate_in_memory=False)
     wrapper, pool = ModelWrapper(model, settings), TensorDataset(images)

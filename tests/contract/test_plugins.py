@@ -3,6 +3,8 @@
 import csv
 import subprocess
 import sys
+import sysconfig
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from tunekit.cli.main import app
 from tunekit.data.cache import cache_folder
 from tunekit.driver.specs import read_spec
 from tunekit.export.code import copy_modules
+from tunekit.tasks import registry
 from tunekit.tasks.registry import BUILT_IN, TASKS
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -27,6 +30,23 @@ model = mlflow.pyfunc.load_model(sys.argv[1])
 table = pandas.DataFrame({"image": [open(file, "rb").read() for file in sys.argv[2:]]})
 print(json.dumps(model.predict(table)["value"].tolist()))
 """
+
+
+@pytest.fixture(autouse=True)
+def without_installed_plugins(monkeypatch):
+    """A contributor may have installed the example, or a task of their own."""
+    installed, entry_points = sysconfig.get_path("purelib"), metadata.entry_points
+
+    def of_the_tests(**selection):
+        found = entry_points(**selection)
+        if selection.get("group") != registry.ENTRY_POINT_GROUP:
+            return found
+        return [each for each in found if str(each.dist.locate_file("")) != installed]
+
+    monkeypatch.setattr(metadata, "entry_points", of_the_tests)
+    registry._entry_points.cache_clear()
+    yield
+    registry._entry_points.cache_clear()
 
 
 @pytest.fixture
@@ -131,8 +151,8 @@ def test_a_built_in_task_cannot_be_replaced(monkeypatch, caplog):
 
 def test_no_task_needs_torch_before_its_models_are_checked(example):
     script = "from tunekit.tasks.registry import TASKS; [task.schema for task in TASKS.values()]"
-    script += "; import sys; print(len(TASKS), 'torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "6 False\n"
+    script += "; import sys; print('regression' in TASKS, 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
 
 
 def test_copied_code_follows_each_form_of_from_import(monkeypatch):

@@ -14,6 +14,7 @@ from support.cases import CASES, TEACHERS
 from support.plugins import register_example
 
 import tunekit
+from tunekit.goal import Goal
 from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks.idle_settings import idle_settings
@@ -81,9 +82,9 @@ def test_every_task_has_a_case():
 @every_task
 def test_it_learns_its_sample(task):
     trainer = build(task, CASES[task].small, CASES[task].whole)
-    metric = next(iter(TASKS[task].schema.metrics))
+    goal = Goal(*next(iter(TASKS[task].schema.metrics.items())))
     last = [trainer.step() for _ in range(trainer.context.epochs)][-1]
-    assert last[metric] > CASES[task].learned
+    assert goal.improves(last[goal.metric], CASES[task].learned)
     assert last.keys() >= TASKS[task].schema.metrics.keys() - CASES[task].other_metrics
     assert last["latency_ms"] > 0 and last["parameters"] > 100
 

@@ -29,7 +29,7 @@ class Case:
     only_for_the_export: frozenset = frozenset({"refit", "tta", "calibrate"})
     """The settings that act after training. The task's own tests show their effects."""
     other_metrics: frozenset = frozenset()
-    """Those that its sample does not give."""
+    """The metrics that its sample does not give."""
 
     def builder(self, task, space, overrides):
         """A key of `space` that has a dot is an override."""

@@ -16,9 +16,8 @@ from tunekit.tasks.active_learning.query.batches import History, record
 from tunekit.tasks.active_learning.query.picking import read_partly_labelled
 from tunekit.tasks.classification import data as classification
 from tunekit.tasks.classification.settings import ClassificationData
-from tunekit.tasks.detection import data as detection
 from tunekit.tasks.detection.settings import DetectionData
-from tunekit.tasks.segmentation import data as segmentation
+from tunekit.tasks.registry import TASKS
 from tunekit.tasks.segmentation.settings import SegmentationData
 
 _NAMES = ["sky", "road", "café"]
@@ -38,11 +37,13 @@ def read_classes(root):
 
 
 def read_boxes(root):
-    return detection.open_dataset(DetectionData(path=str(root)), 16, 0, cache_folder())
+    return TASKS["detection"].open_dataset(DetectionData(path=str(root)), 16, 0, cache_folder())
 
 
 def read_masks(root):
-    return segmentation.open_dataset(SegmentationData(path=str(root)), 16, 0, cache_folder())
+    return TASKS["segmentation"].open_dataset(
+        SegmentationData(path=str(root)), 16, 0, cache_folder()
+    )
 
 
 def read_batches(root):

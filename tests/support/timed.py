@@ -40,16 +40,16 @@ class Costs:
     epoch: Callable[[float], float] = lambda x: 1
     score: Callable[[float, int], float] = slowly_rising
     command: float = 3
-    """Before the first job."""
+    """The seconds before the first job."""
     worker: float = 3
-    """For a new worker, as at the start and after a job was cancelled."""
+    """The seconds for a new worker, as at the start and after a job was cancelled."""
     job: float = 0.1
     first_epoch: float = 0
-    """More for the first epoch of each job."""
+    """The extra seconds for the first epoch of each job."""
     once: float = 0
-    """More for the first epoch of the search, which fills a cache."""
+    """The extra seconds for the first epoch of the search, which fills a cache."""
     reports: int | None = None
-    """Given for a function."""
+    """The number of reports, if the trainer is a function."""
     noise: float = 0.05
 
 

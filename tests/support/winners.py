@@ -53,7 +53,7 @@ def won(folder, task, space=None, overrides=None, epochs=1, small=None):
 
 
 def write_photos(root, classes, each=8):
-    """Of many sizes, with a colour for each class. The first of each is grey, and a JPEG."""
+    """Write photos of many sizes, with a colour for each class, whose first is a grey JPEG."""
     rng = np.random.default_rng(0)
     for code, name in enumerate(classes):
         (folder := Path(root, name)).mkdir(parents=True)

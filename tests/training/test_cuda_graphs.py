@@ -8,7 +8,7 @@ import torch
 from support import building
 from support.building import part
 
-from tunekit.training.cuda_graphs import GraphCache
+from tunekit.training.cuda_graphs import StepReplayer
 
 pytestmark = pytest.mark.gpu
 
@@ -17,14 +17,17 @@ EXACT = {"training.precision": "float32", "search.epoch_size": 84}
 
 
 @pytest.fixture(autouse=True)
-def replays():
+def replays(monkeypatch):
     """Counts the replays, and has cuDNN give the same sums each time."""
-    graph = torch.cuda.CUDAGraph
-    with (
-        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay,
-    ):
-        yield replay
+    counter, replay = mock.Mock(), torch.cuda.CUDAGraph.replay
+
+    def counted(graph):  # A mock would keep the graph alive.
+        counter()
+        replay(graph)
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", counted)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield counter
 
 
 def classifier(overrides, **space):
@@ -49,7 +52,7 @@ def campaign(overrides, **space):
     ("build", "space"),
     [
         (classifier, {"augment": "strong", "dropout": 0.3, "ema_decay": 0.9, "grad_clip": 0.5}),
-        (classifier, {"freeze": "layer2", "regularizer": "l2_sp", "optimizer": "lamb"}),
+        (classifier, {"freeze": "layer2", "regularizer": "l2_sp", "optimizer": "adam"}),
         (classifier, {"backbone": "test_vit", "image_size": 32}),
         (classifier, {"backbone": "test_convnext", "image_size": 32}),
         (classifier, {"backbone": "test_efficientnet", "image_size": 32}),
@@ -60,23 +63,31 @@ def campaign(overrides, **space):
     ],
 )
 def test_replayed_steps_train_what_ordinary_ones_do(replays, build, space):
-    def losses(cuda_graphs):
-        trainer = build({"training.cuda_graphs": cuda_graphs}, **space)
-        return [trainer.step()["train_loss"] for _ in range(2)]
-
-    ordinary = losses(False)
-    assert not replays.called
-    assert losses(True) == pytest.approx(ordinary, rel=2e-3) and replays.call_count >= 6
+    check_replays(replays, build, {}, space)
 
 
-def test_float16_is_scaled_within_a_replay(replays):
-    def losses(cuda_graphs):
-        trainer = classifier({"training.precision": "float16", "training.cuda_graphs": cuda_graphs})
-        return [trainer.step()["train_loss"] for _ in range(4)]
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_so_they_do_in_half_precision(replays, precision):
+    check_replays(replays, classifier, {"training.precision": precision}, {})
 
-    replayed = losses(True)
-    assert replays.called and replayed[-1] < replayed[0]
-    assert replayed == pytest.approx(losses(False), rel=2e-3)
+
+def check_replays(replays, build, overrides, space):
+    def weights_of(trainer):
+        state = trainer.state_dict()["weights"]
+        learned = (tensor for name, tensor in state.items() if name.endswith("weight"))
+        return torch.cat([tensor.flatten() for tensor in learned])
+
+    def trained(cuda_graphs):
+        trainer = build(overrides | {"training.cuda_graphs": cuda_graphs}, **space)
+        first = weights_of(trainer)
+        losses = [trainer.step()["train_loss"] for _ in range(2)]
+        return losses, weights_of(trainer) - first
+
+    losses, moved = trained(False)
+    assert not replays.called and moved.any()
+    replayed_losses, replayed_moved = trained(True)
+    assert replays.call_count >= 6 and replayed_losses == pytest.approx(losses, rel=2e-3)
+    assert (replayed_moved - moved).norm() < 0.02 * moved.norm()
 
 
 def test_a_resumed_trial_goes_on_as_an_uninterrupted_one():
@@ -86,7 +97,9 @@ def test_a_resumed_trial_goes_on_as_an_uninterrupted_one():
     assert resumed.step()["val_loss"] == pytest.approx(whole.step()["val_loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize("space", [{"model": part("Net")}, {"mixup": 1.0}, {"accumulate": 2}])
+@pytest.mark.parametrize(
+    "space", [{"model": part("Net")}, {"optimizer": "lamb"}, {"mixup": 1.0}, {"accumulate": 2}]
+)
 def test_own_code_and_steps_that_differ_are_not_replayed(replays, space):
     classifier({}, **space).step()
     assert not replays.called
@@ -101,9 +114,9 @@ def test_a_step_that_reads_from_the_gpu_is_not_replayed(replays, waits):
         loss.backward()
         return {"loss": loss.detach()}
 
-    graphs, found = GraphCache([weight]), []
+    replayer, found = StepReplayer([weight]), []
     for batch in torch.arange(6.0, device="cuda"):
-        found.append(graphs.run(backward, batch)["loss"])
+        found.append(replayer.run(backward, batch)["loss"])
         assert weight.grad == batch
         weight.grad = None
     assert found == list(range(6)) and replays.called != waits

@@ -68,6 +68,8 @@ def has_broken_device() -> bool:
     try:
         if torch and torch.cuda.is_initialized():
             torch.cuda.synchronize()
+            # A graph that could not be recorded leaves its own stream in charge.
+            return torch.cuda.current_stream() != torch.cuda.default_stream()
     except RuntimeError:
         return True
     return False

@@ -36,8 +36,8 @@ class GpuPacker:
     def observe(self, share_of_a_gpu: float, is_warm: bool = True) -> None:
         """Take note of an epoch's peak memory, as a fraction of the GPU's.
 
-        A first epoch, in which cuDNN tries algorithms, is not warm. It counts only until a warm
-        one has been measured.
+        A first epoch is not warm, since it may fill a cache or try out cuDNN's algorithms. It
+        counts only until a warm one has been measured.
         """
         if is_warm and not self._is_warm:
             self._peak = None

@@ -41,7 +41,7 @@ class Backbone:
     match: Match | None
     """How much of the network came from a checkpoint, if one was given."""
     licence: str | None
-    """That of its published weights, if it has those and timm knows it."""
+    """The licence of its published weights, if it has those and timm knows it."""
 
     def copy(self) -> nn.Module:
         """Return a copy of the network that may be trained."""

@@ -4,6 +4,8 @@ A fast GPU runs the hundreds of kernels of a small network sooner than Python ca
 graph records the launches once, and repeats them all in one call.
 """
 
+import gc
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,16 +17,18 @@ from torch import Tensor
 
 from tunekit.data.nested import map_tensors
 
+logger = logging.getLogger(__name__)
+
 Backward = Callable[[Any], dict[str, Tensor]]
 """A function that sets the gradients for a batch, and returns its losses as scalars."""
 
 _REHEARSAL, _RECORDING = 2, 3
-"""Which of a run of batches of one form is tried out, and which is recorded."""
+"""In a run of batches of one form, the second is tried out, and the third is recorded."""
 _MOST_MEMORY = 1 / 3
 """A graph keeps its memory to itself, so a step may take only this share of the trial's."""
 
 
-class GraphCache:
+class StepReplayer:
     """Keeps a graph for the first form of batch that keeps recurring.
 
     A form is the shapes and types of a batch's tensors, with its other values.
@@ -62,14 +66,20 @@ class GraphCache:
         """
         allowed = torch.cuda.get_per_process_memory_fraction() * torch.cuda.mem_get_info()[1]
         if torch.cuda.max_memory_allocated() > _MOST_MEMORY * allowed:
+            logger.info("Steps are not replayed, since a graph would take too much memory")
             self._can_record = False
             return backward(batch)
+        gc.collect()  # An earlier graph that ended later would free what cuBLAS has given this one.
+        torch.cuda.empty_cache()  # One stream cannot use the memory that another has cached.
         stream = _recording_stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream), noting_waits() as waits:
             losses = backward(batch)
         torch.cuda.current_stream().wait_stream(stream)
-        self._can_record = not waits
+        if waits:
+            place = f"{waits[0].filename}:{waits[0].lineno}"
+            logger.info("Steps are not replayed, since they wait for the GPU at %s", place)
+            self._can_record = False
         return losses
 
 
@@ -81,9 +91,15 @@ class _Graph:
         self._inputs = _tensors_in(own_batch)
         self._graph = torch.cuda.CUDAGraph()
         stream = _recording_stream()
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            losses = backward(own_batch)
-            self._losses = torch.stack([loss.float() for loss in losses.values()])
+        try:
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+                losses = backward(own_batch)
+                self._losses = torch.stack([loss.float() for loss in losses.values()])
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            message = "a step cannot be recorded as a CUDA graph; set training.cuda_graphs=false"
+            raise RuntimeError(f"{message} ({error})") from error
         self._names = list(losses)
         self._gradients = [(weight, weight.grad) for weight in weights]
 

@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from torch import Tensor
 
 INK, GOOD, BAD = "#222222", "#1a7f37", "#cf222e"
 MAX_MATRIX_CLASSES = 25
@@ -26,6 +27,13 @@ Caption = Sequence[tuple[str, str]]
 _GAP, _LINE, _TITLE = 10, 16, 36
 _CELL, _NAMES = 44, 130
 _MAX_LEGEND_ENTRIES = 64
+_PICTURE_SIDE = 320
+
+
+def as_picture(image: "Tensor") -> Image.Image:
+    """Return `image`, (3, height, width) and from 0 to 255, as a picture that fits a tile."""
+    picture = Image.fromarray(image.clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
+    return ImageOps.contain(picture, (_PICTURE_SIDE, _PICTURE_SIDE))
 
 
 def contact_sheet(

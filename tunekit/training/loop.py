@@ -13,7 +13,7 @@ from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
-from tunekit.training.cuda_graphs import GraphCache
+from tunekit.training.cuda_graphs import StepReplayer
 from tunekit.training.diagnostics import LossLogger, norms
 from tunekit.training.distributed import Gradients, Ranks
 from tunekit.training.hardware import Hardware, compile_trainable
@@ -22,7 +22,7 @@ from tunekit.training.optimizers import build_optimizer, lr_factor, step_optimiz
 from tunekit.training.parts import Parts, checked_hooks
 from tunekit.training.sampling import BatchSampler, MicroBatches
 from tunekit.training.seeding import seed_everything
-from tunekit.training.settings import LoopParams, SharedSettings
+from tunekit.training.settings import SGD, Adam, AdamW, LoopParams, SharedSettings
 from tunekit.training.weights import WeightEMA, Weights
 
 Timing = Callable[[str], AbstractContextManager[object]]
@@ -81,7 +81,7 @@ class Loop:
         self._best: float | None = None
         if shared.training.compile:
             compile_trainable(module.model)
-        self._graphs = GraphCache(free) if self._can_replay_steps() else None
+        self._replayer = StepReplayer(free) if self._can_replay_steps() else None
 
     def run_epoch(self) -> Metrics:
         """Train for an epoch, evaluate if that is due, and return the metrics."""
@@ -210,6 +210,7 @@ class Loop:
             self._hardware.device.type == "cuda"
             and training.cuda_graphs
             and self.module.has_static_losses
+            and isinstance(self.params.optimizer, SGD | Adam | AdamW)  # Others may keep a gradient.
             and self._ranks.size == 1
             and not (has_own_code or training.compile or training.detect_anomaly)
         )
@@ -256,9 +257,9 @@ class Loop:
         for number, rows in enumerate(step, 1):
             with timing("data"):
                 batch = next(loaded)
-            if self._graphs and len(step) == 1:
+            if self._replayer and len(step) == 1:
                 with timing("forward_backward"):
-                    losses = self._graphs.run(self._backward, batch)
+                    losses = self._replayer.run(self._backward, batch)
             else:
                 with self._gradients.accumulating(is_last=number == len(step)):
                     losses = self.backward(batch, self._ranks.training_part(rows)[1] / samples)

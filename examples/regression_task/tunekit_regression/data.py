@@ -12,8 +12,7 @@ from tunekit.data.formats.listing import ImageListing, base_table
 from tunekit.data.splits import given_splits, partition, split_codes, splits_from
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.base.description import Findings
-from tunekit.tasks.dense.data import usable_rows
+from tunekit.tasks.base.description import Findings, usable_rows
 from tunekit.tasks.sharing import publish
 
 from .sample import sample_file
@@ -33,12 +32,13 @@ class Dataset(Findings):
 
 
 def reopen_dataset(entry, index, side):
+    """Return the data set in a trial, from the store's folder and the columns of `publish`."""
     splits = splits_from(index["split"].to_numpy())
     return Dataset(ImageStore(entry, side), index["value"].to_numpy(), splits)
 
 
 def read_dataset(data, side, cache, seed=None):
-    """Without a seed, all of the data is in `train`."""
+    """Read the CSV, and store its images at `side` pixels. Without a seed, all are in `train`."""
     file = Path(data.path) if data.path else sample_file(cache)
     try:
         rows = list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
@@ -59,4 +59,5 @@ def read_dataset(data, side, cache, seed=None):
 
 
 def open_dataset(data, side, seed, cache):
+    """Return the data set that a search trains on, split by `seed`."""
     return read_dataset(data, side, cache, seed)

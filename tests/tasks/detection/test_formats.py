@@ -18,8 +18,8 @@ from support.exports import (
 from tunekit.data.cache import cache_folder
 from tunekit.data.formats.box_table import CROWD, DIFFICULT, PLAIN
 from tunekit.errors import UserError
-from tunekit.tasks.detection.data import open_dataset
 from tunekit.tasks.detection.settings import DetectionData
+from tunekit.tasks.detection.task import TASK
 
 ROOT = Path("data")
 VOC = ROOT / "VOCdevkit/VOC2007"
@@ -28,7 +28,7 @@ every_writer = pytest.mark.parametrize("writer", [coco, roboflow, voc, voc_in_fo
 
 
 def read(path=ROOT, **data):
-    return open_dataset(DetectionData(path=str(path.resolve()), **data), 80, 0, cache_folder())
+    return TASK.open_dataset(DetectionData(path=str(path.resolve()), **data), 80, 0, cache_folder())
 
 
 def scenes_of(dataset):

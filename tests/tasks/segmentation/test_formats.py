@@ -11,15 +11,17 @@ from support.masks import as_colours, as_index, as_palette, pairs, scene, stripe
 from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap
-from tunekit.tasks.segmentation.data import open_dataset
 from tunekit.tasks.segmentation.settings import SegmentationData
+from tunekit.tasks.segmentation.task import TASK
 
 ROOT = Path("data")
 COLOURS = ["#3C1098", "#8429F6", "#E2A929"]
 
 
 def read(**data):
-    return open_dataset(SegmentationData(path=str(ROOT.resolve()), **data), 32, 0, cache_folder())
+    return TASK.open_dataset(
+        SegmentationData(path=str(ROOT.resolve()), **data), 32, 0, cache_folder()
+    )
 
 
 def number_of(name):

@@ -78,6 +78,7 @@ ATTRIBUTES = [
     f"{_CONTROLLER}._stopped_trials",
     f"{_CONTROLLER}._trials",
     f"{_CONTROLLER}._trials_to_cache",
+    f"{_CONTROLLER}.stop_trial",
     f"{_TRIAL_MODULE}.Trial.pickled_error_file",
     f"{_TRIAL_MODULE}.Trial.temporary_state",
     f"{_TRIAL_MODULE}._TemporaryTrialState.ray_actor",
@@ -215,6 +216,11 @@ class WithoutLogFolder:
 def actor_of(trial: "Trial") -> Any:
     """Return the handle of the actor that runs `trial`, or None if it has none."""
     return trial.temporary_state.ray_actor
+
+
+def stop_trial(controller: Any, trial: "Trial") -> None:
+    """End a trial that is still waiting for an actor."""
+    controller.stop_trial(trial)
 
 
 def error_of(trial: "Trial") -> Exception | None:

@@ -29,10 +29,10 @@ from tunekit.tasks.classification.batches import Batch, StoredSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.module import ClassificationModule, balance
 from tunekit.tasks.classification.settings import ClassificationParams
-from tunekit.tasks.dense.plots import as_picture
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset as SegmentationDataset
 from tunekit.tasks.segmentation.settings import SegmentationParams
+from tunekit.training.drawing import as_picture
 from tunekit.training.hardware import Hardware
 from tunekit.training.sampling import limit_splits
 

@@ -4,11 +4,14 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from tunekit.data.files import some
-from tunekit.data.splits import Codes, Rows
+from tunekit.data.splits import Codes, Mask, Rows
+from tunekit.errors import UserError
 from tunekit.plurals import plural
 
 logger = logging.getLogger(__name__)
@@ -77,3 +80,15 @@ def absent_classes(classes: Sequence[str], split: str, counts: np.ndarray) -> li
     outcome = "it cannot be learned" if split == "train" else "scores say nothing of it"
     names = some([name for name, count in zip(classes, counts, strict=True) if not count])
     return [f"The {split} split has no image of {names}, so {outcome}"] if names else []
+
+
+def usable_rows(
+    path: Path, table: pa.Table, reasons: Sequence[str | None]
+) -> tuple[Mask, list[str]]:
+    """Return which rows have no reason to be skipped, and the others' names with their reasons."""
+    usable = np.array([not why for why in reasons], bool)
+    failed = zip(table["name"].filter(~usable), filter(None, reasons), strict=True)
+    skipped = [f"{name} ({why})" for name, why in failed]
+    if not usable.any():
+        raise UserError(f"no image in {path} could be used: {some(skipped)}")
+    return usable, skipped

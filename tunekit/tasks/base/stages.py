@@ -16,7 +16,7 @@ class TrialView(NamedTuple):
 
     params: Params
     metrics: Metrics | None
-    """Those of its best epoch, or None if it has no score."""
+    """The metrics of its best epoch, or None if it has no score."""
     is_running: bool = False
     epoch_seconds: float = 0
 

@@ -20,7 +20,7 @@ _HEAD_MILLISECONDS = 0.12
 _BACKWARD = 2.1
 """A backward pass takes this many times the forward pass of the layers that it trains."""
 _AUGMENTING_MILLISECONDS = 1.5
-"""For an image of the reference size, on one core of the reference machine."""
+"""The time to augment an image of the reference size, on one core of the reference machine."""
 _FIRST_GUESS = 2.0
 """Until a trial has measured the machine, it is taken for so many cores of the reference one."""
 
@@ -93,7 +93,8 @@ class CostModel:
         sizes = self.data.sizes
         images = sizes["test"] * (2 if params["tta"] else 1)
         if not self.data.folds:
-            images += sizes["val"] * (params["tta"] + _trained_share(params))
+            mirrored = sizes["val"] if params["tta"] else 0
+            images += mirrored + sizes["val"] * _trained_share(params)
         seconds = (_JOB_SECONDS + _EXPORT_SECONDS) * self._bulk(params)
         seconds += images * self.image_seconds(params)
         is_fitted_again = is_probe(params) or self.data.folds

@@ -25,7 +25,7 @@ from tunekit.data.splits import (
 )
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
-from tunekit.tasks.base.description import Findings, absent_classes
+from tunekit.tasks.base.description import Findings, absent_classes, usable_rows
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.classification.sample import sample_file
 from tunekit.tasks.classification.settings import ClassificationData, SearchData
@@ -149,11 +149,7 @@ def _folds(data: SearchData, whole: Dataset, parted: Partition, seed: int) -> Co
 def _stored(path: Path, listing: ImageListing, side: int, cache: Path) -> Dataset:
     table, label = listing.table, listing.table["label"].chunk(0)
     store = ImageStore.of(listing, side, cache)
-    readable = store.table["error"].is_null().to_numpy()
-    failed = zip(table["name"].filter(~readable), store.table["error"].drop_null(), strict=True)
-    unreadable = [f"{name} ({reason})" for name, reason in failed]
-    if not readable.any():
-        raise UserError(f"no image in {path} could be read: {some(unreadable)}")
+    readable, unreadable = usable_rows(path, table, store.table["error"].to_pylist())
 
     codes = label.indices.to_numpy()
     present = np.flatnonzero(np.bincount(codes[readable]))

@@ -35,7 +35,7 @@ class FeatureExtractor:
 
     model: Classifier
     weights_digest: str | None
-    """That of a timm backbone. Any other has none, and is not cached, as its code can change."""
+    """The digest of a timm backbone. Any other is not cached, since its code can change."""
     params: ClassificationParams
     source: StoredSource | OwnSource
     splits: Splits

@@ -23,6 +23,7 @@ from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.settings import SPEED
 from tunekit.tasks.classification.task import TASK
 from tunekit.training.diagnostics import footprint
+from tunekit.training.loop import Loop
 from tunekit.training.seeding import seed_everything
 
 Predictions = tuple[Tensor, Tensor]
@@ -155,7 +156,12 @@ class FoldTrainer:
         self._trainer = Trainer(params, self._context, fold=0)
         self._next_fold: int | None = 0
         """The fold of `_trainer`, while that has not been trained."""
-        self.loop, self.sizes = self._trainer.loop, self._trainer.sizes
+        self.sizes = self._trainer.sizes
+
+    @property
+    def loop(self) -> Loop:
+        """The loop of the latest fold, for `check` and `lr-find`."""
+        return self._trainer.loop
 
     def step(self) -> Metrics:
         """Train without the next fold, and return the metrics of all images held out so far."""

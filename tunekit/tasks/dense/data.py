@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tunekit.data.array_store import VolumeStore
-from tunekit.data.files import some
 from tunekit.data.splits import Codes, Mask, Rows, Splits, partition, rarest_classes, split_codes
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
@@ -68,17 +66,6 @@ def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
     scale = shapes.max(axis=1, keepdims=True) / others.max(axis=1, keepdims=True).clip(1)
     slack = np.maximum(shapes * _SHAPE_TOLERANCE, np.maximum(1, scale))
     return (abs(others * scale - shapes) <= slack).all(axis=1)
-
-
-def usable_rows(
-    path: Path, table: pa.Table, reasons: Sequence[str | None]
-) -> tuple[Mask, list[str]]:
-    """Return which rows have no reason to be skipped, and the others' names with their reasons."""
-    names = table["name"].to_pylist()
-    skipped = [f"{name} ({why})" for name, why in zip(names, reasons, strict=True) if why]
-    if len(skipped) == len(names):
-        raise UserError(f"no image in {path} could be used: {some(skipped)}")
-    return np.array([not why for why in reasons]), skipped
 
 
 def _darkness(store: ImageStore, rows: Rows) -> list[str]:

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 
-from PIL import Image, ImageOps
-from torch import Tensor
+from PIL import Image
 
 from tunekit.training.drawing import INK, class_colours, contact_sheet, with_legend
 
 PAIRS, TILES = 6, 8
 """The number of images that are shown with their predictions, and of augmented images."""
 
-_SIDE, _COLUMNS = 320, 4
-
-
-def as_picture(image: Tensor) -> Image.Image:
-    """Return `image`, (3, height, width) and from 0 to 255, as a picture that fits a tile."""
-    picture = Image.fromarray(image.clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
-    return ImageOps.contain(picture, (_SIDE, _SIDE))
+_COLUMNS = 4
 
 
 def sheet(

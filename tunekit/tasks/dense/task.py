@@ -15,7 +15,10 @@ from tunekit.tasks.base.task import S
 
 
 class DenseTask(ImageTask[S, D]):
-    """A task on whole images, whose defaults depend on the machine."""
+    """A task on whole images, whose defaults depend on the machine.
+
+    Its module `data` has `read_with_table`, in the place of `open_dataset` and `read_dataset`.
+    """
 
     sample = "a built-in sample of generated shapes"
 
@@ -23,8 +26,12 @@ class DenseTask(ImageTask[S, D]):
     def fitted_settings(self, data: S, has_gpu: bool) -> dict[str, Any]:
         """Return the settings that suit the machine and the data."""
 
+    def open_dataset(self, data: S, side: int, seed: int, cache: Path) -> D:
+        whole, table = self.import_module("data").read_with_table(data, side, cache)
+        return whole.with_all_splits(table, data, seed)
+
     def read_dataset(self, data: S, side: int, cache: Path) -> D:
-        dataset, _ = self.import_module("data").read_dataset(data, side, cache)
+        dataset, _ = self.import_module("data").read_with_table(data, side, cache)
         return dataset
 
     def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:

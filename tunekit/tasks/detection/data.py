@@ -23,12 +23,12 @@ from tunekit.data.splits import (
 )
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
+from tunekit.tasks.base.description import usable_rows
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.dense.data import (
     DenseDataset,
     same_aspect,
     size_text,
-    usable_rows,
 )
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.detection.boxes import Boxes
@@ -97,13 +97,7 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
     )
 
 
-def open_dataset(data: DetectionData, side: int, seed: int, cache: Path) -> Dataset:
-    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
-    whole, table = read_dataset(data, side, cache)
-    return whole.with_all_splits(table, data, seed)
-
-
-def read_dataset(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+def read_with_table(data: DetectionData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
     """Return the data with only the splits that it brings, and its listing's table."""
     path = Path(data.path) if data.path else sample_folder(cache)
     listing = read_listing(path, data)

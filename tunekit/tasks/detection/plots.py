@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from tunekit.data.formats.box_table import PLAIN
-from tunekit.tasks.dense.plots import PAIRS, TILES, as_picture, sheet
+from tunekit.tasks.dense.plots import PAIRS, TILES, sheet
 from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
 from tunekit.tasks.detection.module import DetectionModule
-from tunekit.training.drawing import class_colours, confusion_matrix, render_figure
+from tunekit.training.drawing import as_picture, class_colours, confusion_matrix, render_figure
 
 _MAX_CURVES = 15
 _IGNORED = -1

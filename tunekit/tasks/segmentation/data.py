@@ -25,12 +25,12 @@ from tunekit.data.splits import (
     splits_from,
 )
 from tunekit.data.store import ImageStore
+from tunekit.tasks.base.description import usable_rows
 from tunekit.tasks.base.settings import DatasetKey
 from tunekit.tasks.dense.data import (
     DenseDataset,
     same_aspect,
     size_text,
-    usable_rows,
 )
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap, make_class_map
@@ -116,13 +116,7 @@ def find_pairs(data: SegmentationData, cache: Path) -> MaskListing:
     return list_samples(MASKS, Path(data.path) if data.path else sample_folder(cache), data)
 
 
-def open_dataset(data: SegmentationData, side: int, seed: int, cache: Path) -> Dataset:
-    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
-    whole, table = read_dataset(data, side, cache)
-    return whole.with_all_splits(table, data, seed)
-
-
-def read_dataset(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
+def read_with_table(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:
     """Return the data with only the splits that it brings, and its listing's table."""
     pairs = find_pairs(data, cache)
     table = pairs.table

@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from tunekit.tasks.dense.plots import PAIRS, TILES, as_picture, sheet
+from tunekit.tasks.dense.plots import PAIRS, TILES, sheet
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.module import SegmentationModule
-from tunekit.training.drawing import class_colours, confusion_matrix
+from tunekit.training.drawing import as_picture, class_colours, confusion_matrix
 
 _TINT = 0.55
 

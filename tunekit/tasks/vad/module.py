@@ -66,8 +66,6 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
     Each training video is in at least one pair of an epoch, with a partner drawn at random.
     """
 
-    has_static_losses = True
-
     def __init__(
         self,
         params: VadParams,
@@ -77,6 +75,7 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
         context: Context,
     ) -> None:
         self._labels = dataset.labels
+        self.has_static_losses = not isinstance(params.loss, Distil)
         super().__init__(params, dataset, settings, hardware, context)
         self._bags = Bags(dataset, self.rows, params.segments, context.cache, self.device)
         self._features = self._bags.features(self.model.streams)
