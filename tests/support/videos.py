@@ -3,7 +3,6 @@
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
 
 from tunekit.data.cache import cache_folder
@@ -13,6 +12,8 @@ from tunekit.tasks.vad.settings import VadData
 
 def write_video(file, shades, milliseconds=None, codec="mpeg4", rotation=0, **options):
     """A frame for each shade, with noise, and its top rows white."""
+    import av  # The tests on a GPU do without it.
+
     Path(file).parent.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(list(Path(file).name.encode()))
     with av.open(str(file), "w", options=options) as container:

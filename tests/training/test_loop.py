@@ -310,3 +310,11 @@ def test_a_gpu_gets_the_fastest_precision_that_it_has(monkeypatch, capability, d
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: capability >= (8, 0))
     assert chosen_dtype("auto", torch.device("cuda")) == dtype
+
+
+@pytest.mark.parametrize(("before", "after"), [("float32", "float16"), ("float16", "float32")])
+def test_a_trial_goes_on_at_the_precision_of_another_gpu(before, after):
+    first, second = (classifier({"training.precision": each}) for each in (before, after))
+    loss = first.step()["train_loss"]
+    second.load_state_dict(first.state_dict())
+    assert second.step()["train_loss"] < loss and second.loop.epoch == 2

@@ -200,7 +200,8 @@ class Loop:
         for name in _COUNTS:
             setattr(self, name, state["counts"][name])
         for name, part in self._stateful().items():
-            part.load_state_dict(state[name])
+            if state[name] or part is not self._scaler:  # Another GPU may have needed no scaler.
+                part.load_state_dict(state[name])
 
     def _can_replay_steps(self) -> bool:
         """Whether a CUDA graph may stand in for a step. It would skip the user's own Python."""
