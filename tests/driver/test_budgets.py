@@ -44,6 +44,13 @@ def test_one_slow_trial_and_new_workers_do_not_cost_the_confirmation(seed):
     assert state.confirmed and 270 < state.closed.elapsed < 309
 
 
+@pytest.mark.parametrize(("time", "share"), [(60, 1), (150, 0.25)])
+def test_a_gpu_is_packed_only_if_there_is_time_to_start_new_workers(time, share):
+    search = TimedSearch(Costs(worker=8, gpu_share=0.02), slots=4, time=time, confirm=False)
+    search.run()
+    assert search.jobs[0].gpus == 1 and min(job.gpus for job in search.jobs) == share
+
+
 def test_a_late_leader_is_finished_with_the_time_of_the_confirmation():
     given = [{"x": 0.1 + n / 1000} for n in range(1, 45)] + [{"x": 0.7}]
     costs = Costs(

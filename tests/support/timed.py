@@ -51,6 +51,8 @@ class Costs:
     reports: int | None = None
     """The number of reports, if the trainer is a function."""
     noise: float = 0.05
+    gpu_share: float | None = None
+    """The share of a GPU's memory that an epoch takes, if the machine has one."""
 
 
 class TimedSearch:
@@ -59,13 +61,15 @@ class TimedSearch:
         self.spec, self.costs = read_spec(own_spec("Curve", **search)), costs
         self.folder, self.now = SearchFolder(Path(mkdtemp(dir="."))), costs.command
         self._rng, self._slots, self._idle = random.Random(self.spec.search.seed), slots, 0
+        self.jobs = []
 
     def run(self):
         """The state that the search ends with."""
         spec, pausable = self.spec, self.costs.reports is None
         can = {"pausable": pausable, "delivers": pausable, "illustrates": False}
         prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, **can)
-        slots = Slots(lambda: [Machine(cpus=8, gpus=0)], spec.resources, spec.search)
+        machine = Machine(cpus=8, gpus=1 if self.costs.gpu_share else 0)
+        slots = Slots(lambda: [machine], spec.resources, spec.search)
         with (
             patch.object(Ledger, "elapsed", lambda _: self.now),
             patch("os.fsync"),
@@ -80,6 +84,7 @@ class TimedSearch:
         running = []
         while True:
             while len(running) < self._slots and (job := driver.next_job()):
+                self.jobs.append(job)
                 reports = self._reports(job)
                 running.append((*next(reports), job, reports))
             if not running:
@@ -112,6 +117,7 @@ class TimedSearch:
             if epoch == job.start + 1:
                 seconds += costs.first_epoch + (costs.once if self.now == costs.command else 0)
             found = {"metrics": {"score": costs.score(x, epoch)}, "seconds": seconds}
+            found["gpu_share"] = costs.gpu_share
             saved = int(costs.reports is None)
             events = [EpochFinished(trial=job.trial, epoch=epoch, checkpoint_bytes=saved, **found)]
             if epoch == stop:

@@ -45,6 +45,8 @@ from tunekit.tasks.base.task import Prepared
 logger = logging.getLogger(__name__)
 
 _STAGE_FACTOR = 3
+_START_UPS_WORTH_PACKING = 10
+"""A smaller share of a GPU needs new workers, so the time left has to be many times their start."""
 
 
 class Driver:
@@ -354,6 +356,9 @@ class Driver:
                 logger.warning("Trial %d has no pictures: %s", event.trial, event.error)
 
     def _observe_gpu_use(self, epoch: EpochFinished) -> None:
+        least_seconds = _START_UPS_WORTH_PACKING * self._state.timings.longest_start_up
+        if not self._packer.has_observed and self._budget.for_trials() < least_seconds:
+            return
         trial = self._state.trial(epoch.trial)
         # A trial that has run out of memory is no guide to the others.
         if epoch.gpu_share and trial.micro_batches == 1 and not trial.least_gpus:

@@ -46,6 +46,11 @@ class GpuPacker:
             self._peak = max(share_of_a_gpu, self._peak or 0)
 
     @property
+    def has_observed(self) -> bool:
+        """Whether the share follows from a measurement."""
+        return self._peak is not None
+
+    @property
     def share(self) -> float:
         """The GPUs that the next job gets."""
         if self.max_per_gpu == 1 or not self._peak:
