@@ -87,12 +87,11 @@ def gather_squares(
 
     places = ((steps + 0.5) * (length / side) - 0.5).clamp(min=0).minimum(length - 1)
     neighbours, shares = (places.floor().long(), places.ceil().long()), places.frac()
-    rows = [corner + each * down for each in neighbours]
-    columns = [(each * across).transpose(1, 2) for each in neighbours]
-    above, below = (
-        torch.lerp(
-            *(pixels.take(row + column).float() for column in columns), shares.transpose(1, 2)
-        )
-        for row in rows
-    )
-    return above.lerp_(below, shares).round_().byte()
+    above, below = (corner + each * down for each in neighbours)
+    before, after = ((each * across).transpose(1, 2) for each in neighbours)
+
+    def along(row: Tensor) -> Tensor:
+        start, end = pixels.take(row + before).float(), pixels.take(row + after).float()
+        return start.lerp_(end, shares.transpose(1, 2))
+
+    return along(above).lerp_(along(below), shares).round_().byte()

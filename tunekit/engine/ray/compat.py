@@ -218,7 +218,7 @@ def actor_of(trial: "Trial") -> Any:
     return trial.temporary_state.ray_actor
 
 
-def stop_trial(controller: Any, trial: "Trial") -> None:
+def end_pending_trial(controller: Any, trial: "Trial") -> None:
     """End a trial that is still waiting for an actor."""
     controller.stop_trial(trial)
 

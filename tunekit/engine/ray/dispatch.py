@@ -240,7 +240,7 @@ class _JobScheduler(FIFOScheduler):
                     self._kill_reasons[trial] = reason
                     ray.kill(actor)
                 else:
-                    compat.stop_trial(controller, trial)
+                    compat.end_pending_trial(controller, trial)
 
     def _reason_to_abandon(self, trial: Trial) -> str | None:
         job = self._state.running[trial.trial_id]

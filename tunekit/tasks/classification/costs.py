@@ -91,7 +91,7 @@ class CostModel:
     def delivery_seconds(self, params: Params) -> float:
         """Return the time to finish, export and test the winner."""
         sizes = self.data.sizes
-        images = sizes["test"] * (2 if params["tta"] else 1)
+        images: float = sizes["test"] * (2 if params["tta"] else 1)
         if not self.data.folds:
             mirrored = sizes["val"] if params["tta"] else 0
             images += mirrored + sizes["val"] * _trained_share(params)
