@@ -8,6 +8,7 @@ import torch
 from support.building import SHORT, builder, classifier, part, weights_digest
 
 from tunekit.models.precision import chosen_dtype
+from tunekit.training.cuda_graphs import suits_graphs
 from tunekit.training.hardware import Hardware
 from tunekit.training.sampling import BatchSampler, limit_splits
 from tunekit.training.settings import TimmMomentumOptimizer, TimmOptimizer, TrainingSettings
@@ -318,3 +319,15 @@ def test_a_trial_goes_on_at_the_precision_of_another_gpu(before, after):
     loss = first.step()["train_loss"]
     second.load_state_dict(first.state_dict())
     assert second.step()["train_loss"] < loss and second.loop.epoch == 2
+
+
+@pytest.mark.parametrize(
+    ("space", "suits"),
+    [
+        ({"model": "cnn"}, True),
+        ({"backbone": "test_resnet"}, True),
+        ({"backbone": "levit_128s", "image_size": 64}, False),
+    ],
+)
+def test_only_known_kinds_of_backbone_are_replayed(space, suits):
+    assert suits_graphs(classifier(**space).module.trunk) == suits

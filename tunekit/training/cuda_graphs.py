@@ -13,7 +13,8 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from timm.models import ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer
+from torch import Tensor, nn
 
 from tunekit.data.nested import map_tensors
 
@@ -26,6 +27,15 @@ _REHEARSAL, _RECORDING = 2, 3
 """In a run of batches of one form, the second is tried out, and the third is recorded."""
 _MOST_MEMORY = 1 / 3
 """A graph keeps its memory to itself, so a step may take only this share of the trial's."""
+_WITHOUT_CACHES = (ConvNeXt, EfficientNet, MobileNetV3, ResNet, VisionTransformer)
+
+
+def suits_graphs(trunk: nn.Module | None) -> bool:
+    """Whether `trunk` is no timm network, or one of a kind that is known to replay rightly.
+
+    Some, such as LeViT, cache tensors and free them later, while a graph would go on reading them.
+    """
+    return not hasattr(trunk, "pretrained_cfg") or type(trunk) in _WITHOUT_CACHES
 
 
 class StepReplayer:

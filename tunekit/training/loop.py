@@ -13,7 +13,7 @@ from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
-from tunekit.training.cuda_graphs import StepReplayer
+from tunekit.training.cuda_graphs import StepReplayer, suits_graphs
 from tunekit.training.diagnostics import LossLogger, norms
 from tunekit.training.distributed import Gradients, Ranks
 from tunekit.training.hardware import Hardware, compile_trainable
@@ -211,6 +211,7 @@ class Loop:
             self._hardware.device.type == "cuda"
             and training.cuda_graphs
             and self.module.has_static_losses
+            and suits_graphs(self.module.trunk)
             and isinstance(self.params.optimizer, SGD | Adam | AdamW)  # Others may keep a gradient.
             and self._ranks.size == 1
             and not (has_own_code or training.compile or training.detect_anomaly)
