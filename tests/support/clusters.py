@@ -25,11 +25,19 @@ HIDING = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
 COMMANDS = ["setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
 COMMANDS += ["initialization"]
 FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+FIRST_PORT = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+UNUSED_PORTS = iter(range(FIRST_PORT, FIRST_PORT + 500))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Return a port that nothing else will take before the test's server binds it.
+
+    Ray's processes ask the kernel for any port, so these lie below those that it hands out.
+    """
+    for port in UNUSED_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("This worker has used all of its ports.")
 
 
 def is_listening(port):
