@@ -72,6 +72,8 @@ class Winner:
     """What the export has to tell, by heading."""
     unfinished: str | None = None
     """If its trial did not run to its end, how far it got and what would finish it."""
+    chosen: str | None = None
+    """Why it has won, if another trial has a slightly better score."""
 
 
 @dataclass(frozen=True)
@@ -252,4 +254,5 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         registered=model.registered if model else None,
         findings=formatting.read_findings(folder, state),
         unfinished=formatting.describe_unfinished(state),
+        chosen=formatting.describe_overtaking(state),
     )

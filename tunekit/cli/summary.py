@@ -89,6 +89,8 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
         value = f"{metric} {format_score(best.value)}"
         yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
         yield "", _format_settings(best.params, searched_keys(trials))
+    if best.chosen:
+        yield "Chosen", best.chosen
     if best.confirmed:
         yield "Confirmed", formatting.describe_confirmation(best.confirmed, metric)
     if len(trials) > 1:
@@ -128,6 +130,9 @@ def _compare_with_baseline(result: SearchResult, best: Winner) -> str:
     baseline = result.trials[0]
     text = formatting.describe_baseline(baseline, result.metric, result.epochs)
     if baseline.value is None or baseline.state != "complete" or not baseline.meets_constraints:
+        return text
+    goal = Goal(result.metric, result.mode)
+    if best.chosen and goal.loss(baseline.value) <= goal.loss(best.value):
         return text
     if best.value == baseline.value:
         return f"{text}: no trial beat the {defaults}"

@@ -153,7 +153,28 @@ class SearchState:
 
     def scored(self, count: int | None = None) -> list[Trial]:
         """Return the `leaders`, and then the trials that come nearest to the constraints."""
-        return [self.trials[number] for number in islice(self._ranking, count)]
+        ranked = (self.trials[number] for number in self._ranking)
+        if overtaker := self.overtaker():
+            ranked = chain([overtaker], (trial for trial in ranked if trial is not overtaker))
+        return list(islice(ranked, count))
+
+    def overtaker(self) -> Trial | None:
+        """Return the trial that leads by its lower `val_loss`, though another scores higher.
+
+        That happens in stages, among trials that report their score's standard error as
+        `METRIC_se`, and are within one of the best score. A loss is less noisy than an accuracy.
+        """
+        key, ranked = f"{self.goal.metric}_se", (self.trials[n] for n in self._ranking)
+        top = next(ranked, None)
+        if not (self._is_staged() and top and top.best and top.rank and key in top.best.metrics):
+            return None
+        limit = top.rank[0], top.rank[1] + top.best.metrics[key]
+        losses = {top.number: top.best.metrics["val_loss"]}
+        for trial in takewhile(lambda trial: (trial.rank or _WORST_RANK) <= limit, ranked):
+            if trial.state == "complete" and trial.best and key in trial.best.metrics:
+                losses[trial.number] = trial.best.metrics["val_loss"]
+        lowest = self.trials[min(losses, key=losses.__getitem__)]
+        return None if lowest is top else lowest
 
     def pareto(self) -> list[Trial]:
         """Return the `leaders` on the Pareto front, in the order of the first objective."""
@@ -224,6 +245,9 @@ class SearchState:
         """Return the latest driver's test and export if they failed. The next one tries again."""
         delivered = self.delivered if self._has_delivered else None
         return delivered if delivered and delivered.error else None
+
+    def _is_staged(self) -> bool:
+        return self.opened.spec["search"].get("scheduler") == "stages"
 
     def _open(self, event: SearchOpened) -> None:
         search = event.spec["search"]
@@ -388,8 +412,7 @@ class SearchState:
             rank = trial.rank
             has_to_end = self.opened.by_folds or not self.opened.pausable
             lacks_model = has_to_end and trial.state != "complete"
-            is_staged = self.opened.spec["search"].get("scheduler") == "stages"
-            loss = trial.best.metrics.get("val_loss", 0) if is_staged and trial.best else 0
+            loss = trial.best.metrics.get("val_loss", 0) if self._is_staged() and trial.best else 0
             key = (rank[0], lacks_model, rank[1], loss, -trial.epochs) if rank else None
             self._ranking.update(trial.number, key)
             if rank and rank < self._best_rank:

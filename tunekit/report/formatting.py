@@ -239,6 +239,16 @@ def describe_unmet_constraints(state: SearchState) -> str:
     return f"no trial met {' and '.join(map(str, limits))}; {nearest} came nearest, with {has}"
 
 
+def describe_overtaking(state: SearchState) -> str | None:
+    """Return why the winner is not the trial with the best score, if its loss has decided."""
+    winner = state.overtaker()
+    if winner is None or winner is not state.winner():
+        return None
+    _, top = state.scored(2)
+    ahead = f"{top} has {state.goal.metric} {format_score(top.value)}"
+    return f"for its lower validation loss; {ahead}, which is within one standard error"
+
+
 def headline(state: SearchState) -> str:
     """Return the search's answer in one sentence, which claims no more than was shown."""
     winner, confirmed = state.winner(), state.confirmed
@@ -257,6 +267,8 @@ def headline(state: SearchState) -> str:
     defaults = name_defaults(state.has_new_defaults)
     if winner.number == 0 and confirmed and confirmed.failed:
         return f"The {defaults} win with {reached}, after other trials failed on fresh seeds"
+    if describe_overtaking(state):
+        return f"Trial {winner.number} wins by its validation loss, with {reached}"
     if winner.number == 0:
         return f"No trial beat the {defaults}, which reach {reached}"
     if state.trials[0].best and not state.trials[0].meets_constraints:
@@ -282,6 +294,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
             "Best epoch",
             f"{metric} {format_score(winner.value)} at epoch {winner.best.epoch} of {winner}",
         )
+        if reason := describe_overtaking(state):
+            yield "Chosen", reason
         if state.confirmed:
             yield "Confirmed", describe_confirmation(state.confirmed, metric)
             defaults = name_defaults(state.has_new_defaults)

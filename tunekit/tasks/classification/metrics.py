@@ -32,6 +32,12 @@ class MetricAccumulator:
         for count in (self._true, self._predicted, self._right, self._in_top_five, self._loss):
             count.copy_(ranks.total(count))
 
+    def accuracy_error(self) -> float:
+        """Return the standard error of the accuracy."""
+        count = self._true.sum()
+        accuracy = self._right.sum() / count
+        return float((accuracy * (1 - accuracy) / count).sqrt())
+
     def result(self) -> Metrics:
         """Return the metrics. F1 is averaged over the classes that occur or were predicted."""
         count = self._true.sum()

@@ -268,6 +268,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
                 kept.append((logits.float().cpu(), labels.cpu()))
         accumulator.join(self.ranks)
         scores = accumulator.result()
+        if split == "val" and self.params.is_probe():  # Their losses compare, as none is smoothed.
+            scores["acc1_se"] = accumulator.accuracy_error()
         scores["val_loss" if split == "val" else "loss"] = scores.pop("loss")
         if self.own_metric:
             scores |= self.own_metrics(
