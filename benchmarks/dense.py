@@ -1,6 +1,6 @@
 """Detection and segmentation beside their references. See docs/benchmarks.md.
 
-python benchmarks/dense.py [epochs] [coco] [bccd] [chess] [camvid]
+python benchmarks/dense.py [epochs] [coco] [frozen] [DATA:MINUTES ...]
 """
 
 import json
@@ -23,10 +23,12 @@ from tunekit.contract import Recorder
 from tunekit.models.precision import has_native_bfloat16
 
 SEARCHES = {
-    "bccd": ["detection", "search.time=30m"],
-    "chess": ["detection", "search.time=10m"],
-    "camvid": ["segmentation", "data.ignore_index=11", "search.time=30m"],
+    "bccd": ["detection"],
+    "chess": ["detection"],
+    "camvid": ["segmentation", "data.ignore_index=11"],
+    "dubai": ["segmentation", "data.ignore_index=#9B9B9B", "data.test_fraction=0.2"],
 }
+ROWS = ["camvid:10", "bccd:10", "chess:10", "camvid:30", "bccd:30"]
 ON_A_PAR = {"space.augment": "none", "space.flip": "horizontal", "space.batch_size": 8}
 REFERENCES = {
     "detection": ("bccd", {"space.model": "faster_rcnn", "space.image_size": 256}),
@@ -94,16 +96,25 @@ def coco():
             print(f"100 MB {kind}: {run.seconds:.1f} s in all; {run.result}", flush=True)
 
 
-def whole_search(name):
-    run = measure(search(*SEARCHES[name], "--data", data(name)))
+def frozen():
+    run = measure(peer("frozen_segmenter.py", data("camvid")))
+    print(f"camvid, frozen by hand: {run.seconds:.0f} s, test {run.result}", flush=True)
+
+
+def whole_search(name, minutes):
+    """The search is kept, for its pictures."""
+    folder = tempfile.mkdtemp(prefix=f"{name}-")
+    places = ["--out", f"{folder}/search", f"tracking.uri=sqlite:///{folder}/mlflow.db"]
+    run = measure(search(*SEARCHES[name], "--data", data(name), f"search.time={minutes}m", *places))
     told = {key: run.result["best"][key] for key in ("number", "value", "test")}
-    print(f"{name}: {run.seconds:.0f} s, {len(run.result['trials'])} trials, {json.dumps(told)}")
+    cost = f"{run.seconds:.0f} s, {run.peak_mb / 1000:.1f} GB, {len(run.result['trials'])} trials"
+    print(f"{folder}: {cost}, {json.dumps(told)}", flush=True)
 
 
 def main():
-    parts = {"epochs": epochs, "coco": coco}
-    for work in sys.argv[1:] or [*parts, *SEARCHES]:
-        parts[work]() if work in parts else whole_search(work)
+    parts = {"epochs": epochs, "coco": coco, "frozen": frozen}
+    for work in sys.argv[1:] or [*parts, *ROWS]:
+        parts[work]() if work in parts else whole_search(*work.split(":"))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,15 @@
-# tunekit search detection --data BOXES search.time=30m
-# Faster R-CNN on an ImageNet trunk. The trunk, its width, image_size and batch_size fit the machine.
+# tunekit search detection --data BOXES search.time=10m
+# Trains a light detector on a frozen pretrained backbone, and fine-tunes that if there is time.
 # docs/detection.md and docs/training.md list every setting.
 task: detection
+data:
+  max_val_size: 500  # of a large data set, the rest is trained on
 space:
-  model:
-    choice:
-      faster_rcnn: {samples: 128}
-      fcos: {depth: 2}
-  augment: {choice: [light, medium]}
-  flip: {choice: [horizontal, all]}
-  lr: {loguniform: [7e-4, 5e-3], default: 2e-3}
-  warmup_epochs: 1
-  optimizer:
-    choice:
-      adamw: {weight_decay: {loguniform: [1e-2, 0.3]}}
+  backbone: auto  # the stages choose it, with the sizes of the images and the length of training
+  score_threshold: auto  # the one that is best on the validation split
+  warmup_epochs: 0.5
+  optimizer: {name: adamw, weight_decay: {loguniform: [1e-2, 0.3], default: 0.05}}
 search:
   metric: map
   epochs: 14
+  scheduler: stages

@@ -65,8 +65,7 @@ def shared_cache(isolated, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def no_downloads(monkeypatch):
     """Takes the portfolio's weights to be here, for a test that builds no backbone."""
-    monkeypatch.setattr("tunekit.tasks.classification.auto_space.fetch_weights", list)
-    monkeypatch.setattr("tunekit.tasks.classification.auto_space.is_downloaded", bool)
+    monkeypatch.setattr("tunekit.models.portfolio.is_downloaded", bool)
 
 
 @pytest.fixture(scope="module")

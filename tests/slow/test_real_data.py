@@ -7,6 +7,8 @@ from support.commands import run
 
 pytestmark = pytest.mark.slow
 
+FEW = "space.samples=16"
+
 
 def search(*arguments):
     done = run("search", *arguments, "--json")
@@ -45,14 +47,15 @@ def trained(task, data, *arguments):
 
 
 def test_bccd_in_the_voc_layout(real_data):
-    budget = "search.trials=2", "search.epochs=2", "search.epoch_size=120", "space.image_size=160"
+    budget = "search.trials=2", "search.epochs=2", "space.samples=64", "space.image_size=140"
+    budget += "space.backbone=mobilenetv3_large_100.ra_in1k", "space.repeats=3"
     result, notes = search("detection", "--data", real_data / "bccd", *budget)
     assert "3 classes: Platelets, RBC, WBC" in notes and "and dropped (2)" in notes
     assert result["best"]["test"]["map50"] > 0.1
 
 
 def test_chess_as_roboflow_exports_it(real_data):
-    best, notes = trained("detection", real_data / "chess", "space.image_size=128")
+    best, notes = trained("detection", real_data / "chess", "space.image_size=112", FEW)
     assert "202 train, 58 val, 29 test images" in notes and "ap/white-king" in best["test"]
 
 
@@ -62,13 +65,15 @@ def test_ships_has_class_ids_that_its_list_lacks(real_data):
 
 
 def test_camvid_with_its_void(real_data):
-    best, notes = trained("segmentation", real_data / "camvid", "data.ignore_index=11")
+    small = "space.image_size=112", FEW
+    best, notes = trained("segmentation", real_data / "camvid", "data.ignore_index=11", *small)
     assert "367 train, 101 val, 233 test images in 11 classes" in notes and "void: 11," in notes
     assert best["test"]["pixel_acc"] > 0.4
 
 
 def test_dubai_is_read_by_its_colours_and_not_by_its_class_file(real_data):
-    best, notes = trained("segmentation", real_data / "dubai", "data.ignore_index=#9B9B9B")
+    small = "data.ignore_index=#9B9B9B", "space.image_size=196", "space.crop_size=112"
+    best, notes = trained("segmentation", real_data / "dubai", *small)
     assert "classes.json disagrees with the masks" in notes and "void: #9B9B9B" in notes
     assert "iou/#E2A929" in best["metrics"]
 

@@ -1,6 +1,7 @@
 """`tunekit.check`: is a spec sound, does its model learn, and what will its search cost?"""
 
 import logging
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from tunekit.progress import timed
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
+from tunekit.tasks.base.stages import TrialView
 from tunekit.tasks.base.task import Prepared
 
 logger = logging.getLogger(__name__)
@@ -90,12 +92,17 @@ def _overfit(runner: DryRunner, spec: Spec) -> str:
 def _check_stages(
     runner: DryRunner, spec: Spec, prepared: Prepared, facts: dict[str, str]
 ) -> CheckResult:
-    """Time the machine on the defaults, and let the planner go through its stages at that speed."""
-    training, baseline = _overfit(runner, spec), spec.space.baseline()
-    metrics, _ = runner.run_as_a_trial(dry_run.short_trial, baseline)
-    cost = runner.run_as_a_trial(dry_run.time_loop, baseline)
-    found, steps = estimate_stages(spec, prepared, runner.placement, metrics, cost)
-    plan = {f"Step {number}": text for number, text in enumerate(["try the defaults", *steps], 1)}
+    """Time the machine on the first stage, and let the planner go through the others."""
+    assert prepared.planner is not None
+    training, limit = _overfit(runner, spec), spec.search.time or math.inf
+    first = prepared.planner.next_stage([], limit, limit, runner.placement.slots)
+    assert first is not None
+    params = dict(first.params)
+    metrics, _ = runner.run_as_a_trial(dry_run.short_trial, params)
+    cost = runner.run_as_a_trial(dry_run.time_loop, spec.space.baseline() | params)
+    trial = TrialView(params, metrics)
+    found, steps = estimate_stages(spec, prepared, runner.placement, trial, cost)
+    plan = {f"Step {n}": text for n, text in enumerate([first.description, *steps], 1)}
     return CheckResult(spec.name, facts | plan, training, estimate=found)
 
 

@@ -13,7 +13,6 @@ from itertools import islice
 
 import psutil
 
-from tunekit.contract import Metrics
 from tunekit.engine.dry_run import Cost, Params
 from tunekit.engine.placement import Placement
 from tunekit.goal import Goal
@@ -113,12 +112,12 @@ def estimate(
 
 
 def estimate_stages(
-    spec: Spec, prepared: Prepared, placement: Placement, baseline: Metrics, cost: Cost
+    spec: Spec, prepared: Prepared, placement: Placement, first: TrialView, cost: Cost
 ) -> tuple[Estimate, list[str]]:
-    """Estimate a search in stages from the baseline's metrics and cost, and describe its steps."""
+    """Estimate a search in stages from its first trial and that one's cost, and name its steps."""
     planner, limit = prepared.planner, spec.search.time or math.inf
     assert planner is not None
-    trials = [TrialView(spec.space.baseline(), baseline)]
+    trials = [first]
     seconds = _STAGED_START_SECONDS + planner.training_seconds(trials[0].params, trials)
     likely = forecast(planner, trials, seconds, limit, placement.slots)
     steps = list(islice(likely, (spec.search.trials or _MAX_SIMULATED_TRIALS) - 1))

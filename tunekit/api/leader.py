@@ -24,6 +24,7 @@ def export_leader(folder: SearchFolder, state: SearchState) -> Path:
     leader = state.winner()
     assert leader is not None and leader.best is not None
     best = leader.best
+    params = {key: value for key, value in leader.params.items() if key != "refit"}  # It is slow.
     logger.info("The search has not ended, so this uses %s, which leads so far", leader)
 
     def write(draft: Path) -> None:
@@ -34,7 +35,7 @@ def export_leader(folder: SearchFolder, state: SearchState) -> Path:
         folder.fetch_checkpoint(leader.number, best.epoch)
         checkpoint = folder.checkpoint(leader.number, best.epoch).absolute()
         with dry_runner(spec, prepared) as runner:
-            runner.run_on_all_cores(partial(export_checkpoint, checkpoint, draft), leader.params)
+            runner.run_on_all_cores(partial(export_checkpoint, checkpoint, draft), params)
 
     name = f"{state.opened.search_id}-{leader.number}-{best.epoch}-{best.time:.0f}"
     model = cached_folder(cache_folder() / "leaders" / name, write)

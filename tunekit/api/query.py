@@ -37,7 +37,7 @@ def query(
     Args:
         source: The folder of an active-learning search, or a spec as `search` takes it.
         overrides: As for `search`. They also change a winner's settings.
-        data: Class folders beside an `unlabelled` folder, or a CSV in which labels are empty.
+        data: Class folders beside an `unlabelled` folder, or a CSV or Parquet with empty labels.
         n: The most images in the batch.
         out: The folder of all batches, by default `queries/<the data's folder>`.
 

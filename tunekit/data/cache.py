@@ -168,6 +168,11 @@ def cache_limit() -> int:
         ) from None
 
 
+def room_for_maps() -> int:
+    """Return the bytes of the cache that the feature maps of one trial may take."""
+    return cache_limit() // 2
+
+
 def mark_used(entry: Path) -> None:
     """Record that an entry is in use, so that others are evicted before it."""
     with suppress(OSError):

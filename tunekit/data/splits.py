@@ -124,6 +124,9 @@ def partition(
     given = given_splits(table, usable)
     if not len(given["train"]):
         raise UserError(f"the data has val or test {things}, but none to train on")
+    if data.max_val_size and not len(given["val"]):
+        share = min(data.val_fraction, data.max_val_size / len(given["train"]))
+        data = data.model_copy(update={"val_fraction": share})
     units = link(digests, _group_codes(table["group"]))
     splits = _filled(given, strata, units, data, np.random.default_rng(seed), things)
     notes = [

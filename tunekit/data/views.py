@@ -37,6 +37,18 @@ class Span:
         start, first = round((length - kept) * shift), round((canvas - count) * shift)
         return cls(length, range(start, start + kept), range(first, first + count), flipped)
 
+    @classmethod
+    def of_part(cls, length: int, scaled: int, part: slice) -> "Span":
+        """Start the canvas with a `part` of an image that is resized from `length` to `scaled`."""
+        start = min(length - 1, round(part.start * length / scaled))
+        source = range(start, max(start + 1, round(part.stop * length / scaled)))
+        return cls(length, source, range(part.stop - part.start))
+
+    def mirrored(self, canvas: int) -> "Span":
+        """Return the span after a flip of the first `canvas` pixels."""
+        target = range(canvas - self.target.stop, canvas - self.target.start)
+        return Span(self.length, self.source, target, not self.flipped)
+
     def moved(self, fractions: NDArray[np.floating]) -> NDArray[np.floating]:
         """Convert fractions of the image's length to the canvas's pixels."""
         within = (fractions * self.length - self.source.start) / len(self.source)
@@ -76,22 +88,25 @@ def plain_view(stored: Shape, scaled: Shape, canvas: Shape, shift: float = 0) ->
     return [Span.of(*axis, shift, False) for axis in zip(stored, scaled, canvas, strict=True)]
 
 
-def random_view(stored: Shape, scaled: Shape, canvas: Shape, zoom: float, flip: str) -> View:
-    """Return a view that is randomly zoomed, shifted and flipped.
+def random_flips(axes: int, flip: str) -> list[int]:
+    """Draw the axes to flip. `flip` is `none`, `horizontal`, which is the last axis, or `all`."""
+    coins = torch.rand(axes).tolist()
+    allowed = {"none": (), "horizontal": (axes - 1,), "all": range(axes)}[flip]
+    return [axis for axis in allowed if coins[axis] < 0.5]
 
-    `flip` is `none`, `horizontal`, which is along the last axis, or `all`.
-    """
+
+def random_view(stored: Shape, scaled: Shape, canvas: Shape, zoom: float, flip: str) -> View:
+    """Return a view that is randomly zoomed, shifted and flipped."""
     axes = len(stored)
     factor = zoom ** (2 * float(torch.rand(())) - 1)
-    shifts, coins = torch.rand(2, axes).tolist()
-    flips = {"none": (), "horizontal": (axes - 1,), "all": range(axes)}[flip]
+    shifts, flips = torch.rand(axes).tolist(), random_flips(axes, flip)
     return [
         Span.of(
             stored[axis],
             max(1, round(scaled[axis] * factor)),
             canvas[axis],
             shifts[axis],
-            axis in flips and coins[axis] < 0.5,
+            axis in flips,
         )
         for axis in range(axes)
     ]

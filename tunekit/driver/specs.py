@@ -113,13 +113,14 @@ def _without_newer_settings(spec: Spec, earlier: SearchState) -> Spec:
 
 
 def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
-    """Return `spec`, unless it is the shipped `classification` and the search is older than that.
+    """Return `spec`, unless it is a shipped one with stages and the search is older than those.
 
     Then the command's overrides apply to the space that the search stored.
     """
     document, stored = spec.document, earlier.opened.spec
-    is_shipped = document.source == str(built_in_specs()["classification"])
-    if not is_shipped or stored["task"] != spec.task or "max_val_size" in stored["data"]:
+    is_shipped = document.source == str(built_in_specs().get(str(spec.task)))
+    gained_stages = "samples" in spec.space.members and "samples" not in stored["space"]
+    if not (is_shipped and gained_stages and stored["task"] == spec.task):
         return spec
     older = read_document({"task": spec.task, "space": stored["space"]})
     for path in document.overridden:

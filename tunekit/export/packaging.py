@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
+from torch import Tensor
 
 from tunekit.contract import FINDINGS, Context
 from tunekit.export.code import copy_modules, copy_own_code, imported_by, requirements_for
 from tunekit.export.mlmodel import Column, write_mlmodel
-from tunekit.export.onnx_export import write_onnx
+from tunekit.export.onnx_export import write_detector_onnx, write_onnx
 from tunekit.export.predictor import OWN_CODE, read_config
 from tunekit.models.precision import chosen_dtype
 from tunekit.spec.references import Reference
@@ -51,6 +52,8 @@ class ExportInfo:
     """The shape of one input with its channels first, for a model that is exported to ONNX too."""
     any_size: bool = False
     """Whether the ONNX graph should take inputs of other sizes."""
+    onnx_image: Tensor | None = None
+    """For a detector, an image with objects, on which its ONNX graph is checked. It is not kept."""
     caveat: str | None = None
     """A limit of the exported model, which is shown with the result."""
 
@@ -132,10 +135,13 @@ def _add_onnx(folder: Path, inference: str, info: ExportInfo) -> str | None:
 
     The model is loaded from the folder, since the trial's own may be compiled, hooked or on a GPU.
     """
-    if not info.onnx_shape:
+    if not info.onnx_shape and info.onnx_image is None:
         return None
     try:
         model = import_module(inference).Predictor(folder, device="cpu").model
     except Exception as error:  # One's own code can fail in any way, and the search is still good.
         return f"not written, since the model does not load from its folder: {error!r}"
+    if info.onnx_image is not None:
+        return write_detector_onnx(model, info.onnx_image, folder / "model.onnx")
+    assert info.onnx_shape is not None
     return write_onnx(model, info.onnx_shape, info.any_size, folder / "model.onnx")

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice, takewhile
 from typing import Any, Literal
 
@@ -153,7 +153,7 @@ class SearchState:
 
     def scored(self, count: int | None = None) -> list[Trial]:
         """Return the `leaders`, and then the trials that come nearest to the constraints."""
-        ranked = (self.trials[number] for number in self._ranking)
+        ranked: Iterable[Trial] = (self.trials[number] for number in self._ranking)
         if overtaker := self.overtaker():
             ranked = chain([overtaker], (trial for trial in ranked if trial is not overtaker))
         return list(islice(ranked, count))

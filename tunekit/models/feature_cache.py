@@ -2,24 +2,45 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Generic, TypeVar
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import torch
 from filelock import Timeout
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from tunekit.data.batches import in_batches, staging
-from tunekit.data.cache import Blobs, cache_limit, cached_table, evict_for, mark_used, size_of
+from tunekit.data.cache import (
+    Blobs,
+    cache_limit,
+    cached_table,
+    evict_for,
+    mark_used,
+    room_for_maps,
+    size_of,
+)
 from tunekit.data.splits import Rows
 
 _BATCH_ROWS = 64
 _MAX_SHARDS = 128
+_MAPS_AT_ONCE = 16
+_DISK_SHARE = 0.8
+"""Maps may fill so much of the disk that is free, since checkpoints need room too."""
 
+K = TypeVar("K")
+
+Maps = Sequence[Tensor]
+"""The feature maps of one image."""
 
 Compute = Callable[[list[Rows]], Iterator[Tensor]]
 """A function that yields the features of each of the batches that it is given."""
@@ -79,6 +100,65 @@ class FeatureTable:
         np.concatenate(list(self._values.take(places)), out=_bytes_of(batch))
         batch = batch.to(self._device, non_blocking=True)
         return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
+
+
+class MapCache(Generic[K]):
+    """Feature maps of any shapes, in `folder`, with a file for each key that is named as it prints.
+
+    Files are read and not mapped, so a trial's memory does not grow with its data. Whatever is
+    missing comes from `compute`, and so another process may evict the folder at any time.
+    """
+
+    def __init__(
+        self, folder: Path, source: Path, compute: Callable[[Sequence[K]], Iterator[Maps]]
+    ) -> None:
+        self._folder, self._source, self._compute = folder, source, compute
+        self._has_room = False
+
+    def fill(self, keys: Sequence[K]) -> None:
+        """Compute the maps that are missing, unless all of `keys` would be too large to keep.
+
+        Each process starts at a place of its own, so trials that start together share the work.
+        """
+        mark_used(self._source)
+        mark_used(self._folder)
+        [first] = self.take(keys[:1])
+        each = sum(tensor.nbytes for tensor in first)
+        room = min(room_for_maps(), cache_limit() - size_of(self._source))
+        self._has_room = each * len(keys) <= room
+        if self._has_room and (lacking := each * len(self._missing(keys))):
+            evict_for(self._folder, size_of(self._folder) + lacking)
+            self._has_room = lacking < _DISK_SHARE * shutil.disk_usage(self._folder.parents[1]).free
+        if self._has_room:
+            starts = range(0, len(keys), _MAPS_AT_ONCE)
+            for start in np.roll(starts, os.getpid() * len(starts) // 7):
+                self._computed(self._missing(keys[start : start + _MAPS_AT_ONCE]))
+
+    def take(self, keys: Sequence[K]) -> list[Maps]:
+        """Return the maps of each of `keys`, on the CPU."""
+        found = [self._read(key) for key in keys]
+        lacking = [key for key, maps in zip(keys, found, strict=True) if maps is None]
+        computed = iter(self._computed(lacking))
+        return [maps or next(computed) for maps in found]
+
+    def _missing(self, keys: Sequence[K]) -> list[K]:
+        return [key for key in keys if not (self._folder / str(key)).exists()]
+
+    def _read(self, key: K) -> Maps | None:
+        with suppress(FileNotFoundError, SafetensorError):
+            named = load((self._folder / str(key)).read_bytes())
+            return [named[str(place)] for place in range(len(named))]
+        return None
+
+    def _computed(self, keys: Sequence[K]) -> list[Maps]:
+        found = list(self._compute(keys))
+        for key, maps in zip(keys, found, strict=True) if self._has_room else ():
+            with suppress(FileNotFoundError):  # The folder has just been evicted.
+                self._folder.mkdir(parents=True, exist_ok=True)
+                draft = self._folder / f".{uuid4().hex}"
+                draft.write_bytes(save({str(place): each for place, each in enumerate(maps)}))
+                draft.replace(self._folder / str(key))
+        return found
 
 
 def _build(rows: Rows, compute: Compute) -> Iterator[pa.RecordBatch]:

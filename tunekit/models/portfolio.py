@@ -30,6 +30,7 @@ class Entry:
     parameters: int = 0
     is_large: bool = False
     needs_gpu: bool = False
+    has_attention: bool = False
     sizes: tuple[int, ...] = (128, 160, 192, 224)
     first_size: int = 128
     milliseconds: float = 120
@@ -43,6 +44,17 @@ def portfolio() -> dict[str, Entry]:
     text = (files("tunekit.models") / "portfolio.toml").read_text(encoding="utf-8")
     rows = tomllib.loads(text)["backbones"]
     return {row["name"]: Entry(**row | {"sizes": tuple(row["sizes"])}) for row in rows}
+
+
+def pretrained_names(has_gpu: bool, with_large: bool = True) -> list[str]:
+    """Return the pretrained backbones for a machine, with those that are usually best first."""
+    return [
+        name
+        for name, entry in portfolio().items()
+        if name != SCRATCH_CNN
+        and (has_gpu or not entry.needs_gpu)
+        and (with_large or not entry.is_large)
+    ]
 
 
 def entry_for(name: str) -> Entry:
@@ -60,6 +72,11 @@ def is_downloaded(name: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
     return isinstance(try_to_load_from_cache(f"timm/{name}", _WEIGHTS), str)
+
+
+def are_at_hand(names: Iterable[str]) -> bool:
+    """Whether all these backbones are the portfolio's, and need no download."""
+    return all(name in portfolio() and is_downloaded(name) for name in names)
 
 
 def fetch_weights(names: Iterable[str]) -> list[str]:
@@ -85,7 +102,7 @@ def fetch_weights(names: Iterable[str]) -> list[str]:
             f"no backbone of the portfolio could be downloaded ({causes}). "
             "Run `tunekit check classification` where huggingface.co can be reached, and copy "
             "that machine's Hugging Face cache here. Or set space.backbone=local-dir:FOLDER for "
-            "weights of your own, or space.backbone=cnn to train from scratch"
+            "weights of your own, or space.pretrained=false to train from scratch"
         )
     for name, cause in failures.items():
         logger.warning("Leaving out %s, whose weights could not be downloaded (%s)", name, cause)

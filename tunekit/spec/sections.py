@@ -93,6 +93,8 @@ class SplitSettings(DataSettings):
 
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    max_val_size: PositiveInt | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The most samples in a validation split that tunekit makes. The others are trained on."""
     group: str | None = None
     """Keeps related samples in one split. It is a column, `folder`, or a regular expression on each
     image's path."""

@@ -54,7 +54,8 @@ class Simulation:
         deadline = spec.search.time or math.inf
         due: list[tuple[float, int]] = []  # When each running trial ends its epoch, as a heap.
         while True:
-            while len(due) < workload.slots and (plan := scheduler.next_plan(deadline - self.now)):
+            left = deadline - self.now - (scheduler.closing_seconds(1) or 0)
+            while len(due) < workload.slots and (plan := scheduler.next_plan(left)):
                 params = self._start(plan).params
                 ends = self.now + workload.job_seconds(params) + workload.epoch_seconds(params)
                 heapq.heappush(due, (ends, plan.trial))

@@ -70,6 +70,8 @@ class LossLogger:
 
     def __init__(self, context: Context, every: int) -> None:
         self.stopwatch = Stopwatch(context.device)
+        self.seconds: dict[str, float] = {}
+        """The time of each phase of the latest epoch."""
         self._context, self._every = context, every
         self._unread: list[tuple[int, int, float, dict[str, Tensor]]] = []
         self._sums: dict[str, float] = defaultdict(float)
@@ -105,7 +107,7 @@ class LossLogger:
 
     def end_epoch(self, step: int) -> Metrics:
         """Log the epoch's speed, and return the mean of each loss over its samples."""
-        seconds = self.stopwatch.take()
+        self.seconds = seconds = self.stopwatch.take()
         training = sum(value for phase, value in seconds.items() if phase != "metrics")
         speed = {f"seconds/{phase}": value for phase, value in seconds.items()}
         self._context.log(speed | {"samples_per_second": self._counts["loss"] / training}, step)
@@ -144,8 +146,7 @@ def footprint(module: TaskModule, config: Mapping[str, Any], device: torch.devic
     `config` has all that the model and the shape of its input depend on.
     """
     found: Metrics = {"parameters": sum(weight.numel() for weight in module.model.parameters())}
-    shaping = {name: value for name, value in config.items() if name != "dropout"}
-    key = repr([shaping, found, device, torch.get_num_threads()])
+    key = repr([_without_dropout(config), found, device, torch.get_num_threads()])
     if key not in _latencies:
         try:
             _latencies[key] = _latency_ms(module, device)
@@ -153,6 +154,12 @@ def footprint(module: TaskModule, config: Mapping[str, Any], device: torch.devic
             logger.warning("There is no latency_ms: the model fails on one sample: %s", error)
             return found
     return found | {"latency_ms": _latencies[key]}
+
+
+def _without_dropout(config: Any) -> Any:
+    if not isinstance(config, Mapping):
+        return config
+    return {name: _without_dropout(value) for name, value in config.items() if name != "dropout"}
 
 
 def _latency_ms(module: TaskModule, device: torch.device) -> float:

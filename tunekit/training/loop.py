@@ -124,6 +124,11 @@ class Loop:
         """The epoch with the best score, counting from 1. It is 0 until one is scored."""
         return self._best_epoch
 
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time of each phase of the latest epoch. Scoring is the phase `metrics`."""
+        return self._loss_logger.seconds
+
     def is_done(self) -> bool:
         """Whether patience has run out. That is only decided on an epoch that was evaluated."""
         patience = self.params.patience

@@ -5,6 +5,8 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from support.building import ROUNDS
@@ -219,3 +221,28 @@ def test_a_batch_that_cannot_be_read_stops_the_next(photos, name, content, messa
 def test_a_wrong_request_is_refused(photos, source, options, message):
     with pytest.raises(tunekit.UserError, match=message):
         tunekit.query(source, **options)
+
+
+@pytest.mark.parametrize("no_label", [None, -1])
+def test_images_in_parquet_are_written_out_and_their_labels_count_in_the_next_round(
+    photos, no_label
+):
+    files, names = sorted(photos.rglob("*.png")), list(COLOURS)
+    labels = [names.index(f.parent.name) if f.parent.name in names else no_label for f in files]
+    images = [{"bytes": file.read_bytes(), "path": None} for file in files]
+    features = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+    table = pa.table(
+        {"image": images, "label": labels}, metadata={"huggingface": json.dumps(features)}
+    )
+    Path("pool").mkdir()
+    pq.write_table(table, "pool/images.parquet")
+    originals = {file.read_bytes(): file for file in files}
+
+    first = query("pool")
+    asked = [originals[item.file.read_bytes()] for item in first.items]
+    assert all(file.parent.name not in names for file in asked)
+    rows = zip(read(first.csv), asked, strict=True)
+    write(first.csv, [row | {"label": truth(file)} for row, file in rows])
+    second = query("pool")
+    assert second.labelled == first.labelled + 4
+    assert not set(asked) & {originals[item.file.read_bytes()] for item in second.items}

@@ -11,9 +11,10 @@ from support.replay import opening
 from tunekit.driver.specs import fit_defaults, load_any_spec
 from tunekit.engine.placement import Machine
 from tunekit.errors import SpecError, UserError
-from tunekit.ledger.events import EpochFinished, SearchClosed, TrialProposed
+from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.models import portfolio
+from tunekit.report.formatting import describe_overtaking
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.classification import auto_space
@@ -203,6 +204,25 @@ def test_a_tie_goes_to_the_lower_loss_and_not_to_the_first_probe():
     assert state.winner().number == 1
 
 
+@pytest.mark.parametrize(
+    ("others", "winner"),
+    [
+        ([(0.895, 0.2, 0.01), (0.892, 0.1, 0.01)], 2),
+        ([(0.889, 0.1, 0.01)], 0),
+        ([(0.895, 0.1, None), (0.895, 0.4, 0.01)], 0),
+    ],
+)
+def test_among_probes_within_a_standard_error_of_the_best_the_lowest_loss_wins(others, winner):
+    state = SearchState(opening(shipped()))
+    for number, (score, loss, error) in enumerate([(0.9, 0.3, 0.01), *others]):
+        metrics = {"acc1": score, "val_loss": loss} | ({"acc1_se": error} if error else {})
+        state.apply(TrialProposed(trial=number, point={}, params={}))
+        state.apply(EpochFinished(trial=number, epoch=1, metrics=metrics, seconds=1))
+        state.apply(JobEnded(trial=number, state="complete"))
+    assert state.winner().number == winner and len(state.scored()) == 1 + len(others)
+    assert ("trial 0 has acc1 0.9000" in str(describe_overtaking(state))) == (winner != 0)
+
+
 def test_settings_that_a_probe_would_ignore_get_a_training():
     assert "logistic" not in shipped(f"space.hooks={PARTS}:Diary").space.extremes("head")
     state, _ = simulate("search.time=30m", "search.try_first=[{lr: 0.001}]")
@@ -232,7 +252,7 @@ def test_auto_alone_turns_the_stages_on_and_other_tasks_refuse_them():
     spec = load_any_spec({"task": "classification", "space": {"backbone": "auto"}}, (), None)
     assert TASK.has_stages(fit_defaults(spec, machines=[Machine(2)]))
     with pytest.raises(SpecError, match="has no stages"):
-        load_any_spec("detection", ["search.scheduler=stages"], None)
+        load_any_spec("vad", ["search.scheduler=stages"], None)
 
 
 def test_a_backbone_that_cannot_be_fetched_is_left_out_and_none_is_an_error(monkeypatch, caplog):
@@ -242,11 +262,11 @@ def test_a_backbone_that_cannot_be_fetched_is_left_out_and_none_is_an_error(monk
         if RESNET not in repository:
             raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(portfolio, "is_downloaded", lambda _: False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert portfolio.fetch_weights([DINO, RESNET]) == [RESNET]
     assert f"Leaving out {DINO}" in caplog.text
-    with pytest.raises(UserError, match=r"ConnectionError.*space\.backbone=cnn"):
+    with pytest.raises(UserError, match=r"ConnectionError.*space\.pretrained=false"):
         portfolio.fetch_weights([DINO])
 
 
@@ -254,7 +274,7 @@ def test_a_backbone_that_cannot_be_fetched_is_left_out_and_none_is_an_error(monk
 def test_a_named_backbone_of_the_portfolio_is_tried_out_until_it_is_at_hand(
     monkeypatch, is_downloaded
 ):
-    monkeypatch.setattr(auto_space, "is_downloaded", lambda _: is_downloaded)
+    monkeypatch.setattr(portfolio, "is_downloaded", lambda _: is_downloaded)
     for name, cut in product([RESNET, "resnet50"], ["67%", "layer3"]):
         space = shipped(f"space.backbone={name}", f"space.freeze={cut}").space
         is_usual = (name, cut) == (RESNET, "67%")

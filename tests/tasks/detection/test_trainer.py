@@ -14,7 +14,7 @@ from tunekit.errors import SpecError
 from tunekit.tasks.detection import module as detection_module
 from tunekit.tasks.detection.model import fit_anchors, load_detector
 
-MODELS = ["faster_rcnn", "fcos", "retinanet"]
+MODELS = ["faster_rcnn", "fcos", "retinanet", "light"]
 MOBILE = "fasterrcnn_mobilenet_v3_large_320_fpn"
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -34,7 +34,7 @@ def test_boxes_move_with_their_images(size):
     ImageDraw.Draw(image).rectangle((8, 5, 39, 29), "white")
     image.save(yolo(Path("data"), scenes) / "images/train/a.jpg", quality=100)
     module = build({"data.path": "data"}, augment="strong", flip="all", image_size=size).module
-    images, targets = next(module.batches([module.rows.repeat(60)]))
+    images, targets, _ = next(module.batches([module.rows.repeat(60)]))
     seen = set()
     for image, target in zip(images.mean(dim=1), targets, strict=True):
         for box in target["boxes"].tolist():

@@ -13,7 +13,7 @@ from tunekit.errors import SpecError
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.model import load_segmenter
 
-MODELS = ["fpn", "unet", "deeplabv3plus"]
+MODELS = ["fpn", "unet", "deeplabv3plus", "light"]
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -37,7 +37,7 @@ def test_masks_move_with_their_images_and_are_never_blended(space):
     for number, file in enumerate(Path("data/images").iterdir()):
         Image.fromarray(PALETTE[classes] + np.uint8(number)).save(file)
     module = build(on("data"), augment="light", flip="all", **space).module
-    images, masks = next(module.batches([module.rows[:1].repeat(40)]))
+    images, masks, _ = next(module.batches([module.rows[:1].repeat(40)]))
     shown = (images.movedim(1, -1)[..., None, :] - torch.tensor(PALETTE)).abs().sum(-1).argmin(-1)
     assert (shown == masks)[masks != VOID].float().mean() > 0.97
     near_two = torch.nn.functional.max_pool2d((masks == 2).float(), 3, 1, 1) > 0

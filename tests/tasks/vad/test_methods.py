@@ -137,3 +137,13 @@ def test_smooth_auc_ranks_models_whose_auc_is_1_and_ignores_confidence():
     assert (np.diff([0.9, *scores, 1]) > 1e-3).all()
     assert smooth_auc(labels, expit(4 * (noise + 3 * labels) - 2)) == pytest.approx(scores[0])
     assert smooth_auc(labels, np.full(12, 0.3)) == pytest.approx(0.5)
+
+
+def test_scores_that_know_only_the_videos_labels_find_no_moment():
+    truth = np.array([False, True, False, False])
+    normal = Outcome(False, np.zeros(3), np.zeros(3, bool))
+    whole, exact = (
+        measure([Outcome(True, scores, truth), normal]) for scores in (np.ones(4), truth * 1.0)
+    )
+    assert whole["frame_auc"] == whole["label_only_auc"] == exact["label_only_auc"] == 0.75
+    assert (whole["anomalous_auc"], exact["anomalous_auc"]) == (0.5, 1)

@@ -8,9 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import psutil
+
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import ImageStore, usual_side
 from tunekit.errors import UserError
+from tunekit.models.portfolio import REFERENCE_SIZE, entry_for, pretrained_names
 from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.settings import (
     RANDOM_RUNS,
@@ -54,7 +57,13 @@ _BUDGET_KEYS = ("first_labels", "label_budget")
 _SMALL_IMAGE, _LEAST_SIDE = 48, 16
 
 _PHOTOS = {False: (128, "resnet18.a1_in1k"), True: (224, "resnet50.a1_in1k")}
-"""The largest side and the backbone for classifying photos, by whether there is a GPU."""
+"""The largest side and the backbone for photos, by whether there is a GPU, if the spec gives any
+of `_NOT_FOR_THE_PORTFOLIO`."""
+_NOT_FOR_THE_PORTFOLIO = (*BACKBONE_KEYS, *TRUNK_RATE_KEYS, "reset", "augment", "transform")
+_USUAL_SECONDS, _FEATURES_SHARE = 1800, 0.4
+"""The budget that is assumed if there is none, and the share of it that the features may take."""
+_GPU_CORES = 200
+"""A GPU is taken for so many cores of the portfolio's reference machine."""
 _SEGMENTED_SIDE = {False: 192, True: 512}
 """The largest side for segmenting, by whether there is a GPU."""
 
@@ -128,7 +137,10 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         models = spec.space.extremes("model") if "model" in given else []
         if not models and given.keys() & {*BACKBONE_KEYS, "freeze"}:
             models = ["timm"]
-        chosen = _fitted_settings(spec.data, has_gpu, models)
+        is_frozen = "freeze" not in given or spec.space.extremes("freeze") == ["all"]
+        is_open = is_frozen and given.keys().isdisjoint(_NOT_FOR_THE_PORTFOLIO)
+        seconds = (spec.search.time or _USUAL_SECONDS) if is_open else None
+        chosen = _fitted_settings(spec.data, has_gpu, models, seconds)
         if spec.data.task == "classification" and spec.space.extremes("freeze") == ["all"]:
             chosen.pop("augment", None)  # With it, the trunk would run on every step.
         if "loss" in given:
@@ -142,7 +154,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         return chosen
 
     def draft_spec(self, data: ActiveData, has_gpu: bool) -> SpecDraft:
-        chosen = _fitted_settings(data, has_gpu, [])
+        chosen = _fitted_settings(data, has_gpu, [], _USUAL_SECONDS)
         lr = chosen.pop("lr")
         dataset = self.load_for_init(data, chosen["image_size"])
         budget = min(data.label_budget, len(dataset.splits["train"]))
@@ -179,8 +191,13 @@ def _task_of(dataset: Any) -> ImageTask[Any, Any]:
     return _CLASSIFICATION if isinstance(dataset, ClassificationDataset) else _SEGMENTATION
 
 
-def _fitted_settings(data: ActiveData, has_gpu: bool, models: list[str]) -> dict[str, Any]:
-    """Return settings that fit the machine and the data. `models` are those that a spec gives."""
+def _fitted_settings(
+    data: ActiveData, has_gpu: bool, models: list[str], seconds: float | None
+) -> dict[str, Any]:
+    """Return settings that fit the machine and the data. `models` are those that a spec gives.
+
+    With the `seconds` of the search, photos get a backbone from the portfolio.
+    """
     if data.task == "segmentation":
         chosen = _SEGMENTATION.fitted_settings(data, has_gpu)
         size = min(chosen.get("image_size", _LEAST_SIDE), _SEGMENTED_SIDE[has_gpu])
@@ -188,7 +205,8 @@ def _fitted_settings(data: ActiveData, has_gpu: bool, models: list[str]) -> dict
         schedule = {"batch_size": 8, "lr": 2e-3, "round_epochs": 5, "min_batches": 8}
         return {"model": "fpn", **trunk, "image_size": size, "augment": "light", **schedule}
     try:
-        usual = usual_side(read_listing(data_path(data, cache_folder()), data, unlabelled=True))
+        listing = read_listing(data_path(data, cache_folder()), data, unlabelled=True)
+        usual = usual_side(listing)
     except UserError as error:
         hint = ". For images with masks, add data.task=segmentation"
         raise UserError(f"{error}{hint if Path(data.path or '').is_dir() else ''}") from None
@@ -196,11 +214,30 @@ def _fitted_settings(data: ActiveData, has_gpu: bool, models: list[str]) -> dict
     training = {"lr": 5e-3, "label_smoothing": 0.1, "round_epochs": 10}
     size = min(most, max(_LEAST_SIDE, usual))
     if usual >= _SMALL_IMAGE and models in ([], ["timm"]):
+        if seconds:
+            backbone, size = _from_the_portfolio(len(listing.table), usual, seconds, has_gpu)
         trunk = {"model": "timm", "backbone": backbone, "freeze": "all", "image_size": size}
         return trunk | training | {"min_batches": 8}
     # ImageNet's late features say little about tiny images.
     model = {"model": models[0] if models == ["timm"] else "cnn", "image_size": size}
     return model | training | {"min_batches": 20, "augment": "affine"}
+
+
+def _from_the_portfolio(images: int, side: int, seconds: float, has_gpu: bool) -> tuple[str, int]:
+    """Return the backbone that is usually best, and its size, among those that have the time.
+
+    No label plays a part, since a real campaign has none yet when it chooses its features.
+    """
+    cores = _GPU_CORES if has_gpu else psutil.cpu_count() or 1
+    entries = list(map(entry_for, pretrained_names(has_gpu=False, with_large=has_gpu)))
+    for entry in entries:
+        sizes = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]
+        for size in reversed(sizes):
+            each = entry.milliseconds / 1000 * (size / REFERENCE_SIZE) ** 2
+            if images * each / cores <= _FEATURES_SHARE * seconds:
+                return entry.name, size
+    quickest = min(entries, key=lambda entry: entry.milliseconds)
+    return quickest.name, quickest.first_size
 
 
 TASK = ActiveLearningTask()

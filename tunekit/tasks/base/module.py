@@ -4,7 +4,7 @@ import gc
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
@@ -256,6 +256,8 @@ class TaskTrainer:
     module: BaseModule[Any, Any, Any]
 
     def __init__(self, params: Mapping[str, Any], context: Context) -> None:
+        self._max_epochs: int | None = params.get("max_epochs")
+        context = replace(context, epochs=min(context.epochs, self._max_epochs or context.epochs))
         settings = self.task.trial_settings.model_validate(context.settings)
         chosen = self.task.read_params(params)
         hardware = Hardware(context.device, settings.training)
@@ -275,8 +277,8 @@ class TaskTrainer:
         )
 
     def is_done(self) -> bool:
-        """Whether the trial's patience has run out."""
-        return self.loop.is_done()
+        """Whether the trial has reached its own `max_epochs`, or its patience has run out."""
+        return self.loop.epoch >= (self._max_epochs or math.inf) or self.loop.is_done()
 
     def state_dict(self) -> dict[str, Any]:
         return self.loop.state_dict()

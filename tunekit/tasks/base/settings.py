@@ -15,6 +15,7 @@ from tunekit.training.settings import Idle, LoopParams, SharedSettings, is_set
 Conflicts = Iterator[tuple[KeyPath, str]]
 """The settings that are sound alone but that no trial could use, each with a message."""
 
+AUTO = "auto"
 BACKBONE_KEYS = ("backbone", "pretrained", "checkpoint")
 TRUNK_RATE_KEYS = ("trunk_lr", "layer_decay")
 
@@ -61,6 +62,16 @@ class StoreSettings(SharedSettings):
     split_seed: int = 0
     dataset_key: DatasetKey | None = None
     """The published data set, or None where every trial has a data set of its own."""
+
+
+def is_automatic(spec: Spec) -> bool:
+    """Whether the task chooses ranges for the settings that `spec` leaves out, and its stages."""
+    return spec.search.scheduler == "stages" or spec.space.extremes("backbone") == [AUTO]
+
+
+def has_published_weights(space: Group) -> bool:
+    """Whether every trial's backbone starts from the weights that it was published with."""
+    return space.extremes("pretrained") == [True] and space.extremes("checkpoint") == [None]
 
 
 def idle_trunk_settings(space: Group) -> dict[str, str]:

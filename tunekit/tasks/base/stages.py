@@ -10,6 +10,15 @@ from tunekit.spec.space import Group
 
 Params = Mapping[str, Any]
 
+SPEED = "images_per_second"
+"""The metric in which a probe reports how fast its backbone runs."""
+DEPTHS = ("67%", "33%", "none")
+"""The values of `freeze` for fine-tuning, from the cheapest."""
+BACKWARD = 2.1
+"""A backward pass takes this many times the forward pass of the layers that it trains."""
+TRAININGS_FOR_RUNGS = 8
+"""With time for fewer trainings, each one runs to its end."""
+
 
 class TrialView(NamedTuple):
     """A trial, as far as a planner needs to know it."""
@@ -80,3 +89,11 @@ def forecast(
         trials = planner.with_likely_result(stage.params, trials)
         used += stage.seconds / (3 * slots if stage.is_pruned else 1)
         yield stage, used
+
+
+def trained_share(params: Params) -> float:
+    """Return the share of the backbone that is trained. A named layer is taken to be half way."""
+    cut = params["freeze"]
+    if cut.endswith("%"):
+        return 1 - float(cut[:-1]) / 100
+    return {"all": 0.0, "none": 1.0}.get(cut, 0.5)

@@ -30,6 +30,7 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
 from tunekit.tasks.base.settings import (
+    AUTO,
     Conflicts,
     DatasetKey,
     StoreSettings,
@@ -273,11 +274,16 @@ class Task(ABC, Generic[S, D]):
         assert self.schema.space is not None
         return self.schema.space.model_validate(params)
 
-    def with_defaults(
-        self, spec: Spec, defaults: Mapping[str, Any], also: Sequence[str] = ()
-    ) -> Spec:
-        """Return `spec` with `defaults` for the settings that it leaves out, and for `also`."""
-        left_out = defaults.keys() - (spec.document.data.get("space") or {}).keys() | set(also)
+    def with_defaults(self, spec: Spec, defaults: Mapping[str, Any]) -> Spec:
+        """Return `spec` with `defaults` for the settings that it leaves out.
+
+        That includes `backbone: auto`, which also turns on the stages of a task that has any.
+        """
+        left_out = defaults.keys() - (spec.document.data.get("space") or {}).keys()
+        if values_of(spec.space, "backbone") == [AUTO] and "backbone" in defaults:
+            left_out.add("backbone")
+            if self.schema.has_stages and spec.search.scheduler == "auto":
+                spec = replace(spec, search=spec.search.model_copy(update={"scheduler": "stages"}))
         document = replace(spec.document, data={"space": dict(defaults)}, problems=[])
         constants = read_space(document, self.schema.space).members
         document.raise_problems()

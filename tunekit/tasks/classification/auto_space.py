@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tunekit.models.portfolio import SCRATCH_CNN, entry_for, fetch_weights, is_downloaded, portfolio
+from tunekit.models.portfolio import (
+    SCRATCH_CNN,
+    are_at_hand,
+    entry_for,
+    fetch_weights,
+    pretrained_names,
+)
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
-from tunekit.tasks.base.settings import refuse_conflicts
-from tunekit.tasks.classification.settings import AUTO, ClassificationParams
+from tunekit.tasks.base.settings import AUTO, has_published_weights, refuse_conflicts
+from tunekit.tasks.base.stages import DEPTHS
+from tunekit.tasks.classification.settings import ClassificationParams
 
-DEPTHS = ("67%", "33%", "none")
-"""The values of `freeze` for fine-tuning, from the cheapest."""
 SAMPLES = tuple(2**power for power in range(8, 18))
 USUAL_RATES = {"lr": 3e-4, "trunk_lr": 1e-4}
 """The defaults that spare a fitted head and any backbone. A stage replaces these, and no others."""
@@ -25,11 +30,6 @@ _FINE_TUNING = {
     "trunk_lr": {"loguniform": [1e-5, 2e-3], "default": USUAL_RATES["trunk_lr"]},
     "layer_decay": {"uniform": [0.7, 1], "default": 0.9},
 }
-
-
-def is_automatic(spec: Spec) -> bool:
-    """Whether the settings that `spec` leaves out are chosen by `auto_space`."""
-    return spec.search.scheduler == "stages" or spec.space.extremes("backbone") == [AUTO]
 
 
 def can_probe(space: Group) -> bool:
@@ -46,8 +46,7 @@ def has_only_probes(space: Group) -> bool:
 
 def is_known_to_work(space: Group) -> bool:
     """Whether all models of `space` are the portfolio's, downloaded, at usual sizes and depths."""
-    names = set(space.extremes("backbone")) - {SCRATCH_CNN}
-    is_at_hand = names <= portfolio().keys() and all(map(is_downloaded, names))
+    is_at_hand = are_at_hand(set(space.extremes("backbone")) - {SCRATCH_CNN})
     has_usual_cuts = set(space.extremes("freeze")) <= {"all", *DEPTHS}
     has_usual_sizes = min(space.extremes("image_size")) >= 32
     return is_at_hand and has_usual_cuts and has_usual_sizes and _is_pretrained(space)
@@ -107,18 +106,13 @@ def _is_pretrained(space: Group) -> bool:
     """Whether every trial starts from a backbone's published weights, apart from the small CNN."""
     return (
         space.extremes("model") == ["timm"]
-        and space.extremes("pretrained") == [True]
-        and space.extremes("checkpoint") == [None]
+        and has_published_weights(space)
         and space.extremes("backbone") != [SCRATCH_CNN]
     )
 
 
 def _usable_backbones(spec: Spec, cuts: Sequence[str], has_gpu: bool) -> list[str]:
-    names = [
-        name
-        for name, entry in portfolio().items()
-        if name != SCRATCH_CNN and (has_gpu or not entry.needs_gpu)
-    ]
+    names = pretrained_names(has_gpu)
     if layers := {cut for cut in cuts if cut not in ("all", "none") and not cut.endswith("%")}:
         from tunekit.models.backbones import module_names  # It loads torch.
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tunekit.contract import Metrics
 from tunekit.models.portfolio import REFERENCE_SIZE, SCRATCH_CNN, entry_for
-from tunekit.tasks.base.stages import Params, TrialView
-from tunekit.tasks.classification.settings import SPEED
+from tunekit.tasks.base.stages import BACKWARD, SPEED, Params, TrialView, trained_share
 
 _SIZE_EXPONENT = 2.05
 """Time grows with the area of an image, and a little faster for attention."""
@@ -17,8 +16,6 @@ _QUICK_PARAMETERS = 40e6
 """Those times grow with the size of a model that has more parameters."""
 _HEAD_MILLISECONDS = 0.12
 """The time to fit a head, for each sample and class, on one core of the reference machine."""
-_BACKWARD = 2.1
-"""A backward pass takes this many times the forward pass of the layers that it trains."""
 _AUGMENTING_MILLISECONDS = 1.5
 """The time to augment an image of the reference size, on one core of the reference machine."""
 _FIRST_GUESS = 2.0
@@ -94,7 +91,7 @@ class CostModel:
         images: float = sizes["test"] * (2 if params["tta"] else 1)
         if not self.data.folds:
             mirrored = sizes["val"] if params["tta"] else 0
-            images += mirrored + sizes["val"] * _trained_share(params)
+            images += mirrored + sizes["val"] * trained_share(params)
         seconds = (_JOB_SECONDS + _EXPORT_SECONDS) * self._bulk(params)
         seconds += images * self.image_seconds(params)
         is_fitted_again = is_probe(params) or self.data.folds
@@ -102,7 +99,7 @@ class CostModel:
 
     def picture_seconds(self, params: Params) -> float:
         """Return the time to draw a trial's pictures."""
-        images = 0 if self.data.folds else self.data.sizes["val"] * _trained_share(params)
+        images = 0 if self.data.folds else self.data.sizes["val"] * trained_share(params)
         return _PICTURE_SECONDS * self._bulk(params) + images * self.image_seconds(params)
 
     def pass_seconds(self, params: Params) -> float:
@@ -126,8 +123,8 @@ class CostModel:
         return epochs + (0 if params["backbone"] == SCRATCH_CNN else head / self._cores)
 
     def _modelled_epoch(self, params: Params) -> float:
-        image, trained = self.image_seconds(params), _trained_share(params)
-        step = image * trained * (1 + _BACKWARD)
+        image, trained = self.image_seconds(params), trained_share(params)
+        step = image * trained * (1 + BACKWARD)
         if params["augment"] != "none":  # The frozen layers cannot come from the cache.
             area = (params["image_size"] / REFERENCE_SIZE) ** 2
             step += image * (1 - trained) + _AUGMENTING_MILLISECONDS / 1000 * area / self._cores
@@ -151,7 +148,7 @@ class CostModel:
         images: float = 0 if has_head else train
         if not any(each["freeze"] == params["freeze"] for each in alike):
             frozen = val + (train if params["augment"] == "none" and not is_probe(params) else 0)
-            images += frozen * (1 - _trained_share(params))
+            images += frozen * (1 - trained_share(params))
         return images
 
     def _nearest(self, params: Params) -> tuple[float, Metrics] | None:
@@ -167,11 +164,3 @@ class CostModel:
 def _reference_seconds(params: Params) -> float:
     growth = (params["image_size"] / REFERENCE_SIZE) ** _SIZE_EXPONENT
     return entry_for(params["backbone"]).milliseconds / 1000 * growth
-
-
-def _trained_share(params: Params) -> float:
-    """Return the share of the backbone that is trained. A named layer is taken to be half way."""
-    cut = params["freeze"]
-    if cut.endswith("%"):
-        return 1 - float(cut[:-1]) / 100
-    return {"all": 0.0, "none": 1.0}.get(cut, 0.5)

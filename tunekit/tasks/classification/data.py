@@ -108,8 +108,6 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     _require_classes(path, classes)
 
     readable = store.table["error"].is_null().to_numpy()
-    if not len(whole.splits["val"]):
-        data = _with_val_limit(data, len(whole.splits["train"]))
     parted = partition(table, readable, labels, store.digests(), data, seed)
     _require_trained(labels[parted.splits["train"]], classes)
     notes = listing.notes + parted.notes + alike_classes(classes)
@@ -119,14 +117,6 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     notes += conflicting_labels(names, digests, labels[readable])
     folds = _folds(data, whole, parted, seed) if isinstance(data, SearchData) else None
     return replace(whole, splits=parted.splits, folds=folds, notes=notes, leaks=parted.leaks)
-
-
-def _with_val_limit(data: ClassificationData, images: int) -> ClassificationData:
-    """Return `data` with the `val_fraction` that gives at most `max_val_size` of so many images."""
-    limit = data.max_val_size if isinstance(data, SearchData) else None
-    if not limit or data.val_fraction * images <= limit:
-        return data
-    return data.model_copy(update={"val_fraction": limit / images})
 
 
 def _folds(data: SearchData, whole: Dataset, parted: Partition, seed: int) -> Codes | None:

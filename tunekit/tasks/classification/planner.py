@@ -12,10 +12,8 @@ from tunekit.goal import Goal
 from tunekit.models.portfolio import SCRATCH_CNN, Entry, entry_for, usual_place
 from tunekit.spec.model import FOOTPRINT
 from tunekit.spec.space import Group, searched
-from tunekit.tasks.base.stages import Params, Stage, TrialView
-from tunekit.tasks.classification.auto_space import DEPTHS
+from tunekit.tasks.base.stages import DEPTHS, SPEED, TRAININGS_FOR_RUNGS, Params, Stage, TrialView
 from tunekit.tasks.classification.costs import CostModel, DataShape, is_probe
-from tunekit.tasks.classification.settings import SPEED
 from tunekit.tasks.classification.stages import LEAST_SIZE_SHARE, StageBuilder
 
 _MARGIN = 1.07
@@ -32,8 +30,6 @@ _RIVAL_SHARE, _OUTSIDER_SHARE = 0.1, 0.01
 """Before any fine-tuning, a rival, or a backbone with little hope, may take this share."""
 _TTA_SHARE = 0.04
 """Mirroring at test time is tried where that adds less than this share of the budget."""
-_TRAININGS_FOR_RUNGS = 8
-"""With time for fewer trainings, each one runs to its end."""
 
 
 @dataclass(frozen=True)
@@ -243,7 +239,7 @@ class _Plan:
                 return
             if stage.seconds <= most_seconds and self._fits(stage):
                 trainings = self._budget * self._slots / stage.seconds
-                yield replace(stage, is_pruned=trainings > _TRAININGS_FOR_RUNGS)
+                yield replace(stage, is_pruned=trainings > TRAININGS_FOR_RUNGS)
                 return
 
     def _training_options(self, entry: Entry) -> Iterable[Stage]:

@@ -11,6 +11,7 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
+    AUTO,
     BACKBONE_KEYS,
     TRUNK_RATE_KEYS,
     BackboneParams,
@@ -27,10 +28,6 @@ from tunekit.training.settings import (
     unused,
 )
 
-AUTO = "auto"
-SPEED = "images_per_second"
-"""The metric in which a trial that only fits a head reports the speed of its backbone."""
-
 
 class ClassificationData(SplitSettings):
     """The keys of `data` that say how classified images are read and split."""
@@ -43,8 +40,6 @@ class ClassificationData(SplitSettings):
 class SearchData(ClassificationData):
     """The `data` section of a classification search, with the keys that only a search has."""
 
-    max_val_size: PositiveInt | None = Field(default=None, exclude_if=lambda value: value is None)
-    """The most images in a validation split that tunekit makes. The others are trained on."""
     folds: Literal["auto"] | Annotated[int, Field(ge=2, le=100)] | None = Field(
         default=None, exclude_if=lambda value: value is None
     )

@@ -11,8 +11,8 @@ from typing import Any
 from tunekit.models.portfolio import SCRATCH_CNN, Entry
 from tunekit.plurals import counted
 from tunekit.spec.space import Group, Range, searched
-from tunekit.tasks.base.stages import Params, Stage
-from tunekit.tasks.classification.auto_space import DEPTHS, PROBE_KEYS, SAMPLES, USUAL_RATES
+from tunekit.tasks.base.stages import DEPTHS, Params, Stage
+from tunekit.tasks.classification.auto_space import PROBE_KEYS, SAMPLES, USUAL_RATES
 from tunekit.tasks.classification.costs import CostModel
 
 LEAST_SIZE_SHARE = 0.65

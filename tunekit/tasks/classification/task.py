@@ -1,7 +1,7 @@
 """Classification outside its trials: its data in words, its checks, and its `init` spec."""
 
 import logging
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
 from tunekit.tasks.base.images import ImageTask
-from tunekit.tasks.base.settings import Conflicts
+from tunekit.tasks.base.settings import AUTO, Conflicts, is_automatic
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.classification.auto_space import (
@@ -22,14 +22,12 @@ from tunekit.tasks.classification.auto_space import (
     auto_space,
     can_probe,
     has_only_probes,
-    is_automatic,
     is_known_to_work,
 )
 from tunekit.tasks.classification.costs import DataShape
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.settings import (
-    AUTO,
     ClassificationData,
     ClassificationParams,
     SearchData,
@@ -86,13 +84,8 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
         return auto_space(spec, has_gpu) if is_automatic(spec) else {}
 
-    def with_defaults(
-        self, spec: Spec, defaults: Mapping[str, Any], also: Sequence[str] = ()
-    ) -> Spec:
-        is_auto = spec.space.extremes("backbone") == [AUTO]
-        spec = super().with_defaults(spec, defaults, ["backbone", *also] if is_auto else also)
-        if is_auto and spec.search.scheduler == "auto":
-            spec = replace(spec, search=spec.search.model_copy(update={"scheduler": "stages"}))
+    def with_defaults(self, spec: Spec, defaults: Mapping[str, Any]) -> Spec:
+        spec = super().with_defaults(spec, defaults)
         if spec.search.try_first and self.has_stages(spec):
             given = [as_a_training(each, spec.space) for each in spec.search.try_first]
             spec = replace(spec, search=spec.search.model_copy(update={"try_first": given}))

@@ -17,10 +17,10 @@ from tunekit.export.packaging import add_findings
 from tunekit.models.linear_probe import fit_temperature
 from tunekit.spec.settings import Part
 from tunekit.tasks.base.module import TaskTrainer
+from tunekit.tasks.base.stages import SPEED
 from tunekit.tasks.classification.batches import OwnSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.module import ClassificationModule
-from tunekit.tasks.classification.settings import SPEED
 from tunekit.tasks.classification.task import TASK
 from tunekit.training.diagnostics import footprint
 from tunekit.training.loop import Loop
@@ -42,8 +42,7 @@ class Trainer(TaskTrainer):
     ) -> None:
         """With a `fold`, that one is the validation split. One past the last holds nothing out."""
         self._fold = fold
-        epochs = min(context.epochs, params.get("max_epochs") or context.epochs)
-        super().__init__(params, replace(context, epochs=epochs))
+        super().__init__(params, context)
 
     def load_data(self, params: Any, settings: Any, context: Context) -> Any:
         if isinstance(params.dataset, Part):

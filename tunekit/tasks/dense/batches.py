@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -11,8 +11,17 @@ from torch import Tensor
 from tunekit.data.augmentation import recolour
 from tunekit.data.batches import in_batches
 from tunekit.data.splits import Rows
-from tunekit.data.views import JITTERS, Shape, View, paint, plain_view, random_view
-from tunekit.tasks.dense.model import scaled_shape
+from tunekit.data.views import (
+    JITTERS,
+    Shape,
+    Span,
+    View,
+    paint,
+    plain_view,
+    random_flips,
+    random_view,
+)
+from tunekit.tasks.dense.geometry import Window, scaled_shape, tile_windows
 from tunekit.tasks.dense.settings import DenseParams
 
 
@@ -31,6 +40,23 @@ class ImageBatch:
     rows: Rows
     images: Tensor
     views: list[View]
+    maps: Sequence[Tensor] = ()
+    """What a frozen trunk makes of the images, if that is at hand."""
+
+
+class Tile(NamedTuple):
+    """A part of the image in `row`, at the size that the model sees."""
+
+    row: int
+    window: Window
+
+    @property
+    def shape(self) -> Shape:
+        """The tile's length along each axis."""
+        return tuple(part.stop - part.start for part in self.window)
+
+    def __str__(self) -> str:
+        return "_".join([str(self.row), *(f"{part.start}-{part.stop}" for part in self.window)])
 
 
 class DenseLoader:
@@ -47,17 +73,15 @@ class DenseLoader:
         is_volume = len(original) == 3
         return tuple(original) if is_volume else scaled_shape(original, self._params.image_size)
 
-    def training(
-        self, batches: Sequence[Rows], plain: bool = False, crop: int | None = None
-    ) -> Iterator[ImageBatch]:
+    def training(self, batches: Sequence[Rows], plain: bool = False) -> Iterator[ImageBatch]:
         """Yield training batches, which are augmented unless `plain`.
 
-        The canvas holds the batch's largest image, but is at most `crop` along each axis.
+        The canvas holds the batch's largest image, but is at most `crop_size` along each axis.
         """
         jitter, flip = JITTERS[self._params.augment], self._params.flip
         for rows, images in zip(batches, self._store.read(batches), strict=True):
             shapes = list(map(self.shape, rows))
-            canvas = tuple(np.max(shapes, axis=0).clip(max=crop).tolist())
+            canvas = tuple(np.max(shapes, axis=0).clip(max=self._params.crop_size).tolist())
             views = [
                 plain_view(image.shape[:-1], shape, canvas, shift=0.5)
                 if plain
@@ -68,6 +92,35 @@ class DenseLoader:
             if jitter.colour and not plain and len(canvas) == 2:
                 batch = recolour(batch, jitter.colour)
             yield ImageBatch(rows, batch, views)
+
+    def tiles(self, rows: Rows) -> list[Tile]:
+        """Return the tiles of each of `rows`, in the order in which they are scored."""
+        crop, overlap = self._params.crop_size, self._params.tile_overlap
+        return [
+            Tile(row, window)
+            for row in rows.tolist()
+            for window in tile_windows(self.shape(row), crop, overlap)
+        ]
+
+    def fixed(
+        self, batches: Sequence[Sequence[Tile]], multiple: int, plain: bool
+    ) -> Iterator[ImageBatch]:
+        """Yield batches of tiles, which are flipped at random unless `plain`.
+
+        A tile is padded to a `multiple` first, as the model does it, so its maps can flip with it.
+        """
+        rows = [np.array([tile.row for tile in tiles]) for tiles in batches]
+        for own, tiles, images in zip(rows, batches, self._store.read(rows), strict=True):
+            shapes = [[n + -n % multiple for n in tile.shape] for tile in tiles]
+            views: list[View] = []
+            for tile, image, shape in zip(tiles, images, shapes, strict=True):
+                flips = random_flips(len(shape), "none" if plain else self._params.flip)
+                spans = map(Span.of_part, image.shape[:-1], self.shape(tile.row), tile.window)
+                views.append(
+                    [s.mirrored(shape[n]) if n in flips else s for n, s in enumerate(spans)]
+                )
+            canvas = tuple(np.max(shapes, axis=0).tolist())
+            yield ImageBatch(own, paint(images, views, canvas, self._fill), views)
 
     def whole(self, rows: Rows, pixels: int) -> Iterator[ImageBatch]:
         """Yield `rows` without augmentation, in batches of up to `pixels`, or of one image.

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tunekit.data.array_store import VolumeStore
+from tunekit.data.formats.listing import Listing
 from tunekit.data.splits import Codes, Mask, Rows, Splits, partition, rarest_classes, split_codes
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
@@ -59,6 +60,14 @@ class DenseDataset(Findings, ABC):
         if isinstance(self.store, ImageStore):
             notes += _darkness(self.store, splits["train"])
         return replace(self, splits=splits, notes=notes, leaks=parted.leaks)
+
+
+def training_rows(listing: Listing) -> list[int]:
+    """Return the rows that the data itself does not hold out, or all if it has no others."""
+    splits = listing.table["split"].to_pylist()
+    return [n for n, split in enumerate(splits) if split in (None, "train")] or [
+        *range(len(splits))
+    ]
 
 
 def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:

@@ -1,32 +1,69 @@
 """What the modules of detection and segmentation share: whole images, on a trunk of any size."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tunekit.contract import Context, Metrics
+from tunekit.data.cache import digest
+from tunekit.data.splits import Rows
+from tunekit.export.packaging import add_findings
 from tunekit.models.backbones import Backbone, BackboneConfig
 from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.feature_cache import features_folder
 from tunekit.models.freezing import freeze_through
 from tunekit.spec.model import Spec
-from tunekit.tasks.base.module import BaseModule, D, M, problems_of_backbones
-from tunekit.tasks.dense.batches import DenseLoader
-from tunekit.tasks.dense.model import Trunk
-from tunekit.tasks.dense.settings import DenseParams
+from tunekit.tasks.base.module import BaseModule, TaskTrainer, problems_of_backbones
+from tunekit.tasks.base.stages import SPEED
+from tunekit.tasks.dense.batches import DenseLoader, ImageBatch, Tile
+from tunekit.tasks.dense.data import DenseDataset
+from tunekit.tasks.dense.geometry import tile_shape
+from tunekit.tasks.dense.maps import MapExtractor
+from tunekit.tasks.dense.model import DenseModel, Trunk, trunk_of
+from tunekit.tasks.dense.settings import REFIT_SHARE, SCORED, TRAINED, DenseParams
+from tunekit.training.hardware import Hardware
+from tunekit.training.loop import Loop
+from tunekit.training.sampling import limit_splits
+from tunekit.training.settings import Cosine, SharedSettings
 
 PROBE = (1, 3, 64, 96)
 """The shape of a batch of one image, on which a trunk is tried out."""
 
 _STRIDES = (4, 8, 16, 32)
+_REFIT_WARM_UP = 0.1
 
 P = TypeVar("P", bound=DenseParams)
+D = TypeVar("D", bound=DenseDataset)
+M = TypeVar("M", bound=DenseModel)
 
 
 class DenseModule(BaseModule[P, D, M]):
-    """A module whose batches are whole images, with the views that their labels have to follow."""
+    """A module whose batches are images or crops, with the views that their labels have to follow.
+
+    With `augment: fixed`, its `rows` are not those of the data, but places in a list of tiles.
+    """
+
+    def __init__(
+        self, params: P, dataset: D, settings: SharedSettings, hardware: Hardware, context: Context
+    ) -> None:
+        self._weights_digest: str | None = None
+        super().__init__(params, dataset, settings, hardware, context)
+        self._map_trunk = trunk_of(self.model) if self._weights_digest else None
+        self.extractor = self._extractor() if params.is_probe() else None
+        self._tiles: list[Tile] = []
+        self._has_kept_maps = False
+        self._sample = limit_splits(dataset.splits, params.samples)["train"]
+        self.train_on(self._sample)
 
     @property
     @abstractmethod
@@ -37,11 +74,163 @@ class DenseModule(BaseModule[P, D, M]):
     def loader(self) -> DenseLoader:
         """The source of the module's images."""
         fill = torch.tensor(self.fill, device=self.device)
-        return DenseLoader(cast(Any, self.dataset).store, self.params, fill)
+        return DenseLoader(self.dataset.store, self.params, fill)
+
+    def load_backbone(self, config: BackboneConfig) -> Backbone:
+        backbone = super().load_backbone(config)
+        self._weights_digest = digest([backbone.weights_digest, backbone.arguments])
+        return backbone
+
+    def train_on(self, images: Rows) -> None:
+        """Set `rows` so that an epoch sees each pixel of these images about `repeats` times."""
+        params, limit = self.params, self.settings.sample_limit
+        if params.augment == "fixed":
+            tiles = self.loader.tiles(images)
+            count, kept = len(tiles), limit_splits({"train": np.arange(len(tiles))}, limit)["train"]
+            self._tiles, self._has_kept_maps = [tiles[place] for place in kept], False
+            rows = np.arange(len(kept))
+        else:
+            rows = np.repeat(images, list(map(self._count_crops, images)))
+            count = len(rows)
+        self.sizes["train"] = count * params.repeats
+        self.rows = limit_splits({"train": np.tile(rows, params.repeats)}, limit)["train"]
+
+    def train_on_val_too(self) -> int:
+        """Add the validation split to the training images, and return how many these are."""
+        self.train_on(images := np.union1d(self._sample, self.splits["val"]))
+        return len(images)
+
+    def keep_maps(self) -> None:
+        """Put a frozen trunk's maps for training and validation into the cache, once."""
+        if self.extractor and not self._has_kept_maps:
+            self.extractor.keep([*self._tiles, *self.loader.tiles(self.splits["val"])])
+            self._has_kept_maps = True
+
+    def image_batches(self, rows: Sequence[Rows], plain: bool) -> Iterator[ImageBatch]:
+        """Yield the images of each training batch, with their maps where those are cached."""
+        if self.params.augment != "fixed":
+            yield from self.loader.training(rows, plain)
+            return
+        batches = [[self._tiles[place] for place in places] for places in rows]
+        found = self.loader.fixed(batches, self.model.multiple, plain)
+        for tiles, loaded in zip(batches, found, strict=True):
+            maps = self.extractor.take(tiles, loaded.views) if self.extractor else ()
+            yield replace(loaded, maps=maps)
+
+    def giving(self, maps: Sequence[Tensor]) -> AbstractContextManager[None]:
+        """Return a context in which the trunk gives `maps`, if there are any, without running."""
+        return self._map_trunk.giving(maps) if self._map_trunk else nullcontext()
+
+    def scoring_batches(self, rows: Rows) -> Iterator[tuple[ImageBatch, Callable[[Tensor], Any]]]:
+        """Yield whole images, each batch with the function that runs the model on its tiles.
+
+        That has to get the tiles in their order. The test split is scored only once, and so does
+        without the cache.
+        """
+        is_cached = self.extractor is not None and rows[0] in self.splits["val"]
+        pixels = self.eval_batch_size * math.prod(self.tile_shape(rows[0]))
+        for loaded in self.loader.whole(rows, pixels):
+            wanted = iter(self.loader.tiles(loaded.rows))
+            yield loaded, partial(self._run_on_maps, wanted) if is_cached else self.model
+
+    def speeds(self, seconds: Mapping[str, float], trained: int) -> Metrics:
+        """Return a probe's speeds, from the `seconds` of an epoch on so many views."""
+        assert self.extractor is not None
+        scoring = seconds.get("metrics", 0)
+        found = {
+            SPEED: self.extractor.speed(self._tiles[0]),
+            TRAINED: trained / (sum(seconds.values()) - scoring),
+        } | ({SCORED: len(self.splits["val"]) / scoring} if scoring else {})
+        return {name: float(f"{value:.3g}") for name, value in found.items()}
+
+    def settle(self) -> dict[str, str]:
+        """Fix what the validation split decides, before the export, and return that in words."""
+        return {}
+
+    def tile_shape(self, row: int) -> tuple[int, ...]:
+        """Return the shape of the tiles in which the model sees an image."""
+        return tile_shape(self.loader.shape(row), self.params.crop_size)
 
     def first_image(self) -> Tensor:
         """Return a batch of one training image, without augmentation."""
-        return next(self.loader.whole(self.rows[:1], pixels=1)).images
+        return next(self.loader.whole(self.splits["train"][:1], pixels=1)).images
+
+    def _extractor(self) -> MapExtractor | None:
+        if (trunk := self._map_trunk) is None:
+            return None
+        params, hardware, store = self.params, self.hardware, self.dataset.store
+        model = (
+            self._weights_digest,
+            trunk.stages,
+            self.model.multiple,
+            self.config["model"]["name"],
+        )
+        inputs = store.entry.name, params.image_size
+        key = digest(["maps", *model, *inputs, hardware.dtype, hardware.device.type])
+        return MapExtractor(
+            lambda images: trunk.maps(self.model.prepared(images)),
+            self.loader,
+            hardware,
+            features_folder(self.context.cache) / key,
+            store.entry,
+        )
+
+    def _run_on_maps(self, wanted: Iterator[Tile], tiles: Tensor) -> Any:
+        assert self.extractor is not None
+        with self.giving(self.extractor.take(list(islice(wanted, len(tiles))))):
+            return self.model(tiles)
+
+    def _count_crops(self, row: int) -> int:
+        return round(math.prod(self.loader.shape(row)) / math.prod(self.tile_shape(row)))
+
+
+class DenseTrainer(TaskTrainer):
+    """Runs a trial of detection or segmentation, and can refit its model before the export."""
+
+    module: DenseModule[Any, Any, Any]
+
+    def step(self) -> Metrics:
+        self.module.keep_maps()
+        metrics = super().step()
+        if self.module.extractor is None:
+            return metrics
+        return metrics | self.module.speeds(self.loop.seconds, self.loop.sampler.epoch_size)
+
+    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
+        self.module.keep_maps()
+        return super().step_seconds(shared, limit)
+
+    def export(self, folder: Path) -> None:
+        module = self.module
+        with self.loop.evaluating():
+            findings = module.settle()
+        if module.params.refit and not self.context.settings["data"].get("train_on_val"):
+            together = "images of the training and validation splits together"
+            findings["Trained on"] = f"{self._refit():,} {together}"
+            module.config["trained_on"] = ["train", "val"]
+        super().export(folder)
+        if licence := module.config.get("licence"):
+            findings["Licence"] = f"{module.params.backbone} is published under {licence}"
+        if findings:
+            add_findings(folder, findings)
+
+    def _refit(self) -> int:
+        """Train on for a while with the validation split too, and return the number of images."""
+        module, params = self.module, self.module.params
+        self.loop.adopt_average()
+        views = math.ceil(REFIT_SHARE * self.loop.epoch * self.loop.sampler.epoch_size)
+        images = module.train_on_val_too()
+        module.keep_maps()
+        rates = {"lr": params.lr, "trunk_lr": params.trunk_lr}
+        changes: dict[str, Any] = {key: rate and REFIT_SHARE * rate for key, rate in rates.items()}
+        changes |= {"schedule": Cosine(), "warmup_epochs": _REFIT_WARM_UP}
+        shared = module.settings.model_copy(update={"epoch_size": max(2, views)})
+        context = replace(self.context, epochs=1, recorder=Context().recorder)
+        self.loop = Loop(
+            module, params.model_copy(update=changes), shared, module.hardware, context
+        )
+        self.loop.train_epoch()
+        return images
 
 
 def trunk_problems(spec: Spec) -> Problems:

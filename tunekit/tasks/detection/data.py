@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tunekit.data.cache import digest
 from tunekit.data.files import noted, shown
-from tunekit.data.formats.box_table import FRACTIONS
+from tunekit.data.formats.box_table import CROWD, FRACTIONS
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import BOXES
 from tunekit.data.formats.registry import list_samples
@@ -29,6 +29,7 @@ from tunekit.tasks.dense.data import (
     DenseDataset,
     same_aspect,
     size_text,
+    training_rows,
 )
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.detection.boxes import Boxes
@@ -82,6 +83,15 @@ class Dataset(DenseDataset):
 def read_listing(path: Path, data: DetectionData) -> ImageListing:
     """List the images and boxes at `path`, which is a folder, or one COCO or YAML file."""
     return list_samples(BOXES, path, data)
+
+
+def box_shares(listing: ImageListing, usual_side: int) -> np.ndarray:
+    """Return the training boxes' widths and heights, (boxes, 2), as shares of the longer side."""
+    table = listing.table.take(training_rows(listing))
+    boxes = Boxes.from_arrow(table["boxes"])
+    frames = np.maximum(table["height"].to_numpy(), table["width"].to_numpy())
+    shares = boxes.sides() / np.where(frames > 0, frames, max(1, usual_side))[boxes.rows, None]
+    return shares[(shares > 0).all(axis=1) & (boxes.kinds != CROWD)]
 
 
 def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:

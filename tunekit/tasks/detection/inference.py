@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tunekit.export.predictor import ImagePredictor, Item, resized
-from tunekit.tasks.dense.model import scaled_shape
+from tunekit.tasks.dense.geometry import scaled_shape
 from tunekit.tasks.detection.model import Detector, Objects, load_detector
 
 
@@ -35,7 +35,7 @@ class Predictor(ImagePredictor[Detector, Detections]):
         classes, size = len(self.config["classes"]) + 1, self.config["image_size"]
         model = load_detector(self.folder, self.own_network(num_classes=classes, image_size=size))
         if "backbone" in self.config:
-            model.network.backbone.body.to(memory_format=torch.channels_last)
+            model.network.to(memory_format=torch.channels_last)
         return model
 
     def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
@@ -43,7 +43,8 @@ class Predictor(ImagePredictor[Detector, Detections]):
         return Item(resized(pixels, shape), shape, original)
 
     def forward(self, items: Sequence[Item]) -> list[Detections]:
-        found = zip(items, self.model(self.stacked(items)), strict=True)
+        objects = self.model.tiled(self.stacked(items), self.config["batch_size"])
+        found = zip(items, objects, strict=True)
         return [in_own_pixels(each, item.inputs.shape[:2], item.original) for item, each in found]
 
     def row(self, answer: Detections) -> dict[str, Any]:

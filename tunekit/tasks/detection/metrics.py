@@ -16,6 +16,7 @@ from tunekit.tasks.detection.boxes import Truth
 
 LEVELS = {0.5: 0, 0.75: 5}
 """The places of two thresholds of IoU among COCO's ten."""
+_THRESHOLDS = np.arange(5, 96) / 100
 
 
 class Found(NamedTuple):
@@ -104,6 +105,28 @@ def measure(outcomes: Sequence[Outcome], classes: Sequence[str], matching: Match
     """Return all metrics of a split, from the outcome of each of its images."""
     found = average_precisions(precisions(outcomes, len(classes)), classes)
     return found | errors(matching.confusion(outcomes))
+
+
+def best_threshold(outcomes: Sequence[Outcome], least_iou: float) -> float:
+    """Return the score threshold, to two decimals, with the best F1 and so the least `det_err`.
+
+    Each true box is taken to be found by the strongest prediction of its class that overlaps it.
+    """
+    right, wrong, true = [], [], 0
+    for truth, found in outcomes:
+        overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
+        near, is_plain = overlaps >= least_iou, truth.kinds == PLAIN
+        fitting = (near & (truth.labels[:, None] == found.labels))[is_plain] * found.scores
+        is_right = np.zeros(len(found.scores), bool)
+        is_right[[scores.argmax() for scores in fitting if scores.any()]] = True
+        ignored = near[~is_plain].any(axis=0) | _in_a_crowd(found.corners, truth, least_iou)
+        right.append(found.scores[is_right])
+        wrong.append(found.scores[~is_right & ~ignored])
+        true += is_plain.sum()
+    hits, misses = ((np.concatenate(each) > _THRESHOLDS[:, None]).sum(1) for each in (right, wrong))
+    f1 = hits / np.maximum(1, hits + misses + true)
+    best = _THRESHOLDS[f1 == f1.max()]
+    return float(best[len(best) // 2])
 
 
 def errors(confusion: np.ndarray) -> Metrics:

@@ -5,9 +5,10 @@ This module is copied into exported winners, so it imports only what is copied t
 
 import json
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,17 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.models.detection.fcos import FCOSHead
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.retinanet import RetinaNetHead
-from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
+from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign, batched_nms
 
-from tunekit.tasks.dense.model import Trunk, as_batch, padded
+from tunekit.tasks.dense.geometry import Window, tile_windows
+from tunekit.tasks.dense.model import DenseModel, Trunk, as_batch, padded
+from tunekit.tasks.detection.light import LightDetector, Limits
+from tunekit.tasks.detection.light import Objects as Objects
 
 LEAST_SCORE = 0.05
 """Weaker predictions are dropped, as COCO's detectors do."""
 
 _GROUPS, _POOLED, _CANDIDATES = 32, 7, 300
-
-
-Objects = dict[str, Tensor]
-"""One image's `boxes` as left, top, right and bottom, its `labels`, and any `scores`."""
 
 _BEFORE_GEOMETRY = ("backbone", "head", "rpn.head", "roi_heads.box_predictor")
 
@@ -44,6 +44,7 @@ _REACH = 8
 """A level finds boxes of up to this many strides."""
 _SMALL = 8
 """The side in pixels below which a box falls between the points of a stride of 8."""
+_BORDER_SLACK = 0.3
 _LEAST_SPREAD, _SIZES_PER_LEVEL = 1.3, 2
 
 
@@ -72,7 +73,7 @@ def first_label(model: str) -> int:
 
     Two-stage detectors, and by convention the user's own, keep the label 0 for the background.
     """
-    return 0 if model.startswith(("fcos", "retinanet")) and ":" not in model else 1
+    return 0 if model.startswith(("fcos", "retinanet", "light")) and ":" not in model else 1
 
 
 def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
@@ -85,6 +86,9 @@ def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
     if trunk is None:
         return get_model(model["name"], weights_backbone=None, num_classes=labels, **limits)
     anchors, width = config["anchors"], config["width"]
+    if model["name"] == "light":
+        usual = float(np.median(anchors["sizes"]))
+        return LightDetector(trunk, width, model["dropout"], labels, usual, Limits(**limits))
     pyramid = Pyramid(trunk, anchors["strides"], width)
     if model["name"] == "fcos":  # It has no anchors, but takes each level's stride from them.
         generator = AnchorGenerator([(stride,) for stride in anchors["strides"]], (1.0,))
@@ -143,7 +147,7 @@ def _spread(low: float, high: float) -> tuple[float, float]:
     return min(low, middle / _LEAST_SPREAD), max(high, middle * _LEAST_SPREAD)
 
 
-class Detector(nn.Module):
+class Detector(DenseModel):
     """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to each one's `Objects`.
 
     In training mode it takes the true objects too, and returns the terms of the loss.
@@ -152,11 +156,16 @@ class Detector(nn.Module):
     def __init__(self, network: Any, config: Mapping[str, Any]) -> None:
         super().__init__()
         self.network, self.classes = network, list(config["classes"])
-        self.image_size = config["image_size"]
+        self.image_size, self.crop_size = config["image_size"], config.get("crop_size")
+        self._overlap, self._nms_iou = config.get("tile_overlap", 0), config["nms_iou"]
+        self._most = config["most"]
         self._first_label = first_label(config["model"]["name"])
         self._is_own = ":" in config["model"]["name"]
         if not self._is_own:
             multiple = max([32, *config.get("anchors", {}).get("strides", [])])
+            if isinstance(network, LightDetector):
+                multiple = network.decoder.trunk.multiple
+            self.multiple = multiple
             network.transform = _Normalise(config["mean"], config["std"], multiple)
             if hasattr(network, "roi_heads"):
                 network.roi_heads.box_roi_pool.register_forward_pre_hook(
@@ -165,6 +174,9 @@ class Detector(nn.Module):
         for name in _BEFORE_GEOMETRY:
             with suppress(AttributeError):
                 network.get_submodule(name).register_forward_hook(_to_float32)
+
+    def prepared(self, inputs: Tensor) -> Tensor:
+        return self.network.transform(inputs, None)[0].tensors
 
     def forward(self, images: Tensor, targets: list[Objects] | None = None) -> Any:
         inputs = list(images / 255) if self._is_own else images
@@ -177,13 +189,57 @@ class Detector(nn.Module):
         keys = ("boxes", "labels", "scores")
         return [{key: each[key][each["labels"] >= 0] for key in keys} for each in found]
 
+    def tiled(
+        self, images: Tensor, batch_size: int = 8, run: Callable[[Tensor], Any] | None = None
+    ) -> list[Objects]:
+        """Return the objects in images of any size, from overlapping tiles of `crop_size`.
+
+        `run` takes the model's place.
+        """
+        windows = tile_windows(images.shape[2:], self.crop_size, self._overlap)
+        run = run or self
+        if len(windows) == 1:
+            return run(images)
+        found = []
+        for image in images:
+            batches = (windows[n : n + batch_size] for n in range(0, len(windows), batch_size))
+            by_tile = (run(torch.stack([image[:, *w] for w in batch])) for batch in batches)
+            found.append(self._merged([*chain.from_iterable(by_tile)], windows))
+        return found
+
+    def _merged(self, by_tile: Sequence[Objects], windows: Sequence[Window]) -> Objects:
+        """Take each object from the tile in whose middle it lies most, since others may cut it."""
+        corners = [[across.start, down.start, across.stop, down.stop] for down, across in windows]
+        frames = by_tile[0]["boxes"].new_tensor(corners)
+        found = {key: torch.cat([each[key] for each in by_tile]) for key in by_tile[0]}
+        own = torch.cat(
+            [f.expand_as(each["boxes"]) for f, each in zip(frames, by_tile, strict=True)]
+        )
+        boxes = found["boxes"] = found["boxes"] + own[:, :2].repeat(1, 2)
+        # Two tiles may place one object on either side of their border, so both keep it at first.
+        slack = (boxes[:, 2:] - boxes[:, :2]).amin(dim=1) * _BORDER_SLACK
+        nearest = torch.cdist(_middles(boxes), _middles(frames)).amin(dim=1)
+        [places] = torch.where((_middles(boxes) - _middles(own)).norm(dim=1) <= nearest + slack)
+        is_inner = own != torch.cat([frames[0, :2], frames[-1, 2:]])
+        is_cut = (((boxes - own).abs() < 1) & is_inner).any(dim=1)
+        merits = found["scores"] - is_cut.float()
+        kept = places[
+            batched_nms(boxes[places], merits[places], found["labels"][places], self._nms_iou)
+        ]
+        kept = kept[found["scores"][kept].argsort(descending=True)[: self._most]]
+        return {key: each[kept] for key, each in found.items()}
+
     @torch.no_grad()
     def detect(self, image: Image.Image) -> Objects:
         """Return the objects in an image of any size, with boxes in its own pixels."""
         batch, (height, width) = as_batch(image, self.image_size)
-        found = self(batch.to(next(self.parameters()).device))[0]
+        found = self.tiled(batch.to(next(self.parameters()).device))[0]
         scale = [width / batch.shape[3], height / batch.shape[2]] * 2
         return found | {"boxes": found["boxes"] * found["boxes"].new_tensor(scale)}
+
+
+def _middles(boxes: Tensor) -> Tensor:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
 
 
 class _Normalise(nn.Module):

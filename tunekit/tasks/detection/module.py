@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -23,12 +23,19 @@ from tunekit.models.freezing import find_module
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
 from tunekit.spec.space import Group
-from tunekit.tasks.base.module import BuiltModel, TaskTrainer
-from tunekit.tasks.dense.model import scaled_shape
-from tunekit.tasks.dense.module import PROBE, DenseModule, stack_transformed, trunk_problems
+from tunekit.tasks.base.module import BuiltModel
+from tunekit.tasks.base.settings import AUTO
+from tunekit.tasks.dense.geometry import scaled_shape
+from tunekit.tasks.dense.module import (
+    PROBE,
+    DenseModule,
+    DenseTrainer,
+    stack_transformed,
+    trunk_problems,
+)
 from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.inference import in_own_pixels
-from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
+from tunekit.tasks.detection.metrics import Found, Matching, Outcome, best_threshold, measure
 from tunekit.tasks.detection.model import Detector, Objects, build_network, fit_anchors
 from tunekit.tasks.detection.settings import (
     CocoDetector,
@@ -48,12 +55,16 @@ class Batch(NamedTuple):
 
     images: Tensor
     targets: list[Objects]
+    maps: Sequence[Tensor] = ()
+    """What a frozen trunk makes of the images, if that is cached."""
 
 
 class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
     """A detector on a timm trunk, one with torchvision's COCO weights, or the user's own."""
 
     settings: TrialSettings
+    _chosen_threshold: float | None = None
+    """With `score_threshold: auto`, the one that was best when validation was last scored."""
 
     @property
     def fill(self) -> Sequence[float]:
@@ -62,8 +73,11 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
     @property
     def matching(self) -> Matching:
         """When a predicted box counts as a true one, for the three errors."""
-        thresholds = self.settings.training.iou_threshold, self.params.score_threshold
-        return Matching(len(self.dataset.classes), *thresholds)
+        threshold = self.params.score_threshold
+        if threshold == AUTO and self._chosen_threshold is None:
+            self.evaluate("val")
+        least = cast(float, self._chosen_threshold if threshold == AUTO else threshold)
+        return Matching(len(self.dataset.classes), self.settings.training.iou_threshold, least)
 
     @classmethod
     def model_arguments(cls, dataset: Dataset, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,6 +96,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         params, dataset = self.params, self.dataset
         boxes = dataset.boxes.plain_in(dataset.splits["train"])
         config = params.model_dump(include={"model", "image_size", "nms_iou", "score_threshold"})
+        config |= {"crop_size": params.crop_size, "tile_overlap": params.tile_overlap}
         config |= {"classes": dataset.classes, "ids": dataset.ids}
         config["most"] = max(_LEAST_DETECTIONS, int(np.bincount(boxes.rows).max()))
         trunk, norms = None, []
@@ -101,12 +116,16 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
             config["anchors"] = fit_anchors(boxes.sides() * scales[places[boxes.rows], ::-1])
             config |= {"backbone": backbone.arguments, "width": params.width}
             config |= {"mean": backbone.mean, "std": backbone.std}
+            if backbone.licence:
+                config["licence"] = backbone.licence
             trunk = backbone.copy()
             network = build_network(config, trunk)
+            if params.model.name == "light":
+                network.to(memory_format=torch.channels_last)
         return BuiltModel(Detector(network, config), config, trunk, network, PROBE, norms)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for loaded in self.loader.training(rows, plain):
+        for loaded in self.image_batches(rows, plain):
             moved = [
                 self.dataset.boxes.of(row).seen_in(view, self.loader.originals[row])
                 for row, view in zip(loaded.rows.tolist(), loaded.views, strict=True)
@@ -117,19 +136,20 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
                 for column in zip(*moved, strict=True)
             )
             targets = [{"boxes": b, "labels": n} for b, n in zip(boxes, labels, strict=True)]
-            batch = Batch(loaded.images, targets)
+            batch = Batch(loaded.images, targets, loaded.maps)
             yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
-        terms = as_terms(self.model(*batch), "the model")
+        with self.giving(batch.maps):
+            terms = as_terms(self.model(batch.images, batch.targets), "the model")
         return {name.removeprefix("loss_"): term for name, term in terms.items()}
 
     def outcomes(self, rows: Rows) -> dict[int, Outcome]:
         """Return the true and the predicted boxes by row, in the pixels of the original images."""
         found = {}
-        pixels = self.eval_batch_size * int(np.prod(self.loader.shape(rows[0])))
-        for loaded in self.loader.whole(rows, pixels):
-            for row, objects in zip(loaded.rows.tolist(), self.model(loaded.images), strict=True):
+        for loaded, run in self.scoring_batches(rows):
+            by_image = self.model.tiled(loaded.images, self.eval_batch_size, run)
+            for row, objects in zip(loaded.rows.tolist(), by_image, strict=True):
                 predicted = in_own_pixels(
                     objects, loaded.images.shape[2:], self.loader.originals[row]
                 )
@@ -139,15 +159,28 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
     def evaluate(self, split: str) -> Metrics:
         rows = self.ranks.part(self.splits[split])
         outcomes = self.ranks.gathered(list(self.outcomes(rows).values()) if len(rows) else [])
-        scores = measure(outcomes, self.dataset.classes, self.matching)
+        chosen = {}
+        if split == "val" and self.params.score_threshold == AUTO:
+            self._chosen_threshold = best_threshold(outcomes, self.settings.training.iou_threshold)
+            chosen = {"score_threshold": self._chosen_threshold}
+        scores = measure(outcomes, self.dataset.classes, self.matching) | chosen
         return scores | (self.own_metrics(*as_objects(outcomes)) if self.own_metric else {})
 
+    def settle(self) -> dict[str, str]:
+        if self.params.score_threshold != AUTO:
+            return {}
+        self.config["score_threshold"] = least = self.matching.least_score
+        return {"Threshold": f"boxes count from a score of {least:g}, chosen on the val split"}
+
     def one_inference(self) -> Callable[[], object]:
-        return partial(self.model, self.first_image())
+        return partial(self.model.tiled, self.first_image())
 
     def export_info(self) -> ExportInfo:
         config = {"batch_size": self.eval_batch_size}
-        return ExportInfo(config=config, example=example_image(), outputs=_OUTPUTS)
+        row = self.dataset.boxes.plain_in(self.splits["train"]).rows[:1]
+        image = next(self.loader.whole(row, pixels=1)).images[0]
+        tile = image[:, *self.loader.tiles(row)[0].window].cpu()
+        return ExportInfo(config=config, example=example_image(), outputs=_OUTPUTS, onnx_image=tile)
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []
@@ -162,7 +195,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         return Batch(stack_transformed(images) * 255, targets)
 
 
-class Trainer(TaskTrainer):
+class Trainer(DenseTrainer):
     """Runs a detection trial."""
 
     task = TASK

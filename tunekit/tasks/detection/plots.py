@@ -40,7 +40,7 @@ def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
     batch = next(module.batches([rng.permutation(module.rows)[:TILES]]))
     tiles = [
         (_boxed(image, true["boxes"].cpu().numpy(), true["labels"].tolist(), len(classes)), "")
-        for image, true in zip(*batch, strict=True)
+        for image, true in zip(batch.images, batch.targets, strict=True)
     ]
     yield "augmented", sheet("A training batch", tiles, classes)
 

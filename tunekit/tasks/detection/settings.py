@@ -1,21 +1,24 @@
 """What a detection spec can say."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.settings import Part, Settings
+from tunekit.spec.space import Group, Range
 from tunekit.tasks.base.settings import (
     BACKBONE_KEYS,
     TRUNK_RATE_KEYS,
     Conflicts,
     StoreSettings,
+    is_automatic,
     unknown_terms,
 )
-from tunekit.tasks.dense.settings import DenseParams, dense_conflicts
+from tunekit.tasks.dense.auto_space import allows_probes
+from tunekit.tasks.dense.settings import DenseParams, Light, dense_conflicts, idle_tiles
 from tunekit.training.settings import Fraction, Idle, TrainingSettings
 
 Overlap = Annotated[float, Field(gt=0, le=1)]
@@ -24,6 +27,7 @@ _ERRORS = {"loc_err", "clf_err", "det_err"}
 _TERMS = {
     "faster": ["classifier", "box_reg", "objectness", "rpn_box_reg"],
     "fcos": ["classification", "bbox_regression", "bbox_ctrness"],
+    "light": ["classification", "bbox_regression"],
     "retinanet": ["classification", "bbox_regression"],
 }
 
@@ -69,17 +73,18 @@ class CocoDetector(Settings):
 class DetectionParams(DenseParams):
     """The space of a detection spec."""
 
-    model: FasterRcnn | OneStage | CocoDetector | Part = FasterRcnn()
-    width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
+    model: FasterRcnn | OneStage | Light | CocoDetector | Part = FasterRcnn()
+    width: Annotated[int, Field(ge=32, multiple_of=16)] = 64
     nms_iou: Overlap = 0.5
-    score_threshold: Fraction = 0.5
+    score_threshold: Fraction | Literal["auto"] = 0.5
     """The score above which predictions count for the three errors, and are drawn."""
 
-    latency_keys = ("nms_iou",)
+    latency_keys = (*DenseParams.latency_keys, "nms_iou")
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         yield from super().idle(spec)
+        yield from idle_tiles(spec.space)
         if _ERRORS.isdisjoint(spec.goal.metrics):
             reason = "it counts only for loc_err, clf_err and det_err"
             yield Idle("score_threshold", reason, "add one of those to search.objectives")
@@ -101,16 +106,25 @@ class TrialSettings(StoreSettings):
 
 def is_on_timm(model: str) -> bool:
     """Whether the model of that name is built on a timm backbone."""
-    return model in ("faster_rcnn", "fcos", "retinanet")
+    return model in ("faster_rcnn", "fcos", "retinanet", "light")
+
+
+def _widths(space: Group) -> list[Any]:
+    node = space.members["width"]
+    return list(node.options()) if isinstance(node, Range) else space.extremes("width")
 
 
 def _conflicts(spec: Spec) -> Conflicts:
     space, models = spec.space, spec.space.extremes("model")
+    if is_automatic(spec) and allows_probes(spec):
+        models = ["light"]
     whole = not any(map(is_on_timm, models)) and "every trial's model has a trunk of its own"
     reasons = dict.fromkeys([*BACKBONE_KEYS, "width"], whole)
     if len(space.parts("model")) == len(models):
         reasons |= dict.fromkeys([*TRUNK_RATE_KEYS, "nms_iou"], "every trial has its own model")
     yield from dense_conflicts(spec, DetectionParams, reasons)
+    if {"fcos", "retinanet"} & set(models) and any(n % 32 for n in _widths(space)):
+        yield ("space", "width"), "fcos and retinanet need a multiple of 32"
     if not space.parts("model"):
         first, *others = (_TERMS[key] for name in models for key in _TERMS if name.startswith(key))
         shared = [term for term in first if all(term in terms for terms in others)]
@@ -130,4 +144,5 @@ SCHEMA = Schema(
         "det_err": "min",
     },
     conflicts=_conflicts,
+    has_stages=True,
 )

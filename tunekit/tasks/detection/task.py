@@ -1,42 +1,48 @@
 """Detection outside its trials: its data in words, its defaults, and its `init` spec."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
 from tunekit.data.formats.box_table import CROWD, DIFFICULT
 from tunekit.data.splits import used_rows
+from tunekit.data.store import usual_side
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, in_pixels, split_sizes
 from tunekit.tasks.base.template import SpecDraft
-from tunekit.tasks.dense.sample import SAMPLE_SIDE
+from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, largest_size
+from tunekit.tasks.dense.sample import SAMPLE_SIDE, sample_folder
 from tunekit.tasks.dense.task import DenseTask
-from tunekit.tasks.detection.data import Dataset
+from tunekit.tasks.detection.data import Dataset, box_shares, read_listing
 from tunekit.tasks.detection.settings import DetectionData, TrialSettings
 from tunekit.tasks.user_code import check_parts
 
 _SPACE = """\
-model: {{choice: [faster_rcnn, fcos, retinanet]}}  # anchors follow the sizes of the boxes
-backbone: {backbone}  # any timm model; `checkpoint: FILE` loads an encoder of your own
-width: {width}  # the channels of the pyramid and the heads
-image_size: {image_size}  # the longer side; a tenth of the boxes are then under {small:.0f} pixels
-batch_size: {batch_size}
-augment: {{choice: [light, medium, strong]}}  # zooms, crops and colour
-flip: horizontal  # none if left and right matter; all if up and down do not
-lr: {{loguniform: [7e-4, 5e-3], default: 2e-3}}  # `tunekit lr-find` suggests a range
-warmup_epochs: 1
+backbone: auto  # the stages race pretrained backbones under a light detector; or name a timm model
+# image_size: {size}  # the stages choose these two too, unless they are given
+# flip: horizontal  # none if left and right matter; all if up and down do not
+# model: faster_rcnn  # or fcos or retinanet, which are fine-tuned in a search without stages
+score_threshold: auto  # the one that is best on the validation split
+warmup_epochs: 0.5
 optimizer:  # a choice over a mapping is a branch, with settings of its own
   choice:
-    adamw: {{weight_decay: {{loguniform: [1e-3, 0.3]}}}}
+    adamw: {{weight_decay: {{loguniform: [1e-3, 0.3], default: 0.05}}}}
 """
 _CPU = {"backbone": "resnet18.a1_in1k", "width": 64, "image_size": 320, "batch_size": 8}
 
 _GPU = {"backbone": "resnet50.a1_in1k", "width": 256, "image_size": 640, "batch_size": 16}
 
-_LEGIBLE = 12
-"""The side in pixels from which boxes are found well."""
+_LEGIBLE = 28
+"""The side in pixels from which boxes are found well, which is two of a transformer's patches."""
+_LIGHT_RATE = {"lr": {"loguniform": [2e-3, 3e-2], "default": 1.2e-2}}
+_LIGHT = {
+    False: {"width": 48, "batch_size": 4, **_LIGHT_RATE},
+    True: {"width": 128, "batch_size": 8, **_LIGHT_RATE},
+}
 
 
 class DetectionTask(DenseTask[DetectionData, Dataset]):
@@ -44,6 +50,7 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
 
     name = "detection"
     trial_settings = TrialSettings
+    light_settings = _LIGHT
     predict_options = ("pictures", "threshold")
     predict_outputs = ("results.json", "images.json", "pictures")
     data_keys = ("format",)
@@ -80,32 +87,31 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
         of_boxes = in_pixels(dataset.boxes.sides().max(axis=1))
         return f"{super().describe_sizes(dataset)}; a box's is {of_boxes}"
 
+    def survey(self, data: DetectionData) -> Survey:
+        path = Path(data.path) if data.path else sample_folder(cache_folder())
+        listing = read_listing(path, data)
+        images, side = len(listing.table), usual_side(listing)
+        if not len(shares := box_shares(listing, side)):
+            return Survey(images, side, legible_size=0)
+        small = np.percentile(np.sqrt(shares.prod(axis=1)), 10)
+        return Survey(images, side, _LEGIBLE / small, np.percentile(shares.max(1), 98))
+
     def fitted_settings(self, data: DetectionData, has_gpu: bool) -> dict[str, Any]:
         return (_GPU if has_gpu else _CPU) | ({} if data.path else {"image_size": SAMPLE_SIDE})
 
     def draft_spec(self, data: DetectionData, has_gpu: bool) -> SpecDraft:
-        chosen = self.fitted_settings(data, has_gpu)
-        dataset = self.load_for_init(data, chosen["image_size"])
-        chosen["image_size"], small = _size_for_boxes(dataset, chosen["image_size"])
+        size = largest_size(self.survey(data), has_gpu)
+        dataset = self.load_for_init(data, size)
         return SpecDraft(
             facts=self.describe(dataset),
-            space=_SPACE.format(**chosen, small=small),
+            space=_SPACE.format(size=size),
             metric="map  # map50, map75, loc_err, clf_err or det_err",
             epochs="14  # the most that one trial gets; poor trials stop much sooner",
             trials=24,
             time="30m",
             splits=dataset.splits,
-            epoch_size=self.epoch_size(has_gpu),
+            search_lines=[STAGES_LINE],
         )
-
-
-def _size_for_boxes(dataset: Dataset, usual: int) -> tuple[int, float]:
-    """Return an image size of up to twice `usual`, and the side that small boxes then have."""
-    longer = dataset.store.original_shapes().max(axis=1)[dataset.boxes.rows]
-    small = np.percentile(np.sqrt(dataset.boxes.sides().prod(axis=1)) / longer, 10)
-    wanted = max(min(usual, np.median(longer)), min(2 * usual, _LEGIBLE / small))
-    size = max(32, round(wanted / 32) * 32)
-    return size, small * size
 
 
 TASK = DetectionTask()

@@ -1,6 +1,7 @@
 """A segmentation data set, ready to train on: stored images or volumes, masks and the splits."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,11 +32,14 @@ from tunekit.tasks.dense.data import (
     DenseDataset,
     same_aspect,
     size_text,
+    training_rows,
 )
 from tunekit.tasks.dense.sample import sample_folder
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap, make_class_map
 from tunekit.tasks.segmentation.settings import SegmentationData
 from tunekit.tasks.sharing import publish
+
+_SURVEYED, _LEAST_AREA, _THIN_PERCENTILE = 24, 1e-4, 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +118,23 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
 def find_pairs(data: SegmentationData, cache: Path) -> MaskListing:
     """List the images and their masks, from the built-in sample if the spec gives no path."""
     return list_samples(MASKS, Path(data.path) if data.path else sample_folder(cache), data)
+
+
+def thin_share(pairs: MaskListing, cache: Path) -> float:
+    """Return how wide the thin regions of a sample of masks are, as a share of the longer side.
+
+    A value's width in a mask is twice its area over the length of its border.
+    """
+    rows = training_rows(pairs)
+    names = [pairs.masks[row] for row in rows[:: math.ceil(len(rows) / _SURVEYED)]]
+    masks, shares = MaskStore.of([str(pairs.root / name) for name in names], cache), []
+    for places in (masks.places(row) for row, shape in enumerate(masks.shapes) if len(shape) == 2):
+        sides = [(places[1:], places[:-1]), (places[:, 1:], places[:, :-1])]
+        edges = np.concatenate([each[a != b] for a, b in sides for each in (a, b)])
+        areas, borders = (np.bincount(x.ravel(), minlength=MAX_VALUES) for x in (places, edges))
+        counts = (areas > _LEAST_AREA * places.size) & (borders > 0)
+        shares += list(2 * areas[counts] / borders[counts] / max(places.shape))
+    return float(np.percentile(shares, _THIN_PERCENTILE)) if shares else 1
 
 
 def read_with_table(data: SegmentationData, side: int, cache: Path) -> tuple[Dataset, pa.Table]:

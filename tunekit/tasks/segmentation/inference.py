@@ -18,7 +18,7 @@ from tunekit.export.predictor import (
     load_arrays,
     resized,
 )
-from tunekit.tasks.dense.model import scaled_shape
+from tunekit.tasks.dense.geometry import scaled_shape
 from tunekit.tasks.segmentation.model import Segmenter, load_segmenter, strips
 
 

@@ -4,7 +4,6 @@ This module is copied into exported winners, so it imports only what is copied t
 """
 
 import json
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
@@ -21,7 +20,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
-from tunekit.tasks.dense.model import Trunk, as_batch, padded
+from tunekit.tasks.dense.geometry import tile_shape, tile_windows
+from tunekit.tasks.dense.model import DenseModel, LightDecoder, Trunk, as_batch, padded
 
 _PIXELS_PER_DILATION = 85
 """DeepLab's rates of 6, 12 and 18 are for 513 pixels."""
@@ -44,6 +44,18 @@ class Fpn(nn.Module):
         finest, *others = self.pyramid(OrderedDict(enumerate(self.trunk(images)))).values()
         enlarged = (functional.interpolate(o, finest.shape[2:], mode="bilinear") for o in others)
         return self.head(sum(enlarged, finest))
+
+
+class Light(nn.Module):
+    """The light decoder, classified at about a quarter of the size."""
+
+    def __init__(self, encoder: nn.Module, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.decoder = LightDecoder(encoder, width, 4, dropout)
+        self.head = nn.Conv2d(width, classes, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.decoder(images))
 
 
 class Unet(nn.Module):
@@ -116,6 +128,8 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
     name, width, classes = config["model"]["name"], config["width"], len(config["classes"])
     if encoder is None:
         return Unet3d(len(config["mean"]), width, classes)
+    if name == "light":
+        return Light(encoder, width, classes, config["model"]["dropout"])
     if name == "deeplabv3plus":
         size = config["image_size"]
         side = min(config["crop_size"], size if isinstance(size, int) else max(size))
@@ -123,7 +137,7 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
     return {"fpn": Fpn, "unet": Unet}[name](encoder, width, classes)
 
 
-class Segmenter(nn.Module):
+class Segmenter(DenseModel):
     """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to logits of that size.
 
     Volumes are (batch, channels, depth, height, width), in the units of their files.
@@ -137,13 +151,18 @@ class Segmenter(nn.Module):
         self.network, self.classes = network, list(config["classes"])
         self.image_size, self.crop_size = config["image_size"], config["crop_size"]
         self._overlap = config["tile_overlap"]
-        self._multiple = _MULTIPLES.get(config["model"]["name"], 32)
+        self.multiple = _MULTIPLES.get(config["model"]["name"], 32)
+        if isinstance(network, Light):
+            self.multiple = network.decoder.trunk.multiple
         for name in ("mean", "std"):
             values = torch.tensor(config[name]).view(-1, *[1] * config["axes"])
             self.register_buffer(name, values, persistent=False)
 
+    def prepared(self, inputs: Tensor) -> Tensor:
+        return padded((inputs - self.mean).div_(self.std), self.multiple)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        batch = padded((inputs - self.mean).div_(self.std), self._multiple)
+        batch = self.prepared(inputs)
         logits = self.network(batch)
         if isinstance(logits, Mapping):
             logits = logits["out" if "out" in logits else "logits"]
@@ -169,10 +188,11 @@ class Segmenter(nn.Module):
         run = run or self
         if max(shape) <= self.crop_size:
             return run(inputs).float()
-        tiles = list(product(range(len(inputs)), product(*map(self._spans, shape))))
+        windows = tile_windows(shape, self.crop_size, self._overlap)
+        tiles = [(n, list(window)) for n, window in product(range(len(inputs)), windows)]
         sums = inputs.new_zeros(len(inputs), len(self.classes), *shape)
         totals = inputs.new_zeros(len(inputs), 1, *shape)
-        weights = _tent([min(length, self.crop_size) for length in shape], inputs.device)
+        weights = _tent(tile_shape(shape, self.crop_size), inputs.device)
         for start in range(0, len(tiles), batch_size):
             chosen = tiles[start : start + batch_size]
             found = run(torch.stack([inputs[n, :, *spans] for n, spans in chosen]))
@@ -193,13 +213,6 @@ class Segmenter(nn.Module):
             batch, shape = as_batch(source, self.image_size)
         logits = self.tiled(batch.to(self.mean.device))[0]
         return torch.cat([strip.argmax(dim=0) for _, strip in strips(logits, shape)])
-
-    def _spans(self, length: int) -> list[slice]:
-        """Return the tiles along one axis, evenly spaced from one end to the other."""
-        spare = max(0, length - self.crop_size)
-        steps = math.ceil(spare / (self.crop_size * (1 - self._overlap)))
-        starts = [round(spare * step / max(1, steps)) for step in range(steps + 1)]
-        return [slice(start, start + self.crop_size) for start in starts]
 
 
 def strips(logits: Tensor, shape: Sequence[int]) -> Iterator[tuple[slice, Tensor]]:

@@ -1,6 +1,5 @@
 """A segmenter with its data: how it is built, trained, scored and exported."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ import torch
 from PIL import ImageColor
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
+from torch.nn import functional
 from torchvision import tv_tensors
 
 from tunekit.contract import Context, Metrics
@@ -25,14 +25,20 @@ from tunekit.models.backbones import BackboneConfig
 from tunekit.models.checks import Problems
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.module import BuiltModel, TaskTrainer
-from tunekit.tasks.dense.module import PROBE, DenseModule, stack_transformed, trunk_problems
+from tunekit.tasks.base.module import BuiltModel
+from tunekit.tasks.dense.module import (
+    PROBE,
+    DenseModule,
+    DenseTrainer,
+    stack_transformed,
+    trunk_problems,
+)
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.losses import class_weights, loss_terms
 from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 from tunekit.tasks.segmentation.model import Segmenter, build_network, strips
-from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationParams, is_on_timm
+from tunekit.tasks.segmentation.settings import SegmentationParams, is_on_timm
 from tunekit.tasks.segmentation.task import TASK
 from tunekit.training.drawing import class_colours
 from tunekit.training.hardware import Hardware
@@ -45,6 +51,8 @@ class Batch(NamedTuple):
 
     images: Tensor
     masks: Tensor
+    maps: Sequence[Tensor] = ()
+    """What a frozen trunk makes of the images, if that is cached."""
 
 
 class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
@@ -61,12 +69,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         context: Context,
     ) -> None:
         super().__init__(params, dataset, settings, hardware, context)
-        train = dataset.splits["train"]
-        # An epoch sees each pixel about once, so a large image gives many crops.
-        crops = np.repeat(train, list(map(self._count_crops, train)))
-        self.sizes["train"] = len(crops)
-        self.rows = self.limited({"train": crops})["train"]
-        pixels = dataset.class_counts(train)
+        pixels = dataset.class_counts(dataset.splits["train"])
         weights = class_weights(pixels, params.class_balance, dataset.classes, params.class_weights)
         self._class_weights = weights.to(self.device)
 
@@ -96,13 +99,15 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         config |= {"classes": dataset.classes, "values": list(dataset.class_map.classes.values())}
         scaling: Sequence[Sequence[float]] = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
         encoder = None
-        if isinstance(params.model, OnEncoder):
+        if is_on_timm(params.model.name):
             wanted = BackboneConfig.of(params, any_size=True)
             backbone = self.load_backbone(
                 replace(wanted, dilated=params.model.name == "deeplabv3plus")
             )
             scaling, encoder = (backbone.mean, backbone.std), backbone.copy()
             config["backbone"] = backbone.arguments
+            if backbone.licence:
+                config["licence"] = backbone.licence
         if isinstance(dataset.store, VolumeStore):
             mean, std = dataset.store.statistics(dataset.splits["train"])
             axes, layout = 3, torch.channels_last_3d
@@ -119,25 +124,25 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         return BuiltModel(Segmenter(network, config), config, encoder, network, probe)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
-        for loaded in self.loader.training(rows, plain, self.params.crop_size):
+        for loaded in self.image_batches(rows, plain):
             masks = np.full((len(loaded.rows), *loaded.images.shape[2:]), VOID, np.uint8)
             for row, view, place in zip(loaded.rows.tolist(), loaded.views, masks, strict=True):
                 paint_mask(self.dataset.masks.places(row), self.dataset.codes[row], view, place)
-            batch = Batch(loaded.images, to_device(masks, self.device).long())
+            batch = Batch(loaded.images, to_device(masks, self.device).long(), loaded.maps)
             yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
-        logits = self.model(batch.images)
+        with self.giving(batch.maps):
+            logits, masks = self._logits_and_masks(batch)
         if self.own_loss is not None:
-            return self.own_terms(logits, batch.masks)
+            return self.own_terms(logits, masks)
         names, gamma = self.params.loss.name.split("+"), self.params.focal_gamma
-        return loss_terms(names, logits, batch.masks, self._class_weights, gamma, self.ranks.total)
+        return loss_terms(names, logits, masks, self._class_weights, gamma, self.ranks.total)
 
     def predictions(self, rows: Rows) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yield each row with its image and its logits, at the size that the model sees."""
-        pixels = self.eval_batch_size * math.prod(self._tile_shape(rows[0]))
-        for loaded in self.loader.whole(rows, pixels):
-            logits = self.model.tiled(loaded.images, self.eval_batch_size)
+        for loaded, run in self.scoring_batches(rows):
+            logits = self.model.tiled(loaded.images, self.eval_batch_size, run)
             yield from zip(loaded.rows.tolist(), loaded.images, logits, strict=True)
 
     def new_accumulator(self) -> MetricAccumulator:
@@ -193,15 +198,20 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
             },
             example=example_image() if self.config["axes"] == 2 else volume,
             outputs={"mask": FILE},
-            onnx_shape=(channels, *self._tile_shape(self.rows[0])),
+            onnx_shape=(channels, *self.tile_shape(self.splits["train"][0])),
             any_size=True,
         )
 
-    def _tile_shape(self, row: int) -> list[int]:
-        return [min(length, self.params.crop_size) for length in self.loader.shape(row)]
-
-    def _count_crops(self, row: int) -> int:
-        return round(math.prod(max(1, n / self.params.crop_size) for n in self.loader.shape(row)))
+    def _logits_and_masks(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The light model learns at its own stride, or the loss would take most of its time."""
+        if self.params.model.name != "light" or self.own_loss is not None:
+            return self.model(batch.images), batch.masks
+        inputs = self.model.prepared(batch.images)
+        logits = self.model.network(inputs)
+        down, across = (inputs.shape[axis] - batch.images.shape[axis] for axis in (2, 3))
+        masks = functional.pad(batch.masks.byte(), (0, across, 0, down), value=VOID)
+        masks = functional.interpolate(masks[:, None], logits.shape[2:], mode="nearest-exact")
+        return logits, masks[:, 0].long()
 
     def _transformed(self, batch: Batch) -> Batch:
         """Apply the user's transform, to images from 0 to 1 and to volumes in their own units."""
@@ -216,7 +226,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         return Batch(stack_transformed(images) * scale, stack_transformed(masks))
 
 
-class Trainer(TaskTrainer):
+class Trainer(DenseTrainer):
     """Runs a segmentation trial."""
 
     task = TASK

@@ -46,7 +46,8 @@ def pictures(module: SegmentationModule) -> Iterator[tuple[str, Image.Image]]:
 
     batch = next(module.batches([rng.permutation(module.rows)[:TILES]]))
     tiles = [
-        (_overlays(module, i, mask.cpu().numpy())[0], "") for i, mask in zip(*batch, strict=True)
+        (_overlays(module, image, mask.cpu().numpy())[0], "")
+        for image, mask in zip(batch.images, batch.masks, strict=True)
     ]
     yield "augmented", sheet("A training batch", tiles, classes)
 

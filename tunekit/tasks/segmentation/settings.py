@@ -15,7 +15,7 @@ from tunekit.tasks.base.settings import (
     StoreSettings,
     unknown_terms,
 )
-from tunekit.tasks.dense.settings import DenseParams, Side, dense_conflicts
+from tunekit.tasks.dense.settings import DenseParams, Light, Side, dense_conflicts, idle_tiles
 from tunekit.training.settings import Idle, TrainingSettings, idle_with_term
 
 Value = StrictInt | str
@@ -75,10 +75,8 @@ class Terms(Settings):
 class SegmentationParams(DenseParams):
     """The space of a segmentation spec."""
 
-    model: OnEncoder | VolumeUnet | Part = OnEncoder()
+    model: OnEncoder | Light | VolumeUnet | Part = OnEncoder()
     crop_size: Side = 256
-    """The pixels along each axis. What is larger trains on crops, and is scored in tiles."""
-    tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.25
     loss: Terms | Part = Terms()
     focal_gamma: NonNegativeFloat = 2.0
     class_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -86,21 +84,14 @@ class SegmentationParams(DenseParams):
     class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """Weights by the classes' names, which multiply those of `class_balance`."""
 
-    latency_keys = ("crop_size", "tile_overlap")
-
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         space = spec.space
         yield from super().idle(spec)
         yield from idle_with_term(space, "focal", "focal_gamma")
         # Volumes keep their own size, and only a timm encoder shows that the data are images.
-        are_images = any(map(is_on_timm, space.extremes("model")))
-        sizes = space.extremes("image_size")
-        longest = max(max(size) if isinstance(size, list) else size for size in sizes)
-        if are_images and longest <= min(space.extremes("crop_size")):
-            reason = f"every image, of {longest} pixels at most, fits in one crop"
-            for name in ("crop_size", "tile_overlap"):
-                yield Idle(name, reason, "let space.crop_size be less than space.image_size")
+        if any(map(is_on_timm, space.extremes("model"))):
+            yield from idle_tiles(space)
 
 
 class TrialSettings(StoreSettings):
@@ -143,4 +134,5 @@ SCHEMA = Schema(
     },
     training=TrainingSettings,
     conflicts=_conflicts,
+    has_stages=True,
 )

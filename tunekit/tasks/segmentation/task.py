@@ -1,7 +1,7 @@
 """Segmentation outside its trials: its data in words, its checks, defaults and `init` spec."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from tunekit.data.array_store import VolumeStore
 from tunekit.data.cache import cache_folder
@@ -13,8 +13,9 @@ from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
 from tunekit.tasks.base.settings import BACKBONE_KEYS, TRUNK_RATE_KEYS, Conflicts
 from tunekit.tasks.base.template import SpecDraft
+from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, largest_size
 from tunekit.tasks.dense.task import DenseTask
-from tunekit.tasks.segmentation.data import Dataset, find_pairs
+from tunekit.tasks.segmentation.data import Dataset, find_pairs, thin_share
 from tunekit.tasks.segmentation.settings import (
     SegmentationData,
     SegmentationParams,
@@ -25,24 +26,28 @@ from tunekit.tasks.user_code import check_parts
 from tunekit.training.settings import unused
 
 _FOR_IMAGES = """\
-model: {{choice: [fpn, unet, deeplabv3plus]}}
-backbone: {backbone}  # any timm model; `checkpoint: FILE` loads an encoder of your own
-image_size: {image_size}  # the longer side; scores are at the masks' own size
+backbone: auto  # the stages race pretrained backbones under a light decoder; or name a timm model
+# image_size: 448  # the stages choose these three too, unless they are given
+# crop_size: 448  # what is larger is cut into overlapping tiles
+# flip: horizontal  # none if left and right matter; all for views from above
+# model: unet  # or fpn or deeplabv3plus, which are fine-tuned in a search without stages
 """
-_FOR_VOLUMES = "model: unet3d\n"
-_SPACE = """\
-width: {width}  # the decoder's channels
+_FOR_VOLUMES = """\
+model: unet3d
+width: {width}  # the channels of its first level
 crop_size: {crop_size}  # what is larger trains on crops, and is scored in overlapping tiles
 batch_size: {batch_size}
-augment: {{choice: [light, medium]}}  # zooms, crops and colour
-flip: horizontal  # none if left and right matter; all for views from above
-loss: {{choice: [cross_entropy+dice, cross_entropy, focal+dice], default: cross_entropy+dice}}
-class_balance: {{uniform: [0, 0.5], default: 0.25}}  # 1 makes all classes count alike
+augment: {{choice: [light, medium]}}  # zooms and crops
+flip: horizontal  # none if left and right matter; all if no direction does
 lr: {{loguniform: [3e-4, 8e-3], default: 2e-3}}  # `tunekit lr-find` suggests a range
+"""
+_SPACE = """\
+loss: {choice: [cross_entropy+dice, cross_entropy, focal+dice], default: cross_entropy+dice}
+class_balance: {uniform: [0, 0.5], default: 0.25}  # 1 makes all classes count alike
 warmup_epochs: 0.5
 optimizer:  # a choice over a mapping is a branch, with settings of its own
   choice:
-    adamw: {{weight_decay: {{loguniform: [1e-3, 0.3]}}}}
+    adamw: {weight_decay: {loguniform: [1e-3, 0.3], default: 0.05}}
 """
 _HINTS = {
     "classes": "[ground, road]  # names by index, or {road: '#6EC1E4'}; other values are void",
@@ -53,8 +58,16 @@ _CPU = {"backbone": "resnet18.a1_in1k", "width": 64, "crop_size": 256, "batch_si
 _GPU = {"backbone": "resnet50.a1_in1k", "width": 256, "crop_size": 512, "batch_size": 16}
 _CPU_VOLUMES = {"model": "unet3d", "width": 8, "crop_size": 48, "batch_size": 2}
 _GPU_VOLUMES = {"model": "unet3d", "width": 32, "crop_size": 96, "batch_size": 2}
+_VOLUMES_IN_AN_EPOCH = {False: 500, True: 10_000}
 _LEAST_SIDE = 32
 _IMBALANCED = 20
+_LEGIBLE = 7
+"""The width in pixels from which thin regions are found well."""
+_LIGHT_RATE = {"lr": {"loguniform": [1e-3, 2e-2], "default": 6e-3}}
+_LIGHT = {
+    False: {"width": 32, "batch_size": 4, **_LIGHT_RATE},
+    True: {"width": 96, "batch_size": 8, **_LIGHT_RATE},
+}
 
 
 class SegmentationTask(DenseTask[SegmentationData, Dataset]):
@@ -62,6 +75,7 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
 
     name = "segmentation"
     trial_settings = TrialSettings
+    light_settings = _LIGHT
     predict_options = ("pictures", "uncertainty")
     predict_outputs = ("predictions.csv", "classes.json", "masks", "uncertainty", "pictures")
     data_keys = ("masks", "classes", "ignore_index")
@@ -119,8 +133,12 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         spec.document.raise_problems()  # No encoder is to be downloaded for volumes.
         super().check_models(spec, dataset)
 
-    def cost_class(self, params: SegmentationParams) -> Hashable:
-        return super().cost_class(params), round(params.crop_size / 32)
+    def survey(self, data: SegmentationData) -> Survey | None:
+        pairs = find_pairs(data, cache_folder())
+        if pairs.are_volumes:
+            return None
+        thin = thin_share(pairs, cache_folder())
+        return Survey(len(pairs.masks), usual_side(pairs), _LEGIBLE / thin)
 
     def fitted_settings(self, data: SegmentationData, has_gpu: bool) -> dict[str, Any]:
         """Return the settings that suit the machine and the data. Small images keep their size."""
@@ -131,20 +149,22 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         return (_GPU if has_gpu else _CPU) | {"image_size": size}
 
     def draft_spec(self, data: SegmentationData, has_gpu: bool) -> SpecDraft:
-        chosen = self.fitted_settings(data, has_gpu)
-        dataset = self.load_for_init(
-            data, chosen.get("image_size", SegmentationParams().image_size)
+        survey = self.survey(data)
+        size = largest_size(survey, has_gpu) if survey else SegmentationParams().image_size
+        dataset = self.load_for_init(data, cast(int, size))
+        model = (
+            _FOR_IMAGES if survey else _FOR_VOLUMES.format(**self.fitted_settings(data, has_gpu))
         )
-        model = _FOR_VOLUMES if isinstance(dataset.store, VolumeStore) else _FOR_IMAGES
         return SpecDraft(
             facts=self.describe(dataset),
-            space=(model + _SPACE).format(**chosen),
+            space=model + _SPACE,
             metric="miou  # pixel_acc, dice, occupied_iou or val_loss",
             epochs="18  # the most that one trial gets; poor trials stop after 1, 2 or 6",
             trials=24,
             time="30m",
             splits=dataset.splits,
-            epoch_size=self.epoch_size(has_gpu),
+            epoch_size=None if survey else _VOLUMES_IN_AN_EPOCH[has_gpu],
+            search_lines=[STAGES_LINE] if survey else [],
             data_lines=[
                 f"# {key}: {hint}"
                 for key, hint in _HINTS.items()

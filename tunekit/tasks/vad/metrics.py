@@ -37,6 +37,9 @@ def measure(outcomes: Sequence[Outcome], smooth_by_frame: bool = False) -> Metri
     if frames:
         found["frame_auc"] = roc_auc_score(*frames)
         found["frame_ap"] = average_precision_score(*frames)
+        found["label_only_auc"] = roc_auc_score(frames[0], _spread_labels(outcomes))
+    if within := by_frame([outcome for outcome in outcomes if outcome.is_anomalous]):
+        found["anomalous_auc"] = roc_auc_score(*within)
     if normal := [outcome.scores for outcome in outcomes if not outcome.is_anomalous]:
         found["false_alarm_rate"] = float(np.mean(np.concatenate(normal) > ALARM))
     return {name: float(value) for name, value in found.items()}
@@ -56,7 +59,7 @@ def by_video(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
 def by_frame(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray] | None:
     """Return the labels and scores of all frames, if all are labelled and both kinds occur."""
     truths = [outcome.truth for outcome in outcomes if outcome.truth is not None]
-    if len(truths) < len(outcomes) or not _has_both(labels := np.concatenate(truths)):
+    if not 0 < len(truths) == len(outcomes) or not _has_both(labels := np.concatenate(truths)):
         return None
     return labels, np.concatenate([outcome.scores for outcome in outcomes])
 
@@ -72,6 +75,11 @@ def smooth_auc(labels: np.ndarray, scores: np.ndarray) -> float:
     spread = np.sqrt(anomalous.var() + normal.var()) or 1.0
     margins = (anomalous[:, None] - normal) / (_BANDWIDTH * spread)
     return float(0.5 + np.arctan(margins).mean() / np.pi)  # A sigmoid would soon round to 1.
+
+
+def _spread_labels(outcomes: Sequence[Outcome]) -> np.ndarray:
+    """Return the scores of a model that knows each video's label, and nothing about time."""
+    return np.repeat([o.is_anomalous for o in outcomes], [len(o.scores) for o in outcomes])
 
 
 def _as_quantiles(values: np.ndarray) -> np.ndarray:

@@ -4,15 +4,20 @@ An image is known by its file's content, so it can be renamed, moved or copied i
 whose content is gone is known by its name, as after it was turned or tagged.
 """
 
+import hashlib
+import io
 import json
+import os
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from tunekit.data.cache import file_digest
-from tunekit.data.decoding import decode, in_colour
+from tunekit.data.decoding import Source, decode, in_colour
 from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.formats.class_table import clean_label
 from tunekit.data.sheets import path_cell
@@ -51,19 +56,23 @@ class History:
         for place in [*asked, folder]:  # One export can hold the tasks of many batches.
             self._read(place, everything | asked.get(place, {}))
 
-    def answers(self, files: Mapping[int, tuple[str, str]]) -> tuple[dict[int, str], list[str]]:
+    def answers(
+        self, images: Iterable[tuple[int, str, Source]]
+    ) -> tuple[dict[int, str], list[str]]:
         """Return the labels of the rows that were asked for, and notes for the user.
 
-        `files` has each row's name and file. A label is empty where none was given.
+        `images` has each row with its name and its image. A label is empty where none was given.
         """
-        sizes = {size for size, _ in self._labels}
-        likely = {row: Path(f) for row, (_, f) in files.items() if Path(f).stat().st_size in sizes}
-        known = {row: c for row, file in likely.items() if (c := _content(file)) in self._labels}
+        sizes, known, listed = {size for size, _ in self._labels}, {}, {}
+        for row, name, image in images:
+            listed[row] = name
+            if _size(image) in sizes and (content := _content(image)) in self._labels:
+                known[row] = content
         gone = {self._names[c]: c for c in self._labels.keys() - set(known.values())}
-        names = {_comparable(path_cell(files[n][0])): n for n in files.keys() - known}
+        names = {_comparable(path_cell(listed[n])): n for n in listed.keys() - known}
         edited = {names[name]: gone.pop(name) for name in sorted(gone.keys() & names.keys())}
         lost = sorted(name for name, content in gone.items() if self._labels[content])
-        changed = [files[row][0] for row in edited]
+        changed = [listed[row] for row in edited]
         notes = noted(
             changed, "Images that changed since they were asked for, and keep their label"
         )
@@ -87,11 +96,16 @@ class History:
 
 
 def write_batch(
-    batch: Path, items: Sequence[PickedItem], classes: Sequence[str], root: Path
+    batch: Path,
+    items: Sequence[PickedItem],
+    sources: Sequence[Source],
+    classes: Sequence[str],
+    root: Path,
 ) -> dict[str, Path]:
     """Write a CSV to fill in, a contact sheet and tasks for Label Studio into `batch`.
 
-    The folder appears whole or not at all, since its items count as asked for from then on.
+    The folder appears whole or not at all, since its items count as asked for from then on. Where
+    one of the `sources` is bytes, these are written to its item's file, which lies in the batch.
 
     Returns:
         The files, by their names in a `QueryResult`.
@@ -103,7 +117,7 @@ def write_batch(
         ]
         for rank, item in enumerate(items, 1)
     ]
-    images = [in_colour(decode(item.file, _TILE, whole=True)[0]) for item in items]
+    images = [in_colour(decode(source, _TILE, whole=True)[0]) for source in sources]
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
         (draft := Path(scratch, batch.name)).mkdir()
         formats.write_sheet(draft / _FILES["csv"], items)
@@ -113,19 +127,36 @@ def write_batch(
         sheet.save(draft / _FILES["sheet"])
         formats.write_tasks(draft / _FILES["label_studio"], items, root)
         formats.write_config(draft / _FILES["label_studio_config"], classes)
-        record(draft, items)
+        for item, source in zip(items, sources, strict=True):
+            if isinstance(source, bytes):
+                (file := draft / item.file.relative_to(batch)).parent.mkdir(exist_ok=True)
+                file.write_bytes(source)
+        record(draft, {item.name: source for item, source in zip(items, sources, strict=True)})
         draft.rename(batch)
     return {key: batch / name for key, name in _FILES.items()}
 
 
-def record(batch: Path, items: Sequence[PickedItem]) -> None:
+def file_of(source: Source, batch: Path, rank: int) -> Path:
+    """Return the file in which whoever labels finds an image. One from Parquet gets a new one."""
+    if not isinstance(source, bytes):
+        return Path(os.path.normpath(source))  # Resolving would follow links out of the data.
+    with Image.open(io.BytesIO(source)) as image:
+        return batch / "images" / f"{rank:04}.{str(image.format).lower()}"
+
+
+def record(batch: Path, images: Mapping[str, Source]) -> None:
     """Note in `batch` the name and the content of each image that it asks for."""
-    asked = {path_cell(item.name): _content(item.file) for item in items}
+    asked = {path_cell(name): _content(image) for name, image in images.items()}
     (batch / _ASKED).write_text(json.dumps(asked), encoding="utf-8")
 
 
-def _content(file: Path) -> Content:
-    return file.stat().st_size, file_digest(file)
+def _size(image: Source) -> int:
+    return len(image) if isinstance(image, bytes) else Path(image).stat().st_size
+
+
+def _content(image: Source) -> Content:
+    sha = hashlib.sha256(image).hexdigest() if isinstance(image, bytes) else file_digest(image)
+    return _size(image), sha
 
 
 def _asked_in(batch: Path) -> dict[str, Content]:

@@ -22,7 +22,7 @@ from tunekit.tasks.active_learning.campaign import Picker, Picks, sample
 from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.pools import UNKNOWN, ClassificationPool
 from tunekit.tasks.active_learning.query import PickedItem, QueryResult
-from tunekit.tasks.active_learning.query.batches import History, write_batch
+from tunekit.tasks.active_learning.query.batches import History, file_of, write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.active_learning.task import model_task
 from tunekit.tasks.classification.data import (
@@ -45,7 +45,7 @@ class PartlyLabelled:
     dataset: Dataset
     """The data set, whose train split has all images that can be used."""
     names: list[str]
-    files: list[str]
+    listing: ImageListing
     labelled: Rows
     candidates: Rows
     """The rows that are unlabelled, never asked for, and no duplicate of another image."""
@@ -82,10 +82,14 @@ def next_batch(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResu
             heuristic, picks = _pick(learner, found, count, spec.search.seed)
         except (FloatingPointError, UnsupportedModel) as error:
             raise TunekitError(str(error)) from error
-        items = _items(learner, found, picks)
+        wanted = set(picks.rows.tolist())
+        images = {row: each for row, each in enumerate(found.listing.images()) if row in wanted}
+        sources = [images[row] for row in picks.rows]
+        places = [file_of(each, earlier.next_batch, n) for n, each in enumerate(sources, 1)]
+        items = _items(learner, found, picks, places)
     root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))
     root = root if path.is_dir() else root.parent
-    files = write_batch(earlier.next_batch, items, classes, root)
+    files = write_batch(earlier.next_batch, items, sources, classes, root)
     return QueryResult(
         items, heuristic, classes, len(found.labelled), left, **files, document_root=root
     )
@@ -95,13 +99,13 @@ def read_partly_labelled(
     path: Path, data: ClassificationData, side: int, history: History
 ) -> PartlyLabelled:
     """Return the images at `path`, stored at `side` pixels, with the labels of `history` too."""
-    listing = _listing(path, data)
+    listing = read_listing(path, data, unlabelled=True)
     store = ImageStore.of(listing, side, cache_folder())
-    files = list(map(str, listing.images()))
     names, labels = (listing.table[column].to_pylist() for column in ("name", "label"))
     errors, splits = store.table["error"].to_pylist(), listing.table["split"].to_pylist()
     rows = [n for n, split in enumerate(splits) if split in (None, "train") and not errors[n]]
-    answers, notes = history.answers({row: (names[row], files[row]) for row in rows})
+    usable, images = set(rows), enumerate(listing.images())
+    answers, notes = history.answers((n, names[n], image) for n, image in images if n in usable)
     own = sorted({labels[row] for row in rows} - {""})
     answers = {row: _as_spelled_in(own, answer) for row, answer in answers.items()}
     notes += listing.notes + _new_classes(own, answers.values())
@@ -134,14 +138,7 @@ def read_partly_labelled(
     parts = {"train": used, "val": used[:0], "test": used[:0]}
     # A model needs a head to be built, even if there is nothing to train it on.
     dataset = Dataset(store, classes or [""], known, parts, unreadable=unreadable, notes=notes)
-    return PartlyLabelled(dataset, names, files, labelled, _one_of_each(candidates, digests))
-
-
-def _listing(path: Path, data: ClassificationData) -> ImageListing:
-    listing = read_listing(path, data, unlabelled=True)
-    if str(listing.files[0]).lower().endswith(".parquet"):
-        raise UserError(f"{path} holds Parquet, and whoever labels needs image files")
-    return listing
+    return PartlyLabelled(dataset, names, listing, labelled, _one_of_each(candidates, digests))
 
 
 def _as_spelled_in(classes: Sequence[str], label: str) -> str:
@@ -198,7 +195,9 @@ def _pick(learner: Learner, found: PartlyLabelled, count: int, seed: int) -> tup
     return learner.params.heuristic.name, picker.pick(found.candidates, count)
 
 
-def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[PickedItem]:
+def _items(
+    learner: Learner, found: PartlyLabelled, picks: Picks, files: Sequence[Path]
+) -> list[PickedItem]:
     classes, rows = found.dataset.classes, np.sort(picks.rows)
     predictions: dict[int, tuple[str, float]] = {}
     if len(classes) > 1:
@@ -209,15 +208,6 @@ def _items(learner: Learner, found: PartlyLabelled, picks: Picks) -> list[Picked
         }
     scores: Sequence[float | None] = picks.scores or [None] * len(rows)
     return [
-        PickedItem(
-            found.names[row],
-            _absolute(found.files[row]),
-            score,
-            *predictions.get(row, (None, None)),
-        )
-        for row, score in zip(picks.rows, scores, strict=True)
+        PickedItem(found.names[row], file, score, *predictions.get(row, (None, None)))
+        for row, file, score in zip(picks.rows, files, scores, strict=True)
     ]
-
-
-def _absolute(file: str) -> Path:
-    return Path(os.path.normpath(file))  # Resolving would follow links out of the data's folder.
