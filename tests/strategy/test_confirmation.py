@@ -91,6 +91,17 @@ def test_one_that_does_not_fit_is_skipped_and_takes_no_time(search, reason):
     assert reason in confirmer.plan(state, 0).reason and confirmer.reserve(state, 1000) == 0
 
 
+@pytest.mark.parametrize(("trials", "is_reserved"), [(15, False), (16, True)])
+def test_a_search_in_stages_sets_no_time_aside_while_it_has_few_trials(trials, is_reserved):
+    unhurried = read_spec(own_spec("Curve", epochs=4, scheduler="none", trials=trials))
+    state, _ = replay(unhurried, lambda params, epoch: true_score(params["x"], epoch))
+    search = unhurried.search.model_copy(
+        update={"scheduler": "stages", "trials": None, "time": 999}
+    )
+    search = search.model_copy(update={"confirm": "auto"})
+    assert bool(Confirmer(search, 4, 1).reserve(state, 999)) == is_reserved
+
+
 def test_time_that_the_trials_have_left_over_goes_to_the_confirmation():
     state, confirmer = searched(trials=99, time=60)
     plan = confirmer.plan(state, 50)

@@ -61,7 +61,7 @@ class Confirmer:
         if not state.opened.pausable and state.leaders(1)[0].state != "complete":
             return 0  # How long a function takes is known only once one has ended.
         for design in self._designs(state):
-            if self._is_affordable(state, design, seconds_left):
+            if self._is_affordable(state, design, seconds_left) and self._is_due(state, design):
                 return self._with_slack(state, self._seconds(state, design))
         return 0
 
@@ -134,6 +134,11 @@ class Confirmer:
 
     def _is_needless(self, state: SearchState) -> bool:
         return self._is_auto and any(map(self._is_exact, state.leaders(1)))
+
+    def _is_due(self, state: SearchState, design: Design) -> bool:
+        """Whether time may be set aside yet. In stages, the first trials are quick stand-ins."""
+        is_staged = self._is_auto and self._search.scheduler == "stages"
+        return not is_staged or len(design[0]) * design[1] <= _AUTO_SHARE * len(state.trials)
 
     def _designs(self, state: SearchState) -> Iterator[Design]:
         """Yield the designs that do not have too many reruns, the largest first."""

@@ -35,7 +35,7 @@ _HANDICAP = 0.05
 """A quick probe is noisy, so it has to win by this share of its score to upset the usual order."""
 _LEAST_SIZE_SHARE, _LEAST_SAMPLES = 0.7, 256
 """A probe gives up images, down to so many, before it shrinks them to less than this share."""
-_HEAD_SHARE = 0.45
+_HEAD_SHARE = 0.35
 """The decoder gets at least this share of a probe's time, unless it needs less."""
 _SCORING_SHARE, _STEP_UP = 0.08, 1.5
 _STAGE_KEYS = ("backbone", "image_size", "crop_size", "freeze", "samples", "repeats", "max_epochs")
