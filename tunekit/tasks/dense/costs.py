@@ -16,9 +16,11 @@ _QUICK_PARAMETERS = 40e6
 """The first and the third of those grow with the size of a model that has more parameters."""
 _HEAD_SECONDS_A_PIXEL = 2.5e-7
 """The time to train the decoder, on one core of the reference machine."""
+_HEAD_EXPONENT = 0.85
+"""That time grows more slowly than the pixels, since a step has overheads."""
 _FORWARD_SHARE = 0.35
-"""The share of that time which its forward pass takes."""
-_ATTENTION_PIXELS = 450_000
+"""The share of it that the forward pass takes."""
+_ATTENTION_PIXELS = 1_500_000
 """In an image of so many pixels, a transformer's attention takes as long as its other layers."""
 _FIRST_GUESS = 1.7
 """Until a trial has measured the machine, it is taken for so many cores of the reference one."""
@@ -150,7 +152,7 @@ class CostModel:
         if not self._timed:
             return self._pixels(params) * _HEAD_SECONDS_A_PIXEL / _FIRST_GUESS
         other, metrics = self._most_alike(params)
-        return self._pixels(params) / self._pixels(other) / metrics[TRAINED]
+        return (self._pixels(params) / self._pixels(other)) ** _HEAD_EXPONENT / metrics[TRAINED]
 
     def _image_seconds(self, params: Params) -> float:
         """Return the time to score an image from its maps. The metrics take as long at any size."""
