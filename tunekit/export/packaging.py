@@ -54,6 +54,8 @@ class ExportInfo:
     """Whether the ONNX graph should take inputs of other sizes."""
     onnx_image: Tensor | None = None
     """For a detector, an image with objects, on which its ONNX graph is checked. It is not kept."""
+    libraries: Sequence[str] = ()
+    """What the inference code needs for this model, without an import statement that says so."""
     caveat: str | None = None
     """A limit of the exported model, which is shown with the result."""
 
@@ -77,7 +79,7 @@ def package_model(
         caveat = "its own code imports tunekit, so it loads only where that is installed"
         add_findings(folder, {"Model": caveat})
     # The public index has another project of that name.
-    requirements = requirements_for(modules - {"tunekit"})
+    requirements = requirements_for({*modules, *info.libraries} - {"tunekit"})
     about = {key: config[key] for key in _METADATA if key in config}
     write_mlmodel(folder, loader, info.example, info.outputs, requirements, about)
     if note := _add_onnx(folder, inference, info):

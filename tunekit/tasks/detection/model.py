@@ -31,6 +31,7 @@ from tunekit.tasks.dense.geometry import Window, tile_windows
 from tunekit.tasks.dense.model import DenseModel, Trunk, as_batch, padded
 from tunekit.tasks.detection.light import LightDetector, Limits
 from tunekit.tasks.detection.light import Objects as Objects
+from tunekit.tasks.detection.pretrained import LIBRARY, TransformersDetector, build_untrained
 
 LEAST_SCORE = 0.05
 """Weaker predictions are dropped, as COCO's detectors do."""
@@ -73,16 +74,23 @@ def first_label(model: str) -> int:
 
     Two-stage detectors, and by convention the user's own, keep the label 0 for the background.
     """
-    return 0 if model.startswith(("fcos", "retinanet", "light")) and ":" not in model else 1
+    return (
+        0 if model.startswith(("fcos", "retinanet", "light", LIBRARY)) and ":" not in model else 1
+    )
 
 
 def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
-    """Return the untrained detector of `config`. Without a `trunk`, it is torchvision's whole."""
+    """Return the detector of `config` around `trunk`, or without one, a whole untrained one.
+
+    A model of `transformers` is all in its `trunk`.
+    """
     model, nms = config["model"], config["nms_iou"]
     labels = len(config["classes"]) + first_label(model["name"])
     limits = {"score_thresh": LEAST_SCORE, "nms_thresh": nms, "detections_per_img": config["most"]}
     if first_label(model["name"]):
         limits = {f"box_{key}": value for key, value in limits.items()}
+    if model["name"] == LIBRARY:
+        return TransformersDetector(trunk or build_untrained(config), Limits(**limits))
     if trunk is None:
         return get_model(model["name"], weights_backbone=None, num_classes=labels, **limits)
     anchors, width = config["anchors"], config["width"]

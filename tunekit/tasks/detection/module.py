@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -37,16 +38,21 @@ from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.inference import in_own_pixels
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, best_threshold, measure
 from tunekit.tasks.detection.model import Detector, Objects, build_network, fit_anchors
+from tunekit.tasks.detection.pretrained import LIBRARY, load_pretrained
 from tunekit.tasks.detection.settings import (
     CocoDetector,
     DetectionParams,
+    Transformers,
     TrialSettings,
     is_on_timm,
 )
 from tunekit.tasks.detection.task import TASK
 from tunekit.training.module import Terms, as_terms
+from tunekit.training.settings import branch_extremes
 
 _LEAST_DETECTIONS = 100
+_PROBE_WITH_QUERIES = (1, 3, 192, 256)
+"""RT-DETR needs an image that has a position for each of its queries."""
 _OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores": list_of(NUMBER)}
 
 
@@ -89,7 +95,9 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         if any(map(is_on_timm, models)):
             yield from trunk_problems(spec)
         for name in models:
-            if not is_on_timm(name):
+            if name == LIBRARY:
+                yield from _transformers_problems(spec.space)
+            elif not is_on_timm(name):
                 yield from _coco_problems(name, spec.space)
 
     def build_model(self) -> BuiltModel[Detector]:
@@ -99,9 +107,13 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         config |= {"crop_size": params.crop_size, "tile_overlap": params.tile_overlap}
         config |= {"classes": dataset.classes, "ids": dataset.ids}
         config["most"] = max(_LEAST_DETECTIONS, int(np.bincount(boxes.rows).max()))
-        trunk, norms = None, []
+        trunk, norms, probe = None, [], PROBE
         if isinstance(params.model, Part):
             network = self.build_own_model(params.model)
+        elif isinstance(params.model, Transformers):
+            whole, described = load_pretrained(params.model.source, dataset.classes)
+            network = build_network(config := config | described, whole)
+            trunk, probe = _backbone_of(whole), _PROBE_WITH_QUERIES
         elif isinstance(params.model, CocoDetector):
             config |= {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
             network = build_network(config, None)
@@ -122,7 +134,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
             network = build_network(config, trunk)
             if params.model.name == "light":
                 network.to(memory_format=torch.channels_last)
-        return BuiltModel(Detector(network, config), config, trunk, network, PROBE, norms)
+        return BuiltModel(Detector(network, config), config, trunk, network, probe, norms)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         for loaded in self.image_batches(rows, plain):
@@ -180,7 +192,13 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         row = self.dataset.boxes.plain_in(self.splits["train"]).rows[:1]
         image = next(self.loader.whole(row, pixels=1)).images[0]
         tile = image[:, *self.loader.tiles(row)[0].window].cpu()
-        return ExportInfo(config=config, example=example_image(), outputs=_OUTPUTS, onnx_image=tile)
+        return ExportInfo(
+            config=config,
+            example=example_image(),
+            outputs=_OUTPUTS,
+            onnx_image=tile,
+            libraries=[LIBRARY] if LIBRARY in self.config else [],
+        )
 
     def _transformed(self, batch: Batch) -> Batch:
         images, targets = [], []
@@ -245,3 +263,25 @@ def _coco_problems(name: str, space: Group) -> Problems:
     else:
         trunk = get_model(name, weights_backbone=None).backbone.body
         yield from freeze_problems(name, space.extremes("freeze"), partial(find_module, trunk))
+
+
+def _backbone_of(model: nn.Module) -> nn.Module:
+    """Return the backbone of a model of `transformers`. One without, such as YOLOS, is its own."""
+    named = (module for name, module in model.named_modules() if name.endswith("backbone"))
+    return next(named, cast(nn.Module, model.base_model))
+
+
+def _transformers_problems(space: Group) -> Problems:
+    if not find_spec(LIBRARY):
+        yield "model", f"it needs tunekit's extra `{LIBRARY}`"
+        return
+    for source in branch_extremes(space, "model", LIBRARY, "source"):
+        try:
+            trunk = _backbone_of(load_pretrained(source, ["object"])[0])
+        except Exception as error:  # The hub's client and each architecture have their own.
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+            yield "model", f"{source} cannot be loaded as a detector ({cause})"
+        else:
+            yield from freeze_problems(
+                source, space.extremes("freeze"), partial(find_module, trunk)
+            )

@@ -28,6 +28,7 @@ _TERMS = {
     "faster": ["classifier", "box_reg", "objectness", "rpn_box_reg"],
     "fcos": ["classification", "bbox_regression", "bbox_ctrness"],
     "light": ["classification", "bbox_regression"],
+    "transformers": ["set_prediction"],
     "retinanet": ["classification", "bbox_regression"],
 }
 
@@ -70,10 +71,18 @@ class CocoDetector(Settings):
     ]
 
 
+class Transformers(Settings):
+    """A detector of the `transformers` library, which starts from its published weights."""
+
+    name: Literal["transformers"] = "transformers"
+    source: Annotated[str, Field(min_length=1)] = "PekingU/rtdetr_v2_r18vd"
+    """Its name on the Hugging Face hub, or the absolute path of a folder."""
+
+
 class DetectionParams(DenseParams):
     """The space of a detection spec."""
 
-    model: FasterRcnn | OneStage | Light | CocoDetector | Part = FasterRcnn()
+    model: FasterRcnn | OneStage | Light | CocoDetector | Transformers | Part = FasterRcnn()
     width: Annotated[int, Field(ge=32, multiple_of=16)] = 64
     nms_iou: Overlap = 0.5
     score_threshold: Fraction | Literal["auto"] = 0.5

@@ -1,6 +1,7 @@
 """Detection outside its trials: its data in words, its defaults, and its `init` spec."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from tunekit.data.splits import used_rows
 from tunekit.data.store import usual_side
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, in_pixels, split_sizes
+from tunekit.tasks.base.settings import AUTO, is_automatic
 from tunekit.tasks.base.template import SpecDraft
-from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, largest_size
+from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, allows_probes, largest_size
 from tunekit.tasks.dense.sample import SAMPLE_SIDE, sample_folder
 from tunekit.tasks.dense.task import DenseTask
 from tunekit.tasks.detection.data import Dataset, box_shares, read_listing
-from tunekit.tasks.detection.settings import DetectionData, TrialSettings
+from tunekit.tasks.detection.settings import DetectionData, DetectionParams, TrialSettings
 from tunekit.tasks.user_code import check_parts
 
 _SPACE = """\
@@ -35,6 +37,20 @@ optimizer:  # a choice over a mapping is a branch, with settings of its own
 _CPU = {"backbone": "resnet18.a1_in1k", "width": 64, "image_size": 320, "batch_size": 8}
 
 _GPU = {"backbone": "resnet50.a1_in1k", "width": 256, "image_size": 640, "batch_size": 16}
+
+_PRETRAINED: dict[str, Any] = {
+    "model": "transformers",
+    "backbone": DetectionParams().backbone,
+    "image_size": 640,
+}
+_PRETRAINED |= {"batch_size": 8, "lr": 1e-4, "trunk_lr": 1e-5, "grad_clip": 0.1}
+"""The rates and the clipping are those that DETR and RT-DETR were trained with."""
+_PRETRAINED_RANGES = {
+    "lr": {"loguniform": [3e-5, 5e-4], "default": 1e-4},
+    "trunk_lr": {"loguniform": [3e-6, 1e-4], "default": 1e-5},
+    "augment": {"choice": ["medium", "light", "strong"]},
+}
+_FOR_STAGES = ("model", "freeze", "augment", "width")
 
 _LEGIBLE = 28
 """The side in pixels from which boxes are found well, which is two of a transformer's patches."""
@@ -86,6 +102,17 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
     def describe_sizes(self, dataset: Dataset) -> str:
         of_boxes = in_pixels(dataset.boxes.sides().max(axis=1))
         return f"{super().describe_sizes(dataset)}; a box's is {of_boxes}"
+
+    def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
+        """With a GPU, `backbone: auto` prefers a pretrained detector, if its library is there."""
+        given, space = spec.document.data.get("space") or {}, spec.space
+        is_open = space.extremes("backbone") == [AUTO] and allows_probes(spec)
+        is_preferred = has_gpu and is_open and given.keys().isdisjoint(_FOR_STAGES)
+        if space.extremes("model") == ["transformers"] or (
+            is_preferred and find_spec("transformers")
+        ):
+            return _PRETRAINED | (_PRETRAINED_RANGES if is_automatic(spec) else {})
+        return super().defaults(spec, has_gpu)
 
     def survey(self, data: DetectionData) -> Survey:
         path = Path(data.path) if data.path else sample_folder(cache_folder())
