@@ -13,6 +13,7 @@ import timeit
 import venv
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -125,39 +126,46 @@ def memory():
         print(f"a pool of {count:,}: {private:.0f} MB private, {peak:.0f} MB in all", flush=True)
 
 
-def searched(name, *overrides):
+def searched(name, cache, *overrides):
     """The search is kept, for its pictures."""
     folder = tempfile.mkdtemp(prefix=f"{name}-")
     places = ["--out", f"{folder}/search", f"tracking.uri=sqlite:///{folder}/mlflow.db"]
-    run = measure(search("active_learning", "--data", data(name), *places, *overrides))
+    run = measure(search("active_learning", "--data", data(name), *places, *overrides), cache=cache)
     best, trials = run.result["best"], len(run.result["trials"])
     print(f"{folder}: {trials} trials in {run.seconds:.0f} s; {best}", flush=True)
     return best["params"]
 
 
-def accuracies(trial):
-    """Return the accuracies on the test split, at 150 and 300 labels."""
+def accuracies(counts, trial):
+    """Return the accuracies on the test split, at these counts of labels."""
     trainer, found = build(*trial), []
-    for labels in (150, 300):
+    for labels in counts:
         trainer.campaign.advance_to(labels)
         found.append(trainer.evaluate("test")["acc1"])
     return found
 
 
-def mnist():
+def beside_random(name, overrides, counts):
     """The winner is trained again on seeds that the search did not see."""
-    winner = searched("mnist", *MNIST, "search.time=30m")
-    trainer, _, context = trial_of("active_learning", MNIST, data("mnist"))
-    random = winner | {"heuristic": {"name": "random"}}
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        for name, params in {"winner": winner, "random": random}.items():
-            trials = [(trainer, params, replace(context, seed=seed)) for seed in SEEDS]
-            found = np.array(list(pool.map(accuracies, trials)))
-            print(f"{name} at 150 and 300 labels: {found.mean(0).round(3)}, of {found.tolist()}")
+    with tempfile.TemporaryDirectory() as cache:
+        winner = searched(name, cache, *overrides)
+        os.environ["TUNEKIT_CACHE"] = cache
+        trainer, _, context = trial_of("active_learning", overrides, data(name))
+        random = winner | {"heuristic": {"name": "random"}}
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            for side, params in {"winner": winner, "random": random}.items():
+                trials = [(trainer, params, replace(context, seed=seed)) for seed in SEEDS]
+                found = np.array(list(pool.map(partial(accuracies, counts), trials))).round(3)
+                print(f"{side} at {counts} labels: {found.mean(0).round(3)}, of {found.tolist()}")
+    del os.environ["TUNEKIT_CACHE"]
+
+
+def mnist():
+    beside_random("mnist", [*MNIST, "search.time=30m"], (150, 300))
 
 
 def flowers():
-    searched("flowers", "data.label_budget=200", "search.time=5m")
+    beside_random("flowers", ["data.label_budget=200", "search.time=5m"], (50, 200))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import load_model
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torchvision.models import detection, get_model
@@ -300,5 +300,5 @@ def load_detector(folder: str | Path, network: nn.Module | None = None) -> Detec
     elif network is None:
         raise ValueError(f"the winner is one's own model; build {config['model']} as `network`")
     model = Detector(network, config)
-    load_model(model, Path(folder, "model.safetensors"))
+    model.load_state_dict(load_file(Path(folder, "model.safetensors")))
     return model.eval()

@@ -51,6 +51,7 @@ class TransformersDetector(nn.Module):
 def load_pretrained(source: str, classes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
     """Return the model at `source` with a new head for `classes`, and its part of `model.json`."""
     library = import_module(LIBRARY)
+    library.logging.set_verbosity_error()  # It would report the new head as a mismatch.
     model = library.AutoModelForObjectDetection.from_pretrained(
         source, id2label=dict(enumerate(classes)), ignore_mismatched_sizes=True
     )
