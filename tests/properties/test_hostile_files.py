@@ -116,5 +116,5 @@ def test_outputs_for_paths_that_climb_stay_in_their_folder(tmp_path, monkeypatch
     items = [PickedItem(name, Path(name).resolve(), None, "../cat", 1.0) for name in names]
     monkeypatch.chdir(tmp_path)
     before = written_outside(out)
-    write_batch(out / "batch-001", items, ["../cat"], tmp_path)
+    write_batch(out / "batch-001", items, [item.file for item in items], ["../cat"], tmp_path)
     assert written_outside(out) == before

@@ -95,6 +95,11 @@ DENSE_CHANGES = BACKBONE_CHANGES | {
     "augment": change("augment", "medium"),
     "flip": change("flip", "all"),
     "transform": change("transform", part("darken_labelled")),
+    "crop_size": change("crop_size", 32),
+    "samples": change("samples", 20),
+    "repeats": change("repeats", 2, samples=4, **{"search.epoch_size": None}),
+    "max_epochs": change("max_epochs", 2),
+    "model.dropout": within("model", "light", "dropout", 0.5),
 }
 
 CNN_WIDTHS = tuple(
@@ -157,6 +162,7 @@ CASES = {
             "model.proposals": within("model", "faster_rcnn", "proposals", 10),
             "model.samples": within("model", "faster_rcnn", "samples", 8),
             "model.depth": within("model", "retinanet", "depth", 1),
+            "tile_overlap": change("tile_overlap", 0.7, crop_size=40, score_threshold=0),
             "nms_iou": change("nms_iou", 0.1),
             "score_threshold": change("score_threshold", 0),
             "metric": change("metric", part("boxes_counted")),
@@ -180,7 +186,6 @@ CASES = {
                 "min_epochs", 4, patience=1, lr=0, model=instead_of("fpn", "Painter")
             ),
             "model": change("model", "unet"),
-            "crop_size": change("crop_size", 32),
             "tile_overlap": change("tile_overlap", 0.7, crop_size=32),
             "loss": change("loss", "focal"),
             "focal_gamma": change("focal_gamma", 1, loss="focal"),

@@ -146,7 +146,7 @@ def batches(root):
     items = [PickedItem(f"unlabelled/{file.name}", file, None, None, None) for file in files]
     batch, (one, two, three, _) = root / "queries/batch-001", (item.name for item in items)
     write(batch / "labels.csv", f"rank,path,label,score\n1,{one},café,0.5\n2,{two},,0.25\n")
-    record(batch, items)
+    record(batch, {item.name: item.file for item in items})
     annotations = [{"result": [{"value": {"choices": ["red"]}}]}]
     tasks = [{"data": {"path": two}, "annotations": annotations}, {"path": three, "label": "red"}]
     write(batch / "export.json", json.dumps(tasks))

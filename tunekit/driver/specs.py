@@ -119,7 +119,7 @@ def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
     """
     document, stored = spec.document, earlier.opened.spec
     is_shipped = document.source == str(built_in_specs().get(str(spec.task)))
-    gained_stages = "samples" in spec.space.members and "samples" not in stored["space"]
+    gained_stages = "max_val_size" in spec.resolved()["data"].keys() - stored["data"].keys()
     if not (is_shipped and gained_stages and stored["task"] == spec.task):
         return spec
     older = read_document({"task": spec.task, "space": stored["space"]})

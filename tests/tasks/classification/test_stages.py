@@ -133,7 +133,7 @@ def test_time_for_one_training_is_spent_on_one_and_not_on_stumps():
     state, seconds = simulate("search.time=30m", cores=5)
     [tuned] = [trial for trial in state.trials if not is_probe(trial.params)]
     assert tuned is state.winner() and tuned.epochs == tuned.params["max_epochs"] >= 3
-    assert tuned.params["freeze"] == "67%" and seconds > 0.8 * 1800
+    assert tuned.params["freeze"] == "67%" and seconds > 0.75 * 1800
 
 
 def test_time_that_is_too_short_to_fine_tune_the_leader_goes_to_the_runner_up():

@@ -38,7 +38,7 @@ def shipped(*overrides, data=STREETS, legible=400, gpus=0, task="segmentation", 
         return fit_defaults(spec, earlier, [Machine(2, gpus)])
 
 
-def simulate(*overrides, data=STREETS, cores=2, merits=None, slots=1, **machine):
+def simulate(*overrides, data=STREETS, cores=2, merits=None, **machine):
     """Return the state after a search, and the clock when its winner would be delivered."""
     spec = shipped(*overrides, data=data, **machine)
     planner = DensePlanner(spec.space, spec.goal, data, spec.search.epochs)
@@ -61,9 +61,7 @@ def simulate(*overrides, data=STREETS, cores=2, merits=None, slots=1, **machine)
         return seconds / params["max_epochs"]
 
     state.apply(opening(spec))
-    workload = Workload(
-        score, epoch_seconds, lambda _: 1, slots, lambda p: p["max_epochs"], planner
-    )
+    workload = Workload(score, epoch_seconds, lambda _: 1, 1, lambda p: p["max_epochs"], planner)
     run = Simulation(spec, workload, state)
     run.run()
     state.apply(SearchClosed(outcome="finished", elapsed=run.now))
@@ -94,7 +92,7 @@ def test_a_clear_win_in_the_race_upsets_the_usual_order_and_a_narrow_one_does_no
 
 
 def test_much_time_fine_tunes_and_then_lets_optuna_vary_the_better_kind():
-    state, _ = simulate("search.time=4h", "search.trials=14", cores=2000, gpus=1, slots=2)
+    state, _ = simulate("search.time=4h", "search.trials=14", cores=2000, gpus=1)
     tuned = [trial for trial in state.trials if not is_probe(trial.params)]
     assert len({trial.params["trunk_lr"] for trial in tuned}) == len(tuned) > 3
     assert state.winner() in tuned and state.winner().params["freeze"] == "none"

@@ -41,13 +41,15 @@ class _Shard:
     has_paths: bool
     """Whether the image column holds only the paths of files."""
 
-    def images(self) -> Iterator[Path | bytes]:
-        """Yield the images of the labelled rows."""
+    def images(self, unlabelled: bool) -> Iterator[Path | bytes]:
+        """Yield the images of the labelled rows, or with `unlabelled`, of all."""
         for cell, example in zip(_cells(self.file, self.image_column), self.examples, strict=False):
             image = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
-            if example.label and isinstance(image, str):
+            if not (example.label or unlabelled):
+                continue
+            if isinstance(image, str):
                 yield self.file.parent / image
-            elif example.label:
+            else:
                 yield image if isinstance(image, bytes) else b""
 
 
@@ -73,17 +75,18 @@ class ParquetReader(Reader):
         shards = [
             _read_shard(file, file.relative_to(root), len(files) > 1, options) for file in files
         ]
-        examples = [example for shard in shards for example in shard.examples if example.label]
+        unlabelled = self.request.unlabelled
+        examples = [e for shard in shards for e in shard.examples if e.label or unlabelled]
         if not examples:
             raise UserError(f"{path} has no row with a label")
         if blank := sum(len(shard.examples) for shard in shards) - len(examples):
             notes.append(f"Passed over {blank:,} rows that have no label")
-        images = (image for shard in shards if shard.has_paths for image in shard.images())
+        images = (image for each in shards if each.has_paths for image in each.images(unlabelled))
         linked = [image for image in images if isinstance(image, Path)]
         return ImageListing(
             table=to_table(examples, shards[0].classes),
             files=[*files, *linked],
-            images=lambda: (image for shard in shards for image in shard.images()),
+            images=lambda: (image for shard in shards for image in shard.images(unlabelled)),
             notes=notes,
         )
 

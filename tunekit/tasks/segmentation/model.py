@@ -189,7 +189,7 @@ class Segmenter(DenseModel):
         if max(shape) <= self.crop_size:
             return run(inputs).float()
         windows = tile_windows(shape, self.crop_size, self._overlap)
-        tiles = [(n, list(window)) for n, window in product(range(len(inputs)), windows)]
+        tiles: list[tuple[int, Any]] = list(product(range(len(inputs)), windows))
         sums = inputs.new_zeros(len(inputs), len(self.classes), *shape)
         totals = inputs.new_zeros(len(inputs), 1, *shape)
         weights = _tent(tile_shape(shape, self.crop_size), inputs.device)
