@@ -189,16 +189,16 @@ class Segmenter(DenseModel):
         if max(shape) <= self.crop_size:
             return run(inputs).float()
         windows = tile_windows(shape, self.crop_size, self._overlap)
-        tiles: list[tuple[int, Any]] = list(product(range(len(inputs)), windows))
+        tiles = list(product(range(len(inputs)), windows))
         sums = inputs.new_zeros(len(inputs), len(self.classes), *shape)
         totals = inputs.new_zeros(len(inputs), 1, *shape)
         weights = _tent(tile_shape(shape, self.crop_size), inputs.device)
         for start in range(0, len(tiles), batch_size):
             chosen = tiles[start : start + batch_size]
-            found = run(torch.stack([inputs[n, :, *spans] for n, spans in chosen]))
+            found = run(torch.stack([inputs[n][:, *spans] for n, spans in chosen]))
             for (n, spans), logits in zip(chosen, found, strict=True):
-                sums[n, : len(logits), *spans] += logits * weights
-                totals[n, :, *spans] += weights
+                sums[n][: len(logits), *spans] += logits * weights
+                totals[n][:, *spans] += weights
         return sums.div_(totals)[:, : found.shape[1]]
 
     @torch.no_grad()
