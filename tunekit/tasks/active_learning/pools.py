@@ -116,7 +116,8 @@ class ClassificationPool(Pool):
         self.module = ClassificationModule(chosen, hidden, settings, hardware, context)
         self._balanced = params.balanced
         self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
-        self.module.keep_features("train")
+        for split in ("train", "test"):  # At the end of a search, there would be no time for this.
+            self.module.keep_features(split)
 
     def sample_probabilities(self, rows: Rows) -> NDArray[np.float64] | None:
         return balance(self._known[rows]) if self._balanced else None
