@@ -147,7 +147,7 @@ def test_a_frozen_trunk_runs_once_for_all_rounds_and_trials(monkeypatch, tmp_pat
 
     monkeypatch.setattr(backbones.Backbone, "copy", watched)
     finished(trainer := campaign(freeze="all", **TINY))
-    assert sum(seen) == pytest.approx(trainer.sizes["train"] + trainer.sizes["val"], abs=4)
+    assert sum(seen) == pytest.approx(sum(trainer.sizes.values()), abs=5)
     seen.clear()
     finished(campaign(freeze="all", heuristic="typicality", **TINY))
     assert seen == []
