@@ -154,7 +154,7 @@ def outcome_of(encoders):
 
 @pytest.mark.parametrize(
     ("task", "setting"),
-    [(t, key) for t in CASES for key in settings_of(t) if key not in CASES[t].only_for_the_export],
+    [(t, key) for t in CASES for key in settings_of(t) if key not in CASES[t].tested_apart],
 )
 def test_every_setting_has_an_effect(task, setting, outcome_of):
     before, after = CASES[task].changes[setting]

@@ -59,7 +59,9 @@ def test_it_trains_and_its_mlflow_model_finds_what_evaluation_found(kind):
     assert len(expected.scores) and found["scores"].numpy() == pytest.approx(expected.scores, 1e-3)
     served = mlflow.pyfunc.load_model(str(winner)).predict({"image": [file.read_bytes()]})
     assert list(served["scores"][0]) == pytest.approx(expected.scores, 1e-3)
-    assert json.loads((winner / "model.json").read_text())["classes"][0] == "disc"
+    config = json.loads((winner / "model.json").read_text())
+    assert config["classes"][0] == "disc"
+    assert config["transformers"]["model_type"] == ("detr" if "/" in kind else kind)
 
 
 def test_boxes_reach_the_loss_and_come_back_in_the_same_pixels():

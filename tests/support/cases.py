@@ -26,8 +26,8 @@ class Case:
         {"ema_decay", "metric", "min_epochs", "patience", "nms_iou", "score_threshold"}
         | {"tile_overlap", "window", "overlap", "smoothing"}
     )
-    only_for_the_export: frozenset = frozenset({"refit", "tta", "calibrate"})
-    """The settings that act after training. The task's own tests show their effects."""
+    tested_apart: frozenset = frozenset({"refit", "tta", "calibrate", "model.source"})
+    """Settings that act after training, or need an extra. Their own tests show their effects."""
     other_metrics: frozenset = frozenset()
     """The metrics that its sample does not give."""
 
