@@ -1,11 +1,12 @@
 """Video anomaly detection beside its reference, and its criterion. See docs/benchmarks.md.
 
-python benchmarks/vad.py [reference] [searches] [criterion]
+python benchmarks/vad.py [reference] [recipes] [searches] [criterion]
 """
 
 import sys
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from dense import data
@@ -14,24 +15,48 @@ from scipy.stats import spearmanr
 from speed import peer, search
 from trials import build, trial_of
 
-from tunekit.tasks.vad import metrics
+SEEDS, TRIALS = range(5), 16
+MODELS = 24
+ONE = {"ensemble": 1}
+RECIPES = {
+    "the defaults": {},
+    "one model": ONE,
+    "one model, without scene_swap": ONE | {"scene_swap": 0},
+    "one model, without discount_scene": ONE | {"discount_scene": False},
+    "one model, without either": ONE | {"scene_swap": 0, "discount_scene": False},
+    "one model, attention": ONE | {"model": {"name": "attention"}},
+    "one model, PEL4VAD": ONE | {"model": {"name": "pel"}, "loss": {"name": "pel"}},
+}
 
-SEEDS, TRIALS = range(3), 32
-MODELS, DRAWS = 24, 200
 
-
-def tell(name, scores):
-    each = ", ".join(f"{score:.3f}" for score in scores)
-    print(f"{name}: test frame_auc {np.mean(scores):.3f} ({each})", flush=True)
+def tell(name, tests):
+    each = ", ".join(f"{test['frame_auc']:.3f}" for test in tests)
+    keys = [key for key in ("frame_auc", "anomalous_auc", "video_auc") if key in tests[0]]
+    means = ", ".join(f"{key} {np.mean([test[key] for test in tests]):.3f}" for key in keys)
+    print(f"{name}: test {means} ({each})", flush=True)
 
 
 def reference():
     runs = [measure(peer("mil.py", data("ucf_crime"), str(seed))) for seed in SEEDS]
-    tell("untuned MIL", [run.result["frame_auc"] for run in runs])
+    tell("untuned MIL", [run.result for run in runs])
+
+
+def recipes():
+    """The shipped defaults and parts of them, untuned, trained on all training videos."""
+    trainer, params, context = trial_of("vad", {"data.folds": None}, data("ucf_crime"))
+    for name, changes in RECIPES.items():
+        tests = []
+        for seed in SEEDS:
+            model = build(trainer, params | changes, replace(context, seed=seed))
+            model.train_to_the_end()
+            with tempfile.TemporaryDirectory() as folder:
+                model.export(Path(folder))
+            tests.append(model.test())
+        tell(name, tests)
 
 
 def searches():
-    """A seed decides the validation split, the proposals and the training."""
+    """A seed decides the folds, the proposals and the training."""
     with tempfile.TemporaryDirectory() as folder:
         kinds = {
             "teacher": ["vad", "--out", f"{folder}/{{}}"],
@@ -44,52 +69,31 @@ def searches():
                 search(*(word.format(seed) for word in words), *common, f"search.seed={seed}")
                 for seed in SEEDS
             ]
-            tell(name, [measure(c).result["best"]["test"]["frame_auc"] for c in commands])
+            tell(name, [measure(c).result["best"]["test"] for c in commands])
 
 
-def random_models():
-    """The validation outcomes and the test metrics of each."""
+def criterion():
+    """How each criterion, over the folds, ranks models with random settings."""
     trainer, params, context = trial_of("vad", {}, data("ucf_crime"))
-    rng = np.random.default_rng(0)
+    rng, found = np.random.default_rng(0), []
     for seed in range(MODELS):
         drawn = {
             "model": {"name": str(rng.choice(["attention", "mlp"]))},
             "loss": {"name": str(rng.choice(["bce", "top_k", "rtfm"]))},
             "streams": str(rng.choice(["all", "rgb", "flow"])),
-            "lr": 10 ** rng.uniform(-4.5, -2.5),
+            "scene_swap": rng.uniform(),
+            "lr": 10 ** rng.uniform(-4, -2.5),
         }
         model = build(trainer, params | drawn, replace(context, seed=seed))
-        for _ in range(context.epochs):
-            model.loop.train_epoch()
-        with model.loop.evaluating():
-            outcomes = model.module.outcomes("val")
-        yield metrics.by_video(outcomes), model.test()
-
-
-def criterion():
-    """How each criterion ranks models, on draws of a few of the validation videos."""
-    found, tests = zip(*random_models(), strict=True)
-    labels, rng = found[0][0], np.random.default_rng(0)
-    kinds = [np.flatnonzero(labels == label) for label in (False, True)]
-    criteria = {"video_auc": metrics.roc_auc_score, "smooth_auc": metrics.smooth_auc}
-    for each in (4, 8, min(map(len, kinds))):
-        draws = [np.hstack([rng.permutation(k)[:each] for k in kinds]) for _ in range(DRAWS)]
-        for name, score in criteria.items():
-            table = np.array([[score(labels[d], s[d]) for _, s in found] for d in draws]).round(12)
-            tied = np.mean((table == table.max(axis=1, keepdims=True)).sum(axis=1) > 1)
-            agreement = {
-                key: np.mean(
-                    np.nan_to_num([spearmanr(r, [t[key] for t in tests])[0] for r in table])
-                )
-                for key in ("video_auc", "frame_auc")
-            }
-            told = ", ".join(f"{value:.2f} with test {key}" for key, value in agreement.items())
-            print(
-                f"{2 * each} videos, {name}: the best ties in {tied:.0%}; rank correlation {told}"
-            )
+        found.append(([model.step() for _ in range(context.epochs)][-1], model.test()))
+    for name in ("video_auc", "smooth_auc", "moment_auc"):
+        scores = [val[name] for val, _ in found]
+        for key in ("frame_auc", "anomalous_auc"):
+            agreement = spearmanr(scores, [test[key] for _, test in found])[0]
+            print(f"{name}: rank correlation {agreement:.2f} with test {key}")
 
 
 if __name__ == "__main__":
-    parts = {"reference": reference, "searches": searches, "criterion": criterion}
+    parts = {part.__name__: part for part in (reference, recipes, searches, criterion)}
     for part in sys.argv[1:] or parts:
         parts[part]()

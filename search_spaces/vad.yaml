@@ -2,20 +2,28 @@
 # Models on all streams, which learn from the videos' labels alone. The winner can teach `vad_distil`.
 # docs/vad.md and docs/training.md list every setting.
 task: vad
+data:
+  folds: auto  # cross-validates, unless the data has a val split or is large
+  backbone: auto  # for raw videos, the portfolio's best that has the time
 space:
-  model: {choice: [attention, mlp]}
+  model: {choice: [mlp, attention, pel]}
   width: {choice: [64, 128]}
   dropout: {uniform: [0.1, 0.7], default: 0.3}
-  loss:  # A higher k would reward scoring whole videos, which their labels cannot tell from moments.
+  scene_swap: {uniform: [0.3, 1], default: 1}  # teaches the event, and not the place
+  loss:
     choice:
-      bce: {k: {int: [1, 4], default: 3}}
-      top_k: {k: {int: [1, 4], default: 3}}
+      bce: {k: {int: [1, 8], default: 3}}
+      top_k: {k: {int: [1, 8], default: 3}}
+      pel: {}
       rtfm: {k: 3}
   smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
-  lr: {loguniform: [1e-4, 3e-3], default: 1e-3}
+  discount_scene: true  # false if an anomaly may fill a whole video
+  lr: {loguniform: [2e-4, 5e-3], default: 1e-3}
   optimizer:
     choice:
       adamw: {weight_decay: {loguniform: [1e-2, 1]}}
+  refit: true
+  ensemble: 4
 search:
-  metric: smooth_auc
+  metric: moment_auc
   epochs: 9

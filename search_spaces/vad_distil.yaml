@@ -2,21 +2,28 @@
 # Students on one stream, which learn from the winner of a `vad` search on the same data.
 # docs/vad.md and docs/training.md list every setting.
 task: vad
+data:
+  folds: auto  # cross-validates, unless the data has a val split or is large
+  backbone: auto  # for raw videos, the teacher's
 space:
-  model: {choice: [attention, mlp]}
+  model: {choice: [mlp, attention, pel]}
   streams: first
   width: {choice: [64, 128]}
   dropout: {uniform: [0.1, 0.7], default: 0.3}
+  scene_swap: {uniform: [0.3, 1], default: 1}  # teaches the event, and not the place
   loss:
     choice:
       distil:
-        alpha: {loguniform: [1e-3, 1], default: 0.75}
+        alpha: {loguniform: [1e-3, 0.1], default: 0.03}
         tau: {loguniform: [0.3, 10], default: 10}
   smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
-  lr: {loguniform: [1e-4, 3e-3], default: 1e-3}
+  discount_scene: true  # false if an anomaly may fill a whole video
+  lr: {loguniform: [2e-4, 5e-3], default: 1e-3}
   optimizer:
     choice:
       adamw: {weight_decay: {loguniform: [1e-2, 1]}}
+  refit: true
+  ensemble: 4
 search:
-  metric: smooth_auc
+  metric: moment_auc
   epochs: 9

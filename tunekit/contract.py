@@ -1,6 +1,6 @@
 """What a trainer sees of a search, and the job that the driver gives the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -16,6 +16,9 @@ JobKind = Literal["train", "illustrate", "deliver"]
 
 REPORTS_AN_EPOCH = 50
 """A function is cut off once it has reported so many times `search.epochs`."""
+
+MOST_RUNNERS_UP = 30
+"""The limit on the length of `Context.runners_up`."""
 
 FINDINGS = "tunekit-findings.json"
 """The name of a file that `export` may write. Its sentences, by heading, are shown with the
@@ -78,6 +81,8 @@ class Context:
     """Above 1, `torch.distributed` is ready, and every rank steps. Rank 0 reports and is saved."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What a built-in task's preparation passes on to its trials."""
+    runners_up: Sequence[Mapping[str, Any]] = ()
+    """While the winner is exported, the parameters of the next best trials, best first."""
     recorder: Recorder = field(default_factory=Recorder, repr=False)
 
     @property
@@ -124,3 +129,4 @@ class Job:
     micro_batches: int = 1
     checkpoint_node: str | None = None
     """The node that wrote the checkpoint of `start`."""
+    runners_up: Sequence[Mapping[str, Any]] = ()

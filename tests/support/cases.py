@@ -24,9 +24,9 @@ class Case:
     """For each setting of the task's own, `(space, the same with another value for it)`."""
     leave_the_weights_alone: frozenset = frozenset(
         {"ema_decay", "metric", "min_epochs", "patience", "nms_iou", "score_threshold"}
-        | {"tile_overlap", "window", "overlap", "smoothing"}
+        | {"tile_overlap", "window", "overlap", "smoothing", "discount_scene"}
     )
-    tested_apart: frozenset = frozenset({"refit", "tta", "calibrate", "model.source"})
+    tested_apart: frozenset = frozenset({"refit", "tta", "calibrate", "ensemble", "model.source"})
     """Settings that act after training, or need an extra. Their own tests show their effects."""
     other_metrics: frozenset = frozenset()
     """The metrics that its sample does not give."""
@@ -200,7 +200,7 @@ CASES = {
         whole={"search.epochs": 8},
         learned=0.8,
         busy=[
-            {"loss": "rtfm", "ema_decay": 0.9, "dropout": 0.5, "accumulate": 2},
+            {"loss": "rtfm", "ema_decay": 0.9, "accumulate": 2, "model": "pel", "scene_swap": 1},
             {"model": "mlp", "loss": "mil", "optimizer": "lamb", "regularizer": "l2_sp"},
             {"loss": "distil", "teacher": "teacher", "streams": "flow", "schedule": "one_cycle"},
         ],
@@ -230,6 +230,8 @@ CASES = {
             "teacher": tuple({"loss": "distil", "teacher": name} for name in TEACHERS),
             "window": change("window", 10),
             "overlap": change("overlap", 0),
+            "scene_swap": change("scene_swap", 1),
+            "discount_scene": change("discount_scene", True),
             "smoothing": change("smoothing", 5),
             "metric": change("metric", part("frames_counted")),
         },

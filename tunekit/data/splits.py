@@ -139,19 +139,6 @@ def partition(
     return Partition(splits, notes, leaks, units)
 
 
-def assign_folds(rows: Rows, strata: Codes, units: Codes, count: int, seed: int) -> Codes:
-    """Return each row's fold, or -1 if it is not among `rows`.
-
-    Folds are stratified and hold whole units. There are fewer than `count` if units run short.
-    """
-    folds, rng, made = np.full(len(strata), -1), np.random.default_rng(seed), 0
-    for left in range(count, 1, -1):
-        if (held := hold_out(strata[rows], units[rows], 1 / left, rng)).any():
-            folds[rows[held]], rows, made = made, rows[~held], made + 1
-    folds[rows] = made
-    return folds
-
-
 def given_splits(table: pa.Table, usable: Mask) -> Splits:
     """Return the splits that the data brings, of which any can be empty."""
     named = pc.index_in(table["split"], pa.array(SPLITS)).fill_null(0).to_numpy()

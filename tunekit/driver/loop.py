@@ -5,7 +5,7 @@ import math
 import signal
 from collections.abc import Sequence
 
-from tunekit.contract import Job, JobKind
+from tunekit.contract import MOST_RUNNERS_UP, Job, JobKind
 from tunekit.data.disk import is_full
 from tunekit.driver.budget import TimeBudget
 from tunekit.driver.changes import CodeSnapshot, describe_changed
@@ -265,6 +265,7 @@ class Driver:
     def _create_job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
         timeout = self._spec.search.trial_timeout
         is_limited = kind == "train" and trial.rerun_of is None and not trial.in_repair
+        runners_up = self._state.ranked()[1 : 1 + MOST_RUNNERS_UP] if kind == "deliver" else []
         return Job(
             kind=kind,
             trial=trial.number,
@@ -280,6 +281,7 @@ class Driver:
             workers=self._spec.resources.workers if kind == "train" else 1,
             micro_batches=trial.micro_batches,
             checkpoint_node=trial.node_at(start),
+            runners_up=[each.params for each in runners_up],
         )
 
     def _gpus_for(self, trial: Trial) -> float:

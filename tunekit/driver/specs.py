@@ -27,6 +27,8 @@ from tunekit.tasks.user_code import as_in_a_trial, import_checked, import_folder
 PathLike = str | os.PathLike[str]
 
 _MOST_USEFUL_CORES = 16
+_NEWER_DATA_KEYS = {"max_val_size", "folds"}
+"""Today's shipped specs set one of these, and those that stored searches began with set none."""
 
 
 def read_spec(source: Source, overrides: Overrides = (), data: PathLike | None = None) -> Spec:
@@ -75,7 +77,10 @@ def fit_defaults(
     if (task := TASKS[spec.task]).has_defaults(spec):
         machines = machines or this_machine()
         defaults = task.defaults(spec, has_gpu(spec, machines))
-        spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier))
+        spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier, "space"))
+        of_data = task.data_defaults(spec, has_gpu(spec, machines))
+        data = spec.data.model_copy(update=_with_recorded_values(of_data, earlier, "data"))
+        spec = replace(spec, data=data)
         if task.has_stages(spec) and not has_gpu(spec, machines):
             spec = _with_whole_machines(spec, machines)
     if earlier:
@@ -85,8 +90,10 @@ def fit_defaults(
     return spec
 
 
-def _with_recorded_values(defaults: dict[str, Any], earlier: SearchState | None) -> dict[str, Any]:
-    recorded = earlier.opened.spec["space"] if earlier else {}
+def _with_recorded_values(
+    defaults: dict[str, Any], earlier: SearchState | None, section: str
+) -> dict[str, Any]:
+    recorded = earlier.opened.spec[section] if earlier else {}
     for key in defaults.keys() & recorded.keys():
         if isinstance(defaults[key], dict) or not isinstance(recorded[key], dict):
             defaults[key] = recorded[key]
@@ -113,14 +120,15 @@ def _without_newer_settings(spec: Spec, earlier: SearchState) -> Spec:
 
 
 def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
-    """Return `spec`, unless it is a shipped one with stages and the search is older than those.
+    """Return `spec`, unless it is a shipped one and the search began with an earlier edition of it.
 
     Then the command's overrides apply to the space that the search stored.
     """
     document, stored = spec.document, earlier.opened.spec
-    is_shipped = document.source == str(built_in_specs().get(str(spec.task)))
-    gained_stages = "max_val_size" in spec.resolved()["data"].keys() - stored["data"].keys()
-    if not (is_shipped and gained_stages and stored["task"] == spec.task):
+    is_shipped = document.source in map(str, built_in_specs().values())
+    new_keys = spec.resolved()["data"].keys() - stored["data"].keys()
+    is_newer = any(("data", key) not in document.overridden for key in new_keys & _NEWER_DATA_KEYS)
+    if not (is_shipped and is_newer and stored["task"] == spec.task):
         return spec
     older = read_document({"task": spec.task, "space": stored["space"]})
     for path in document.overridden:
@@ -130,7 +138,10 @@ def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
     kept = {key: stored["search"][key] for key in ("scheduler", "epochs")}
     kept = {key: value for key, value in kept.items() if ("search", key) not in older.overridden}
     search = spec.search.model_copy(update=kept)
-    return replace(spec, space=loaded.space, data=data, search=search, document=older)
+    goal = spec.goal
+    if {("search", "metric"), ("search", "objectives")}.isdisjoint(older.overridden):
+        goal = replace(goal, metric=loaded.goal.metric, mode=loaded.goal.mode)
+    return replace(spec, space=loaded.space, data=data, search=search, goal=goal, document=older)
 
 
 def has_gpu(spec: Spec, machines: Sequence[Machine] = ()) -> bool:

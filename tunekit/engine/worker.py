@@ -120,6 +120,7 @@ class _Worker:
             seed=job.seed,
             folder=Path.cwd(),
             micro_batches=job.micro_batches,
+            runners_up=job.runners_up,
             recorder=self.recorder,
         )
         self._has_reported_a_score = job.best is not None

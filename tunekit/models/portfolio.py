@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
+import psutil
+
 from tunekit.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -17,8 +19,14 @@ logger = logging.getLogger(__name__)
 SCRATCH_CNN = "cnn"
 """The name, as a backbone, of the small network that has no pretrained weights."""
 REFERENCE_SIZE = 224
+USUAL_SECONDS = 1800
+"""The budget that is assumed for a search that has none."""
 
 _WEIGHTS = "model.safetensors"
+_FEATURES_SHARE = 0.4
+"""The share of a budget that extracting frozen features may take."""
+_GPU_CORES = 200
+"""A GPU is taken for so many cores of the reference machine."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,24 @@ def entry_for(name: str) -> Entry:
 def usual_place(name: str) -> int:
     """Return a backbone's place in the portfolio. One that a user adds is expected to be good."""
     return list(portfolio()).index(name) if name in portfolio() else -1
+
+
+def affordable_backbone(images: int, side: int, seconds: float, has_gpu: bool) -> tuple[str, int]:
+    """Return the backbone that is usually best, and its size, among those that have the time.
+
+    It has to run once on `images` of about `side` pixels, in a search of `seconds`. No label plays
+    a part, so a labelling campaign can choose its features before it has any.
+    """
+    cores = _GPU_CORES if has_gpu else psutil.cpu_count() or 1
+    entries = list(map(entry_for, pretrained_names(has_gpu=False, with_large=has_gpu)))
+    for entry in entries:
+        sizes = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]
+        for size in reversed(sizes):
+            each = entry.milliseconds / 1000 * (size / REFERENCE_SIZE) ** 2
+            if images * each / cores <= _FEATURES_SHARE * seconds:
+                return entry.name, size
+    quickest = min(entries, key=lambda entry: entry.milliseconds)
+    return quickest.name, quickest.first_size
 
 
 def is_downloaded(name: str) -> bool:

@@ -102,6 +102,19 @@ class SplitSettings(DataSettings):
     """Whether `train` learns from the validation split too."""
 
 
+class FoldSettings(SplitSettings):
+    """The `data` section of a task that can cross-validate."""
+
+    folds: Auto | Annotated[int, Field(ge=2, le=100)] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
+
+    def wanted_folds(self, is_val_noisy: bool) -> int | str | None:
+        """Return `folds`, or None if there are to be none. `auto` replaces only a noisy split."""
+        is_needless = self.train_on_val or (self.folds == "auto" and not is_val_noisy)
+        return None if is_needless else self.folds
+
+
 class CheckpointSettings(Settings):
     """The `training` section of any trainer."""
 

@@ -8,11 +8,17 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tunekit.tasks.vad.bags import segmented
-from tunekit.tasks.vad.losses import Distillation, contrast, weak_terms
+from tunekit.tasks.vad.losses import Distillation, contrast, pseudo_labels, weak_terms
 from tunekit.tasks.vad.metrics import Outcome, measure, smooth_auc
-from tunekit.tasks.vad.model import Scorer, TemporalAttention, over_frames, window_starts
-from tunekit.tasks.vad.settings import Distil, Mil, Rtfm, TopK
-from tunekit.tasks.vad.teacher import pseudo_labels
+from tunekit.tasks.vad.model import (
+    Scorer,
+    TemporalAttention,
+    against_background,
+    over_frames,
+    window_starts,
+)
+from tunekit.tasks.vad.module import swap_scenes
+from tunekit.tasks.vad.settings import Distil, Mil, Pel, Rtfm, TopK
 
 PAIR = torch.tensor([[0.1, 0.9, 0.8, 0.2], [0.1, 0.3, 0.2, 0.1]], dtype=torch.float64)
 
@@ -46,24 +52,63 @@ def test_the_contrastive_term_follows_its_formula(is_high):
     assert float(found) == pytest.approx(sum(map(np.mean, losses.values())), rel=1e-5)
 
 
+def test_pel_judges_a_normal_video_by_one_segment_and_an_anomalous_one_by_a_sixteenth():
+    scores = torch.tensor([[0.5] * 14 + [0.8, 0.8], [0.1] * 15 + [0.3]], dtype=torch.float64)
+    assert total(Pel(), scores) == pytest.approx(-(math.log(0.8) + math.log(0.7)) / 2)
+
+
+def test_a_student_learns_the_teachers_timeline_and_not_its_level():
+    loss, features = Distillation(Distil(), 2, 2), torch.randn(2, 4, 2)
+    taught = PAIR.logit().float()
+    shifted, flat = (loss(x, features, taught, features) for x in (taught - 3, torch.zeros(2, 4)))
+    assert float(shifted["timeline"]) == pytest.approx(0, abs=1e-6)
+    assert float(flat["timeline"]) == pytest.approx(taught.numpy().var(axis=1).mean())
+    assert float(flat["bce"]) == pytest.approx(math.log(2))
+
+
+@torch.no_grad()
 def test_a_student_is_told_how_far_it_is_from_the_best_contrast():
     loss = Distillation(Distil(alpha=0.5, tau=2), 2, 2)
     loss.shared = torch.nn.Identity()
-    targets, taught = torch.tensor([[1.0, 0.5]]), torch.tensor([[[1.0, 0], [-1, 0]]])
-    agreeing, opposed = (
-        loss(torch.zeros(1, 2), sign * taught, targets, taught) for sign in (1, -1)
-    )
-    assert float(agreeing["bce"]) == pytest.approx(math.log(2))
+    taught = torch.tensor([[9.0, -9, -9, -9], [0, 0, 0, 0]])
+    features = torch.tensor([[1.0, 0]] + [[-1, 0]] * 7).view(2, 4, 2)
+    agreeing, opposed = (loss(taught, sign * features, taught, features) for sign in (1, -1))
     assert float(agreeing["contrast"]) == pytest.approx(0, abs=1e-5)
-    # For each class, log(1 + e) - log(1 + 1/e) is 1.
-    assert float(opposed["contrast"]) == pytest.approx(0.5 * 2**2 * 2)
+    gaps = [math.log((1 + n * math.e) / (1 + n / math.e)) for n in (1, 7)]
+    assert float(opposed["contrast"]) == pytest.approx(0.5 * 2**2 * sum(gaps))
 
 
 def test_pseudo_labels_span_each_anomalous_video():
     peak, flat = [0.2] * 5 + [0.7] + [0.2] * 5, [0.5] * 11
-    found = pseudo_labels(np.array([peak, peak, flat]), np.array([True, False, True]))
-    assert found[0] == pytest.approx([0] * 3 + [1] * 5 + [0] * 3, abs=1e-9)
+    found = pseudo_labels(torch.tensor([peak, flat, peak, peak]).logit())
+    assert found[0].tolist() == pytest.approx([0] * 3 + [1] * 5 + [0] * 3, abs=1e-9)
     assert not found[1:].any()
+
+
+def test_a_swap_moves_a_bag_towards_a_normal_scene_and_keeps_what_happens():
+    events = torch.tensor([-1.0, 0, 1])[:, None]
+    bags = torch.tensor([10.0] * 50 + [0] * 50)[:, None, None] + events
+    swapped = swap_scenes(bags, most=0.5)
+    scenes = swapped.mean(dim=1, keepdim=True)
+    assert torch.allclose(swapped - scenes, events, atol=1e-5)
+    assert 5 <= scenes[:50].min() < 6 and 9 < scenes[:50].max() <= 10 and not scenes[50:].any()
+
+
+def test_a_scene_that_looks_anomalous_is_discounted_and_a_normal_one_is_not():
+    event = np.array([0.0] * 6 + [4] * 2)
+    alarming, more_alarming, calm = (against_background(expit(event + n)) for n in (8, 14, -8))
+    assert alarming == pytest.approx(expit(event), abs=1e-3)
+    assert more_alarming == pytest.approx(alarming, abs=1e-3)
+    assert calm == pytest.approx(expit(event - 8), rel=1e-3)
+
+
+@torch.no_grad()
+def test_local_attention_sees_only_what_is_within_reach():
+    layer, streams = TemporalAttention(4, 1, reach=2, mixes_local=True), torch.randn(1, 2, 9, 4)
+    changed = torch.cat([streams[:, :, :3], torch.randn(1, 2, 6, 4)], dim=2)
+    assert not torch.allclose(layer(streams)[:, :, 0], layer(changed)[:, :, 0])
+    layer.local_share.fill_(30)
+    assert torch.allclose(layer(streams)[:, :, 0], layer(changed)[:, :, 0], atol=1e-6)
 
 
 @torch.no_grad()
@@ -147,3 +192,18 @@ def test_scores_that_know_only_the_videos_labels_find_no_moment():
     )
     assert whole["frame_auc"] == whole["label_only_auc"] == exact["label_only_auc"] == 0.75
     assert (whole["anomalous_auc"], exact["anomalous_auc"]) == (0.5, 1)
+
+
+def test_moment_auc_prefers_finding_the_moment_to_knowing_the_video_and_both_to_noise():
+    rng, labels = np.random.default_rng(0), np.arange(60) < 30
+    moments = labels[:, None] & (np.arange(32) < 8)
+    scenes = rng.normal(size=(60, 1))
+
+    def measured(logits):
+        pairs = zip(labels, np.broadcast_to(expit(logits), moments.shape), strict=True)
+        return measure([Outcome(label, scores, None) for label, scores in pairs])
+
+    moment, video = (measured(scenes + 4 * known) for known in (moments, labels[:, None]))
+    noise = measured(3 * rng.normal(size=moments.shape))
+    assert moment["smooth_auc"] == pytest.approx(video["smooth_auc"])
+    assert moment["moment_auc"] - 0.05 > video["moment_auc"] > noise["moment_auc"] + 0.05

@@ -7,20 +7,24 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from support import ROOT
-from support.building import build, part, weights_digest, without_video_plots
+from support.building import build, builder, part, weights_digest, without_video_plots
 from support.videos import write_files
 
+from tunekit.contract import FINDINGS
 from tunekit.data.cache import cache_folder
 from tunekit.errors import SpecError, UserError
 from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.tasks.vad.model import Scorer, load_scorer
 from tunekit.tasks.vad.sample import sample_folder
 from tunekit.tasks.vad.teacher import load_teacher
+from tunekit.tasks.vad.trainer import FoldTrainer
 from tunekit.training.probes import overfit
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "sample_videos_listed_once")
+KINDS = "normal", "anomalous"
 
 
 def trained(epochs=1, overrides=None, **space):
@@ -35,7 +39,7 @@ def exported(trainer, folder="search/winner"):
     return folder
 
 
-@pytest.mark.parametrize("loss", ["mil", "top_k", "rtfm"])
+@pytest.mark.parametrize("loss", ["mil", "top_k", "pel", "rtfm"])
 def test_each_loss_finds_the_anomalous_frames(loss):
     assert trained(6, loss=loss)[1]["frame_auc"] > 0.85
 
@@ -104,6 +108,65 @@ def test_the_exported_scores_are_those_that_were_measured():
     }
 
 
+def findings(winner):
+    return json.loads(Path(winner, FINDINGS).read_text())
+
+
+def test_folds_score_each_training_video_while_it_is_held_out():
+    overrides = {"data.folds": 3, "search.epochs": 2}
+    create, seen = builder("vad", {"model": "mlp", "lr": 0.01}, overrides), []
+    trainer = create()
+    for _ in range(3):
+        metrics, module = trainer.step(), trainer.trainer.module
+        assert not set(module.rows) & {*module.splits["val"], *module.splits["test"]}
+        seen += module.splits["val"].tolist()
+    assert len(seen) == len(set(seen)) == 160
+    torch.save(trainer.state_dict(), "epoch-3.pt")
+    assert load_teacher("epoch-3.pt", []).scorer.streams == ["rgb", "flow"]
+
+    resumed = create()
+    resumed.load_state_dict(torch.load("epoch-3.pt"))
+    winner = exported(resumed)
+    assert findings(winner)["Trained on"].startswith("160 videos")
+    table = pq.read_table(f"{winner}/frame_scores.parquet").to_pandas()
+    for split, scores in {"val": metrics, "test": resumed.test()}.items():
+        frames = table[table["split"] == split]
+        assert roc_auc_score(frames["anomalous"], frames["score"]) == scores["frame_auc"]
+
+
+@pytest.mark.parametrize(("splits", "has_folds"), [(["train"], True), (["train", "val"], False)])
+def test_auto_keeps_a_validation_split_that_the_data_brings(splits, has_folds):
+    names = [f"{s}/{kind}/{s}{n}.npy" for s in splits for kind in KINDS for n in range(3)]
+    write_files(dict.fromkeys(names, (6, 4)))
+    trainer = build("vad", {}, {"data.path": "data", "data.folds": "auto", "search.epochs": 1})
+    assert isinstance(trainer, FoldTrainer) == has_folds
+    assert all("moment_auc" in trainer.step() for _ in range(3 if has_folds else 1))
+
+
+def test_the_winner_is_refitted_and_averaged_with_the_next_best_of_its_streams():
+    create = builder("vad", {"model": "mlp", "refit": True, "ensemble": 3}, {"search.epochs": 1})
+    own = create().loop.params.model_dump()
+    trainer = create(runners_up=[own | {"streams": "flow", "width": 8}, own | {"width": 16}])
+    trainer.step()
+    scorer = load_scorer(winner := exported(trainer))
+    assert [each.config["width"] for each in scorer.others] == [16, 64]
+    assert "3 models with the settings of the best 2 trials" in findings(winner)["Average"]
+    assert findings(winner)["Trained on"].startswith("160 videos")
+
+    video = trainer.module.dataset.clips[trainer.module.splits["test"][0]].streams
+    [together], others = scorer.score([video]), list(scorer.others)
+    assert together == pytest.approx(trainer.predictions("test")[0][: len(together)], abs=1e-6)
+    scorer.others = torch.nn.ModuleList()
+    alone = logit([each.score([video])[0] for each in [scorer, *others]])
+    assert logit(together) == pytest.approx(alone.mean(axis=0)) and alone.std(axis=0).min() > 0
+
+
+def test_a_winner_that_has_to_be_small_is_not_averaged():
+    trainer, _ = trained(overrides={"search.constraints": ["parameters < 1e6"]}, ensemble=3)
+    assert not load_scorer(winner := exported(trainer)).others
+    assert "limits the size" in findings(winner)["Average"]
+
+
 def test_the_test_videos_shape_neither_training_nor_validation():
     shutil.copytree(sample_folder(cache_folder()), "data")
     trainer, metrics = trained(overrides={"data.path": "data"})
@@ -134,7 +197,7 @@ def test_settings_that_cannot_work_are_refused(space, message):
 
 def test_other_data_is_checked_against_the_teacher_and_the_metric():
     teacher = exported(trained()[0])
-    write_files({f"{kind}/{n}.npy": (6, 4) for kind in ("normal", "anomalous") for n in range(3)})
+    write_files({f"{kind}/{n}.npy": (6, 4) for kind in KINDS for n in range(3)})
     overrides = {"data.path": "data", "search.metric": "frame_auc"}
     with pytest.raises(SpecError, match="takes the channels") as raised:
         build("vad", {"loss": "distil", "teacher": teacher}, overrides)

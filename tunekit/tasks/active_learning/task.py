@@ -8,12 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-import psutil
-
 from tunekit.data.cache import cache_folder
 from tunekit.data.store import ImageStore, usual_side
 from tunekit.errors import UserError
-from tunekit.models.portfolio import REFERENCE_SIZE, entry_for, pretrained_names
+from tunekit.models.portfolio import USUAL_SECONDS, affordable_backbone
 from tunekit.spec.model import Spec
 from tunekit.tasks.active_learning.settings import (
     RANDOM_RUNS,
@@ -60,10 +58,6 @@ _PHOTOS = {False: (128, "resnet18.a1_in1k"), True: (224, "resnet50.a1_in1k")}
 """The largest side and the backbone for photos, by whether there is a GPU, if the spec gives any
 of `_NOT_FOR_THE_PORTFOLIO`."""
 _NOT_FOR_THE_PORTFOLIO = (*BACKBONE_KEYS, *TRUNK_RATE_KEYS, "reset", "augment", "transform")
-_USUAL_SECONDS, _FEATURES_SHARE = 1800, 0.4
-"""The budget that is assumed if there is none, and the share of it that the features may take."""
-_GPU_CORES = 200
-"""A GPU is taken for so many cores of the portfolio's reference machine."""
 _SEGMENTED_SIDE = {False: 192, True: 512}
 """The largest side for segmenting, by whether there is a GPU."""
 
@@ -139,7 +133,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
             models = ["timm"]
         is_frozen = "freeze" not in given or spec.space.extremes("freeze") == ["all"]
         is_open = is_frozen and given.keys().isdisjoint(_NOT_FOR_THE_PORTFOLIO)
-        seconds = (spec.search.time or _USUAL_SECONDS) if is_open else None
+        seconds = (spec.search.time or USUAL_SECONDS) if is_open else None
         chosen = _fitted_settings(spec.data, has_gpu, models, seconds)
         if spec.data.task == "classification" and spec.space.extremes("freeze") == ["all"]:
             chosen.pop("augment", None)  # With it, the trunk would run on every step.
@@ -154,7 +148,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         return chosen
 
     def draft_spec(self, data: ActiveData, has_gpu: bool) -> SpecDraft:
-        chosen = _fitted_settings(data, has_gpu, [], _USUAL_SECONDS)
+        chosen = _fitted_settings(data, has_gpu, [], USUAL_SECONDS)
         lr = chosen.pop("lr")
         dataset = self.load_for_init(data, chosen["image_size"])
         budget = min(data.label_budget, len(dataset.splits["train"]))
@@ -215,29 +209,12 @@ def _fitted_settings(
     size = min(most, max(_LEAST_SIDE, usual))
     if usual >= _SMALL_IMAGE and models in ([], ["timm"]):
         if seconds:
-            backbone, size = _from_the_portfolio(len(listing.table), usual, seconds, has_gpu)
+            backbone, size = affordable_backbone(len(listing.table), usual, seconds, has_gpu)
         trunk = {"model": "timm", "backbone": backbone, "freeze": "all", "image_size": size}
         return trunk | training | {"min_batches": 8}
     # ImageNet's late features say little about tiny images.
     model = {"model": models[0] if models == ["timm"] else "cnn", "image_size": size}
     return model | training | {"min_batches": 20, "augment": "affine"}
-
-
-def _from_the_portfolio(images: int, side: int, seconds: float, has_gpu: bool) -> tuple[str, int]:
-    """Return the backbone that is usually best, and its size, among those that have the time.
-
-    No label plays a part, since a real campaign has none yet when it chooses its features.
-    """
-    cores = _GPU_CORES if has_gpu else psutil.cpu_count() or 1
-    entries = list(map(entry_for, pretrained_names(has_gpu=False, with_large=has_gpu)))
-    for entry in entries:
-        sizes = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]
-        for size in reversed(sizes):
-            each = entry.milliseconds / 1000 * (size / REFERENCE_SIZE) ** 2
-            if images * each / cores <= _FEATURES_SHARE * seconds:
-                return entry.name, size
-    quickest = min(entries, key=lambda entry: entry.milliseconds)
-    return quickest.name, quickest.first_size
 
 
 TASK = ActiveLearningTask()

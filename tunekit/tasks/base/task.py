@@ -95,6 +95,19 @@ class Prepared:
     by_folds: bool = False
     """Whether each epoch is a fold of a cross-validation, and reports on all folds so far."""
 
+    def in_folds(self, count: int) -> "Prepared":
+        """Return this for the `FoldTrainer` beside its trainer, unless `count` is 0."""
+        if not count:
+            return self
+        return replace(
+            self,
+            trainer=Reference(self.trainer.module, "FoldTrainer"),
+            epochs=count,
+            by_folds=True,
+            delivery_epochs=count / (count - 1),
+            settings={**self.settings, "fold_epochs": self.epochs},
+        )
+
 
 class Task(ABC, Generic[S, D]):
     """What is done for a task outside its trials. `S` is its `data` section and `D` its data set.
@@ -174,6 +187,10 @@ class Task(ABC, Generic[S, D]):
 
     def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
         """Return values that fit the machine and the data, for settings that `spec` leaves out."""
+        return {}
+
+    def data_defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
+        """Return such values for the keys of `data`. It is asked if the task `has_defaults`."""
         return {}
 
     def stored_side(self, space: Group) -> int:

@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from tunekit.data.cache import digest
 from tunekit.data.files import some, subfolders
+from tunekit.data.folds import fold_count, folds_for, splits_at_fold
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import CLASSES
 from tunekit.data.formats.registry import list_samples
 from tunekit.data.splits import (
     Codes,
-    Partition,
     Splits,
-    assign_folds,
     given_splits,
     partition,
     split_codes,
@@ -31,7 +30,7 @@ from tunekit.tasks.classification.sample import sample_file
 from tunekit.tasks.classification.settings import ClassificationData, SearchData
 from tunekit.tasks.sharing import publish
 
-_USUAL_FOLDS, _LEAST_VAL_WITHOUT_FOLDS = 5, 150
+_LEAST_VAL_WITHOUT_FOLDS = 150
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,11 @@ class Dataset(Findings):
     @property
     def fold_count(self) -> int:
         """The number of folds, which is 0 without cross-validation."""
-        return 0 if self.folds is None else int(self.folds.max()) + 1
+        return fold_count(self.folds)
 
     def at_fold(self, fold: int) -> "Dataset":
         """Return the data with `fold` as its validation split. `fold_count` holds nothing out."""
-        assert self.folds is not None
-        train = np.flatnonzero((self.folds >= 0) & (self.folds != fold))
-        val = np.flatnonzero(self.folds == fold % self.fold_count)
-        return replace(self, splits=self.splits | {"train": train, "val": val})
+        return replace(self, splits=splits_at_fold(self.splits, self.folds, fold))
 
     def fingerprint(self) -> str:
         """Return a digest of the pixels, labels and splits, and not of names, places or times."""
@@ -115,25 +111,13 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
     notes += absent_classes(classes, "val", scored)
     names, digests = table["name"].filter(readable), store.digests()[readable]
     notes += conflicting_labels(names, digests, labels[readable])
-    folds = _folds(data, whole, parted, seed) if isinstance(data, SearchData) else None
-    return replace(whole, splits=parted.splits, folds=folds, notes=notes, leaks=parted.leaks)
-
-
-def _folds(data: SearchData, whole: Dataset, parted: Partition, seed: int) -> Codes | None:
-    """Return each row's fold. `auto` asks for folds only in place of a small split of tunekit's."""
-    splits, count = parted.splits, data.folds
-    if isinstance(count, str):
-        is_noisy = len(splits["val"]) < _LEAST_VAL_WITHOUT_FOLDS and not len(whole.splits["val"])
-        count = _USUAL_FOLDS if is_noisy else None
-    if not count or data.train_on_val:
-        return None
-    rows = np.union1d(splits["train"], splits["val"])
-    folds = assign_folds(rows, whole.labels, parted.units, count, seed)
-    if (made := folds.max() + 1) < (count if data.folds == count else 2):
-        raise UserError(
-            f"data.folds is {count}, but the images and their groups make only {made}; lower it"
+    folds = None
+    if isinstance(data, SearchData):
+        is_noisy = len(parted.splits["val"]) < _LEAST_VAL_WITHOUT_FOLDS and not len(
+            whole.splits["val"]
         )
-    return folds
+        folds = folds_for(data.wanted_folds(is_noisy), parted, labels, seed)
+    return replace(whole, splits=parted.splits, folds=folds, notes=notes, leaks=parted.leaks)
 
 
 def _stored(path: Path, listing: ImageListing, side: int, cache: Path) -> Dataset:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from tunekit.models.portfolio import SCRATCH_CNN
 from tunekit.spec.model import Schema, Spec
-from tunekit.spec.sections import SplitSettings
+from tunekit.spec.sections import FoldSettings, SplitSettings
 from tunekit.spec.settings import Off, Part, Settings
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
@@ -37,12 +37,8 @@ class ClassificationData(SplitSettings):
     label_column: str | None = None
 
 
-class SearchData(ClassificationData):
+class SearchData(FoldSettings, ClassificationData):
     """The `data` section of a classification search, with the keys that only a search has."""
-
-    folds: Literal["auto"] | Annotated[int, Field(ge=2, le=100)] | None = Field(
-        default=None, exclude_if=lambda value: value is None
-    )
 
 
 class LogisticHead(Settings):
@@ -138,8 +134,6 @@ class TrialSettings(StoreSettings):
     """What the trials of one search share, as `Context.settings`."""
 
     data: SearchData = SearchData()
-    fold_epochs: int | None = None
-    """With folds, the epochs of each. The context's own are then the number of folds."""
 
 
 def idle_for_models(space: Group, built_in_keys: Sequence[str]) -> dict[str, str | bool]:

@@ -109,16 +109,7 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         assert dataset is not None
         if self.has_stages(spec):
             prepared = replace(prepared, planner=_planner(spec, dataset))
-        if not dataset.fold_count:
-            return prepared
-        return replace(
-            prepared,
-            trainer=Reference(self.trainer.module, "FoldTrainer"),
-            epochs=dataset.fold_count,
-            by_folds=True,
-            delivery_epochs=dataset.fold_count / (dataset.fold_count - 1),
-            settings={**prepared.settings, "fold_epochs": spec.search.epochs},
-        )
+        return prepared.in_folds(dataset.fold_count)
 
     def summarise(self, dataset: Dataset) -> Iterator[str]:
         classes = dataset.classes

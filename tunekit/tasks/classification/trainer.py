@@ -1,8 +1,7 @@
 """A classification trial: a fitted head, epochs or folds, and the last steps before the export."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,40 +15,28 @@ from tunekit.contract import Context, Metrics
 from tunekit.export.packaging import add_findings
 from tunekit.models.linear_probe import fit_temperature
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.module import TaskTrainer
+from tunekit.tasks.base.folds import BaseFoldTrainer, FoldableTrainer, Predictions, pooled
 from tunekit.tasks.base.stages import SPEED
 from tunekit.tasks.classification.batches import OwnSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.task import TASK
 from tunekit.training.diagnostics import footprint
-from tunekit.training.loop import Loop
 from tunekit.training.seeding import seed_everything
 
-Predictions = tuple[Tensor, Tensor]
-"""Logits (samples, classes) and labels (samples,), on the CPU."""
 
-
-class Trainer(TaskTrainer):
+class Trainer(FoldableTrainer):
     """Trains on one split of the data. A step is an epoch, and a fitted head alone needs one."""
 
     task = TASK
     module_class = ClassificationModule
     module: ClassificationModule
 
-    def __init__(
-        self, params: Mapping[str, Any], context: Context, fold: int | None = None
-    ) -> None:
-        """With a `fold`, that one is the validation split. One past the last holds nothing out."""
-        self._fold = fold
-        super().__init__(params, context)
-
     def load_data(self, params: Any, settings: Any, context: Context) -> Any:
         if isinstance(params.dataset, Part):
             seed_everything(context.seed)
             return OwnSource(params, settings, context)
-        dataset = super().load_data(params, settings, context)
-        return dataset if self._fold is None else dataset.at_fold(self._fold)
+        return super().load_data(params, settings, context)
 
     def step(self) -> Metrics:
         module = self.module
@@ -65,17 +52,28 @@ class Trainer(TaskTrainer):
         return scores | footprint(module, module.config, module.device) | speed
 
     def is_done(self) -> bool:
-        is_at_end = self.loop.epoch >= self.context.epochs
-        return self.module.params.is_probe() or is_at_end or super().is_done()
+        return self.module.params.is_probe() or super().is_done()
 
     def predictions(self, mirrored: bool = False) -> Predictions:
-        """Return what the model says of the validation split."""
+        """Return the logits, (samples, classes), and the labels of the validation split."""
         module = self.module
         with self.loop.evaluating():
             batches = module.mirrored_predictions() if mirrored else module.predictions("val")
             kept = [(logits.float().cpu(), labels.cpu()) for logits, labels in batches]
         logits, labels = zip(*module.ranks.gathered(kept), strict=True)
         return torch.cat(logits), torch.cat(labels)
+
+    def measure(self, held_out: list[Predictions]) -> Metrics:
+        module = self.module
+        mine = held_out if module.ranks.rank == 0 else []
+        on_device = ((logits.to(module.device), y.to(module.device)) for logits, y in mine)
+        return module.measure("val", on_device)
+
+    def pictures_of(self, held_out: list[Predictions]) -> Iterator[tuple[str, Image]]:
+        dataset = self.module.dataset
+        assert isinstance(dataset, Dataset)
+        rows = np.concatenate([dataset.at_fold(n).splits["val"] for n in range(len(held_out))])
+        return TASK.import_module("plots").pictures(self.module, rows, [pooled(held_out)])
 
     def export(self, folder: Path, held_out: Predictions | None = None) -> None:
         """Finish the model and package it. `held_out` is from folds, if it has seen all data."""
@@ -139,84 +137,11 @@ class Trainer(TaskTrainer):
         return f"{count:,} images of the training and validation splits together"
 
 
-class FoldTrainer:
-    """Cross-validates. A step trains a new model without one fold, and scores all folds so far.
+class FoldTrainer(BaseFoldTrainer):
+    """Cross-validates over the training and validation images."""
 
-    The model that is exported is then trained on all of them.
-    """
-
+    trainer_class = Trainer
     module_class = ClassificationModule
-
-    def __init__(self, params: Mapping[str, Any], context: Context) -> None:
-        self._params = params
-        self._folds = context.epochs
-        self._context = replace(context, epochs=context.settings["fold_epochs"])
-        self._held_out: list[Predictions] = []
-        self._trainer = Trainer(params, self._context, fold=0)
-        self._next_fold: int | None = 0
-        """The fold of `_trainer`, while that has not been trained."""
-        self.sizes = self._trainer.sizes
-
-    @property
-    def loop(self) -> Loop:
-        """The loop of the latest fold, for `check` and `lr-find`."""
-        return self._trainer.loop
-
-    def step(self) -> Metrics:
-        """Train without the next fold, and return the metrics of all images held out so far."""
-        metrics = self._train(len(self._held_out))
-        self._held_out.append(self._trainer.predictions())
-        module = self._trainer.module
-        mine = self._held_out if module.ranks.rank == 0 else []
-        pooled = ((logits.to(module.device), y.to(module.device)) for logits, y in mine)
-        return metrics | module.measure("val", pooled)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"held_out": [list(each) for each in self._held_out]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._held_out = [(logits, labels) for logits, labels in state["held_out"]]
-
-    def step_seconds(self, shared: Any, limit: int) -> float:
-        """Estimate the seconds of a fold."""
-        return self._trainer.step_seconds(shared, limit) * self._trainer.context.epochs
-
-    def illustrate(self) -> None:
-        """Log pictures of what was predicted for the images while they were held out."""
-        for name, picture in self._pictures():
-            self._context.log_image(name, picture)
-
-    def export(self, folder: Path) -> None:
-        """Train on all folds, and package that model."""
-        self._train(self._folds)
-        self._trainer.export(folder, self._pooled())
-        scores = f"each of a trial's {self._folds} epochs is one fold, and its score pools them"
-        add_findings(folder, {"Folds": scores})
-
-    def test(self) -> Metrics:
-        """Return the test metrics of the model that `export` has trained."""
-        return self._trainer.test()
-
-    def _train(self, fold: int) -> Metrics:
-        """Train a new model to its end, and return its latest metrics."""
-        if fold != self._next_fold:
-            self._trainer = Trainer(self._params, self._context, fold)
-        self._next_fold = None
-        metrics = self._trainer.step()
-        while not self._trainer.is_done():
-            metrics |= self._trainer.step()
-        return metrics
-
-    def _pooled(self) -> Predictions:
-        logits, labels = zip(*self._held_out, strict=True)
-        return torch.cat(logits), torch.cat(labels)
-
-    def _pictures(self) -> Iterator[tuple[str, Image]]:
-        module = self._trainer.module
-        assert isinstance(module.dataset, Dataset)
-        folds = (module.dataset.at_fold(fold) for fold in range(len(self._held_out)))
-        rows = np.concatenate([fold.splits["val"] for fold in folds])
-        return TASK.import_module("plots").pictures(module, rows, [self._pooled()])
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:

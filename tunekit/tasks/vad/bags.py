@@ -40,10 +40,6 @@ class Bags:
         self.crops = max(s.shape[1] for row in rows for s in dataset.clips[row].streams.values())
         self._numbers = (rows[:, None] * self.crops + np.arange(self.crops)).ravel()
 
-    def row_of(self, numbers: Rows) -> Rows:
-        """Return the row of each bag's video."""
-        return numbers // self.crops
-
     def features(self, streams: Sequence[str]) -> Take:
         """Return a function that gives the features of bags, as (bags, segments, channels)."""
         return self.cached(["bags", *streams], partial(self.pooled, streams))
@@ -66,7 +62,7 @@ class Bags:
             [_VERSION, *key, dataset.facts.fingerprint, self._segments, numbers.tobytes()]
         )
         compute: Compute = partial(_each, take)
-        folder, size = features_folder(self._cache) / whole_key, len(dataset.splits["train"])
+        folder, size = features_folder(self._cache) / whole_key, len(dataset.rows_ever_in("train"))
         table = cached_features(
             folder, dataset.entry, numbers, size * self.crops, compute, self.device
         )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from tunekit.data.cache import digest, evict_for, mark_used, size_of
 from tunekit.data.files import noted
+from tunekit.data.folds import folds_for, splits_at_fold
 from tunekit.data.formats.array_files import map_array
 from tunekit.data.formats.listing import VideoEntry, VideoListing
 from tunekit.data.formats.reader import ANOMALIES
 from tunekit.data.formats.registry import list_samples
-from tunekit.data.splits import Codes, Partition, Splits, partition, split_codes, splits_from
+from tunekit.data.splits import Codes, Partition, Rows, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import leak_notes
 from tunekit.tasks.base.settings import DatasetKey
@@ -36,6 +37,7 @@ CACHE_SECTION = "videos"
 _VERSION = 1
 _ONLY_FOR = {"raw videos": ["backbone", "extractor", "image_size"], "features": ["streams"]}
 _MOST_OVERRUN = 1.25
+_LEAST_VAL_WITHOUT_FOLDS = 500
 _HOW_TO_LABEL = "put videos into folders `normal` and `anomalous`, or list each with a 0 or a 1"
 
 
@@ -88,6 +90,8 @@ class Dataset:
     clips: list[Clip]
     splits: Splits
     facts: Facts
+    folds: Codes | None = None
+    """With cross-validation, the fold of each row of `train` and `val`, and -1 for the others."""
     notes: list[str] = field(default_factory=list)
     entries: Sequence[VideoEntry] = ()
     """The videos as they were listed. A data set that was reopened has none."""
@@ -97,9 +101,19 @@ class Dataset:
         """Whether each video is anomalous."""
         return np.array([clip.is_anomalous for clip in self.clips])
 
+    def at_fold(self, fold: int) -> "Dataset":
+        """Return the data with `fold` as its validation split. One past the last holds none out."""
+        return replace(self, splits=splits_at_fold(self.splits, self.folds, fold))
+
+    def rows_ever_in(self, split: str) -> Rows:
+        """Return the rows of a split. With folds, `train` and `val` each have all folds."""
+        if self.folds is None or split == "test":
+            return self.splits[split]
+        return np.flatnonzero(self.folds >= 0)
+
     def has_frame_labels(self, split: str) -> bool:
         """Whether every anomalous video of a split says which of its frames are."""
-        clips = [self.clips[row] for row in self.splits[split]]
+        clips = [self.clips[row] for row in self.rows_ever_in(split)]
         return all(clip.spans for clip in clips if clip.is_anomalous)
 
     def publish(self) -> DatasetKey:
@@ -108,6 +122,8 @@ class Dataset:
             "clip": [json.dumps(asdict(clip)) for clip in self.clips],
             "split": split_codes(self.splits, len(self.clips)),
         }
+        if self.folds is not None:
+            columns["fold"] = self.folds
         index = pa.record_batch(columns, metadata={"facts": json.dumps(asdict(self.facts))})
         return publish(self.entry, self.facts.fingerprint, index)
 
@@ -133,7 +149,8 @@ def reopen_dataset(entry: Path, index: pa.Table, _: int) -> Dataset:
         for described in map(json.loads, index["clip"].to_pylist())
     ]
     facts = Facts(**json.loads(index.schema.metadata[b"facts"]))
-    return Dataset(entry, clips, splits_from(index["split"].to_numpy()), facts)
+    folds = index["fold"].to_numpy() if "fold" in index.column_names else None
+    return Dataset(entry, clips, splits_from(index["split"].to_numpy()), facts, folds)
 
 
 def open_dataset(
@@ -149,12 +166,14 @@ def open_dataset(
     found = measure_features([entry.name for entry in entries], sources.videos, sources.entry)
     evict_for(sources.entry, size_of(sources.entry))
     clips = [clip_of(*each, data.snippet) for each in zip(entries, sources.videos, strict=True)]
-    parted = _partition(listing.table, found.digests, data, seed)
+    parted, folds = _partition(listing.table, found.digests, data, seed)
 
     mean, squares = found.moments[parted.splits["train"]].mean(axis=0)
     described = [(clip.name, clip.is_anomalous, clip.frames, clip.spans) for clip in clips]
     contents = sources.digest or found.digests.tobytes()
     codes = split_codes(parted.splits, len(clips)).tobytes()
+    if folds is not None:
+        codes += folds.tobytes()
     facts = Facts(
         channels=found.channels,
         mean=mean.tolist(),
@@ -166,7 +185,7 @@ def open_dataset(
     )
     leaks = leak_notes(parted.leaks, "videos")
     notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips), *_overrun(clips)]
-    return Dataset(sources.entry, clips, parted.splits, facts, notes, entries)
+    return Dataset(sources.entry, clips, parted.splits, facts, folds, notes, entries)
 
 
 def read_listing(path: Path, data: VadData, to_train: bool = True) -> VideoListing:
@@ -184,12 +203,17 @@ def listing_of(data: VadData, cache: Path) -> VideoListing:
     return read_listing(Path(data.path) if data.path else sample_folder(cache), data)
 
 
-def _partition(table: pa.Table, digests: Codes, data: VadData, seed: int) -> Partition:
+def _partition(
+    table: pa.Table, digests: Codes, data: VadData, seed: int
+) -> tuple[Partition, Codes | None]:
+    """Return the splits, and any folds. A validation split that the data brings is preferred."""
     labels = table["is_anomalous"].to_numpy().astype(np.int64)
     parted = partition(table, np.ones(len(table), bool), labels, digests, data, seed, "videos")
     if len(set(labels[parted.splits["val"]])) < 2:
         raise UserError("the val split needs both normal and anomalous videos, to score trials on")
-    return parted
+    is_given = "val" in table["split"].to_pylist()
+    is_noisy = not is_given and len(parted.splits["val"]) < _LEAST_VAL_WITHOUT_FOLDS
+    return parted, folds_for(data.wanted_folds(is_noisy), parted, labels, seed, "videos")
 
 
 def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:

@@ -1,6 +1,7 @@
 """Extract the features of raw videos once, into a file in the cache for each video."""
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 import pyarrow as pa
 import torch
@@ -15,6 +17,7 @@ from torch import Tensor, nn
 
 from tunekit.data.cache import digest, file_digest, file_stamps, lock_for, staged
 from tunekit.data.files import printable, some
+from tunekit.data.formats.listing import VideoListing
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
 from tunekit.progress import with_progress
@@ -23,6 +26,7 @@ from tunekit.tasks.vad.features import SECONDS
 from tunekit.tasks.vad.settings import VadData
 from tunekit.tasks.vad.video import BrokenVideo, Extracted, Extractor, LookAndMotion, extract
 
+_MOST_HEADERS, _IMAGES_A_SNIPPET = 200, 2
 _SOURCE = ".sha256"
 """The suffix of a file beside the features, with the digest of their video."""
 
@@ -51,6 +55,20 @@ def extraction_for(data: VadData, folders: Sequence[str]) -> tuple[Extractor, di
     backbone = load_backbone(config, 0)
     key = digest([backbone.weights_digest, sizes])
     return LookAndMotion(backbone.copy()), {"backbone": backbone.arguments, **sizes, "key": key}
+
+
+def images_to_extract(listing: VideoListing, snippet: int) -> tuple[int, int]:
+    """Estimate how many images a backbone has to run on, and their shorter side, from headers."""
+    sampled = listing.entries[:: math.ceil(len(listing.entries) / _MOST_HEADERS)]
+    found = []
+    for [file] in (files for entry in sampled for files in entry.files.values()):
+        with suppress(av.FFmpegError, IndexError), av.open(file, metadata_errors="ignore") as video:
+            stream = video.streams.video[0]  # Extraction names the videos that cannot be read.
+            seconds = (video.duration or 0) / av.time_base
+            frames = stream.frames or seconds * float(stream.guessed_rate or 25)
+            found.append((frames, min(stream.width, stream.height)))
+    frames, side = np.mean(found or [(0, 0)], axis=0)
+    return round(len(listing.entries) * frames / snippet * _IMAGES_A_SNIPPET), round(side)
 
 
 def extracted(

@@ -6,21 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tunekit.tasks.vad.settings import Bce, Distil, Mil, Rtfm, TopK
+from tunekit.tasks.vad.settings import Bce, Distil, Mil, Pel, Rtfm, TopK
 from tunekit.training.module import Terms
 
 _MAGNITUDE_WEIGHT = 1e-4
+_SMOOTHING = 5
 
 
-def weak_terms(loss: Mil | TopK | Bce | Rtfm, logits: Tensor, features: Tensor) -> Terms:
+def weak_terms(loss: Mil | TopK | Bce | Pel | Rtfm, logits: Tensor, features: Tensor) -> Terms:
     """Return the terms of a loss that knows only which videos are anomalous.
 
     `logits` are (videos, segments), and `features` are (videos, segments, width).
     """
     k = min(getattr(loss, "k", 1), logits.shape[1])
     if isinstance(loss, Bce):
-        top = logits.topk(k).values.mean(dim=1)
-        return {"bce": functional.binary_cross_entropy_with_logits(top, _labels(logits))}
+        return {"bce": _bce_of_top(logits, k, k)}
+    if isinstance(loss, Pel):
+        return {"bce": _bce_of_top(logits, _top_sixteenth(logits), 1)}
     anomalous, normal = logits.sigmoid().chunk(2)
     smoothness = loss.smoothness * anomalous.diff().square().sum(dim=1).mean()
     if isinstance(loss, Rtfm):
@@ -31,6 +33,17 @@ def weak_terms(loss: Mil | TopK | Bce | Rtfm, logits: Tensor, features: Tensor) 
         gap = anomalous.topk(k).values.mean(dim=1) - normal.topk(k).values.mean(dim=1)
         terms = {"ranking": (1 - gap).relu().mean()}
     return terms | {"smoothness": smoothness, "sparsity": sparsity}
+
+
+def _bce_of_top(logits: Tensor, of_anomalous: int, of_normal: int) -> Tensor:
+    """Return the cross-entropy of the videos' labels and the means of their highest logits."""
+    kinds = zip(logits.chunk(2), (of_anomalous, of_normal), strict=True)
+    top = torch.cat([bags.topk(k).values.mean(dim=1) for bags, k in kinds])
+    return functional.binary_cross_entropy_with_logits(top, _labels(logits))
+
+
+def _top_sixteenth(logits: Tensor) -> int:
+    return logits.shape[1] // 16 + 1
 
 
 def _by_magnitude(logits: Tensor, features: Tensor, k: int, margin: float) -> Terms:
@@ -50,7 +63,11 @@ def _labels(logits: Tensor) -> Tensor:
 
 
 class Distillation(nn.Module):
-    """The loss with which a student learns a teacher's scores and features."""
+    """The loss with which a student learns the videos' labels, and when a teacher finds what.
+
+    Of the teacher's logits it takes only how they move within each video. Their level mostly says
+    what the label does, and on the teacher's own training videos it is learned by heart.
+    """
 
     def __init__(self, loss: Distil, student_width: int, teacher_width: int) -> None:
         super().__init__()
@@ -59,17 +76,28 @@ class Distillation(nn.Module):
         self.shared = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
 
     def forward(
-        self, logits: Tensor, features: Tensor, targets: Tensor, teacher_features: Tensor
+        self, logits: Tensor, features: Tensor, taught: Tensor, teacher_features: Tensor
     ) -> Terms:
-        """Return the terms, for the pseudo-labels `targets` and the teacher's features."""
+        """Return the terms, for the teacher's logits `taught` and its features."""
         student, teacher = (
             self.shared(f).flatten(0, 1) for f in (self.fit(features), teacher_features)
         )
-        loss = self._loss
-        is_high = targets.flatten() >= loss.threshold
+        loss, k = self._loss, _top_sixteenth(logits)
+        is_high = pseudo_labels(taught).flatten() >= loss.threshold
         nce = contrast(student, teacher, is_high, loss.tau) - _least_contrast(is_high, loss.tau)
-        bce = functional.binary_cross_entropy_with_logits(logits, targets)
-        return {"bce": bce, "contrast": loss.alpha * loss.tau**2 * nce}
+        return {
+            "bce": _bce_of_top(logits, k, k),
+            "timeline": (logits - taught).var(dim=1, correction=0).mean(),
+            "contrast": loss.alpha * loss.tau**2 * nce,
+        }
+
+
+def pseudo_labels(logits: Tensor) -> Tensor:
+    """Return smoothed scores, scaled from 0 to 1 within each anomalous video. Others get 0."""
+    scores = logits.double().sigmoid()  # In float32, a confident teacher's would all be 1.
+    smooth = functional.avg_pool1d(scores, _SMOOTHING, 1, _SMOOTHING // 2, count_include_pad=False)
+    above = smooth - smooth.amin(dim=1, keepdim=True)
+    return above / above.amax(dim=1, keepdim=True).clamp(1e-12) * _labels(logits)[:, None]
 
 
 def contrast(student: Tensor, teacher: Tensor, is_high: Tensor, tau: float) -> Tensor:
@@ -79,12 +107,10 @@ def contrast(student: Tensor, teacher: Tensor, is_high: Tensor, tau: float) -> T
     """
     student, teacher = functional.normalize(student), functional.normalize(teacher)
     own = (student * teacher).sum(dim=1, keepdim=True)
-    total = student.new_zeros(())
-    for members in (is_high, ~is_high):
-        if members.any():
-            logits = torch.cat([own[members], student[members] @ teacher[~members].T], dim=1) / tau
-            total = total - logits.log_softmax(dim=1)[:, 0].mean()
-    return total
+    logits = (student @ teacher.T).masked_fill(is_high[:, None] == is_high, -torch.inf)
+    losses = (torch.cat([own, logits], dim=1) / tau).logsumexp(dim=1) - own[:, 0] / tau
+    # Masks keep every shape fixed, where indexing by class would make a GPU's host wait.
+    return (losses / torch.where(is_high, is_high.sum(), (~is_high).sum())).sum()
 
 
 def _least_contrast(is_high: Tensor, tau: float) -> Tensor:

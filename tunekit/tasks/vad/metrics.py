@@ -13,6 +13,7 @@ ALARM = 0.5
 """The score above which a frame counts as anomalous."""
 
 _TOP_SHARE, _QUANTILES, _BANDWIDTH = 1 / 16, 512, 0.25
+_RANKS, _RANKS_IN_A_MOMENT = 32, 8
 
 
 class Outcome(NamedTuple):
@@ -32,6 +33,9 @@ def measure(outcomes: Sequence[Outcome], smooth_by_frame: bool = False) -> Metri
     smoothed = frames if smooth_by_frame else videos
     if smoothed and _has_both(smoothed[0]):
         found["smooth_auc"] = smooth_auc(*smoothed)
+        found["moment_auc"] = found["smooth_auc"]
+        if not smooth_by_frame:
+            found["moment_auc"] = (found["smooth_auc"] + _auc_of_own_moments(outcomes)) / 2
     if _has_both(videos[0]):
         found["video_auc"] = roc_auc_score(*videos)
     if frames:
@@ -75,6 +79,19 @@ def smooth_auc(labels: np.ndarray, scores: np.ndarray) -> float:
     spread = np.sqrt(anomalous.var() + normal.var()) or 1.0
     margins = (anomalous[:, None] - normal) / (_BANDWIDTH * spread)
     return float(0.5 + np.arctan(margins).mean() / np.pi)  # A sigmoid would soon round to 1.
+
+
+def _auc_of_own_moments(outcomes: Sequence[Outcome]) -> float:
+    """Return the frame AUC if each anomalous video's highest quarter of frames were its anomaly.
+
+    Every video counts alike. Scores that are flat within videos do badly, but noise does well, so
+    this means something only beside an AUC over videos.
+    """
+    levels = (np.arange(_RANKS) + 0.5) / _RANKS
+    scores = np.stack([np.quantile(outcome.scores, levels) for outcome in outcomes])
+    is_anomalous = np.array([outcome.is_anomalous for outcome in outcomes])
+    is_moment = is_anomalous[:, None] & (np.arange(_RANKS) >= _RANKS - _RANKS_IN_A_MOMENT)
+    return roc_auc_score(is_moment.ravel(), scores.ravel())
 
 
 def _spread_labels(outcomes: Sequence[Outcome]) -> np.ndarray:

@@ -23,6 +23,8 @@ Features = Mapping[str, Any]
 
 SNIPPETS_IN_A_BATCH = 2048
 
+_BACKGROUND_QUANTILE = 0.25
+
 
 class StreamEncoder(nn.Module):
     """Maps (..., channels of all streams) to (..., streams, width), with an MLP a stream."""
@@ -48,15 +50,17 @@ class TemporalAttention(nn.Module):
     """Self-attention along the time of (batch, streams, time, width).
 
     The logit from one snippet to another compares their contents within the stream and with the
-    next stream, and the content of each with the distance between them.
+    next stream, and the content of each with the distance between them. With
+    `mixes_local`, a learned share of the attention goes only to the snippets within `reach`.
     """
 
-    def __init__(self, width: int, heads: int, reach: int) -> None:
+    def __init__(self, width: int, heads: int, reach: int, mixes_local: bool = False) -> None:
         super().__init__()
         self._heads, self._reach = heads, reach
         self.norm, self.project = nn.LayerNorm(width), nn.Linear(width, 3 * width)
         self.distances = nn.Parameter(torch.randn(2, heads, width // heads, 2 * reach + 1) * 0.02)
         self.merge = nn.Linear(width, width)
+        self.local_share = nn.Parameter(torch.zeros(())) if mixes_local else None
 
     def forward(self, streams: Tensor) -> Tensor:
         projected = self.project(self.norm(streams)).unflatten(-1, (3, self._heads, -1))
@@ -69,7 +73,12 @@ class TemporalAttention(nn.Module):
         logits += (queries @ self.distances[0]).gather(-1, apart)
         logits += (keys @ self.distances[1]).gather(-1, apart).mT
         terms = 4 if has_next else 3
-        weights = (logits * (terms * queries.shape[-1]) ** -0.5).softmax(dim=-1)
+        logits = logits * (terms * queries.shape[-1]) ** -0.5
+        weights = logits.softmax(dim=-1)
+        if self.local_share is not None:
+            is_far = (times - times[:, None]).abs() > self._reach
+            local = logits.masked_fill(is_far, -torch.inf).softmax(dim=-1)
+            weights = weights + self.local_share.sigmoid() * (local - weights)
         return streams + self.merge((weights @ values).transpose(2, 3).flatten(-2))
 
 
@@ -81,8 +90,9 @@ class Network(nn.Module):
         model, width, dropout = config["model"], config["width"], config["dropout"]
         self.encoder = StreamEncoder(channels, width, dropout)
         self.context: nn.Module = nn.Identity()
-        if model["name"] == "attention":
-            self.context = TemporalAttention(width, model["heads"], model["reach"])
+        if model["name"] != "mlp":
+            mixes_local = model["name"] == "pel"
+            self.context = TemporalAttention(width, model["heads"], model["reach"], mixes_local)
         hidden = nn.Linear(width, width // 2), nn.GELU()
         self.head = nn.Sequential(nn.Dropout(dropout), *hidden, nn.Linear(width // 2, 1))
 
@@ -147,7 +157,7 @@ class Scorer(nn.Module):
     """Maps (batch, time, channels), with `streams` side by side, to logits and their features.
 
     `network` is the user's own, if any. It maps (batch, time, channels) to logits, or to those and
-    features.
+    features. A winner may have `others`, with whose logits its own are averaged.
     """
 
     mean: Tensor
@@ -161,9 +171,13 @@ class Scorer(nn.Module):
         self._is_own = network is not None
         self.register_buffer("mean", torch.zeros(sum(channels)))
         self.register_buffer("scale", torch.ones(sum(channels)))
+        self.others: Any = nn.ModuleList(map(Scorer, config.get("others", ())))
 
     def forward(self, snippets: Tensor) -> tuple[Tensor, Tensor]:
-        return self._logits_and_features(self._encode(snippets))
+        logits, features = self._logits_and_features(self._encode(snippets))
+        if self.others:
+            logits = torch.stack([logits, *(each(snippets)[0] for each in self.others)]).mean(dim=0)
+        return logits, features
 
     @torch.no_grad()
     def score(self, videos: Sequence[Features], batch: int | None = None) -> list[np.ndarray]:
@@ -172,6 +186,16 @@ class Scorer(nn.Module):
         A score is the mean over windows and crops. Only the snippets of `batch` windows are read at
         a time, so features can be memory-mapped.
         """
+        scores = self._mean_over_windows(videos, batch)
+        if self.others:
+            others = [each._mean_over_windows(videos, batch) for each in self.others]
+            together = zip(scores, *others, strict=True)
+            scores = [_logits(np.stack(each)).mean(dim=0).sigmoid().numpy() for each in together]
+        if self.config.get("discount_scene"):
+            scores = list(map(against_background, scores))
+        return [smoothed(each, self.config["smoothing"]) for each in scores]
+
+    def _mean_over_windows(self, videos: Sequence[Features], batch: int | None) -> list[np.ndarray]:
         shapes = [shape_of(video, self.streams) for video in videos]
         sums, counts = ([np.zeros(length) for length, _ in shapes] for _ in range(2))
         window, overlap = self.config["window"], self.config["overlap"]
@@ -181,8 +205,7 @@ class Scorer(nn.Module):
                 places = run.places().ravel()
                 sums[run.video][run.span] += np.bincount(places, scores.ravel())
                 counts[run.video][run.span] += np.bincount(places)
-        width = self.config["smoothing"]
-        return [smoothed(total / count, width) for total, count in zip(sums, counts, strict=True)]
+        return [total / count for total, count in zip(sums, counts, strict=True)]
 
     def _score_runs(
         self, videos: Sequence[Features], runs: Sequence[WindowRun]
@@ -227,6 +250,22 @@ def side_by_side(
     arrays = [video[name] for name in streams]
     parts = [a[span, crop % a.shape[1]] if len(a.shape) == 3 else a[span] for a in arrays]
     return np.concatenate(parts, axis=1, out=out)
+
+
+def against_background(scores: np.ndarray) -> np.ndarray:
+    """Return a video's scores without what its scene adds to all of them.
+
+    Labels of whole videos let a model score the place and not the event. So the odds of each
+    snippet are multiplied by the probability that the video's quiet snippets are normal. A video
+    that is mostly normal keeps its scores.
+    """
+    logits = _logits(scores)
+    background = logits.quantile(_BACKGROUND_QUANTILE)
+    return (logits + functional.logsigmoid(-background)).sigmoid().numpy()
+
+
+def _logits(scores: np.ndarray) -> Tensor:
+    return torch.from_numpy(scores).logit(eps=1e-15)
 
 
 def smoothed(scores: np.ndarray, width: int) -> np.ndarray:

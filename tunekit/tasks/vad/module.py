@@ -1,18 +1,13 @@
-"""A scorer with its videos: how it is built, trained, scored and exported."""
+"""A scorer with its videos: how it is built, trained and scored."""
 
 import io
-import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
-from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.cache import mark_used
@@ -22,33 +17,22 @@ from tunekit.export.mlmodel import NUMBER, list_of
 from tunekit.export.packaging import ExportInfo
 from tunekit.export.predictor import array_file
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.module import BaseModule, BuiltModel, TaskTrainer
+from tunekit.tasks.base.module import BaseModule, BuiltModel
 from tunekit.tasks.vad.bags import Bags
 from tunekit.tasks.vad.data import Clip, Dataset
 from tunekit.tasks.vad.losses import Distillation, weak_terms
 from tunekit.tasks.vad.metrics import Outcome, measure
 from tunekit.tasks.vad.model import Scorer, over_frames
 from tunekit.tasks.vad.settings import Distil, TrialSettings, VadParams
-from tunekit.tasks.vad.task import TASK, chosen_streams
+from tunekit.tasks.vad.task import chosen_streams
 from tunekit.tasks.vad.teacher import load_teacher
 from tunekit.training.hardware import Hardware
 from tunekit.training.module import Terms
 from tunekit.training.sampling import limit_splits
-from tunekit.training.trainer import write_weights
 
 _LEAST_DEVIATION = 0.1
 """A share of a stream's mean deviation. It keeps a channel that hardly varies from blowing up."""
 _VIDEOS_AT_ONCE = 32
-_FRAME_SCORES = pa.schema(
-    {
-        "video": pa.string(),
-        "split": pa.string(),
-        "frame": pa.int64(),
-        "seconds": pa.float64(),
-        "score": pa.float64(),
-        "anomalous": pa.bool_(),
-    }
-)
 
 
 class Batch(NamedTuple):
@@ -77,14 +61,16 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
         self._labels = dataset.labels
         self.has_static_losses = not isinstance(params.loss, Distil)
         super().__init__(params, dataset, settings, hardware, context)
-        self._bags = Bags(dataset, self.rows, params.segments, context.cache, self.device)
+        # All folds share one table of bags.
+        rows = dataset.rows_ever_in("train") if settings.sample_limit is None else self.rows
+        self._bags = Bags(dataset, rows, params.segments, context.cache, self.device)
         self._features = self._bags.features(self.model.streams)
         self._teacher_outputs = None
         if isinstance(params.loss, Distil):
             teacher = load_teacher(str(params.teacher), settings.import_folders, is_checked=True)
             if teacher.digest != settings.teachers[str(params.teacher)]:
                 raise UserError(f"the teacher {params.teacher} changed while the search ran")
-            self._teacher_outputs = teacher.outputs(self._bags, self._labels)
+            self._teacher_outputs = teacher.outputs(self._bags)
             self.extras["loss"] = hardware.place(self._distillation(params.loss))
 
     def limited(self, splits: Splits) -> Splits:
@@ -106,7 +92,7 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
     def build_model(self) -> BuiltModel[Scorer]:
         params, facts = self.params, self.dataset.facts
         streams = chosen_streams(params.streams, facts.channels)
-        kept = {"model", "width", "dropout", "window", "overlap", "smoothing"}
+        kept = {"model", "width", "dropout", "window", "overlap", "smoothing", "discount_scene"}
         config = params.model_dump(include=kept) | {"streams": streams, "snippet": facts.snippet}
         config |= {"extraction": facts.extraction, "data": facts.fingerprint}
         own = self.build_own_model(params.model) if isinstance(params.model, Part) else None
@@ -126,7 +112,10 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
             pairs = np.where([is_anomalous, ~is_anomalous], given, drawn).ravel()
             bags = pairs * self._bags.crops + torch.randint(self._bags.crops, pairs.shape).numpy()
             targets = self._teacher_outputs(bags) if self._teacher_outputs else None
-            yield Batch(self._features(bags), targets)
+            features = self._features(bags)
+            if self.params.scene_swap and not plain:
+                features = swap_scenes(features, self.params.scene_swap)
+            yield Batch(features, targets)
 
     def losses(self, batch: Batch) -> Terms:
         logits, features = self.model(batch.bags)
@@ -140,26 +129,29 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
                     return self.extras["loss"](logits, features, targets[..., 0], targets[..., 1:])
             return weak_terms(loss, logits, features)
 
-    def clips(self, split: str) -> list[Clip]:
-        """Return the videos of a split."""
-        return [self.dataset.clips[row] for row in self.splits[split]]
-
-    def outcomes(self, split: str) -> list[Outcome]:
-        """Return the labels and the frames' scores for each video of a split."""
-        clips, snippet = self.clips(split), self.dataset.facts.snippet
+    def snippet_scores(self, split: str) -> list[np.ndarray]:
+        """Return the scores of the snippets of each video of a split."""
         mark_used(self.dataset.entry)  # Its files are opened anew for each read.
         # In bfloat16 a logit has three digits, and thousands of frames would tie.
         with torch.autocast(self.device.type, enabled=False):
-            scores = self.model.score([clip.streams for clip in clips])
+            return self.model.score([self.dataset.clips[row].streams for row in self.splits[split]])
+
+    def outcomes_of(self, clips: Sequence[Clip], scores: Sequence[np.ndarray]) -> list[Outcome]:
+        """Return the labels and the frames' scores of videos, from their snippets' scores."""
+        snippet = self.dataset.facts.snippet
         return [
             Outcome(clip.is_anomalous, over_frames(each, clip.frames, snippet), clip.truth())
             for clip, each in zip(clips, scores, strict=True)
         ]
 
-    def evaluate(self, split: str) -> Metrics:
-        outcomes = self.outcomes(split)
+    def measure(self, outcomes: Sequence[Outcome]) -> Metrics:
+        """Return the task's metrics, and the user's own."""
         metrics = measure(outcomes, self.dataset.has_frame_labels("val"))
         return metrics | (self.own_metrics(*as_tensors(outcomes)) if self.own_metric else {})
+
+    def evaluate(self, split: str) -> Metrics:
+        clips = [self.dataset.clips[row] for row in self.splits[split]]
+        return self.measure(self.outcomes_of(clips, self.snippet_scores(split)))
 
     def one_inference(self) -> Callable[[], object]:
         shape = 1, self.config["window"], len(self.model.mean)
@@ -196,69 +188,20 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
         return Distillation(loss, width, batch.teacher_outputs.shape[2] - 1)
 
 
-class Trainer(TaskTrainer):
-    """Runs a trial of video anomaly detection."""
+def swap_scenes(bags: Tensor, most: float) -> Tensor:
+    """Move each bag's mean by up to the share `most` towards that of one of the normal bags.
 
-    task = TASK
-    module_class = VadModule
-    module: VadModule
-
-    def state_dict(self) -> dict[str, Any]:
-        """Add the model's settings, so that any checkpoint can be a teacher."""
-        return super().state_dict() | {"config": json.dumps(self.module.config)}
-
-    def pictures(self) -> Iterator[tuple[str, Image]]:
-        return self._pictures("val", self.module.outcomes("val"))
-
-    def export(self, folder: Path) -> None:
-        """Add the extractor of raw videos, and the scores of the held-out frames.
-
-        Only the winner's test scores are ever shown, so that no one can choose by them.
-        """
-        super().export(folder)
-        if self.module.config["extraction"]:
-            _write_extractor(folder, cast(TrialSettings, self.module.settings))
-        file = folder / "frame_scores.parquet"
-        with self.loop.evaluating(), pq.ParquetWriter(file, _FRAME_SCORES) as writer:
-            for split in (name for name in ("val", "test") if self.sizes[name]):
-                outcomes = self.module.outcomes(split)
-                for clip, outcome in zip(self.module.clips(split), outcomes, strict=True):
-                    writer.write_table(_frames(clip, split, outcome))
-                for name, picture in self._pictures(split, outcomes):
-                    picture.save(folder / f"{split}_{name}.png")
-
-    def _pictures(self, split: str, outcomes: list[Outcome]) -> Iterator[tuple[str, Image]]:
-        from tunekit.tasks.vad.plots import pictures  # It loads matplotlib.
-
-        return pictures([clip.name for clip in self.module.clips(split)], outcomes)
+    What happens within a video stays, so that has to tell the label, and not where it was filmed.
+    """
+    scenes, count = bags.mean(dim=1, keepdim=True), len(bags)
+    others = scenes[torch.randint(count // 2, count, [count], device=bags.device)]
+    return bags + most * torch.rand(count, 1, 1, device=bags.device) * (others - scenes)
 
 
 def as_tensors(outcomes: Sequence[Outcome]) -> tuple[list[Tensor], Tensor]:
     """Return what the user's own metric gets: each video's frame scores, and the videos' labels."""
     labels = torch.tensor([outcome.is_anomalous for outcome in outcomes]).long()
     return [torch.from_numpy(outcome.scores) for outcome in outcomes], labels
-
-
-def _frames(clip: Clip, split: str, outcome: Outcome) -> pa.Table:
-    columns = [
-        pa.repeat(clip.name, clip.frames),
-        pa.repeat(split, clip.frames),
-        np.arange(clip.frames),
-        clip.seconds(),
-        outcome.scores,
-        outcome.truth,
-    ]
-    filled = [pa.nulls(clip.frames) if column is None else column for column in columns]
-    return pa.table(filled, names=_FRAME_SCORES.names).cast(_FRAME_SCORES)
-
-
-def _write_extractor(folder: Path, settings: TrialSettings) -> None:
-    from tunekit.tasks.vad.extraction import extraction_for  # Both load PyAV.
-    from tunekit.tasks.vad.inference import EXTRACTOR
-
-    extractor, _ = extraction_for(settings.data, settings.import_folders)
-    if isinstance(extractor, nn.Module):
-        write_weights(extractor, folder / EXTRACTOR)
 
 
 def _blank_video() -> bytes:

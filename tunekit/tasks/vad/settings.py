@@ -6,9 +6,15 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tunekit.spec.model import Schema, Spec
-from tunekit.spec.sections import LocalPath, SplitSettings
+from tunekit.spec.sections import FoldSettings, LocalPath
 from tunekit.spec.settings import IsFile, Off, Part, Settings
-from tunekit.tasks.base.settings import Conflicts, StoreSettings, split_conflicts, unknown_terms
+from tunekit.tasks.base.settings import (
+    AUTO,
+    Conflicts,
+    StoreSettings,
+    split_conflicts,
+    unknown_terms,
+)
 from tunekit.training.settings import (
     Fraction,
     Idle,
@@ -25,11 +31,12 @@ _TERMS = {
     "top_k": ["ranking", "smoothness", "sparsity"],
     "bce": ["bce"],
     "rtfm": ["bce", "magnitude", "smoothness", "sparsity"],
-    "distil": ["bce", "contrast"],
+    "pel": ["bce"],
+    "distil": ["bce", "timeline", "contrast"],
 }
 
 
-class VadData(SplitSettings):
+class VadData(FoldSettings):
     """The `data` section of a spec for video anomaly detection."""
 
     format: Literal["auto", "features", "videos"] = "auto"
@@ -40,6 +47,7 @@ class VadData(SplitSettings):
     snippet: Annotated[int, Field(ge=1, le=1024)] = 16
     """The frames that one row of features stands for."""
     backbone: str = "resnet18.a1_in1k"
+    """A timm model, or `auto` for the portfolio's best that has the time."""
     extractor: str | None = None
     """The user's own feature extractor, which takes the backbone's place."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 160
@@ -52,9 +60,12 @@ class Mlp(Settings):
 
 
 class Attention(Settings):
-    """A model in which the snippets of a window attend to one another."""
+    """A model in which the snippets of a window attend to one another.
 
-    name: Literal["attention"] = "attention"
+    `pel` mixes that with attention to the snippets within `reach` alone, as PEL4VAD does.
+    """
+
+    name: Literal["attention", "pel"] = "attention"
     heads: Literal[1, 2, 4, 8] = 4
     reach: PositiveInt = 8
     """The distance in snippets beyond which all distances count alike."""
@@ -84,6 +95,12 @@ class Bce(Settings):
     k: PositiveInt = 3
 
 
+class Pel(Settings):
+    """PEL4VAD's cross-entropy, on an anomalous bag's top sixteenth and a normal one's maximum."""
+
+    name: Literal["pel"] = "pel"
+
+
 class Rtfm(Settings):
     """A loss that also separates the bags by the magnitude of their features."""
 
@@ -95,10 +112,10 @@ class Rtfm(Settings):
 
 
 class Distil(Settings):
-    """A loss that learns from a teacher's pseudo-labels and features."""
+    """A loss that learns the videos' labels, and a teacher's timelines and features."""
 
     name: Literal["distil"] = "distil"
-    alpha: NonNegativeFloat = 0.75
+    alpha: NonNegativeFloat = 0.03
     tau: PositiveFloat = 10.0
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
     """The pseudo-label from which a segment counts as anomalous in the contrastive term."""
@@ -116,14 +133,22 @@ class VadParams(LoopParams):
     dropout: Fraction = 0.3
     standardise: bool = True
     segments: Annotated[int, Field(ge=2, le=4096)] = 32
-    loss: Bce | Mil | TopK | Rtfm | Distil | Part = Bce()
+    scene_swap: Annotated[float, Field(ge=0, le=1)] = 0
+    """The most by which a bag's mean is moved to that of a random normal video, as a share."""
+    loss: Bce | Mil | TopK | Pel | Rtfm | Distil | Part = Bce()
     teacher: Annotated[LocalPath | None, IsFile] = None
     window: Annotated[int, Field(ge=1, le=4096)] = 30
     """The snippets that are scored together."""
     overlap: Fraction = 0.5
     smoothing: PositiveInt = 1
     """The snippets that a moving average of the scores spans."""
+    discount_scene: bool = False
+    """Whether a video that looks anomalous throughout is scored against its own background."""
     metric: Off | Part = Off()
+    refit: bool = False
+    """Whether the winner is trained anew with the validation videos too, as it is with folds."""
+    ensemble: Annotated[int, Field(ge=1, le=16)] = 1
+    """The number of models that the winner averages, which have the best trials' settings."""
 
     size_keys = (*LoopParams.size_keys, "model", "width", "streams")
     latency_keys = ("window",)
@@ -132,6 +157,8 @@ class VadParams(LoopParams):
     def idle(cls, spec: Spec) -> Iterator[Idle]:
         space, segments = spec.space, max(spec.space.extremes("segments"))
         yield from super().idle(spec)
+        for key in ("refit", "ensemble"):
+            yield Idle(key, "it acts after the search, on the winner alone", "give it one value")
         if space.extremes("window") == [1]:
             yield Idle("overlap", "windows of one snippet cannot overlap", "raise space.window")
         for loss in ("top_k", "bce", "rtfm"):
@@ -156,6 +183,8 @@ class TrialSettings(StoreSettings):
     data: VadData = VadData()
     teachers: dict[str, str] = Field(default_factory=dict)
     """The digest of each teacher, by path."""
+    may_average: bool = True
+    """It is false if the search judges a model's size or latency, which an average would exceed."""
 
 
 def _conflicts(spec: Spec) -> Conflicts:
@@ -176,7 +205,7 @@ def _conflicts(spec: Spec) -> Conflicts:
         yield from unknown_terms(space, shared)
     data = spec.data
     assert isinstance(data, VadData)
-    if data.extractor and data.backbone != VadData().backbone:
+    if data.extractor and data.backbone not in (AUTO, VadData().backbone):
         yield ("data", "backbone"), "data.extractor takes its place; leave one of them out"
     yield from split_conflicts(data)
 
@@ -185,7 +214,9 @@ SCHEMA = Schema(
     data=VadData,
     space=VadParams,
     training=TrainingSettings,
-    metrics={"smooth_auc": "max", "video_auc": "max", "frame_auc": "max", "frame_ap": "max"},
+    metrics=dict.fromkeys(
+        ["smooth_auc", "moment_auc", "video_auc", "frame_auc", "frame_ap"], "max"
+    ),
     conflicts=_conflicts,
     no_workers="its models are too small to gain from more",
 )

@@ -5,18 +5,21 @@ import logging
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder, digest
 from tunekit.data.files import noted
+from tunekit.data.folds import fold_count
 from tunekit.data.splits import SPLITS, Codes
+from tunekit.models.portfolio import USUAL_SECONDS, affordable_backbone
 from tunekit.spec.document import did_you_mean
-from tunekit.spec.model import Spec
-from tunekit.spec.references import read_reference
+from tunekit.spec.model import FOOTPRINT, Spec
+from tunekit.spec.references import Reference, read_reference
 from tunekit.tasks.base.description import split_sizes
-from tunekit.tasks.base.settings import Conflicts
+from tunekit.tasks.base.settings import AUTO, Conflicts, values_of
 from tunekit.tasks.base.task import Prepared, Task
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.sharing import shared_dataset
@@ -27,19 +30,24 @@ from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
 logger = logging.getLogger(__name__)
 
 _SPACE = """\
-model: {{choice: [attention, mlp]}}  # an mlp sees each snippet alone
+model: {{choice: [mlp, attention, pel]}}  # an mlp sees each snippet alone
 streams: all  # or some of {streams}, joined by +
 width: {{choice: [64, 128]}}
 dropout: {{uniform: [0.1, 0.7], default: 0.3}}
+scene_swap: {{uniform: [0.3, 1], default: 1}}  # teaches the event, and not the place
 loss:  # a choice over a mapping is a branch, with settings of its own
   choice:
-    bce: {{k: {{int: [1, 4], default: 3}}}}  # of the mean of a bag's k highest logits
-    top_k: {{k: {{int: [1, 4], default: 3}}}}  # ranks anomalous bags above normal ones; also mil
+    bce: {{k: {{int: [1, 8], default: 3}}}}  # of the mean of a bag's k highest logits
+    top_k: {{k: {{int: [1, 8], default: 3}}}}  # ranks anomalous bags above normal ones; also mil
+    pel: {{}}  # judges a normal bag by its one highest logit
     rtfm: {{k: 3}}  # by the magnitude of features
 segments: 32  # into which each training video is cut
 window: 30  # the snippets that are scored together
 smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
-lr: {{loguniform: [1e-4, 3e-3], default: 1e-3}}  # `tunekit lr-find` suggests a range
+discount_scene: true  # false if an anomaly may fill a whole video
+lr: {{loguniform: [2e-4, 5e-3], default: 1e-3}}  # `tunekit lr-find` suggests a range
+refit: true  # the winner also learns from the validation videos
+ensemble: 4  # and is an average of so many of the best trials
 """
 
 
@@ -54,6 +62,32 @@ class VadTask(Task[VadData, Dataset]):
     data_keys = ("lists", "streams", "snippet")
     input_keys = ("streams", "snippet")
 
+    @property
+    def trainer(self) -> Reference:
+        return Reference(f"{self.package}.trainer", "Trainer")
+
+    def has_defaults(self, spec: Spec) -> bool:
+        return cast(VadData, spec.data).backbone == AUTO
+
+    def data_defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
+        """Return the backbone and size for raw videos: a teacher's, or what there is time for."""
+        data = cast(VadData, spec.data)
+        if data.backbone != AUTO:
+            return {}
+        spec.document.raise_problems()
+        if data.extractor or not (listing := listing_of(data, cache_folder())).is_raw:
+            return {"backbone": VadData().backbone}
+
+        from tunekit.tasks.vad.extraction import images_to_extract  # Both load torch.
+        from tunekit.tasks.vad.teacher import backbone_of_teachers
+
+        seconds = spec.search.time or USUAL_SECONDS
+        backbone, size = backbone_of_teachers(spec) or affordable_backbone(
+            *images_to_extract(listing, data.snippet), seconds, has_gpu
+        )
+        is_sized = "image_size" in data.model_fields_set
+        return {"backbone": backbone} if is_sized else {"backbone": backbone, "image_size": size}
+
     def prepare(self, spec: Spec) -> Prepared:
         """Prepare the search, with the digests of any teachers in its fingerprint.
 
@@ -64,11 +98,18 @@ class VadTask(Task[VadData, Dataset]):
         assert dataset is not None
         teachers = _teacher_digests(spec, dataset)
         self.check_models(spec, dataset)
-        prepared = self.publish(spec, dataset)
+        prepared = self.publish(spec, dataset).in_folds(fold_count(dataset.folds))
+        may_average = FOOTPRINT.keys().isdisjoint(spec.goal.metrics)
+        others = max(values_of(spec.space, "ensemble"), default=1) - 1 if may_average else 0
+        if prepared.by_folds:
+            epochs = prepared.delivery_epochs * (1 + others)
+        else:
+            epochs = prepared.epochs * (others + any(values_of(spec.space, "refit")))
         return replace(
             prepared,
             fingerprint=digest([prepared.fingerprint, *teachers.values()]),
-            settings={**prepared.settings, "teachers": teachers},
+            settings={**prepared.settings, "teachers": teachers, "may_average": may_average},
+            delivery_epochs=epochs,
         )
 
     def load_data(self, spec: Spec) -> Dataset:
@@ -91,6 +132,11 @@ class VadTask(Task[VadData, Dataset]):
         logger.info(
             "%s. Streams: %s. Validation has %s labels", facts["Videos"], facts["Streams"], labels
         )
+        if count := fold_count(dataset.folds):
+            logger.info("Train and val are cross-validated together, in %d folds", count)
+        if how := dataset.facts.extraction:
+            by = how.get("extractor") or how["backbone"]["model_name"]
+            logger.info("The features are those of %s at %d px", by, how["image_size"])
         for note in [*dataset.notes, *_partly_labelled(dataset)]:
             logger.warning("%s", note)
 
@@ -112,7 +158,7 @@ class VadTask(Task[VadData, Dataset]):
 
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
         if spec.goal.metric in ("frame_auc", "frame_ap") and not dataset.has_frame_labels("val"):
-            message = "the val videos have no frame labels; use smooth_auc or video_auc"
+            message = "the val videos have no frame labels; use moment_auc or video_auc"
             yield ("search", "metric"), message
         for written in spec.space.extremes("streams"):
             try:
@@ -134,15 +180,20 @@ class VadTask(Task[VadData, Dataset]):
         if ".py:" in (data.extractor or ""):  # It was typed for the shell's folder, not the file's.
             data = data.model_copy(update={"extractor": str(Path(str(data.extractor)).absolute())})
         streams = "them" if listing.is_raw else json.dumps(list(entries[0].files))
+        lines = {"folds": "auto  # cross-validates, unless the data has a val split or is large"}
+        if listing.is_raw and not data.extractor:
+            lines["backbone"] = "auto  # the portfolio's best that has the time, or any timm model"
+        given = data.model_dump(exclude_defaults=True)
         return SpecDraft(
             facts={"Videos": f"{len(entries):,}, of which {anomalous:,} are anomalous; {kind}"},
             space=_SPACE.format(streams=streams),
-            metric="smooth_auc  # or video_auc; with frame labels in val, frame_auc or frame_ap",
+            metric="moment_auc  # or video_auc; with frame labels in val, frame_auc or frame_ap",
             trials=48,
             time="15m",
             splits={s: [e for e in entries if (e.split or "train") == s] for s in SPLITS},
             epoch_size=2000,
             data=data,
+            data_lines=[f"{key}: {text}" for key, text in lines.items() if key not in given],
             samples="videos",
         )
 

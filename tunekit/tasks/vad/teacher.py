@@ -5,11 +5,11 @@ import json
 import logging
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -21,15 +21,14 @@ from tunekit.models.checkpoints import UnusableCheckpoint
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.spec.settings import Part
-from tunekit.tasks.user_code import import_folders
+from tunekit.tasks.user_code import as_in_a_trial, import_folders
 from tunekit.tasks.vad.bags import Bags, Take
 from tunekit.tasks.vad.data import Dataset
-from tunekit.tasks.vad.model import Scorer, smoothed
+from tunekit.tasks.vad.model import Scorer
 from tunekit.training.parts import Parts
 
 logger = logging.getLogger(__name__)
 
-_SMOOTHING = 5
 _PACKAGE = Path(__file__).resolve().parents[2]
 
 
@@ -40,32 +39,20 @@ class Teacher:
     scorer: Scorer
     digest: str
 
-    def outputs(self, bags: Bags, labels: np.ndarray) -> Take:
+    def outputs(self, bags: Bags) -> Take:
         """Return a function from the numbers of bags to the teacher's cached outputs.
 
-        These are (bags, segments, 1 + width): the pseudo-label, and then the teacher's features.
+        These are (bags, segments, 1 + width): the teacher's logit, and then its features.
         """
 
         @torch.no_grad()
         def take(numbers: Rows) -> Tensor:
             with torch.autocast(bags.device.type, enabled=False):
                 logits, features = scorer(bags.pooled(scorer.streams, numbers))
-            targets = pseudo_labels(
-                logits.cpu().double().sigmoid().numpy(), labels[bags.row_of(numbers)]
-            )
-            return torch.cat([features.new_tensor(targets)[..., None], features], dim=2)
+            return torch.cat([logits[..., None], features], dim=2)
 
         scorer = self.scorer.to(bags.device)
-        return bags.cached(["teacher", self.digest], take)
-
-
-def pseudo_labels(scores: np.ndarray, is_anomalous: np.ndarray) -> np.ndarray:
-    """Return scores smoothed, and scaled from 0 to 1 within each anomalous video.
-
-    A normal video gets zeros.
-    """
-    above = (smooth := smoothed(scores, _SMOOTHING)) - smooth.min(axis=1, keepdims=True)
-    return above / above.max(axis=1, keepdims=True).clip(1e-12) * is_anomalous[:, None]
+        return bags.cached(["logits and features", self.digest], take)
 
 
 def load_teacher(path: str, import_folders: Sequence[str], is_checked: bool = False) -> Teacher:
@@ -123,6 +110,16 @@ def checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
                 path,
             )
         yield path, teacher.digest
+
+
+def backbone_of_teachers(spec: Spec) -> tuple[str, int] | None:
+    """Return the timm model and the image size that gave a teacher its features, if one did."""
+    for path in filter(None, spec.space.extremes("teacher")):
+        with suppress(UnusableCheckpoint), as_in_a_trial(spec):  # `checked_teachers` complains.
+            how = load_teacher(path, import_folders(spec)).scorer.config["extraction"] or {}
+            if "backbone" in how:
+                return how["backbone"]["model_name"], how["image_size"]
+    return None
 
 
 def _require_own(path: str, name: str, folders: Sequence[str]) -> None:
