@@ -15,7 +15,7 @@ from scipy.stats import spearmanr
 from speed import peer, search
 from trials import build, trial_of
 
-SEEDS, TRIALS = range(5), 16
+SEEDS, TRIALS = range(5), 12
 MODELS = 24
 ONE = {"ensemble": 1}
 RECIPES = {

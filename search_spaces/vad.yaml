@@ -6,7 +6,7 @@ data:
   folds: auto  # cross-validates, unless the data has a val split or is large
   backbone: auto  # for raw videos, the portfolio's best that has the time
 space:
-  model: {choice: [mlp, attention, pel]}
+  model: {choice: [mlp, attention, pel], default: mlp}
   width: {choice: [64, 128]}
   dropout: {uniform: [0.1, 0.7], default: 0.3}
   scene_swap: {uniform: [0.3, 1], default: 1}  # teaches the event, and not the place

@@ -6,7 +6,7 @@ data:
   folds: auto  # cross-validates, unless the data has a val split or is large
   backbone: auto  # for raw videos, the teacher's
 space:
-  model: {choice: [mlp, attention, pel]}
+  model: {choice: [mlp, attention, pel], default: mlp}
   streams: first
   width: {choice: [64, 128]}
   dropout: {uniform: [0.1, 0.7], default: 0.3}

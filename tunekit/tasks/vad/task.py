@@ -30,7 +30,7 @@ from tunekit.tasks.vad.settings import TrialSettings, VadData, VadParams
 logger = logging.getLogger(__name__)
 
 _SPACE = """\
-model: {{choice: [mlp, attention, pel]}}  # an mlp sees each snippet alone
+model: {{choice: [mlp, attention, pel], default: mlp}}  # an mlp sees each snippet alone
 streams: all  # or some of {streams}, joined by +
 width: {{choice: [64, 128]}}
 dropout: {{uniform: [0.1, 0.7], default: 0.3}}
