@@ -90,7 +90,8 @@ def add_findings(folder: Path, findings: Mapping[str, str]) -> None:
     """Add sentences, by heading, to those that are shown with the result."""
     file = folder / FINDINGS
     earlier = json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
-    file.write_text(json.dumps(earlier | dict(findings)), encoding="utf-8")
+    if findings:
+        file.write_text(json.dumps(earlier | dict(findings)), encoding="utf-8")
 
 
 def example_image() -> dict[str, bytes]:

@@ -154,11 +154,11 @@ class SearchState:
     def scored(self, count: int | None = None) -> list[Trial]:
         """Return the `leaders`, and then the trials that come nearest to the constraints."""
         ranked: Iterable[Trial] = (self.trials[number] for number in self._ranking)
-        if overtaker := self.overtaker():
-            ranked = chain([overtaker], (trial for trial in ranked if trial is not overtaker))
+        if leader := self.leader_by_loss():
+            ranked = chain([leader], (trial for trial in ranked if trial is not leader))
         return list(islice(ranked, count))
 
-    def overtaker(self) -> Trial | None:
+    def leader_by_loss(self) -> Trial | None:
         """Return the trial that leads by its lower `val_loss`, though another scores higher.
 
         That happens in stages, among trials that report their score's standard error as

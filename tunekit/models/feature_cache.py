@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -118,7 +117,7 @@ class MapCache(Generic[K]):
     def fill(self, keys: Sequence[K]) -> None:
         """Compute the maps that are missing, unless all of `keys` would be too large to keep.
 
-        Each process starts at a place of its own, so trials that start together share the work.
+        Each process starts at a random place, so trials that start together share the work.
         """
         mark_used(self._source)
         mark_used(self._folder)
@@ -131,7 +130,7 @@ class MapCache(Generic[K]):
             self._has_room = lacking < _DISK_SHARE * shutil.disk_usage(self._folder.parents[1]).free
         if self._has_room:
             starts = range(0, len(keys), _MAPS_AT_ONCE)
-            for start in np.roll(starts, os.getpid() * len(starts) // 7):
+            for start in np.roll(starts, uuid4().int % len(starts)):
                 self._computed(self._missing(keys[start : start + _MAPS_AT_ONCE]))
 
     def take(self, keys: Sequence[K]) -> list[Maps]:
@@ -153,11 +152,13 @@ class MapCache(Generic[K]):
     def _computed(self, keys: Sequence[K]) -> list[Maps]:
         found = list(self._compute(keys))
         for key, maps in zip(keys, found, strict=True) if self._has_room else ():
-            with suppress(FileNotFoundError):  # The folder has just been evicted.
+            draft = self._folder / f".{uuid4().hex}"
+            try:
                 self._folder.mkdir(parents=True, exist_ok=True)
-                draft = self._folder / f".{uuid4().hex}"
                 draft.write_bytes(save({str(place): each for place, each in enumerate(maps)}))
                 draft.replace(self._folder / str(key))
+            except OSError:  # The disk is full, or the folder has just been evicted.
+                draft.unlink(missing_ok=True)
         return found
 
 

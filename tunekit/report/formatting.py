@@ -241,7 +241,7 @@ def describe_unmet_constraints(state: SearchState) -> str:
 
 def describe_overtaking(state: SearchState) -> str | None:
     """Return why the winner is not the trial with the best score, if its loss has decided."""
-    winner = state.overtaker()
+    winner = state.leader_by_loss()
     if winner is None or winner is not state.winner():
         return None
     _, top = state.scored(2)

@@ -155,6 +155,13 @@ def test_a_frozen_trunk_runs_once_for_all_rounds_and_trials(monkeypatch, tmp_pat
     assert seen == []
 
 
+@pytest.mark.parametrize(("freeze", "has_opinions"), [("all", False), ("none", True)])
+def test_a_head_on_frozen_features_starts_without_opinions(freeze, has_opinions):
+    learner = campaign(**TINY, freeze=freeze).learner
+    found = learner.predictor.probabilities(learner.pool.splits["train"][:4], seed=0)
+    assert (found.std() > 1e-6) == has_opinions
+
+
 def test_a_model_without_dropout_gets_it_or_is_refused():
     trainer = campaign(model=part("Net"), heuristic="bald")
     rows = trainer.learner.pool.splits["train"][:9]

@@ -1,6 +1,7 @@
 import logging
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -9,10 +10,14 @@ import pytest
 import timm
 from support.building import PARTS, build
 from support.parts import Brightness
+from support.replay import opening
 from support.videos import read, write_video
 
 import tunekit
+from tunekit.driver.specs import fit_defaults, load_any_spec, with_stored_shipped_spec
+from tunekit.engine.placement import Machine
 from tunekit.errors import UserError
+from tunekit.ledger.state import SearchState
 from tunekit.models import backbones
 from tunekit.tasks.vad import extraction
 from tunekit.tasks.vad.model import load_scorer
@@ -161,3 +166,31 @@ def test_the_winner_scores_a_video_file_as_evaluation_did(clips, monkeypatch):
 def test_a_faulty_extractor_is_explained(clips, extractor, message):
     with pytest.raises(UserError, match=message):
         build("vad", {}, {"data.path": "data", "data.extractor": extractor})
+
+
+def shipped(*overrides, name="vad", earlier=None):
+    spec = load_any_spec(name, overrides, "data")
+    spec = with_stored_shipped_spec(spec, earlier) if earlier else spec
+    return fit_defaults(spec, earlier, [Machine(2)])
+
+
+def test_raw_videos_get_the_best_backbone_that_has_the_time_and_keep_it(clips):
+    hurried, patient = shipped("search.time=0.01"), shipped("search.time=1h")
+    assert "mobilenet" in hurried.data.backbone
+    assert "dinov2" in patient.data.backbone and patient.data.image_size == 126
+    assert shipped("search.time=1h", earlier=SearchState(opening(hurried))).data == hurried.data
+    assert shipped("data.image_size=70").data.image_size == 70
+
+
+def test_a_student_takes_the_features_of_its_teacher(clips, monkeypatch):
+    how = {"backbone": {"model_name": "resnet50"}, "image_size": 96}
+    trained = SimpleNamespace(scorer=SimpleNamespace(config={"extraction": how}))
+    monkeypatch.setattr("tunekit.tasks.vad.teacher.load_teacher", lambda *_: trained)
+    data = shipped("space.teacher=data", name="vad_distil").data
+    assert (data.backbone, data.image_size) == ("resnet50", 96)
+
+
+def test_a_search_that_began_without_folds_goes_on_as_it_was(clips):
+    older = load_any_spec({"task": "vad", "space": {"lr": {"uniform": [0, 1]}}}, (), "data")
+    spec = shipped(earlier=SearchState(opening(older)))
+    assert (spec.space, spec.data, spec.goal) == (older.space, older.data, older.goal)

@@ -114,6 +114,9 @@ class ClassificationPool(Pool):
         self._source = StoredSource(hidden, params.image_size, context.device)
         chosen = params.for_module(ClassificationParams, balanced=False, dropout=0)
         self.module = ClassificationModule(chosen, hidden, settings, hardware, context)
+        if params.freeze == "all" and params.model.name == "timm":
+            # A few labels span few directions, and random weights would stay in all the others.
+            self.module.clear_head()
         self._balanced = params.balanced
         self._batch_size = max(_MIN_BATCH, _PIXELS_IN_A_BATCH // params.image_size**2)
         for split in ("train", "test"):  # At the end of a search, there would be no time for this.

@@ -43,7 +43,7 @@ dropout: {{uniform: [0.1, 0.6], default: 0.3}}  # for training, and for the pass
 passes: 20  # of Monte Carlo dropout
 pool_size: 4000  # a round scores a sample of this many; null scores all
 {model}
-lr: {{loguniform: [1e-3, 2e-2], default: {lr}}}  # `tunekit lr-find` suggests a range
+lr: {{loguniform: [3e-4, 1e-2], default: {lr}}}  # `tunekit lr-find` suggests a range
 """
 _REMARKS = {
     "backbone": "any timm model; `checkpoint: FILE` loads an encoder of your own",
@@ -210,6 +210,7 @@ def _fitted_settings(
     if usual >= _SMALL_IMAGE and models in ([], ["timm"]):
         if seconds:
             backbone, size = affordable_backbone(len(listing.table), usual, seconds, has_gpu)
+            training["lr"] = 1e-3  # Their features are larger than a ResNet's.
         trunk = {"model": "timm", "backbone": backbone, "freeze": "all", "image_size": size}
         return trunk | training | {"min_batches": 8}
     # ImageNet's late features say little about tiny images.

@@ -17,7 +17,7 @@ from torch import nn
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows, Splits
-from tunekit.export.packaging import ExportInfo, package_model
+from tunekit.export.packaging import ExportInfo, add_findings, package_model
 from tunekit.models.backbones import Backbone, BackboneConfig, forget_backbones, load_backbone
 from tunekit.models.checks import (
     Problems,
@@ -322,3 +322,11 @@ class TaskTrainer:
         package_model(
             folder, self.task.name, self.task.package, self.module.export_info(), self.context
         )
+        if licence := self.module.config.get("licence"):
+            published = f"{self.module.params.backbone} is published under {licence}"
+            add_findings(folder, {"Licence": published})
+
+    def note_training_on_val(self, count: int, things: str) -> dict[str, str]:
+        """Record in the model that it has seen the validation split, and return the finding."""
+        self.module.config["trained_on"] = ["train", "val"]
+        return {"Trained on": f"{count:,} {things} of the training and validation splits together"}

@@ -1,5 +1,6 @@
 """How a task leads a search through stages, such as racing backbones and then tuning the best."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,6 +75,32 @@ class StagePlanner(Protocol):
 
     def is_exact(self, params: Params) -> bool:
         """Whether such a trial comes out the same on every seed."""
+
+
+class Costs(Protocol):
+    """A task's prediction of the seconds that a trial's jobs take."""
+
+    def training_seconds(self, params: Params) -> float: ...
+
+    def delivery_seconds(self, params: Params) -> float: ...
+
+    def picture_seconds(self, params: Params) -> float: ...
+
+
+class PlannerByCosts(ABC):
+    """The part of a `StagePlanner` that follows from its `costs`."""
+
+    @abstractmethod
+    def costs(self, trials: Sequence[TrialView]) -> Costs:
+        """Return the predictions that the speeds of `trials` give."""
+
+    def training_seconds(self, params: Params, trials: Sequence[TrialView]) -> float:
+        return self.costs(trials).training_seconds(params)
+
+    def closing_seconds(self, trials: Sequence[TrialView], illustrated: int) -> float:
+        costs, best = self.costs(trials), [trial.params for trial in trials if trial.metrics]
+        pictures = sum(map(costs.picture_seconds, best[:illustrated]))
+        return pictures + sum(map(costs.delivery_seconds, best[:1]))
 
 
 def forecast(

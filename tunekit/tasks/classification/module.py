@@ -197,6 +197,11 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         layer.bias.copy_(probe.bias)
         self.ranks.broadcast(layer.parameters())
 
+    def clear_head(self) -> None:
+        """Set the last layer to zeros."""
+        for weight in self._last_layer().parameters():
+            weight.data.zero_()
+
     def divide_logits(self, temperature: float) -> None:
         """Fold a temperature into the last layer."""
         for weight in self._last_layer().parameters():

@@ -12,7 +12,15 @@ from tunekit.goal import Goal
 from tunekit.models.portfolio import SCRATCH_CNN, Entry, entry_for, usual_place
 from tunekit.spec.model import FOOTPRINT
 from tunekit.spec.space import Group, searched
-from tunekit.tasks.base.stages import DEPTHS, SPEED, TRAININGS_FOR_RUNGS, Params, Stage, TrialView
+from tunekit.tasks.base.stages import (
+    DEPTHS,
+    SPEED,
+    TRAININGS_FOR_RUNGS,
+    Params,
+    PlannerByCosts,
+    Stage,
+    TrialView,
+)
 from tunekit.tasks.classification.costs import CostModel, DataShape, is_probe
 from tunekit.tasks.classification.stages import LEAST_SIZE_SHARE, StageBuilder
 
@@ -33,7 +41,7 @@ _TTA_SHARE = 0.04
 
 
 @dataclass(frozen=True)
-class ClassificationPlanner:
+class ClassificationPlanner(PlannerByCosts):
     """The `StagePlanner` of a space that `can_probe`."""
 
     space: Group
@@ -44,19 +52,11 @@ class ClassificationPlanner:
     def next_stage(
         self, trials: Sequence[TrialView], seconds_left: float, budget: float, slots: int
     ) -> Stage | None:
-        builder = StageBuilder(self.space, self._costs(trials))
+        builder = StageBuilder(self.space, self.costs(trials))
         return next(_Plan(builder, self.goal, trials, seconds_left, budget, slots).stages(), None)
 
-    def training_seconds(self, params: Params, trials: Sequence[TrialView]) -> float:
-        return self._costs(trials).training_seconds(params)
-
-    def closing_seconds(self, trials: Sequence[TrialView], illustrated: int) -> float:
-        costs, best = self._costs(trials), [trial.params for trial in trials if trial.metrics]
-        pictures = sum(map(costs.picture_seconds, best[:illustrated]))
-        return pictures + sum(map(costs.delivery_seconds, best[:1]))
-
     def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
-        costs, leader = self._costs(trials), trials[0]
+        costs, leader = self.costs(trials), trials[0]
         name, leading = params["backbone"], leader.params["backbone"]
         is_new = all(trial.params["backbone"] != name for trial in trials)
         leads = name == leading or (is_new and usual_place(name) < usual_place(leading))
@@ -68,7 +68,7 @@ class ClassificationPlanner:
     def is_exact(self, params: Params) -> bool:
         return is_probe(params)
 
-    def _costs(self, trials: Sequence[TrialView]) -> CostModel:
+    def costs(self, trials: Sequence[TrialView]) -> CostModel:
         return CostModel(self.data, self.epochs, trials)
 
 

@@ -79,10 +79,7 @@ class Trainer(FoldableTrainer):
         """Finish the model and package it. `held_out` is from folds, if it has seen all data."""
         findings = self._finish(held_out)
         super().export(folder)
-        if licence := self.module.config.get("licence"):
-            findings["Licence"] = f"{self.module.params.backbone} is published under {licence}"
-        if findings:
-            add_findings(folder, findings)
+        add_findings(folder, findings)
 
     def _finish(self, held_out: Predictions | None) -> dict[str, str]:
         """Apply `refit`, `tta` and `calibrate`, and return what the user should know of them."""
@@ -104,8 +101,11 @@ class Trainer(FoldableTrainer):
             findings["Calibration"] = self._try_calibrating(*held_out)
         elif params.calibrate and has_seen_val:
             findings["Calibration"] = "none, since no data is held out"
-        module.config["trained_on"] = ["train", "val"] if has_seen_val else ["train"]
-        return {"Trained on": self._describe_data(bool(has_seen_val))} | findings
+        train, val = module.splits["train"], module.splits["val"]
+        if has_seen_val:
+            return self.note_training_on_val(len(np.union1d(train, val)), "images") | findings
+        module.config["trained_on"] = ["train"]
+        return {"Trained on": f"{len(train):,} images of the training split"} | findings
 
     def _try_calibrating(self, logits: Tensor, labels: Tensor) -> str:
         """Keep the fitted temperature if it lowers the loss."""
@@ -128,13 +128,6 @@ class Trainer(FoldableTrainer):
             return plain, f"not kept, since it does not clearly help: it takes {losses}"
         self.module.model.mirrors = self.module.config["mirrors"] = True
         return (both, labels), f"kept, since it takes {losses}; it doubles the latency"
-
-    def _describe_data(self, with_val: bool) -> str:
-        splits = self.module.splits
-        if not with_val:
-            return f"{len(splits['train']):,} images of the training split"
-        count = len(np.union1d(splits["train"], splits["val"]))
-        return f"{count:,} images of the training and validation splits together"
 
 
 class FoldTrainer(BaseFoldTrainer):

@@ -9,6 +9,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import AUTO, has_published_weights
 from tunekit.tasks.base.stages import DEPTHS
+from tunekit.tasks.dense.geometry import longer_side
 
 SIZE_STEP = 28
 """Sizes are multiples of this, and so of a transformer's patch."""
@@ -74,7 +75,7 @@ def auto_space(spec: Spec, survey: Survey, has_gpu: bool) -> dict[str, Any]:
     favourite = min(names, key=lambda name: entry_for(name).is_large)
     size, overlap = largest_size(survey, has_gpu), spec.space.baseline()["tile_overlap"]
     if "image_size" in given:
-        size = max(n if isinstance(n, int) else max(n) for n in spec.space.extremes("image_size"))
+        size = max(map(longer_side, spec.space.extremes("image_size")))
     uncut = _rounded_up(survey.uncut_share * size / overlap) if overlap else size
     least_crop = min(size, max(SIZE_STEP, uncut))
     most_crop = min(size, max(_USUAL_CROP[has_gpu], uncut))

@@ -21,6 +21,11 @@ def scaled_shape(shape: Sequence[int], image_size: ImageSize) -> tuple[int, ...]
     return tuple(image_size)
 
 
+def longer_side(image_size: ImageSize) -> int:
+    """Return the most pixels that a model sees along any side of an image."""
+    return image_size if isinstance(image_size, int) else max(image_size)
+
+
 def tile_shape(shape: Sequence[int], crop_size: int | None) -> tuple[int, ...]:
     """Return the shape that all tiles of an image have."""
     return tuple(min(length, crop_size or length) for length in shape)

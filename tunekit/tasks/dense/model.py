@@ -58,7 +58,7 @@ class Trunk(nn.Module):
         )
 
     @contextmanager
-    def giving(self, maps: Sequence[Tensor]) -> Iterator[None]:
+    def using_maps(self, maps: Sequence[Tensor]) -> Iterator[None]:
         """Within the block, return these `maps`, if there are any, and do not run the network."""
         self._given = maps
         try:

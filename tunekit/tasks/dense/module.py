@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,30 +16,27 @@ from torch import Tensor
 from tunekit.contract import Context, Metrics
 from tunekit.data.cache import digest
 from tunekit.data.splits import Rows
-from tunekit.export.packaging import add_findings
 from tunekit.models.backbones import Backbone, BackboneConfig
 from tunekit.models.checks import Problems, freeze_problems
 from tunekit.models.feature_cache import features_folder
 from tunekit.models.freezing import freeze_through
 from tunekit.spec.model import Spec
-from tunekit.tasks.base.module import BaseModule, TaskTrainer, problems_of_backbones
+from tunekit.tasks.base.module import BaseModule, problems_of_backbones
 from tunekit.tasks.base.stages import SPEED
 from tunekit.tasks.dense.batches import DenseLoader, ImageBatch, Tile
 from tunekit.tasks.dense.data import DenseDataset
 from tunekit.tasks.dense.geometry import tile_shape
 from tunekit.tasks.dense.maps import MapExtractor
 from tunekit.tasks.dense.model import DenseModel, Trunk, trunk_of
-from tunekit.tasks.dense.settings import REFIT_SHARE, SCORED, TRAINED, DenseParams
+from tunekit.tasks.dense.settings import SCORED, TRAINED, DenseParams
 from tunekit.training.hardware import Hardware
-from tunekit.training.loop import Loop
 from tunekit.training.sampling import limit_splits
-from tunekit.training.settings import Cosine, SharedSettings
+from tunekit.training.settings import SharedSettings
 
 PROBE = (1, 3, 64, 96)
 """The shape of a batch of one image, on which a trunk is tried out."""
 
 _STRIDES = (4, 8, 16, 32)
-_REFIT_WARM_UP = 0.1
 
 P = TypeVar("P", bound=DenseParams)
 D = TypeVar("D", bound=DenseDataset)
@@ -61,7 +57,7 @@ class DenseModule(BaseModule[P, D, M]):
         self._map_trunk = trunk_of(self.model) if self._weights_digest else None
         self.extractor = self._extractor() if params.is_probe() else None
         self._tiles: list[Tile] = []
-        self._has_kept_maps = False
+        self._has_cached_maps = False
         self._sample = limit_splits(dataset.splits, params.samples)["train"]
         self.train_on(self._sample)
 
@@ -87,7 +83,7 @@ class DenseModule(BaseModule[P, D, M]):
         if params.augment == "fixed":
             tiles = self.loader.tiles(images)
             count, kept = len(tiles), limit_splits({"train": np.arange(len(tiles))}, limit)["train"]
-            self._tiles, self._has_kept_maps = [tiles[place] for place in kept], False
+            self._tiles, self._has_cached_maps = [tiles[place] for place in kept], False
             rows = np.arange(len(kept))
         else:
             rows = np.repeat(images, list(map(self._count_crops, images)))
@@ -100,11 +96,11 @@ class DenseModule(BaseModule[P, D, M]):
         self.train_on(images := np.union1d(self._sample, self.splits["val"]))
         return len(images)
 
-    def keep_maps(self) -> None:
+    def cache_maps(self) -> None:
         """Put a frozen trunk's maps for training and validation into the cache, once."""
-        if self.extractor and not self._has_kept_maps:
+        if self.extractor and not self._has_cached_maps:
             self.extractor.keep([*self._tiles, *self.loader.tiles(self.splits["val"])])
-            self._has_kept_maps = True
+            self._has_cached_maps = True
 
     def image_batches(self, rows: Sequence[Rows], plain: bool) -> Iterator[ImageBatch]:
         """Yield the images of each training batch, with their maps where those are cached."""
@@ -117,9 +113,9 @@ class DenseModule(BaseModule[P, D, M]):
             maps = self.extractor.take(tiles, loaded.views) if self.extractor else ()
             yield replace(loaded, maps=maps)
 
-    def giving(self, maps: Sequence[Tensor]) -> AbstractContextManager[None]:
+    def using_maps(self, maps: Sequence[Tensor]) -> AbstractContextManager[None]:
         """Return a context in which the trunk gives `maps`, if there are any, without running."""
-        return self._map_trunk.giving(maps) if self._map_trunk else nullcontext()
+        return self._map_trunk.using_maps(maps) if self._map_trunk else nullcontext()
 
     def scoring_batches(self, rows: Rows) -> Iterator[tuple[ImageBatch, Callable[[Tensor], Any]]]:
         """Yield whole images, each batch with the function that runs the model on its tiles.
@@ -143,7 +139,7 @@ class DenseModule(BaseModule[P, D, M]):
         } | ({SCORED: len(self.splits["val"]) / scoring} if scoring else {})
         return {name: float(f"{value:.3g}") for name, value in found.items()}
 
-    def settle(self) -> dict[str, str]:
+    def choose_on_validation(self) -> dict[str, str]:
         """Fix what the validation split decides, before the export, and return that in words."""
         return {}
 
@@ -177,60 +173,11 @@ class DenseModule(BaseModule[P, D, M]):
 
     def _run_on_maps(self, wanted: Iterator[Tile], tiles: Tensor) -> Any:
         assert self.extractor is not None
-        with self.giving(self.extractor.take(list(islice(wanted, len(tiles))))):
+        with self.using_maps(self.extractor.take(list(islice(wanted, len(tiles))))):
             return self.model(tiles)
 
     def _count_crops(self, row: int) -> int:
         return round(math.prod(self.loader.shape(row)) / math.prod(self.tile_shape(row)))
-
-
-class DenseTrainer(TaskTrainer):
-    """Runs a trial of detection or segmentation, and can refit its model before the export."""
-
-    module: DenseModule[Any, Any, Any]
-
-    def step(self) -> Metrics:
-        self.module.keep_maps()
-        metrics = super().step()
-        if self.module.extractor is None:
-            return metrics
-        return metrics | self.module.speeds(self.loop.seconds, self.loop.sampler.epoch_size)
-
-    def step_seconds(self, shared: SharedSettings, limit: int) -> float:
-        self.module.keep_maps()
-        return super().step_seconds(shared, limit)
-
-    def export(self, folder: Path) -> None:
-        module = self.module
-        with self.loop.evaluating():
-            findings = module.settle()
-        if module.params.refit and not self.context.settings["data"].get("train_on_val"):
-            together = "images of the training and validation splits together"
-            findings["Trained on"] = f"{self._refit():,} {together}"
-            module.config["trained_on"] = ["train", "val"]
-        super().export(folder)
-        if licence := module.config.get("licence"):
-            findings["Licence"] = f"{module.params.backbone} is published under {licence}"
-        if findings:
-            add_findings(folder, findings)
-
-    def _refit(self) -> int:
-        """Train on for a while with the validation split too, and return the number of images."""
-        module, params = self.module, self.module.params
-        self.loop.adopt_average()
-        views = math.ceil(REFIT_SHARE * self.loop.epoch * self.loop.sampler.epoch_size)
-        images = module.train_on_val_too()
-        module.keep_maps()
-        rates = {"lr": params.lr, "trunk_lr": params.trunk_lr}
-        changes: dict[str, Any] = {key: rate and REFIT_SHARE * rate for key, rate in rates.items()}
-        changes |= {"schedule": Cosine(), "warmup_epochs": _REFIT_WARM_UP}
-        shared = module.settings.model_copy(update={"epoch_size": max(2, views)})
-        context = replace(self.context, epochs=1, recorder=Context().recorder)
-        self.loop = Loop(
-            module, params.model_copy(update=changes), shared, module.hardware, context
-        )
-        self.loop.train_epoch()
-        return images
 
 
 def trunk_problems(spec: Spec) -> Problems:

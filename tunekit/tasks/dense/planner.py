@@ -14,7 +14,7 @@ from tunekit.goal import Goal
 from tunekit.models.portfolio import Entry, entry_for, usual_place
 from tunekit.spec.model import FOOTPRINT
 from tunekit.spec.space import Choice, Group, Range, searched
-from tunekit.tasks.base.stages import TRAININGS_FOR_RUNGS, Params, Stage, TrialView
+from tunekit.tasks.base.stages import TRAININGS_FOR_RUNGS, Params, PlannerByCosts, Stage, TrialView
 from tunekit.tasks.dense.auto_space import (
     FINE_TUNING_KEYS,
     SIZE_STEP,
@@ -22,6 +22,7 @@ from tunekit.tasks.dense.auto_space import (
     enough_views,
 )
 from tunekit.tasks.dense.costs import CostModel, DataShape, is_probe
+from tunekit.tasks.dense.geometry import longer_side
 from tunekit.tasks.dense.settings import REFIT_SHARE
 
 _MARGIN = 1.05
@@ -42,7 +43,7 @@ _STAGE_KEYS = ("backbone", "image_size", "crop_size", "freeze", "samples", "repe
 
 
 @dataclass(frozen=True)
-class DensePlanner:
+class DensePlanner(PlannerByCosts):
     """The `StagePlanner` of detection and segmentation."""
 
     space: Group
@@ -53,19 +54,11 @@ class DensePlanner:
     def next_stage(
         self, trials: Sequence[TrialView], seconds_left: float, budget: float, slots: int
     ) -> Stage | None:
-        builder = _StageBuilder(self.space, self._costs(trials))
+        builder = _StageBuilder(self.space, self.costs(trials))
         return next(_Plan(builder, self.goal, trials, seconds_left, budget, slots).stages(), None)
 
-    def training_seconds(self, params: Params, trials: Sequence[TrialView]) -> float:
-        return self._costs(trials).training_seconds(params)
-
-    def closing_seconds(self, trials: Sequence[TrialView], illustrated: int) -> float:
-        costs, best = self._costs(trials), [trial.params for trial in trials if trial.metrics]
-        pictures = sum(map(costs.picture_seconds, best[:illustrated]))
-        return pictures + sum(map(costs.delivery_seconds, best[:1]))
-
     def with_likely_result(self, params: Params, trials: Sequence[TrialView]) -> list[TrialView]:
-        costs, leader = self._costs(trials), trials[0]
+        costs, leader = self.costs(trials), trials[0]
         metrics = {**(leader.metrics or {}), **costs.footprint(params), **costs.speeds(params)}
         new = TrialView(params, metrics)
         leads = costs.seen_pixels(params) > costs.seen_pixels(leader.params)
@@ -74,7 +67,7 @@ class DensePlanner:
     def is_exact(self, params: Params) -> bool:
         return False
 
-    def _costs(self, trials: Sequence[TrialView]) -> CostModel:
+    def costs(self, trials: Sequence[TrialView]) -> CostModel:
         return CostModel(self.data, self.epochs, trials)
 
 
@@ -89,7 +82,7 @@ class _StageBuilder:
         """Return the sizes to try, from the largest down to `least_share` of it."""
         node = self.space.members["image_size"]
         if not isinstance(node, Range):
-            return sorted(self.space.extremes("image_size"), key=_longer_side, reverse=True)
+            return sorted(self.space.extremes("image_size"), key=longer_side, reverse=True)
         sizes, least = [int(node.high)], max(node.low, least_share * node.high)
         while (size := SIZE_STEP * (sizes[-1] * 15 // 16 // SIZE_STEP)) >= least:
             sizes.append(size)
@@ -157,7 +150,7 @@ class _StageBuilder:
 
     def _crop_for(self, size: Any) -> int | None:
         most = max(filter(None, self.space.extremes("crop_size")), default=None)
-        return most and crop_for(_longer_side(size), most, self.space.baseline()["tile_overlap"])
+        return most and crop_for(longer_side(size), most, self.space.baseline()["tile_overlap"])
 
     def _stage(self, space: Group) -> Stage:
         params = space.baseline()
@@ -170,10 +163,6 @@ class _StageBuilder:
 
 def _with(space: Group, values: Params) -> Group:
     return space.narrowed({key: [Choice.label(value)] for key, value in values.items()})
-
-
-def _longer_side(size: Any) -> int:
-    return size if isinstance(size, int) else max(size)
 
 
 class _Plan:
@@ -260,8 +249,8 @@ class _Plan:
         done = [t.params for t in self._trials_of(entry) if is_probe(t.params)]
         too_slow = [t.params for t in self._trials_of(entry) if t.metrics and t not in self._scored]
         for probe in self._builder.probes(entry):
-            size = _longer_side(probe.params["image_size"])
-            if any(_longer_side(each["image_size"]) <= size for each in too_slow):
+            size = longer_side(probe.params["image_size"])
+            if any(longer_side(each["image_size"]) <= size for each in too_slow):
                 continue
             if stage := self._lengthened(probe):
                 usable = [each for each in done if each not in too_slow]

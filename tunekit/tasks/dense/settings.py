@@ -17,6 +17,7 @@ from tunekit.tasks.base.settings import (
     idle_trunk_settings,
     values_of,
 )
+from tunekit.tasks.dense.geometry import longer_side
 from tunekit.training.settings import Fraction, Idle, TrainingSettings, loop_conflicts, unused
 
 Side = Annotated[int, Field(ge=16, le=16384)]
@@ -76,8 +77,7 @@ class DenseParams(BackboneParams):
 
 def idle_tiles(space: Group) -> Iterator[Idle]:
     """Yield the settings of tiles, if no image is cut into any."""
-    sizes = space.extremes("image_size")
-    longest = max(max(size) if isinstance(size, list) else size for size in sizes)
+    longest = max(map(longer_side, space.extremes("image_size")))
     if longest <= min(crop or longest for crop in values_of(space, "crop_size") or [None]):
         reason = f"every image, of {longest} pixels at most, fits in one crop"
         for name in ("crop_size", "tile_overlap"):

@@ -79,15 +79,13 @@ class Matching:
     def pairs(self, truth: Truth, found: Found) -> np.ndarray:
         """Return (pairs, 2) of a true and a predicted class. `classes` stands for no partner."""
         found = found.above(self.least_score)
-        overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
+        near, ignored = _overlapping(truth, found, self.least_iou)
         is_plain = truth.kinds == PLAIN
-        near = overlaps >= self.least_iou
         labels, close = truth.labels[is_plain], near[is_plain]
         # The most matches come first, and then the most of the right class.
         agree = labels[:, None] == found.labels
         true, given = linear_sum_assignment(close * (len(labels) + 1 + agree), maximize=True)
         true, given = true[close[true, given]], given[close[true, given]]
-        ignored = near[~is_plain].any(axis=0) | _in_a_crowd(found.corners, truth, self.least_iou)
         ignored[given] = True
         missed, spurious = np.delete(labels, true), found.labels[~ignored]
         left = [labels[true], missed, np.full(len(spurious), self.classes)]
@@ -114,12 +112,11 @@ def best_threshold(outcomes: Sequence[Outcome], least_iou: float) -> float:
     """
     right, wrong, true = [], [], 0
     for truth, found in outcomes:
-        overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
-        near, is_plain = overlaps >= least_iou, truth.kinds == PLAIN
+        near, ignored = _overlapping(truth, found, least_iou)
+        is_plain = truth.kinds == PLAIN
         fitting = (near & (truth.labels[:, None] == found.labels))[is_plain] * found.scores
         is_right = np.zeros(len(found.scores), bool)
         is_right[[scores.argmax() for scores in fitting if scores.any()]] = True
-        ignored = near[~is_plain].any(axis=0) | _in_a_crowd(found.corners, truth, least_iou)
         right.append(found.scores[is_right])
         wrong.append(found.scores[~is_right & ~ignored])
         true += is_plain.sum()
@@ -139,6 +136,17 @@ def errors(confusion: np.ndarray) -> Metrics:
         "det_err": (2 * right, boxes),
     }
     return {name: float(1 - part / max(1, whole)) for name, (part, whole) in shares.items()}
+
+
+def _overlapping(truth: Truth, found: Found, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return which true box overlaps which prediction, and which predictions need no partner.
+
+    Those lie on an ignored box, or in a crowd.
+    """
+    overlaps = box_iou(*(torch.tensor(side.corners) for side in (truth, found))).numpy()
+    near = overlaps >= least_iou
+    on_ignored = near[truth.kinds != PLAIN].any(axis=0)
+    return near, on_ignored | _in_a_crowd(found.corners, truth, least_iou)
 
 
 def _in_a_crowd(corners: np.ndarray, truth: Truth, share: float) -> np.ndarray:

@@ -30,10 +30,10 @@ from tunekit.tasks.dense.geometry import scaled_shape
 from tunekit.tasks.dense.module import (
     PROBE,
     DenseModule,
-    DenseTrainer,
     stack_transformed,
     trunk_problems,
 )
+from tunekit.tasks.dense.trainer import DenseTrainer
 from tunekit.tasks.detection.data import Dataset
 from tunekit.tasks.detection.inference import in_own_pixels
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, best_threshold, measure
@@ -152,7 +152,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
             yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
-        with self.giving(batch.maps):
+        with self.using_maps(batch.maps):
             terms = as_terms(self.model(batch.images, batch.targets), "the model")
         return {name.removeprefix("loss_"): term for name, term in terms.items()}
 
@@ -178,7 +178,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         scores = measure(outcomes, self.dataset.classes, self.matching) | chosen
         return scores | (self.own_metrics(*as_objects(outcomes)) if self.own_metric else {})
 
-    def settle(self) -> dict[str, str]:
+    def choose_on_validation(self) -> dict[str, str]:
         if self.params.score_threshold != AUTO:
             return {}
         self.config["score_threshold"] = least = self.matching.least_score

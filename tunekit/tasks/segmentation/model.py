@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
-from tunekit.tasks.dense.geometry import tile_shape, tile_windows
+from tunekit.tasks.dense.geometry import longer_side, tile_shape, tile_windows
 from tunekit.tasks.dense.model import DenseModel, LightDecoder, Trunk, as_batch, padded
 
 _PIXELS_PER_DILATION = 85
@@ -131,8 +131,7 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
     if name == "light":
         return Light(encoder, width, classes, config["model"]["dropout"])
     if name == "deeplabv3plus":
-        size = config["image_size"]
-        side = min(config["crop_size"], size if isinstance(size, int) else max(size))
+        side = min(config["crop_size"], longer_side(config["image_size"]))
         return DeepLabV3Plus(encoder, width, classes, side)
     return {"fpn": Fpn, "unet": Unet}[name](encoder, width, classes)
 

@@ -29,10 +29,10 @@ from tunekit.tasks.base.module import BuiltModel
 from tunekit.tasks.dense.module import (
     PROBE,
     DenseModule,
-    DenseTrainer,
     stack_transformed,
     trunk_problems,
 )
+from tunekit.tasks.dense.trainer import DenseTrainer
 from tunekit.tasks.segmentation.class_map import VOID
 from tunekit.tasks.segmentation.data import Dataset
 from tunekit.tasks.segmentation.losses import class_weights, loss_terms
@@ -132,7 +132,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
             yield self._transformed(batch) if self.own_transform and not plain else batch
 
     def losses(self, batch: Batch) -> Terms:
-        with self.giving(batch.maps):
+        with self.using_maps(batch.maps):
             logits, masks = self._logits_and_masks(batch)
         if self.own_loss is not None:
             return self.own_terms(logits, masks)

@@ -79,8 +79,7 @@ class Trainer(FoldableTrainer):
         found = {"val": held_out or self.predictions()}
         findings = self._finish()
         super().export(folder)
-        if findings:
-            add_findings(folder, findings)
+        add_findings(folder, findings)
         if self.module.config["extraction"]:
             _write_extractor(folder, cast(TrialSettings, self.module.settings))
         if self.sizes["test"]:
@@ -102,9 +101,7 @@ class Trainer(FoldableTrainer):
             refitted = self._trained_anew(self._params, fold, self.context.seed)
             self.module, self.loop = refitted.module, refitted.loop
         if fold is not None:
-            together = "videos of the training and validation splits together"
-            findings["Trained on"] = f"{len(self.module.rows):,} {together}"
-            self.module.config["trained_on"] = ["train", "val"]
+            findings = self.note_training_on_val(len(self.module.rows), "videos")
         if params.ensemble == 1:
             return findings
         if isinstance(params.model, Part):
