@@ -1,6 +1,6 @@
 """Detection and segmentation beside their references. See docs/benchmarks.md.
 
-python benchmarks/dense.py [epochs] [coco] [frozen] [DATA:MINUTES ...]
+python benchmarks/dense.py [epochs] [coco] [frozen] [memory] [DATA:MINUTES ...]
 """
 
 import json
@@ -11,12 +11,14 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
 import large_coco
 import torch
 from measure import measure
+from PIL import Image, ImageChops
 from speed import peer, search
 
 from tunekit.contract import Recorder
@@ -35,6 +37,8 @@ REFERENCES = {
     "segmentation": ("camvid", {"space.model": "fpn", "data.ignore_index": 11}),
 }
 TIMED_EPOCHS = 3
+ONE_PASS = ["space.backbone=mobilenetv3_large_100.ra_in1k", "space.image_size=224"]
+ONE_PASS += ["space.samples=null", "space.repeats=1", "search.epochs=1", "search.trials=1"]
 
 
 class Latest(Recorder):
@@ -101,6 +105,26 @@ def frozen():
     print(f"camvid, frozen by hand: {run.seconds:.0f} s, test {run.result}", flush=True)
 
 
+def multiply(root, times):
+    """Write camvid's training images so many times, each copy shifted so that it is distinct."""
+    source = Path(data("camvid"))
+    for split, copies in {"train": times, "val": 1}.items():
+        for folder, suffix in [(split, "jpg"), (f"{split}annot", "png")]:
+            (root / folder).mkdir(parents=True)
+            for file, copy in product((source / folder).iterdir(), range(copies)):
+                shifted = ImageChops.offset(Image.open(file), copy, 0)
+                shifted.save(root / folder / f"{file.stem}-{copy}.{suffix}")
+
+
+def memory():
+    """One pass over all images, with the maps of each in the cache."""
+    for times in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            multiply(Path(folder), times)
+            run = measure(search(*SEARCHES["camvid"], "--data", folder, *ONE_PASS))
+        print(f"camvid {times} times: {run.seconds:.0f} s, {run.peak_mb / 1000:.2f} GB", flush=True)
+
+
 def whole_search(name, minutes):
     """The search is kept, for its pictures."""
     folder = tempfile.mkdtemp(prefix=f"{name}-")
@@ -112,7 +136,7 @@ def whole_search(name, minutes):
 
 
 def main():
-    parts = {"epochs": epochs, "coco": coco, "frozen": frozen}
+    parts = {"epochs": epochs, "coco": coco, "frozen": frozen, "memory": memory}
     for work in sys.argv[1:] or [*parts, *ROWS]:
         parts[work]() if work in parts else whole_search(*work.split(":"))
 

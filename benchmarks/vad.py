@@ -1,22 +1,30 @@
 """Video anomaly detection beside its reference, and its criterion. See docs/benchmarks.md.
 
-python benchmarks/vad.py [reference] [recipes] [searches] [criterion]
+python benchmarks/vad.py [reference] [recipes] [students] [searches] [criterion]
 """
 
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 from dense import data
 from measure import measure
 from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
 from speed import peer, search
 from trials import build, trial_of
 
 SEEDS, TRIALS = range(5), 12
-MODELS = 24
+MODELS, DRAWS = 24, 100
+NO_FOLDS = {"data.folds": None}
+STUDENTS = {
+    "alone": ("vad", {"space.streams": "first"}),
+    "distilled": ("vad_distil", {"space.teacher": "{}"}),
+}
 ONE = {"ensemble": 1}
 RECIPES = {
     "the defaults": {},
@@ -41,18 +49,48 @@ def reference():
     tell("untuned MIL", [run.result for run in runs])
 
 
+def untuned(source, overrides, changes, seed, folder):
+    """Return the test metrics of a spec's defaults, trained on all training videos."""
+    trainer, params, context = trial_of(source, overrides | NO_FOLDS, data("ucf_crime"))
+    model = build(trainer, params | changes, replace(context, seed=seed))
+    while not model.is_done():
+        model.step()
+    Path(folder).mkdir()
+    with mock.patch("tunekit.tasks.vad.plots.pictures", return_value=[]):
+        model.export(Path(folder))
+    return model.test()
+
+
 def recipes():
-    """The shipped defaults and parts of them, untuned, trained on all training videos."""
-    trainer, params, context = trial_of("vad", {"data.folds": None}, data("ucf_crime"))
+    """The shipped defaults, and parts of them."""
     for name, changes in RECIPES.items():
-        tests = []
+        with tempfile.TemporaryDirectory() as folder:
+            tell(name, [untuned("vad", {}, changes, s, f"{folder}/{s}") for s in SEEDS])
+
+
+def students():
+    """Untuned students, and how far their difference depends on the choice of test videos."""
+    with tempfile.TemporaryDirectory() as root:
         for seed in SEEDS:
-            model = build(trainer, params | changes, replace(context, seed=seed))
-            model.train_to_the_end()
-            with tempfile.TemporaryDirectory() as folder:
-                model.export(Path(folder))
-            tests.append(model.test())
-        tell(name, tests)
+            untuned("vad", {}, {}, seed, f"{root}/teacher{seed}")
+        frames = {}
+        for name, (source, overrides) in STUDENTS.items():
+            tests = []
+            for seed in SEEDS:
+                given = {key: v.format(f"{root}/teacher{seed}") for key, v in overrides.items()}
+                tests.append(untuned(source, given, {}, seed, folder := f"{root}/{name}{seed}"))
+                table = pd.read_parquet(f"{folder}/frame_scores.parquet")
+                frames.setdefault(name, []).append(table[table["split"] == "test"][::16])
+            tell(f"untuned, {name}", tests)
+    videos, rng, gains = pd.factorize(frames["alone"][0]["video"])[0], np.random.default_rng(0), []
+    for _ in range(DRAWS):
+        weights = rng.multinomial(count := videos.max() + 1, np.full(count, 1 / count))[videos]
+        alone, distilled = (
+            np.mean([roc_auc_score(t["anomalous"], t["score"], sample_weight=weights) for t in ts])
+            for ts in frames.values()
+        )
+        gains.append(distilled - alone)
+    print(f"the gain has a standard error of {np.std(gains):.3f} over the test videos")
 
 
 def searches():
@@ -94,6 +132,6 @@ def criterion():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, recipes, searches, criterion)}
+    parts = {part.__name__: part for part in (reference, recipes, students, searches, criterion)}
     for part in sys.argv[1:] or parts:
         parts[part]()

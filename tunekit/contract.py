@@ -82,7 +82,7 @@ class Context:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What a built-in task's preparation passes on to its trials."""
     runners_up: Sequence[Mapping[str, Any]] = ()
-    """While the winner is exported, the parameters of the next best trials, best first."""
+    """While the winner is exported, the parameters of the other trials in the better half."""
     recorder: Recorder = field(default_factory=Recorder, repr=False)
 
     @property

@@ -19,7 +19,7 @@ def test_a_search_from_start_to_extension():
     def watch(state, event):
         epochs.extend([event] if isinstance(event, EpochFinished) else [])
 
-    spec = own_spec("Tested", {"sleep": 0.05}, trials=12, epochs=9)
+    spec = own_spec("Averaged", {"sleep": 0.05}, trials=12, epochs=9)
     result = tunekit.search(spec, watch=watch)
     best = min(result.trials, key=lambda trial: abs(trial.params["x"] - 0.7))
     assert result.baseline.params["x"] == 0.1 and result.baseline.epochs == 9
@@ -30,6 +30,8 @@ def test_a_search_from_start_to_extension():
         {"score": best.value, "epoch": 9},
     )
     assert Path(result.best.model_uri, "x.txt").read_text() == str(best.params["x"])
+    ranked = [trial.params["x"] for trial in sorted(result.trials, key=lambda t: -t.value)]
+    assert Path(result.best.model_uri, "others.txt").read_text() == str(ranked[1:6])
     assert len(epochs) == sum(trial.epochs for trial in result.trials)
     assert len({epoch.metrics["host"] for epoch in epochs}) == 2
 

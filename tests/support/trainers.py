@@ -101,6 +101,12 @@ class Tested(Curve):
         (folder / "x.txt").write_text(str(self.params["x"]))
 
 
+class Averaged(Tested):
+    def export(self, folder):
+        super().export(folder)
+        (folder / "others.txt").write_text(str([each["x"] for each in self.context.runners_up]))
+
+
 class Heavy(Tested):
     def state_dict(self):
         import torch

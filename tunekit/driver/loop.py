@@ -265,7 +265,8 @@ class Driver:
     def _create_job(self, kind: JobKind, trial: Trial, start: int, stop: int) -> Job:
         timeout = self._spec.search.trial_timeout
         is_limited = kind == "train" and trial.rerun_of is None and not trial.in_repair
-        runners_up = self._state.ranked()[1 : 1 + MOST_RUNNERS_UP] if kind == "deliver" else []
+        ranked = self._state.ranked() if kind == "deliver" else []
+        runners_up = ranked[1 : len(ranked) // 2][:MOST_RUNNERS_UP]
         return Job(
             kind=kind,
             trial=trial.number,

@@ -78,7 +78,7 @@ def fit_defaults(
         machines = machines or this_machine()
         defaults = task.defaults(spec, has_gpu(spec, machines))
         spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier, "space"))
-        of_data = task.data_defaults(spec, has_gpu(spec, machines))
+        of_data = task.data_defaults(spec, has_gpu(spec))  # Data is prepared on this machine.
         data = spec.data.model_copy(update=_with_recorded_values(of_data, earlier, "data"))
         spec = replace(spec, data=data)
         if task.has_stages(spec) and not has_gpu(spec, machines):
@@ -140,7 +140,7 @@ def with_stored_shipped_spec(spec: Spec, earlier: SearchState) -> Spec:
     search = spec.search.model_copy(update=kept)
     goal = spec.goal
     if {("search", "metric"), ("search", "objectives")}.isdisjoint(older.overridden):
-        goal = replace(goal, metric=loaded.goal.metric, mode=loaded.goal.mode)
+        goal = replace(goal, metric=earlier.goal.metric, mode=earlier.goal.mode)
     return replace(spec, space=loaded.space, data=data, search=search, goal=goal, document=older)
 
 

@@ -75,17 +75,20 @@ def usual_place(name: str) -> int:
     return list(portfolio()).index(name) if name in portfolio() else -1
 
 
-def affordable_backbone(images: int, side: int, seconds: float, has_gpu: bool) -> tuple[str, int]:
+def affordable_backbone(
+    images: int, side: int, seconds: float, has_gpu: bool, sizes: list[int] | None = None
+) -> tuple[str, int]:
     """Return the backbone that is usually best, and its size, among those that have the time.
 
-    It has to run once on `images` of about `side` pixels, in a search of `seconds`. No label plays
-    a part, so a labelling campaign can choose its features before it has any.
+    It has to run once on `images` of about `side` pixels, in a search of `seconds`, at one of
+    its own sizes unless `sizes` are given. No label plays a part, so a labelling campaign can
+    choose its features before it has any.
     """
     cores = _GPU_CORES if has_gpu else psutil.cpu_count() or 1
     entries = list(map(entry_for, pretrained_names(has_gpu=False, with_large=has_gpu)))
     for entry in entries:
-        sizes = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]
-        for size in reversed(sizes):
+        own = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]
+        for size in reversed(sizes or own):
             each = entry.milliseconds / 1000 * (size / REFERENCE_SIZE) ** 2
             if images * each / cores <= _FEATURES_SHARE * seconds:
                 return entry.name, size

@@ -161,6 +161,16 @@ def test_the_winner_is_refitted_and_averaged_with_the_next_best_of_its_streams()
     assert logit(together) == pytest.approx(alone.mean(axis=0)) and alone.std(axis=0).min() > 0
 
 
+def test_with_patience_the_last_model_trains_for_as_long_as_the_folds_did():
+    trainer = build("vad", {"model": "mlp", "patience": 1, "lr": 0}, {"data.folds": 2})
+    losses = [(trainer.step(), trainer.loop.metrics) for _ in range(2)]
+    assert losses[1][0]["train_loss"] == pytest.approx(
+        np.mean([own["train_loss"] for _, own in losses])
+    )
+    exported(trainer)
+    assert trainer.loop.epoch == 2 and len(trainer.loop.module.rows) == 160
+
+
 def test_a_winner_that_has_to_be_small_is_not_averaged():
     trainer, _ = trained(overrides={"search.constraints": ["parameters < 1e6"]}, ensemble=3)
     assert not load_scorer(winner := exported(trainer)).others

@@ -101,7 +101,8 @@ def _fetch_inputs(job: Job, config: JobConfig, client: FileClient) -> tuple[Job,
         env=env,
         pip=relocated(config.pip, moves),
     )
-    return replace(job, params=relocated(job.params, moves)), local_config
+    params, runners_up = relocated([job.params, job.runners_up], moves)
+    return replace(job, params=params, runners_up=runners_up), local_config
 
 
 @cache

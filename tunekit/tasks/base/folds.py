@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean, median_high
 from typing import Any, ClassVar
 
 import torch
@@ -27,7 +28,7 @@ class FoldableTrainer(TaskTrainer, ABC):
         self, params: Mapping[str, Any], context: Context, fold: int | None = None
     ) -> None:
         """With a `fold`, that one is the validation split. One past the last holds nothing out."""
-        self._fold = fold
+        self._params, self._fold = params, fold
         if fold is not None and not self._reads_scores(params):
             training = context.settings["training"] | {"eval_every": context.epochs}
             context = replace(context, settings={**context.settings, "training": training})
@@ -39,13 +40,6 @@ class FoldableTrainer(TaskTrainer, ABC):
 
     def is_done(self) -> bool:
         return self.loop.epoch >= self.context.epochs or super().is_done()
-
-    def train_to_the_end(self) -> Metrics:
-        """Train for all epochs, and return the latest value of each metric."""
-        metrics = self.step()
-        while not self.is_done():
-            metrics |= self.step()
-        return metrics
 
     @abstractmethod
     def predictions(self) -> Predictions:
@@ -84,6 +78,8 @@ class BaseFoldTrainer:
         settings = dict(context.settings)
         self._context = replace(context, epochs=settings.pop("fold_epochs"), settings=settings)
         self._held_out: list[Predictions] = []
+        self._results: list[tuple[int, Metrics]] = []
+        """For each fold so far, the number of its steps and its latest metrics."""
         self.trainer = self.trainer_class(params, self._context, fold=0)
         """The trainer of the latest fold."""
         self._next_fold: int | None = 0
@@ -96,16 +92,25 @@ class BaseFoldTrainer:
         return self.trainer.loop
 
     def step(self) -> Metrics:
-        """Train without the next fold, and return the metrics of all samples held out so far."""
-        metrics = self._train(len(self._held_out))
+        """Train without the next fold, and return the metrics of all samples held out so far.
+
+        What cannot be pooled, such as the training loss or a hook's metric, is the folds' mean.
+        """
+        self._begin(len(self._held_out))
+        steps, metrics = 1, self.trainer.step()
+        while not self.trainer.is_done():
+            steps, metrics = steps + 1, metrics | self.trainer.step()
+        self._results.append((steps, metrics))
         self._held_out.append(self.trainer.predictions())
-        return metrics | self.trainer.measure(self._held_out)
+        shared = (name for name in metrics if all(name in each for _, each in self._results))
+        means = {name: mean(each[name] for _, each in self._results) for name in shared}
+        return means | self.trainer.measure(self._held_out)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"held_out": [list(each) for each in self._held_out]}
+        return {"held_out": list(self._held_out), "results": list(self._results)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._held_out = [(outputs, truths) for outputs, truths in state["held_out"]]
+        self._held_out, self._results = list(state["held_out"]), list(state["results"])
 
     def step_seconds(self, shared: Any, limit: int) -> float:
         """Estimate the seconds of a fold."""
@@ -118,8 +123,10 @@ class BaseFoldTrainer:
             self._context.log_image(name, picture)
 
     def export(self, folder: Path) -> None:
-        """Train on all folds, and package that model."""
-        self._train(self._folds)
+        """Train on all folds, for as long as they usually did, and package that model."""
+        self._begin(self._folds)
+        for _ in range(median_high(steps for steps, _ in self._results)):
+            self.trainer.step()
         self.trainer.export(folder, pooled(self._held_out))
         scores = f"each of a trial's {self._folds} epochs is one fold, and its score pools them"
         add_findings(folder, {"Folds": scores})
@@ -128,11 +135,10 @@ class BaseFoldTrainer:
         """Return the test metrics of the model that `export` has trained."""
         return self.trainer.test()
 
-    def _train(self, fold: int) -> Metrics:
+    def _begin(self, fold: int) -> None:
         if fold != self._next_fold:
             self.trainer = self.trainer_class(self._params, self._context, fold)
         self._next_fold = None
-        return self.trainer.train_to_the_end()
 
 
 def pooled(held_out: list[Predictions]) -> Predictions:

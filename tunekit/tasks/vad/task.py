@@ -81,12 +81,13 @@ class VadTask(Task[VadData, Dataset]):
         from tunekit.tasks.vad.extraction import images_to_extract  # Both load torch.
         from tunekit.tasks.vad.teacher import backbone_of_teachers
 
-        seconds = spec.search.time or USUAL_SECONDS
-        backbone, size = backbone_of_teachers(spec) or affordable_backbone(
-            *images_to_extract(listing, data.snippet), seconds, has_gpu
-        )
         is_sized = "image_size" in data.model_fields_set
-        return {"backbone": backbone} if is_sized else {"backbone": backbone, "image_size": size}
+        if (chosen := backbone_of_teachers(spec)) is None:
+            images, side = images_to_extract(listing, data.snippet)
+            seconds = spec.search.time or USUAL_SECONDS
+            sizes = [data.image_size] if is_sized else None
+            chosen = affordable_backbone(images, side, seconds, has_gpu, sizes)
+        return {"backbone": chosen[0], "image_size": data.image_size if is_sized else chosen[1]}
 
     def prepare(self, spec: Spec) -> Prepared:
         """Prepare the search, with the digests of any teachers in its fingerprint.
@@ -223,7 +224,8 @@ def _lengths(dataset: Dataset) -> str:
 def _partly_labelled(dataset: Dataset) -> list[str]:
     notes = []
     for split in ("val", "test"):
-        anomalous = [c for row in dataset.splits[split] if (c := dataset.clips[row]).is_anomalous]
+        clips = (dataset.clips[row] for row in dataset.rows_ever_in(split))
+        anomalous = [clip for clip in clips if clip.is_anomalous]
         if any(clip.spans for clip in anomalous):
             what = f"Anomalous {split} videos without frame labels, so that no frames are scored"
             notes += noted([clip.name for clip in anomalous if not clip.spans], what)

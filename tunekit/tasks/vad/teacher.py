@@ -5,7 +5,6 @@ import json
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -115,10 +114,14 @@ def checked_teachers(spec: Spec, dataset: Dataset) -> Iterator[tuple[str, str]]:
 def backbone_of_teachers(spec: Spec) -> tuple[str, int] | None:
     """Return the timm model and the image size that gave a teacher its features, if one did."""
     for path in filter(None, spec.space.extremes("teacher")):
-        with suppress(UnusableCheckpoint), as_in_a_trial(spec):  # `checked_teachers` complains.
-            how = load_teacher(path, import_folders(spec)).scorer.config["extraction"] or {}
-            if "backbone" in how:
-                return how["backbone"]["model_name"], how["image_size"]
+        try:
+            with as_in_a_trial(spec):
+                how = load_teacher(path, import_folders(spec)).scorer.config["extraction"] or {}
+        except UnusableCheckpoint as error:
+            spec.document.complain(("space", "teacher"), str(error))
+            continue
+        if "backbone" in how:
+            return how["backbone"]["model_name"], how["image_size"]
     return None
 
 

@@ -15,7 +15,6 @@ from PIL.Image import Image
 from torch import nn
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.folds import fold_count
 from tunekit.export.packaging import add_findings
 from tunekit.spec.settings import Part
 from tunekit.tasks.base.folds import BaseFoldTrainer, FoldableTrainer, Predictions, pooled
@@ -44,12 +43,6 @@ class Trainer(FoldableTrainer):
     task = TASK
     module_class = VadModule
     module: VadModule
-
-    def __init__(
-        self, params: Mapping[str, Any], context: Context, fold: int | None = None
-    ) -> None:
-        super().__init__(params, context, fold)
-        self._params = params
 
     def state_dict(self) -> dict[str, Any]:
         """Add the model's settings, so that any checkpoint can be a teacher."""
@@ -97,7 +90,7 @@ class Trainer(FoldableTrainer):
         params, settings = self.module.params, cast(TrialSettings, self.module.settings)
         findings, fold = {}, self._fold
         if params.refit and fold is None and not settings.data.train_on_val:
-            fold = fold_count(self.module.dataset.folds)
+            fold = 0  # Without folds, this is the one past the last, which holds nothing out.
             refitted = self._trained_anew(self._params, fold, self.context.seed)
             self.module, self.loop = refitted.module, refitted.loop
         if fold is not None:
@@ -125,19 +118,23 @@ class Trainer(FoldableTrainer):
         best = [self._params, *islice(alike, count - 1)]
         self.loop.adopt_average()
         for number, params in enumerate(islice(cycle(best), 1, count), 1):
-            member = self._trained_anew(params, fold, self.context.seed + number)
+            try:
+                member = self._trained_anew(params, fold, self.context.seed + number)
+            except FloatingPointError:  # A rate at the edge may diverge on another seed.
+                continue
             member.loop.adopt_average()
             module.model.others.append(member.module.model)
             module.config.setdefault("others", []).append(member.module.config)
         settings = f"the best {len(best)} trials" if len(best) > 1 else "the winner"
-        return f"{count} models with the settings of {settings}; validation scored each alone"
+        alone = "a trial's score, size and latency are those of one"
+        return f"{1 + len(module.model.others)} models with the settings of {settings}; {alone}"
 
     def _trained_anew(self, params: Mapping[str, Any], fold: int | None, seed: int) -> "Trainer":
         """Return a trainer that has trained for as many epochs as this one, and logged none."""
         context = replace(self.context, seed=seed, recorder=Context().recorder)
         trainer = Trainer(params, context, fold)
         for _ in range(self.loop.epoch):
-            trainer.loop.train_epoch()
+            trainer.step()
         return trainer
 
     def _outcomes(self, predictions: Predictions) -> tuple[list[Clip], list[Outcome]]:
