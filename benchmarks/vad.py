@@ -1,6 +1,6 @@
 """Video anomaly detection beside its reference, and its criterion. See docs/benchmarks.md.
 
-python benchmarks/vad.py [reference] [recipes] [students] [searches] [criterion]
+python benchmarks/vad.py [reference] [recipes] [students] [searches] [raw] [criterion]
 """
 
 import sys
@@ -80,7 +80,8 @@ def students():
                 given = {key: v.format(f"{root}/teacher{seed}") for key, v in overrides.items()}
                 tests.append(untuned(source, given, {}, seed, folder := f"{root}/{name}{seed}"))
                 table = pd.read_parquet(f"{folder}/frame_scores.parquet")
-                frames.setdefault(name, []).append(table[table["split"] == "test"][::16])
+                table = table[table["split"] == "test"].astype({"anomalous": bool})
+                frames.setdefault(name, []).append(table[::16])
             tell(f"untuned, {name}", tests)
     videos, rng, gains = pd.factorize(frames["alone"][0]["video"])[0], np.random.default_rng(0), []
     for _ in range(DRAWS):
@@ -110,6 +111,14 @@ def searches():
             tell(name, [measure(c).result["best"]["test"] for c in commands])
 
 
+def raw():
+    """The whole command on raw videos, with the portfolio's features and with ResNet-18's."""
+    for backbone in ("auto", "resnet18.a1_in1k"):
+        words = ["--data", data("upcam"), f"data.backbone={backbone}", "search.trials=4"]
+        run = measure(search("vad", *words, "search.time=5m", "tracking=false"))
+        tell(f"{backbone}, in {run.seconds:.0f} s", [run.result["best"]["test"]])
+
+
 def criterion():
     """How each criterion, over the folds, ranks models with random settings."""
     trainer, params, context = trial_of("vad", {}, data("ucf_crime"))
@@ -132,6 +141,8 @@ def criterion():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, recipes, students, searches, criterion)}
+    parts = {
+        part.__name__: part for part in (reference, recipes, students, searches, raw, criterion)
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()
