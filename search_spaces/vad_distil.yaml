@@ -17,7 +17,7 @@ space:
         alpha: {loguniform: [1e-3, 0.1], default: 0.03}
         tau: {loguniform: [0.3, 10], default: 10}
   smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
-  discount_scene: true  # false if an anomaly may fill a whole video
+  discount_scene: true  # a video that alarms throughout is scored against itself
   lr: {loguniform: [2e-4, 5e-3], default: 1e-3}
   optimizer:
     choice:

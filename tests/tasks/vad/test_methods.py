@@ -97,9 +97,17 @@ def test_a_swap_moves_a_bag_towards_a_normal_scene_and_keeps_what_happens():
 def test_a_scene_that_looks_anomalous_is_discounted_and_a_normal_one_is_not():
     event = np.array([0.0] * 6 + [4] * 2)
     alarming, more_alarming, calm = (against_background(expit(event + n)) for n in (8, 14, -8))
-    assert alarming == pytest.approx(expit(event), abs=1e-3)
+    assert alarming == pytest.approx([2 / 3] * 6 + [(1 + math.e**4) / (2 + math.e**4)] * 2, 1e-3)
     assert more_alarming == pytest.approx(alarming, abs=1e-3)
-    assert calm == pytest.approx(expit(event - 8), rel=1e-3)
+    assert calm == pytest.approx(expit(event - 8))
+
+
+@given(st.lists(st.floats(-12, 12).filter(lambda logit: abs(logit) > 0.01), min_size=1))
+@settings(deadline=None, max_examples=30, database=None, derandomize=True)
+def test_discounting_the_scene_keeps_a_videos_order_and_its_alarms(logits):
+    scores = expit(np.sort(logits))
+    discounted = against_background(scores)
+    assert (np.diff(discounted) >= -1e-12).all() and np.array_equal(discounted > 0.5, scores > 0.5)
 
 
 @torch.no_grad()

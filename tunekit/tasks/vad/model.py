@@ -255,13 +255,14 @@ def side_by_side(
 def against_background(scores: np.ndarray) -> np.ndarray:
     """Return a video's scores without what its scene adds to all of them.
 
-    Labels of whole videos let a model score the place and not the event. So the odds of each
-    snippet are multiplied by the probability that the video's quiet snippets are normal. A video
-    that is mostly normal keeps its scores.
+    Labels of whole videos let a model score the place and not the event. So whatever a snippet's
+    odds have above 1 is multiplied by the probability that the video's quiet snippets are normal.
+    No score crosses 0.5 by that, since an anomaly may well fill a whole clip.
     """
     logits = _logits(scores)
-    background = logits.quantile(_BACKGROUND_QUANTILE)
-    return (logits + functional.logsigmoid(-background)).sigmoid().numpy()
+    is_normal = (-logits.quantile(_BACKGROUND_QUANTILE)).sigmoid()
+    discounted = (logits.relu().expm1() * is_normal).log1p()
+    return logits.minimum(discounted).sigmoid().numpy()
 
 
 def _logits(scores: np.ndarray) -> Tensor:

@@ -44,7 +44,7 @@ loss:  # a choice over a mapping is a branch, with settings of its own
 segments: 32  # into which each training video is cut
 window: 30  # the snippets that are scored together
 smoothing: 3  # an anomaly lasts, so each score is averaged with its neighbours'
-discount_scene: true  # false if an anomaly may fill a whole video
+discount_scene: true  # a video that alarms throughout is scored against itself
 lr: {{loguniform: [2e-4, 5e-3], default: 1e-3}}  # `tunekit lr-find` suggests a range
 refit: true  # the winner also learns from the validation videos
 ensemble: 4  # and is an average of so many of the best trials
