@@ -161,7 +161,7 @@ def beside_random(name, overrides, counts):
 
 
 def mnist():
-    beside_random("mnist", [*MNIST, "search.time=5m"], (150, 300))
+    beside_random("mnist", [*MNIST, "search.time=30m"], (150, 300))
 
 
 def flowers():

@@ -69,10 +69,12 @@ def videos(folder):
         write_video(data / f"anomalous/{number}x.mp4", [40] * 10 + [200] * 12 + [40] * 11)
     extraction = {"data.extractor": f"{PARTS}:Brightness", "data.snippet": 4, "data.image_size": 16}
     overrides = {"data.path": str(data), "data.val_fraction": 0.25, **extraction}
-    trainer, metrics = won(folder, "vad", {"lr": 0.02}, overrides, epochs=6)
+    trainer, metrics = won(folder, "vad", {"lr": 0.02, "discount_scene": True}, overrides, epochs=6)
     module = trainer.module
     with trainer.loop.evaluating():
-        answers = [outcome.scores for outcome in module.outcomes("val")]
+        scores = module.snippet_scores("val")
+    clips = [module.dataset.clips[row] for row in module.splits["val"]]
+    answers = [outcome.scores for outcome in module.outcomes_of(clips, scores)]
     files = [str(data / module.dataset.clips[row].name) for row in module.splits["val"]]
     return Won(folder, data, metrics, files, answers)
 
