@@ -235,8 +235,10 @@ def in_whole_batches(context, batch_size):
 def validation_loss(trainer, metric):
     """Return `metric` on the validation split, negated if it is a score."""
     if metric == "smooth_auc":  # The task's other metrics take longer than its training.
+        module = trainer.module
+        clips = [module.dataset.clips[row] for row in module.splits["val"]]
         with trainer.loop.evaluating():
-            return -smooth_auc(*by_video(trainer.module.outcomes("val")))
+            return -smooth_auc(*by_video(module.outcomes_of(clips, module.snippet_scores("val"))))
     value = trainer.evaluate("val")[metric]
     return value if metric == "val_loss" else -value
 
