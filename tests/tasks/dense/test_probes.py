@@ -61,6 +61,12 @@ def test_the_trunk_runs_once_for_all_trials_and_the_cache_changes_no_weight(task
     assert len(set(map(building.weights_digest, [first, second, live]))) == 1
 
 
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_cached_maps_are_trained_on_and_scored_in_bfloat16(task):
+    metrics = builder(task, {"training.precision": "bfloat16"})().step()
+    assert 0 <= metrics["miou" if task == "segmentation" else "map"] <= 1
+
+
 def test_flipped_tiles_of_any_shapes_keep_their_masks_and_maps_in_place(monkeypatch):
     """The trunk averages squares of pixels, so its maps say where these lie."""
     classes = np.zeros((64, 96), np.uint8)
