@@ -65,6 +65,10 @@ _API_MODULES = {
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     # Workers and `tunekit --help` import this package, and need none of the API.
     for module, names in _API_MODULES.items():

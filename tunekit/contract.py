@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, float]
 JobKind = Literal["train", "illustrate", "deliver"]
+AdapterName = Literal["python", "command", "optuna", "ray_tune"]
+"""The kind of code that a search tunes."""
+Checkpoint = dict[str, Any] | str | Path
+"""What a function hands over: tensors and plain values, or the path of a file or a folder."""
+
+COMMAND = "command"
+"""The key of a spec that tunes a program, and the name of its task."""
 
 REPORTS_AN_EPOCH = 50
 """A function is cut off once it has reported so many times `search.epochs`."""
@@ -23,6 +30,15 @@ MOST_RUNNERS_UP = 30
 FINDINGS = "tunekit-findings.json"
 """The name of a file that `export` may write. Its sentences, by heading, are shown with the
 result."""
+
+
+def is_own_code(task: str) -> bool:
+    """Whether the `task` of a stored spec is the user's trainer or command, and not a task."""
+    return ":" in task or task == COMMAND
+
+
+class JobStopped(BaseException):
+    """Unwinds a job that is not to go on. It is no `Exception`, so a trainer lets it pass."""
 
 
 class Trainer(Protocol):
@@ -49,8 +65,13 @@ class Trainer(Protocol):
 class Recorder:
     """Receives what a trainer logs. This one drops it, for a trainer run outside a search."""
 
-    def report(self, metrics: Mapping[str, float] | float) -> None:
+    def report(
+        self, metrics: Mapping[str, float] | float, checkpoint: Checkpoint | None = None
+    ) -> None:
         pass
+
+    def load_checkpoint(self) -> dict[str, Any] | Path | None:
+        return None
 
     def log(self, values: Mapping[str, float], step: int) -> None:
         pass
@@ -92,9 +113,21 @@ class Context:
 
         return torch.device(self.device_type)
 
-    def report(self, metrics: Mapping[str, float] | float) -> None:
-        """End an epoch of a function trainer. It does not return if the trial is stopped."""
-        self.recorder.report(metrics)
+    def report(
+        self, metrics: Mapping[str, float] | float, checkpoint: Checkpoint | None = None
+    ) -> None:
+        """End an epoch of a function trainer. It does not return if the trial is stopped.
+
+        A `checkpoint` holds all that the next epoch depends on. A file or a folder is copied.
+        """
+        self.recorder.report(metrics, checkpoint)
+
+    def load_checkpoint(self) -> dict[str, Any] | Path | None:
+        """Return the checkpoint that a function trainer goes on from, or None if it starts anew.
+
+        Only a function that calls this is ever paused.
+        """
+        return self.recorder.load_checkpoint()
 
     def log(self, values: Mapping[str, float], step: int) -> None:
         """Record values that change within an epoch, such as the loss of each step."""
@@ -128,5 +161,16 @@ class Job:
     workers: int = 1
     micro_batches: int = 1
     checkpoint_node: str | None = None
-    """The node that wrote the checkpoint of `start`."""
+    """The node that wrote the checkpoint that the job loads."""
+    exported_epoch: int | None = None
+    """When a function is delivered, the epoch of the checkpoint to export, or 0 if it has none."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The metrics of the epoch `start`."""
+    proposal: Mapping[str, Any] = field(default_factory=dict)
+    """The sampler's value for each parameter that an Optuna objective is known to ask for."""
     runners_up: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def checkpoint_epoch(self) -> int:
+        """The epoch whose checkpoint the job loads, or 0."""
+        return self.start if self.exported_epoch is None else self.exported_epoch

@@ -6,6 +6,7 @@ The remedies are variables, which every library reads and every child process in
 import getpass
 import hashlib
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -34,6 +35,12 @@ def prepare_environment() -> None:
         _shorten_tmpdir()
         _ensure_home()
         _move_caches()
+
+
+def is_in_a_notebook() -> bool:
+    """Whether this process is a Jupyter kernel."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
 def is_writable(folder: Path) -> bool:

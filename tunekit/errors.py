@@ -14,6 +14,10 @@ class TunekitError(Exception):
 
     exit_status = 1
 
+    def _render_traceback_(self) -> list[str]:
+        """Return what IPython shows in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class UserError(TunekitError):
     """The user's input is wrong. The message names the cause and, where there is one, a remedy."""

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import chdir
+from types import SimpleNamespace
 
 import pytest
 from mlflow import MlflowClient
@@ -13,8 +14,9 @@ def on_shared_ray(shared_ray, fork_servers):
 @pytest.fixture(autouse=True)
 def blank_charts(monkeypatch):
     """Charts take most of a report's time. A module that wants them overrides this fixture."""
+    blank = SimpleNamespace(svg=lambda: b"<svg/>")
     for chart in ("against_score", "curves", "progress", "seeds", "timeline", "trade_off"):
-        monkeypatch.setattr(f"tunekit.report.charts.{chart}", lambda *_: b"<svg/>")
+        monkeypatch.setattr(f"tunekit.report.charts.{chart}", lambda *_: blank)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from support import TRAINERS
 from support.jobs import start_job
@@ -112,3 +114,17 @@ def test_checkpoints_are_saved_when_due_at_the_best_epoch_and_at_the_end(run, fo
     assert [n for n in range(10) if folder.checkpoint(0, n).exists()] == [1, 2, 4, 8, 9]
     folder.checkpoint(0, 8).write_bytes(folder.checkpoint(0, 8).read_bytes()[:100])
     assert [folder.latest_checkpoint(0, until) for until in (0, 7, 8, 9)] == [0, 4, 4, 9]
+
+
+def test_a_function_has_the_main_thread_and_may_end_with_exit(host, folder):
+    Path("own.py").write_text(
+        "import signal, sys\n"
+        "def function(params, context):\n"
+        "    signal.signal(signal.SIGUSR1, lambda *_: context.report({'score': 1}))\n"
+        "    signal.raise_signal(signal.SIGUSR1)\n"
+        "    sys.exit(params['status'])\n"
+    )
+    for status, state in [(0, "complete"), (None, "complete"), (2, "failed")]:
+        job = {"params": {"status": status}}
+        reports = list(start_job(host, Path("own.py").resolve(), "function", folder, job))
+        assert reports[0][0].metrics == {"score": 1} and reports[-1][-1].state == state

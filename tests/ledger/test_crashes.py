@@ -39,7 +39,7 @@ class Search:
 
     def run(self, watch=None):
         spec, rng = self.spec, random.Random(0)
-        can = dict.fromkeys(["pausable", "delivers"], self.pausable)
+        can = dict.fromkeys(["is_class", "delivers"], self.pausable)
         prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, illustrates=False, **can)
         slots = Slots(lambda: [Machine(cpus=8, gpus=0)], spec.resources, spec.search)
         ledger = Ledger(self.folder, self.folder.read_state(), opening(spec, self.pausable), 0)

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import time
 import zipfile
 from contextlib import closing
@@ -18,6 +20,7 @@ from support.images import class_folders
 from support.runs import artifacts, mirrored
 from support.trainers import true_score
 from support.videos import write_files
+from support.ways import HEAVY, LIGHT, check_scores_and_files
 
 from tunekit.ledger.events import EpochFinished, JobStarted
 from tunekit.ledger.log import LedgerReader
@@ -96,6 +99,34 @@ def test_each_task_runs_on_a_node_that_fetches_its_data(task, cluster):
     assert list(Path(result["folder"]).glob("trials/*/pictures/*.png"))
     data = "videos/*" if task == "vad" else "images/*"
     assert list(cluster.cache("two").glob(data)) and not list(cluster.cache("one").glob(data))
+
+
+@pytest.mark.parametrize("way", LIGHT | HEAVY)
+def test_each_way_of_bringing_code_runs_on_nodes_that_cannot_see_it(way):
+    spec = (LIGHT | HEAVY)[way].spec(trials=4) | {"resources": {"gpus": 0, "cpus": 1}}
+    result = search(spec)
+    check_scores_and_files(result)
+    assert all(event.node for event in events(result["folder"]))
+
+
+def test_a_closure_runs_on_nodes_that_cannot_see_it():
+    LIGHT["function"].spec()
+    Path("main.py").write_text(
+        "import json, tunekit\nfrom functions import pausing\n"
+        "spec = json.load(open('spec.yaml')) | {'task': lambda p, context: pausing(p, context)}\n"
+        "print(json.dumps(tunekit.search(spec).to_dict()))"
+    )
+    write_spec(LIGHT["function"].spec(trials=4) | {"resources": {"gpus": 0, "cpus": 1}})
+    check_scores_and_files(json.loads(subprocess.check_output([sys.executable, "main.py"])))
+
+
+def test_a_command_sees_only_its_own_gpu():
+    Path("gpus.sh").write_text('echo "gpus: $(echo $CUDA_VISIBLE_DEVICES | tr , " " | wc -w)"')
+    spec = {"command": "sh gpus.sh {x}", "space": {"x": {"choice": [1, 2]}}, "tracking": False}
+    spec["search"] = {"metric": "gpus", "mode": "max"}
+    for gpus in (0, 1):
+        result = search(spec, f"resources.gpus={gpus}", f"name=with-{gpus}")
+        assert [trial["value"] for trial in result["trials"]] == [gpus, gpus]
 
 
 def test_a_gpu_that_cannot_be_used_fails_the_search_with_the_remedy(cluster):

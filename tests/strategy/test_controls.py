@@ -122,7 +122,7 @@ def test_a_built_in_task_knows_its_objectives():
 
 
 def test_a_class_needs_no_metric_beside_its_objectives():
-    assert prepare(spec(metric=None, mode=None, objectives=BOTH)).pausable
+    assert prepare(spec(metric=None, mode=None, objectives=BOTH)).is_class
 
 
 def test_a_plateau_spares_given_configurations_and_a_front_that_grows():

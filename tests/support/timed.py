@@ -66,7 +66,7 @@ class TimedSearch:
     def run(self):
         """The state that the search ends with."""
         spec, pausable = self.spec, self.costs.reports is None
-        can = {"pausable": pausable, "delivers": pausable, "illustrates": False}
+        can = {"is_class": pausable, "delivers": pausable, "illustrates": False}
         prepared = Prepared(trainer=spec.task, epochs=spec.search.epochs, **can)
         machine = Machine(cpus=8, gpus=1 if self.costs.gpu_share else 0)
         slots = Slots(lambda: [machine], spec.resources, spec.search)

@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from tunekit.adapters.recording import ScoreTracker, TrialRecorder
-from tunekit.contract import Context, Job, Metrics
+from tunekit.contract import Checkpoint, Context, Job, Metrics
+from tunekit.goal import Goal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,16 +23,17 @@ class EpochResult:
     """The values that were logged within the epoch, each with its step."""
     checkpoint_bytes: int = 0
     """The size of the epoch's checkpoint, or 0 if none was saved."""
+    starts_over: bool = False
+    """Whether the code would not go on from that checkpoint."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingResult:
     """How a job's training ended."""
 
-    last_epoch: EpochResult
-    """The job's last epoch, which is reported together with the end of the job."""
-    is_complete: bool
-    """Whether the trial has ended, and is not just paused."""
+    last_epoch: EpochResult | None
+    """The job's last epoch, if it is to be reported together with the end of the job."""
+    state: Literal["paused", "complete", "pruned"]
     is_cut_off: bool = False
     """Whether the code was stopped because it reported without end."""
 
@@ -40,6 +42,7 @@ class JobSession(Protocol):
     """The job that an adapter runs, and the engine's services to it."""
 
     job: Job
+    goal: Goal
     context: Context
     recorder: TrialRecorder
     scores: ScoreTracker
@@ -50,11 +53,17 @@ class JobSession(Protocol):
     def report(self, result: EpochResult) -> None:
         """Wait until the driver has recorded an epoch. This does not return if the job stops."""
 
-    def save_state(self, state: Callable[[], dict[str, Any]], epoch: int, force: bool) -> int:
+    def save_state(self, state: Callable[[], Checkpoint], epoch: int, force: bool) -> int:
         """Save a checkpoint if one is due or forced, and return its bytes, or else 0."""
 
-    def load_state(self, epoch: int) -> dict[str, Any]:
-        """Return the state that was saved after `epoch`, with its tensors on the CPU."""
+    def load_state(self) -> dict[str, Any] | Path:
+        """Return the job's checkpoint: a state with its tensors on the CPU, or unpacked files."""
+
+    def checkpoint_bytes(self) -> int:
+        """Return the size of the job's checkpoint."""
+
+    def export_checkpoint(self, folder: Path) -> None:
+        """Put a copy of the job's checkpoint into `folder`."""
 
 
 class Adapter(ABC):

@@ -1,24 +1,14 @@
 """The adapters for a class that meets the `Trainer` contract, and for a plain function."""
 
-import inspect
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from tunekit.adapters.base import Adapter, EpochResult, JobSession, TrainingResult
-from tunekit.adapters.recording import TrialError
-from tunekit.contract import REPORTS_AN_EPOCH
-from tunekit.spec.references import Reference
+from tunekit.adapters.base import Adapter, JobSession, TrainingResult
+from tunekit.adapters.reporting import ReportingAdapter
 from tunekit.training.seeding import seed_everything
-
-
-def adapter_for(trainer: Any, reference: Reference, session: JobSession) -> Adapter:
-    """Return the adapter for `trainer`, which is the class or function that `reference` names."""
-    if inspect.isclass(trainer):
-        return ClassAdapter(session, trainer)
-    return FunctionAdapter(session, trainer, reference.wants_context())
 
 
 class ClassAdapter(Adapter):
@@ -49,7 +39,8 @@ class ClassAdapter(Adapter):
             size = session.save_state(trainer.state_dict, epoch, force=is_last or is_best)
             result = replace(self._epoch_result(epoch, metrics, began), checkpoint_bytes=size)
             if is_last:
-                return TrainingResult(last_epoch=result, is_complete=is_complete)
+                state: Literal["complete", "paused"] = "complete" if is_complete else "paused"
+                return TrainingResult(last_epoch=result, state=state)
             session.report(result)
 
     def illustrate(self) -> None:
@@ -76,7 +67,7 @@ class ClassAdapter(Adapter):
         trainer = self._trainer_class(dict(job.params), session.context)
         session.end_set_up()
         if job.start:
-            trainer.load_state_dict(session.load_state(job.start))
+            trainer.load_state_dict(session.load_state())
         return trainer
 
 
@@ -90,19 +81,10 @@ def _disable_persistent_workers() -> None:
     DataLoader.persistent_workers = property(lambda _: False, lambda *_: None)  # type: ignore
 
 
-class _CutOff(BaseException):
-    """Unwinds a function that reports without end."""
+class FunctionAdapter(ReportingAdapter):
+    """Calls a function of the parameters, which may also take the context to report through."""
 
-
-class _ReportRefused(BaseException):
-    """Carries the error in a function's report past the function's own handlers."""
-
-
-class FunctionAdapter(Adapter):
-    """Calls a function once, and takes each `context.report` for an epoch.
-
-    The return value joins the last epoch, or is the only one.
-    """
+    may_be_endless = True
 
     def __init__(
         self, session: JobSession, function: Callable[..., object], takes_context: bool
@@ -110,47 +92,7 @@ class FunctionAdapter(Adapter):
         super().__init__(session)
         self._function = function
         self._takes_context = takes_context
-        self._last = EpochResult(epoch=0, metrics={}, seconds=0)
-        self._epoch_began = time.perf_counter()
 
-    def train(self) -> TrainingResult:
-        session = self.session
-        session.recorder.on_report = self._report
-        context = [session.context] if self._takes_context else []
-        returned, is_cut_off = None, False
-        self._epoch_began = time.perf_counter()
-        try:
-            returned = self._function(dict(session.job.params), *context)
-        except _CutOff:
-            is_cut_off = True
-        except _ReportRefused as refusal:
-            raise refusal.__cause__ or refusal from None
-        session.end_set_up()
-        last_epoch = self._join_last_epoch(returned)
-        return TrainingResult(last_epoch=last_epoch, is_complete=True, is_cut_off=is_cut_off)
-
-    def _report(self, reported: object) -> None:
-        session = self.session
-        if self._last.epoch == REPORTS_AN_EPOCH * session.context.epochs:
-            raise _CutOff
-        session.end_set_up()
-        epoch = self._last.epoch + 1
-        try:
-            metrics = session.scores.check(reported, epoch)
-        except TrialError as error:
-            raise _ReportRefused from error
-        self._last = self._epoch_result(epoch, metrics, self._epoch_began)
-        session.report(self._last)
-        self._epoch_began = time.perf_counter()
-
-    def _join_last_epoch(self, returned: object) -> EpochResult:
-        """Add the return value to the last report. One that contradicts it gets a prefix."""
-        last, scores = self._last, self.session.scores
-        epoch = max(1, last.epoch)
-        metrics = dict(last.metrics)
-        for name, value in scores.check(returned, epoch).items():
-            is_new_value = last.metrics.get(name, value) != value
-            metrics[f"returned_{name}" if is_new_value else name] = value
-        scores.require_score(metrics)
-        rest = self._epoch_result(epoch, metrics, self._epoch_began)
-        return replace(rest, seconds=last.seconds + rest.seconds, steps=last.steps + rest.steps)
+    def call(self) -> object:
+        context = [self.session.context] if self._takes_context else []
+        return self._function(dict(self.session.job.params), *context)

@@ -4,10 +4,11 @@ import math
 import re
 import reprlib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunekit.contract import Metrics, Recorder
+from tunekit.contract import Checkpoint, Metrics, Recorder
 from tunekit.goal import Goal, Rank
 
 if TYPE_CHECKING:
@@ -27,6 +28,15 @@ def finite(metrics: Metrics) -> Metrics:
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
+@dataclass
+class Suggestions:
+    """What an Optuna objective has asked for and set, as `ParametersSuggested` records it."""
+
+    params: dict[str, Any] = field(default_factory=dict)
+    ranges: dict[str, dict[str, Any] | list[Any]] = field(default_factory=dict)
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+
+
 class TrialRecorder(Recorder):
     """Holds what a trainer logs until its epoch ends.
 
@@ -35,19 +45,32 @@ class TrialRecorder(Recorder):
 
     Attributes:
         on_report: What `context.report` calls. It is set only for a trainer that may report.
+        on_load: What `context.load_checkpoint` calls, for the same trainers.
+        suggestions: What an Optuna objective has asked for, if the driver has yet to hear of it.
         warnings: What the user is told once the job has ended.
     """
 
     def __init__(self, pictures: Path | None) -> None:
-        self.on_report: Callable[[Any], None] | None = None
+        self.on_report: Callable[[Any, Checkpoint | None], None] | None = None
+        self.on_load: Callable[[], dict[str, Any] | Path | None] | None = None
+        self.suggestions: Suggestions | None = None
         self.warnings: set[str] = set()
         self._pictures = pictures
         self._steps: list[tuple[int, Metrics]] = []
 
-    def report(self, metrics: Mapping[str, float] | float) -> None:
+    def report(
+        self, metrics: Mapping[str, float] | float, checkpoint: Checkpoint | None = None
+    ) -> None:
         if self.on_report is None:
             raise TrialError("context.report is for functions; a class returns metrics from step")
-        self.on_report(metrics)
+        self.on_report(metrics, checkpoint)
+
+    def load_checkpoint(self) -> dict[str, Any] | Path | None:
+        if self.on_load is None:
+            raise TrialError(
+                "context.load_checkpoint is for functions; a class has load_state_dict"
+            )
+        return self.on_load()
 
     def log(self, values: Mapping[str, float], step: int) -> None:
         self._steps.append((int(step), finite(self.to_metrics(values, "value"))))

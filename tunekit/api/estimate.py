@@ -170,7 +170,7 @@ def _simulate(
         spec=spec.resolved(),
         epochs=prepared.epochs,
         fingerprint=None,
-        pausable=prepared.pausable,
+        pausable=prepared.is_class,
     )
     simulation = Simulation(spec, workload, SearchState(opened))
     simulation.run()

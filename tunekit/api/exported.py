@@ -11,6 +11,7 @@ from typing import Any
 
 from tunekit.api.result import Winner, summarise
 from tunekit.api.show import open_search
+from tunekit.contract import is_own_code
 from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import VersionedFolder
@@ -84,7 +85,7 @@ def open_winner(place: str | os.PathLike[str]) -> Exported:
     is_inside = Path(place).name == "winner" and Path(place).with_name("ledger").is_dir()
     folder, state = open_search(Path(place).parent if is_inside else place)
     spec, best = state.opened.spec, summarise(folder, state).best
-    if ":" not in spec["task"] and spec["task"] not in TASKS:
+    if not is_own_code(spec["task"]) and spec["task"] not in TASKS:
         raise UserError(
             f"the search in {place} is of the task '{spec['task']}'; install its package"
         )

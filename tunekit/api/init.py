@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from tunekit.api.command_draft import draft_command_spec, is_a_command
 from tunekit.driver.specs import PathLike, has_gpu, read_spec
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
@@ -22,19 +23,31 @@ def init(
 
     `overrides` say how to read the data, as in `data.label_column=kind`. The file is by default
     named after the data's folder, and never replaces another.
+
+    `task` may also be a command, whose `--help` is read. `overrides` are then more of its words.
     """
+    if task not in TASKS and is_a_command(task):
+        name, text = draft_command_spec(task, list(overrides), Path(out or "spec").parent)
+        return _write(Path(out or f"{name}.yaml").expanduser(), text)
     if task not in TASKS:
-        raise UserError(f"there is no task '{task}'{did_you_mean(task, TASKS)}")
+        raise UserError(f"there is no task or program '{task}'{did_you_mean(task, TASKS)}")
     spec = read_spec({"task": task}, overrides, data)
     if others := [".".join(map(str, key)) for key in spec.document.overridden if key[0] != "data"]:
         raise UserError(f"init takes only keys in `data`; set {others[0]} in the file it writes")
     file = Path(out or f"{spec.name.removeprefix(f'{task}-')}.yaml").expanduser()
+    _refuse_existing(file)
+    written = spec.data.path and _as_seen_from(file.resolve().parent, Path(spec.data.path))
+    draft = TASKS[task].draft_spec(spec.data, has_gpu(spec))
+    return _write(file, render_spec(task, draft, spec.data, spec.data_uri or written))
+
+
+def _refuse_existing(file: Path) -> None:
     if os.path.lexists(file):
         raise UserError(f"{file} exists; name a new file with --out")
 
-    written = spec.data.path and _as_seen_from(file.resolve().parent, Path(spec.data.path))
-    draft = TASKS[task].draft_spec(spec.data, has_gpu(spec))
-    text = render_spec(task, draft, spec.data, spec.data_uri or written)
+
+def _write(file: Path, text: str) -> Path:
+    _refuse_existing(file)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:

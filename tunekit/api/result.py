@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tunekit.contract import Metrics
 from tunekit.driver.outcome import EndedRun, with_traceback
@@ -13,9 +13,18 @@ from tunekit.goal import Mode
 from tunekit.ledger.events import Confirmed, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.storage.folders import folder_at
 from tunekit.ledger.trial import Trial
+from tunekit.ledger.views import table_rows
+from tunekit.plurals import counted
 from tunekit.report import formatting
 from tunekit.tracking.stores import Location, find_model, recorded_uri
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_MAX_LISTED_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,12 @@ class TrialResult:
     """Whether its best epoch meets the constraints. It is false while the trial has no score."""
     caution: str | None = None
     """How its training differed from what its parameters and the space describe."""
+    best_epoch: int | None = None
+    metrics: Metrics = field(default_factory=dict)
+    """All the metrics of its best epoch."""
+    seconds: float = 0
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+    """What an Optuna objective has passed to `set_user_attr`."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,10 @@ class Winner:
     """If its trial did not run to its end, how far it got and what would finish it."""
     chosen: str | None = None
     """Why it has won, if another trial has a slightly better score."""
+    last_value: float | None = None
+    """The score of its last epoch, which may be the one that a script has saved."""
+    files: list[str] = field(default_factory=list)
+    """The first of the files in `winner/`, if the winner is a function or a command."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +153,24 @@ class SearchResult:
 
         return asdict(self, dict_factory=plain)
 
+    def dataframe(self) -> "pd.DataFrame":
+        """Return a row for each trial, with the columns of `trials.parquet`."""
+        import pandas as pd
+
+        return pd.DataFrame(table_rows(self.trials, has_constraints=bool(self.constraints)))
+
+    def plots(self) -> "dict[str, Figure]":
+        """Return the report's charts as Matplotlib figures, such as `progress` and `score/lr`."""
+        from tunekit.report.page import all_charts
+
+        state = folder_at(self.folder).read_state()
+        return dict(all_charts(state)) if state else {}
+
+    def _repr_html_(self) -> str:
+        from tunekit.api.notebook import result_as_html
+
+        return result_as_html(self)
+
 
 class SearchFailed(TunekitError):
     """A search ended without a usable winner. `result` holds what it did."""
@@ -150,6 +187,12 @@ class Interrupted(KeyboardInterrupt):
         super().__init__()
         self.exit_status = 128 + signal_number
         self.result = result
+
+    def _render_traceback_(self) -> list[str]:
+        """Return what IPython shows in place of a traceback."""
+        return [
+            f"Stopped after {counted(len(self.result.trials), 'trial')}. The same call resumes."
+        ]
 
 
 def result_or_raise(run: EndedRun) -> SearchResult:
@@ -219,6 +262,10 @@ def _trial_result(trial: Trial) -> TrialResult:
         error=trial.error,
         meets_constraints=trial.meets_constraints,
         caution=trial.caution,
+        best_epoch=trial.best_epoch,
+        metrics=trial.metrics,
+        seconds=trial.seconds,
+        user_attrs=trial.user_attrs,
     )
 
 
@@ -238,9 +285,11 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
     delivery, confirmed = state.delivery(), state.confirmed
     checkpoint = folder.checkpoint(trial.number, trial.best.epoch)
     has_checkpoint = folder.has_checkpoint(trial.number, trial.best.epoch)
-    model = None
+    model, files = None, []
     if delivery and folder.has(folder.winner):
         model = find_model(folder, delivery, location.run_id if location else None)
+        if not state.opened.is_class:
+            files = folder.files_within(folder.winner)[:_MAX_LISTED_FILES]
     return Winner(
         number=trial.number,
         params=trial.params,
@@ -255,4 +304,6 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         findings=formatting.read_findings(folder, state),
         unfinished=formatting.describe_unfinished(state),
         chosen=formatting.describe_overtaking(state),
+        last_value=trial.last_value,
+        files=[file.relative_to(folder.winner).as_posix() for file in files],
     )

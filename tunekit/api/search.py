@@ -1,5 +1,6 @@
 """`tunekit.search`: start, resume or extend a search."""
 
+from tunekit.api.notebook import notebook_progress
 from tunekit.api.result import SearchResult, result_or_raise
 from tunekit.driver.launch import RunOptions, run_search
 from tunekit.driver.specs import PathLike, load_any_spec, trains_on_val
@@ -23,12 +24,14 @@ def search(
     """Start the search that `spec` describes, or resume or extend the one that is in its folder.
 
     Args:
-        spec: A YAML file, the name of a built-in spec, or a mapping.
+        spec: A YAML file, the name of a built-in spec, or a mapping. In a mapping, `task` may be
+            a function or a class, and `space` may hold Ray Tune's domains.
         overrides: Texts such as `"search.trials=50"`, or a mapping from such keys to values.
         data: A path or URI that replaces `data.path`.
         out: The search's folder or URI, by default `<name>` in `search.storage` or `runs`.
         fresh: Whether to move an earlier search in that folder aside.
         watch: A function that gets the state and each event, once the ledger holds the event.
+            In a notebook, the default shows the search's progress.
         address: The Ray cluster to run on, as `auto` or `HOST:PORT`. The default is `RAY_ADDRESS`.
         retry_failed: Whether to run the trials that failed again, from their checkpoints.
         accept_changes: Whether to go on with changed code, and rank old and new scores together.
@@ -43,7 +46,7 @@ def search(
     options = RunOptions(
         out=out,
         fresh=fresh,
-        watch=watch,
+        watch=watch or notebook_progress(),
         address=address,
         retry_failed=retry_failed,
         accept_changes=accept_changes,

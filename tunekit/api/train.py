@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import replace
 
+from tunekit.api.notebook import notebook_progress
 from tunekit.api.result import SearchResult, result_or_raise
 from tunekit.driver.changes import CodeSnapshot, describe_changed
 from tunekit.driver.launch import RunOptions, run_search
@@ -18,8 +19,9 @@ from tunekit.ledger.trial import Trial
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
+from tunekit.spec.references import PICKLE, Pickled
 from tunekit.spec.sampler import SAMPLER_NAMES, SamplerChoice
-from tunekit.spec.space import Point
+from tunekit.spec.space import Constant, Group, Point
 from tunekit.tasks.registry import TASKS
 from tunekit.training.settings import TrainingSettings
 
@@ -54,7 +56,7 @@ def train(
     options = RunOptions(
         out=out,
         fresh=fresh,
-        watch=watch,
+        watch=watch or notebook_progress(),
         address=address,
         accept_changes=accept_changes,
         prefers_local=True,
@@ -71,7 +73,8 @@ def train(
             options.earlier_membership = folder.read_membership()
         if isinstance(folder, StoredFolder) and not out:
             options.out = folder.storage.beside(f"{folder.storage.name}-{suffix}").uri
-        checked = _without_other_parameters(_stored_spec(state, picked, overrides, data), picked)
+        checked = _stored_spec(folder, state, picked, overrides, data)
+        checked = _without_other_parameters(checked, picked)
         point = picked.point
     elif trial is not None:
         raise UserError("--trial names a trial of a search, so give its folder and not a spec")
@@ -97,7 +100,11 @@ def _pick_trial(folder: SearchFolder, number: int | None) -> tuple[SearchState, 
 
 
 def _stored_spec(
-    state: SearchState, trial: Trial, overrides: Overrides, data: PathLike | None
+    folder: SearchFolder,
+    state: SearchState,
+    trial: Trial,
+    overrides: Overrides,
+    data: PathLike | None,
 ) -> Spec:
     """Return the spec that a search ran with, and warn of any code that has changed since.
 
@@ -110,7 +117,12 @@ def _stored_spec(
     if "folds" in stored["data"]:  # `auto` would decide anew for this one trial.
         folds = state.opened.epochs if state.opened.by_folds else None
         changes["data"] = stored["data"] | {"folds": folds}
+    file, _, name = stored["task"].rpartition(":")
+    if file == PICKLE:
+        changes["task"] = Pickled.of(folder.read(folder.trainer) or b"", name)
     spec = load_any_spec(stored | changes, overrides, data)
+    asked = {n: Constant(v) for n, v in trial.params.items() if n in state.suggested.dimensions}
+    spec = replace(spec, space=Group({**asked, **spec.space.members}))
     refuse_credentials(spec.document, state.opened.spec)
     spec = with_recorded_env(state, spec)
     if changed := CodeSnapshot(spec).changed_since(state.opened):

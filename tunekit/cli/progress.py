@@ -27,9 +27,10 @@ from tunekit.ledger.events import (
 )
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.plurals import counted, plural
+from tunekit.plurals import plural
 from tunekit.report import formatting
 from tunekit.report.formatting import format_score, format_scores
+from tunekit.report.status import budget_status
 from tunekit.spec.durations import format_duration
 
 _LIVE_ROWS = 8
@@ -116,7 +117,7 @@ class _ProgressDisplay:
 
     def _recent_status(self, state: SearchState) -> str:
         if time.monotonic() - self._status_time > len(state.trials) * _STATUS_SECONDS_PER_TRIAL:
-            _, self._status = _status(state)
+            _, self._status = budget_status(state)
             self._status_time = time.monotonic()
         return self._status
 
@@ -135,7 +136,7 @@ def _trial_line(state: SearchState, trial: Trial) -> str:
 
 def _planned_epochs(state: SearchState, trial: Trial) -> int:
     """Return `search.epochs`, unless the trial has a lower limit or has ended by itself."""
-    return state.timings.length(trial) if state.opened.pausable else state.opened.epochs
+    return state.timings.length(trial) if state.opened.is_class else state.opened.epochs
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
@@ -145,50 +146,9 @@ def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:
 
 
 def _live_view(state: SearchState) -> RenderableType:
-    share, status = _status(state)
+    share, status = budget_status(state)
     bar = Group(ProgressBar(total=1, completed=share, width=40), plain(f" {status}"))
     if state.opened.spec["search"]["trials"] == 1:
         return bar
     trials = list(state.trials)
     return Group(leaderboard(trials, state.goal, state.opened.epochs, _LIVE_ROWS, wrap=False), bar)
-
-
-def _status(state: SearchState) -> tuple[float, str]:
-    """Return the share of the budget that is used, and the same in words."""
-    budget = state.opened.spec["search"]
-    elapsed = state.latest.elapsed + time.time() - state.latest.time
-    begun = len(state.trials)
-    parts = [f"{begun}/{budget['trials']} trials" if budget["trials"] else counted(begun, "trial")]
-    parts.append(f"{format_duration(elapsed)} used")
-    if reruns := state.planned_reruns():
-        done = sum(rerun.epochs / state.timings.length(rerun) for rerun in reruns) / len(reruns)
-        ended = sum(rerun.state in ("complete", "failed") for rerun in reruns)
-        return done, f"{ended}/{len(reruns)} reruns, {parts[-1]}"
-    share = 0.0
-    left = []
-    if budget["time"]:
-        share = elapsed / budget["time"]
-        left.append((budget["time"] - elapsed, "{} left"))
-    if budget["trials"]:
-        done = sum(min(1, t.epochs / t.target) if t.state == "running" else 1 for t in state.trials)
-        share = max(share, done / budget["trials"])
-        if (estimate := _seconds_for_trials(state, budget["trials"])) is not None:
-            left.append((estimate, "about {} left"))
-    if left:
-        seconds, words = min(left)
-        parts.append(words.format(format_duration(seconds)))
-    return min(share, 1), ", ".join(parts)
-
-
-def _seconds_for_trials(state: SearchState, trials: int) -> float | None:
-    """Estimate the time left, if trials to come get as many epochs as those so far, as quickly."""
-    since = state.opened.elapsed
-    recent = [e.elapsed for t in state.trials for e in t.history if e.elapsed > since]
-    if len(recent) < 2:
-        return None
-    pace = (max(recent) - min(recent)) / (len(recent) - 1)
-    epochs_running = sum(max(0, t.target - t.epochs) for t in state.trials if t.state == "running")
-    epochs_per_trial = sum(max(trial.target, trial.epochs) for trial in state.trials) / len(
-        state.trials
-    )
-    return pace * (epochs_running + epochs_per_trial * max(0, trials - len(state.trials)))

@@ -39,7 +39,12 @@ class InitCommand(TyperCommand):
 
 
 def init(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="One of the tasks below.")],
+    task: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK|COMMAND", help="A task below, or a command: 'python train.py'."
+        ),
+    ],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="How to read the data: data.group=patient."),
@@ -49,7 +54,7 @@ def init(
         str | None, typer.Option(metavar="FILE", help="By default named after the data's folder.")
     ] = None,
 ) -> None:
-    """Write a commented spec that is fitted to the data."""
+    """Write a commented spec that is fitted to the data, or to a command's --help."""
     file = str(tunekit.init(task, overrides or [], data=data, out=out))
     steps = [("Next", command_line("check", file)), ("", command_line("search", file))]
     print_facts([("Wrote", file), *steps])

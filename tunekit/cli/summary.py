@@ -1,17 +1,17 @@
 """A search's result on standard output: the leaderboard, the winner, and what to run next."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.table import Table
 
 from tunekit.api.result import SearchResult, TradeOff, Winner
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, short_path, stdout
+from tunekit.contract import is_own_code
+from tunekit.data.files import some
 from tunekit.goal import Goal
 from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.storage.folders import folder_at
-from tunekit.ledger.views import flatten
 from tunekit.plurals import counted
 from tunekit.report import formatting
 from tunekit.report.formatting import (
@@ -21,9 +21,11 @@ from tunekit.report.formatting import (
     format_scores,
     format_value,
 )
+from tunekit.report.status import format_settings, leading_trials, searched_keys
 from tunekit.spec.durations import format_duration
 
 _WIDTH_IN_FILES = 200
+_NAMED_FILES = 8
 _STYLES = {"running": "cyan", "complete": "green", "failed": "red"}
 
 
@@ -76,7 +78,7 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "Next", command_line("ui", folder)
     elif result.status == "finished":
         yield "Next", command_line("show", folder, "--json")
-    if result.status == "finished" and ":" not in result.task:
+    if result.status == "finished" and not is_own_code(result.task):
         yield "", command_line("predict", folder, "FILES")
 
 
@@ -88,7 +90,9 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
     else:
         value = f"{metric} {format_score(best.value)}"
         yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
-        yield "", _format_settings(best.params, searched_keys(trials))
+        yield "", format_settings(best.params, searched_keys(trials))
+    if last := formatting.describe_last_score(metric, best.value, best.last_value, best.files):
+        yield "Last", last
     if best.chosen:
         yield "Chosen", best.chosen
     if best.confirmed:
@@ -115,7 +119,12 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
 def _winner_files(result: SearchResult, best: Winner) -> Iterator[tuple[str, str]]:
     folder = folder_at(result.folder)
     weights = folder.address(folder.winner) if best.model_uri else best.checkpoint
-    if weights:
+    if best.files:
+        yield (
+            "Files",
+            f"{some(best.files, _NAMED_FILES)} in {short_path(folder.address(folder.winner))}",
+        )
+    elif weights:
         yield "Weights", short_path(weights)
     if best.registered:
         yield "Registered", best.registered
@@ -139,43 +148,12 @@ def _compare_with_baseline(result: SearchResult, best: Winner) -> str:
     return f"{text}: the winner is better by {format_score(abs(best.value - baseline.value))}"
 
 
-def _format_settings(params: Mapping[str, Any], keys: Sequence[str]) -> str:
-    flat = flatten(params)
-    return " ".join(f"{key}={format_value(flat[key])}" for key in keys if key in flat)
-
-
-def searched_keys(trials: Sequence[TrialSummary]) -> list[str]:
-    """Return the parameters that tell `trials` apart, which the constants of a branch do not."""
-    values: dict[str, list[str]] = {}
-    for trial in trials:
-        for key, value in flatten(trial.params).items():
-            values.setdefault(key, []).append(repr(value))
-    varied = {key for key, seen in values.items() if len(set(seen)) > 1}
-    branches = tuple(f"{key}." for key in varied)
-    # Outside of a branch, only trials from before the space was widened lack a parameter.
-    return [
-        key
-        for key, seen in values.items()
-        if key in varied
-        or (len(seen) < len(trials) and (len(seen) == 1 or not key.startswith(branches)))
-    ]
-
-
 def leaderboard(
     trials: Sequence[TrialSummary], goal: Goal, epochs: int, top: int, wrap: bool
 ) -> Table:
     """Return a table of the `top` trials, followed by the baseline and those that are running."""
 
-    def rank(trial: TrialSummary) -> tuple[bool, bool, float, int]:
-        return (
-            trial.value is None,
-            not trial.meets_constraints,
-            goal.loss(trial.value or 0),
-            -epochs if trial.state == "complete" else -trial.epochs,
-        )
-
-    ranked = sorted(trials, key=rank)
-    shown = ranked[:top] + [t for t in ranked[top:] if t.number == 0 or t.state == "running"][:top]
+    shown = leading_trials(trials, goal, epochs, top)
     keys = searched_keys(shown)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, expand=not wrap)
     for heading in ("trial", "state", "epochs", goal.metric):
@@ -187,7 +165,7 @@ def leaderboard(
             plain(trial.state, _STYLES.get(trial.state, "dim")),
             format_epochs(trial.epochs, trial.epochs if trial.state == "complete" else epochs),
             _marked_score(trial),
-            plain(trial.error or _format_settings(trial.params, keys)),
+            plain(trial.error or format_settings(trial.params, keys)),
         )
     return table
 
@@ -230,5 +208,5 @@ def _pareto_table(front: Sequence[TradeOff], keys: Sequence[str], epochs: int, m
             format_epochs(each.epochs, epochs),
             *map(format_score, each.values.values()),
         )
-        table.add_row(*cells, plain(_format_settings(each.params, keys)))
+        table.add_row(*cells, plain(format_settings(each.params, keys)))
     return table

@@ -92,7 +92,7 @@ class TimeBudget:
         """Whether a running trial has time for its next report, or may need less than usual."""
         timings = self._state.timings
         may_be_quicker = self._scheduler.leads(trial) and not timings.has_steady_pace(trial)
-        may_return = not self._prepared.pausable and trial.epochs >= timings.length(trial)
+        may_return = not self._prepared.is_class and trial.epochs >= timings.length(trial)
         needed = 0 if may_be_quicker or may_return else timings.epoch(trial)
         return self.seconds_left(trial) >= needed
 
@@ -117,7 +117,7 @@ class TimeBudget:
         """
         opened = self._state.opened
         return any(
-            opened.pausable
+            opened.is_class
             or best.state == "complete"
             or best.timed_out
             or best.epochs > opened.epochs

@@ -15,11 +15,13 @@ from pathlib import Path
 from tunekit.data.cache import file_digest, file_stamps, staged
 from tunekit.data.files import some
 from tunekit.data.storage import Stamp
+from tunekit.driver.pickle_digests import digests_of
 from tunekit.driver.sources import SourceFile, source_files
 from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.folder import SearchFolder
 from tunekit.spec.model import Spec
+from tunekit.spec.references import Pickled
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +43,14 @@ class CodeSnapshot:
         sources = source_files(spec)
         self._stamps = {source: _stamp(source) for source in sources}
         self._digests = {source: source.digest() for source in sources}
+        self._pickled = digests_of(spec.task.load()) if isinstance(spec.task, Pickled) else {}
+        """A digest of each function, class and variable that a pickled trainer is made of."""
 
     def digests(self) -> dict[str, str]:
         """Return each file's digest by its path from the first, as the ledger records them."""
         paths = [source.path for source in self._digests]
         names = (os.path.relpath(path, paths[0].parent) for path in paths)
-        return dict(zip(names, self._digests.values(), strict=True))
+        return dict(zip(names, self._digests.values(), strict=True)) | self._pickled
 
     def changed_since(self, opened: SearchOpened) -> list[str]:
         """Return the files that differ from those that `opened` recorded, wherever they lie now."""
@@ -54,6 +58,7 @@ class CodeSnapshot:
         if all(len(digest) == _SHORT_DIGEST for _, digest in before):
             return self._changed_in_bytes(opened.code)
         now = {(source.path.name, digest): source.path for source, digest in self._digests.items()}
+        now |= {(name, digest): Path(name) for name, digest in self._pickled.items()}
         changed = [path for file, path in now.items() if file not in before]
         # An edit that changes the imports is the cause of the files that come and go with it.
         edited = [path for path in changed if path.name in dict(before - now.keys())]

@@ -27,14 +27,17 @@ class CheckpointManager:
 
         A repair of a trial whose best checkpoint is gone starts before that epoch.
         """
+        if any(epoch.starts_over for epoch in trial.history[-1:]):
+            return 0
         if repair and trial.best and not self.has_weights(trial):
             return self._resumable_epoch(trial, trial.best.epoch - 1)
         return self._resumable_epoch(trial, trial.epochs)
 
     def has_weights(self, trial: Trial) -> bool:
         """Whether the checkpoint of the trial's best epoch still exists, or a function's files."""
-        if not self._ledger.state.opened.pausable:
-            return not trial.files_lost
+        if not self._ledger.state.opened.is_class:
+            had_checkpoint = bool(trial.kept_epoch and trial.kept_epoch.checkpoint_bytes)
+            return not trial.files_lost and (not had_checkpoint or self.exported_epoch(trial) > 0)
         epoch = trial.best.epoch if trial.best else 0
         return epoch not in trial.lost and self._folder.has_checkpoint(trial.number, epoch)
 
@@ -44,12 +47,20 @@ class CheckpointManager:
 
     def has_files_to_deliver(self, winner: Trial) -> bool:
         """Whether the winner has files for `winner/`, or that folder holds an earlier winner's."""
-        return winner.files_bytes > 0 or self._folder.has(self._folder.winner)
+        has_files = winner.files_bytes > 0 or self.exported_epoch(winner) > 0
+        return has_files or self._folder.has(self._folder.winner)
+
+    def exported_epoch(self, winner: Trial) -> int:
+        """Return the epoch of the checkpoint that goes with a function's files, or 0."""
+        kept = winner.kept_epoch
+        if self._ledger.state.opened.is_class or kept is None or kept.epoch in winner.lost:
+            return 0
+        return kept.epoch if self._folder.has_checkpoint(winner.number, kept.epoch) else 0
 
     def delete_unneeded(self, trial: Trial) -> None:
         """Delete the checkpoints that the trial's latest report has made needless."""
         if trial.state != "failed":  # Its weights may be all that is left of hours of work.
-            best = trial.best.epoch if trial.best and trial.rerun_of is None else None
+            best = trial.kept_epoch.epoch if trial.kept_epoch and trial.rerun_of is None else None
             self._folder.drop_checkpoints(trial.number, trial.epochs, best, trial.latest_kept)
         if trial.state != "running":
             self.enforce_disk_limit()

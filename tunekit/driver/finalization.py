@@ -35,9 +35,9 @@ class Finalizer:
 
     def next_repair(self) -> Plan | None:
         """Return a plan that retrains a winner whose weights are gone, or resumes such a repair."""
-        pausable = self._state.opened.pausable
+        is_class = self._state.opened.is_class
         for trial in self._state.trials:
-            is_unfinished = trial.epochs < trial.target or not pausable
+            is_unfinished = trial.epochs < trial.target or not is_class
             if trial.in_repair and trial.state == "paused" and is_unfinished:
                 return Plan(trial.number, trial.target)
         winner = self._state.winner()
@@ -47,7 +47,7 @@ class Finalizer:
         if self._repairs[winner.number] > _MAX_REPAIRS:
             raise TunekitError(f"the checkpoints of {winner} keep being lost or damaged")
         logger.warning("Training %s again, since it has won and its weights are gone", winner)
-        return Plan(winner.number, winner.epochs if pausable else self._state.opened.epochs)
+        return Plan(winner.number, winner.epochs if is_class else self._state.opened.epochs)
 
     def next_job(self) -> tuple[JobKind, Trial, int] | None:
         """Return the kind, the trial and the checkpoint's epoch of the next export or drawing."""

@@ -7,14 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunekit.contract import Context
-from tunekit.data.cache import cache_folder
+from tunekit.data.cache import cache_folder, staged
 from tunekit.driver.sources import named_above, references_among, strings_in
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.file_sets import FileSet
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder
+from tunekit.spec.command import Command
 from tunekit.spec.model import Spec
+from tunekit.spec.references import Pickled, Reference
 from tunekit.tasks.base.task import Prepared
 
 _STORAGE_VARIABLES = re.compile(
@@ -43,7 +45,8 @@ def create_job_config(
     has_own_code = not isinstance(spec.task, str) or any(map(spec.space.parts, spec.space.members))
     variables = {*os.environ, *spec.runtime.env}
     config = JobConfig(
-        trainer=prepared.trainer,
+        trainer=_reachable_trainer(folder, prepared.trainer),
+        adapter=prepared.adapter,
         goal=spec.goal,
         context=context,
         folder=SearchFolder(folder.path),
@@ -52,7 +55,6 @@ def create_job_config(
         checkpoint_every=spec.training.checkpoint_every,
         env=spec.runtime.env,
         pip=spec.runtime.pip,
-        is_pausable=prepared.pausable,
         has_own_code=has_own_code,
         reuses_processes=spec.runtime.reuse_processes or not has_own_code,
         keeps_mlflow_calls=bool(spec.tracking) or "MLFLOW_TRACKING_URI" not in variables,
@@ -66,6 +68,15 @@ def create_job_config(
     return replace(config, file_sets=tuple(_file_sets(spec, config)))
 
 
+def _reachable_trainer(folder: SearchFolder, trainer: Reference) -> Reference:
+    """Return a reference that a job can follow, after writing the file of a pickled trainer."""
+    if not isinstance(trainer, Pickled):
+        return trainer
+    with staged(folder.trainer, synced=True) as draft:
+        draft.write_bytes(trainer.content)
+    return Reference(str(folder.trainer), trainer.name, trainer.folders)
+
+
 def _file_sets(spec: Spec, config: JobConfig) -> Iterator[FileSet]:
     """Yield what other nodes fetch. A later set outranks an earlier one with the same root."""
     data = config.context.data
@@ -75,6 +86,11 @@ def _file_sets(spec: Spec, config: JobConfig) -> Iterator[FileSet]:
     code = {*config.python_path(), *config.trainer.folders}
     for reference in references_among(named, spec):
         code.update(reference.folders)
+    if isinstance(spec.task, Pickled):
+        named.append(config.trainer.module)
+    elif isinstance(spec.task, Command):
+        scripts = (Path(word) for word in spec.task.words if word.endswith((".py", ".sh")))
+        code.update(file.parent for file in scripts if file.is_absolute() and file.is_file())
     if code:
         yield FileSet(tuple(sorted(code)), only_code=True, without=data)
     if spec.runtime.working_dir:

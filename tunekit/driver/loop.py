@@ -267,11 +267,15 @@ class Driver:
         is_limited = kind == "train" and trial.rerun_of is None and not trial.in_repair
         ranked = self._state.ranked() if kind == "deliver" else []
         runners_up = ranked[1 : len(ranked) // 2][:MOST_RUNNERS_UP]
+        exported = None
+        if kind == "deliver" and not self._prepared.is_class:
+            exported = self._checkpoints.exported_epoch(trial)
+        varied = self._searched | self._state.suggested.dimensions.keys()
         return Job(
             kind=kind,
             trial=trial.number,
             params=trial.params,
-            searched={key: trial.point[key] for key in self._searched & trial.point.keys()},
+            searched={key: trial.point[key] for key in varied & trial.point.keys()},
             seed=trial.seed,
             rerun_of=trial.rerun_of,
             start=start,
@@ -281,7 +285,10 @@ class Driver:
             gpus=self._gpus_for(trial),
             workers=self._spec.resources.workers if kind == "train" else 1,
             micro_batches=trial.micro_batches,
-            checkpoint_node=trial.node_at(start),
+            checkpoint_node=trial.node_at(exported or start),
+            exported_epoch=exported,
+            metrics=trial.history[start - 1].metrics if start else {},
+            proposal=trial.proposal,
             runners_up=[each.params for each in runners_up],
         )
 
@@ -374,7 +381,7 @@ class Driver:
             return "pruned"
         out_of_time = not self._budget.allows_another_epoch(trial)
         is_saved = (
-            self._prepared.pausable and trial.epochs % self._spec.training.checkpoint_every == 0
+            self._prepared.is_class and trial.epochs % self._spec.training.checkpoint_every == 0
         )
         frees_gpu = is_saved and self._gpus_for(trial) < job.gpus
         is_needless = is_searching and scheduler.has_reached_target() and not scheduler.leads(trial)

@@ -63,7 +63,7 @@ def with_traceback(folder: SearchFolder, state: SearchState, error: str) -> str:
         number, line = trial.number, trial.error
     else:
         return error
-    output = (folder.read(folder.output(number)) or b"").decode(errors="replace")
+    output = folder.end_of_output(number)
     frames = output.rpartition(_TRACEBACK)[2].strip("\n") if _TRACEBACK in output else ""
     # Tunekit's own complaints have no name of an exception, and no traceback that would help.
     if str(line).partition(":")[0] not in _exception_names(frames):
@@ -103,5 +103,7 @@ def _no_winner_error(state: SearchState) -> str:
     if state.scored(1):
         remedy = ". A larger budget goes on searching" if len(state.trials) > 1 else ""
         return formatting.describe_unmet_constraints(state) + remedy
+    if state.trials and all(trial.pruned_by_scheduler for trial in state.trials):
+        return "every trial raised TrialPruned before it had reported a score"
     took = format_duration(state.latest.elapsed)
     return f"no trial had a score after {took}; give a search.time that is well above that"

@@ -128,7 +128,7 @@ class RetryPolicy:
         if not self.count_loss(job, reason):
             return [failure_event(job, reason)]
         logger.warning("Going back in %s: %s", self._state.trial(job.trial), reason)
-        events: list[TrialEvent] = [CheckpointsLost(trial=job.trial, epochs=[job.start])]
+        events: list[TrialEvent] = [CheckpointsLost(trial=job.trial, epochs=[job.checkpoint_epoch])]
         if job.kind == "train":
             events.append(JobEnded(trial=job.trial, state="paused"))
         return events

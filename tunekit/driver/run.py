@@ -41,7 +41,9 @@ from tunekit.ledger.views import write_provenance, write_spec, write_table
 from tunekit.plurals import counted
 from tunekit.redaction import without_secrets
 from tunekit.report.writing import refreshing, write_report
+from tunekit.spec.command import Command
 from tunekit.spec.model import Spec
+from tunekit.spec.references import Reference
 from tunekit.strategy.study import write_study
 from tunekit.tasks.base.task import Prepared
 from tunekit.tracking.tracker import Tracker
@@ -146,7 +148,8 @@ class SearchRun:
             provenance=_provenance(spec, prepared, slots.machines) if slots else {},
             earlier_test_uses=self.earlier_test_uses,
             env_names=sorted({*spec.runtime.env, *(earlier.opened.env_names if earlier else [])}),
-            pausable=prepared.pausable,
+            pausable=prepared.is_class,
+            suggests=prepared.adapter == "optuna",
             by_folds=prepared.by_folds,
         )
         if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
@@ -177,7 +180,7 @@ class SearchRun:
         if self.tracker:
             self._fetch_kept_checkpoints(state)
             self.tracker.end_input()  # MLflow catches up while Ray shuts down.
-        write_study(self.folder.study, state, self.spec.space)
+        write_study(self.folder.study, state, state.suggested.added_to(self.spec.space))
 
     def _fetch_kept_checkpoints(self, state: SearchState) -> None:
         """Fetch the best trials' checkpoints, since MLflow is given them from this machine."""
@@ -189,7 +192,9 @@ class SearchRun:
 
 def _provenance(spec: Spec, prepared: Prepared, machines: Sequence[Machine]) -> dict[str, Any]:
     """Return what it takes to repeat a search, besides its spec and seeds."""
-    code = Path.cwd() if isinstance(spec.task, str) else spec.task.folders[0]
+    code = Path(spec.runtime.working_dir or ".") if isinstance(spec.task, Command) else Path.cwd()
+    if isinstance(spec.task, Reference):
+        code = spec.task.folders[0]
     fingerprint = prepared.fingerprint
     if spec.data.path and not fingerprint:
         fingerprint = digest(

@@ -4,25 +4,27 @@ import ast
 import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tunekit.adapters.introspection import modules_used
 from tunekit.data.cache import digest
+from tunekit.spec.command import Command, files_named
+from tunekit.spec.launch_code import is_main_block
 from tunekit.spec.model import Spec
-from tunekit.spec.references import Reference
+from tunekit.spec.references import Pickled, Reference, is_installed
 from tunekit.tasks.user_code import import_folders
 
 _MAX_FILES = 2000
 _MAX_COMMAND_LENGTH = 2000
+_MAX_SCRIPT_BYTES = 2**19
+_CODE_SUFFIXES = {"", ".py", ".sh", ".r", ".jl", ".js", ".pl", ".rb", ".yaml", ".yml", ".toml"}
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}):\w+")
 _SCRIPT = re.compile(r"(?<![\w./-])[\w./-]+\.(?:py|sh)(?![\w:])")
@@ -74,18 +76,23 @@ def source_files(spec: Spec) -> list[SourceFile]:
     folders = [working_dir / folder for folder in python_path if folder]
     texts = list(strings_in([spec.space.as_written(), spec.data.model_dump(exclude={"path"})]))
     references = [spec.task] if isinstance(spec.task, Reference) else []
+    if isinstance(task := spec.task, Pickled):
+        references = [Reference(name, "", task.folders) for name in modules_used(task.load())]
     references += references_among(texts, spec)
     follower = _ImportFollower(working_dir, texts)
     for reference in references:
         follower.add_reference(reference, [*reference.folders, *folders])
     if isinstance(spec.task, Reference):
         follower.add_scripts(texts, [*spec.task.folders, *folders])
+    elif isinstance(spec.task, Command):
+        follower.add_command(spec.task.words, folders)
     return follower.follow()
 
 
 def named_above(spec: Spec) -> set[str]:
     """Return each `name` that the user's code or the space reaches as `../name`."""
     lines = [line for source in source_files(spec) for line in source.statements()]
+    lines += spec.task.words if isinstance(spec.task, Command) else ()
     return set(_ABOVE.findall("\n".join([*lines, *strings_in(spec.space.as_written())])))
 
 
@@ -132,6 +139,13 @@ class _ImportFollower:
                 files = _module_files(f"{name}.__main__", places)
                 self._add(files, places, is_script=True)
 
+    def add_command(self, words: Sequence[str], folders: list[Path]) -> None:
+        """Add a command's scripts, in any language, and the files of settings that it names."""
+        self.add_scripts([" ".join(words)], folders)
+        for file in files_named(words, self._working_dir):
+            if file.suffix.lower() in _CODE_SUFFIXES and file.stat().st_size <= _MAX_SCRIPT_BYTES:
+                self._add([file], [file.parent, *folders], is_script=True)
+
     def follow(self) -> list[SourceFile]:
         while self._unread and len(self._found) < _MAX_FILES:
             source, folders = self._unread.popleft()
@@ -145,7 +159,7 @@ class _ImportFollower:
         for file in (file.resolve() for file in files if _is_file(file)):
             known = self._found.get(file)
             is_new = known is None or (is_script and not known.is_script)
-            if is_new and not _is_installed(file):
+            if is_new and not is_installed(file):
                 self._found[file] = SourceFile(file, is_script)
                 self._unread.append((self._found[file], list(dict.fromkeys(folders))))
 
@@ -236,27 +250,12 @@ def _installed_folders(name: str) -> list[Path]:
     return []
 
 
-def _is_installed(file: Path) -> bool:
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return in_packages or any(map(file.is_relative_to, _library_folders()))
-
-
-@cache
-def _library_folders() -> list[Path]:
-    folders = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        str(Path(__file__).parents[1]),
-    ]
-    return [Path(folder).resolve() for folder in folders]
-
-
 def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (it also answers for a name that is too long)
 
 
 def _run_on_import(statement: ast.stmt) -> list[ast.stmt]:
-    if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+    if isinstance(statement, ast.If) and is_main_block(statement):
         return statement.orelse
     return [statement]
 

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any, cast
 
-from tunekit.adapters import python
+from tunekit.adapters import preparation
 from tunekit.data.cache import cache_folder
 from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.widening import is_wider
@@ -174,4 +174,4 @@ def prepare(spec: Spec) -> Prepared:
     """Check the models and data of `spec`, and do the work that its trials share."""
     if isinstance(spec.task, str):
         return TASKS[spec.task].prepare(spec)
-    return python.prepare(spec)
+    return preparation.prepare(spec)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.storage import StorageError
+from tunekit.environment import is_in_a_notebook
 from tunekit.errors import TunekitError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.shielding import TERMINATING
@@ -117,12 +118,13 @@ class StopRequest:
 def stop_on_signals() -> Iterator[StopRequest]:
     """Yield a request that SIGINT, SIGTERM and SIGHUP set.
 
-    A second Ctrl-C ends the process at once, which loses no more than a crash does.
+    A second Ctrl-C ends the process at once, which loses no more than a crash does. A notebook's
+    kernel is spared, since it holds the user's other work.
     """
     request = StopRequest(has_handlers=threading.current_thread() is threading.main_thread())
 
     def on_signal(number: int, _: object) -> None:
-        if request and number == signal.SIGINT:
+        if request and number == signal.SIGINT and not is_in_a_notebook():
             os._exit(128 + number)
         request.ask(number)
 

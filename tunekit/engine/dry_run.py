@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 
-from tunekit.contract import Job, Metrics
+from tunekit.contract import Job, JobStopped, Metrics
 from tunekit.engine.checkpoints import load_checkpoint, save_checkpoint
 from tunekit.engine.device import NoGpu, claim_gpu
-from tunekit.engine.host_client import HostClient, JobStopped, ProcessLost, Request
+from tunekit.engine.host_client import HostClient, ProcessLost, Request
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_source import PROCESS_DIED
 from tunekit.engine.process import start_job
@@ -75,7 +75,7 @@ def run_probe(
     except ProcessLost:
         raise DryRunFailed(f"the trainer was tried, and {PROCESS_DIED}") from None
     if error == _SEE_THE_OUTPUT:
-        output = config.folder.output(0).read_text(encoding="utf-8", errors="replace")
+        output = config.folder.end_of_output(0)
         error = "the trainer failed:\n" + "\n".join(output.splitlines()[-_OUTPUT_LINES:])
     if error:
         raise DryRunFailed(Redactor(config.env)(error))

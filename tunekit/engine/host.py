@@ -19,6 +19,7 @@ from typing import Any
 
 from tunekit.adapters.mlflow_store import StoreRedactor
 from tunekit.adapters.overlay import plan_overlay
+from tunekit.adapters.program import signal_descendants
 from tunekit.adapters.workspace import Overlay
 from tunekit.data.cache import lock_for
 from tunekit.engine.host_client import Message, Preload, Request
@@ -56,7 +57,9 @@ class _JobProcess:
         with suppress(BlockingIOError):
             log.write(os.read(self.output.fileno(), _PIPE_BYTES))
 
-    def kill(self, log: RedactedLog) -> None:
+    def kill(self, log: RedactedLog, is_done: bool) -> None:
+        if not is_done:  # Launchers such as torchrun start their workers in groups of their own.
+            signal_descendants(self._process.pid, signal.SIGKILL)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
@@ -101,7 +104,7 @@ class _Host:
             finally:
                 if not (done and done.is_reusable and config.reuses_processes):
                     self._job = None
-                    job.kill(log)
+                    job.kill(log, is_done=done is not None)
                 own_runs.redact_all()
         if done is None:
             return "lost", None

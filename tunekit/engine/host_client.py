@@ -31,10 +31,6 @@ class ProcessLost(TrialError):
     """The job's process died, or was given up."""
 
 
-class JobStopped(BaseException):
-    """Unwinds a job that is not to go on. It is no `Exception`, so a trainer lets it pass."""
-
-
 @dataclass(frozen=True)
 class Request(Generic[T]):
     """A request to run `work` in the folder of `trial`. Each item that it sends is answered."""

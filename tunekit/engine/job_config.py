@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunekit.adapters.downloads import Downloads
 from tunekit.adapters.workspace import Workspace
-from tunekit.contract import Context
+from tunekit.contract import AdapterName, Context
 from tunekit.engine.rendezvous import Rendezvous
 from tunekit.engine.sync.file_sets import FileSet
 from tunekit.goal import Goal
@@ -27,6 +27,7 @@ class JobConfig:
     """
 
     trainer: Reference
+    adapter: AdapterName = "python"
     goal: Goal
     context: Context
     """The trainer's context, still without the trial's own number, seed, folder and recorder."""
@@ -41,8 +42,6 @@ class JobConfig:
     pip: Sequence[str] = field(default=(), repr=False)
     """The packages of `runtime.pip`."""
 
-    is_pausable: bool = True
-    """Whether the trainer saves checkpoints, from which a later job goes on."""
     has_own_code: bool = True
     """Whether jobs run code of the user's, and so get a working folder of their own."""
     reuses_processes: bool = False
@@ -78,6 +77,11 @@ class JobConfig:
         return (self.node_folder or self.folder).workspace(trial)
 
     @property
+    def uses_torch(self) -> bool:
+        """Whether a job's own process trains. That of a command only watches another."""
+        return self.adapter != "command"
+
+    @property
     def downloads(self) -> Downloads:
         """What trials on this machine have downloaded."""
         return Downloads((self.node_folder or self.folder).path / ".downloads")
@@ -99,6 +103,8 @@ class JobConfig:
         """Make this process look like a script that the user has started."""
         os.chdir(self.working_dir)
         os.environ.update(self.env)
+        if self.adapter == "ray_tune":  # Older code calls `ray.train.report`, which V2 refuses.
+            os.environ.setdefault("RAY_TRAIN_V2_ENABLED", "0")
         sys.argv = [self.trainer.module]
         use_packages(self.pip, self.context.cache)
         follow_python_path(self.env)

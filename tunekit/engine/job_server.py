@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tunekit.adapters.program import signal_descendants
+from tunekit.contract import JobStopped
 from tunekit.engine.device import has_broken_device
-from tunekit.engine.host_client import JobStopped, Request
+from tunekit.engine.host_client import Request
 from tunekit.engine.preloading import LateImports
 from tunekit.engine.process import has_timed_out
 from tunekit.redaction import is_secret_name
@@ -100,4 +102,5 @@ def _flush() -> None:
 def _die_with_the_host() -> None:
     if host := multiprocessing.parent_process():
         host.join()
+    signal_descendants(os.getpid(), signal.SIGKILL)
     os.killpg(0, signal.SIGKILL)

@@ -35,10 +35,10 @@ def preload_torch(config: JobConfig) -> None:
     with suppress(UserError):  # The job will report it.
         config.enter()
     set_thread_variables(1)
-    os.environ[_NVML_CHECK] = "1"  # Or `torch.cuda.is_available()` would start CUDA.
     gc.disable()
-    import torch  # noqa: F401
-
+    if config.uses_torch:
+        os.environ[_NVML_CHECK] = "1"  # Or `torch.cuda.is_available()` would start CUDA.
+        import torch  # noqa: F401
     gc.freeze()
     gc.enable()
 
@@ -101,7 +101,7 @@ def _staying_forkable() -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise UnsafeToFork from error
-    is_on_the_gpu = sys.modules["torch"].cuda.is_initialized()
+    is_on_the_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
     if is_on_the_gpu or process.num_threads() > threads or process.num_fds() > files:
         raise UnsafeToFork
 

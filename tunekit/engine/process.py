@@ -42,6 +42,8 @@ def load_trainer(config: JobConfig, threads: int, folder: Path | None = None) ->
     config.enter()
     set_thread_variables(threads)
     os.chdir(folder or config.working_dir)
+    if not config.uses_torch:
+        return config.trainer.load()
     is_first = _thread_pools is None
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.disable()

@@ -3,6 +3,8 @@
 It needs no Ray: events go out, and the driver records them.
 """
 
+import json
+import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,20 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.adapters.base import Adapter, EpochResult
-from tunekit.adapters.callables import adapter_for
 from tunekit.adapters.recording import NeverScored, ScoreTracker, TrialError, TrialRecorder, finite
-from tunekit.contract import Job
+from tunekit.adapters.registry import adapter_for
+from tunekit.contract import Checkpoint, Job, JobStopped
 from tunekit.data.disk import disk_full_cause, is_full
 from tunekit.engine import rendezvous
-from tunekit.engine.checkpoints import UnreadableCheckpoint, load_checkpoint, save_checkpoint
+from tunekit.engine.checkpoints import (
+    UnreadableCheckpoint,
+    export_checkpoint,
+    load_checkpoint,
+    save_checkpoint,
+)
 from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
-from tunekit.engine.host_client import JobStopped, Send
+from tunekit.engine.host_client import Send
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_files import JobFiles
 from tunekit.engine.process import TimeIsUp, end_job, start_job, time_limit, time_limit_paused
 from tunekit.ledger.events import (
     EpochFinished,
     JobEnded,
+    ParametersSuggested,
     TrialEvent,
     TrialIllustrated,
     TrialState,
@@ -54,14 +62,18 @@ def run_job(job: Job, config: JobConfig, send: Send[Report]) -> Report:
     Whatever the trainer raises becomes an event, and its traceback goes to the job's output.
     """
     files = JobFiles(job, config)
+    worker = None
     try:
-        report = _Worker(job, config, files, send).run()
+        worker = _Worker(job, config, files, send)
+        report = worker.run()
     except JobStopped:
         report = []
     except BaseException as error:
         report = [_event_for_error(job, error, config)]
         with suppress(OSError, ValueError):
             print(user_traceback(error), file=sys.stderr, flush=True)
+    if worker and report:
+        report = [*worker.take_suggestions(), *report]
     end_job(config)
     return files.annotate_last(report)
 
@@ -91,7 +103,8 @@ def _event_for_error(job: Job, error: BaseException, config: JobConfig) -> Trial
     event = failure_event(job, summary)
     if isinstance(event, JobEnded):
         hopeless = isinstance(error, NeverScored | NoGpu)
-        return replace(event, hopeless=hopeless, out_of_memory=is_out_of_memory(error))
+        can_shrink = config.uses_torch and is_out_of_memory(error)
+        return replace(event, hopeless=hopeless, out_of_memory=can_shrink)
     return event
 
 
@@ -100,13 +113,14 @@ class _Worker:
 
     def __init__(self, job: Job, config: JobConfig, files: JobFiles, send: Send[Report]) -> None:
         self.job = job
+        self.goal = config.goal
         self._config = config
         self._files = files
         self._send = send
         self._trainer = start_job(config, job.trial)
         context = config.context
         self._is_first_rank = context.rank == 0
-        self._has_gpu = context.device_type == "cuda"
+        self._has_gpu = context.device_type == "cuda" and config.uses_torch
         if self._has_gpu:
             claim_gpu(job.gpus if job.kind == "train" else 1)  # The closing jobs run alone.
         if config.rendezvous:
@@ -127,7 +141,7 @@ class _Worker:
 
     def run(self) -> Report:
         seed_everything(self.job.seed)
-        adapter = adapter_for(self._trainer, self._config.trainer, self)
+        adapter = adapter_for(self._config.adapter, self._trainer, self._config.trainer, self)
         kinds = {"train": self._train, "illustrate": self._illustrate, "deliver": self._deliver}
         try:
             with time_limit(self.job.seconds):
@@ -144,9 +158,19 @@ class _Worker:
     def report(self, result: EpochResult) -> None:
         with time_limit_paused():
             self._has_reported_a_score = self.scores.best is not None
-            self._send(self._files.annotate([self._epoch_finished(result)]))
+            events = [*self.take_suggestions(), self._epoch_finished(result)]
+            self._send(self._files.annotate(events))
 
-    def save_state(self, state: Callable[[], dict[str, Any]], epoch: int, force: bool) -> int:
+    def take_suggestions(self) -> Report:
+        """Return an event if an Optuna objective has asked for or set anything since the last."""
+        news, self.recorder.suggestions = self.recorder.suggestions, None
+        if news is None:
+            return []
+        attrs = json.loads(Redactor(self._config.env)(json.dumps(news.user_attrs)))
+        fields = {"params": dict(news.params), "ranges": dict(news.ranges), "user_attrs": attrs}
+        return [ParametersSuggested(trial=self.job.trial, **fields)]
+
+    def save_state(self, state: Callable[[], Checkpoint], epoch: int, force: bool) -> int:
         is_due = force or epoch % self._config.checkpoint_every == 0
         if not (is_due and self._is_first_rank):
             return 0
@@ -154,13 +178,26 @@ class _Worker:
         save_checkpoint(state(), file)
         return file.stat().st_size
 
-    def load_state(self, epoch: int) -> dict[str, Any]:
-        return load_checkpoint(self._config.folder.checkpoint(self.job.trial, epoch))
+    def load_state(self) -> dict[str, Any] | Path:
+        folder = self._config.folder
+        return load_checkpoint(self._checkpoint(), unpack_to=folder.unpacked(self.job.trial))
+
+    def checkpoint_bytes(self) -> int:
+        return self._checkpoint().stat().st_size
+
+    def export_checkpoint(self, folder: Path) -> None:
+        export_checkpoint(self._checkpoint(), folder)
+
+    def _checkpoint(self) -> Path:
+        return self._config.folder.checkpoint(self.job.trial, self.job.checkpoint_epoch)
 
     def _train(self, adapter: Adapter) -> Report:
-        result = adapter.train()
-        ended = self._job_ended("complete" if result.is_complete else "paused")
-        return [self._epoch_finished(result.last_epoch), replace(ended, cut_off=result.is_cut_off)]
+        try:
+            result = adapter.train()
+        finally:
+            shutil.rmtree(self._config.folder.unpacked(self.job.trial), ignore_errors=True)
+        ended = replace(self._job_ended(result.state), cut_off=result.is_cut_off)
+        return [self._epoch_finished(result.last_epoch), ended] if result.last_epoch else [ended]
 
     def _illustrate(self, adapter: Adapter) -> Report:
         with self._files.keeping_logs():
@@ -187,6 +224,7 @@ class _Worker:
             seconds=result.seconds,
             steps=result.steps,
             checkpoint_bytes=result.checkpoint_bytes,
+            starts_over=result.starts_over,
             node=self._config.node,
             gpu_share=take_peak_share() if self._has_gpu else None,
         )

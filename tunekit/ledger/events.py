@@ -47,9 +47,17 @@ class SearchOpened(Event):
     env_names: list[str] = field(default_factory=list)
     """The names in `runtime.env`. Their values are never stored."""
     pausable: bool = True
-    """Whether trials can be paused. A function's is complete only once it has returned."""
+    """Whether the trainer is a class, whose trials can always be paused and have a model at any
+    epoch. A function's trial is complete only once it has returned."""
+    suggests: bool = False
+    """Whether the trainer is an Optuna objective, which names its parameters as it runs."""
     by_folds: bool = False
     """Whether each epoch is a fold and reports on all folds so far, so that the latest counts."""
+
+    @property
+    def is_class(self) -> bool:
+        """The meaning of `pausable`, which was named before functions could be paused."""
+        return self.pausable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +111,16 @@ class TrialProposed(TrialEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ParametersSuggested(TrialEvent):
+    """An Optuna objective has asked for parameters, or set attributes. These are all so far."""
+
+    params: dict[str, Any]
+    ranges: dict[str, dict[str, Any] | list[Any]]
+    """For each parameter, the fields of its `Range`, or the values of its `Choice`."""
+    user_attrs: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobStarted(TrialEvent):
     """A job began to train a trial from epoch `start` to epoch `stop`.
 
@@ -133,6 +151,13 @@ class EpochFinished(TrialEvent):
     """The size of the epoch's checkpoint, or 0 if none was saved."""
     files_bytes: int = 0
     """The size of all that the trial has written into its working folder."""
+    starts_over: bool = False
+    """Whether the trainer is a function that never asks for its checkpoint."""
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether a later job can go on from this epoch."""
+        return self.checkpoint_bytes > 0 and not self.starts_over
 
 
 @dataclass(frozen=True, kw_only=True)

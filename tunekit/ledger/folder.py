@@ -24,6 +24,7 @@ from tunekit.errors import UserError
 from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.log import LedgerReader
 from tunekit.ledger.state import SearchState
+from tunekit.spec.references import PICKLE
 
 _CHECKPOINTS, _WORKSPACE = "epoch-[0-9]*.pt", "work"
 _TRIAL = r"(?:trials|reruns)/\d+"
@@ -31,6 +32,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _LATE_JOB_SECONDS = 30
 """A job whose run has ended is given this long to leave the folder."""
 _POLL_SECONDS = 0.02
+_OUTPUT_END_BYTES = 2**20
 
 
 def epoch_in(name: str) -> int | None:
@@ -111,6 +113,11 @@ class SearchFolder:
         return self.path / "narrowed.yaml"
 
     @property
+    def trainer(self) -> Path:
+        """The pickle of a trainer that was given as an object, and cannot be imported."""
+        return self.path / PICKLE
+
+    @property
     def winner(self) -> Path:
         return self.path / "winner"
 
@@ -135,6 +142,13 @@ class SearchFolder:
 
     def output(self, trial: int) -> Path:
         return self.trial(trial) / "output.log"
+
+    def end_of_output(self, trial: int) -> str:
+        """Return the end of what a trial on this machine has printed, which may be gigabytes."""
+        with suppress(FileNotFoundError), self.output(trial).open("rb") as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _OUTPUT_END_BYTES))
+            return stream.read().decode(errors="replace")
+        return ""
 
     def pictures(self, trial: int) -> Path:
         return self.trial(trial) / "pictures"
@@ -162,6 +176,14 @@ class SearchFolder:
 
     def checkpoint(self, trial: int, epoch: int) -> Path:
         return self.trial(trial) / f"epoch-{epoch}.pt"
+
+    def unpacked(self, trial: int) -> Path:
+        """Return the folder in which this process unpacks a function's checkpoint for its job."""
+        return self.trial(trial) / f".unpacked-{os.getpid()}"
+
+    def files_within(self, folder: Path) -> list[Path]:
+        """Return the files at any depth in `folder`, sorted."""
+        return sorted(file for file in folder.rglob("*") if file.is_file())
 
     def name_of(self, file: Path) -> str:
         """Return the path of `file` within the folder, with forward slashes."""
@@ -216,6 +238,9 @@ class SearchFolder:
         kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
         for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
             file.unlink()
+        if not resumable:  # A job that was killed has left these.
+            for folder in self.trial(trial).glob(".unpacked-*"):
+                shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
     def replacing_winner(self) -> Iterator[Path]:

@@ -20,6 +20,7 @@ from tunekit.ledger.events import (
     JobEnded,
     JobStarted,
     NextStep,
+    ParametersSuggested,
     SearchClosed,
     SearchOpened,
     TrialEvent,
@@ -32,9 +33,10 @@ from tunekit.ledger.events import (
     WinnerDelivered,
 )
 from tunekit.ledger.extension import Extension
+from tunekit.ledger.suggestions import SuggestedSpace
 from tunekit.ledger.timings import Timings
 from tunekit.ledger.trial import Change, Ranking, Trial
-from tunekit.spec.space import Point
+from tunekit.spec.space import Group, Point
 from tunekit.spec.space_changes import space_changes
 
 _WORST_RANK: Rank = (math.inf, math.inf)
@@ -89,6 +91,8 @@ class SearchState:
         """Whether the space's defaults are no longer those that the baseline has."""
         self.earlier: list[EarlierSearch] = []
         """What the warm start has taken from each earlier search."""
+        self.suggested = SuggestedSpace()
+        self._has_checkpoints = False
         self.timings = Timings(opened)
         self._ranking = Ranking()
         self._best_rank = _WORST_RANK
@@ -96,6 +100,17 @@ class SearchState:
     def trial(self, number: int) -> Trial:
         """Return the trial with this number, or the rerun if it is negative."""
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether the trainer is a class, or a function that has shown that it can be resumed."""
+        return self.opened.is_class or self._has_checkpoints
+
+    def space(self) -> Group:
+        """Return the spec's space, with the parameters that an Optuna objective has asked for."""
+        from tunekit.spec.space_reader import space_of  # It loads pydantic, which jobs do without.
+
+        return self.suggested.added_to(space_of(self.opened.spec))
 
     def changed_since(self, count: int) -> list[Trial]:
         """Return the trials that have changed after the first `count` of `changes`."""
@@ -113,7 +128,8 @@ class SearchState:
             case TrialProposed(trial=number, time=time):
                 seed = self.opened.spec["search"]["seed"]
                 trial = Trial(number, event.point, event.params, self.goal, time, time, seed)
-                trial.counts_latest = self.opened.by_folds
+                trial.counts_latest = self.opened.by_folds or self.opened.suggests
+                trial.proposal = event.point
                 self.trials.append(trial)
                 self.changes.append(trial.as_change())
             case EarlierSearch():
@@ -136,7 +152,7 @@ class SearchState:
             state = trial.state
             if state in ("running", "paused"):
                 state = "pruned" if final else "paused"
-                if self.opened.pausable and trial.epochs >= self.opened.epochs:
+                if self.opened.is_class and trial.epochs >= self.opened.epochs:
                     state = "complete"
             if state != trial.state:
                 trial.state = state
@@ -265,7 +281,7 @@ class SearchState:
             self._note_change(trial)
         if search.get("warm_start") != self.opened.spec["search"].get("warm_start"):
             self.earlier = []
-        is_ranked_anew = event.pausable != self.opened.pausable  # Earlier formats did not say.
+        is_ranked_anew = event.is_class != self.opened.is_class  # Earlier formats did not say.
         self.opened = event
         self.closed = self.shared_file = None
         self._has_delivered = False
@@ -283,7 +299,8 @@ class SearchState:
 
         before, space = space_of(self.opened.spec), space_of(event.spec)
         for trial in chain(self.trials, self.reruns):
-            trial.point = space.known_point(trial.params)
+            suggested = self.suggested.part_of(trial.point, space)
+            trial.point = space.known_point(trial.params) | suggested
             unused = set(before.missing_from(trial.params)) - set(trial.lacks)  # In its stage.
             lacks = tuple(keys for keys in space.missing_from(trial.params) if keys not in unused)
             if lacks != trial.lacks:
@@ -332,6 +349,9 @@ class SearchState:
             case EpochFinished():
                 trial.add(event)
                 trial.changed, trial.files_bytes = event.time, event.files_bytes
+                self._has_checkpoints |= event.is_resumable
+            case ParametersSuggested():
+                self.suggested.apply(trial, event, given=self.opened.spec["space"])
             case JobEnded():
                 self._end_job(trial, event)
             case TrialSpoiled():
@@ -410,7 +430,7 @@ class SearchState:
         trial.revision += 1
         if trial.number >= 0:
             rank = trial.rank
-            has_to_end = self.opened.by_folds or not self.opened.pausable
+            has_to_end = self.opened.by_folds or not self.opened.is_class
             lacks_model = has_to_end and trial.state != "complete"
             loss = trial.best.metrics.get("val_loss", 0) if self._is_staged() and trial.best else 0
             key = (rank[0], lacks_model, rank[1], loss, -trial.epochs) if rank else None

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from itertools import islice
 from statistics import fmean, median_low
 
+from tunekit.contract import is_own_code
 from tunekit.ledger.events import EpochFinished, Event, JobEnded, JobStarted, SearchOpened
 from tunekit.ledger.trial import Trial
 
@@ -61,7 +62,7 @@ class Timings:
     def epoch(self, trial: Trial) -> float:
         """Return the time of one more epoch of `trial`, which is 0 while it has had none."""
         if steady := self._steady.get(trial.number):
-            is_going_on = self._opened.pausable and trial.state != "complete"
+            is_going_on = self._opened.is_class and trial.state != "complete"
             return fmean(islice(reversed(steady.values()), _RECENT_EPOCHS if is_going_on else None))
         seconds = trial.history[-1].seconds if trial.history else 0
         return seconds - self._warm_up if seconds > self._warm_up else seconds
@@ -70,15 +71,15 @@ class Timings:
         """Return the epochs that `trial` will have. A function's go by those that have ended."""
         if trial.state == "complete":
             return trial.epochs
-        if self._opened.pausable:
-            is_built_in = ":" not in self._opened.spec["task"] and not self._opened.by_folds
+        if self._opened.is_class:
+            is_built_in = not is_own_code(self._opened.spec["task"]) and not self._opened.by_folds
             own = trial.params.get("max_epochs") if is_built_in else None
             return min(self._opened.epochs, own or self._opened.epochs)
         return max(trial.epochs, median_low(self._lengths or [self._opened.epochs]))
 
     def job(self, trial: Trial, stop: float) -> float:
         """Return the time to take `trial` to epoch `stop`. Without a checkpoint it starts over."""
-        starts_over = trial.epochs in trial.lost or not self._opened.pausable
+        starts_over = trial.epochs in trial.lost or not (self._opened.is_class or trial.is_saved)
         start = 0 if starts_over else trial.epochs
         return self.overhead + (stop - start) * self.epoch(trial)
 

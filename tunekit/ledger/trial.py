@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tunekit.contract import REPORTS_AN_EPOCH
+from tunekit.contract import REPORTS_AN_EPOCH, Metrics
 from tunekit.goal import Goal, Rank
 from tunekit.ledger.events import EpochFinished, TrialState
 from tunekit.spec.space import Keys, Point
@@ -31,7 +31,7 @@ class Trial:
     point: Point
     """Its place in the search's present space, without the dimensions of what it `lacks`."""
     params: dict[str, Any]
-    """What it was given when it was proposed. All of its jobs and reruns get the same."""
+    """What it was given, or has asked for. All of its jobs and reruns get the same."""
     goal: Goal
     started: float
     changed: float
@@ -42,9 +42,13 @@ class Trial:
     """The parameters that were added to the space after it was proposed."""
     counts_latest: bool = False
     """Whether its result is its latest score and not its best, as for a mean over folds."""
+    proposal: Point = field(default_factory=dict)
+    """Its point as it was proposed, of which an Optuna objective may use only a part."""
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+    """What an Optuna objective has passed to `set_user_attr`."""
     state: TrialState = "paused"
     target: int = 0
-    """The epoch at which its latest job was to stop."""
+    """The epoch at which its latest job was to stop. A function that cannot pause there goes on."""
     error: str | None = None
     pruned_by_scheduler: bool = False
     """Whether the scheduler pruned it, and not the end of the search."""
@@ -97,6 +101,39 @@ class Trial:
         return self.best.metrics[self.goal.metric] if self.best else None
 
     @property
+    def best_epoch(self) -> int | None:
+        """The number of its best epoch."""
+        return self.best.epoch if self.best else None
+
+    @property
+    def metrics(self) -> Metrics:
+        """All the metrics of its best epoch."""
+        return self.best.metrics if self.best else {}
+
+    @property
+    def last_value(self) -> float | None:
+        """The goal's metric at the last epoch that has it."""
+        scores = (epoch.metrics.get(self.goal.metric) for epoch in reversed(self.history))
+        return next((score for score in scores if score is not None), None)
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether its latest epoch has a checkpoint that it would go on from."""
+        last = self.history[-1] if self.history else None
+        return bool(last and last.is_resumable and last.epoch not in self.lost)
+
+    @property
+    def kept_epoch(self) -> EpochFinished | None:
+        """The epoch whose checkpoint is its model.
+
+        That is the best, unless a function handed over none then. Then it is the last with one.
+        """
+        best = self.best_within(self.epochs)
+        if best is None or best.checkpoint_bytes:
+            return best
+        return next((epoch for epoch in reversed(self.history) if epoch.checkpoint_bytes), best)
+
+    @property
     def rank(self) -> Rank | None:
         """The rank of its best epoch, by which trials are compared."""
         return self.goal.rank(self.best.metrics) if self.best else None
@@ -146,7 +183,7 @@ class Trial:
     def checkpoints(self) -> dict[int, int]:
         """Return the size in bytes of each checkpoint that it keeps, by epoch."""
         saved = (epoch for epoch in reversed(self.history) if epoch.checkpoint_bytes)
-        kept = filter(None, [*islice(saved, self.latest_kept), self.best_within(self.epochs)])
+        kept = filter(None, [*islice(saved, self.latest_kept), self.kept_epoch])
         return {each.epoch: each.checkpoint_bytes for each in kept if each.epoch not in self.lost}
 
     def node_at(self, epochs: int) -> str | None:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from tunekit.data.cache import staged
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.trial import Trial
+from tunekit.spec.space import flatten
 
 _TYPES = {
     "number": pa.int64(),
@@ -23,22 +23,6 @@ _TYPES = {
     "seconds": pa.float64(),
     "error": pa.string(),
 }
-
-
-def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return nested parameters with dotted keys, and each branch's name under its own key.
-
-    `{optimizer: {name: sgd, momentum: 0.9}}` becomes `{optimizer: sgd, optimizer.momentum: 0.9}`.
-    """
-    flat: dict[str, Any] = {}
-    for key, value in params.items():
-        if isinstance(value, Mapping) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif prefix and key == "name":
-            flat[prefix[:-1]] = value
-        else:
-            flat[prefix + key] = value
-    return flat
 
 
 def as_yaml(spec: Mapping[str, Any]) -> str:
@@ -67,21 +51,23 @@ def write_provenance(folder: SearchFolder, state: SearchState) -> None:
 
 def write_table(folder: SearchFolder, state: SearchState) -> None:
     """Write `trials.parquet`, with each trial's parameters and the metrics of its best epoch."""
-    rows = [_row(trial) for trial in state.trials]
+    rows = table_rows(state.trials, has_constraints=bool(state.goal.constraints))
     names = [*_TYPES, *sorted({name for row in rows for name in row} - _TYPES.keys())]
     table = pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})
     with staged(folder.table) as draft:
         pq.write_table(table, draft)
 
 
-def _row(trial: Trial) -> dict[str, Any]:
-    row: dict[str, Any] = {name: getattr(trial, name) for name in _TYPES if name != "best_epoch"}
-    row |= {f"params.{key}": value for key, value in flatten(trial.params).items()}
-    if trial.goal.constraints:
-        row["meets_constraints"] = trial.meets_constraints
-    if best := trial.best:
-        row |= {"best_epoch": best.epoch} | flatten(best.metrics, "metrics.")
-    return row
+def table_rows(trials: Iterable[Any], has_constraints: bool) -> list[dict[str, Any]]:
+    """Return a row for each trial of the ledger, or of a result."""
+    names = [*_TYPES, *(["meets_constraints"] if has_constraints else [])]
+    return [
+        {name: getattr(trial, name) for name in names}
+        | {f"params.{key}": value for key, value in flatten(trial.params).items()}
+        | flatten(trial.metrics, "metrics.")
+        | {f"user_attrs.{key}": value for key, value in trial.user_attrs.items()}
+        for trial in trials
+    ]
 
 
 def _column(name: str, values: list[Any]) -> pa.Array:

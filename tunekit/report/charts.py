@@ -1,10 +1,11 @@
-"""The report's charts, each as the bytes of an SVG file, and the plot of `lr-find`."""
+"""The report's charts, as figures that can become SVG files, and the plot of `lr-find`."""
 
 import heapq
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
@@ -61,25 +62,44 @@ _ROOMY_LABELS = 5
 """Of a choice with more options, only those that were tried are shown."""
 
 
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
+        yield
+
+
+class Chart(Figure):
+    """A figure that a notebook shows whether or not pyplot is in use."""
+
+    def svg(self) -> bytes:
+        """Return the chart as an SVG file."""
+        with _styled():
+            self.savefig(
+                file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None}
+            )
+        return file.getvalue()
+
+    def _repr_svg_(self) -> str:
+        return self.svg().decode()
+
+
 def _chart(
     width: float = 4.8, height: float = 2.9
-) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, bytes]]:
-    """Turn a function that draws on axes into one that returns an SVG of this size in inches.
+) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, Chart]]:
+    """Turn a function that draws on axes into one that returns a chart of this size in inches.
 
     The margins are fixed, since fitting them would double the time of each chart.
     """
 
-    def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, bytes]:
+    def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Chart]:
         @wraps(draw)
-        def render(*arguments: P.args, **options: P.kwargs) -> bytes:
-            with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
-                figure = Figure(figsize=(width, height))
-                svg = io.BytesIO()
+        def render(*arguments: P.args, **options: P.kwargs) -> Chart:
+            with _styled():
+                chart = Chart(figsize=(width, height))
                 box = 0.7 / width, 0.45 / height, 1 - 0.9 / width, 1 - 0.6 / height
-                draw(figure.add_axes(box), *arguments, **options)
-                figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-            return svg.getvalue()
+                draw(chart.add_axes(box), *arguments, **options)
+            return chart
 
         return render
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal, Protocol
 
-from tunekit.contract import FINDINGS
+from tunekit.contract import FINDINGS, is_own_code
 from tunekit.goal import PER_CLASS
 from tunekit.ledger.events import EXACT_FIT, Confirmed, NextStep, Outcome, TrialState
 from tunekit.ledger.folder import SearchFolder
@@ -18,6 +18,7 @@ from tunekit.spec.durations import format_duration
 from tunekit.spec.space import Constant, Group, Node, Range
 
 _MAX_NAMED_TRIALS = 20
+_EXPORTED_CHECKPOINTS = ("checkpoint", "checkpoint.pt")
 _BUDGET_FACTOR, _RESTART_SECONDS = 1.25, 30
 """The margins in the budget that is suggested for the training that a winner lacks."""
 
@@ -174,7 +175,7 @@ def describe_unfinished(state: SearchState) -> str | None:
     is_over = state.closed is not None and state.closed.outcome == "finished"
     if winner is None or winner.state == "complete" or not is_over:
         return None
-    if state.opened.pausable:
+    if state.opened.is_class:
         steps = "folds" if state.opened.by_folds else "epochs"
         text = f"the winner had only {winner.epochs} of its {timings.length(winner)} {steps}"
     else:
@@ -189,6 +190,17 @@ def describe_unfinished(state: SearchState) -> str | None:
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
 
+def describe_last_score(
+    metric: str, best: float, last: float | None, files: Sequence[str]
+) -> str | None:
+    """Return the winner's last score, if it has files of its own, which may be of any epoch."""
+    if last is None or all(file.partition("/")[0] in _EXPORTED_CHECKPOINTS for file in files):
+        return None
+    if last == best:
+        return f"{metric} {format_score(last)} too, at its end"
+    return f"{metric} {format_score(last)} at its end, which may be what its own files hold"
+
+
 def describe_next_step(step: NextStep) -> str:
     """Return what a search in stages would do with a larger budget."""
     return f"with search.time={step.budget / 60:.0f}m, the same command would {step.description}"
@@ -197,7 +209,7 @@ def describe_next_step(step: NextStep) -> str:
 def best_by_backbone(state: SearchState) -> list[Trial]:
     """Return the best trial of each backbone, best first, if the search has compared several."""
     best: dict[str, Trial] = {}
-    if ":" not in state.opened.spec["task"]:
+    if not is_own_code(state.opened.spec["task"]):
         for trial in state.scored():
             if "backbone" in trial.point:
                 best.setdefault(trial.params["backbone"], trial)
@@ -294,6 +306,8 @@ def facts(state: SearchState) -> Iterator[tuple[str, str]]:
             "Best epoch",
             f"{metric} {format_score(winner.value)} at epoch {winner.best.epoch} of {winner}",
         )
+        if not state.opened.is_class and winner.last_value != winner.value:
+            yield "Last epoch", f"{metric} {format_score(winner.last_value)}"
         if reason := describe_overtaking(state):
             yield "Chosen", reason
         if state.confirmed:

@@ -60,6 +60,8 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     ranked, spec = state.ranked(), state.opened.spec
     if len(ranked) < MIN_TRIALS_TO_NARROW or not searched(space):
         return None
+    if state.suggested:  # Those ranges are in the objective, and may depend on one another.
+        return None
     best = ranked[: min(_MAX_BEST, max(_MIN_BEST, round(len(ranked) * _BEST_SHARE)))]
     if state.goal.others:
         best += state.pareto()

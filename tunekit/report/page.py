@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -12,14 +12,16 @@ from PIL import Image
 
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.ledger.views import as_yaml, flatten
+from tunekit.ledger.trial import Trial
+from tunekit.ledger.views import as_yaml
 from tunekit.plurals import counted
 from tunekit.report import charts, formatting
 from tunekit.report.advice import advise, group_failures
+from tunekit.report.charts import Chart
 from tunekit.report.importance import MIN_TRIALS_FOR_IMPORTANCE, importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.durations import format_duration
-from tunekit.spec.space import Dimension, searched
+from tunekit.spec.space import Dimension, flatten, searched
 from tunekit.spec.space_reader import space_of
 
 _LEADERS = 10
@@ -32,14 +34,13 @@ _MAX_PICTURE_BYTES = 3_000_000
 def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path, bytes]:
     """Return the report and any narrowed spec as bytes, by the paths that they get in `folder`."""
     winner = state.winner()
-    space = space_of(state.opened.spec)
+    space = state.space()
     dimensions = searched(space)
     shares = importances(state.trials, dimensions)
     narrowed = narrowed_spec(state, space)
     next_dimensions = dict(space_of(narrowed).dimensions()) if narrowed else {}
     pictures, left_out = _pictures(folder, state)
-    others = state.goal.others if winner else ()
-    front = state.pareto() if others else []
+    front = state.pareto() if winner and state.goal.others else []
     page = _environment().get_template("report.html.jinja")
     text = page.render(
         state=state,
@@ -54,7 +55,7 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
         leaders=state.ranked()[:_LEADERS],
         front=front,
         backbones=formatting.best_by_backbone(state),
-        trade_offs={each.metric: charts.trade_off(state, front, each) for each in others},
+        trade_offs=_trade_offs(state, front),
         shares=shares,
         can_tell=len(state.leaders(MIN_TRIALS_FOR_IMPORTANCE)) == MIN_TRIALS_FOR_IMPORTANCE,
         charts=dict(_charts(state)),
@@ -94,7 +95,21 @@ def _environment() -> Environment:
     return environment
 
 
-def _charts(state: SearchState) -> Iterator[tuple[str, bytes]]:
+def all_charts(state: SearchState) -> Iterator[tuple[str, Chart]]:
+    """Yield each chart of the report, with a name."""
+    yield from _charts(state)
+    for name, chart in _trade_offs(state, state.pareto()).items():
+        yield f"trade_off/{name}", chart
+    for name, chart in _scatters(state, searched(state.space()), {}).items():
+        yield f"score/{name}", chart
+
+
+def _trade_offs(state: SearchState, front: Sequence[Trial]) -> dict[str, Chart]:
+    others = state.goal.others if front else ()
+    return {each.metric: charts.trade_off(state, front, each) for each in others}
+
+
+def _charts(state: SearchState) -> Iterator[tuple[str, Chart]]:
     if state.confirmed:
         yield "seeds", charts.seeds(state, state.confirmed)
     if state.winner():
@@ -107,7 +122,7 @@ def _charts(state: SearchState) -> Iterator[tuple[str, bytes]]:
 
 def _scatters(
     state: SearchState, dimensions: Mapping[str, Dimension], shares: Mapping[str, float]
-) -> dict[str, bytes]:
+) -> dict[str, Chart]:
     scored = state.leaders()
     names = [name for name in {**shares, **dimensions} if sum(name in t.point for t in scored) > 1]
     return {n: charts.against_score(state, n, dimensions[n]) for n in names[:_MAX_PARAMETERS]}

@@ -28,12 +28,15 @@ _ONE_LONG_WORD = re.compile(r"[\w.+/=-]{8,}")
 _GENERATED = re.compile(r"[\w.+=-]*?(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12}[\w.+=-]*", re.IGNORECASE)
 _LONGEST_CREDENTIAL = 1000
 
+_OPTION = re.compile(r"""(?<!\S)(--[\w.-]+(?=[ =])|[\w.]+(?==)).['"]?([^\s'"{$-][^\s'"]*)""")
+"""It finds the name and the value of `--name value` or `name=value` in a command."""
+
 _NOTATION = {"value", "choice", "default"}
 _RANGES = {"uniform", "loguniform", "int"}
 
 
 def refuse_credentials(document: Document, stored: Mapping[str, Any] | None = None) -> None:
-    """Raise `SpecError` if the space or `search.try_first` holds a credential.
+    """Raise `SpecError` if the space, `search.try_first` or the command holds a credential.
 
     `stored` is the spec of the search that this one continues. What that holds is on disk already,
     and a refusal would only lose the search.
@@ -41,7 +44,7 @@ def refuse_credentials(document: Document, stored: Mapping[str, Any] | None = No
     known = {(_names(path), value) for path, value in _parameters(stored or {})}
     for path, value in _parameters(document.data):
         names = _names(path)
-        if _is_credential(names, value) and (names, value) not in known:
+        if is_credential(names, value) and (names, value) not in known:
             variable = "_".join(_words(names[-1])).upper()
             up_to_name = path[: len(path) - path[::-1].index(names[-1])]
             document.complain(
@@ -49,6 +52,12 @@ def refuse_credentials(document: Document, stored: Mapping[str, Any] | None = No
                 "looks like a secret, and every parameter is stored and shown; give it as "
                 f"runtime.env.{variable}, which is never stored, and read it from os.environ",
             )
+    command = document.data.get("command") or ""
+    text = " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    for name, value in _OPTION.findall(text):
+        if is_credential((name,), value):
+            message = "looks like a secret, and the command is stored and shown; use runtime.env"
+            document.complain(("command",), f"the value of {name} {message}")
     document.raise_problems()
 
 
@@ -82,7 +91,8 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in words]
 
 
-def _is_credential(names: tuple[str, ...], value: Any) -> bool:
+def is_credential(names: tuple[str, ...], value: Any) -> bool:
+    """Whether a setting is a secret, by its name, the names of its groups, and its value."""
     words = [word for name in names for word in _words(name)]
     if not words or isinstance(value, bool) or not isinstance(value, str | int) or value == "":
         return False

@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from tunekit.contract import COMMAND
 from tunekit.goal import PER_CLASS, Constraint, Goal, Mode
 from tunekit.redaction import without_secrets
+from tunekit.spec.command import Command, check_placeholders, read_command
 from tunekit.spec.document import Document, KeyPath, did_you_mean
 from tunekit.spec.model import FOOTPRINT, FORMAT, Schema, Spec
-from tunekit.spec.references import Reference, read_reference
+from tunekit.spec.references import Reference, read_reference, reference_to
 from tunekit.spec.sections import (
     ResourceSettings,
     RuntimeSettings,
@@ -27,6 +29,7 @@ DEFAULT_METRIC = "value"
 
 _METRIC, _MODE, _OBJECTIVES = (("search", key) for key in ("metric", "mode", "objectives"))
 _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
+_OF_A_COMMAND = Schema(no_workers="a command starts its own processes, as with torchrun")
 
 
 def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
@@ -36,6 +39,8 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     """
     task = _read_task(document, schemas)
     schema = schemas[task] if isinstance(task, str) else Schema()
+    if isinstance(task, Command):
+        schema = _OF_A_COMMAND
     space = read_space(document, schema.space)
     _check_top_level(document, space)
     search = _read_search(document, space)
@@ -50,6 +55,13 @@ def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
     assert task is not None
     if search.scheduler == "stages" and not schema.has_stages:
         document.complain(("search", "scheduler"), "this task has no stages; use auto or none")
+    if isinstance(task, Command):
+        _check_command(document, task, space, search)
+        runtime = runtime.model_copy(
+            update={"working_dir": runtime.working_dir or str(task.folder)}
+        )
+    elif search.pattern:
+        document.complain(("search", "pattern"), "is for what a `command` prints")
     data = _read_with_path(document, "data", schema.data, "path")
     spec = Spec(
         name=_read_name(document, task, data.path),
@@ -76,9 +88,9 @@ def _check_top_level(document: Document, space: Group) -> None:
         document.complain(("format",), f"this tunekit reads format {FORMAT}; install a newer one")
     for key, value in document.data.items():
         # A key that starts with `x-` is free, to hold what anchors share.
-        if key in _KEYS or key == "format" or key.startswith("x-"):
+        if key in (*_KEYS, COMMAND, "format") or key.startswith("x-"):
             continue
-        hint = did_you_mean(key, _KEYS)
+        hint = did_you_mean(key, [*_KEYS, COMMAND])
         if key in SearchSettings.model_fields and not isinstance(value, dict):
             hint = f"; did you mean 'search.{key}'?"
         elif key in space.members:
@@ -86,11 +98,30 @@ def _check_top_level(document: Document, space: Group) -> None:
         document.complain((key,), f"unknown key{hint}")
 
 
-def _read_task(document: Document, schemas: Mapping[str, Schema]) -> str | Reference | None:
+def _check_command(
+    document: Document, command: Command, space: Group, search: SearchSettings
+) -> None:
+    if not document.problems:
+        check_placeholders(document, command, space)
+    if not (search.metric or search.objectives or search.pattern):
+        document.complain(_METRIC, "is required: the name under which the command prints its score")
+
+
+def _read_task(
+    document: Document, schemas: Mapping[str, Schema]
+) -> str | Reference | Command | None:
     task, path = document.data.get("task"), ("task",)
     own = "one's own trainer is written file.py:Name or package.module:name"
+    if COMMAND in document.data or task == COMMAND:
+        if task not in (None, COMMAND):
+            document.complain(path, "a `command` takes its place; keep one of the two")
+        return read_command(document)
+    if isinstance(task, Reference):
+        return task
+    if callable(task):
+        return reference_to(document, path, task)
     if not isinstance(task, str):
-        document.complain(path, f"is required: {', '.join(schemas)}; {own}")
+        document.complain(path, f"is required: {', '.join(schemas)}; {own}, a script as `command`")
         return None
     if task in schemas:
         return task
@@ -176,7 +207,7 @@ def _is_folder(path: str) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (it also answers for a name that is too long)
 
 
-def _read_name(document: Document, task: str | Reference, data: str | None) -> str:
+def _read_name(document: Document, task: str | Reference | Command, data: str | None) -> str:
     if (name := document.data.get("name")) is None:
         return _default_name(document, task, data)
     text = str(name) if isinstance(name, str | int | float) else ""
@@ -185,7 +216,7 @@ def _read_name(document: Document, task: str | Reference, data: str | None) -> s
     return text
 
 
-def _default_name(document: Document, task: str | Reference, data: str | None) -> str:
+def _default_name(document: Document, task: str | Reference | Command, data: str | None) -> str:
     """Return a name made of that of the spec's file, or else the task, and the data's folder."""
     file = Path(document.source).stem if document.lines else None
     parts = [file or (task if isinstance(task, str) else task.name)]

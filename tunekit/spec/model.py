@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunekit.contract import COMMAND
 from tunekit.goal import Goal, Mode
 from tunekit.redaction import without_secrets
+from tunekit.spec.command import Command
 from tunekit.spec.document import Document, KeyPath
 from tunekit.spec.references import Reference
 from tunekit.spec.sections import (
@@ -50,8 +52,8 @@ class Spec:
     """A spec that has been checked, with every section typed and every path absolute."""
 
     name: str
-    task: str | Reference
-    """A built-in task's name, or one's own trainer."""
+    task: str | Reference | Command
+    """A built-in task's name, or one's own trainer or program."""
     goal: Goal
     data: DataSettings
     space: Group
@@ -87,6 +89,7 @@ class Spec:
             "format": FORMAT,
             "name": self.name,
             "task": str(self.task),
+            **({COMMAND: self.task.as_written()} if isinstance(self.task, Command) else {}),
             "data": data,
             "space": self.space.as_written(),
             "training": self.training.model_dump(),

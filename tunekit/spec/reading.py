@@ -14,7 +14,9 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tunekit.errors import Problem, SpecError, UserError
 from tunekit.spec.document import COMMAND_LINE, Document, KeyPath, did_you_mean
+from tunekit.spec.references import Reference
 from tunekit.spec.sampler import is_sampler
+from tunekit.spec.tune_space import from_tune_space, is_tune_space
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
@@ -23,6 +25,8 @@ MAX_EXPANDED_TEXT = 1_000_000
 
 _NOT_UTF_8 = "not UTF-8 text; save the file as UTF-8"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_NEVER_YAML = [("command",), ("search", "pattern")]
+"""After `key=`, these are taken as they are typed, since they are full of colons and braces."""
 _TAG = "tag:yaml.org,2002:"
 # The surrogates that are left out stand for the bytes of a file's name that is not UTF-8.
 _NO_CHARACTER = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
@@ -66,7 +70,8 @@ def read_document(source: Source, overrides: Overrides = ()) -> Document:
         path = tuple(key.strip().split("."))
         if equals and all(path):
             # To YAML, a colour such as #6EC1E4 would be a comment.
-            read = converter.from_python if text.startswith("#") else converter.from_text
+            is_text = text.startswith("#") or path in _NEVER_YAML
+            read = converter.from_python if is_text else converter.from_text
             document.override(path, read(text, path))
         else:
             hint = "expected key=value, such as search.trials=50"
@@ -130,12 +135,19 @@ class _Converter:
 
     def from_python(self, value: Any, path: KeyPath) -> Any:
         self._count(path, len(path))
+        if path[:1] == ("space",) and is_tune_space(value):
+            try:
+                value = from_tune_space(value)
+            except ValueError as error:
+                self.refuse(path, str(error))
         if isinstance(value, Mapping):
             named = {self._text(str(key), path): item for key, item in value.items()}
             return {key: self.from_python(item, (*path, key)) for key, item in named.items()}
         if isinstance(value, list | tuple):
             return [self.from_python(item, (*path, i)) for i, item in enumerate(value)]
         if path == ("search", "sampler") and is_sampler(value):
+            return value
+        if path == ("task",) and (callable(value) or isinstance(value, Reference)):
             return value
         if isinstance(value, os.PathLike):
             value = os.fspath(value)

@@ -1,18 +1,28 @@
-"""Python objects that a spec names, as `file.py:name` or `package.module:name`."""
+"""Python objects that a spec names, as `file.py:name` or `package.module:name`, or holds."""
 
 import importlib
 import importlib.util
 import inspect
+import io
 import os
+import pickle
+import site
 import sys
+import sysconfig
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tunekit.spec.document import Document, KeyPath
+from tunekit.spec.launch_code import without_launch_code
+from tunekit.spec.tune_space import bound_parameters
+
+PICKLE = "trainer.pkl"
+"""The file, in a search's folder, that holds a trainer which no module defines."""
 
 _CALLERS = (
     f"{Path(__file__).parents[1]}{os.sep}",
@@ -26,7 +36,7 @@ class Reference:
     """The name of a Python object, which is imported only when it is needed."""
 
     module: str
-    """The absolute path of a `.py` file, or a dotted name."""
+    """The absolute path of a `.py` file or of a `PICKLE`, or a dotted name."""
     name: str
     folders: tuple[Path, ...] = ()
     """The folders in which imports are looked for first."""
@@ -44,6 +54,8 @@ class Reference:
     def import_module(self) -> ModuleType:
         """Import the module, with `folders` at the front of `sys.path`, and return it."""
         _search_first(self.folders)
+        if self.module.endswith(PICKLE):
+            return _unpickled_module(self.module, self.name)
         if not self.module.endswith(".py"):
             return importlib.import_module(self.module)
         # The file keeps its own name, as pickle and its neighbours expect, unless that is taken.
@@ -56,7 +68,11 @@ class Reference:
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            source = importlib.util.decode_source(Path(self.module).read_bytes())
+            if tree := without_launch_code(source):
+                exec(compile(tree, self.module, "exec"), vars(module))
+            else:
+                spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
@@ -82,6 +98,96 @@ class Reference:
         return not self.accepts(1) or names[1:2] == ["context"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pickled(Reference):
+    """A trainer that cannot be imported, such as a closure or a notebook's class.
+
+    Jobs get a plain `Reference` to the file that `content` is written to.
+    """
+
+    content: bytes = field(repr=False)
+    given: Any = field(default=None, compare=False, repr=False)
+    """The object itself, if this process has it. Unpickling would redefine a notebook's class."""
+
+    @classmethod
+    def of(cls, content: bytes, name: str) -> "Pickled":
+        """Return the trainer that an earlier search has stored."""
+        return cls(PICKLE, name, (Path.cwd(),), content=content)
+
+    def import_module(self) -> ModuleType:
+        return self._module
+
+    @cached_property
+    def _module(self) -> ModuleType:
+        _search_first(self.folders)
+        return _module_with(self.name, self.given or pickle.loads(self.content))
+
+
+@cache
+def _unpickled_module(file: str, name: str) -> ModuleType:
+    return _module_with(name, pickle.loads(Path(file).read_bytes()))
+
+
+def _module_with(name: str, value: Any) -> ModuleType:
+    module = ModuleType("trainer")
+    setattr(module, name, value)
+    return module
+
+
+def reference_to(document: Document, path: KeyPath, value: Callable[..., Any]) -> Reference | None:
+    """Return a reference to an object of this process, or complain and return None."""
+    named = getattr(value, "func", value)  # A `partial` has no name of its own.
+    name = getattr(named, "__name__", type(named).__name__)
+    module = sys.modules.get(getattr(named, "__module__", ""))
+    file = Path(getattr(module, "__file__", None) or "").absolute()
+    folders = [Path.cwd()]
+    if module and file.suffix == ".py" and not is_installed(file):
+        depth = module.__name__.count(".") + (1 if file.stem == "__init__" else 0)
+        folders.insert(0, file.parents[depth])
+    if module and is_importable(value):
+        is_script = file.stem == module.__name__ and not is_installed(file)
+        return Reference(str(file) if is_script else module.__name__, name, tuple(folders))
+    try:
+        content = _dumps(value)
+    except Exception as error:
+        message = f"{name} uses something that cannot be sent to a trial ({error})"
+        document.complain(path, f"{message}; make that within {name}")
+        return None
+    name = name if name.isidentifier() else "objective"
+    return Pickled(PICKLE, name, tuple(folders), content=content, given=value)
+
+
+def _dumps(value: Any) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, each: Any) -> Any:
+            bound = bound_parameters(each)
+            return super().reducer_override(each) if bound is None else (dict, (bound,))
+
+    Pickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
+def is_importable(value: Any) -> bool:
+    """Whether another process can import a class or a function by its module and name."""
+    module = sys.modules.get(getattr(value, "__module__", ""))
+    has_file = module and module.__name__ != "__main__" and hasattr(module, "__file__")
+    return bool(has_file) and getattr(module, getattr(value, "__name__", ""), None) is value
+
+
+def is_installed(file: Path) -> bool:
+    """Whether `file` belongs to Python, to an installed package or to tunekit."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return in_packages or any(map(file.is_relative_to, _library_folders()))
+
+
+@cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), _CALLERS[0]]
+    return [Path(folder).resolve() for folder in folders]
+
+
 def read_reference(document: Document, path: KeyPath, text: str) -> Reference | None:
     """Return the reference that `text` at `path` makes, or None if it does not look like one."""
     module, _, name = text.rpartition(":")
@@ -89,6 +195,9 @@ def read_reference(document: Document, path: KeyPath, text: str) -> Reference | 
         return None
     if module == "__main__":
         document.complain(path, f"a trial cannot import __main__; name the file: script.py:{name}")
+    if module.endswith(PICKLE):
+        file = document.existing(path, module)
+        return Pickled.of(file.read_bytes() if file.is_file() else b"", name)
     if not module.endswith(".py"):
         return Reference(module, name, (document.resolve(path, "."), Path.cwd()))
     file = document.existing(path, module)

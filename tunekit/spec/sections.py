@@ -65,6 +65,16 @@ def _constraint(text: str) -> str:
     return str(Constraint.parse(text))
 
 
+def _pattern(text: str) -> str:
+    try:
+        has_group = re.compile(text).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    if not has_group:
+        raise ValueError(r"needs parentheses around the score, as in 'accuracy is (\S+)'")
+    return text
+
+
 def _path(path: str) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("should be a path")
@@ -135,6 +145,10 @@ class SearchSettings(Settings):
 
     metric: str | None = None
     mode: Mode | None = None
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
+    """A regular expression that finds the metrics in a line of a command's output."""
     trials: PositiveInt | None = None
     time: Seconds = None
     concurrency: Auto | PositiveInt = "auto"

@@ -341,6 +341,35 @@ def _product(dimensions: list[tuple[str, Dimension]]) -> Iterator[Point]:
             yield {name: option, **point}
 
 
+def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested parameters with dotted keys, and each branch's name under its own key.
+
+    `{optimizer: {name: sgd, momentum: 0.9}}` becomes `{optimizer: sgd, optimizer.momentum: 0.9}`.
+    """
+    flat: dict[str, Any] = {}
+    for key, value in params.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif prefix and key == "name":
+            flat[prefix[:-1]] = value
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def united(first: Dimension, second: Dimension) -> Dimension | None:
+    """Return a dimension with the values of two ranges or of two choices, or else None."""
+    if isinstance(first, Choice) and isinstance(second, Choice):
+        return Choice({**first.values, **second.values}, first.default)
+    if not (isinstance(first, Range) and isinstance(second, Range)):
+        return None
+    whole = first.whole and second.whole
+    has_same_steps = first.step == second.step and first.nearest(second.low) == second.low
+    step = first.step if has_same_steps else (1 if whole else None)
+    low, high = min(first.low, second.low), max(first.high, second.high)
+    return Range(low, high, first.default, whole, first.log and second.log, step)
+
+
 def searched(space: Group) -> dict[str, Dimension]:
     """Return the dimensions of `space` that have more than one value, by name."""
     return {name: each for name, each in space.dimensions() if _has_several_values(each)}

@@ -58,7 +58,7 @@ class Confirmer:
         """Return the seconds that the search has to leave for a confirmation, or 0 if none fits."""
         if not (self._search.confirm and state.leaders(1)) or self._is_needless(state):
             return 0
-        if not state.opened.pausable and state.leaders(1)[0].state != "complete":
+        if not state.opened.is_class and state.leaders(1)[0].state != "complete":
             return 0  # How long a function takes is known only once one has ended.
         for design in self._designs(state):
             if self._is_affordable(state, design, seconds_left) and self._is_due(state, design):
@@ -128,7 +128,7 @@ class Confirmer:
         winner = state.winner() if state.confirmed else None
         if winner is None or not winner.can_go_on:
             return None
-        stop = winner.epochs + 1 if state.opened.pausable else state.timings.length(winner)
+        stop = winner.epochs + 1 if state.opened.is_class else state.timings.length(winner)
         has_time = state.timings.job(winner, stop) < seconds_left
         return Plan(winner.number, self._epochs) if has_time else None
 
@@ -223,4 +223,4 @@ class Confirmer:
 
 def _can_win(state: SearchState, trial: Trial) -> bool:
     """Whether `trial` could be the winner. A function that was pruned never saves its model."""
-    return trial.value is not None and (state.opened.pausable or not trial.pruned_by_scheduler)
+    return trial.value is not None and (state.opened.is_class or not trial.pruned_by_scheduler)

@@ -73,9 +73,7 @@ class LedgerStudy:
             self._untold[asked.number] = self._study.sampler
         trial_id = asked.number if asked else self._storage.create_new_trial(self._study_id)
         self._ids[trial.number] = trial_id
-        stored = self._storage.get_trial(trial_id)
-        stored.params = point
-        stored.distributions = {name: self._distributions[name] for name in point}
+        self._show_point(self._storage.get_trial(trial_id), point)
 
     def show(self, changes: Iterable[Change]) -> None:
         """Bring each trial to where it stood after its change."""
@@ -83,21 +81,27 @@ class LedgerStudy:
             if (trial_id := self._ids.get(change.trial)) is None:
                 continue
             stored = self._storage.get_trial(trial_id)
+            trial = self._state.trials[change.trial]
+            if self._state.opened.suggests:  # It has used only some of the values, or others.
+                self._show_point(stored, trial.point)
             is_in_first_job = change.state == "running" and change.jobs == 1
             if is_in_first_job or not (values := self._show_result(stored, change)):
                 continue
             if sampler := self._untold.pop(trial_id, None):
                 sampler.after_trial(self._study, stored, TrialState.COMPLETE, values)
-            trial = self._state.trials[change.trial]
             seconds = self._state.timings.epoch(trial) * max(1, change.epochs)
             stored.state, stored.values = TrialState.COMPLETE, values
             stored.datetime_complete = datetime.now()
             stored.datetime_start = stored.datetime_complete - timedelta(seconds=seconds)
 
+    def _show_point(self, stored: FrozenTrial, point: Point) -> None:
+        stored.params = point
+        stored.distributions = {name: self._distributions[name] for name in point}
+
     def _show_result(self, stored: FrozenTrial, change: Change) -> list[float] | None:
         """Set the last step and the constraints of `stored`, and return its values, if any."""
         goal = self._state.goal
-        if change.state == "failed":
+        if change.state == "failed" or (change.state == "pruned" and not change.epochs):
             values = [each.loss(math.inf) for each in goal.objectives]
             violations = {str(each): math.inf for each in goal.constraints}
         elif best := self._state.trials[change.trial].best_within(change.epochs):

@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Change
-from tunekit.spec.sampler import SAMPLER_NAMES
+from tunekit.spec.sampler import SAMPLER_NAMES, SamplerChoice
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group, Point, Range, Scalar, searched
 from tunekit.strategy.ledger_study import LedgerStudy
@@ -118,13 +118,44 @@ class Proposer:
     def _given_points(self) -> Iterator[Point]:
         """Yield the defaults, `search.try_first`, and what a warm start or a wider space adds."""
         space, state = self._space, self._state
-        yield space.defaults()
-        yield from map(space.point_of, self._search.try_first or ())
+        given = [space.defaults(), *map(space.point_of, self._search.try_first or ())]
+        # Where the space grows, the first trials have had these under other names.
+        yield from given[len(state.trials) :] if state.opened.suggests else given
         earlier = [search.points for search in state.earlier]
         for known in filter(None, [state.before_widening, list(chain(*earlier))]):
             yield from _with_new_options(space, known)
         for points in earlier:
             yield from map(space.nearest, points[:_TRIED_FROM_AN_EARLIER_SEARCH])
+
+
+class DefineByRunProposer:
+    """Proposes for an Optuna objective, whose space shows only as its trials ask for parameters.
+
+    A point has a value for each parameter that is known. The trial uses those that it asks for,
+    and draws any other at random.
+    """
+
+    def __init__(self, space: Group, search: SearchSettings, state: SearchState) -> None:
+        self._space = space
+        self._search = search
+        self._state = state
+        self._proposer: Proposer | None = None
+        self._built_for: tuple[Group, bool] | None = None
+
+    def propose(self, cost_weight: float = 0) -> Point | None:
+        """Return a point for a new trial, or None once the known space is used up."""
+        state, search = self._state, self._search
+        space = state.suggested.added_to(self._space)
+        is_conditional = state.suggested.is_conditional(state.trials)
+        if self._proposer is None or self._built_for != (space, is_conditional):
+            if is_conditional and search.sampler.name == "auto":  # It has to know the conditions.
+                search = search.model_copy(update={"sampler": SamplerChoice("tpe")})
+            self._proposer = Proposer(space, search, state)
+            self._built_for = space, is_conditional
+        is_unknown = not state.suggested and all(t.state != "complete" for t in state.trials)
+        if is_unknown and not searched(space):
+            return space.defaults()
+        return self._proposer.propose(cost_weight)
 
 
 def _with_new_options(space: Group, known: Sequence[Point]) -> Iterator[Point]:

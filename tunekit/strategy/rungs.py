@@ -75,7 +75,10 @@ class Rungs:
     def update(self, state: SearchState) -> None:
         """Take in what has changed in `state` since the last call."""
         for trial in state.changed_since(self._changes_read):
-            is_short = trial.epochs < trial.target or not state.opened.pausable
+            is_short = trial.epochs < trial.target
+            if not state.opened.is_class:  # A function waits only at a rung, with a checkpoint.
+                is_at_rung = 0 < trial.epochs == trial.target < state.opened.epochs
+                is_short = not (is_at_rung and trial.history[-1].is_resumable)
             is_unfinished = trial.can_go_on and (is_short or trial.value is None)
             self.unfinished.update(trial.number, () if is_unfinished else None)
             for rung in self.rankings:

@@ -72,7 +72,7 @@ class Simulation:
             params = plan.params or self.spec.space.params(plan.point)
             self.state.apply(TrialProposed(trial=plan.trial, point=plan.point, params=params))
         trial = self.state.trials[plan.trial]
-        start = trial.epochs if self.state.opened.pausable else 0
+        start = trial.epochs if self.state.opened.is_class else 0
         started = JobStarted(trial=trial.number, start=start, stop=plan.stop, elapsed=self.now)
         self.jobs.append(started)
         self.state.apply(started)
@@ -91,7 +91,7 @@ class Simulation:
         apply(replace(finished, elapsed=self.now))
         if epoch in (self.state.opened.epochs, self.workload.length(trial.params)):
             apply(JobEnded(trial=number, state="complete"))
-        elif epoch == trial.target:
+        elif epoch == trial.target and self.state.opened.is_class:
             apply(JobEnded(trial=number, state="paused"))
         elif scheduler.prunes(trial):
             apply(JobEnded(trial=number, state="pruned"))

@@ -106,6 +106,7 @@ def _frozen_trial(trial: Trial, distributions: Mapping[str, BaseDistribution]) -
         state=_STATES.get(trial.state, TrialState.PRUNED),
         value=trial.value,
         params=trial.point,
+        user_attrs=trial.user_attrs,
         distributions={name: distributions[name] for name in trial.point},
         intermediate_values={epoch: score for epoch, score in scores.items() if score is not None},
     )

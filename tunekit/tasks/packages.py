@@ -18,12 +18,17 @@ _SHOWN_LINES = 5
 
 def use_packages(requirements: Sequence[str], cache: Path) -> None:
     """Install `requirements` into the cache if need be, and put them first on the path."""
+    if (packages := packages_folder(requirements, cache)) and packages not in sys.path:
+        sys.path.insert(0, packages)
+
+
+def packages_folder(requirements: Sequence[str], cache: Path) -> str | None:
+    """Return the folder that `requirements` are imported from, or None if there are none."""
     if not requirements:
-        return
+        return None
     key = digest([sys.prefix, sys.version, *requirements, *file_stamps(requirements)])
     folder = cached_folder(cache / "packages" / key, partial(_install, requirements))
-    if (packages := _path_in(folder, "purelib")) not in sys.path:
-        sys.path.insert(0, packages)
+    return _path_in(folder, "purelib")
 
 
 def _install(requirements: Sequence[str], folder: Path) -> None:

@@ -86,7 +86,7 @@ def metrics_at(
     MLflow stores a point once however often it is sent, as long as its time is the same too.
     """
     step = max(-_MAX_STEP, min(step, _MAX_STEP))
-    return [Metric(_valid_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
+    return [Metric(valid_key(prefix + k), v, milliseconds(time), step) for k, v in values.items()]
 
 
 def log(
@@ -97,7 +97,7 @@ def log(
     tags: Mapping[str, Any] | None = None,
 ) -> None:
     """Send metrics, parameters and tags to a run. The client splits large batches itself."""
-    keyed = {_valid_key(key): value for key, value in (params or {}).items()}
+    keyed = {valid_key(key): value for key, value in (params or {}).items()}
     client.log_batch(
         run_id,
         list(metrics),
@@ -120,7 +120,7 @@ def milliseconds(time: float) -> int:
     return round(time * 1000)
 
 
-def _valid_key(name: str) -> str:
+def valid_key(name: str) -> str:
     """Return a key that MLflow accepts: a tidy relative path of only some characters."""
     parts = re.sub(r"[^\w./ -]", "_", name)[:MAX_ENTITY_KEY_LENGTH].split("/")
     return "/".join(re.sub(r"^\.+$|^\.\.|^$", "_", part) for part in parts)

@@ -15,10 +15,9 @@ from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.ledger.views import flatten
 from tunekit.redaction import Redactor, without_secrets
 from tunekit.spec.sections import ADJUSTABLE
-from tunekit.spec.space import searched
+from tunekit.spec.space import flatten, searched
 from tunekit.spec.space_reader import space_of
 from tunekit.tracking.client import (
     connect,
@@ -28,6 +27,7 @@ from tunekit.tracking.client import (
     metrics_at,
     milliseconds,
     runs_tagged,
+    valid_key,
 )
 from tunekit.tracking.description import (
     data_input,
@@ -39,7 +39,7 @@ from tunekit.tracking.description import (
 )
 from tunekit.tracking.models import log_winner
 from tunekit.tracking.own_runs import copy_own_runs
-from tunekit.tracking.stores import Location, winner_key
+from tunekit.tracking.stores import Location, model_folder, winner_key
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
@@ -164,7 +164,14 @@ class Mirror:
         search = dict(spec["search"])
         tags = {f"tunekit.{key}": search.pop(key, None) for key in ADJUSTABLE}
         tags = {k: v for k, v in tags.items() if v is not None or k in parent.tags}
-        params = flatten({"task": spec["task"], "data": spec["data"], "search": search})
+        params = flatten(
+            {
+                "task": spec["task"],
+                "command": spec.get("command"),
+                "data": spec["data"],
+                "search": search,
+            }
+        )
         params = {k: v for k, v in params.items() if v is not None and not parent.has_params}
         tags |= provenance_tags(self._state) | {"tunekit.folder": self._address}
         log(self._client, parent.run_id, (), params, tags)
@@ -183,7 +190,8 @@ class Mirror:
         if trial.state != "running" and output.exists() and output.stat().st_size:
             self._client.log_artifact(child.run_id, str(output))
         # A batch of many parameters is sent in parts, so having some does not mean having all.
-        params = {} if child.logged_until else flatten(trial.params)
+        has_all = child.logged_until and not self._state.opened.suggests
+        params = {} if has_all else flatten(trial.params)
         changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
         log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
         self._sync_own_runs(trial, child)
@@ -232,7 +240,8 @@ class Mirror:
         best = [
             self._children[trial.number].run_id for trial in state.ranked()[:_MAX_COMPARED_RUNS]
         ]
-        note = search_description(state, self._searched, self._experiment, parent.run_id, best)
+        varied = {*self._searched, *state.suggested.dimensions}
+        note = search_description(state, varied, self._experiment, parent.run_id, best)
         if parent.tags.get(_NOTE) != note:
             log(self._client, parent.run_id, tags={_NOTE: note})
         parent.tags[_NOTE] = note
@@ -259,7 +268,8 @@ class Mirror:
         ranked = self._state.ranked()
         kept = {t.number: t.best.epoch for t in ranked[: self._keep] if t.best}
         for number, child in self._children.items():
-            self._set_tag(child, _WINNER, "true" if ranked and number == ranked[0].number else None)
+            is_winner = bool(ranked) and number == ranked[0].number
+            self._set_tag(child, _WINNER, "true" if is_winner else None)
             epoch = kept.get(number)
             pictured = ", with pictures" if self._state.trials[number].illustrated == epoch else ""
             holds = f"epoch {epoch}{pictured}" if epoch else None
@@ -267,7 +277,9 @@ class Mirror:
                 continue
             if _KEPT in child.tags:
                 delete_artifacts(self._client, child.run_id, ["checkpoint", "pictures"])
-            if epoch and (file := self._folder.checkpoint(number, epoch)).exists():
+            file = self._folder.checkpoint(number, epoch or 0)
+            is_in_the_model = not self._state.opened.is_class and is_winner
+            if epoch and file.exists() and not is_in_the_model:
                 self._client.log_artifact(child.run_id, str(file), "checkpoint")
             if epoch and (pictures := self._folder.pictures(number)).exists():
                 self._client.log_artifacts(child.run_id, str(pictures), "pictures")
@@ -294,7 +306,10 @@ class Mirror:
         exported = winner_key(delivery) if delivery else None
         if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
             delete_artifacts(self._client, parent.run_id, ["winner"])
-            self._client.log_artifacts(parent.run_id, str(self._folder.winner), "winner")
+            files = self._folder.winner
+            is_the_model = not state.opened.is_class and model_folder(files) == files
+            if not is_the_model:  # That is logged below.
+                self._client.log_artifacts(parent.run_id, str(files), "winner")
             self._set_tag(parent, _KEPT, exported)
         for file in (self._folder.table, self._folder.provenance):
             if state.closed and file.exists():
@@ -325,6 +340,7 @@ def _trial_tags(trial: Trial) -> dict[str, str]:
         "tunekit.epochs": str(trial.epochs),
         "tunekit.rung": str(trial.epochs if trial.pruned_by_scheduler else trial.target),
     }
+    tags |= {valid_key(f"user_attrs.{key}"): str(value) for key, value in trial.user_attrs.items()}
     if trial.error:
         tags[_ERROR] = trial.error
     if trial.caution:

@@ -12,8 +12,8 @@ from mlflow.entities import Metric, Run
 
 from tunekit.adapters.mlflow_store import restore_folders
 from tunekit.ledger.trial import Trial
-from tunekit.ledger.views import flatten
 from tunekit.redaction import Redactor
+from tunekit.spec.space import flatten
 from tunekit.tracking.client import log, metrics_at
 
 _CLASH_PREFIX = "logged/"

@@ -96,7 +96,7 @@ def test_init_and_the_shipped_spec_fit_volumes():
 
     written = tunekit.init("segmentation", data=volumes(Path("data")))
     for spec in (read_spec(written), read_spec("segmentation", data="data")):
-        assert prepare(spec := fit_defaults(spec)).pausable and spec.space.extremes("model") == [
+        assert prepare(spec := fit_defaults(spec)).is_class and spec.space.extremes("model") == [
             "unet3d"
         ]
 

@@ -51,6 +51,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
     if ray.is_initialized():
         yield
         return
+    compat.keep_bound_parameters()
     variables = compat.OFFLINE_VARIABLES | {
         "RAY_USAGE_STATS_ENABLED": "0",
         # A token of its own locks other users out, and Ray then writes none in the home folder.
@@ -89,6 +90,7 @@ def joined_ray(address: str) -> Iterator[None]:
         yield
         return
     _require_ray_at(address)
+    compat.keep_bound_parameters()
     with ExitStack() as stack:
         stack.enter_context(compat.redirecting_messages(_log_autoscaler_message))
         stack.callback(ray.shutdown)

@@ -20,6 +20,7 @@ from unittest import mock
 import ray
 from ray.exceptions import RayTaskError
 
+from tunekit.adapters.ray_tune import SESSION
 from tunekit.errors import UserError
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ _POPEN = "ray._private.services.ConsolePopen"
 _PRINT = "ray._private.worker.print_to_stdstream"
 _SET_SIGTERM_HANDLER = "ray._private.utils.set_sigterm_handler"
 _NO_NATIVE_HANDLERS = "ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
+_POST_INIT_HOOKS = "ray._private.worker._post_init_hooks"
 # At its end Tune would write out every job, and read them back.
 _SKIPPED = [f"{_CONTROLLER}.checkpoint", "ray.tune.tune.ExperimentAnalysis"]
 # A variable turns the loggers off, but not the progress callback, which holds on to every job.
@@ -72,6 +74,10 @@ ATTRIBUTES = [
     *_SKIPPED,
     _DEFAULT_CALLBACKS,
     *_CACHED,
+    _POST_INIT_HOOKS,
+    SESSION,
+    "ray.tune.registry._ParameterRegistry.references",
+    "ray.tune.registry._ParameterRegistry.to_flush",
     f"{_CONTROLLER}._actor_cache",
     f"{_CONTROLLER}._failed_trials",
     f"{_CONTROLLER}._pending_trials_list",
@@ -171,6 +177,15 @@ def without_signal_handlers() -> Iterator[None]:
     """Keep `ray.init` from installing handlers, in Python and C++, that end a search uncleanly."""
     with mock.patch(_SET_SIGTERM_HANDLER, _do_nothing), mock.patch(_NO_NATIVE_HANDLERS, True):
         yield
+
+
+def keep_bound_parameters() -> None:
+    """Keep `ray.init` from moving what `tune.with_parameters` has bound into the object store.
+
+    Jobs get those values in the trainer's pickle, and the store ends with the search.
+    """
+    hooks = pkgutil.resolve_name(_POST_INIT_HOOKS)
+    hooks[:] = [hook for hook in hooks if hook.__qualname__ != "_ParameterRegistry.flush"]
 
 
 @contextmanager

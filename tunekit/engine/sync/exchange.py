@@ -30,6 +30,7 @@ from tunekit.spec.references import Reference
 
 _KEPT_ON_A_NODE = 32
 """So many checkpoints, and so many working folders, are kept in case their trials come back."""
+_OUTPUT_BYTES_A_CALL = 2**22
 _JOBS_FOLDER = "jobs"
 """The folder in a node's cache in which jobs write."""
 _LOADING_LOCK = "loading"
@@ -59,7 +60,7 @@ def run_anywhere(
         if trial_sync:
             stack.callback(trial_sync.send_output)  # The job may die or be stopped.
         reports: Iterator[Report] = stack.enter_context(closing(host.run(request, give_up)))
-        if checkpoints and job.start and config.is_pausable:
+        if checkpoints and job.checkpoint_epoch:
             with lock_for(config.folder.trial(job.trial) / _LOADING_LOCK):
                 _fetch_checkpoint(job, config, checkpoints)
                 reports = chain([next(reports)], reports)
@@ -142,7 +143,7 @@ def _fetch_checkpoint(job: Job, config: JobConfig, store: CheckpointStore | File
 
     A copy on any other node may be of an attempt that was given up.
     """
-    file = config.folder.checkpoint(job.trial, job.start)
+    file = config.folder.checkpoint(job.trial, job.checkpoint_epoch)
     if job.checkpoint_node and job.checkpoint_node == config.node and file.exists():
         file.touch()
     else:
@@ -189,13 +190,13 @@ class _TrialSync:
         if output.exists():
             with output.open("rb") as stream:
                 stream.seek(int(self._folder.read(offset_file) or 0))
-                if content := stream.read():
+                while content := stream.read(_OUTPUT_BYTES_A_CALL):
                     self._client.append(self._folder.name_of(output), content)
                     offset_file.write_text(str(stream.tell()))
 
     def _clear_earlier_attempt(self) -> None:
         job, folder = self._job, self._folder
-        folder.drop_checkpoints(job.trial, job.start, best=job.start, resumable=0)
+        folder.drop_checkpoints(job.trial, job.start, best=job.checkpoint_epoch, resumable=0)
         self.send_output()  # An attempt that died here may have said why.
         for file in folder.trial(job.trial).glob("output.*"):
             file.unlink()

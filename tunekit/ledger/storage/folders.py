@@ -84,6 +84,11 @@ class VersionedFolder(SearchFolder):
         files = (self.path / name for name in self._current().below(self.name_of(folder)))
         return sorted(file for file in files if file.parent == folder)
 
+    def files_within(self, folder: Path) -> list[Path]:
+        if self._is_plain:
+            return super().files_within(folder)
+        return sorted(self.path / name for name in self._current().below(self.name_of(folder)))
+
     def has_checkpoint(self, trial: int, epoch: int) -> bool:
         if self._is_plain:
             return super().has_checkpoint(trial, epoch)

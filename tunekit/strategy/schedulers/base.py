@@ -10,7 +10,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Point
-from tunekit.strategy.proposer import Proposer
+from tunekit.strategy.proposer import DefineByRunProposer, Proposer
 from tunekit.strategy.retention import Retention
 from tunekit.strategy.rungs import Rungs
 
@@ -75,7 +75,9 @@ class Scheduler(ABC):
         """Return what a larger budget would be spent on, if that is not simply more trials."""
         return None
 
-    def plan_new_trial(self, proposer: Proposer, stop: int, seconds_left: float) -> Plan | None:
+    def plan_new_trial(
+        self, proposer: Proposer | DefineByRunProposer, stop: int, seconds_left: float
+    ) -> Plan | None:
         """Return the first job of the point that `proposer` proposes, or None if it has none."""
         # Cheap trials teach the most while there is still time to use what they teach.
         cost_weight = min(1, seconds_left / self.search.time) if self.search.time else 0
@@ -99,7 +101,7 @@ class Scheduler(ABC):
     def has_reached_target(self) -> bool:
         """Whether the leader is on target. A function also has to have ended, to have a model."""
         return any(
-            self.is_on_target(leader) and (self.state.opened.pausable or leader.state == "complete")
+            self.is_on_target(leader) and (self.state.opened.is_class or leader.state == "complete")
             for leader in self.state.leaders(1)
         )
 

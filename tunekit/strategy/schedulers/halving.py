@@ -8,12 +8,13 @@ import math
 import statistics
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import Group
-from tunekit.strategy.proposer import Proposer
+from tunekit.strategy.proposer import DefineByRunProposer, Proposer
 from tunekit.strategy.rungs import REDUCTION, Rungs
 from tunekit.strategy.schedulers.base import MARGIN, Plan, Scheduler
 
@@ -39,7 +40,7 @@ class HalvingScheduler(Scheduler):
         super().__init__(search, rungs, state)
         self._space = space
         self._timings = state.timings
-        self._pausable = state.opened.pausable
+        self._is_class = state.opened.is_class
         self._epochs = state.opened.epochs
         self._budget = search.time or math.inf
         self._inner_rungs = list(rungs.rankings)[:-1]
@@ -63,9 +64,10 @@ class HalvingScheduler(Scheduler):
         return plan or self._leader(leader_seconds) or self._runner_up(seconds_left)
 
     def prunes(self, trial: Trial) -> bool:
-        if self._pausable or trial.number <= 0 or (rung := trial.epochs) not in self._inner_rungs:
+        if self._is_class or trial.number <= 0 or (rung := trial.epochs) not in self._inner_rungs:
             return False
-        if self.is_on_target(trial):
+        is_promoted = trial.is_saved and rung < trial.target
+        if is_promoted or self.is_on_target(trial):
             return False
         self.rungs.update(self.state)
         ranking = self.rungs.rankings[rung]
@@ -75,8 +77,9 @@ class HalvingScheduler(Scheduler):
         return ranking.position(trial.number) >= math.ceil(rivals / REDUCTION)
 
     @cached_property
-    def _proposer(self) -> Proposer:
-        return Proposer(self._space, self.search, self.state)
+    def _proposer(self) -> Proposer | DefineByRunProposer:
+        kind = DefineByRunProposer if self.state.opened.suggests else Proposer
+        return kind(self._space, self.search, self.state)
 
     def _urgent_leader(self, seconds_left: float, leader_seconds: float) -> Plan | None:
         """Put the trial that would win before all others once its time runs short."""
@@ -97,7 +100,7 @@ class HalvingScheduler(Scheduler):
             else:
                 is_due = self._has_time_to_begin(trial, seconds_left)
             if is_due:
-                runs_to_end = trial.number == 0 or not self._pausable
+                runs_to_end = trial.number == 0 or not self.state.can_pause
                 stop = self._epochs if runs_to_end else max(trial.target, self._next_rung(trial))
                 return Plan(trial.number, stop)
         return None
@@ -119,8 +122,9 @@ class HalvingScheduler(Scheduler):
             return None
         if not self._has_time_for_another(seconds_left):
             return None
-        runs_to_end = not self.state.trials or not self._pausable
-        stop = self._epochs if runs_to_end else self.rungs.first
+        # Until a function has reported, nobody knows whether it can pause.
+        may_pause = self.state.can_pause or not self.state.scored(1)
+        stop = self.rungs.first if self.state.trials and may_pause else self._epochs
         return self.plan_new_trial(self._proposer, stop, seconds_left)
 
     def _leader(self, seconds_left: float) -> Plan | None:
@@ -132,7 +136,7 @@ class HalvingScheduler(Scheduler):
 
     def _may_advance(self, leader: Trial, seconds_left: float) -> bool:
         """Whether `leader` deserves a job. Its first epoch may have been slow to fill a cache."""
-        may_be_quicker = self._pausable and not self._timings.has_steady_pace(leader)
+        may_be_quicker = self._is_class and not self._timings.has_steady_pace(leader)
         return seconds_left > 0 and (may_be_quicker or self._can_advance(leader, seconds_left))
 
     def _runner_up(self, seconds_left: float) -> Plan | None:
@@ -155,19 +159,19 @@ class HalvingScheduler(Scheduler):
         timings = self._timings
         timed = [trial for trial in self.state.trials[-_RECENT_TRIALS:] if trial.history]
         ended = [trial for trial in timed if trial.state == "complete"]
-        if ended and not self._pausable:
+        if ended and not self.state.can_pause:
             return _lower_quartile(map(timings.total, ended)) < seconds_left
         epoch = _lower_quartile(map(timings.epoch, timed))
         training = timings.overhead + epoch * self._epochs
         if self._has_to_end(training):
             return training + timings.overhead < seconds_left
-        first = self.rungs.first if self._pausable else self._epochs
+        first = self.rungs.first if self.state.can_pause else self._epochs
         epochs = max(first, _WORTH_STARTING * self._affordable_epochs(epoch * MARGIN))
         return (timings.overhead + epoch * epochs) * MARGIN < seconds_left
 
     def _can_advance(self, trial: Trial, seconds_left: float) -> bool:
         """Whether `trial` has time for an epoch. A function starts over, and needs time for all."""
-        stop = trial.epochs + 1 if self._pausable else self._timings.length(trial)
+        stop = trial.epochs + 1 if self.state.can_pause else self._timings.length(trial)
         return self._timings.job(trial, stop) < seconds_left
 
     def _is_too_late(self, trial: Trial, seconds_left: float) -> bool:
@@ -184,10 +188,14 @@ class HalvingScheduler(Scheduler):
         return min(self._epochs, _TRAINING_SHARE * self._budget / (epoch_seconds or 1e-9))
 
     def _waiting_leader(self) -> Trial | None:
-        return next((trial for trial in self.state.leaders(1) if trial.can_go_on), None)
+        leaders = self.state.leaders(1)
+        if self.state.can_pause and not self._is_class:  # There, the complete ones rank first.
+            best = map(self.state.trial, islice(self.rungs.rankings[self._epochs], 1))
+            leaders = [trial for trial in best if trial.meets_constraints]
+        return next((trial for trial in leaders if trial.can_go_on), None)
 
     def _rungs_from_top(self) -> list[int]:
-        return self._inner_rungs[::-1] if self._pausable else []
+        return self._inner_rungs[::-1] if self.state.can_pause else []
 
     def _next_rung(self, trial: Trial) -> int:
         return next((rung for rung in self._inner_rungs if rung > trial.epochs), self._epochs)

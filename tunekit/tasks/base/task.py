@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from tunekit.contract import Context
+from tunekit.contract import AdapterName, Context
 from tunekit.data.cache import digest, file_digest
 from tunekit.data.membership import Membership
 from tunekit.data.splits import Codes, Splits
@@ -63,10 +63,11 @@ class Prepared:
 
     trainer: Reference
     """The class or function that runs a trial. A registered task's is a `BuiltInTrainer`."""
+    adapter: AdapterName = "python"
     epochs: int
     """The most epochs that a trial gets."""
-    pausable: bool
-    """Whether a trial can be saved, and continued later."""
+    is_class: bool
+    """Whether the trainer is a class, whose trials can always be saved and continued later."""
     delivers: bool
     """Whether the trainer has `test` or `export`."""
     illustrates: bool
@@ -268,7 +269,7 @@ class Task(ABC, Generic[S, D]):
         prepared = Prepared(
             trainer=self.trainer,
             epochs=spec.search.epochs,
-            pausable=True,
+            is_class=True,
             delivers=True,
             illustrates=True,
             fingerprint=_fingerprint(spec, key),

@@ -86,10 +86,9 @@ def _in_half(maps: Tensor) -> Tensor:
     return maps.permute(0, 2, 3, 1).float().clamp(-limit, limit).half().contiguous().cpu()
 
 
-@torch.autocast("cpu", enabled=False)  # Under bfloat16, it refuses to stack float16.
 def _stacked(maps: Sequence[Tensor]) -> Tensor:
     height, width = (max(each.shape[axis] for each in maps) for axis in (0, 1))
     lacking = [(0, 0, 0, width - each.shape[1], 0, height - each.shape[0]) for each in maps]
-    return torch.stack(
-        [functional.pad(m, ends) if any(ends) else m for m, ends in zip(maps, lacking, strict=True)]
-    )
+    padded = [functional.pad(m, n) if any(n) else m for m, n in zip(maps, lacking, strict=True)]
+    with torch.autocast("cpu", enabled=False):  # Under bfloat16, it refuses to stack float16.
+        return torch.stack(padded)
