@@ -58,7 +58,7 @@ def test_a_program_that_buffers_for_a_pipe_is_heard_as_it_prints(host):
 @pytest.mark.parametrize(
     ("words", "error"),
     [
-        (python("print('score: 1'); 1 / 0"), "status 1: Traceback (most recent call last): |"),
+        (python("print('score: 1'); 1 / 0"), "status 1: ZeroDivisionError: division by zero"),
         (python("import os; os.kill(os.getpid(), 9)"), "killed, perhaps for lack of memory"),
         (["sh", "-c", "echo last words; exit 3"], "exited with status 3: last words"),
         (["sh", "-c", "echo score: nan"], "score became nan in epoch 1"),

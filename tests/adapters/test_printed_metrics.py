@@ -52,6 +52,7 @@ def test_other_metrics_come_along_and_names_may_have_spaces_or_levels():
     [
         ("train acc: 1, val acc: 0.5\n", "after both 'train' and 'val'"),
         ("train loss: 1 acc: 1\nval loss: 2 acc: 0.5\n", "after both 'train' and 'val'"),
+        ("val acc: 0.5 | train acc: 1\n", "such as 'val"),
         ("acc: 0,5\n", "decimal point"),
     ],
 )
@@ -76,7 +77,7 @@ def epoch_bars(end):
     [
         epoch_bars("\n"),
         epoch_bars("\r      \r"),
-        "".join(bar(n, 3, f", acc={acc}") for n, acc in [(0, 1.5), (1, 1.5), (1, 2.5), (3, 2.5)]),
+        "".join(bar(n, 3, f", acc={acc}") for n, acc in [(0, 1.5), (1, 1.5), (1, 2.5), (2, 2.5)]),
         "\repoch 1 acc=1.0\repoch 1 acc=1.5\repoch 2 acc=2.5\n",
         "\racc=1.0\racc=1.5\n\racc=2.0\racc=2.5\n",
         f"{bar(5, 5, ', acc=1.5')}\r   \racc: 1.5\n{bar(5, 5, ', acc=9')}\nacc: 2.5\n",
@@ -86,6 +87,18 @@ def epoch_bars(end):
 )
 def test_a_progress_bar_gives_one_report_an_epoch(text):
     assert scores(text) == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("lead", [0, 1], ids=["counts first", "scores first"])
+@pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 2], [1, 1, 2], [1, 1, 1]])
+def test_a_bar_of_epochs_reports_each_even_if_its_score_stays_the_same(values, lead):
+    versions = []
+    for done, value in enumerate(values):
+        before = [(done + 1, values[done - 1])] if done else []
+        versions += [(done, value), (done + 1, value)] if lead else [*before, (done + 1, value)]
+    text = "".join(bar(done, 3, f", acc={value}", "Training: ") for done, value in versions)
+    found = reports(f"{text}\n")
+    assert found == [{"acc": value} for value in values]
 
 
 def test_a_bar_that_shows_the_last_epoch_s_value_above_another_bar_is_not_taken_for_news():

@@ -80,6 +80,19 @@ def test_a_winner_of_ones_own_data_set_takes_arrays():
     assert (predicted.count, list(predicted.skipped)) == (2, ["data/flat.npy"])
 
 
+def test_a_model_of_rgb_refuses_a_file_from_a_folder_of_flow():
+    won("search", "vad")
+    predictor = load_predictor("search/winner")
+    channels = predictor.config["streams"]["rgb"]
+    predictor.config["streams"] = {"rgb": channels}
+    assert predictor.item({"clip": np.zeros((5, channels))})
+    with pytest.raises(ValueError, match="no stream 'rgb'"):
+        predictor.item({"flow": np.zeros((5, channels))})
+    write_files({"all_flows/Arson/a.npy": (5, channels)})
+    with pytest.raises(tunekit.UserError, match="no stream 'rgb'"):
+        tunekit.predict("search", "data/all_flows/Arson/a.npy")
+
+
 def test_features_are_grouped_into_videos_and_bad_ones_are_named():
     trainer, _ = won("search", "vad")
     streams = trainer.module.model.config["streams"]

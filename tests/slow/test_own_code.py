@@ -129,6 +129,7 @@ def test_the_example_notebook_shows_progress_a_table_and_a_plot():
         sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
         _, searching, table, plot = [notebook.run(source) for source in sources]
         completions = notebook.client.complete("tunekit.se", reply=True)["content"]["matches"]
+    assert not [output for output in searching if "data" not in output]
     pages = [output["data"]["text/html"] for output in searching]
     assert "<progress" in pages[0] and " winner</td>" in pages[-1]
     assert "params.alpha" in table[0]["data"]["text/html"] and "image/svg+xml" in plot[0]["data"]

@@ -1,6 +1,7 @@
 """The adapter for a program in any language, which gets arguments and prints its metrics."""
 
 import os
+import re
 import signal
 import socket
 import sys
@@ -15,7 +16,8 @@ from tunekit.spec.command import fill_in, split_variables
 from tunekit.spec.document import spelling_hint
 from tunekit.tasks.packages import packages_folder
 
-_MAX_QUOTED_LENGTH = 400
+_QUOTED_LINES, _MAX_QUOTED_LENGTH = 3, 400
+_EXCEPTION = re.compile(r"[\w.]+(: |$)")
 _MAX_NAMED_METRICS = 20
 
 
@@ -90,16 +92,16 @@ def _describe_exit(status: int, output: str) -> str:
     elif status < 0:
         ended += f" ({signal.strsignal(-status)})"
     lines = [line.strip() for line in without_escapes(output).splitlines() if line.strip()]
-    last = lines[-1:]
-    for line in reversed(lines[:-1]):
-        if len(" | ".join([line, *last])) > _MAX_QUOTED_LENGTH:
-            break
-        last.insert(0, line)
+    is_a_traceback = any(line.startswith("Traceback (most") for line in lines)
+    last = lines[-1:] if is_a_traceback and _EXCEPTION.match(lines[-1]) else lines[-_QUOTED_LINES:]
+    while len(last) > 1 and len(" | ".join(last)) > _MAX_QUOTED_LENGTH:
+        del last[0]
     return f"the command {ended}: {' | '.join(last) or 'it printed nothing'}"
 
 
 def _describe_silence(metric: str, output: str) -> str:
     names = names_in(output)
-    found = f"it printed {', '.join(names[-_MAX_NAMED_METRICS:])}" if names else "nor any other"
-    hint = spelling_hint(metric, names) or ". search.pattern reads other forms"
-    return f"the command never printed '{metric}: NUMBER' or '{metric}=NUMBER'; {found}{hint}"
+    found = f"; it printed {', '.join(names[-_MAX_NAMED_METRICS:])}" if names else ""
+    example = re.sub(r"[\W_]", ".", metric) + r" (\S+)"
+    hint = spelling_hint(metric, names) or f". For another form, give search.pattern: '{example}'"
+    return f"the command never printed '{metric}: NUMBER' or '{metric}=NUMBER'{found}{hint}"

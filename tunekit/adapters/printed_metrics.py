@@ -61,6 +61,38 @@ class _Progress:
         return self.total != earlier.total or self.done < earlier.done
 
 
+class _EpochBar:
+    """Follows a bar that counts epochs. Its counter tells of those whose score did not change."""
+
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+        self._shown: Metrics = {}
+        self._reports = self._done = 0
+        self._lead = 0
+        """It is 1 if a score shows before the counter has counted its epoch."""
+
+    def update(self, metrics: Metrics, done: int) -> Iterator[Metrics]:
+        """Take a version of the bar, and yield a report for each epoch that is new."""
+        if not self._shown:
+            self._lead = 1 if done == 0 else 0
+        is_new = metrics[self._metric] != self._shown.get(self._metric)
+        self._done = done
+        yield from self._repeated(done if self._lead and not is_new else done + self._lead - 1)
+        if is_new:
+            self._shown = metrics
+            self._reports += 1
+            yield metrics
+
+    def finish(self) -> Iterator[Metrics]:
+        """Yield the reports of the last epochs, if the score has stayed the same in those."""
+        return self._repeated(self._done)
+
+    def _repeated(self, until: int) -> Iterator[Metrics]:
+        while self._shown and self._reports < until:
+            self._reports += 1
+            yield self._shown
+
+
 class _Joiner:
     """Makes one report of the score and the goal's other metrics, which may be on other lines."""
 
@@ -92,7 +124,7 @@ class MetricReader:
     """Turns a program's output into reports.
 
     Each plain line that has the goal's metric is one. A progress bar is one too, with the values
-    that it showed last. But a bar that counts the `epochs` themselves reports at each change, and
+    that it showed last. But a bar that counts the `epochs` themselves reports for each of them, and
     bars are passed over once a plain line has had the metric, since they would repeat it.
 
     Args:
@@ -111,7 +143,7 @@ class MetricReader:
         """The metrics of the latest bar are held here for as long as it may be redrawn."""
         self._has_plain_lines = self._has_nested_bars = False
         self._last_line = ""
-        self._last_of_a_bar: Metrics = {}
+        self._epoch_bar = _EpochBar(goal.metric)
         self._split: str | None = None
         self._joiner = _Joiner(goal)
 
@@ -127,7 +159,8 @@ class MetricReader:
 
     def finish(self) -> Iterator[Metrics]:
         """Yield the report of a bar that the program has left standing."""
-        for metrics in self._take_bar():
+        repeated = () if self._has_plain_lines else self._epoch_bar.finish()
+        for metrics in [*self._take_bar(), *repeated]:
             yield from self._joiner.add(metrics)
 
     def missing(self) -> str:
@@ -155,8 +188,7 @@ class MetricReader:
         elif self._has_plain_lines:
             return
         elif progress.total == self._epochs and not progress.epoch:
-            yield from () if metrics == self._last_of_a_bar else [metrics]
-            self._last_of_a_bar = metrics
+            yield from self._epoch_bar.update(metrics, progress.done or 0)
         else:
             self._bar = metrics, progress
             if is_ended and not self._has_nested_bars:
@@ -201,10 +233,11 @@ class MetricReader:
         if (splits := _SPLIT.findall(before)) and not _SPLIT.search(re.sub("[_/.-]", " ", metric)):
             self._split = self._split or splits[-1]
             if splits[-1].lower() != self._split.lower():
+                split = splits[-1] if self._split.lower() == "train" else self._split
                 raise NeverScored(
                     f"the command prints '{metric}' after both '{self._split}' and '{splits[-1]}'. "
                     f"Say which counts, with a longer search.metric or with a search.pattern such "
-                    f"as '{splits[-1]}.*{metric}\\W+([\\d.]+)'"
+                    f"as '{split}.*?{metric}\\W+([\\d.]+)'"
                 )
 
 
@@ -218,7 +251,7 @@ def _json_metrics(line: str) -> Metrics:
 
 def _side_metrics(line: str) -> Metrics:
     """Return the pairs of a line, without any whose name comes twice or whose number is unclear."""
-    pairs, metrics = _PAIR.findall(line), {}
+    pairs, metrics = _PAIR.findall(re.sub(r"\d+%\|", "|", line)), {}
     names = [name for name, _ in pairs]
     for name, text in pairs[:100]:
         with suppress(TrialError):

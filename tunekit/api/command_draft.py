@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ _OPTION = re.compile(
     r"(?P<help>.*(?:\n(?![ \t│]+-\w*-?\w)[ \t]+\S.*)*)"
 )
 _DEFAULT = re.compile(r"(?i)default\w*(?: is| to|:|=)\s*['\"]?([^\s,;)\]'\"]+)")
+_LIMITS = re.compile(r"(-?\d+(?:\.\d+)?)<=?x<=?(-?\d+(?:\.\d+)?)")
+_SAVES = re.compile(r"save(_(model|checkpoint|weights))?")
 _PRINTED_METRIC = re.compile(
     r"(?i)([a-z_/]*(?:acc(?:uracy)?|loss|auc|f1|score|error|rmse|iou))['\"]?\s*[:=]\s*[{%'\"]"
 )
@@ -54,6 +57,9 @@ class _Option:
     flag: str
     default: Any = None
     choices: Sequence[str] = ()
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    is_flag: bool = False
+    is_required: bool = False
 
     @property
     def name(self) -> str:
@@ -86,14 +92,18 @@ def draft_command_spec(text: str, more_words: list[str], folder: Path) -> tuple[
     space, others, epochs = [], [], None
     for option in options:
         role = next((v for k, v in _OF_THE_SEARCH.items() if re.fullmatch(k, option.name)), None)
-        if role and "warm" not in option.name:
+        if option.is_flag:
+            words += [option.flag] if _SAVES.fullmatch(option.name) else []
+        elif role and "warm" not in option.name:
             words += option.words(role)
             epochs = option.default if role == "epochs" else epochs
         elif values := _values_to_search(option):
             words += option.words(key := option.name.replace(".", "_"))
             space.append(f"  {key}: {values}")
         else:
-            others.append(option.flag)
+            others.append(
+                f"{option.flag} (required: add it)" if option.is_required else option.flag
+            )
     command = Command(tuple(words), Path.cwd())
     metric, mode = _likely_metric(source)
     lines = [
@@ -161,13 +171,17 @@ def _options(help_text: str, source: str) -> Iterator[_Option]:
         return
     defaults = dict(_argparse_defaults(source))
     for found in _OPTION.finditer(help_text):
-        if takes := (found["takes"] or "").strip(" ="):
-            shown = _DEFAULT.search(found["help"])
-            option = _Option(
-                found["flag"], defaults.get(found["flag"], shown and _parsed(shown[1]))
-            )
-            is_a_list = re.fullmatch(r"\{.*,.*\}|\[.*\|.*\]", takes)
-            yield replace(option, choices=re.split("[,|]", takes[1:-1])) if is_a_list else option
+        flag, takes, told = found["flag"], (found["takes"] or "").strip(" ="), found["help"]
+        shown, limits = _DEFAULT.search(told), _LIMITS.search(told)
+        is_a_list = re.fullmatch(r"\{.*,.*\}|\[.*\|.*\]", takes)
+        yield _Option(
+            flag,
+            defaults.get(flag, shown and _parsed(shown[1])),
+            choices=re.split("[,|]", takes[1:-1]) if is_a_list else (),
+            limits=(float(limits[1]), float(limits[2])) if limits else _Option.limits,
+            is_flag=not takes,
+            is_required="required]" in told,
+        )
 
 
 def _argparse_defaults(source: str) -> Iterator[tuple[str, Any]]:
@@ -201,11 +215,14 @@ def _values_to_search(option: _Option) -> str | None:
     for pattern, (kind, low, high) in _RANGES.items():
         if not re.fullmatch(pattern, option.name):
             continue
-        if not is_number or (kind == "loguniform" and default <= 0):
-            return f"{{{kind}: [{low:g}, {high:g}]}}"
-        if kind == "loguniform":
-            low, high = default / 10, default * 10
-        return f"{{{kind}: [{min(low, default):g}, {max(high, default):g}], default: {default:g}}}"
+        if kind == "loguniform" and default == 0:
+            return "{choice: [0, 1e-5, 1e-4, 1e-3, 1e-2], default: 0}"
+        if is_number:
+            low, high = (default / 10, default * 10) if kind == "loguniform" else (low, high)
+            low, high = min(low, default), max(high, default)
+        low, high = max(low, option.limits[0]), min(high, option.limits[1])
+        first = f", default: {default:g}" if is_number else ""
+        return f"{{{kind}: [{low:g}, {high:g}]{first}}}"
     return None
 
 

@@ -20,6 +20,7 @@ from tunekit.ledger.events import SearchOpened
 from tunekit.ledger.state import SearchState
 from tunekit.spec.model import FORMAT, Spec
 from tunekit.spec.sampler import SamplerChoice
+from tunekit.spec.space import Group, Range
 from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.base.stages import TrialView, forecast
 from tunekit.tasks.base.task import Prepared
@@ -76,6 +77,8 @@ def estimate(
     import_seconds: float,
 ) -> Estimate:
     """Estimate a search from the `costs` of its kinds of trial and the trainer's import time."""
+    if prepared.adapter == "optuna":  # This stands for the parameters that it will ask for.
+        spec = replace(spec, space=Group({**spec.space.members, "suggested": Range(0, 1, 0)}))
     median_cost = sorted(costs.values(), key=lambda cost: cost.epoch)[len(costs) // 2]
 
     def cost(params: Params) -> Cost:

@@ -39,7 +39,7 @@ def query(
         overrides: As for `search`. They also change a winner's settings.
         data: Class folders beside an `unlabelled` folder, or a CSV or Parquet with empty labels.
         n: The most images in the batch.
-        out: The folder of all batches, by default `queries/<the data's folder>`.
+        out: The folder of all batches, by default `queries/<the data's folder or Parquet file>`.
 
     Raises:
         UserError: The spec, the data or an earlier batch is wrong, or nothing is left to ask for.
@@ -56,7 +56,8 @@ def query(
     assert spec.data.path is not None
     path = Path(spec.data.path)
     home = path if path.is_dir() else path.parent
-    folder = Path(out or Path("queries", home.name)).expanduser().resolve()
+    name = path.stem if path.suffix.lower() == ".parquet" else home.name
+    folder = Path(out or Path("queries", name)).expanduser().resolve()
     if path.is_dir() and folder.is_relative_to(path.resolve()):
         raise UserError(
             f"the batches would lie in {folder}, and be read as part of the data; "

@@ -12,19 +12,21 @@ from tunekit.adapters.channel import current_context, scratch_folder
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
-def _callback_class() -> type:
+def _base_class(name: str) -> type:
     """Return a class that the imported package's `Trainer` takes, or else any installed one's."""
-    names = [name for name in _PACKAGES if name in sys.modules]
-    names = names or [name for name in _PACKAGES if find_spec(name.partition(".")[0])]
-    if not names:
+    packages = [each for each in _PACKAGES if each in sys.modules]
+    packages = packages or [each for each in _PACKAGES if find_spec(each.partition(".")[0])]
+    if not packages:
         raise ImportError("tunekit.callbacks.lightning needs Lightning: pip install lightning")
-    return type("Callback", tuple(importlib.import_module(name).Callback for name in names), {})
+    modules = (importlib.import_module(f"{each}.callbacks") for each in packages)
+    return type(name, tuple(getattr(module, name) for module in modules), {})
 
 
 if TYPE_CHECKING:
     Callback = object
+    Checkpoint = object
 else:
-    Callback = _callback_class()
+    Callback, Checkpoint = _base_class("Callback"), _base_class("Checkpoint")
 
 
 class TunekitCallback(Callback):
@@ -36,9 +38,6 @@ class TunekitCallback(Callback):
 
     def __init__(self) -> None:
         self._is_in_a_trial = current_context() is not None
-        self._has_validated = False
-        self._file: Path | None = None
-        """The checkpoint of an epoch that has ended waits here until it is reported."""
 
     @staticmethod
     def checkpoint() -> str | None:
@@ -46,6 +45,19 @@ class TunekitCallback(Callback):
         context = current_context()
         file = context.load_checkpoint() if context else None
         return str(file) if file else None
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        if self._is_in_a_trial and not any(isinstance(c, _Reporter) for c in trainer.callbacks):
+            trainer.callbacks.append(_Reporter())
+
+
+class _Reporter(Checkpoint):
+    """Lightning calls a `Checkpoint` last, so this one saves what `ModelCheckpoint` has decided.
+
+    It is added late, or it would take the place of the default `ModelCheckpoint`.
+    """
+
+    _has_validated = False
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
@@ -56,22 +68,15 @@ class TunekitCallback(Callback):
             _report(trainer, None)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        if self._is_in_a_trial and (self._has_validated or not trainer.enable_validation):
-            self._file = scratch_folder() / "model.ckpt"
-            trainer.save_checkpoint(self._file, weights_only=False)
-        self._has_validated = False
-
-    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        """Report the last epoch, now that the module and the other callbacks have ended it too."""
-        file, self._file = self._file, None
-        if file:
+        if self._has_validated or not trainer.enable_validation:
+            self._has_validated = False
+            file = scratch_folder() / "model.ckpt"
             try:
+                trainer.save_checkpoint(file, weights_only=False)
                 _report(trainer, file)
             finally:
                 if trainer.is_global_zero:
                     shutil.rmtree(file.parent, ignore_errors=True)
-
-    on_train_end = on_train_epoch_start
 
 
 def _report(trainer: Any, file: Path | None) -> None:

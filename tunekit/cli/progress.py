@@ -16,6 +16,7 @@ from rich.progress_bar import ProgressBar
 from tunekit.api.result import Interrupted, SearchFailed, SearchResult
 from tunekit.cli.summary import leaderboard, print_result
 from tunekit.cli.terminal import command_line, plain, stderr
+from tunekit.contract import Metrics
 from tunekit.ledger.events import (
     ConfirmationPlanned,
     ConfirmationSkipped,
@@ -77,7 +78,8 @@ class _ProgressDisplay:
         self.has_begun = False
         self._live: Live | None = None
         self._last_line = self._status_time = 0.0
-        self._status = self._last_epoch_line = ""
+        self._status = ""
+        self._last_epoch: tuple[int, Metrics] | None = None
 
     def __call__(self, state: SearchState, event: Event) -> None:
         self.has_begun = True
@@ -104,10 +106,9 @@ class _ProgressDisplay:
         elif state.opened.spec["search"]["trials"] == 1 and state.stage == "searching":
             # A function's last epoch is recorded again when it returns, with its files.
             if isinstance(event, EpochFinished):
-                line = _epoch_line(state, event)
-                if line != self._last_epoch_line:
-                    stderr.print(plain(line))
-                self._last_epoch_line = line
+                if (event.epoch, event.metrics) != self._last_epoch:
+                    stderr.print(plain(_epoch_line(state, event)))
+                self._last_epoch = event.epoch, event.metrics
         elif isinstance(event, JobEnded | EpochFinished) and not self._live:
             trial = state.trial(event.trial)
             overdue = event.elapsed - self._last_line > _QUIET_SECONDS
@@ -136,7 +137,8 @@ def _trial_line(state: SearchState, trial: Trial) -> str:
 
 def _planned_epochs(state: SearchState, trial: Trial) -> int:
     """Return `search.epochs`, unless the trial has a lower limit or has ended by itself."""
-    return state.timings.length(trial) if state.opened.is_class else state.opened.epochs
+    is_known = state.opened.is_class or trial.state == "complete"
+    return state.timings.length(trial) if is_known else state.opened.epochs
 
 
 def _epoch_line(state: SearchState, epoch: EpochFinished) -> str:

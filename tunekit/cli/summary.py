@@ -7,7 +7,7 @@ from rich.table import Table
 
 from tunekit.api.result import SearchResult, TradeOff, Winner
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, short_path, stdout
-from tunekit.contract import is_own_code
+from tunekit.contract import COMMAND, is_own_code
 from tunekit.data.files import some
 from tunekit.goal import Goal
 from tunekit.ledger.events import EXACT_FIT
@@ -99,6 +99,9 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
         yield "Confirmed", formatting.describe_confirmation(best.confirmed, metric)
     if len(trials) > 1:
         yield "Baseline", _compare_with_baseline(result, best)
+        is_task = not is_own_code(result.task)
+        if is_task and (untuned := formatting.describe_untuned(trials, best.number, metric)):
+            yield "Untuned", untuned
         if result.unconfirmed and not best.confirmed:
             heading = "Not rerun" if result.unconfirmed == EXACT_FIT else "Unconfirmed"
             yield heading, formatting.describe_unconfirmed(result.unconfirmed)
@@ -124,6 +127,8 @@ def _winner_files(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
             "Files",
             f"{some(best.files, _NAMED_FILES)} in {short_path(folder.address(folder.winner))}",
         )
+    elif result.task == COMMAND and result.status == "finished":
+        yield "Files", "none; to get the model, have the command save it to a relative path"
     elif weights:
         yield "Weights", short_path(weights)
     if best.registered:

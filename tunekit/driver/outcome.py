@@ -14,10 +14,7 @@ from tunekit.spec.model import Spec
 
 _TRACEBACK = "Traceback (most recent call last):"
 _MAX_TRACEBACK_LINES = 40
-_RETRY_HINT = (
-    "Once the trainer is mended, the same command goes on, and --retry-failed runs the failed "
-    "trials again"
-)
+_RETRY_HINT = "Once the trainer is mended, the same command goes on"
 
 
 @dataclass(frozen=True)
@@ -93,9 +90,11 @@ def _shared_file_error(file: str) -> str:
 def _all_failed_error(folder: SearchFolder, state: SearchState) -> str:
     first, *others = _trials_with_commonest_error(state)
     what = f"got past epoch {first.epochs}" if state.scored(1) else "gave a score"
+    is_training = state.opened.spec["search"]["trials"] == 1
+    retry = "" if is_training else ", and --retry-failed runs the failed trials again"
     return (
         f"no trial {what}. {1 + len(others)} of {len(state.trials)} failed with: {first.error}\n"
-        f"Its output is in {folder.address(folder.output(first.number))}. {_RETRY_HINT}"
+        f"Its output is in {folder.address(folder.output(first.number))}. {_RETRY_HINT}{retry}"
     )
 
 

@@ -71,7 +71,8 @@ def run_job(job: Job, config: JobConfig, send: Send[Report]) -> Report:
     except BaseException as error:
         report = [_event_for_error(job, error, config)]
         with suppress(OSError, ValueError):
-            print(user_traceback(error), file=sys.stderr, flush=True)
+            told = error if isinstance(error, TrialError) else user_traceback(error)
+            print(told, file=sys.stderr, flush=True)
     if worker and report:
         report = [*worker.take_suggestions(), *report]
     end_job(config)

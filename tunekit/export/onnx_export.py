@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tunekit.data.nested import main_tensor
 
+_METADATA = ("classes", "score_threshold")
 _OPSET, _FATAL = 18, 4
 _QUIET_RUNTIME = {"ORT_DISABLE_TELEMETRY": "1"}
 """Without it, ONNX Runtime contacts its makers."""
@@ -145,7 +146,9 @@ def _session(
         )
         if hasattr(network.model, "classes"):  # Protobuf merges messages that follow one another.
             properties = onnx.ModelProto()
-            onnx.helper.set_model_props(properties, {"classes": json.dumps(network.model.classes)})
+            about = {key: getattr(network.model, key, None) for key in _METADATA}
+            texts = {key: json.dumps(value) for key, value in about.items() if value is not None}
+            onnx.helper.set_model_props(properties, texts)
             stream.write(properties.SerializeToString())
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL  # A failed attempt raises its error anyway.

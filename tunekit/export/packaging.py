@@ -20,7 +20,7 @@ from tunekit.export.predictor import OWN_CODE, read_config
 from tunekit.models.precision import chosen_dtype
 from tunekit.spec.references import Reference
 
-_METADATA = ["task", "classes", "mask_values"]
+_METADATA = ["task", "classes", "mask_values", "score_threshold"]
 _LOADER = '''\
 """What MLflow loads."""
 

@@ -190,6 +190,23 @@ def describe_unfinished(state: SearchState) -> str | None:
     return f"{text}; a search.time of about {format_duration(needed)} would finish it"
 
 
+def describe_untuned(trials: Sequence[TrialSummary], winner: int, metric: str) -> str | None:
+    """Return the score of the winner's model before it was tuned, if a search has had stages.
+
+    Their baseline is a quick stand-in, so a gain over it says little about the tuning.
+    """
+
+    def model_of(trial: TrialSummary) -> list[Any]:
+        return [trial.params.get(key) for key in ("backbone", "image_size", "samples", "freeze")]
+
+    first = next(each for each in trials if model_of(each) == model_of(trials[winner]))
+    is_staged = trials[0].params.get("samples") != trials[winner].params.get("samples")
+    if not is_staged or first.number == winner or first.state != "complete":
+        return None
+    score = f"{metric} {format_score(first.value)}"
+    return f"{score} in trial {first.number}, the winner's model with its first settings"
+
+
 def describe_last_score(
     metric: str, best: float, last: float | None, files: Sequence[str]
 ) -> str | None:
@@ -197,7 +214,7 @@ def describe_last_score(
     if last is None or all(file.partition("/")[0] in _EXPORTED_CHECKPOINTS for file in files):
         return None
     if last == best:
-        return f"{metric} {format_score(last)} too, at its end"
+        return f"{metric} {format_score(last)} at its end, which is also its best"
     return f"{metric} {format_score(last)} at its end, which may be what its own files hold"
 
 

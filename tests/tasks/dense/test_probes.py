@@ -120,9 +120,11 @@ def test_a_detector_learns_on_tiles_and_ships_the_threshold_that_validation_chos
     assert found["boxes"][0].numpy() == pytest.approx(expected.corners[0], abs=0.2)
 
     tile = torch.tensor(np.array(image))[None, :, :64].movedim(-1, 1).float()
-    boxes, labels, _ = onnxruntime.InferenceSession("model.onnx").run(
-        None, {"inputs": tile.numpy()}
-    )
+    session = onnxruntime.InferenceSession("model.onnx")
+    boxes, labels, _ = session.run(None, {"inputs": tile.numpy()})
+    in_onnx = float(session.get_modelmeta().custom_metadata_map["score_threshold"])
+    assert in_onnx == model.score_threshold == last["score_threshold"]
+    assert f"score_threshold: {in_onnx}" in Path("MLmodel").read_text()
     [wanted] = model(tile)
     assert labels.tolist() == wanted["labels"].tolist()
     assert boxes == pytest.approx(wanted["boxes"].detach().numpy(), abs=0.01)

@@ -18,6 +18,7 @@ from tunekit.data.parallel import map_ahead
 from tunekit.data.sheets import path_cell
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
+from tunekit.plurals import counted
 from tunekit.progress import with_progress
 from tunekit.tasks.base.prediction_files import Input, find_inputs
 
@@ -111,7 +112,7 @@ class BaseWriter(ABC, Generic[P]):
                 stream = (self.request.out / name).open("w", newline="", encoding="utf-8-sig")
                 self._tables[name] = csv.writer(files.enter_context(stream))
                 self._tables[name].writerow(header)
-            message = f"Predicting on {len(inputs):,} inputs"
+            message = f"Predicting on {counted(len(inputs), 'input')}"
             for source, answer in with_progress(self._answers(inputs), len(inputs), message):
                 self.write(source, answer)
                 self.request.done += 1

@@ -167,6 +167,8 @@ class Detector(DenseModel):
         self.image_size, self.crop_size = config["image_size"], config.get("crop_size")
         self._overlap, self._nms_iou = config.get("tile_overlap", 0), config["nms_iou"]
         self._most = config["most"]
+        self.score_threshold = config.get("score_threshold")
+        """The score above which `predict` keeps a box. The model itself returns weaker ones too."""
         self._first_label = first_label(config["model"]["name"])
         self._is_own = ":" in config["model"]["name"]
         if not self._is_own:

@@ -182,6 +182,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         if self.params.score_threshold != AUTO:
             return {}
         self.config["score_threshold"] = least = self.matching.least_score
+        self.model.score_threshold = least
         return {"Threshold": f"boxes count from a score of {least:g}, chosen on the val split"}
 
     def one_inference(self) -> Callable[[], object]:

@@ -61,10 +61,11 @@ class Predictor(BasePredictor[Scorer, Timeline]):
     def item(self, streams: Features, snippet: int | None = None) -> Item:
         """Return the item for a video's features, each row of which stands for `snippet` frames.
 
-        A lone stream is taken as the model's lone one, whatever it is called.
+        A lone stream is taken as the model's lone one, whatever it is called, except that a model
+        of RGB is never given what is named as flow.
         """
         wanted, snippet = self.config["streams"], snippet or self.config["snippet"]
-        if len(streams) == len(wanted) == 1:
+        if len(streams) == len(wanted) == 1 and [*streams, *wanted] != ["flow", "rgb"]:
             streams = dict(zip(wanted, streams.values(), strict=True))
         for name, channels in wanted.items():
             if name not in streams:

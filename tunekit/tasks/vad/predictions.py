@@ -16,7 +16,7 @@ from tunekit.data.files import some
 from tunekit.data.formats.listing import VideoEntry
 from tunekit.data.formats.video_files import VideoFiles, kind_of
 from tunekit.data.formats.video_lines import spans_in
-from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES
+from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES, stream_called
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.predictor import OWN_CODE, Item
@@ -70,6 +70,8 @@ class Writer(BaseWriter[Predictor]):
             )
         # The folder that holds them all may be the one that names their stream.
         root = Path(os.path.commonpath([Path(file).parent for file in found])).parent
+        if stream_called(root.name, request.data.streams):  # As in flow/Arson/video.npy.
+            root = root.parent
         names = [os.path.relpath(file, root) for file in found]
         media = VideoFiles(root, names, is_raw=False, streams=request.data.streams)
         self._stream_files = {str(root / video.name): video.paths(root) for video in media.videos}

@@ -88,7 +88,7 @@ def next_batch(spec: Spec, count: int, folder: Path, has_gpu: bool) -> QueryResu
         places = [file_of(each, earlier.next_batch, n) for n, each in enumerate(sources, 1)]
         items = _items(learner, found, picks, places)
     root = Path(os.path.commonpath([path.parent, *(item.file for item in items)]))
-    root = root if path.is_dir() else root.parent
+    root = root if path.is_dir() or path.suffix.lower() == ".parquet" else root.parent
     files = write_batch(earlier.next_batch, items, sources, classes, root)
     return QueryResult(
         items, heuristic, classes, len(found.labelled), left, **files, document_root=root
