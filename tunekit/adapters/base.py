@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -58,6 +59,9 @@ class JobSession(Protocol):
 
     def load_state(self) -> dict[str, Any] | Path:
         """Return the job's checkpoint: a state with its tensors on the CPU, or unpacked files."""
+
+    def standing_in_for_tune(self, stand_in: object) -> AbstractContextManager[object]:
+        """Return a block in which `tune.report` and its kin pass their calls on to `stand_in`."""
 
     def checkpoint_bytes(self) -> int:
         """Return the size of the job's checkpoint."""

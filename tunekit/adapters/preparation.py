@@ -18,6 +18,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.references import Pickled, Reference
 from tunekit.spec.sections import SearchSettings
 from tunekit.spec.space import searched
+from tunekit.spec.tune_space import is_from_tune
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.user_code import as_in_a_trial, import_checked
 
@@ -116,7 +117,7 @@ def _adapter_name(reference: Reference, usage: Usage, has_space: bool) -> Adapte
     """Tell code for Optuna and for Ray Tune by what it uses, since both take one argument."""
     trainer = reference.load()
     if inspect.isclass(trainer):
-        is_trainable = any(base.__module__.startswith("ray.tune.") for base in trainer.__mro__)
+        is_trainable = any(map(is_from_tune, trainer.__mro__))
         return "ray_tune" if is_trainable else "python"
     if reference.wants_context() or not reference.accepts(1):
         return "python"

@@ -1,6 +1,5 @@
 """The adapter for code that was written for Ray Tune: a function, or a `Trainable` subclass."""
 
-import importlib
 import inspect
 import pickle
 import tempfile
@@ -14,12 +13,6 @@ from unittest import mock
 from tunekit.adapters.base import JobSession
 from tunekit.adapters.reporting import Finished, ReportingAdapter
 from tunekit.spec.space import flatten
-
-SESSION = "ray.train._internal.session._session"
-"""The one private name that this takes from Ray, whose presence `engine.ray.compat` checks.
-
-`tune.report` and its kin pass their calls on to it, however the user's code has imported them.
-"""
 
 _PICKLED_STATE = "checkpoint.pkl"
 """The file for a checkpoint that `save_checkpoint` has returned as a dict."""
@@ -39,9 +32,8 @@ class TuneAdapter(ReportingAdapter):
         self._is_endless = inspect.isclass(trainable) or session.context.settings["is_endless"]
 
     def call(self) -> None:
-        importlib.import_module("ray.tune")
         config = dict(self.session.job.params)
-        with mock.patch(SESSION, _Session(self)):
+        with self.session.standing_in_for_tune(_Session(self)):
             if inspect.isclass(self._trainable):
                 self._step_class(config)
                 return

@@ -7,7 +7,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -182,6 +182,11 @@ class _Worker:
     def load_state(self) -> dict[str, Any] | Path:
         folder = self._config.folder
         return load_checkpoint(self._checkpoint(), unpack_to=folder.unpacked(self.job.trial))
+
+    def standing_in_for_tune(self, stand_in: object) -> AbstractContextManager[object]:
+        from tunekit.engine.ray.compat import as_tune_session  # It loads Ray.
+
+        return as_tune_session(stand_in)
 
     def checkpoint_bytes(self) -> int:
         return self._checkpoint().stat().st_size

@@ -11,11 +11,16 @@ _MOST_MULTIPLES = 24
 """A range that is logarithmic and quantised becomes a choice of at most so many values."""
 
 
+def is_from_tune(kind: type) -> bool:
+    """Whether Ray Tune defines a class."""
+    return kind.__module__.split(".")[:2] == ["ray", "tune"]
+
+
 def is_tune_space(space: Any) -> bool:
     """Whether any setting within `space` is written for Ray Tune."""
     if isinstance(space, Mapping):
         return space.keys() == {"grid_search"} or any(map(is_tune_space, space.values()))
-    return type(space).__module__.startswith("ray.tune.")
+    return is_from_tune(type(space))
 
 
 def bound_parameters(value: Any) -> dict[str, Any] | None:

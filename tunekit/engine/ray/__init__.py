@@ -1,4 +1,5 @@
 """Runs jobs on Ray Tune.
 
-No other package imports Ray, and only `compat` touches what Ray does not document.
+Besides the adapter for Tune's code, no other package imports Ray,
+and only `compat` touches what Ray does not document.
 """

@@ -11,7 +11,7 @@ import inspect
 import pkgutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,6 @@ from unittest import mock
 import ray
 from ray.exceptions import RayTaskError
 
-from tunekit.adapters.ray_tune import SESSION
 from tunekit.errors import UserError
 
 if TYPE_CHECKING:
@@ -56,6 +55,7 @@ _POPEN = "ray._private.services.ConsolePopen"
 _PRINT = "ray._private.worker.print_to_stdstream"
 _SET_SIGTERM_HANDLER = "ray._private.utils.set_sigterm_handler"
 _NO_NATIVE_HANDLERS = "ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
+_SESSION = "ray.train._internal.session._session"
 _POST_INIT_HOOKS = "ray._private.worker._post_init_hooks"
 # At its end Tune would write out every job, and read them back.
 _SKIPPED = [f"{_CONTROLLER}.checkpoint", "ray.tune.tune.ExperimentAnalysis"]
@@ -75,7 +75,8 @@ ATTRIBUTES = [
     _DEFAULT_CALLBACKS,
     *_CACHED,
     _POST_INIT_HOOKS,
-    SESSION,
+    _SESSION,
+    # `spec.tune_space` reads these two, since it may not import Ray.
     "ray.tune.registry._ParameterRegistry.references",
     "ray.tune.registry._ParameterRegistry.to_flush",
     f"{_CONTROLLER}._actor_cache",
@@ -177,6 +178,11 @@ def without_signal_handlers() -> Iterator[None]:
     """Keep `ray.init` from installing handlers, in Python and C++, that end a search uncleanly."""
     with mock.patch(_SET_SIGTERM_HANDLER, _do_nothing), mock.patch(_NO_NATIVE_HANDLERS, True):
         yield
+
+
+def as_tune_session(stand_in: object) -> AbstractContextManager[object]:
+    """Have `tune.report` and its kin call `stand_in`, however the user's code has imported them."""
+    return mock.patch(_SESSION, stand_in)
 
 
 def keep_bound_parameters() -> None:

@@ -73,6 +73,7 @@ def run_jobs(source: JobSource, config: JobConfig, slots: Slots, is_cluster: boo
             storage_path=scratch,
             trial_dirname_creator=str,
             verbose=0,
+            progress_reporter=tune.CLIReporter(),  # The one for notebooks would clear the cell.
         )
     config.folder.wait_for_jobs()
     state.source.raise_error()
