@@ -191,6 +191,7 @@ def test_a_trial_runs_in_its_own_folder_with_its_share_of_threads(concurrency, t
     assert not any(b"a secret" in f.read_bytes() for f in result.folder.rglob("*") if f.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", ["class_trainer", "function_trainer"])
 def test_the_examples_beat_their_baselines(example):
     # With one trial at a time, what is proposed does not depend on which trial ends first.
