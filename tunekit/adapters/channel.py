@@ -42,6 +42,13 @@ def current_context() -> Context | None:
     return None
 
 
+def checkpoint_path() -> str | None:
+    """Return the file or folder that this process's trial goes on from, if there is one."""
+    context = current_context()
+    path = context.load_checkpoint() if context else None
+    return str(path) if path else None
+
+
 def scratch_folder() -> Path:
     """Return a folder for a checkpoint on its way, which all ranks of a trial agree on."""
     name = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:16]

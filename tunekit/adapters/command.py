@@ -63,7 +63,7 @@ class CommandAdapter(ReportingAdapter):
             raise NeverScored(f"{words[0]} cannot be run: {error.strerror}{hint}") from None
 
     def _variables(self) -> dict[str, str]:
-        """Return the variables that keep the program apart from other trials, and talkative."""
+        """Return the variables that isolate the program, and make it print without delay."""
         context = self.session.context
         variables = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "PATH": program_path()}
         with socket.create_server(("127.0.0.1", 0)) as probe:  # Or each torchrun takes 29500.
@@ -85,7 +85,7 @@ def program_path() -> str:
 
 
 def _describe_exit(status: int, output: str) -> str:
-    """Say how the program ended, with its last lines. A line that was cut could show a secret."""
+    """Say how the program ended. Lines are quoted whole, so that redaction finds any secret."""
     ended = f"exited with status {status}" if status > 0 else "was killed"
     if status == -signal.SIGKILL:
         ended += ", perhaps for lack of memory"

@@ -18,6 +18,7 @@ from typing import Any
 from tunekit.spec.references import is_importable, is_installed
 
 _MAX_PARTS = 5000
+_WRAPPERS = (staticmethod, classmethod)
 
 Part = tuple[str, Any]
 """A function, class, module or variable, with the name by which the code knows it."""
@@ -95,9 +96,6 @@ def _parts_of(name: str, value: Any) -> Iterator[Part]:
                 yield (key if isinstance(value, ModuleType) else name), member
     else:
         yield type(value).__name__, type(value)
-
-
-_WRAPPERS = (staticmethod, classmethod)
 
 
 def _module_name(value: Any) -> str:

@@ -92,7 +92,7 @@ class Winner:
     last_value: float | None = None
     """The score of its last epoch, which may be the one that a script has saved."""
     files: list[str] = field(default_factory=list)
-    """The first of the files in `winner/`, if the winner is a function or a command."""
+    """The names of up to 100 files in `winner/`, if the winner is a function or a command."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunekit.adapters.channel import current_context, scratch_folder
+from tunekit.adapters.channel import checkpoint_path, current_context, scratch_folder
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
@@ -42,9 +42,7 @@ class TunekitCallback(Callback):
     @staticmethod
     def checkpoint() -> str | None:
         """Return the file that the trial goes on from, or None if it starts anew."""
-        context = current_context()
-        file = context.load_checkpoint() if context else None
-        return str(file) if file else None
+        return checkpoint_path()
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if self._is_in_a_trial and not any(isinstance(c, _Reporter) for c in trainer.callbacks):

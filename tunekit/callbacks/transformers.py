@@ -7,7 +7,7 @@ from typing import Any
 from transformers import TrainerCallback
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from tunekit.adapters.channel import current_context, scratch_folder
+from tunekit.adapters.channel import checkpoint_path, current_context, scratch_folder
 
 
 class TunekitCallback(TrainerCallback):
@@ -30,9 +30,7 @@ class TunekitCallback(TrainerCallback):
     @staticmethod
     def checkpoint() -> str | None:
         """Return the folder that the trial goes on from, or None if it starts anew."""
-        context = current_context()
-        folder = context.load_checkpoint() if context else None
-        return str(folder) if folder else None
+        return checkpoint_path()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._stage, self._first_step = "training", state.global_step

@@ -24,7 +24,7 @@ from tunekit.tasks.user_code import import_folders
 _MAX_FILES = 2000
 _MAX_COMMAND_LENGTH = 2000
 _MAX_SCRIPT_BYTES = 2**19
-_CODE_SUFFIXES = {"", ".py", ".sh", ".r", ".jl", ".js", ".pl", ".rb", ".yaml", ".yml", ".toml"}
+_SCRIPT_SUFFIXES = {"", ".py", ".sh", ".r", ".jl", ".js", ".pl", ".rb", ".yaml", ".yml", ".toml"}
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}):\w+")
 _SCRIPT = re.compile(r"(?<![\w./-])[\w./-]+\.(?:py|sh)(?![\w:])")
@@ -143,7 +143,7 @@ class _ImportFollower:
         """Add a command's scripts, in any language, and the files of settings that it names."""
         self.add_scripts([" ".join(words)], folders)
         for file in files_named(words, self._working_dir):
-            if file.suffix.lower() in _CODE_SUFFIXES and file.stat().st_size <= _MAX_SCRIPT_BYTES:
+            if file.suffix.lower() in _SCRIPT_SUFFIXES and file.stat().st_size <= _MAX_SCRIPT_BYTES:
                 self._add([file], [file.parent, *folders], is_script=True)
 
     def follow(self) -> list[SourceFile]:

@@ -56,7 +56,7 @@ class SearchOpened(Event):
 
     @property
     def is_class(self) -> bool:
-        """The meaning of `pausable`, which was named before functions could be paused."""
+        """Whether the trainer is a class. The ledger stores this as `pausable`."""
         return self.pausable
 
 

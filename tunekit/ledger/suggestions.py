@@ -33,7 +33,8 @@ class SuggestedSpace:
 
     def added_to(self, space: Group) -> Group:
         """Return `space` with the parameters that it does not have."""
-        new = {n: each for n, each in self.dimensions.items() if not _is_in(n, space.as_written())}
+        given = space.as_written()
+        new = {name: each for name, each in self.dimensions.items() if not _is_in(name, given)}
         return Group({**space.members, **new})
 
     def part_of(self, point: Point, space: Group) -> Point:

@@ -141,9 +141,8 @@ def reference_to(document: Document, path: KeyPath, value: Callable[..., Any]) -
     module = sys.modules.get(getattr(named, "__module__", ""))
     file = Path(getattr(module, "__file__", None) or "").absolute()
     folders = [Path.cwd()]
-    if module and file.suffix == ".py" and not is_installed(file):
-        depth = module.__name__.count(".") + (1 if file.stem == "__init__" else 0)
-        folders.insert(0, file.parents[depth])
+    if module and (root := import_root(module.__name__, file)) and not is_installed(file):
+        folders.insert(0, root)
     if module and is_importable(value):
         is_script = file.stem == module.__name__ and not is_installed(file)
         return Reference(str(file) if is_script else module.__name__, name, tuple(folders))
@@ -167,6 +166,12 @@ def _dumps(value: Any) -> bytes:
 
     Pickler(stream := io.BytesIO()).dump(value)
     return stream.getvalue()
+
+
+def import_root(name: str, file: Path) -> Path | None:
+    """Return the folder on `sys.path` from which the module `name` has the Python file `file`."""
+    depth = name.count(".") + (1 if file.stem == "__init__" else 0)
+    return file.parents[depth] if file.suffix == ".py" and depth < len(file.parents) else None
 
 
 def is_importable(value: Any) -> bool:

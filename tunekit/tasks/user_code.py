@@ -14,7 +14,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.errors import UserError
 from tunekit.spec.document import KeyPath, did_you_mean
 from tunekit.spec.model import Spec
-from tunekit.spec.references import Reference, follow_python_path, user_traceback
+from tunekit.spec.references import Reference, follow_python_path, import_root, user_traceback
 from tunekit.tasks.packages import use_packages
 from tunekit.training.parts import misnamed_hook, required_arguments
 
@@ -60,8 +60,7 @@ def _forget(modules: set[str], folders: set[Path]) -> None:
     """Drop those of `modules` that were found in `folders`."""
     for name in modules:
         file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-        depth = name.count(".") + (1 if file.stem == "__init__" else 0)
-        if file.suffix == ".py" and folders.intersection(file.parents[depth : depth + 1]):
+        if import_root(name, file) in folders:
             del sys.modules[name]
 
 
