@@ -62,7 +62,7 @@ def images_to_extract(listing: VideoListing, snippet: int) -> tuple[int, int]:
     sampled = listing.entries[:: math.ceil(len(listing.entries) / _MOST_HEADERS)]
     found = []
     for [file] in (files for entry in sampled for files in entry.files.values()):
-        with suppress(av.FFmpegError, IndexError), av.open(file, metadata_errors="ignore") as video:
+        with suppress(av.FFmpegError, IndexError), av.open(file) as video:
             stream = video.streams.video[0]  # Extraction names the videos that cannot be read.
             seconds = (video.duration or 0) / av.time_base
             frames = stream.frames or seconds * float(stream.guessed_rate or 25)

@@ -112,7 +112,7 @@ def _frames(file: str | Path, size: int, seconds: list[float]) -> Iterator[np.nd
     The header's count and rate are often wrong, so neither decides anything.
     """
     try:
-        with av.open(str(Path(file).absolute()), metadata_errors="ignore") as container:
+        with av.open(str(Path(file).absolute())) as container:
             if not container.streams.video:
                 raise BrokenVideo("it has no picture, or is truncated before its index")
             stream, scaler = container.streams.video[0], av.video.reformatter.VideoReformatter()
