@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 Source = str | Path | bytes
 """An image is given as a file's path, or as the file's content."""
@@ -56,6 +56,12 @@ def open_image(source: Source) -> Iterator[Image.Image]:
         if opened.width * opened.height > MAX_PIXELS:
             raise TooManyPixels
         yield opened
+
+
+def orientation_of(source: Source) -> int:
+    """Return the EXIF orientation by which an image is turned when it is read. 1 is no turn."""
+    with open_image(source) as opened:
+        return opened.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def decode(

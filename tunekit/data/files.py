@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from tunekit.errors import UserError
 
@@ -21,6 +22,7 @@ _SPLITS = {
     "test": ["test", "testing", "holdout"],
 }
 _SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
+_SNIFFED_BYTES = 1 << 16
 _IGNORED_PREFIXES = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
 
 
@@ -129,6 +131,26 @@ def read_json(file: str | Path, object_hook: Callable[[dict[str, Any]], Any] | N
         raise UserError(f"{file}: not valid JSON: it is nested too deeply") from None
     except ValueError:
         raise UserError(f"{file}: not valid JSON: a number has too many digits") from None
+
+
+def starts_with_keys(file: str | Path, *keys: str) -> bool:
+    """Whether the first pages of a JSON file have all `keys`. It spares parsing a large file."""
+    start = read_start(file, _SNIFFED_BYTES)
+    return all(re.search(rb'"%s"\s*:' % key.encode(), start) for key in keys)
+
+
+def read_xml(file: str | Path) -> ElementTree.Element:
+    """Return the root of an XML file, with no namespace in any tag. Raises `UserError`."""
+    if "<!ENTITY" in (text := read_text(file)):
+        raise UserError(f"{file} declares XML entities, which are refused; write their text out")
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        cause = str(error).partition(":")[0]
+        raise UserError(f"{file}:{error.position[0]}: not valid XML: {cause}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
 
 
 @contextmanager

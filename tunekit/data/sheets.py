@@ -17,6 +17,8 @@ FORMULAS = tuple("=+-@")
 SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 """The headings of a column of splits, in order of preference, as `plain_heading` gives them."""
 
+SHEET_SUFFIXES = (".csv", ".tsv")
+
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 
@@ -65,6 +67,19 @@ def whole(cell: str) -> str:
     `1.000` is left alone, since it may be a thousand.
     """
     return re.sub(r"^(-?\d+)\.00?$", r"\1", cell)
+
+
+def as_number(cell: str) -> float:
+    """Return the number in a cell, which may have a decimal comma.
+
+    Raises `ValueError` for other text, and for `1,234`, which has two meanings.
+    """
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+        raise ValueError(f"'{cell}' may have a decimal comma or a separator; write it with neither")
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        raise ValueError(f"'{cell[:40]}' is not a number") from None
 
 
 def _rows(file: Path, text: str, delimiter: str) -> Iterator[Row]:

@@ -20,7 +20,7 @@ from pydantic import (
 from tunekit.goal import Constraint, Mode
 from tunekit.spec.durations import parse_duration
 from tunekit.spec.sampler import SamplerChoice
-from tunekit.spec.settings import Settings
+from tunekit.spec.settings import Settings, omitted_at
 
 Auto = Literal["auto"]
 
@@ -103,21 +103,19 @@ class SplitSettings(DataSettings):
 
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    max_val_size: PositiveInt | None = Field(default=None, exclude_if=lambda value: value is None)
+    max_val_size: PositiveInt | None = omitted_at(None)
     """The most samples in a validation split that tunekit makes. The others are trained on."""
     group: str | None = None
     """Keeps related samples in one split. It is a column, `folder`, or a regular expression on each
     image's path."""
-    train_on_val: bool = Field(default=False, exclude_if=lambda value: not value)
+    train_on_val: bool = omitted_at(False)
     """Whether `train` learns from the validation split too."""
 
 
 class FoldSettings(SplitSettings):
     """The `data` section of a task that can cross-validate."""
 
-    folds: Auto | Annotated[int, Field(ge=2, le=100)] | None = Field(
-        default=None, exclude_if=lambda value: value is None
-    )
+    folds: Auto | Annotated[int, Field(ge=2, le=100)] | None = omitted_at(None)
 
     def wanted_folds(self, is_val_noisy: bool) -> int | str | None:
         """Return `folds`, or None if there are to be none. `auto` replaces only a noisy split."""
@@ -145,9 +143,7 @@ class SearchSettings(Settings):
 
     metric: str | None = None
     mode: Mode | None = None
-    pattern: Annotated[str, AfterValidator(_pattern)] | None = Field(
-        default=None, exclude_if=lambda value: value is None
-    )
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = omitted_at(None)
     """A regular expression that finds the metrics in a line of a command's output."""
     trials: PositiveInt | None = None
     time: Seconds = None

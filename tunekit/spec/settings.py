@@ -55,6 +55,11 @@ class IsFile:
 S = TypeVar("S", bound=Settings)
 
 
+def omitted_at(default: Any) -> Any:
+    """Return a field that a stored spec has only if it is set, so that earlier searches resume."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def branches_of(field: FieldInfo) -> dict[str, type[Settings]]:
     """Return the built-in alternatives of a branch by name, or nothing for any other field."""
     return {

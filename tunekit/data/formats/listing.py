@@ -35,6 +35,8 @@ class Listing:
     """The other files that the listing rests on: annotations, masks, and lists of any kind."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about how the data was read."""
+    origin: tuple[Path, str] | None = None
+    """The folder or file that was read, and its format in words. `list_samples` sets it."""
 
     def used_files(self) -> set[str]:
         """Return the normalised paths of all the files that the reader used."""

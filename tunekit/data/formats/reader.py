@@ -62,10 +62,15 @@ class ReadOptions:
     format: str = "auto"
     group: str | None = None
     image_column: str | None = None
-    label_column: str | None = None
+    label_column: str | list[str] | None = None
+    labels: str = "auto"
+    label_frame: str = "auto"
+    box_format: str = "auto"
+    rle_order: str = "auto"
     masks: str | None = None
     streams: Sequence[str] = ()
     lists: Sequence[str] = ()
+    fps: float | None = None
 
 
 @dataclass(frozen=True)

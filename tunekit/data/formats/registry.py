@@ -1,6 +1,6 @@
 """The list of readers, and the choice of the one that fits a folder."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from tunekit.data.files import Unreadable, reading, shown
@@ -50,7 +50,7 @@ def list_samples(kind: LabelKind[L], path: Path, data: DataSettings, unlabelled:
             raise UserError(f"{error}. {kind.unreadable_remedy}") from None
         raise
     assert isinstance(listing, kind.listing)
-    return listing
+    return replace(listing, origin=(path, reader.name))
 
 
 def _choose(request: ReadRequest) -> tuple[Reader, list[str]]:

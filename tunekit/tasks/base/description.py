@@ -24,6 +24,8 @@ class Findings:
     unreadable: list[str] = field(default_factory=list)
     """Each image that was skipped, with the reason."""
     notes: list[str] = field(default_factory=list)
+    inventory: dict[str, str] = field(default_factory=dict)
+    """What `take_inventory` says of the data's files."""
     leaks: dict[str, int] = field(default_factory=dict)
     """For `val` and `test`, the images that have a duplicate or their group in `train`."""
 

@@ -1,7 +1,7 @@
 """The settings that tasks have in common, and the checks that find conflicts among them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -14,6 +14,9 @@ from tunekit.training.settings import Idle, LoopParams, SharedSettings, is_set
 
 Conflicts = Iterator[tuple[KeyPath, str]]
 """The settings that are sound alone but that no trial could use, each with a message."""
+
+LabelFrame = Literal["auto", "upright", "stored"]
+"""Whether labels were drawn on a photo as its EXIF rotation shows it, or as it is stored."""
 
 AUTO = "auto"
 BACKBONE_KEYS = ("backbone", "pretrained", "checkpoint")

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from tunekit.models.portfolio import SCRATCH_CNN
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import FoldSettings, SplitSettings
-from tunekit.spec.settings import Off, Part, Settings
+from tunekit.spec.settings import Off, Part, Settings, omitted_at
 from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import (
     AUTO,
@@ -34,7 +34,10 @@ class ClassificationData(SplitSettings):
 
     format: Literal["auto", "folders", "csv", "parquet"] = "auto"
     image_column: str | None = None
-    label_column: str | None = None
+    label_column: str | list[str] | None = None
+    """The column of labels, or a column of flags for each class."""
+    labels: Literal["auto", "classes", "tags"] = omitted_at("auto")
+    """Whether an image has one class, or any number of tags."""
 
 
 class SearchData(FoldSettings, ClassificationData):

@@ -7,12 +7,13 @@ from pydantic import Field, PositiveInt
 
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
-from tunekit.spec.settings import Part, Settings
+from tunekit.spec.settings import Part, Settings, omitted_at
 from tunekit.spec.space import Group, Range
 from tunekit.tasks.base.settings import (
     BACKBONE_KEYS,
     TRUNK_RATE_KEYS,
     Conflicts,
+    LabelFrame,
     StoreSettings,
     is_automatic,
     unknown_terms,
@@ -36,7 +37,14 @@ _TERMS = {
 class DetectionData(SplitSettings):
     """The `data` section of a detection spec."""
 
-    format: Literal["auto", "coco", "voc", "yolo"] = "auto"
+    format: Literal[
+        "auto", "coco", "voc", "yolo", "labelme", "cvat", "label_studio", "createml", "dota", "csv"
+    ] = "auto"
+    image_column: str | None = omitted_at(None)
+    label_column: str | None = omitted_at(None)
+    box_format: Literal["auto", "xyxy", "xywh", "cxcywh"] = omitted_at("auto")
+    """What the four numbers of a box in a CSV are, where its headings do not say."""
+    label_frame: LabelFrame = omitted_at("auto")
 
 
 class FasterRcnn(Settings):

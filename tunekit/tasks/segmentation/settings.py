@@ -7,11 +7,12 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, StrictInt
 
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import SplitSettings
-from tunekit.spec.settings import Part, Settings
+from tunekit.spec.settings import Part, Settings, omitted_at
 from tunekit.tasks.base.settings import (
     BACKBONE_KEYS,
     TRUNK_RATE_KEYS,
     Conflicts,
+    LabelFrame,
     StoreSettings,
     unknown_terms,
 )
@@ -20,6 +21,10 @@ from tunekit.training.settings import Idle, TrainingSettings, idle_with_term
 
 Value = StrictInt | str
 """What a mask holds for a class: a number, or a colour such as `#6EC1E4`. Or the class's name."""
+
+MaskFormat = Literal[
+    "auto", "pairs", "objects", "coco", "yolo", "labelme", "cvat", "label_studio", "rle"
+]
 
 _UNWEIGHTED = "it weights only cross_entropy and focal; turn it off, as with space.class_balance=0"
 
@@ -33,6 +38,12 @@ def _has_no_gap(classes: Any) -> Any:
 class SegmentationData(SplitSettings):
     """The `data` section of a segmentation spec."""
 
+    format: MaskFormat = omitted_at("auto")
+    image_column: str | None = omitted_at(None)
+    label_column: str | None = omitted_at(None)
+    rle_order: Literal["auto", "columns", "rows"] = omitted_at("auto")
+    """Which way the runs in a CSV go."""
+    label_frame: LabelFrame = omitted_at("auto")
     masks: Annotated[str, Field(min_length=1)] | None = None
     """Text that only the masks' paths hold, where the usual names do not tell them apart."""
     classes: Annotated[
