@@ -20,6 +20,7 @@ from tunekit.tasks.base.settings import (
     unknown_terms,
 )
 from tunekit.tasks.classification.settings import (
+    ClassFormat,
     ClassificationData,
     Cnn,
     LinearHead,
@@ -27,7 +28,7 @@ from tunekit.tasks.classification.settings import (
     TimmModel,
     idle_for_models,
 )
-from tunekit.tasks.segmentation.settings import OnEncoder, SegmentationData, Terms
+from tunekit.tasks.segmentation.settings import MaskFormat, OnEncoder, SegmentationData, Terms
 from tunekit.training.settings import (
     Fraction,
     Idle,
@@ -64,20 +65,24 @@ _ONLY_FOR = {
         "space": ["head", "label_smoothing", "balanced"],
         "data": ClassificationData.model_fields.keys() - SegmentationData.model_fields.keys(),
         "values": ["timm", "cnn", "affine", "batch_bald", "acc1", "macro_f1"],
+        "formats": set(get_args(ClassFormat)) - {"auto"},
     },
     "segmentation": {
         "space": ["width", "flip", "reduce"],
         "data": SegmentationData.model_fields.keys() - ClassificationData.model_fields.keys(),
         "values": ["fpn", "unet", "deeplabv3plus", "dice", "focal", "miou"],
+        "formats": set(get_args(MaskFormat)) - {"auto"},
     },
 }
-"""The keys of `space` and `data`, and the values, that only one `data.task` can use."""
+"""The keys of `space` and `data`, and the values and formats, that only one `data.task` can use."""
 
 
 class ActiveData(ClassificationData, SegmentationData):
     """The `data` section: a labelled data set, and how many of its labels a campaign gets."""
 
     task: Literal["classification", "segmentation"] = "classification"
+    format: Literal[ClassFormat, MaskFormat] = "auto"  # type: ignore[assignment]
+    label_column: str | list[str] | None = None  # type: ignore[assignment]
     first_labels: Annotated[int, Field(ge=2)] = 20
     """The number of labels to start with. They are drawn at random, alike for all trials."""
     label_budget: PositiveInt = 200
@@ -240,6 +245,10 @@ def _other_task_conflicts(spec: Spec, data: ActiveData) -> Conflicts:
     yield from unused(spec.space, ActiveParams, dict.fromkeys(only["space"], f"it {reason}"))
     for key in data.model_dump(include=set(only["data"]), exclude_defaults=True):
         yield ("data", key), f"no trial could use it: it {reason}"
+    if data.format in only["formats"]:
+        yield ("data", "format"), f"{data.format} {reason}"
+    if data.task == "segmentation" and isinstance(data.label_column, list):
+        yield ("data", "label_column"), f"a list of columns {reason}"
     for key in ["model", "augment", "heuristic", "loss"]:
         if key in (spec.document.data.get("space") or {}):
             for value in "+".join(spec.space.extremes(key)).split("+"):

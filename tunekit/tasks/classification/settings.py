@@ -29,10 +29,13 @@ from tunekit.training.settings import (
 )
 
 
+ClassFormat = Literal["auto", "folders", "csv", "parquet"]
+
+
 class ClassificationData(SplitSettings):
     """The keys of `data` that say how classified images are read and split."""
 
-    format: Literal["auto", "folders", "csv", "parquet"] = "auto"
+    format: ClassFormat = "auto"
     image_column: str | None = None
     label_column: str | list[str] | None = None
     """The column of labels, or a column of flags for each class."""
