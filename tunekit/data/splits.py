@@ -1,18 +1,20 @@
 """Divide a data set into train, val and test.
 
 The splits that the data brings are kept. Those that it lacks are drawn from a seed, stratified, and
-with duplicates and groups kept on one side.
+with duplicates, groups and Roboflow's augmented copies kept on one side.
 """
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tunekit.data.files import split_within
 from tunekit.errors import UserError
 from tunekit.spec.sections import SplitSettings
 
@@ -30,6 +32,11 @@ Splits = dict[str, Rows]
 """The sorted rows of each split. Only `test` can be empty."""
 
 _SMALLEST_STRATUM = 5
+
+_COPY = r"^(?P<folder>.*/|)(?P<stem>[^/]+?)\.rf\.[0-9A-Za-z]+[^/]*$"
+"""Roboflow calls each version of `a.jpg` `a_jpg.rf.HASH.jpg`, and adds to that at each upload."""
+_MOST_COPIES = 50
+"""Roboflow makes no more of one photo, so a stem that more files share is a generic name."""
 
 _GROUP_FORMS = r"Without a table it is 'folder', or a regular expression such as 'patient(\d+)'"
 
@@ -104,7 +111,7 @@ class Partition:
     leaks: dict[str, int]
     """How many samples of `val` and of `test` have a duplicate or their group in `train`."""
     units: Codes
-    """A number for each row, which duplicates and the rows of one group share."""
+    """A number for each row, which duplicates, copies and the rows of one group share."""
 
 
 def partition(
@@ -118,8 +125,8 @@ def partition(
 ) -> Partition:
     """Return the splits of the `usable` rows, drawing those that the data lacks from `train`.
 
-    `table` has the columns `split` and `group`, and a row without a split is in `train`. Rows with
-    equal `digests` are duplicates. `things` is what messages call the samples.
+    `table` has the columns `name`, `split` and `group`, and a row without a split is in `train`.
+    Rows with equal `digests` are duplicates. `things` is what messages call the samples.
     """
     given = given_splits(table, usable)
     if not len(given["train"]):
@@ -127,13 +134,16 @@ def partition(
     if data.max_val_size and not len(given["val"]):
         share = min(data.val_fraction, data.max_val_size / len(given["train"]))
         data = data.model_copy(update={"val_fraction": share})
-    units = link(digests, _group_codes(table["group"]))
+    photos = _photo_codes(table["name"])
+    units = link(digests, _group_codes(table["group"]), photos)
     splits = _filled(given, strata, units, data, np.random.default_rng(seed), things)
     notes = [
         f"The data has its own {name} split, so data.{name}_fraction is not used"
         for name in SPLITS[1:]
         if len(given[name]) and f"{name}_fraction" in data.model_fields_set
     ]
+    if len(splits["train"]) < len(given["train"]):
+        notes += _note_on_copies(photos[given["train"]], things)
     trained = units[splits["train"]]
     leaks = {name: int(np.isin(units[splits[name]], trained).sum()) for name in SPLITS[1:]}
     return Partition(splits, notes, leaks, units)
@@ -180,6 +190,34 @@ def _group_codes(groups: pa.ChunkedArray) -> Codes:
     """Return a number for each row's group. A row without a group is a group of its own."""
     codes = groups.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
     return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
+
+
+def _photo_codes(names: pa.ChunkedArray) -> Codes:
+    """Return a number for each row, which Roboflow's copies of one photo share."""
+    codes = -1 - np.arange(len(names))
+    rows = np.flatnonzero(pc.match_substring(names, ".rf.").to_numpy())
+    parts = pc.extract_regex(names.take(rows), _COPY).to_pylist()
+    places, photos = cache(_without_splits), dict[tuple[str, str], int]()
+    for row, part in zip(rows, parts, strict=True):
+        if part:
+            codes[row] = photos.setdefault((places(part["folder"]), part["stem"]), len(photos))
+    _, photo, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    return np.where(counts[photo] > _MOST_COPIES, -1 - np.arange(len(names)), codes)
+
+
+def _without_splits(folder: str) -> str:
+    """Return what `train/cats` and `valid/cats` share, and `train/dogs` does not."""
+    return "/".join(part for part in folder.split("/") if not split_within(part))
+
+
+def _note_on_copies(photos: Codes, things: str) -> list[str]:
+    counts = np.unique(photos, return_counts=True)[1]
+    if not len(counts := counts[counts > 1]):
+        return []
+    return [
+        f"{counts.sum():,} {things} are Roboflow's copies of {len(counts):,}, "
+        "and the copies of each stay on one side of a split"
+    ]
 
 
 def _filled(
