@@ -76,11 +76,13 @@ class TrialRecorder(Recorder):
         self._steps.append((int(step), finite(self.to_metrics(values, "value"))))
 
     def log_image(self, name: str, image: "Image") -> None:
+        from tunekit.training.lettering import save_picture  # It loads Pillow.
+
         if self._pictures is None:
             return
         file = re.sub(r"[^\w-]+", "_", name.removesuffix(".png"))[:100] + ".png"
         self._pictures.mkdir(parents=True, exist_ok=True)
-        image.save(self._pictures / file, compress_level=1)
+        save_picture(image, self._pictures / file, compress_level=1)
 
     def to_metrics(self, result: Any, metric: str) -> Metrics:
         """Return a trainer's result as floats by name. A bare number is the value of `metric`.

@@ -6,12 +6,14 @@ Pillow draws the first two in a tenth of matplotlib's time.
 import colorsys
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageOps
+
+from tunekit.data.decoding import in_colour
+from tunekit.training.lettering import add_key, key_of, legible, write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,9 +33,13 @@ _PICTURE_SIDE = 320
 
 
 def as_picture(image: "Tensor") -> Image.Image:
-    """Return `image`, (3, height, width) and from 0 to 255, as a picture that fits a tile."""
-    picture = Image.fromarray(image.clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
-    return ImageOps.contain(picture, (_PICTURE_SIDE, _PICTURE_SIDE))
+    """Return `image`, (bands, height, width) and from 0 to 255, as a picture that fits a tile."""
+    return as_tile(image.clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
+
+
+def as_tile(pixels: NDArray[np.uint8]) -> Image.Image:
+    """Return `pixels`, (height, width, bands), as a picture that fits a tile."""
+    return ImageOps.contain(in_colour(pixels), (_PICTURE_SIDE, _PICTURE_SIDE))
 
 
 def contact_sheet(
@@ -47,12 +53,13 @@ def contact_sheet(
     wide = tile[0] + _GAP
     tall = tile[1] + _GAP + _LINE * max(map(len, captions))
     size = _GAP + wide * columns, _TITLE + tall * math.ceil(len(images) / columns)
-    sheet, draw = _canvas(size, title)
+    sheet, _ = _canvas(size, title)
     for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
         left, top = _GAP + number % columns * wide, _TITLE + number // columns * tall
         sheet.paste(ImageOps.contain(image, tile), (left, top))
+        add_key(sheet, key_of(image))
         for line, (text, colour) in enumerate(caption):
-            draw.text((left, top + tile[1] + 2 + line * _LINE), _fit(draw, text, tile[0]), colour)
+            write(sheet, (left, top + tile[1] + 2 + line * _LINE), text, colour, width=tile[0])
     return sheet
 
 
@@ -72,12 +79,13 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
     for row, label in enumerate(shown):
         total = max(1, counts[label].sum())
         top = _TITLE + row * _CELL
-        name = _fit(draw, classes[label], _NAMES - 2 * _GAP)
-        draw.text((_NAMES - _GAP, top + _CELL / 2), name, INK, anchor="rm")
-        upright = Image.new("RGB", (_NAMES, _CELL), "white")
-        ImageDraw.Draw(upright).text((_NAMES - _GAP, _CELL / 2), name, INK, draw.font, "rm")
+        name = Image.new("RGB", (_NAMES, _CELL), "white")
+        end = _NAMES - _GAP, _CELL / 2
+        write(name, end, classes[label], INK, width=_NAMES - 2 * _GAP, anchor="rm")
+        add_key(sheet, key_of(name))
+        sheet.paste(name, (0, top))
         sheet.paste(
-            upright.rotate(90, expand=True), (_NAMES + row * _CELL, _TITLE + _CELL * len(shown))
+            name.rotate(90, expand=True), (_NAMES + row * _CELL, _TITLE + _CELL * len(shown))
         )
         for column, answer in enumerate(shown):
             count = int(counts[label, answer])
@@ -87,8 +95,8 @@ def confusion_matrix(counts: Any, classes: Sequence[str], as_shares: bool = Fals
             draw.rectangle((left, top, left + _CELL - 2, top + _CELL - 2), shade)
             middle = left + _CELL / 2, top + _CELL / 2
             text = f"{count / total:.0%}" if as_shares else str(count)
-            text = "" if text in ("0", "0%") else text
-            draw.text(middle, text, "white" if share > 0.55 else INK, anchor="mm")
+            if text not in ("0", "0%"):
+                write(sheet, middle, text, "white" if share > 0.55 else INK, anchor="mm")
     return sheet
 
 
@@ -99,10 +107,11 @@ def with_legend(sheet: Image.Image, colours: Mapping[str, Colour]) -> Image.Imag
     height = (_LINE + 4) * math.ceil(len(shown) / each) + _GAP
     extended, draw = _canvas((sheet.width, sheet.height + height), "")
     extended.paste(sheet)
+    add_key(extended, key_of(sheet))
     for number, (name, colour) in enumerate(shown):
         left, top = _GAP + number % each * _NAMES, sheet.height + number // each * (_LINE + 4)
         draw.rectangle((left, top, left + _LINE - 2, top + _LINE - 2), colour, INK)
-        draw.text((left + _LINE + 4, top), _fit(draw, name, _NAMES - _LINE - _GAP), INK)
+        write(extended, (left + _LINE + 4, top), name, INK, width=_NAMES - _LINE - _GAP)
     return extended
 
 
@@ -110,12 +119,11 @@ def labelled_boxes(
     picture: Image.Image, boxes: Sequence[tuple[Sequence[float], str, Colour]]
 ) -> Image.Image:
     """Draw boxes on `picture` itself, and return it. Each has corners, a text and a colour."""
-    draw, font = ImageDraw.Draw(picture), _font(11)
+    draw = ImageDraw.Draw(picture)
     for corners, text, colour in boxes:
         draw.rectangle(corners, outline=colour, width=2)
         place = corners[0] + 2, max(0, corners[1] - _LINE + 2)
-        line = " ".join(text.split())
-        draw.text(place, line, "white", font, stroke_width=2, stroke_fill=colour)
+        write(picture, place, text, "white", stroke_width=2, stroke_fill=colour)
     return picture
 
 
@@ -129,33 +137,26 @@ def class_colours(count: int) -> list[Colour]:
 
 
 def render_figure(figure: "Figure") -> Image.Image:
-    """Return a matplotlib figure as an RGB image."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg  # It is slow to import.
+    """Return a matplotlib figure as an RGB image, with its texts made `legible`."""
+    import matplotlib  # It is slow to import.
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.text import Text
 
+    key = dict[str, str]()
+    for text in figure.findobj(Text):
+        if not text.get_text().isascii():
+            found = legible(text.get_text(), can_shape=matplotlib.__version_info__ >= (3, 11))
+            text.set_text(found.text)
+            text.get_fontproperties().set_file(found.font)
+            key |= found.key
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    add_key(picture, key)
+    return picture
 
 
 def _canvas(size: tuple[int, int], title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
     sheet = Image.new("RGB", size, "white")
-    draw = ImageDraw.Draw(sheet)
-    draw.text((_GAP, _GAP), title, INK, _font(14))
-    draw.font = _font(11)
-    return sheet, draw
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Return matplotlib's font, since Pillow's own has no accents."""
-    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
-
-
-def _fit(draw: ImageDraw.ImageDraw, text: str, width: int) -> str:
-    """Shorten `text` to `width` pixels in its middle, since both ends tell names apart."""
-    text = " ".join(text.split())
-    kept, fitted = min(len(text), 80) // 2, text
-    while kept and draw.textlength(fitted) > width:
-        kept -= 1
-        fitted = f"{text[:kept]}...{text[len(text) - kept :]}"
-    return fitted
+    write(sheet, (_GAP, _GAP), title, INK, size=14)
+    return sheet, ImageDraw.Draw(sheet)
