@@ -39,6 +39,26 @@ def test_init_fits_the_spec_to_the_data_and_never_overwrites():
         tunekit.init("clasification")
 
 
+@pytest.mark.usefixtures("fork_servers")
+def test_init_accounts_for_every_file_and_saves_a_preview():
+    class_folders(Path("photos"), count=4)
+    Path("photos/labels.xlsx").touch()
+    done = run("init", "classification", "--data", "photos")
+    assert "Not used: 1 .xlsx" in done.stderr and "13 files: 12 .png, 1 .xlsx" in done.stdout
+    assert "# Unused: 1 .xlsx" in Path("photos.yaml").read_text()
+    assert "runs/photos.preview.png" in done.stdout
+    assert Image.open("runs/photos.preview.png").width > 500
+
+
+def test_a_preview_that_cannot_be_written_is_only_a_warning(caplog):
+    Path("runs").touch()
+    photos = class_folders(Path("photos"), count=4)
+    assert tunekit.init("classification", data=photos).exists()
+    assert "give another --preview" in caplog.text
+    with pytest.raises(tunekit.UserError, match=r"should end in \.png"):
+        tunekit.init("classification", data=photos, out="other.yaml", preview="sheet.doc")
+
+
 @pytest.mark.usefixtures("no_downloads")
 def test_a_search_finds_the_store_that_init_built(caplog):
     caplog.set_level("INFO", "tunekit")
@@ -59,7 +79,10 @@ def test_check_describes_the_data_overfits_and_estimates():
     assert "broken.png" in lines["Unreadable"] and lines["Leaks"].startswith("6 val images")
     assert lines["Sizes"].endswith("20 pixels") and "1.0 times" in lines["Imbalance"]
     assert "the loss fell" in lines["Training"] and "for 6 trials" in lines["Time"]
-    assert lines["Next"].endswith("search spec.yaml --data set") and not Path("runs").exists()
+    assert lines["Next"].endswith("search spec.yaml --data set")
+    assert lines["Files"] == "76 files: 76 .png" and lines["Left"].endswith("nothing")
+    assert lines["Preview"].startswith("runs/spec.preview.png")
+    assert [file.name for file in Path("runs").iterdir()] == ["spec.preview.png"]
 
 
 @pytest.mark.usefixtures("fork_servers")

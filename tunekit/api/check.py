@@ -3,10 +3,12 @@
 import logging
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tunekit.api.dry_run import DryRunner, dry_runner
 from tunekit.api.estimate import Estimate, estimate, estimate_stages, kinds_of_trials
+from tunekit.api.preview import preview_file, save_preview
 from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec, with_checked_sampler
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
@@ -33,16 +35,31 @@ class CheckResult:
     problem: str | None = None
     """Why a search would fail. There is then no estimate."""
     estimate: Estimate | None = None
+    preview: Path | None = None
+    """A contact sheet of the data with its labels drawn on."""
 
 
-def check(spec: Source, overrides: Overrides = (), *, data: PathLike | None = None) -> CheckResult:
+def check(
+    spec: Source,
+    overrides: Overrides = (),
+    *,
+    data: PathLike | None = None,
+    preview: PathLike | None = None,
+) -> CheckResult:
     """Check a spec and its data, try its training, and estimate what its search will cost.
 
-    It takes the arguments that `search` takes, and raises `UserError` where that would.
+    It takes the arguments that `search` takes, and raises `UserError` where that would. A contact
+    sheet of the data with its labels goes to `preview`, by default `runs/<name>.preview.png`.
     """
     checked = with_checked_sampler(fit_defaults(read_spec(spec, overrides, data)))
-    is_built_in = isinstance(checked.task, str)
+    file = preview_file(checked.name, preview)
     prepared = prepare(checked)
+    saved = save_preview(prepared.preview(), file)
+    return replace(_try_out(checked, prepared), preview=saved)
+
+
+def _try_out(checked: Spec, prepared: Prepared) -> CheckResult:
+    is_built_in = isinstance(checked.task, str)
     facts = prepared.describe()
     with dry_runner(checked, prepared, recompute_features=is_built_in) as runner:
         try:

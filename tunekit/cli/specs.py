@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -26,6 +28,12 @@ from tunekit.spec.durations import format_duration
 if TYPE_CHECKING:
     from tunekit.api.check import CheckResult
     from tunekit.api.estimate import Estimate
+
+
+Preview = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The contact sheet; by default runs/NAME.preview.png."),
+]
 
 
 class InitCommand(TyperCommand):
@@ -53,18 +61,28 @@ def init(
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="By default named after the data's folder.")
     ] = None,
+    preview: Preview = None,
 ) -> None:
     """Write a commented spec that is fitted to the data, or to a command's --help."""
-    file = str(tunekit.init(task, overrides or [], data=data, out=out))
+    from tunekit.api.init import write_spec
+    from tunekit.data.inventory import HEADINGS
+
+    written = write_spec(task, overrides or [], data, out, preview)
+    file = str(written.file)
+    files = [(heading, text) for heading, text in written.facts.items() if heading in HEADINGS]
     steps = [("Next", command_line("check", file)), ("", command_line("search", file))]
-    print_facts([("Wrote", file), *steps])
+    print_facts([*files, *_preview_facts(written.preview), ("Wrote", file), *steps])
 
 
 def check(
-    spec: SpecName, overrides: Overrides = None, data: Data = None, as_json: AsJson = False
+    spec: SpecName,
+    overrides: Overrides = None,
+    data: Data = None,
+    preview: Preview = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a spec, its data and its training, and estimate the search's cost."""
-    result = tunekit.check(spec, overrides or [], data=data)
+    result = tunekit.check(spec, overrides or [], data=data, preview=preview)
     if as_json:
         print_json(asdict(result))
     else:
@@ -94,6 +112,7 @@ def lr_find(
 def _check_facts(result: "CheckResult") -> Iterator[tuple[str, str]]:
     yield "Spec", f"{result.name} has no mistakes"
     yield from result.data.items()
+    yield from _preview_facts(result.preview)
     if result.training and (estimate := result.estimate):
         yield "Training", result.training
         yield "Time", _describe_time(estimate)
@@ -102,7 +121,19 @@ def _check_facts(result: "CheckResult") -> Iterator[tuple[str, str]]:
             memory += f", and {estimate.device_memory / 1e9:.1f} GB of a GPU for each trial"
         yield "Memory", memory
         yield "Machine", estimate.placement
-        yield "Next", command_line("search", *sys.argv[2:])
+        yield "Next", command_line("search", *_without_preview(sys.argv[2:]))
+
+
+def _preview_facts(file: Path | None) -> Iterator[tuple[str, str]]:
+    if file:
+        yield "Preview", f"{short_path(file)} shows the labels as they were read"
+
+
+def _without_preview(words: list[str]) -> Iterator[str]:
+    """Yield the words of a `check` that `search` takes too."""
+    for before, word in pairwise(["", *words]):
+        if "--preview" not in (before, word.partition("=")[0]):
+            yield word
 
 
 def _describe_time(estimate: "Estimate") -> str:

@@ -64,7 +64,7 @@ def predict(
     ] = False,
     passes: Annotated[int, typer.Option(metavar="N", help="For --uncertainty.")] = 20,
     threshold: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="For boxes and anomalous frames.")
+        float | None, typer.Option(metavar="SCORE", help="For boxes, tags and anomalous frames.")
     ] = None,
     fps: Annotated[
         float | None, typer.Option(metavar="N", help="For video features; by default 30.")

@@ -74,7 +74,10 @@ def fit_defaults(
     """
     if not isinstance(spec.task, str):
         return spec
-    if (task := TASKS[spec.task]).has_defaults(spec):
+    task = TASKS[spec.task]
+    if earlier is None or earlier.goal != spec.goal:
+        spec = task.with_default_metric(spec)
+    if task.has_defaults(spec):
         machines = machines or this_machine()
         defaults = task.defaults(spec, has_gpu(spec, machines))
         spec = task.with_defaults(spec, _with_recorded_values(defaults, earlier, "space"))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tunekit.data.files import some
+from tunekit.data.inventory import unused_notes
 from tunekit.data.splits import Codes, Mask, Rows
 from tunekit.errors import UserError
 from tunekit.plurals import plural
@@ -34,12 +35,13 @@ class Findings:
         if count := len(self.unreadable):
             names = some(self.unreadable, shown=20)
             logger.warning("Skipped %d unreadable %s: %s", count, plural(count, "image"), names)
-        for note in [*self.notes, *leak_notes(self.leaks)]:
+        for note in [*self.notes, *unused_notes(self.inventory), *leak_notes(self.leaks)]:
             logger.warning("%s", note)
 
     def flaws(self, digests: Codes) -> dict[str, str]:
-        """Return the flaws of the data by heading. `digests` are those of the images in use."""
+        """Return the inventory and the flaws by heading. `digests` are of the images in use."""
         return {
+            **self.inventory,
             "Unreadable": some(self.unreadable, shown=200) or "none",
             "Duplicates": f"{len(digests) - len(np.unique(digests)):,} images repeat another",
             "Leaks": "; ".join(leak_notes(self.leaks)) or "none between the splits",
@@ -82,6 +84,14 @@ def absent_classes(classes: Sequence[str], split: str, counts: np.ndarray) -> li
     outcome = "it cannot be learned" if split == "train" else "scores say nothing of it"
     names = some([name for name, count in zip(classes, counts, strict=True) if not count])
     return [f"The {split} split has no image of {names}, so {outcome}"] if names else []
+
+
+def examples(rows: Rows, strata: Codes, count: int) -> Rows:
+    """Return up to `count` of `rows` at random, for which their `strata` take turns."""
+    order = np.random.default_rng(0).permutation(len(rows))
+    order = order[np.argsort(strata[order], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(strata[order], strata[order])
+    return rows[order[np.argsort(turns, kind="stable")[:count]]]
 
 
 def usable_rows(

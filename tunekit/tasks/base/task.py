@@ -5,7 +5,7 @@ A task is a package whose modules have fixed names, so that each is imported onl
 - `settings` has `SCHEMA`, by which a spec is checked.
 - `task` has `TASK`, an instance of a subclass of `Task`. Neither module imports torch.
 - `module` has `Trainer`, a subclass of `TaskTrainer`, unless the task's `trainer` names another.
-- `plots` has the trainer's `pictures`.
+- `plots` has the trainer's `pictures`, and may have `preview(dataset)`, the data with its labels.
 - `inference` has `Predictor`, which is copied into the winner's folder with all that it imports.
 - `predictions` has `Writer` for `tunekit predict`, and `Evaluator` for `tunekit evaluate`.
 """
@@ -16,9 +16,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from tunekit.contract import AdapterName, Context
 from tunekit.data.cache import digest, file_digest
@@ -29,6 +30,7 @@ from tunekit.spec.references import Reference
 from tunekit.spec.sections import SplitSettings
 from tunekit.spec.space import Group
 from tunekit.spec.space_reader import read_space
+from tunekit.tasks.base.guessing import Guesses
 from tunekit.tasks.base.settings import (
     AUTO,
     Conflicts,
@@ -39,6 +41,9 @@ from tunekit.tasks.base.settings import (
 from tunekit.tasks.base.stages import StagePlanner
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.user_code import check_parts, import_folders
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +92,10 @@ class Prepared:
     """Entries of the cache with all that trials need of the data. Without any, they read it."""
     describe: Callable[[], dict[str, str]] = dict
     """Returns facts about the data, by heading."""
+    preview: Callable[[], "Image | None"] = lambda: None
+    """Returns a contact sheet of the data with its labels."""
+    guesses: Guesses = field(default_factory=dict)
+    """What a model that has learned nothing scores on the validation split."""
     delivery_epochs: float = 0
     """How many of the winner's epochs its export takes, where that trains too."""
     cost_class: Callable[[dict[str, Any]], Hashable] = lambda params: None
@@ -158,6 +167,10 @@ class Task(ABC, Generic[S, D]):
         """Whether `prepare` will give a planner for `spec`, which has its defaults."""
         return False
 
+    def with_default_metric(self, spec: Spec) -> Spec:
+        """Return `spec` with the metric that fits its data, unless it names one itself."""
+        return spec
+
     def import_module(self, name: str) -> ModuleType:
         """Import one of the task's modules, such as `inference`."""
         return import_module(f"{self.package}.{name}")
@@ -185,6 +198,16 @@ class Task(ABC, Generic[S, D]):
     @abstractmethod
     def draft_spec(self, data: S, has_gpu: bool) -> SpecDraft:
         """Return the task's own part of the spec that `tunekit init` writes."""
+
+    def preview(self, dataset: D) -> "Image | None":
+        """Return a contact sheet of the data with its labels, if the task's `plots` draws one."""
+        plots = find_spec(f"{self.package}.plots") and self.import_module("plots")
+        draw = getattr(plots, "preview", None)
+        return draw(dataset) if draw else None
+
+    def guesses(self, dataset: D) -> Guesses:
+        """Return what a model that has learned nothing scores on the validation split."""
+        return {}
 
     def defaults(self, spec: Spec, has_gpu: bool) -> dict[str, Any]:
         """Return values that fit the machine and the data, for settings that `spec` leaves out."""
@@ -285,6 +308,8 @@ class Task(ABC, Generic[S, D]):
             stores=tuple(store.entry for store in stores),
             membership=Membership.of(self.digests(dataset), dataset.splits),
             describe=partial(self.describe, dataset),
+            preview=partial(self.preview, dataset),
+            guesses=self.guesses(dataset),
         )
 
     def read_params(self, params: Mapping[str, Any]) -> Any:

@@ -4,8 +4,12 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from textwrap import indent
+from typing import TYPE_CHECKING
 
 from tunekit.spec.sections import DataSettings
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _TEMPLATE = """\
 {facts}
@@ -27,6 +31,8 @@ class SpecDraft:
 
     facts: Mapping[str, str]
     """What is known of the data, by heading. It opens the file as comments."""
+    preview: "Image | None" = None
+    """A contact sheet of the data with its labels, as from `Task.preview`."""
     space: str
     """The YAML under `space`."""
     metric: str

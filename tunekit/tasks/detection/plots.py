@@ -1,29 +1,62 @@
-"""Pictures of a trained detector: what it saw, what it finds, and where it is wrong."""
+"""Pictures of the true boxes, and of what a trained detector saw, finds and gets wrong."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
 
-from tunekit.data.formats.box_table import PLAIN
+from tunekit.data.formats.shapes import PLAIN
+from tunekit.data.splits import rarest_classes, used_rows
+from tunekit.tasks.base.description import examples
 from tunekit.tasks.dense.plots import PAIRS, TILES, sheet
-from tunekit.tasks.detection.metrics import LEVELS, Outcome, precisions
-from tunekit.tasks.detection.module import DetectionModule
-from tunekit.training.drawing import as_picture, class_colours, confusion_matrix, render_figure
+from tunekit.tasks.detection.data import Dataset
+from tunekit.training.drawing import (
+    as_picture,
+    as_tile,
+    class_colours,
+    confusion_matrix,
+    labelled_boxes,
+    render_figure,
+)
+
+if TYPE_CHECKING:  # `init` draws its preview without waiting for torch.
+    from torch import Tensor
+
+    from tunekit.tasks.detection.metrics import Outcome
+    from tunekit.tasks.detection.module import DetectionModule
 
 _MAX_CURVES = 15
 _IGNORED = -1
+_PREVIEWED, _MOST_NAMED = 12, 30
+"""Of more boxes in an image, only the colours tell the classes."""
 
 
-def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
+def preview(dataset: Dataset) -> Image.Image:
+    """Return a contact sheet of images from all splits, with their true boxes."""
+    rows, classes = used_rows(dataset.splits), dataset.classes
+    strata = rarest_classes(*dataset.occurrences(rows), len(dataset.names))
+    shown, tiles = examples(rows, strata[rows], _PREVIEWED), []
+    colours, shapes = class_colours(len(classes)), dataset.store.original_shapes()
+    for row, pixels in zip(shown, next(dataset.store.read([shown])), strict=True):
+        picture, truth = as_tile(pixels), dataset.boxes.of(row)
+        corners = truth.corners * np.tile(picture.size / shapes[row][::-1], 2)
+        is_named = len(corners) <= _MOST_NAMED
+        boxes = [
+            (box, classes[code] if is_named else "", colours[code])
+            for box, code in zip(corners.tolist(), truth.labels, strict=True)
+        ]
+        tiles.append((labelled_boxes(picture, boxes), str(dataset.names[row])))
+    return sheet("The boxes, as they were read", tiles, classes)
+
+
+def pictures(module: "DetectionModule") -> Iterator[tuple[str, Image.Image]]:
     """Yield named pictures of the validation split."""
     classes = module.dataset.classes
     rng = np.random.default_rng(0)
     outcomes = module.outcomes(module.splits["val"])
     rows, results = np.array(list(outcomes)), list(outcomes.values())
-    yield "precision_recall", _curves(precisions(results, len(classes)), classes)
+    yield "precision_recall", _curves(results, classes)
     yield "confusion", confusion_matrix(module.matching.confusion(results), [*classes, "(nothing)"])
 
     wrong = np.array([np.count_nonzero(np.diff(module.matching.pairs(*r))) for r in results])
@@ -46,7 +79,7 @@ def pictures(module: DetectionModule) -> Iterator[tuple[str, Image.Image]]:
 
 
 def _pair(
-    module: DetectionModule, row: int, outcome: Outcome, wrong: int
+    module: "DetectionModule", row: int, outcome: "Outcome", wrong: int
 ) -> Iterator[tuple[Image.Image, str]]:
     image = next(module.loader.whole(np.array([row]), 1)).images[0]
     scale = np.tile((image.shape[1:] / module.loader.originals[row])[::-1], 2)
@@ -60,7 +93,7 @@ def _pair(
 
 
 def _boxed(
-    image: Tensor,
+    image: "Tensor",
     corners: np.ndarray,
     labels: Sequence[int],
     classes: int,
@@ -77,8 +110,13 @@ def _boxed(
     return picture
 
 
-def _curves(table: np.ndarray, classes: Sequence[str]) -> Image.Image:
+def _curves(results: list["Outcome"], classes: Sequence[str]) -> Image.Image:
     """Plot precision against recall. Of many classes, only the weakest are shown."""
+    from matplotlib.figure import Figure
+
+    from tunekit.tasks.detection.metrics import LEVELS, precisions
+
+    table = precisions(results, len(classes))
     figure = Figure((11, 4.4), layout="constrained")
     colours = np.array(class_colours(len(classes))) / 255
     means = table.mean(axis=(0, 1))
