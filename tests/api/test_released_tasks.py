@@ -146,3 +146,15 @@ def test_the_paused_search_goes_on_in_a_wider_space(released):
     assert list(epochs) == [(1, 2), (1, 3), (2, 1), (2, 2), (2, 3)]
     assert [trial.params["dropout"] == 0.1 for trial in result.trials] == [True, True, False]
     assert result.best.model_uri
+
+
+@pytest.mark.parametrize("released", ["classification"], indirect=True)
+def test_a_search_on_roboflows_copies_says_why_it_cannot_go_on(released):
+    """The release took no notice of names, so it would have split these files as it did."""
+    for number, file in enumerate(sorted(released.data.rglob("*.png"))):
+        file.rename(file.with_name(f"{number // 2:03}_png.rf.{number:032x}.png"))
+    with pytest.raises(tunekit.UserError, match=r"earlier version.*split differs.*--fresh"):
+        search_again(released, "paused")
+    assert tunekit.show(released.folder / "paused").status == "interrupted"
+    tunekit.predict(released.folder / "finished", [released.data], out="out")
+    assert content_of(Path("out/predictions.csv"))

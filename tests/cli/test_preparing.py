@@ -81,8 +81,8 @@ def test_check_describes_the_data_overfits_and_estimates():
     assert "the loss fell" in lines["Training"] and "for 6 trials" in lines["Time"]
     assert lines["Next"].endswith("search spec.yaml --data set")
     assert lines["Files"] == "76 files: 76 .png" and lines["Left"].endswith("nothing")
-    assert lines["Preview"].startswith("runs/spec.preview.png")
-    assert [file.name for file in Path("runs").iterdir()] == ["spec.preview.png"]
+    assert lines["Preview"].startswith("runs/spec-set.preview.png")
+    assert [file.name for file in Path("runs").iterdir()] == ["spec-set.preview.png"]
 
 
 @pytest.mark.usefixtures("fork_servers")

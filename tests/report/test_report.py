@@ -6,6 +6,7 @@ import math
 import random
 import re
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ from support.commands import wait_for
 from support.replay import opening, replay
 
 import tunekit
+from tunekit.api.result import summarise
 from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
 from tunekit.ledger.folder import SearchFolder
@@ -91,6 +93,23 @@ def test_advice_names_an_edge_a_rising_curve_and_what_the_failures_share():
     assert "Only they had kind = bad" in advice
     narrowed = narrowed_spec(state, space)["space"]
     assert narrowed["n"]["int"][1] == 9 and narrowed["kind"]["choice"] == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("score", "said"),
+    [(0.0, "score is 0"), (0.9, "is no better"), (0.92, "not clearly better"), (0.96, None)],
+)
+def test_a_search_that_has_learned_nothing_says_so(score, said):
+    state, space = simulated(lambda params, epoch: score, trials=3)
+    spec = state.opened.spec | {"task": "classification"}
+    facts = {"Left out": "2 .txt"}
+    state.opened = replace(state.opened, spec=spec, guesses={"score": [0.9, 0.95]}, data=facts)
+    warning = summarise(SearchFolder(Path("search").resolve()), state).to_dict()["no_learning"]
+    if said:
+        assert said in warning and "contact sheet" in warning
+        assert advice_on(state, space) == warning
+    else:
+        assert warning is None and "<dd>2 .txt</dd>" in rendered(state)
 
 
 def test_a_gain_within_the_noise_is_said_first_and_last():

@@ -135,6 +135,8 @@ class SearchResult:
     """The best trial of each backbone, best first, if the search has compared several."""
     next_step: str | None = None
     """What a search in stages would do with a larger `search.time`."""
+    no_learning: str | None = None
+    """A warning with its remedy, if the best score is zero or what guessing would give."""
 
     @property
     def baseline(self) -> TrialResult | None:
@@ -225,6 +227,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
     spec = state.opened.spec
     uri = recorded_uri(state)
     location = Location.read(folder, uri)
+    finding = formatting.describe_no_learning(state)
     return SearchResult(
         name=spec["name"],
         task=spec["task"],
@@ -249,6 +252,7 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         has_new_defaults=state.has_new_defaults,
         backbones=list(map(_trade_off, formatting.best_by_backbone(state))),
         next_step=formatting.describe_next_step(state.next_step) if state.next_step else None,
+        no_learning=finding and f"{finding}. {formatting.advise_on_no_learning(state)}",
     )
 
 

@@ -66,6 +66,8 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield from _winner_files(result, result.best)
     for text in formatting.trial_cautions({trial.number: trial.caution for trial in result.trials}):
         yield "Caution", text
+    if result.no_learning:
+        yield "Caution", result.no_learning
     if result.ended_early:
         yield "Ended early", result.ended_early
     if result.next_step:

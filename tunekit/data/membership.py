@@ -42,6 +42,20 @@ class Membership:
             counts[name], digests = int(held.sum()), digests[~held]
         return {name: count for name, count in counts.items() if count}
 
+    def difference_from(self, earlier: "Membership") -> str | None:
+        """Return in words how the samples or their splits differ, if they do."""
+        before, now = (each.digests[each.splits >= 0] for each in (earlier, self))
+        if len(before) != len(now):
+            return f"there were {len(before):,} samples, and there are now {len(now):,}"
+        if altered := np.count_nonzero(~np.isin(now, before)):
+            return f"the content differs in {altered:,} of {len(now):,} samples"
+        places = (
+            np.isin(self.digests[self.splits == n], earlier.digests[earlier.splits == n])
+            for n in range(len(SPLITS))
+        )
+        moved = sum(np.count_nonzero(~stayed) for stayed in places)
+        return f"the split differs for {moved:,} of {len(now):,} samples" if moved else None
+
     def is_split_like(self, other: "Membership") -> bool:
         """Whether each row is in the same split as in `other`."""
         return np.array_equal(self.splits, other.splits)

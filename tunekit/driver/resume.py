@@ -18,8 +18,16 @@ from tunekit.spec.model import Spec
 from tunekit.spec.sections import ADJUSTABLE
 from tunekit.spec.space import Dimension, Node
 from tunekit.spec.space_reader import space_of
+from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.registry import TASKS
 
+READING = 2
+"""The version of the rules by which data is read. It grows when any data is read otherwise."""
+
+_NEW_RULES = (
+    "keeps Roboflow's copies of a photo on one side of a split, scales 16-bit and float images by "
+    "the data's own range, keeps all bands, and reads more files and kinds of label"
+)
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
     *("format", "resources", "runtime", "tracking", "training.cuda_graphs"),
@@ -77,18 +85,34 @@ def check_same_spec(
 
 
 def check_same_data(
-    folder: SearchFolder, earlier: SearchState, spec: Spec, fingerprint: str | None
+    folder: SearchFolder, earlier: SearchState, spec: Spec, prepared: Prepared
 ) -> None:
     """Raise `UserError` if the data is not what the search in `folder` has run on."""
-    if earlier.opened.fingerprint != fingerprint:
-        changed = "the data has changed, or a file of weights that the spec names,"
-        if is_wider(earlier, spec):
-            changed = "the wider space names other weights or data, or the data has changed,"
-        raise IncompatibleSearch(
-            f"{changed} since the search in {folder.address()} began. {_REMEDY}"
-        )
-    if data := data_to_list(folder, spec, fingerprint):
+    if earlier.opened.fingerprint != prepared.fingerprint:
+        raise IncompatibleSearch(_describe_other_data(folder, earlier, spec, prepared))
+    if data := data_to_list(folder, spec, prepared.fingerprint):
         check_listing(folder, data, crashed=earlier.closed is None, remedy=_REMEDY)
+
+
+def _describe_other_data(
+    folder: SearchFolder, earlier: SearchState, spec: Spec, prepared: Prepared
+) -> str:
+    """Say what differs in the data, why that may be, and what can still be done."""
+    changed = "the data has changed, or a file of weights that the spec names,"
+    if is_wider(earlier, spec):
+        changed = "the wider space names other weights or data, or the data has changed,"
+    text = f"{changed} since the search in {folder.address()} began"
+    before, now = folder.read_membership(), prepared.membership
+    difference = now.difference_from(before) if before and now else None
+    if earlier.opened.reading < READING and now:
+        return (
+            f"the search in {folder.address()} began with an earlier version of tunekit, and its "
+            f"data is now read differently, or else the data has changed: "
+            f"{difference or 'its labels or classes are others, or a file of weights is'}. "
+            f"New scores cannot be mixed with those on other data. This version {_NEW_RULES}. "
+            f"The search can still be shown, and its winner predicts as before. {_REMEDY}"
+        )
+    return f"{text}: {difference}. {_REMEDY}" if difference else f"{text}. {_REMEDY}"
 
 
 def data_to_list(folder: SearchFolder, spec: Spec, fingerprint: str | None) -> Path | None:

@@ -21,6 +21,7 @@ from tunekit.driver.job_setup import create_job_config
 from tunekit.driver.loop import Driver
 from tunekit.driver.outcome import closing_event
 from tunekit.driver.resume import (
+    READING,
     adds_scores,
     check_resumable,
     check_same_data,
@@ -117,7 +118,7 @@ class SearchRun:
         changed = check_resumable(
             self.folder, earlier, self.spec, self.code, self.retry_failed, self.accept_changes
         )
-        check_same_data(self.folder, earlier, self.spec, self.prepared.fingerprint)
+        check_same_data(self.folder, earlier, self.spec, self.prepared)
         if changed:
             logger.warning("%s since the search last ran", describe_changed(changed))
         return changed
@@ -151,6 +152,9 @@ class SearchRun:
             pausable=prepared.is_class,
             suggests=prepared.adapter == "optuna",
             by_folds=prepared.by_folds,
+            reading=READING,
+            data=prepared.describe(),
+            guesses=prepared.guesses,
         )
         if earlier and earlier.scored(1) and not adds_scores(earlier, spec, self.retry_failed):
             return replace(opened, code=earlier.opened.code)  # The scores remain that code's.

@@ -53,6 +53,12 @@ class SearchOpened(Event):
     """Whether the trainer is an Optuna objective, which names its parameters as it runs."""
     by_folds: bool = False
     """Whether each epoch is a fold and reports on all folds so far, so that the latest counts."""
+    reading: int = 1
+    """The version of the rules by which a built-in task has read and split its data."""
+    data: dict[str, str] = field(default_factory=dict)
+    """Facts about a built-in task's data, by heading."""
+    guesses: dict[str, list[float]] = field(default_factory=dict)
+    """For some metrics, the score of a constant answer, and what guesses may reach by luck."""
 
     @property
     def is_class(self) -> bool:

@@ -9,7 +9,13 @@ from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
-from tunekit.report.formatting import format_score, format_value, name_defaults
+from tunekit.report.formatting import (
+    advise_on_no_learning,
+    describe_no_learning,
+    format_score,
+    format_value,
+    name_defaults,
+)
 from tunekit.report.narrowing import MIN_TRIALS_TO_NARROW, edge_side
 from tunekit.spec.space import Choice, Dimension, Range
 
@@ -50,6 +56,8 @@ def advise(
     `dimensions` are the searched parameters, and `shares` are their `importances`.
     """
     found = list(_on_failures(state, dimensions))
+    if finding := describe_no_learning(state):  # Advice on tuning would only mislead.
+        return [Advice(f"{finding}.", advise_on_no_learning(state)), *found]
     if winner := state.winner():
         found += [*_on_certainty(state), *_on_curve(state, winner)]
         if len(state.leaders(MIN_TRIALS_TO_NARROW)) == MIN_TRIALS_TO_NARROW:

@@ -101,6 +101,37 @@ def read_findings(folder: SearchFolder, state: SearchState) -> dict[str, str]:
     return json.loads(text or "{}")
 
 
+def describe_no_learning(state: SearchState) -> str | None:
+    """Return a sentence if the best score is zero, or what guessing would give."""
+    winner, goal, guesses = state.winner(), state.goal, state.opened.guesses
+    if winner is None or winner.best is None or state.closed is None:
+        return None
+    if goal.mode == "max" and not any(trial.value for trial in state.trials):
+        return f"Every trial's {goal.metric} is 0"
+    scores = winner.best.metrics
+    metric = next(
+        (name for name in [goal.metric, *guesses] if name in guesses and name in scores), ""
+    )
+    if not metric or scores[metric] > guesses[metric][1]:
+        return None
+    score, guessed = scores[metric], guesses[metric][0]
+    how = "no better" if round(score, 6) <= round(guessed, 6) else "not clearly better"
+    return (
+        f"The best {metric}, {format_score(score)}, is {how} than the {format_score(guessed)} of "
+        "always giving one answer, such as the commonest class"
+    )
+
+
+def advise_on_no_learning(state: SearchState) -> str:
+    """Return what to do about the finding of `describe_no_learning`."""
+    if is_own_code(state.opened.spec["task"]):
+        return "See whether the code computes the metric rightly; `tunekit check` runs one epoch."
+    return (
+        "The labels may have been misread: `tunekit check` with the same spec says what was read "
+        "as what, and saves a contact sheet with the labels drawn on."
+    )
+
+
 def describe_confirmation(confirmed: Confirmed, metric: str) -> str:
     """Return the winner's mean on fresh seeds, with its interval and the trials that fell out."""
     low, high = map(format_score, confirmed.interval)
@@ -318,6 +349,8 @@ def headline(state: SearchState) -> str:
 def facts(state: SearchState) -> Iterator[tuple[str, str]]:
     """Yield the facts behind the `headline`, as pairs of a heading and a text."""
     metric, delivery = state.goal.metric, state.delivery()
+    if finding := describe_no_learning(state):
+        yield "Caution", finding
     if (winner := state.winner()) and winner.best:
         yield (
             "Best epoch",

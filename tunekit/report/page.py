@@ -23,6 +23,7 @@ from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.durations import format_duration
 from tunekit.spec.space import Dimension, flatten, searched
 from tunekit.spec.space_reader import space_of
+from tunekit.training.lettering import KEY_SUFFIX
 
 _LEADERS = 10
 _MAX_PARAMETERS = 24
@@ -62,6 +63,7 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
         scatters=_scatters(state, dimensions, shares),
         failures=group_failures(state),
         pictures=pictures,
+        key=_key(folder, state),
         left_out=left_out,
         advice=advise(state, dimensions, shares),
         next_space=as_yaml({"space": narrowed["space"]}) if narrowed else None,
@@ -128,10 +130,21 @@ def _scatters(
     return {n: charts.against_score(state, n, dimensions[n]) for n in names[:_MAX_PARAMETERS]}
 
 
+def _picture_files(folder: SearchFolder, state: SearchState) -> list[Path]:
+    winner = state.winner()
+    return folder.files(folder.pictures(winner.number)) if winner else []
+
+
+def _key(folder: SearchFolder, state: SearchState) -> list[str]:
+    """Return a line for each code that stands for a name in the winner's pictures."""
+    files = (file for file in _picture_files(folder, state) if file.name.endswith(KEY_SUFFIX))
+    texts = ((folder.read(file) or b"").decode(errors="replace") for file in files)
+    return sorted({line for text in texts for line in text.splitlines()})
+
+
 def _pictures(folder: SearchFolder, state: SearchState) -> tuple[dict[str, bytes], int]:
     """Return the winner's pictures as WebP by name, and how many were too large or unreadable."""
-    winner = state.winner()
-    files = folder.files(folder.pictures(winner.number)) if winner else []
+    files = [file for file in _picture_files(folder, state) if not file.name.endswith(KEY_SUFFIX)]
     pictures = {}
     bytes_left = _MAX_PICTURE_BYTES
     for file in files:
