@@ -8,7 +8,7 @@ from typing import get_args
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import exports, samples
+from support import drawn, exports, samples
 from support.exports import write
 from support.videos import write_video
 
@@ -57,9 +57,21 @@ EXAMPLES = {
     ("folders", CLASSES): [samples.folders],
     ("csv", CLASSES): [samples.sheet],
     ("parquet", CLASSES): [samples.parquet, parquet_of_paths],
-    ("coco", BOXES): [exports.coco, exports.roboflow],
+    ("coco", BOXES): [exports.coco, exports.roboflow, drawn.coco_outlines],
     ("voc", BOXES): [exports.voc],
-    ("yolo", BOXES): [exports.yolo, yolo_with_whole_lists, samples.darknet],
+    ("yolo", BOXES): [exports.yolo, yolo_with_whole_lists, samples.darknet, drawn.bare_yolo],
+    ("coco", MASKS): [drawn.coco_outlines],
+    ("yolo", MASKS): [drawn.yolo_outlines],
+    **{
+        (writer.__name__, kind): [writer]
+        for writer in (drawn.labelme, drawn.cvat, drawn.label_studio)
+        for kind in (BOXES, MASKS)
+    },
+    ("createml", BOXES): [drawn.createml],
+    ("dota", BOXES): [drawn.dota],
+    ("csv", BOXES): [drawn.box_sheet],
+    ("rle", MASKS): [drawn.rle_sheet],
+    ("objects", MASKS): [drawn.object_masks],
     ("pairs", MASKS): [
         samples.listed_masks,
         samples.masks_by_name,
@@ -104,18 +116,14 @@ def files_in(root):
     return {str(file) for file in root.rglob("*") if file.is_file()}
 
 
-def test_each_reader_has_a_name_of_its_own_and_examples():
-    assert len({reader.name for reader in READERS}) == len(READERS)
+def test_each_reader_has_examples():
     assert {(reader.name, kind) for reader in READERS for kind in reader.kinds} == set(EXAMPLES)
 
 
 @pytest.mark.parametrize("kind", SETTINGS, ids=lambda kind: kind.name)
 def test_a_spec_can_choose_among_the_readers_of_its_task(kind):
     names = {reader.name for reader in READERS if kind in reader.kinds}
-    if field := SETTINGS[kind].model_fields.get("format"):
-        assert set(get_args(field.annotation)) == {"auto", *names}
-    else:
-        assert len(names) == 1
+    assert set(get_args(SETTINGS[kind].model_fields["format"].annotation)) == {"auto", *names}
 
 
 @each_reader
@@ -131,10 +139,8 @@ def test_a_reader_passes_over_other_files_and_is_named_in_the_error(reader, kind
 
 @each_example
 def test_the_right_reader_is_chosen(name, kind, root):
-    [reader] = [
-        each(ReadRequest(root, kind, ReadOptions())) for each in READERS if each.name == name
-    ]
-    own, chosen = reader.read(reader.find()), listed(kind, root)
+    own, chosen = listed(kind, root, format=name), listed(kind, root)
+    assert chosen.origin == (root, name)
     assert chosen.table.equals(own.table, check_metadata=True)
     assert chosen.used_files() == own.used_files()
 
@@ -200,3 +206,19 @@ def test_an_image_that_parquet_names_is_decoded_again_when_it_changes(tmp_path):
     before = samples.read_classes(root).fingerprint()
     exports.photo(next(root.glob("images/red/*")))
     assert samples.read_classes(root).fingerprint() != before
+
+
+@pytest.mark.parametrize(
+    ("kind", "writer", "task"),
+    [
+        (BOXES, samples.masks_by_name, "segmentation"),
+        (MASKS, exports.voc, "detection"),
+        (MASKS, exports.coco, "detection"),
+        (BOXES, samples.folders, "classification"),
+        (MASKS, raw_videos, "vad"),
+    ],
+)
+def test_data_for_another_task_names_that_task(tmp_path, kind, writer, task):
+    writer(tmp_path / "data")
+    with pytest.raises(UserError, match=f"for the task {task}"):
+        listed(kind, tmp_path / "data")

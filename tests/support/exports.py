@@ -1,6 +1,7 @@
 """The same few labelled images, written as each annotation tool would."""
 
 import json
+from pathlib import Path
 
 from support.images import picture
 
@@ -111,3 +112,16 @@ def edit(file, old, new):
     text = file.read_text(encoding="utf-8")
     assert old in text
     write(file, text.replace(old, new, 1))
+
+
+def scenes_of(dataset):
+    def boxes(row):
+        truth = dataset.boxes.of(row)
+        labels = [dataset.classes[label] for label in truth.labels]
+        return [(name, *box) for name, box in zip(labels, truth.corners.tolist(), strict=True)]
+
+    return {
+        split: {Path(str(dataset.names[row])).stem: boxes(row) for row in rows}
+        for split, rows in dataset.splits.items()
+        if len(rows)
+    }

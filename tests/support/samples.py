@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from support import exports, masks, videos
+from support import drawn, exports, masks, videos
 from support.exports import write
 from support.images import class_folders
 from tunekit.data.cache import cache_folder
@@ -36,13 +36,15 @@ def read_classes(root):
     return classification.open_dataset(ClassificationData(path=str(root)), 16, 0, cache_folder())
 
 
-def read_boxes(root):
-    return TASKS["detection"].open_dataset(DetectionData(path=str(root)), 16, 0, cache_folder())
+def read_boxes(root, **data):
+    return TASKS["detection"].open_dataset(
+        DetectionData(path=str(root), **data), 16, 0, cache_folder()
+    )
 
 
-def read_masks(root):
+def read_masks(root, **data):
     return TASKS["segmentation"].open_dataset(
-        SegmentationData(path=str(root)), 16, 0, cache_folder()
+        SegmentationData(path=str(root), **data), 16, 0, cache_folder()
     )
 
 
@@ -161,6 +163,8 @@ SAMPLES = {
     "yolo": (exports.yolo, read_boxes),
     "yolo with lists": (yolo_with_lists, read_boxes),
     "darknet": (darknet, read_boxes),
+    **{f"{w.__name__} boxes": (w, read_boxes) for w in drawn.FOR_BOXES if w not in drawn.FOR_BOTH},
+    **{f"{w.__name__} masks": (w, read_masks) for w in drawn.FOR_MASKS},
     **{name: (named_masks(name), read_masks) for name in CLASS_FILES},
     "listed masks": (listed_masks, read_masks),
     "masks by name": (masks_by_name, read_masks),

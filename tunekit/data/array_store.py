@@ -20,13 +20,14 @@ from tunekit.data.cache import (
     mark_used,
 )
 from tunekit.data.formats.array_files import VOLUME_KEYS, read_array
-from tunekit.data.formats.mask_files import read_mask
+from tunekit.data.formats.listing import MaskListing
+from tunekit.data.formats.mask_files import MaskSource
 from tunekit.data.parallel import map_ahead
 from tunekit.data.splits import Rows
 from tunekit.data.store import pixel_digest, why_unreadable
 from tunekit.progress import with_progress
 
-_VERSION = 2
+_VERSION = 3
 _FILE = "arrays.arrow"
 _CODEC = "zstd"
 _MASKS_PER_BATCH = 16
@@ -66,10 +67,13 @@ class MaskStore(_Arrays):
     """Masks with their files' own values, so that a change of classes needs no new decoding."""
 
     @classmethod
-    def of(cls, files: Sequence[str], cache: Path) -> "MaskStore":
-        """Return the store of the masks in `files`, and build it if need be."""
-        readers = [(file, partial(_mask_row, file)) for file in files]
-        return cls(_built("masks", readers, len(files), _MASKS, cache))
+    def of(cls, listing: MaskListing, cache: Path, rows: Sequence[int] = ()) -> "MaskStore":
+        """Return the store of a listing's masks, or of those in `rows`, and build it if need be."""
+        masks = [listing.masks[row] for row in rows] or listing.masks
+        readers = [(mask.name, partial(_mask_row, mask)) for mask in masks]
+        key = [listing.recipe, [mask.name for mask in masks]]
+        files = [*listing.files, *listing.label_files]
+        return cls(_built("masks", readers, [key, file_stamps(files)], _MASKS, cache))
 
     def places(self, row: int) -> NDArray[np.uint8]:
         """Return for each pixel a position in the row's `indexes`, `colours` and `counts`."""
@@ -89,7 +93,8 @@ class VolumeStore(_Arrays):
         """
         shaped = zip(files, map(tuple, masks.shapes), strict=True)
         readers = [(file, partial(_volume_row, file, shape)) for file, shape in shaped]
-        return cls(_built("volumes", readers, masks.entry.name, _VOLUMES, cache))
+        key = [[masks.entry.name], file_stamps(files)]
+        return cls(_built("volumes", readers, key, _VOLUMES, cache))
 
     def original_shapes(self) -> NDArray[np.int64]:
         """Return each volume's depth, height and width, as (volumes, 3)."""
@@ -116,13 +121,12 @@ _RowReader = Callable[[], dict[str, Any]]
 def _built(
     noun: str,
     readers: Sequence[tuple[str, _RowReader]],
-    key: object,
+    key: Sequence[Iterable[Any]],
     schema: pa.Schema,
     cache: Path,
 ) -> Path:
-    """Return the cache's entry that has a row from each file's reader, and build it if need be."""
-    stamps = digest(file_stamps(file for file, _ in readers))
-    entry = cache / "images" / digest([_VERSION, noun, key, stamps])
+    """Return the cache's entry that has a row from each named reader, and build it if need be."""
+    entry = cache / "images" / digest([_VERSION, noun, *map(digest, key)])
 
     def row(named: tuple[str, _RowReader]) -> pa.RecordBatch:
         try:
@@ -141,8 +145,8 @@ def _built(
     return entry
 
 
-def _mask_row(file: str) -> dict[str, Any]:
-    mask = read_mask(file)
+def _mask_row(source: MaskSource) -> dict[str, Any]:
+    mask = source.read()
     places, values = mask.places.tobytes(), repr([mask.indexes, mask.colours]).encode()
     return mask._asdict() | {
         # A volume gives so many crops that each must be read without the rest.

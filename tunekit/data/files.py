@@ -23,6 +23,7 @@ _SPLITS = {
 }
 _SPLIT_WORDS = {word: split for split, words in _SPLITS.items() for word in words}
 _SNIFFED_BYTES = 1 << 16
+_ORIGINALS, _CONVERTED = (".heic", ".heif", ".dcm"), (".jpg", ".jpeg", ".png")
 _IGNORED_PREFIXES = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
 
 
@@ -55,9 +56,18 @@ def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirE
             if entry.is_dir()
             or (entry.name.lower().endswith(suffixes) and (entry.is_file() or not is_pipe(entry)))
         ]
-    return sorted(
-        (e for e in kept if not e.name.startswith(_IGNORED_PREFIXES)), key=attrgetter("name")
-    )
+    kept = [entry for entry in kept if not entry.name.startswith(_IGNORED_PREFIXES)]
+    return sorted(_each_image_once(kept) if ".jpg" in suffixes else kept, key=attrgetter("name"))
+
+
+def _each_image_once(entries: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+    """Leave out contact sheets, and each HEIC or DICOM file that has a converted copy beside it."""
+    names = [entry.name.lower() for entry in entries]
+    copies = {name.rpartition(".")[0] for name in names if name.endswith(_CONVERTED)}
+    for entry, name in zip(entries, names, strict=True):
+        has_copy = name.endswith(_ORIGINALS) and name.rpartition(".")[0] in copies
+        if not has_copy and not name.endswith(".preview.png"):
+            yield entry
 
 
 def is_pipe(file: str | os.PathLike[str]) -> bool:

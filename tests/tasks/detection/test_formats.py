@@ -9,6 +9,7 @@ from support.exports import (
     edit,
     photo,
     roboflow,
+    scenes_of,
     voc,
     voc_in_folders,
     write,
@@ -16,7 +17,7 @@ from support.exports import (
 )
 
 from tunekit.data.cache import cache_folder
-from tunekit.data.formats.box_table import CROWD, DIFFICULT, PLAIN
+from tunekit.data.formats.shapes import CROWD, DIFFICULT, PLAIN
 from tunekit.errors import UserError
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.detection.task import TASK
@@ -29,19 +30,6 @@ every_writer = pytest.mark.parametrize("writer", [coco, roboflow, voc, voc_in_fo
 
 def read(path=ROOT, **data):
     return TASK.open_dataset(DetectionData(path=str(path.resolve()), **data), 80, 0, cache_folder())
-
-
-def scenes_of(dataset):
-    def boxes(row):
-        truth = dataset.boxes.of(row)
-        labels = [dataset.classes[label] for label in truth.labels]
-        return [(name, *box) for name, box in zip(labels, truth.corners.tolist(), strict=True)]
-
-    return {
-        split: {Path(str(dataset.names[row])).stem: boxes(row) for row in rows}
-        for split, rows in dataset.splits.items()
-        if len(rows)
-    }
 
 
 def edit_json(change):

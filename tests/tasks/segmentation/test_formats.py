@@ -251,12 +251,6 @@ def test_an_archive_of_one_array_is_never_its_own_mask():
         read()
 
 
-def test_images_that_use_little_of_16_bits_get_a_note():
-    for number, file in enumerate(pairs(ROOT, "images/{}.png").glob("images/*")):
-        Image.fromarray(stripes(number).astype(np.uint16) * 1500).save(file)
-    assert "reach only 12 of 255" in read().notes[0]
-
-
 def test_an_array_of_objects_is_never_unpickled():
     np.save(volumes(ROOT) / "case0.npy", np.array([{}], object))
     assert "case0.npy" in read().unreadable[0]

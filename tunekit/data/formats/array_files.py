@@ -1,4 +1,4 @@
-"""Read volumes, masks and features from NumPy's files, which are never allowed to run code."""
+"""Read volumes, masks and features from files of arrays, which are never allowed to run code."""
 
 import math
 from contextlib import suppress
@@ -9,6 +9,7 @@ import numpy as np
 
 from tunekit.data.decoding import MAX_PIXELS, TooManyPixels, mapped, unpack
 from tunekit.data.files import printable, some
+from tunekit.data.nifti import NIFTI_SUFFIXES, read_nifti
 from tunekit.errors import UserError
 
 VOLUME_KEYS = ("image", "img", "volume", "vol", "data", "input", "x")
@@ -27,7 +28,7 @@ def read_array(file: str, keys: tuple[str, ...]) -> np.ndarray:
 
     Raises `TooManyPixels` past the limit, and `ValueError` if it holds no numbers.
     """
-    loaded = mapped(file)
+    loaded = read_nifti(file) if file.lower().endswith(NIFTI_SUFFIXES) else mapped(file)
     if not isinstance(loaded, np.ndarray):
         with loaded as archive:
             named = [name for key in keys for name in archive.files if name.lower() == key]

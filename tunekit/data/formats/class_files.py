@@ -40,6 +40,14 @@ def _supervisely(file: Path) -> Named:
     return {entry["title"]: entry["color"] for entry in json.loads(read_text(file))["classes"]}
 
 
+def _decathlon(file: Path) -> Named:
+    """Read `labels`, in which the Medical Decathlon has the values first, and nnU-Net the names."""
+    labels = json.loads(read_text(file))["labels"]
+    if all(map(str.isdecimal, labels)):
+        return {name: int(value) for value, name in labels.items()}
+    return {name: int(value) for name, value in labels.items()}
+
+
 def _cvat(file: Path) -> Named:
     """Read lines of `name:red,green,blue::`."""
     lines = (line.split(":") for line in _lines(file) if not line.startswith("#"))
@@ -79,6 +87,7 @@ def _tidy(name: str) -> str:
 
 _READERS: dict[str, Callable[[Path], Named]] = {
     **dict.fromkeys(["classes.json", "meta.json"], _supervisely),
+    "dataset.json": _decathlon,
     "labelmap.txt": _cvat,
     **dict.fromkeys(["classes.txt", "class_names.txt", "codes.txt"], _names),
     **dict.fromkeys(["class_dict.csv", "_classes.csv", "classes.csv"], _table),

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tunekit.data.decoding import Source
 from tunekit.data.files import printable
+from tunekit.data.formats.mask_files import MaskSource
 from tunekit.data.formats.tree import folder_of
 from tunekit.data.splits import group_finder
 
@@ -51,17 +52,22 @@ class ImageListing(Listing):
     """Gives the images in the table's order. It is called only if a store has to be built."""
     whole: bool = False
     """Whether labels reach the images' edges. The store's side then bounds their longer side."""
+    label_frame: str = "auto"
+    """Whether boxes are for the `upright` or the `stored` images. With `auto`, their frames say."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskListing(ImageListing):
-    """A listing of images or volumes that each have a mask file."""
+    """A listing of images or volumes that each have a mask."""
 
     root: Path
-    masks: list[str]
-    """The path of each row's mask, from `root`."""
-    class_file: Path | None
+    masks: Sequence[MaskSource]
+    class_file: Path | None = None
     """The file that seems to name the classes."""
+    classes: Mapping[str, int] = field(default_factory=dict)
+    """The value of each class in masks that are drawn from shapes."""
+    recipe: str = ""
+    """The settings on which such masks depend, besides the files."""
     are_volumes: bool
 
 
@@ -71,12 +77,14 @@ class VideoEntry:
 
     name: str
     files: dict[str, list[str]]
-    """The absolute paths of each stream's files. A stream has one, or one for each crop."""
+    """The absolute paths of each stream's one file, or of its crops, or of its frames."""
     is_anomalous: bool
     split: str | None
     group: str | None
     frames: int | None
     spans: Spans | None
+    times: tuple[tuple[float, float], ...] | None = None
+    """A video file's anomalous spans in seconds. Decoding tells which frames they are."""
 
     def digest(self) -> int:
         """Return a number that is equal for copies of the video.

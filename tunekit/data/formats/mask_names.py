@@ -22,6 +22,7 @@ _MASK_ENDS = f"{_MASK}|l|m"
 _PREFIX = re.compile(rf"^({_MASK}|{_OTHER})(?:[-_. ]|(?=\d))")
 _SUFFIX = re.compile(rf"((?:[-_. ]|(?<=\d))({_MASK_ENDS}|{_OTHER})|_0000)$")
 _NEITHER = re.compile(r"segmentationobject|instanceids|visuali[sz]ation|overlay|_viz\.")
+_TRACED = re.compile(r"(?i)(1st_)?manual1?")
 _PREFERRED = ["labeltrainids", "labelids"]
 
 
@@ -57,12 +58,23 @@ class PairCandidate:
 
 
 def pair_by_name(tree: FileTree, marker: str | None) -> tuple[dict[str, str], list[str]]:
-    """Return each image's mask, and notes on the files that are left over."""
+    """Return each image's mask, and notes on the files that are left over.
+
+    A folder of manual tracings has the masks, even beside one called `mask`, which in sets of
+    retinal images has the field of view.
+    """
     names = [name for name in tree.ending(*PIXEL_SUFFIXES) if not _NEITHER.search(name.lower())]
+    folders = {folder for path in set(map(folder_of, names)) for folder in path.split("/")}
+    if not marker and (traced := sorted(filter(_TRACED.fullmatch, folders))):
+        pairs, notes = pair_by_name(tree, traced[0])
+        if pairs:
+            return pairs, notes
     pairs = dict(_cases(names, marker))
     paired = {*pairs, *pairs.values()}
     files = [PairCandidate.of(name, marker) for name in names if name not in paired]
     keys: list[Callable[[PairCandidate], str]] = [lambda file: file.stem, lambda file: file.bare]
+    if marker:  # Such masks may share nothing with their images but a number.
+        keys.append(lambda file: next(iter(re.findall(r"\d+", file.bare)), file.name))
     for key in keys:
         namesakes = defaultdict(list)
         for file in files:

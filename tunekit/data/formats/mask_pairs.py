@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tunekit.data.files import noted, numbered_lines, read_start, split_called
+from tunekit.data.decoding import IMAGE_SUFFIXES
+from tunekit.data.files import noted, numbered_lines, read_start, shown, split_called
 from tunekit.data.formats.class_files import find_class_file
 from tunekit.data.formats.listing import MaskListing, base_table
+from tunekit.data.formats.mask_files import SavedMask, read_painted
 from tunekit.data.formats.mask_names import PairCandidate, pair_by_name
 from tunekit.data.formats.reader import MASKS, Reader
 from tunekit.data.formats.split_lists import ImagesBySplit, split_lists
-from tunekit.data.formats.tree import ARRAY_SUFFIXES, PIXEL_SUFFIXES, FileTree, folder_of
+from tunekit.data.formats.tree import PIXEL_SUFFIXES, VOLUME_SUFFIXES, FileTree, folder_of
 from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
 from tunekit.errors import UserError
 
 _SUFFIX = "|".join(map(re.escape, PIXEL_SUFFIXES))
 _PATH = re.compile(rf"[^\s,;\"'][^\t,;\"]{{0,400}}?(?:{_SUFFIX})(?=[\s,;\"']|$)", re.IGNORECASE)
 _SNIFFED_BYTES = 2048
+_COMPARED_MASKS = 6
 
 
 class _Pairs(NamedTuple):
@@ -38,18 +41,31 @@ class MaskPairsReader(Reader):
         "paths hold"
     )
     kinds = (MASKS,)
+    priority = 1  # Masks often lie beside the shapes that they were drawn from.
 
     def find(self) -> list[str]:
-        return [mask for _, _, mask in self._pairs.masks]
+        return self.request.within_path(mask for _, _, mask in self._pairs.masks)
+
+    def near_miss(self) -> str | None:
+        files = map(PairCandidate.of, self.request.tree.ending(*PIXEL_SUFFIXES))
+        if not (masks := [file.name for file in files if file.marks]):
+            return None
+        return (
+            f"{shown(masks, 1)} look like masks, but no image has such a name in the same split. "
+            "A model learns only from training images that have masks"
+        )
 
     def read(self, found: list[str]) -> MaskListing:
         tree, pairs = self.request.tree, self._pairs
         names, splits, masks = zip(*pairs.masks, strict=True)
-        arrays = [name for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
+        arrays = [name for name in names if name.lower().endswith(VOLUME_SUFFIXES)]
         if 0 < len(arrays) < len(names):
             raise UserError(
                 f"{tree.root} has both images and volumes, such as {arrays[0]}; give one kind"
             )
+        _refuse_separate_channels(tree, arrays)
+        if not self.request.options.masks:
+            _refuse_fields_of_view(tree, names, masks)
         files = list(map(tree.path, names))
         class_file = find_class_file(tree)
         return MaskListing(
@@ -60,7 +76,7 @@ class MaskPairsReader(Reader):
             notes=pairs.notes + pairs.masks.notes(),
             whole=True,
             root=tree.root,
-            masks=list(masks),
+            masks=[SavedMask(name, tree.path(name)) for name in masks],
             class_file=tree.root / class_file if class_file else None,
             are_volumes=bool(arrays),
         )
@@ -68,6 +84,35 @@ class MaskPairsReader(Reader):
     @cached_property
     def _pairs(self) -> _Pairs:
         return _find_pairs(self.request.tree, self.request.options.masks)
+
+
+def _refuse_separate_channels(tree: FileTree, volumes: Sequence[str]) -> None:
+    """Refuse nnU-Net's file for each channel, of which only the first would be paired."""
+    seconds = {name.replace("_0000.", "_0001.") for name in volumes if "_0000." in name}
+    if found := sorted(seconds.intersection(tree.ending(*VOLUME_SUFFIXES))):
+        raise UserError(
+            f"{tree.path(found[0])} is a second channel in a file of its own; "
+            "stack each case's channels into one 4-D file"
+        )
+
+
+def _refuse_fields_of_view(tree: FileTree, images: Sequence[str], masks: Sequence[str]) -> None:
+    """Refuse masks that all cover one large area, if there is another file for each image."""
+    others = sorted(set(tree.ending(*IMAGE_SUFFIXES)) - {*images, *masks})
+    if len(others) < len(masks) / 2 or len(masks) < _COMPARED_MASKS:
+        return
+    sample = masks[:: len(masks) // _COMPARED_MASKS]
+    try:
+        areas = [read_painted(tree.path(name)) for name in sample]
+    except Exception:  # The store names the masks that cannot be read.
+        return
+    is_same = all(a.shape == areas[0].shape and (a == areas[0]).mean() > 0.95 for a in areas)
+    if is_same and areas[0].mean() > 0.5:
+        raise UserError(
+            f"the masks, such as {masks[0]}, all cover the same area, so they seem to be the field "
+            f"of view. Other images are in {shown(dict.fromkeys(map(folder_of, others)))}; "
+            "with data.masks, name the text that only the true masks' paths hold"
+        )
 
 
 def _find_pairs(tree: FileTree, marker: str | None) -> _Pairs:

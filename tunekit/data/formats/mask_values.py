@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import pyarrow as pa
 
@@ -17,6 +18,9 @@ Value = int | str | None
 _MANY_LEVELS = 16
 _SOFT_EDGE = 32
 _SURE_SHARE = 0.9
+_NEARLY_ALL = 0.95
+_LEAST_GROUND, _LEAST_SHARE, _LEAST_PIXELS = 0.05, 0.001, 9
+_FEWEST_INSTANCES = 5
 _DARKEST_COLOUR = 32
 """A grey below this, in a grey file among coloured ones, is surely an index."""
 
@@ -40,6 +44,34 @@ class MaskValues:
             for value, count in zip(values, counts, strict=True):
                 totals[value] += count
         return totals
+
+    def ground_of_instances(self) -> Value:
+        """Return the background's value if the others number objects, and None if they are classes.
+
+        Objects are counted from 1 in each mask, up to varying numbers, or no two share a value.
+        """
+        ground: Value = "#000000" if self.are_colours else 0
+        totals = self.totals()
+        if totals[ground] < _LEAST_GROUND * totals.total():
+            return None
+        found = [own for each in self.by_mask if (own := set(each) - {ground, 255})]
+        counted = [len(own) for own in found if None in own or own == {*range(1, len(own) + 1)}]
+        if not self.are_colours and len(counted) >= _NEARLY_ALL * len(found):
+            is_varied = len(set(counted)) >= 3 and max(counted) >= _FEWEST_INSTANCES
+            return ground if is_varied else None
+        uses = Counter(value for own in found for value in own)
+        are_unique = sum(count == 1 for count in uses.values()) > _SURE_SHARE * len(uses)
+        has_many = len(found) >= _FEWEST_INSTANCES and len(uses) > _MANY_LEVELS
+        is_flat = sum(totals[value] >= _LEAST_PIXELS for value in uses) > _SURE_SHARE * len(uses)
+        return ground if are_unique and has_many and is_flat and None not in uses else None
+
+    def are_spread_levels(self) -> bool:
+        """Whether the values are greys that lie far apart, as classes do that are to be seen."""
+        totals = self.totals()
+        levels = sorted(value for value in totals if isinstance(value, int) and value >= 0)
+        are_apart = all(high - low >= _MANY_LEVELS for low, high in pairwise(levels))
+        are_regions = min(totals.values()) > _LEAST_SHARE * totals.total()
+        return len(levels) == len(totals) > 2 and are_apart and are_regions
 
     def parsed(self, written: int | str) -> Value:
         """Return what the masks hold for a value as someone wrote it, or None if it is no value."""

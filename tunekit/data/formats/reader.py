@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import walk
 from tunekit.data.formats.listing import ImageListing, Listing, MaskListing, VideoListing
-from tunekit.data.formats.tree import FileTree
+from tunekit.data.formats.tree import PIXEL_SUFFIXES, FileTree
 
 L = TypeVar("L", bound=Listing)
 
@@ -44,7 +43,6 @@ MASKS = LabelKind(
     MaskListing,
     columns=(),
     contents="image with a mask",
-    folder_contents="the images and the masks",
 )
 ANOMALIES = LabelKind(
     "anomalies",
@@ -92,11 +90,13 @@ class ReadRequest:
         if self.kind.folder_contents:
             return FileTree(self.path)
         folder = self.path if self.path.is_dir() else self.path.parent
-        is_bare = folder.name.lower().startswith("annot") and not any(walk(folder, IMAGE_SUFFIXES))
+        is_bare = folder.name.lower().startswith("annot") and not any(walk(folder, PIXEL_SUFFIXES))
         return FileTree(folder.parent if is_bare else folder)
 
     def within_path(self, names: Iterable[str]) -> list[str]:
         """Return those of the tree's `names` that the user gave: `path`, or what lies below it."""
+        if self.path == self.tree.root:
+            return list(names)
         return [name for name in names if (self.tree.root / name).is_relative_to(self.path)]
 
 
@@ -122,6 +122,10 @@ class Reader(ABC):
     @abstractmethod
     def find(self) -> list[str]:
         """Return files that show the data to be in this format, or none if it is not."""
+
+    def near_miss(self) -> str | None:
+        """Return why data that no reader recognises is nearly, but not quite, in this format."""
+        return None
 
     @abstractmethod
     def read(self, found: list[str]) -> Listing:

@@ -1,18 +1,40 @@
 """The list of readers, and the choice of the one that fits a folder."""
 
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
-from tunekit.data.files import Unreadable, reading, shown
+from tunekit.data.archives import ARCHIVE_SUFFIXES, is_archive, unpacked
+from tunekit.data.cache import cache_folder
+from tunekit.data.files import Unreadable, reading, shown, walk
 from tunekit.data.formats.class_csv import CsvReader
 from tunekit.data.formats.class_folders import ClassFoldersReader
 from tunekit.data.formats.coco import CocoReader
+from tunekit.data.formats.createml import CreateMlReader
+from tunekit.data.formats.cvat import CvatReader
+from tunekit.data.formats.dota import DotaReader
+from tunekit.data.formats.label_studio import LabelStudioReader
+from tunekit.data.formats.labelme import LabelMeReader
 from tunekit.data.formats.mask_pairs import MaskPairsReader
+from tunekit.data.formats.object_masks import ObjectMasksReader
 from tunekit.data.formats.parquet import ParquetReader
-from tunekit.data.formats.reader import L, LabelKind, Reader, ReadOptions, ReadRequest
+from tunekit.data.formats.reader import (
+    ANOMALIES,
+    BOXES,
+    CLASSES,
+    MASKS,
+    L,
+    LabelKind,
+    Reader,
+    ReadOptions,
+    ReadRequest,
+)
+from tunekit.data.formats.shape_sheets import BoxSheetReader, RleSheetReader
 from tunekit.data.formats.videos import FeaturesReader, VideosReader
 from tunekit.data.formats.voc import VocReader
-from tunekit.data.formats.yolo import YoloReader
+from tunekit.data.formats.yolo import BareYoloReader, YoloReader
+from tunekit.data.inventory import by_type
 from tunekit.errors import UserError
 from tunekit.spec.sections import DataSettings
 
@@ -23,27 +45,48 @@ READERS: list[type[Reader]] = [
     CocoReader,
     VocReader,
     YoloReader,
+    BareYoloReader,
+    LabelMeReader,
+    CvatReader,
+    LabelStudioReader,
+    CreateMlReader,
+    DotaReader,
+    BoxSheetReader,
+    RleSheetReader,
+    ObjectMasksReader,
     MaskPairsReader,
     VideosReader,
     FeaturesReader,
 ]
 """Messages name the formats in this order."""
 
+_TASKS: dict[LabelKind[Any], str] = {
+    BOXES: "detection",
+    MASKS: "segmentation",
+    CLASSES: "classification",
+    ANOMALIES: "vad",
+}
+
 
 def list_samples(kind: LabelKind[L], path: Path, data: DataSettings, unlabelled: bool = False) -> L:
-    """Read the folder or the file `path` with the reader that recognises it.
+    """Read the folder, the archive or the file `path` with the reader that recognises it.
 
     `data` is a task's data settings, of which the readers get the keys of `ReadOptions`. With
     `unlabelled`, images that have no class are listed too. Raises `UserError` if no reader
     recognises the data, or if several of one priority do.
     """
+    if is_archive(path):
+        path = unpacked(path, cache_folder())
     if kind.folder_contents and not path.is_dir():
         raise UserError(f"{path} is a file; give the folder that holds {kind.folder_contents}")
     keys = [field.name for field in fields(ReadOptions) if hasattr(data, field.name)]
     options = ReadOptions(**{key: getattr(data, key) for key in keys})
     try:
         with reading(path):
-            reader, found = _choose(ReadRequest(path, kind, options, unlabelled))
+            request = ReadRequest(path, kind, options, unlabelled)
+            if (chosen := _choose(request)) is None:
+                raise UserError(_why_unknown(request))
+            reader, found = chosen
             listing = reader.read(found)
     except Unreadable as error:
         if kind.unreadable_remedy and options.format == "auto" and path.is_dir():
@@ -53,8 +96,8 @@ def list_samples(kind: LabelKind[L], path: Path, data: DataSettings, unlabelled:
     return replace(listing, origin=(path, reader.name))
 
 
-def _choose(request: ReadRequest) -> tuple[Reader, list[str]]:
-    """Return the one reader that recognises the data, and the files that it found."""
+def _choose(request: ReadRequest) -> tuple[Reader, list[str]] | None:
+    """Return the one reader that recognises the data, if any, and the files that it found."""
     path, kind, wanted = request.path, request.kind, request.options.format
     readers = [
         reader(request)
@@ -69,8 +112,34 @@ def _choose(request: ReadRequest) -> tuple[Reader, list[str]]:
             raise UserError(f"{path} has {kind.name} as {held}; say which with data.format")
         if matches:
             return matches[0]
-    if wanted != "auto":
-        raise UserError(f"data.format is {wanted}, but {path} holds no such data")
-    *others, last = (reader.description for reader in readers)
+    return None
+
+
+def _why_unknown(request: ReadRequest) -> str:
+    """Return the error for data that no reader recognises. It says what the data seems to be."""
+    path, kind = request.path, request.kind
+    if (wanted := request.options.format) != "auto":
+        return f"data.format is {wanted}, but {path} holds no such data"
+    readers = [reader for reader in READERS if kind in reader.kinds]
+    *others, last = dict.fromkeys(reader.description for reader in readers)
     expected = f"{', '.join(others)}, or {last}" if others else last
-    raise UserError(f"{path} holds no {kind.contents}. Expected {expected}")
+    files = list(walk(path, ("",))) if path.is_dir() else []
+    hint = f"\nIt holds {by_type(files)}" if files else ""
+    if archives := [file for file in files if file.lower().endswith(ARCHIVE_SUFFIXES)]:
+        hint += f". To read an archive, give it as the data: {shown(archives, 1)}"
+    elif miss := next(filter(None, (reader(request).near_miss() for reader in readers)), None):
+        hint += f". {miss}"
+    elif files and (task := _other_task(request)):
+        hint += f". It seems to be for the task {task}"
+    return f"{path} holds no {kind.contents}. Expected {expected}{hint}"
+
+
+def _other_task(request: ReadRequest) -> str | None:
+    """Return a task whose readers recognise the data."""
+    for kind, task in _TASKS.items():
+        with suppress(UserError):
+            if kind != request.kind and (
+                chosen := _choose(ReadRequest(request.path, kind, ReadOptions()))
+            ):
+                return f"{task}, which reads it as {chosen[0].name}"
+    return None

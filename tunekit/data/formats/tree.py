@@ -12,12 +12,19 @@ from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import LONGEST_PATH, comparable, shown, split_within, walk
+from tunekit.data.nifti import NIFTI_SUFFIXES
 from tunekit.errors import UserError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
-PIXEL_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+VOLUME_SUFFIXES = (*ARRAY_SUFFIXES, *NIFTI_SUFFIXES)
+PIXEL_SUFFIXES = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES)
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+"""Label Studio puts this before the name of each file that is uploaded."""
 
-_LABEL_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".txt", ".names", ".csv", ".lst")
+_LABEL_SUFFIXES = (
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml"),
+    *(".txt", ".names", ".labels", ".csv", ".tsv", ".lst"),
+)
 _ALL_SUFFIXES = (*PIXEL_SUFFIXES, *_LABEL_SUFFIXES)
 _DEPTH = 6
 
@@ -86,7 +93,8 @@ class FileTree:
         def likeness(name: str) -> tuple[int, ...]:
             inward, is_exact = _fit(name, written)
             nearness = _shared(name.split("/"), near.split("/"))
-            return inward, self.split_of(name) == split, nearness, is_exact
+            is_plain = not name.lower().endswith((".dcm", ".heic", ".heif"))
+            return inward, self.split_of(name) == split, nearness, is_exact, is_plain
 
         best = max(map(likeness, found))
         return [name for name in found if likeness(name) == best]
@@ -96,7 +104,8 @@ class FileTree:
 
         Every video can have a `0001.jpg`, so the places where the path leads are tried first.
         """
-        folders = self._by_stem.get(comparable(stem_of(written)), {})
+        stem = comparable(stem_of(written))
+        folders = self._by_stem.get(stem) or self._by_stem.get(UPLOAD_PREFIX.sub("", stem), {})
         if len(folders) > 1 and len(written) <= LONGEST_PATH:
             outer, inner = near.split("/")[:-1], written.split("/")[:-1]
             for start, depth in product(range(len(inner)), range(len(outer), -1, -1)):
@@ -145,6 +154,8 @@ def folder_of(name: str) -> str:
 def stem_of(name: str) -> str:
     """Return a file's name without a known suffix. Stems such as `frame.0001` hold dots too."""
     file = name.rpartition("/")[2]
+    if file.lower().endswith(".nii.gz"):
+        return file[: -len(".nii.gz")]
     return file.rpartition(".")[0] if file.lower().endswith(_ALL_SUFFIXES) else file
 
 

@@ -1,25 +1,16 @@
 """Read Pascal VOC: an XML file for each image, and splits from `ImageSets` or from folders."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, noted, read_start, read_text
-from tunekit.data.formats.box_table import (
-    DIFFICULT,
-    PLAIN,
-    Annotations,
-    Box,
-    Labels,
-    class_name,
-    frame_of,
-    to_listing,
-)
-from tunekit.data.formats.listing import ImageListing
-from tunekit.data.formats.reader import BOXES, Reader
+from tunekit.data.files import comparable, noted, read_start, read_xml
+from tunekit.data.formats.annotations import Annotations, ShapeReader, class_name, frame_of
+from tunekit.data.formats.reader import BOXES
+from tunekit.data.formats.shapes import DIFFICULT, PLAIN, Labels, Object, Rectangle
 from tunekit.data.formats.split_lists import listed_splits, loose_lists, split_lists
 from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
@@ -27,24 +18,20 @@ from tunekit.errors import UserError
 _SNIFFED_BYTES = 1024
 
 
-class VocReader(Reader):
+class VocReader(ShapeReader):
     """Reads the boxes in Pascal VOC XML files."""
 
     name = "voc"
     description = "Pascal VOC XML"
     kinds = (BOXES,)
+    priority = 0
 
     def find(self) -> list[str]:
-        """Return all XML files of each folder that has one of VOC's, so no damaged one is lost."""
-        tree, folders = self.request.tree, defaultdict(list)
-        for name in tree.ending(".xml"):
-            folders[folder_of(name)].append(name)
-        wanted = (names for names in folders.values() if any(_is_voc(tree.path(n)) for n in names))
-        return self.request.within_path(name for names in wanted for name in names)
+        return self.files_by_folder(".xml", _is_voc)
 
-    def read(self, found: list[str]) -> ImageListing:
+    def annotate(self, found: list[str], annotations: Annotations) -> None:
         tree = self.request.tree
-        annotations, lists = Annotations(), _ImageSets(tree, found)
+        lists = _ImageSets(tree, found)
         claimed: dict[str, str] = {}
         lost, unlisted = [], []
         for name in found:
@@ -70,7 +57,6 @@ class VocReader(Reader):
             *noted(unlisted, "XML files that no list names, and are passed over"),
             *noted(lists.lacking(found), "Listed names that have no XML file"),
         ]
-        return to_listing(tree, annotations, self.request.options.group)
 
 
 def _image_of(tree: FileTree, file: str, written: str) -> str | None:
@@ -115,36 +101,33 @@ def _is_voc(file: str) -> bool:
 
 
 def _read_file(file: str) -> tuple[str, Labels]:
-    if "<!ENTITY" in (text := read_text(file)):
-        raise UserError(f"{file} declares XML entities, which are refused; write their text out")
+    root = read_xml(file)
     try:
-        root = ElementTree.fromstring(text)
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]  # Without any namespace.
         frame = frame_of(*(root.findtext(f"size/{s}", "").strip() for s in ("height", "width")))
-        return root.findtext("filename", "").strip(), Labels(list(_boxes(root)), frame)
-    except ElementTree.ParseError as error:
-        cause = str(error).partition(":")[0]
-        raise UserError(f"{file}:{error.position[0]}: not valid XML: {cause}") from None
+        objects = [_object(*each) for each in enumerate(root.iterfind("object"), 1)]
     except ValueError as error:
         raise UserError(f"{file}: {error}") from None
+    return root.findtext("filename", "").strip(), Labels(objects, frame)
 
 
-def _boxes(root: ElementTree.Element) -> Iterator[Box]:
-    """Yield each object's box. The boxes of its parts, such as a person's hands, are left out."""
-    for number, entry in enumerate(root.iterfind("object"), 1):
-        texts = {
-            key: entry.findtext(key, "").strip()
-            for key in ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
-        }
-        if lacking := [key for key, text in texts.items() if not text]:
-            raise ValueError(f"object {number} has no {lacking[0]}")
-        name, *corners = texts.values()
-        try:
-            left, top, right, bottom = map(float, corners)
-        except ValueError:
-            raise ValueError(
-                f"object {number} has corners that are not numbers: {corners}"
-            ) from None
-        is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
-        yield left, top, right, bottom, class_name(name), DIFFICULT if is_difficult else PLAIN
+def _object(number: int, entry: Element) -> Object:
+    """Return an object's own box, without those of its parts, such as a person's hands.
+
+    roLabelImg gives a turned box by its centre, and CVAT keeps the angle among the attributes.
+    """
+    is_centred = entry.find("robndbox") is not None
+    keys = ("cx", "cy", "w", "h", "angle") if is_centred else ("xmin", "ymin", "xmax", "ymax")
+    paths = ["name", *(f"{'robndbox' if is_centred else 'bndbox'}/{key}" for key in keys)]
+    name, *texts = found = [entry.findtext(path, "").strip() for path in paths]
+    if not all(found):
+        raise ValueError(f"object {number} has no {paths[found.index('')]}")
+    try:
+        numbers = list(map(float, texts))
+        degrees = float(entry.findtext("attributes/attribute[name='rotation']/value") or 0)
+    except ValueError:
+        raise ValueError(f"object {number} has corners that are not numbers: {texts}") from None
+    if is_centred:
+        degrees = math.degrees(numbers.pop())
+    box = Rectangle.around(*numbers) if is_centred else Rectangle(*numbers)
+    is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
+    return box.turned(degrees), class_name(name), DIFFICULT if is_difficult else PLAIN

@@ -1,33 +1,52 @@
 """Read YOLO: a text file of boxes or polygons for each image, and a YAML or a list of classes."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, read_text, shown, some
-from tunekit.data.formats.box_table import FRACTIONS, PLAIN, Annotations, Box, Labels, to_listing
-from tunekit.data.formats.listing import ImageListing
-from tunekit.data.formats.reader import BOXES, Reader
-from tunekit.data.formats.tree import FileTree
-from tunekit.data.formats.yolo_layout import CLASS_LISTS, Layout, is_config, read_layout
+from tunekit.data.files import noted, read_start, read_text, shown, some
+from tunekit.data.formats.annotations import Annotations, ShapeReader
+from tunekit.data.formats.shapes import FRACTIONS, PLAIN, Labels
+from tunekit.data.formats.tree import UPLOAD_PREFIX, FileTree, stem_of
+from tunekit.data.formats.yolo_layout import (
+    CLASS_LISTS,
+    Layout,
+    is_config,
+    layout_without_classes,
+    read_layout,
+)
+from tunekit.data.formats.yolo_rows import numbers_in_use, shape_of
 from tunekit.errors import UserError
 
-_FURTHEST = 2
-"""A box may stick out of its image, but a number past this is a pixel and not a fraction."""
+_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-\d.e]+){4}")
+_SNIFFED_FILES, _SNIFFED_BYTES = 20, 256
 _NO_LABELS = (
     "has no label file, nor has any image like it. Expected a .txt of its "
     "name beside it, or in a folder `labels` in place of `images`"
 )
 
 
-class YoloReader(Reader):
-    """Reads YOLO's text files. A polygon becomes the box around it."""
+class _Row(NamedTuple):
+    place: str
+    """The file and the line."""
+    code: float
+    numbers: np.ndarray
+    labels: Labels
+    """The labels of its image, which it is to be added to."""
+
+
+class YoloReader(ShapeReader):
+    """Reads the boxes or the polygons in YOLO's text files."""
 
     name = "yolo"
-    description = "YOLO labels with a data.yaml or a classes.txt"
-    kinds = (BOXES,)
+    description = "YOLO labels"
+    priority = 0
 
     def find(self) -> list[str]:
         """Return the YAML files, or else the lists of classes.
@@ -37,42 +56,73 @@ class YoloReader(Reader):
         tree = self.request.tree
         if configs := [name for name in tree.ending(".yaml", ".yml") if is_config(tree.path(name))]:
             return self.request.within_path(configs)
-        texts = {Path(name).stem for name in tree.ending(".txt")}
-        has_labels = any(Path(name).stem in texts for name in tree.ending(*IMAGE_SUFFIXES))
-        lists = [name for name in tree.ending(".txt", ".names") if Path(name).name in CLASS_LISTS]
-        return self.request.within_path(lists) if has_labels else []
+        lists = [n for n in tree.ending(".txt", ".names", ".labels") if Path(n).name in CLASS_LISTS]
+        return self.request.within_path(lists) if lists and _texts_of_images(tree) else []
 
-    def read(self, found: list[str]) -> ImageListing:
+    def annotate(self, found: list[str], annotations: Annotations) -> None:
+        self.annotate_as(read_layout(self.request.tree, found), annotations)
+        annotations.files += map(self.request.tree.path, found)
+
+    def annotate_as(self, layout: Layout, annotations: Annotations) -> None:
+        """Fill `annotations` from the label file of each image in `layout`."""
         tree = self.request.tree
-        layout = read_layout(tree, found)
-        ids = {name: number for number, name in layout.classes.items()}
-        annotations = Annotations(ids=ids, notes=layout.notes)
-        parser = _LabelParser(layout)
+        annotations.notes += layout.notes
+        uploads = {_own_stem(n): n for n in tree.ending(".txt") if _own_stem(n) != stem_of(n)}
         used: set[Path] = set()
-        backgrounds = []
+        rows, backgrounds = list[_Row](), []
         for split, images in layout.images.items():
-            labels = {image: _label_file(image) for image in images}
-            if not any(labels.values()):
+            files = {image: _label_file(image) for image in images}
+            for image in (i for i in images if not files[i] and i.stem in uploads):
+                files[image] = tree.root / uploads[image.stem]
+            if not any(files.values()):
                 if images and (split == "train" or len(layout.images) == 1):
                     raise UserError(f"{images[0]} {_NO_LABELS}")
                 note = f"No {split or 'other'} image has labels, so they are passed over"
                 annotations.notes.append(note)
                 continue
-            for image, file in labels.items():
+            for image, file in files.items():
                 name = Path(os.path.relpath(image, tree.root)).as_posix()
-                boxes = list(parser.boxes(file)) if file else []
-                annotations.images.add(name, split, Labels(boxes, FRACTIONS))
+                annotations.images.add(name, split, labels := Labels([], FRACTIONS))
                 if file:
                     used.add(file)
+                    rows += _rows(file, labels)
                 else:
                     backgrounds.append(name)
-        annotations.files += [*map(tree.path, found), *layout.lists, *map(str, sorted(used))]
+        annotations.files += [*layout.lists, *map(str, sorted(used))]
         annotations.notes += [
             *noted(backgrounds, "Images that have no label file, and count as background"),
             *noted(_orphans(tree, used), "Label files that have no image, and are passed over"),
         ]
-        parser.require_known_classes(annotations.notes)
-        return to_listing(tree, annotations, self.request.options.group)
+        _add_rows(rows, layout, annotations)
+
+
+class BareYoloReader(YoloReader):
+    """Reads YOLO's text files where nothing names the classes, which are then called by number."""
+
+    priority = -2
+
+    def find(self) -> list[str]:
+        tree = self.request.tree
+        texts = self.request.within_path(_texts_of_images(tree))
+        starts = (read_start(tree.path(name), _SNIFFED_BYTES) for name in texts)
+        filled = list(islice(filter(bytes.strip, starts), _SNIFFED_FILES))
+        return texts if filled and all(map(_ROW.match, filled)) else []
+
+    def annotate(self, found: list[str], annotations: Annotations) -> None:
+        self.annotate_as(layout_without_classes(self.request.tree), annotations)
+        annotations.notes.append(
+            "Nothing names the classes, so they are called by their ids. To name them, add a "
+            "classes.txt with one name on each line"
+        )
+
+
+def _texts_of_images(tree: FileTree) -> list[str]:
+    stems = set(map(stem_of, tree.ending(*IMAGE_SUFFIXES)))
+    return [n for n in tree.ending(".txt") if stem_of(n) in stems or _own_stem(n) in stems]
+
+
+def _own_stem(name: str) -> str:
+    return UPLOAD_PREFIX.sub("", stem_of(name))
 
 
 def _orphans(tree: FileTree, used: set[Path]) -> list[str]:
@@ -94,51 +144,44 @@ def _label_file(image: Path) -> Path | None:
     return next(filter(Path.is_file, [*places, image.with_name(file)]), None)
 
 
-@dataclass
-class _LabelParser:
-    layout: Layout
-    unknown: list[str] = field(default_factory=list)
-    """The lines so far whose class is not in the list."""
-
-    def boxes(self, file: Path) -> Iterator[Box]:
-        for number, line in enumerate(read_text(file).splitlines(), 1):
-            if not (words := line.partition("#")[0].split()):
-                continue
+def _rows(file: Path, labels: Labels) -> Iterator[_Row]:
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        if words := line.partition("#")[0].split():
             try:
-                code, corners = self._parsed(words)
-            except ValueError as error:
-                raise UserError(f"{file}:{number}: {error}") from None
-            if code in self.layout.classes:
-                yield *corners, self.layout.classes[int(code)], PLAIN
-            else:
-                self.unknown.append(f"{file}:{number}: class id {code:g}")
+                yield _Row(f"{file}:{number}", float(words[0]), np.array(words[1:], float), labels)
+            except ValueError:
+                found = " ".join(words)[:60]
+                raise UserError(
+                    f"{file}:{number}: expected numbers and spaces, not '{found}'"
+                ) from None
 
-    def require_known_classes(self, notes: list[str]) -> None:
-        """Raise `UserError` if a line had an unknown class. The error repeats the `notes`."""
-        if not self.unknown:
-            return
-        listed = shown(f"{number}: {name}" for number, name in self.layout.classes.items())
-        raise UserError(
-            f"{len(self.unknown):,} label(s) have a class id that {self.layout.source} lacks; its "
-            f"classes are {listed}. Add their names there, or correct these lines:\n  "
-            + some(self.unknown, 10).replace(", ", "\n  ")
-            + "".join(f"\nAlso: {note}" for note in notes)
-        )
 
-    def _parsed(self, words: list[str]) -> tuple[float, tuple[float, float, float, float]]:
+def _add_rows(rows: list[_Row], layout: Layout, annotations: Annotations) -> None:
+    """Add each row to its image. Raises `UserError` for rows that the layout has no class for."""
+    used, notes = (
+        (slice(4), []) if layout.has_keypoints else numbers_in_use([r.numbers for r in rows])
+    )
+    annotations.notes += notes
+    codes = {int(row.code) for row in rows if row.code.is_integer() and 0 <= row.code < 1e9}
+    classes = layout.classes if layout.source else {code: str(code) for code in sorted(codes)}
+    annotations.ids |= {name: code for code, name in classes.items()}
+    unknown = []
+    for place, code, numbers, labels in rows:
         try:
-            code, *values = map(float, words[:5] if self.layout.has_keypoints else words)
-        except ValueError:
-            raise ValueError(f"expected numbers and spaces, not '{' '.join(words)[:60]}'") from None
-        if len(values) < 4 or len(values) % 2:
-            raise ValueError(
-                f"{len(words)} numbers; expected a class id and then a box's centre, width and "
-                "height, or a polygon's points"
-            )
-        if max(map(abs, values)) > _FURTHEST:
-            raise ValueError(f"{max(values, key=abs):g} is not a fraction of the image's size")
-        if len(values) == 4:
-            x, y, width, height = values
-            return code, (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        across, down = values[::2], values[1::2]
-        return code, (min(across), min(down), max(across), max(down))
+            shape = shape_of(numbers[used])
+        except ValueError as error:
+            raise UserError(f"{place}: {error}") from None
+        if code in classes:
+            labels.objects.append((shape, classes[int(code)], PLAIN))
+        else:
+            unknown.append(f"{place}: class id {code:g}")
+    if unknown and not layout.source:
+        raise UserError(f"{unknown[0]} is not a whole number from 0")
+    if unknown:
+        listed = shown(f"{number}: {name}" for number, name in classes.items())
+        raise UserError(
+            f"{len(unknown):,} label(s) have a class id that {layout.source} lacks; its "
+            f"classes are {listed}. Add their names there, or correct these lines:\n  "
+            + some(unknown, 10).replace(", ", "\n  ")
+            + "".join(f"\nAlso: {note}" for note in annotations.notes)
+        )

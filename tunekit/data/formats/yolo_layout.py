@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from tunekit.data.files import (
     split_called,
     walk,
 )
-from tunekit.data.formats.box_table import class_name
+from tunekit.data.formats.annotations import class_name
 from tunekit.data.formats.split_lists import loose_lists, split_lists
 from tunekit.data.formats.tree import FileTree, folder_of, stem_of
 from tunekit.errors import UserError
@@ -31,14 +31,15 @@ CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_DEPTH = 32
+_RUNS = re.compile(r"^runs/|/runs/(detect|segment|pose|obb|train|val)/")
 
 
 @dataclass(frozen=True)
 class Layout:
     """The classes of a YOLO data set by their ids, and the images of each split."""
 
-    source: str
-    """The file that names the classes."""
+    source: str | None
+    """The file that names the classes, if one does."""
     classes: dict[int, str]
     images: dict[str | None, list[Path]]
     has_keypoints: bool = False
@@ -62,13 +63,17 @@ def read_layout(tree: FileTree, files: list[str]) -> Layout:
     lists = [list(map(class_name, read_text(tree.path(f)).rstrip().splitlines())) for f in files]
     if any(names != lists[0] for names in lists):
         raise UserError(f"the lists of classes in {tree.root} disagree: {shown(files)}")
-    images, notes = _by_lists(tree)
     classes = dict(enumerate(lists[0]))
-    source = tree.path(files[0])
+    return replace(layout_without_classes(tree), source=tree.path(files[0]), classes=classes)
+
+
+def layout_without_classes(tree: FileTree) -> Layout:
+    """Return the images of each split, by Darknet's lists or else by their folders."""
+    images, notes = _by_lists(tree)
     if not images:
-        return Layout(source, classes, _by_folders(tree, ""))
+        return Layout(None, {}, _by_folders(tree, ""))
     used = list(map(tree.path, split_lists(tree.ending(".txt"))))
-    return Layout(source, classes, images, notes=notes, lists=used)
+    return Layout(None, {}, images, notes=notes, lists=used)
 
 
 def _from_config(tree: FileTree, name: str) -> Layout:
@@ -180,7 +185,7 @@ def _images(config: Path, place: Path) -> list[Path]:
 
 def _by_lists(tree: FileTree) -> tuple[dict[str | None, list[Path]], list[str]]:
     """Return the images of Darknet's `train.txt` and its like, and a note on those left out."""
-    names, images, unlisted = tree.ending(*IMAGE_SUFFIXES), defaultdict(list), []
+    names, images, unlisted = _photos(tree), defaultdict(list), []
     listed = loose_lists(tree, names)
     for name in names if listed else ():
         if not (splits := listed.get(comparable(stem_of(name)), [])):
@@ -192,7 +197,12 @@ def _by_lists(tree: FileTree) -> tuple[dict[str | None, list[Path]], list[str]]:
 
 def _by_folders(tree: FileTree, top: str) -> dict[str | None, list[Path]]:
     images = defaultdict(list)
-    for name in tree.ending(*IMAGE_SUFFIXES):
+    for name in _photos(tree):
         if not top or name.startswith(f"{top}/"):
             images[tree.split_of(name)].append(tree.root / name)
     return dict(images)
+
+
+def _photos(tree: FileTree) -> list[str]:
+    """Return the images, without the charts and the batches that a training has left in `runs`."""
+    return [name for name in tree.ending(*IMAGE_SUFFIXES) if not _RUNS.search(name)]

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunekit.data.formats.box_table import CORNERS, CROWD, PLAIN, box_lists
+from tunekit.data.formats.box_table import CORNERS, box_lists
+from tunekit.data.formats.shapes import CROWD, PLAIN
 from tunekit.data.splits import Codes, Mask, Rows
 
 if TYPE_CHECKING:  # It loads torch, for which a mistake in the data need not wait.
@@ -89,6 +90,14 @@ class Boxes:
     def sides(self) -> NDArray[np.float32]:
         """Return each box's width and height, as (boxes, 2)."""
         return self.corners[:, 2:] - self.corners[:, :2]
+
+    def turned(self, orientations: Codes, frames: np.ndarray) -> "Boxes":
+        """Return the boxes after each image's EXIF orientation, which leaves it `frames` large."""
+        own = orientations[self.rows, None]
+        corners = np.where(own > 4, self.corners[:, [1, 0, 3, 2]], self.corners)
+        is_flipped = np.hstack([np.isin(own, (2, 3, 6, 7)), np.isin(own, (3, 4, 7, 8))] * 2)
+        flipped = np.tile(frames[self.rows, ::-1], 2) - corners[:, [2, 3, 0, 1]]
+        return replace(self, corners=np.where(is_flipped, flipped, corners))
 
     def fitted(self, frames: np.ndarray, shapes: np.ndarray) -> tuple["Boxes", Rows, Rows]:
         """Scale the boxes from the `frames` that they were drawn in to `shapes`, and clip them.

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from tunekit.data.cache import digest
+from tunekit.data.decoding import orientation_of
 from tunekit.data.files import noted, shown
-from tunekit.data.formats.box_table import CROWD, FRACTIONS
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import BOXES
 from tunekit.data.formats.registry import list_samples
+from tunekit.data.formats.shapes import CROWD, FRACTIONS
+from tunekit.data.inventory import take_inventory
 from tunekit.data.splits import (
     Codes,
     Mask,
@@ -114,18 +116,21 @@ def read_with_table(data: DetectionData, side: int, cache: Path) -> tuple[Datase
     table, store = listing.table, ImageStore.of(listing, side, cache)
     shapes = store.original_shapes()
     names = np.array(table["name"].to_pylist(), object)
-    frames = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
-    frames = np.where((frames > 0).all(axis=1, keepdims=True), frames, shapes)
+    frames, orientations = _upright_frames(listing, shapes)
     in_pixels = (frames != FRACTIONS).any(axis=1)
     usable, skipped = usable_rows(path, table, _reasons_to_skip(store, frames, in_pixels))
     scaled = names[usable & in_pixels & (frames != shapes).any(axis=1)].tolist()
 
-    found = Boxes.from_arrow(table["boxes"])
+    found = Boxes.from_arrow(table["boxes"]).turned(orientations, frames)
+    turned = names[usable & (orientations > 1) & (listing.label_frame == "auto")].tolist()
     boxes, dropped, clipped = found.where(usable[found.rows]).fitted(frames, shapes)
     if len(boxes.rows) and boxes.corners.max() <= _LARGEST_FRACTION:
         raise UserError(f"the boxes in {path} look like fractions, but their format takes pixels")
     notes = [
         *listing.notes,
+        *noted(
+            turned, "Images that were labelled without their EXIF rotation, whose boxes turn too"
+        ),
         *noted(scaled, "Images that were resized after labelling, whose boxes are scaled too"),
         *_counted(names[dropped], "no area within the image, and dropped"),
         *_counted(names[clipped], "an edge outside the image, and clipped"),
@@ -140,8 +145,29 @@ def read_with_table(data: DetectionData, side: int, cache: Path) -> tuple[Datase
         names=table["name"],
         unreadable=skipped,
         notes=notes,
+        inventory=take_inventory(listing),
     )
     return dataset, table
+
+
+def _upright_frames(listing: ImageListing, shapes: np.ndarray) -> tuple[np.ndarray, Codes]:
+    """Return the frame of each image's boxes, and the EXIF orientation that they have yet to get.
+
+    A frame that has the image's sides swapped shows that the boxes are for the stored image.
+    """
+    frames = np.stack([listing.table[side].to_numpy() for side in ("height", "width")], axis=1)
+    has_size = (frames > 1).all(axis=1)
+    fits, fits_swapped = (has_size & same_aspect(shapes, f) for f in (frames, frames[:, ::-1]))
+    is_swapped, orientations = fits_swapped & ~fits, np.ones(len(frames), np.int64)
+    for row in np.flatnonzero(
+        shapes.all(axis=1) & (is_swapped | (listing.label_frame == "stored"))
+    ):
+        orientations[row] = orientation_of(listing.files[int(row)])
+    is_sideways = orientations > 4
+    frames = np.where((is_swapped & is_sideways)[:, None], frames[:, ::-1], frames)
+    is_upright = (is_sideways & fits & ~fits_swapped) | (listing.label_frame == "upright")
+    frames = np.where((frames > 0).all(axis=1, keepdims=True), frames, shapes)
+    return frames, np.where(is_upright, 1, orientations)
 
 
 def _classes(table: pa.Table) -> tuple[list[str], list[int | None]]:
@@ -157,7 +183,7 @@ def _reasons_to_skip(store: ImageStore, frames: np.ndarray, in_pixels: Mask) -> 
     for row in np.flatnonzero(in_pixels & ~same_aspect(shapes, frames)):
         sizes = f"it is {size_text(shapes[row])}, but its labels are for {size_text(frames[row])}"
         is_turned = same_aspect(shapes[None, row], frames[None, row, ::-1])[0]
-        hint = "; did the labelling tool ignore its EXIF rotation?" if is_turned else ""
+        hint = "; was it turned after labelling?" if is_turned else ""
         reasons[row] = reasons[row] or sizes + hint
     return reasons
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
-from tunekit.data.formats.box_table import CROWD, DIFFICULT
+from tunekit.data.formats.shapes import CROWD, DIFFICULT
 from tunekit.data.splits import used_rows
 from tunekit.data.store import usual_side
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, in_pixels, split_sizes
+from tunekit.tasks.base.guessing import Guesses, guess
 from tunekit.tasks.base.settings import AUTO, is_automatic
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, allows_probes, largest_size
@@ -69,7 +70,7 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
     light_settings = _LIGHT
     predict_options = ("pictures", "threshold")
     predict_outputs = ("results.json", "images.json", "pictures")
-    data_keys = ("format",)
+    data_keys = ("format", "image_column", "label_column", "box_format", "label_frame")
 
     def check_parts(self, spec: Spec) -> None:
         check_parts(spec, transform=2)
@@ -98,6 +99,9 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
             "Imbalance": imbalance(counts),
             "Boxes": "; ".join(facts),
         }
+
+    def guesses(self, dataset: Dataset) -> Guesses:
+        return dict.fromkeys(["map50", "map", "map75"], guess(0))
 
     def describe_sizes(self, dataset: Dataset) -> str:
         of_boxes = in_pixels(dataset.boxes.sides().max(axis=1))
@@ -131,6 +135,7 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
         dataset = self.load_for_init(data, size)
         return SpecDraft(
             facts=self.describe(dataset),
+            preview=self.preview(dataset),
             space=_SPACE.format(size=size),
             metric="map  # map50, map75, loc_err, clf_err or det_err",
             epochs="14  # the most that one trial gets; poor trials stop much sooner",

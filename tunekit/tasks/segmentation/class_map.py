@@ -9,6 +9,7 @@ from typing import Any
 
 from tunekit.data.files import some
 from tunekit.data.formats.class_files import as_colour, read_class_file
+from tunekit.data.formats.listing import MaskListing
 from tunekit.data.formats.mask_values import MaskValues, Value
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
@@ -24,6 +25,10 @@ _TRACE = 1e-4
 _MOST_TRACES = 16
 _STRAY = 0.01
 _MAPPING = "data.classes={road: '#6EC1E4', water: '#E2A929'}"
+_INSTANCES = (
+    "The masks give each object a value of its own, so all objects are taken as one class. "
+    "If the values are classes, name them with data.classes"
+)
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,12 @@ class ClassMap:
 
 
 def make_class_map(
-    values: MaskValues, data: SegmentationData, class_file: Path | None, are_volumes: bool
+    values: MaskValues, data: SegmentationData, listing: MaskListing
 ) -> tuple[ClassMap, list[str]]:
     """Return the class map, and notes for the user.
 
-    The classes come from `data.classes`, or else from `class_file`, or else from the values
-    themselves.
+    The classes come from `data.classes`, or else from the listing's shapes or its class file, or
+    else from the values themselves.
     """
     totals, notes = values.totals(), list(values.notes)
     ignored = [] if data.ignore_index in ("auto", None) else _as_list(data.ignore_index, values)
@@ -64,10 +69,18 @@ def make_class_map(
     usual = _usual_void(totals) if data.ignore_index == "auto" else set()
     if data.classes is not None:
         classes = _written(data.classes, values, void)
+    elif listing.classes:
+        classes = {name: [value] for name, value in listing.classes.items()}
     else:
         present = sorted(totals.keys() - void - usual, key=lambda value: (value is None, value))
-        classes, file_notes = _from_file(class_file, values, present, void)
+        classes, file_notes = _from_file(listing.class_file, values, present, void)
         notes += file_notes
+        if not classes and (ground := values.ground_of_instances()) is not None:
+            objects = [*present, *([255] if 254 in totals else [])]
+            classes = {"background": [ground], "object": [v for v in objects if v != ground]}
+            notes.append(_INSTANCES)
+        if not classes and 255 in usual and values.are_spread_levels():
+            classes = {str(value): [value] for value in [*present, 255]}
         if not classes:
             _refuse_ambiguous(values, totals, present, data.ignore_index == "auto")
             classes = _BINARY if present == [0, 255] else {str(v): [v] for v in present}
@@ -78,7 +91,7 @@ def make_class_map(
         name: kept for name, each in classes.items() if (kept := [v for v in each if v not in void])
     }
     _check(classes, totals)
-    empty = _empty_class(data.empty_class, classes, values, are_volumes)
+    empty = _empty_class(data.empty_class, classes, values, listing.are_volumes)
     return ClassMap(classes, empty, _void_text(classes, totals)), notes
 
 

@@ -18,6 +18,7 @@ from tunekit.data.formats.mask_files import MAX_VALUES
 from tunekit.data.formats.mask_values import read_values
 from tunekit.data.formats.reader import MASKS
 from tunekit.data.formats.registry import list_samples
+from tunekit.data.inventory import take_inventory
 from tunekit.data.splits import (
     Codes,
     Rows,
@@ -126,8 +127,7 @@ def thin_share(pairs: MaskListing, cache: Path) -> float:
     A value's width in a mask is twice its area over the length of its border.
     """
     rows = training_rows(pairs)
-    names = [pairs.masks[row] for row in rows[:: math.ceil(len(rows) / _SURVEYED)]]
-    masks, shares = MaskStore.of([str(pairs.root / name) for name in names], cache), []
+    masks, shares = MaskStore.of(pairs, cache, rows[:: math.ceil(len(rows) / _SURVEYED)]), []
     for places in (masks.places(row) for row, shape in enumerate(masks.shapes) if len(shape) == 2):
         sides = [(places[1:], places[:-1]), (places[:, 1:], places[:, :-1])]
         edges = np.concatenate([each[a != b] for a, b in sides for each in (a, b)])
@@ -141,7 +141,7 @@ def read_with_table(data: SegmentationData, side: int, cache: Path) -> tuple[Dat
     """Return the data with only the splits that it brings, and its listing's table."""
     pairs = find_pairs(data, cache)
     table = pairs.table
-    masks = MaskStore.of([str(pairs.root / name) for name in pairs.masks], cache)
+    masks = MaskStore.of(pairs, cache)
     store: ImageStore | VolumeStore
     if pairs.are_volumes:
         store = VolumeStore.of(list(map(str, pairs.files)), masks, cache)
@@ -157,9 +157,10 @@ def read_with_table(data: SegmentationData, side: int, cache: Path) -> tuple[Dat
         codes=codes,
         splits=given_splits(table, usable),
         names=table["name"],
-        example=f"{table['name'][rows[0]]} with {printable(pairs.masks[rows[0]])}",
+        example=f"{table['name'][rows[0]]} with {printable(pairs.masks[rows[0]].name)}",
         unreadable=skipped,
         notes=pairs.notes + notes,
+        inventory=take_inventory(pairs),
     )
     return dataset, table
 
@@ -169,9 +170,9 @@ def _classes_of(
 ) -> tuple[ClassMap, NDArray[np.uint8], list[str]]:
     """Return the class map of the masks in `rows`, the data set's `codes`, and notes."""
     table = masks.table.drop_columns("content").take(rows)
-    values = read_values(table, [pairs.masks[row] for row in rows])
+    values = read_values(table, [pairs.masks[row].name for row in rows])
     with reading(pairs.root):
-        class_map, notes = make_class_map(values, data, pairs.class_file, pairs.are_volumes)
+        class_map, notes = make_class_map(values, data, pairs)
     codes = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8)
     known = class_map.codes()
     for row, own in zip(rows, values.by_mask, strict=True):
@@ -188,7 +189,7 @@ def _reasons_to_skip(
     for row, error in enumerate(masks.table["error"].to_pylist()):
         own = masks.shapes[row]
         if error or reasons[row]:
-            reasons[row] = f"its mask, {pairs.masks[row]}: {error}" if error else reasons[row]
+            reasons[row] = f"its mask, {pairs.masks[row].name}: {error}" if error else reasons[row]
         elif isinstance(store, VolumeStore):
             found = store.shapes[row][-1]
             reasons[row] = None if found == usual else f"it has {found} channels, and most {usual}"

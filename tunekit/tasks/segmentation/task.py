@@ -11,6 +11,7 @@ from tunekit.data.store import usual_side
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
+from tunekit.tasks.base.guessing import Guesses, guessed_pixels
 from tunekit.tasks.base.settings import BACKBONE_KEYS, TRUNK_RATE_KEYS, Conflicts
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.dense.auto_space import STAGES_LINE, Survey, largest_size
@@ -78,7 +79,10 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
     light_settings = _LIGHT
     predict_options = ("pictures", "uncertainty")
     predict_outputs = ("predictions.csv", "classes.json", "masks", "uncertainty", "pictures")
-    data_keys = ("masks", "classes", "ignore_index")
+    data_keys = (
+        *("masks", "classes", "ignore_index", "format"),
+        *("image_column", "label_column", "rle_order", "label_frame"),
+    )
 
     def __init__(self, imbalance_remedy: str = "space.class_balance, or a loss with dice") -> None:
         self._imbalance_remedy = imbalance_remedy
@@ -106,6 +110,10 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
             "Void": dataset.class_map.void,
             "Imbalance": imbalance(counts, _IMBALANCED, self._imbalance_remedy),
         }
+
+    def guesses(self, dataset: Dataset) -> Guesses:
+        counts = dataset.class_counts(dataset.splits["val"])
+        return guessed_pixels(counts, dataset.class_map.scored())
 
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
         space, models = spec.space, spec.space.extremes("model")
@@ -157,6 +165,7 @@ class SegmentationTask(DenseTask[SegmentationData, Dataset]):
         )
         return SpecDraft(
             facts=self.describe(dataset),
+            preview=self.preview(dataset),
             space=model + _SPACE,
             metric="miou  # pixel_acc, dice, occupied_iou or val_loss",
             epochs="18  # the most that one trial gets; poor trials stop after 1, 2 or 6",
