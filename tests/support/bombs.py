@@ -13,9 +13,11 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tifffile
 
 from support import exports, samples
 from support.exports import write
+from support.images import dicom, tiff
 from tunekit.errors import UserError
 from tunekit.tasks.classification.data import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
@@ -30,8 +32,8 @@ def _chunk(kind, content):
     return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
 
 
-def png(side):
-    header = _chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([8, 2, 0, 0, 0]))
+def png(side, bits=8):
+    header = _chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([bits, 2, 0, 0, 0]))
     return b"\x89PNG\r\n\x1a\n" + header + _chunk(b"IDAT", zlib.compress(bytes(10**6)))
 
 
@@ -45,10 +47,24 @@ def npz(file, shape, dtype="u1", compression=zipfile.ZIP_DEFLATED):
     return file
 
 
-def _image(side):
+def _claiming(values, tags, **options):
+    """Return a small TIFF whose header has other `tags`."""
+    content = io.BytesIO(tiff(values, metadata=None, compression="zlib", **options))
+    with tifffile.TiffFile(content) as file:
+        for name, value in tags.items():
+            file.pages.first.tags[name].overwrite(value)
+    return content.getvalue()
+
+
+def _sides(side, of="Image"):
+    return {f"{of}Width": side, f"{of}Length": side}
+
+
+def _image(content):
     def read(root):
-        samples.folders(root)[0].write_bytes(png(side))
-        samples.read_classes(root)
+        samples.folders(root)[0].write_bytes(content())
+        if reasons := samples.read_classes(root).unreadable:
+            raise UserError(reasons[0])
 
     return read
 
@@ -100,10 +116,24 @@ def _parquet(rows, image=b"x", label="a"):
     return read
 
 
+_WIDE = np.zeros((16, 16), np.uint16)
 _NESTED = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 20}">' for n in range(9))
 BOMBS = {
-    "image": (_image(12_000), "past the limit"),
-    "image past Pillow's limit": (_image(60_000), "past the limit"),
+    "image": (_image(lambda: png(12_000)), "past the limit"),
+    "image past Pillow's limit": (_image(lambda: png(60_000)), "past the limit"),
+    "16-bit image": (_image(lambda: png(12_000, bits=16)), "past the limit"),
+    "tiff": (_image(lambda: _claiming(_WIDE, _sides(60_000))), "120 million pixels"),
+    "tiff of large bands": (
+        _image(lambda: _claiming(np.dstack([_WIDE] * 9), _sides(10_000), planarconfig="contig")),
+        "1 GB",
+    ),
+    "tiff of one huge tile": (
+        _image(lambda: _claiming(_WIDE, _sides(60_000, "Tile"), tile=(16, 16))),
+        "1 GB",
+    ),
+    "tiff of many pages": (_image(lambda: tiff(np.stack([_WIDE] * 1000))), "256 bands"),
+    "dicom": (_image(lambda: dicom(_WIDE, Rows=60_000, Columns=60_000)), "past the limit"),
+    "deflated dicom": (_image(lambda: dicom(_WIDE, syntax="1.2.840.10008.1.2.1.99")), "deflated"),
     "mask": (_mask, "past the limit"),
     "npz": (_archive((900, 1000, 1000)), "past the limit"),
     "npz of long texts": (_archive((9, 9, 9), "S9999999"), "past the limit"),

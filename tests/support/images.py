@@ -1,5 +1,7 @@
 """Small generated data sets, whose classes differ in colour."""
 
+import io
+
 import numpy as np
 from PIL import Image
 
@@ -27,3 +29,23 @@ def partly_labelled(root):
         for number in range(4):
             picture(label, 100 + number).save(root / "unlabelled" / f"{label}-{number}.png")
     return root
+
+
+def tiff(values, **options):
+    import tifffile
+
+    tifffile.imwrite(content := io.BytesIO(), values, **options)
+    return content.getvalue()
+
+
+def dicom(values, photometric="MONOCHROME2", **tags):
+    """A file of 12 bits a value."""
+    import pydicom
+
+    file = pydicom.Dataset()
+    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    file.set_pixel_data(values, photometric, 12)
+    file.file_meta.TransferSyntaxUID = tags.pop("syntax", pydicom.uid.ExplicitVRLittleEndian)
+    file.update(tags)
+    file.save_as(content := io.BytesIO(), enforce_file_format=True)
+    return content.getvalue()

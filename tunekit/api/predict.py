@@ -52,12 +52,12 @@ def predict(
     """Run the winner of the search in `folder` on files, and write what it says.
 
     Args:
-        inputs: Files and folders, here or at a URI.
+        inputs: Files, folders and zip or tar archives, here or at a URI.
         overrides: For video features, `data.snippet` and `data.streams`.
         out: By default a new folder in `predictions`. Earlier predictions in it are replaced.
         pictures: Draw the predictions too.
         uncertainty: For classes and masks, add that of `passes` passes with dropout.
-        threshold: The score above which a box is kept, or a frame is anomalous.
+        threshold: The score above which a box is kept, a tag is given, or a frame is anomalous.
         fps: The frames in a second, for video features.
 
     Raises:

@@ -1,6 +1,6 @@
 """Resize, augment and mix whole batches, on the device that holds them.
 
-Batches are (images, 3, side, side), from 0 to 255. Augmentation draws from torch's own random
+Batches are (images, bands, side, side), from 0 to 255. Augmentation draws from torch's own random
 generator, and mixing from NumPy's.
 """
 
@@ -55,7 +55,7 @@ def augment(images: Tensor, size: int, policy: Policy) -> Tensor:
     # Sampling a grid does not smooth, so it must not shrink by much.
     images = resize(images, min(images.shape[-1], stored_side(size))).float()
     views = _random_views(len(images), policy, images.device)
-    grid = functional.affine_grid(views, [len(images), 3, size, size], align_corners=False)
+    grid = functional.affine_grid(views, [*images.shape[:2], size, size], align_corners=False)
     images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
     images = recolour(images, policy.colour) if policy.colour else images
     return _erase(images, policy.erasing) if policy.erasing else images

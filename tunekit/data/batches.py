@@ -34,7 +34,7 @@ def in_batches(rows: Rows, size: int) -> list[Rows]:
 
 @dataclass(frozen=True)
 class ImageLoader:
-    """Loads batches of (rows, 3, size, size), from 0 to 255.
+    """Loads batches of (rows, bands, size, size), from 0 to 255.
 
     Only stored bytes are copied to a GPU, which does the cropping, resizing and augmentation.
     """
@@ -51,20 +51,24 @@ class ImageLoader:
             yield augment(squares, self.size, policy) if policy else resize(squares, self.size)
 
     def _squares(self, images: list[Pixels], shifts: list[float]) -> Tensor:
-        full = self.store.side
+        full, bands = self.store.side, self.store.pixels.bands
         if self.device.type == "cpu":
-            batch = torch.empty(len(images), full, full, 3, dtype=torch.uint8)
+            batch = torch.empty(len(images), full, full, bands, dtype=torch.uint8)
             for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
                 place[:] = square(image, full, shift)
         else:
-            batch = gather_squares(images, full, shifts, self.device)
+            batch = gather_squares(images, full, shifts, self.device, bands)
         return batch.permute(0, 3, 1, 2)
 
 
 def gather_squares(
-    images: Sequence[Pixels], side: int, shifts: Sequence[float], device: torch.device
+    images: Sequence[Pixels],
+    side: int,
+    shifts: Sequence[float],
+    device: torch.device,
+    bands: int = 3,
 ) -> Tensor:
-    """Return the `square` of each image, to within rounding, as bytes (images, side, side, 3).
+    """Return the `square` of each image, to within rounding, as bytes (images, side, side, bands).
 
     The host only joins the images' bytes, and the device picks each pixel from among them. So grey
     images, and those that have to be enlarged, cost the host no more than others.
@@ -80,7 +84,7 @@ def gather_squares(
     # Each of these has an entry for each image, and is shaped to be broadcast over the batch.
     layout = to_device(np.stack([corners, widths * channels, channels, own]), device)
     corner, down, across, length = layout[..., None, None, None]
-    corner = corner + torch.arange(3, device=device) % across
+    corner = corner + torch.arange(bands, device=device) % across
     steps = torch.arange(side, device=device)[:, None, None]
     if (own == side).all():
         return pixels.take(corner + steps * down + steps.transpose(0, 1) * across)

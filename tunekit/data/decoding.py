@@ -7,14 +7,16 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 Source = str | Path | bytes
 """An image is given as a file's path, or as the file's content."""
@@ -33,8 +35,10 @@ _SUFFIXES = {
     "TIFF": [".tif", ".tiff"],
     "PPM": [".ppm", ".pgm", ".pbm"],
 }
-IMAGE_SUFFIXES = tuple(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+IMAGE_SUFFIXES = (*chain(*_SUFFIXES.values()), ".heic", ".heif", ".dcm", ".dicom")
 
+_EXTRAS = {"pillow_heif": "heic", "pydicom": "dicom", "nibabel": "nifti"}
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _WIDEST_NUMBER = 8
 _HEADER_BYTES = 1 << 14
 
@@ -42,16 +46,50 @@ _HEADER_BYTES = 1 << 14
 class TooManyPixels(Exception):
     """An image or an array is past `MAX_PIXELS`."""
 
+    limit = f"{MAX_PIXELS // 10**6} million pixels"
+
+
+class MissingLibrary(Exception):
+    """A file is of a kind that only an optional library reads."""
+
+
+def import_library(name: str) -> Any:
+    """Import a library that only some files need. Raises `MissingLibrary`, with the remedy."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        wanted = f"'tunekit[{_EXTRAS[name]}]'" if name in _EXTRAS else name
+        raise MissingLibrary(f"it takes {name} to read it; run: pip install {wanted}") from error
+
+
+def as_file(source: Source) -> IO[bytes] | str:
+    """Return what a library opens: a path, or a stream."""
+    return io.BytesIO(source) if isinstance(source, bytes) else str(source)
+
+
+def first_bytes(source: Source, count: int = 132) -> bytes:
+    """Return the start of a file, which tells its format. A `count` of -1 gives all of it."""
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
+        return stream.read(count)
+
+
+def is_heic(start: bytes) -> bool:
+    """Whether a file with these `first_bytes` is a HEIC photo."""
+    return start[4:8] == b"ftyp" and any(brand in start[8:48] for brand in _HEIC_BRANDS)
+
 
 @contextmanager
 def open_image(source: Source) -> Iterator[Image.Image]:
-    """Open an image, and read only its header. Raises `TooManyPixels`."""
+    """Open an image, and read only its header. Raises `TooManyPixels` and `MissingLibrary`."""
+    opened: Image.Image
     try:
-        opened = Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=list(_SUFFIXES)
-        )
+        opened = Image.open(as_file(source), formats=list(_SUFFIXES))
     except Image.DecompressionBombError as error:
         raise TooManyPixels from error
+    except UnidentifiedImageError:
+        if not is_heic(first_bytes(source)):
+            raise
+        opened = import_library("pillow_heif").HeifImageFile(as_file(source))
     with opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise TooManyPixels
@@ -60,8 +98,11 @@ def open_image(source: Source) -> Iterator[Image.Image]:
 
 def orientation_of(source: Source) -> int:
     """Return the EXIF orientation by which an image is turned when it is read. 1 is no turn."""
-    with open_image(source) as opened:
-        return opened.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        with open_image(source) as opened:
+            return opened.getexif().get(ExifTags.Base.Orientation, 1)
+    except UnidentifiedImageError:
+        return 1
 
 
 def decode(
@@ -80,13 +121,34 @@ def decode(
         drafted = opened.size
         ImageOps.exif_transpose(opened, in_place=True)
         original = (height, width) if opened.size == drafted else (width, height)
-        image = (_shrink_whole if whole else _shrink)(_eight_bit(opened), side)
-        return np.atleast_3d(np.asarray(image)), original
+        return np.atleast_3d(shrunk(_eight_bit(opened), side, whole)), original
+
+
+def shrunk(image: Image.Image, side: int, whole: bool) -> NDArray[np.uint8]:
+    """Return the pixels of an 8-bit image, at the size that `decode` describes."""
+    return np.asarray((_shrink_whole if whole else _shrink)(image, side))
+
+
+def band_mixture(bands: int) -> NDArray[np.float32]:
+    """Return each band's share in red, in green and in blue, as (3, bands).
+
+    Four bands are mostly colours and infrared. Others are spread from red to blue, like a
+    spectrum, so that no two look alike.
+    """
+    if bands == 2:
+        shares = np.array([[1, 0], [1, 1], [0, 1]])
+    elif bands == 4:
+        shares = np.column_stack([np.eye(3), np.full(3, 1 / 3)])
+    else:
+        shares = (1 - abs(np.arange(3)[:, None] - np.linspace(0, 2, bands))).clip(0)
+    return (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 def in_colour(pixels: NDArray[np.uint8]) -> Image.Image:
-    """Return the pixels that `decode` gave as an RGB image."""
-    return Image.fromarray(pixels.repeat(3 // pixels.shape[2], axis=2))
+    """Return pixels of (height, width, bands) as an RGB image, in which every band shows."""
+    if (bands := pixels.shape[2]) in (1, 3):
+        return Image.fromarray(pixels.repeat(3 // bands, axis=2))
+    return Image.fromarray((pixels @ band_mixture(bands).T).round().astype(np.uint8))
 
 
 def square(pixels: NDArray[np.uint8], side: int, shift: float = 0.5) -> NDArray[np.uint8]:
@@ -94,14 +156,15 @@ def square(pixels: NDArray[np.uint8], side: int, shift: float = 0.5) -> NDArray[
 
     A `shift` of 0 takes it from the start of the longer side, and 1 from its end.
     """
-    height, width, channels = pixels.shape
+    height, width, _ = pixels.shape
     own = min(height, width)
     top, left = round((height - own) * shift), round((width - own) * shift)
     kept = pixels[top : top + own, left : left + own]
     if own == side:
         return kept
-    image = Image.fromarray(kept[..., 0] if channels == 1 else kept)
-    return np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))
+    images = map(Image.fromarray, [kept] if kept.shape[2] == 3 else np.moveaxis(kept, 2, 0))
+    resized = (image.resize((side, side), Image.Resampling.BILINEAR) for image in images)
+    return np.dstack([np.asarray(image) for image in resized])
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tunekit.data.nested import main_tensor
 
-_METADATA = ("classes", "score_threshold")
+_METADATA = ("classes", "score_threshold", "thresholds", "pixel_range")
 _OPSET, _FATAL = 18, 4
 _QUIET_RUNTIME = {"ORT_DISABLE_TELEMETRY": "1"}
 """Without it, ONNX Runtime contacts its makers."""

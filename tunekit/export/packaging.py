@@ -1,6 +1,5 @@
 """Turn the weights in a winner's folder into a model that needs nothing of tunekit."""
 
-import io
 import json
 import shutil
 from collections.abc import Mapping, Sequence
@@ -9,10 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from tunekit.contract import FINDINGS, Context
+from tunekit.data.pixels import PixelFormat, image_file
 from tunekit.export.code import copy_modules, copy_own_code, imported_by, requirements_for
 from tunekit.export.mlmodel import Column, write_mlmodel
 from tunekit.export.onnx_export import write_detector_onnx, write_onnx
@@ -20,7 +21,7 @@ from tunekit.export.predictor import OWN_CODE, read_config
 from tunekit.models.precision import chosen_dtype
 from tunekit.spec.references import Reference
 
-_METADATA = ["task", "classes", "mask_values", "score_threshold"]
+_METADATA = ["task", "classes", "mask_values", "score_threshold", "thresholds"]
 _LOADER = '''\
 """What MLflow loads."""
 
@@ -78,6 +79,7 @@ def package_model(
     elif "tunekit" in modules:
         caveat = "its own code imports tunekit, so it loads only where that is installed"
         add_findings(folder, {"Model": caveat})
+    modules |= set(PixelFormat.of(config).libraries)
     # The public index has another project of that name.
     requirements = requirements_for({*modules, *info.libraries} - {"tunekit"})
     about = {key: config[key] for key in _METADATA if key in config}
@@ -94,11 +96,10 @@ def add_findings(folder: Path, findings: Mapping[str, str]) -> None:
         file.write_text(json.dumps(earlier | dict(findings)), encoding="utf-8")
 
 
-def example_image() -> dict[str, bytes]:
+def example_image(bands: int = 3) -> dict[str, bytes]:
     """Return the `example` for a model that takes one image file."""
-    file = io.BytesIO()
-    Image.radial_gradient("L").resize((48, 32)).save(file, "PNG")
-    return {"image": file.getvalue()}
+    grey = np.asarray(Image.radial_gradient("L").resize((48, 32)))[..., None]
+    return {"image": image_file(grey if bands == 3 else grey.repeat(bands, axis=2))}
 
 
 def _complete_config(folder: Path, task: str, info: ExportInfo, context: Context) -> dict[str, Any]:
@@ -141,9 +142,12 @@ def _add_onnx(folder: Path, inference: str, info: ExportInfo) -> str | None:
     if not info.onnx_shape and info.onnx_image is None:
         return None
     try:
-        model = import_module(inference).Predictor(folder, device="cpu").model
+        predictor = import_module(inference).Predictor(folder, device="cpu")
     except Exception as error:  # One's own code can fail in any way, and the search is still good.
         return f"not written, since the model does not load from its folder: {error!r}"
+    model, pixels = predictor.model, predictor.pixels
+    if pixels.low:  # It goes into the graph's metadata.
+        model.pixel_range = {"low": pixels.low, "high": pixels.high}
     if info.onnx_image is not None:
         return write_detector_onnx(model, info.onnx_image, folder / "model.onnx")
     assert info.onnx_shape is not None

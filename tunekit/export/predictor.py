@@ -20,7 +20,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tunekit.data.decoding import Source, decode, unpack
+from tunekit.data.decoding import Source, unpack
+from tunekit.data.pixels import PixelFormat
 from tunekit.models.precision import has_native_bfloat16
 
 OWN_CODE = "code/own"
@@ -50,6 +51,8 @@ class BasePredictor(ABC, Generic[M, A]):
     def __init__(self, folder: Path, precision: str | None = None, device: str | None = None):
         """Load the model. A precision that the device only emulates gives way to float32."""
         self.folder, self.config = folder, read_config(folder)
+        self.pixels = PixelFormat.of(self.config)
+        """How an image file becomes the bytes that the model takes."""
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         dtype = getattr(torch, precision or self.config["precision"])
         native = {
@@ -124,7 +127,8 @@ class BasePredictor(ABC, Generic[M, A]):
 
     def own_network(self, **offered: Any) -> Any:
         """Build the user's own network, or return None if the winner is a built-in model."""
-        return own_network(self.folder, self.config, **offered)
+        bands = {"bands": self.pixels.bands} if "pixels" in self.config else {}
+        return own_network(self.folder, self.config, **offered, **bands)
 
 
 class ImagePredictor(BasePredictor[M, A]):
@@ -135,14 +139,15 @@ class ImagePredictor(BasePredictor[M, A]):
 
     @abstractmethod
     def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
-        """Return the item for a decoded image, as (height, width, 1 or 3).
+        """Return the item for a decoded image, as (height, width, bands).
 
         `original` is the height and width in its file.
         """
 
     def read(self, *sources: Source) -> Item:
         [source] = sources
-        return self.item(*decode(source, self.config["decoded_side"], self.takes_whole_images))
+        side, whole = self.config["decoded_side"], self.takes_whole_images
+        return self.item(*self.pixels.decode(source, side, whole))
 
 
 def own_network(folder: Path, config: dict[str, Any], **offered: Any) -> Any:
@@ -183,13 +188,13 @@ def own_code(folder: Path, reference: str) -> Iterator[Any]:
 
 
 def resized(pixels: np.ndarray, shape: Sequence[int]) -> Tensor:
-    """Return an image of 1 or 3 channels as bytes of (*shape, 3)."""
+    """Return an image as bytes of (*shape, bands). A grey one gets three."""
     image = torch.tensor(pixels)
     if list(image.shape[:2]) != list(shape):
         batch = image[None].movedim(-1, 1)
         batch = functional.interpolate(batch, shape, mode="bilinear", antialias=True)
         image = batch[0].movedim(0, -1)
-    return image.expand(-1, -1, 3)
+    return image.expand(-1, -1, 3) if image.shape[2] == 1 else image
 
 
 def load_arrays(source: Source) -> Any:

@@ -1,6 +1,7 @@
 """timm models without their classifier, loaded once in each process."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,6 +13,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from tunekit.data.cache import digest, file_stamps
+from tunekit.data.decoding import band_mixture
 from tunekit.models.checkpoints import Match, load_encoder
 from tunekit.spec.settings import Settings
 
@@ -61,6 +63,8 @@ class BackboneConfig:
     """The side of its images in pixels, or None if it has to take any size."""
     dilated: bool = False
     """Whether its last stage keeps a stride of 16, where the architecture allows that."""
+    bands: int = 3
+    """The channels of its images."""
 
     @classmethod
     def of(cls, params: Settings, any_size: bool = False) -> "BackboneConfig":
@@ -79,6 +83,14 @@ def forget_backbones() -> int:
     count = _load.cache_info().currsize
     _load.cache_clear()
     return count
+
+
+def for_bands(colours: Sequence[float], bands: int) -> tuple[float, ...]:
+    """Return a value for each band, such as its mean, from those for red, green and blue."""
+    if bands == 3:
+        return tuple(colours)
+    mixture = band_mixture(bands)
+    return tuple((colours @ mixture / mixture.sum(axis=0)).round(4).tolist())
 
 
 def module_names(backbone: str) -> set[str]:
@@ -100,6 +112,11 @@ def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
             arguments |= extra
             del network  # A large one should not be in memory twice.
             network = _create(arguments, pretrained)
+        if config.bands != 3:
+            if config.checkpoint:  # Its first layer fits either this network or the next.
+                load_encoder(network, config.checkpoint, config.checkpoint_prefix)
+            arguments["in_chans"] = config.bands
+            network = _with_bands(network, arguments)
     match = None
     if config.checkpoint:
         match = load_encoder(network, config.checkpoint, config.checkpoint_prefix)
@@ -108,10 +125,26 @@ def _load(config: BackboneConfig, seed: int, *stamps: bytes) -> Backbone:
     width = network.num_features
     if image_size:
         with torch.no_grad():
-            width = network(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+            width = network(torch.zeros(1, config.bands, image_size, image_size)).shape[1]
+    mean, std = (for_bands(network.pretrained_cfg[key], config.bands) for key in ("mean", "std"))
     licence = network.pretrained_cfg.get("license") if pretrained else None
     return Backbone(network, arguments, width, mean, std, weights, match, licence)
+
+
+def _with_bands(network: nn.Module, arguments: dict[str, Any]) -> Any:
+    """Return the network for other bands than RGB, whose first layer sees them `in_colour`.
+
+    So a frozen trunk sees every band, and training can weigh each by itself. timm would repeat the
+    weights, which upsets the balance of the colours, and makes every third band look the same.
+    """
+    adapted, weights = timm.create_model(**arguments), network.state_dict()
+    mixture = torch.from_numpy(band_mixture(arguments["in_chans"]))
+    for name, own in adapted.state_dict().items():
+        if (given := weights[name]).shape == own.shape:
+            own.copy_(given)
+        elif given.ndim == 4 and given.shape[1] == 3:
+            own.copy_(torch.einsum("ochw,cb->obhw", given, mixture))
+    return adapted
 
 
 def _extra_arguments(

@@ -14,7 +14,7 @@ _BUILT = {"model": 0, "hooks": 0, "optimizer": 1, "dataset": 1}
 """The number of positional arguments for each kind of part that is called once, to build it."""
 _CALLED = {"loss": 2, "metric": 2, "regularizer": 1, "transform": 1, "collate": 1}
 """The same for each kind that is called many times. A class gets them once it is built."""
-_OFFERED = {"num_classes", "image_size", "lr", "path", "batch", "channels"}
+_OFFERED = {"num_classes", "image_size", "lr", "path", "batch", "channels", "bands"}
 """The keyword arguments that tunekit gives to any part that has a parameter for them."""
 
 

@@ -4,7 +4,7 @@ from torch import nn
 
 
 class Regressor(nn.Module):
-    """From images, as (batch, 3, size, size) and from 0 to 255, to a value for each."""
+    """From images, as (batch, bands, size, size) and from 0 to 255, to a value for each."""
 
     def __init__(self, backbone, config):
         super().__init__()

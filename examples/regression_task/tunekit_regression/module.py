@@ -20,7 +20,8 @@ class RegressionModule(BaseModule):
         config = {"backbone": backbone.arguments, "width": backbone.width, "image_size": size}
         config |= {"value_mean": float(values.mean()), "value_std": float(values.std()) or 1}
         model = Regressor(backbone.copy(), config)
-        return BuiltModel(model, config, trunk=model.backbone, probe_shape=(1, 3, size, size))
+        probe_shape = 1, self.bands, size, size
+        return BuiltModel(model, config, trunk=model.backbone, probe_shape=probe_shape)
 
     def batches(self, rows, plain=False):
         images = ImageLoader(self.dataset.store, self.params.image_size, self.device).images(rows)
@@ -43,7 +44,8 @@ class RegressionModule(BaseModule):
 
     def export_info(self):
         config = {"batch_size": self.eval_batch_size, "square_side": self.dataset.store.side}
-        return ExportInfo(config=config, example=example_image(), outputs={"value": NUMBER})
+        example = example_image(self.bands)
+        return ExportInfo(config=config, example=example, outputs={"value": NUMBER})
 
 
 class Trainer(TaskTrainer):

@@ -19,7 +19,7 @@ from tunekit.errors import UserError
 from tunekit.export.predictor import BasePredictor, ImagePredictor, Item
 from tunekit.progress import with_progress
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.images import ImageDataset
+from tunekit.tasks.base.images import ImageDataset, with_pixels
 from tunekit.tasks.base.task import SplitDataset
 from tunekit.training.module import as_metrics
 from tunekit.training.parts import Parts, short_name
@@ -151,9 +151,10 @@ class ImageEvaluator(BaseEvaluator[IP], Generic[IP, D]):
     def run(self) -> Evaluation:
         data, seed, side = self.request.data, self.request.seed, self.config["decoded_side"]
         if seed is None:
-            dataset = self.read_dataset(data, side)
+            dataset = with_pixels(self.read_dataset(data, side), self.predictor.pixels)
             return self.score(dataset, self.requested_rows(dataset.splits))
         dataset = self.task.open_dataset(data, side, seed, cache_folder())
+        dataset = with_pixels(dataset, self.predictor.pixels)
         return self.score(dataset, self.validation_rows(dataset))
 
     def read_dataset(self, data: Any, side: int) -> D:

@@ -3,13 +3,16 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder
+from tunekit.data.pixels import PixelFormat
 from tunekit.data.splits import Codes, used_rows
-from tunekit.data.store import stored_side
+from tunekit.data.store import ImageStore, stored_side
+from tunekit.plurals import counted
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.tasks.base.description import in_pixels, split_sizes
@@ -29,12 +32,29 @@ class ImageDataset(SplitDataset, Protocol):
     @property
     def unreadable(self) -> list[str]: ...
 
+    @property
+    def notes(self) -> list[str]: ...
+
     def warn(self) -> None: ...
 
     def flaws(self, digests: Codes) -> dict[str, str]: ...
 
 
 D = TypeVar("D", bound=ImageDataset)
+
+
+def with_pixels(dataset: D, pixels: PixelFormat | None = None) -> D:
+    """Return a data set with its images read as `pixels`, or scaled by the train split's range."""
+    if not isinstance(store := dataset.store, ImageStore):
+        return dataset
+    read = store.read_as(pixels) if pixels else store.fitted(dataset.splits["train"])
+    if count := read.count_flattened(used_rows(dataset.splits)):
+        note = (
+            f"One range serves all images ({read.pixels.describe()}), and leaves "
+            f"{counted(count, 'image')} nearly blank. Are all files in the same unit?"
+        )
+        return replace(cast(Any, dataset), store=read, notes=[*dataset.notes, note])
+    return dataset if read is store else replace(cast(Any, dataset), store=read)
 
 
 class ImageTask(Task[S, D]):
@@ -50,7 +70,7 @@ class ImageTask(Task[S, D]):
 
     def open_dataset(self, data: S, side: int, seed: int, cache: Path) -> D:
         """Read `data`, store its images at `side` pixels, and make the splits that it lacks."""
-        return self.import_module("data").open_dataset(data, side, seed, cache)
+        return with_pixels(self.import_module("data").open_dataset(data, side, seed, cache))
 
     def read_dataset(self, data: S, side: int, cache: Path) -> D:
         """Read and store `data`, with only the splits that it brings. `evaluate` calls this."""
@@ -81,6 +101,8 @@ class ImageTask(Task[S, D]):
     def announce(self, dataset: D) -> None:
         for line in self.summarise(dataset):
             logger.info("%s", line)
+        for heading, words in _about_pixels(dataset.store).items():
+            logger.info("%s: %s", heading, words)
         dataset.warn()
 
     def summarise(self, dataset: D) -> Iterator[str]:
@@ -92,6 +114,7 @@ class ImageTask(Task[S, D]):
             "Images": split_sizes(dataset.splits),
             **self.describe_labels(dataset),
             "Sizes": self.describe_sizes(dataset),
+            **_about_pixels(dataset.store),
             **dataset.flaws(self.digests(dataset)[used_rows(dataset.splits)]),
         }
 
@@ -100,3 +123,8 @@ class ImageTask(Task[S, D]):
 
     def stores(self, dataset: D) -> Sequence[Any]:
         return [dataset.store]
+
+
+def _about_pixels(store: object) -> dict[str, str]:
+    words = store.pixels.describe() if isinstance(store, ImageStore) else ""
+    return {"Pixels": words} if words else {}

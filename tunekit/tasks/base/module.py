@@ -17,6 +17,7 @@ from torch import nn
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.splits import Rows, Splits
+from tunekit.data.store import ImageStore
 from tunekit.export.packaging import ExportInfo, add_findings, package_model
 from tunekit.models.backbones import Backbone, BackboneConfig, forget_backbones, load_backbone
 from tunekit.models.checks import (
@@ -93,10 +94,13 @@ class BaseModule(ABC, Generic[P, D, M]):
         self.splits = self.limited(whole)
         self.rows = self.splits["train"]
         self.eval_batch_size = math.ceil(params.batch_size / context.micro_batches)
+        self.bands = bands_of(dataset)
 
         seed_everything(context.seed)
         built = self.build_model()
         self.config, self.trunk = built.config, built.trunk
+        if isinstance(store := getattr(dataset, "store", None), ImageStore):
+            self.config["pixels"] = store.pixels.to_config()
         self.model = hardware.place(built.model).eval()
         self.frozen = self.freeze(built)
         self.own_loss = self._own_part("loss")
@@ -135,14 +139,18 @@ class BaseModule(ABC, Generic[P, D, M]):
         return limit_splits(splits, self.settings.sample_limit)
 
     def load_backbone(self, config: BackboneConfig) -> Backbone:
-        """Load a backbone. The generators end up the same whether or not it was loaded before."""
-        backbone = load_backbone(config, self.context.seed)
+        """Load a backbone for the data's bands.
+
+        The generators end up the same whether or not it was loaded before.
+        """
+        backbone = load_backbone(replace(config, bands=self.bands), self.context.seed)
         seed_everything(self.context.seed)
         return backbone
 
     def build_own_model(self, part: Part) -> Any:
         """Build the user's own network."""
-        return self.parts.build(part, **self.model_arguments(self.dataset, dict(self.params)))
+        offered = self.model_arguments(self.dataset, dict(self.params))
+        return self.parts.build(part, **offered, bands=self.bands)
 
     def freeze(self, built: BuiltModel[M]) -> list[nn.Module]:
         """Apply the setting `freeze`, and return the modules that stay in eval mode."""
@@ -195,6 +203,7 @@ class BaseModule(ABC, Generic[P, D, M]):
         refuse_conflicts(spec, _in_space(cls.model_problems(spec)))
         if dataset is not None and spec.space.parts("model"):
             offered = cls.model_arguments(dataset, spec.space.baseline())
+            offered |= {"bands": bands_of(dataset)}
             refuse_conflicts(spec, _in_space(_problems_of_own_models(spec, offered)))
         _release_backbones()
 
@@ -206,6 +215,12 @@ class BaseModule(ABC, Generic[P, D, M]):
 
     def _part_name(self, kind: str) -> str:
         return short_name(getattr(self.params, kind))
+
+
+def bands_of(dataset: object) -> int:
+    """Return the channels of a data set's images. Without an image store, they count as RGB."""
+    store = getattr(dataset, "store", None)
+    return store.pixels.bands if isinstance(store, ImageStore) else 3
 
 
 def problems_of_backbones(

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from tunekit.data.decoding import IMAGE_SUFFIXES, MAX_PIXELS, TooManyPixels, decode, in_colour
+from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
 from tunekit.data.files import some
 from tunekit.data.parallel import map_ahead
+from tunekit.data.pixels import read_picture
 from tunekit.data.sheets import path_cell
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
@@ -150,7 +151,7 @@ class BaseWriter(ABC, Generic[P]):
 
 def picture_of(source: Input) -> Image.Image:
     """Return an input's image in colour, at a size at which text and lines can be made out."""
-    picture = in_colour(decode(source.file, PICTURE_SIDE, whole=True)[0])
+    picture = read_picture(source.file, PICTURE_SIDE)
     side = max(*picture.size, PICTURE_SIDE // 2)
     return ImageOps.contain(picture, (side, side))
 
@@ -158,7 +159,7 @@ def picture_of(source: Input) -> Image.Image:
 def reason_for(error: Exception) -> str:
     """Return one line on why an input could not be used."""
     if isinstance(error, TooManyPixels):
-        return f"it is past the limit of {MAX_PIXELS // 10**6} million pixels"
+        return f"it is past the limit of {error.limit}"
     return why_unreadable("", error).partition("\n")[0]
 
 

@@ -14,6 +14,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
+from tunekit.data.archives import is_archive, unpacked
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import comparable, printable, some, walk
 from tunekit.data.storage import Stamp, Storage, is_uri, local_copy
@@ -40,13 +41,15 @@ def find_inputs(
 ) -> list[Input]:
     """Return the inputs among files and folders, and note in `skipped` those that give none.
 
-    A folder gives its files that have one of `suffixes`, and a file counts whatever its name.
+    A folder or an archive gives its files that have one of `suffixes`, and any other file counts
+    whatever its name.
     """
     names: dict[str, str] = {}
     homes, others = [], Counter[str]()
     is_ours = cache(partial(_is_output, written_in=cache(_written_in)))
     for written in given:
         shown, place = _located(written)
+        place = unpacked(place, cache_folder()) if is_archive(place) else place
         try:
             is_folder = stat.S_ISDIR(place.stat().st_mode)
             files = list(walk(place, _ANY)) if is_folder else [str(place)]
@@ -56,7 +59,7 @@ def find_inputs(
         if is_folder and not is_ours(place):
             files = [file for file in files if not is_ours(Path(file).parent)]
         if is_folder:
-            kinds = {file: os.path.splitext(file)[1].lower() for file in files}  # noqa: PTH122
+            kinds = {file: _suffix(file).lower() for file in files}
             others.update(kind or "no suffix" for kind in kinds.values() if kind not in suffixes)
             files = [file for file, kind in kinds.items() if kind in suffixes]
         if not files:
@@ -82,12 +85,18 @@ def _located(written: str) -> tuple[str, Path]:
     return written, Path(os.path.normpath(Path(written).expanduser().absolute()))
 
 
+def _suffix(path: str) -> str:
+    """Return a file's suffix, which for a compressed one has two parts, as in `.nii.gz`."""
+    stem, suffix = os.path.splitext(path)  # noqa: PTH122
+    return Path(stem).suffix + suffix if suffix.lower() == ".gz" else suffix
+
+
 def _stems(paths: Sequence[str]) -> Iterator[str]:
     """Yield a distinct stem for each path, also on file systems that ignore case.
 
     Of `a.jpg` and `a.png`, the second gets `a-2`.
     """
-    stems = [str(Path(path).with_suffix("")) for path in paths]
+    stems = [path.removesuffix(_suffix(path)) for path in paths]
     own, taken = set(map(comparable, stems)), set[str]()
     for stem in stems:
         numbered = (f"{stem}-{n}" for n in count(2) if comparable(f"{stem}-{n}") not in own)

@@ -24,7 +24,7 @@ _INTERMEDIATE_DEPTH = 2 / 3
 
 
 class Classifier(nn.Module):
-    """Maps RGB images, (batch, 3, size, size) and from 0 to 255, to logits, (batch, classes).
+    """Maps images, (batch, bands, size, size) and from 0 to 255, to logits, (batch, classes).
 
     Without `mean` and `std`, inputs reach the backbone as they are.
     """
@@ -35,6 +35,8 @@ class Classifier(nn.Module):
     """Whether the logits are the mean of those for an image and for its mirror image."""
     intermediate: int | None = None
     """The stage or block of a timm backbone whose pooled output the head sees beside the last."""
+    thresholds: list[float] | None = None
+    """For tags, the sigmoid of its logit from which each is given."""
 
     def __init__(
         self,
@@ -85,10 +87,10 @@ def _last_and_intermediate(network: Any, images: Tensor, index: int) -> Tensor:
     return torch.cat([network.forward_head(last), pooled], dim=1)
 
 
-def build_cnn(channels: int, image_size: int) -> tuple[nn.Module, int]:
+def build_cnn(channels: int, image_size: int, bands: int = 3) -> tuple[nn.Module, int]:
     """Return a trunk for small images such as digits, and the number of its features."""
     layers = OrderedDict[str, nn.Module]()
-    widths = [3, channels, 2 * channels, 4 * channels]
+    widths = [bands, channels, 2 * channels, 4 * channels]
     grid = image_size // 8
     for number, (before, after) in enumerate(pairwise(widths), 1):
         convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
@@ -121,12 +123,14 @@ def load_classifier(folder: str | Path, network: nn.Module | None = None) -> Cla
     if "backbone" in config:
         network = timm.create_model(**config["backbone"])
     elif "cnn" in config:
-        network, _ = build_cnn(config["cnn"], config["image_size"])
+        bands = config.get("pixels", {}).get("bands", 3)
+        network, _ = build_cnn(config["cnn"], config["image_size"], bands)
     elif network is None:
         raise ValueError(f"the winner is one's own model; build {config['model']} as `network`")
     if "hidden" in config:
         head = build_head(config["width"], config["hidden"], len(config["classes"]))
     model = Classifier(network, head, config["classes"], config["mean"], config["std"])
     model.mirrors, model.intermediate = config.get("mirrors", False), config.get("intermediate")
+    model.thresholds = config.get("thresholds")
     load_model(model, Path(folder, "model.safetensors"))
     return model.eval()

@@ -17,7 +17,6 @@ from tunekit.spec.sections import SplitSettings
 from tunekit.tasks.base.description import Findings, absent_classes
 
 _SHAPE_TOLERANCE = 0.02
-_DARK = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +56,6 @@ class DenseDataset(Findings, ABC):
         if len(test := splits["test"]) and not any(self.scored_counts(test).values()):
             splits = splits | {"test": test[:0]}
             notes.append(f"The test split {self.WITHOUT_LABELS}, and is passed over")
-        if isinstance(self.store, ImageStore):
-            notes += _darkness(self.store, splits["train"])
         return replace(self, splits=splits, notes=notes, leaks=parted.leaks)
 
 
@@ -75,13 +72,6 @@ def same_aspect(shapes: np.ndarray, others: np.ndarray) -> Mask:
     scale = shapes.max(axis=1, keepdims=True) / others.max(axis=1, keepdims=True).clip(1)
     slack = np.maximum(shapes * _SHAPE_TOLERANCE, np.maximum(1, scale))
     return (abs(others * scale - shapes) <= slack).all(axis=1)
-
-
-def _darkness(store: ImageStore, rows: Rows) -> list[str]:
-    """Return a note if sampled images are nearly black, as 12-bit scans in 16-bit files are."""
-    brightest = max(image.max() for image in next(store.read([rows[:: 1 + len(rows) // 16]])))
-    cause = "16-bit files are scaled by their full range, so stretch those that use less of it"
-    return [f"The images reach only {brightest} of 255; {cause}"] if brightest < _DARK else []
 
 
 def size_text(shape: Sequence[int]) -> str:

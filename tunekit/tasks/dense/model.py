@@ -4,7 +4,7 @@ This module is copied into exported winners, so it imports only what is copied t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,7 +85,9 @@ class LightDecoder(nn.Module):
     and the pixels add the edges and the small objects.
     """
 
-    def __init__(self, network: nn.Module, width: int, cells: int, dropout: float) -> None:
+    def __init__(
+        self, network: nn.Module, width: int, cells: int, dropout: float, bands: int
+    ) -> None:
         super().__init__()
         self.trunk, wide = Trunk(network, (8, 16, 32), spread=True), 2 * width
         self.dropout = nn.Dropout2d(dropout)
@@ -97,7 +99,7 @@ class LightDecoder(nn.Module):
         self.narrow = Conv2dNormActivation(wide, width, 1, activation_layer=None)
         stride = _PIXELS_A_TOKEN // (2 * cells)
         self.pixels = nn.Sequential(
-            Conv2dNormActivation(3, 16, stride=2),
+            Conv2dNormActivation(bands, 16, stride=2),
             Conv2dNormActivation(16, width, stride=stride, activation_layer=None),
         )
         self.fuse = nn.Sequential(*(Conv2dNormActivation(width, width) for _ in range(2)))
@@ -139,12 +141,22 @@ def _at_size(features: Tensor, size: list[int]) -> Tensor:
     return functional.interpolate(features, size, mode=mode)
 
 
-def as_batch(image: Image.Image, image_size: ImageSize) -> tuple[Tensor, tuple[int, int]]:
-    """Return `image` as (1, 3, height, width) from 0 to 255, and its own upright shape."""
-    upright = ImageOps.exif_transpose(image).convert("RGB")
+def as_batch(
+    image: Image.Image, image_size: ImageSize, pixels: Mapping[str, Any]
+) -> tuple[Tensor, tuple[int, int]]:
+    """Return `image` as (1, 3, height, width) from 0 to 255, and its own upright shape.
+
+    `pixels` is that part of `model.json`, by whose range an image of measurements is scaled.
+    """
+    if (bands := pixels.get("bands", 3)) != 3:
+        raise ValueError(f"the model takes {bands} bands; use `predict` or the MLflow model")
+    upright = ImageOps.exif_transpose(image)
+    if "low" in pixels and upright.mode.startswith(("I", "F")):
+        levels = np.interp(np.asarray(upright), [*pixels["low"], *pixels["high"]], [0, 255])
+        upright = Image.fromarray(np.nan_to_num(levels).round().astype(np.uint8))
     height, width = scaled_shape(upright.size[::-1], image_size)
-    pixels = np.array(upright.resize((width, height), Image.Resampling.BILINEAR))
-    return torch.from_numpy(pixels)[None].movedim(-1, 1).float(), upright.size[::-1]
+    resized = np.array(upright.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))
+    return torch.from_numpy(resized)[None].movedim(-1, 1).float(), upright.size[::-1]
 
 
 def padded(batch: Tensor, multiple: int) -> Tensor:

@@ -33,7 +33,7 @@ from tunekit.training.hardware import Hardware
 from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
-PROBE = (1, 3, 64, 96)
+_PROBE = (1, 3, 64, 96)
 """The shape of a batch of one image, on which a trunk is tried out."""
 
 _STRIDES = (4, 8, 16, 32)
@@ -65,6 +65,11 @@ class DenseModule(BaseModule[P, D, M]):
     @abstractmethod
     def fill(self) -> Sequence[float]:
         """The value of each channel of the input where no image covers it."""
+
+    @property
+    def probe_shape(self) -> tuple[int, ...]:
+        """The shape of a batch of one small image with the data's bands."""
+        return 1, self.bands, *_PROBE[2:]
 
     @cached_property
     def loader(self) -> DenseLoader:
@@ -189,12 +194,12 @@ def trunk_problems(spec: Spec) -> Problems:
 def _problems_of_trunk(cuts: Iterable[str], config: BackboneConfig, backbone: Backbone) -> Problems:
     def freeze(cut: str) -> None:
         trunk = Trunk(backbone.copy(), _STRIDES)
-        freeze_through(trunk, cut, torch.rand(PROBE), within=trunk.network)
+        freeze_through(trunk, cut, torch.rand(_PROBE), within=trunk.network)
 
     name = config.backbone
     try:
         with torch.no_grad():
-            Trunk(backbone.network, _STRIDES)(torch.zeros(PROBE))
+            Trunk(backbone.network, _STRIDES)(torch.zeros(_PROBE))
     except Exception as error:  # Each architecture objects in its own way.
         yield "backbone", f"{name} gives no feature maps for images of any size: {error}"
     else:

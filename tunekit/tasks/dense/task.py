@@ -15,7 +15,7 @@ from tunekit.models.portfolio import are_at_hand
 from tunekit.spec.model import Spec
 from tunekit.spec.space import Group
 from tunekit.tasks.base.description import in_pixels
-from tunekit.tasks.base.images import D, ImageTask
+from tunekit.tasks.base.images import D, ImageTask, with_pixels
 from tunekit.tasks.base.settings import is_automatic
 from tunekit.tasks.base.stages import DEPTHS
 from tunekit.tasks.base.task import Prepared, S
@@ -51,7 +51,7 @@ class DenseTask(ImageTask[S, D]):
 
     def open_dataset(self, data: S, side: int, seed: int, cache: Path) -> D:
         whole, table = self.import_module("data").read_with_table(data, side, cache)
-        return whole.with_all_splits(table, data, seed)
+        return with_pixels(whole.with_all_splits(table, data, seed))
 
     def read_dataset(self, data: S, side: int, cache: Path) -> D:
         dataset, _ = self.import_module("data").read_with_table(data, side, cache)

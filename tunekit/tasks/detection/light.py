@@ -47,9 +47,10 @@ class LightDetector(nn.Module):
         classes: int,
         usual_side: float,
         limits: Limits,
+        bands: int = 3,
     ) -> None:
         super().__init__()
-        self.decoder = LightDecoder(trunk, width, _CELLS, dropout)
+        self.decoder = LightDecoder(trunk, width, _CELLS, dropout, bands)
         self.head = nn.Conv2d(width, classes + 4, 1)
         self._limits = limits
         biases = [math.log(_PRIOR)] * classes + [math.log(usual_side / 2)] * 4

@@ -96,7 +96,8 @@ def build_network(config: Mapping[str, Any], trunk: nn.Module | None) -> Any:
     anchors, width = config["anchors"], config["width"]
     if model["name"] == "light":
         usual = float(np.median(anchors["sizes"]))
-        return LightDetector(trunk, width, model["dropout"], labels, usual, Limits(**limits))
+        bands = len(config["mean"])
+        return LightDetector(trunk, width, model["dropout"], labels, usual, Limits(**limits), bands)
     pyramid = Pyramid(trunk, anchors["strides"], width)
     if model["name"] == "fcos":  # It has no anchors, but takes each level's stride from them.
         generator = AnchorGenerator([(stride,) for stride in anchors["strides"]], (1.0,))
@@ -156,7 +157,7 @@ def _spread(low: float, high: float) -> tuple[float, float]:
 
 
 class Detector(DenseModel):
-    """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to each one's `Objects`.
+    """Maps images, (batch, bands, height, width) and from 0 to 255, to each one's `Objects`.
 
     In training mode it takes the true objects too, and returns the terms of the loss.
     """
@@ -166,7 +167,7 @@ class Detector(DenseModel):
         self.network, self.classes = network, list(config["classes"])
         self.image_size, self.crop_size = config["image_size"], config.get("crop_size")
         self._overlap, self._nms_iou = config.get("tile_overlap", 0), config["nms_iou"]
-        self._most = config["most"]
+        self._most, self._pixels = config["most"], config.get("pixels", {})
         self.score_threshold = config.get("score_threshold")
         """The score above which `predict` keeps a box. The model itself returns weaker ones too."""
         self._first_label = first_label(config["model"]["name"])
@@ -242,7 +243,7 @@ class Detector(DenseModel):
     @torch.no_grad()
     def detect(self, image: Image.Image) -> Objects:
         """Return the objects in an image of any size, with boxes in its own pixels."""
-        batch, (height, width) = as_batch(image, self.image_size)
+        batch, (height, width) = as_batch(image, self.image_size, self._pixels)
         found = self.tiled(batch.to(next(self.parameters()).device))[0]
         scale = [width / batch.shape[3], height / batch.shape[2]] * 2
         return found | {"boxes": found["boxes"] * found["boxes"].new_tensor(scale)}

@@ -14,21 +14,20 @@ from torchvision.models import get_model, get_model_weights
 
 from tunekit.contract import Metrics
 from tunekit.data.batches import to_device
-from tunekit.data.formats.box_table import PLAIN
+from tunekit.data.formats.shapes import PLAIN
 from tunekit.data.splits import Rows
 from tunekit.export.mlmodel import NUMBER, TEXT, list_of
 from tunekit.export.packaging import ExportInfo, example_image
-from tunekit.models.backbones import BackboneConfig, MissingWeights
+from tunekit.models.backbones import BackboneConfig, MissingWeights, for_bands
 from tunekit.models.checks import Problems, freeze_problems
 from tunekit.models.freezing import find_module
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
 from tunekit.spec.space import Group
-from tunekit.tasks.base.module import BuiltModel
-from tunekit.tasks.base.settings import AUTO
+from tunekit.tasks.base.module import BuiltModel, bands_of
+from tunekit.tasks.base.settings import AUTO, refuse_conflicts
 from tunekit.tasks.dense.geometry import scaled_shape
 from tunekit.tasks.dense.module import (
-    PROBE,
     DenseModule,
     stack_transformed,
     trunk_problems,
@@ -57,7 +56,7 @@ _OUTPUTS = {"boxes": list_of(list_of(NUMBER)), "labels": list_of(TEXT), "scores"
 
 
 class Batch(NamedTuple):
-    """Images, as (batch, 3, height, width) and from 0 to 255, with the true objects in each."""
+    """Images, as (batch, bands, height, width) and from 0 to 255, with the true objects in each."""
 
     images: Tensor
     targets: list[Objects]
@@ -74,7 +73,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
 
     @property
     def fill(self) -> Sequence[float]:
-        return 124.0, 116.0, 104.0
+        return for_bands((124.0, 116.0, 104.0), self.bands)
 
     @property
     def matching(self) -> Matching:
@@ -88,6 +87,17 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
     @classmethod
     def model_arguments(cls, dataset: Dataset, params: Mapping[str, Any]) -> dict[str, Any]:
         return {"num_classes": len(dataset.classes) + 1, "image_size": params["image_size"]}
+
+    @classmethod
+    def check_models(cls, spec: Spec, dataset: Dataset | None) -> None:
+        if (bands := bands_of(dataset)) != 3:
+            whole = [n for n in spec.space.extremes("model") if ":" not in n and not is_on_timm(n)]
+            remedy = f"the data has {bands} bands; use light, fcos, retinanet or faster_rcnn"
+            refuse_conflicts(
+                spec,
+                ((("space", "model"), f"{name} takes only RGB, and {remedy}") for name in whole),
+            )
+        super().check_models(spec, dataset)
 
     @classmethod
     def model_problems(cls, spec: Spec) -> Problems:
@@ -107,7 +117,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         config |= {"crop_size": params.crop_size, "tile_overlap": params.tile_overlap}
         config |= {"classes": dataset.classes, "ids": dataset.ids}
         config["most"] = max(_LEAST_DETECTIONS, int(np.bincount(boxes.rows).max()))
-        trunk, norms, probe = None, [], PROBE
+        trunk, norms, probe = None, [], self.probe_shape
         if isinstance(params.model, Part):
             network = self.build_own_model(params.model)
         elif isinstance(params.model, Transformers):
@@ -195,7 +205,7 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
         tile = image[:, *self.loader.tiles(row)[0].window].cpu()
         return ExportInfo(
             config=config,
-            example=example_image(),
+            example=example_image(self.bands),
             outputs=_OUTPUTS,
             onnx_image=tile,
             libraries=[LIBRARY] if LIBRARY in self.config else [],

@@ -20,6 +20,7 @@ from tunekit.tasks.detection.inference import Detections, Predictor
 from tunekit.tasks.detection.metrics import Found, Matching, Outcome, measure
 from tunekit.tasks.detection.module import as_objects
 from tunekit.training.drawing import class_colours, labelled_boxes
+from tunekit.training.lettering import save_picture
 
 
 class Writer(BaseWriter[Predictor]):
@@ -59,7 +60,7 @@ class Writer(BaseWriter[Predictor]):
         self._counts.update(self._classes[label] for label in shown)
         if self.request.pictures:
             picture = _picture(source, answer, self._classes, self._shown_above)
-            picture.save(self.request.file("pictures", source, ".jpg"))
+            save_picture(picture, self.request.file("pictures", source, ".jpg"))
 
     def finish(self) -> str:
         named = zip(self._category_ids, self._classes, strict=True)

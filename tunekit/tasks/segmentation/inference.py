@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from tunekit.data.decoding import Source
+from tunekit.data.nifti import is_nifti, read_nifti
 from tunekit.export.predictor import (
     ImagePredictor,
     Item,
@@ -50,7 +51,7 @@ class Predictor(ImagePredictor[Segmenter, np.ndarray]):
         if self.takes_images:
             return super().read(*sources)
         [source] = sources
-        return self.volume(load_arrays(source))
+        return self.volume(read_nifti(source) if is_nifti(source) else load_arrays(source))
 
     def volume(self, array: np.ndarray) -> Item:
         """Return the item for a volume whose channels come first or last, or that has only one."""

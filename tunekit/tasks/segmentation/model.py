@@ -49,9 +49,11 @@ class Fpn(nn.Module):
 class Light(nn.Module):
     """The light decoder, classified at about a quarter of the size."""
 
-    def __init__(self, encoder: nn.Module, width: int, classes: int, dropout: float) -> None:
+    def __init__(
+        self, encoder: nn.Module, width: int, classes: int, dropout: float, bands: int
+    ) -> None:
         super().__init__()
-        self.decoder = LightDecoder(encoder, width, 4, dropout)
+        self.decoder = LightDecoder(encoder, width, 4, dropout, bands)
         self.head = nn.Conv2d(width, classes, 1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -129,7 +131,7 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
     if encoder is None:
         return Unet3d(len(config["mean"]), width, classes)
     if name == "light":
-        return Light(encoder, width, classes, config["model"]["dropout"])
+        return Light(encoder, width, classes, config["model"]["dropout"], len(config["mean"]))
     if name == "deeplabv3plus":
         side = min(config["crop_size"], longer_side(config["image_size"]))
         return DeepLabV3Plus(encoder, width, classes, side)
@@ -137,7 +139,7 @@ def build_network(config: Mapping[str, Any], encoder: nn.Module | None) -> nn.Mo
 
 
 class Segmenter(DenseModel):
-    """Maps RGB images, (batch, 3, height, width) and from 0 to 255, to logits of that size.
+    """Maps images, (batch, bands, height, width) and from 0 to 255, to logits of that size.
 
     Volumes are (batch, channels, depth, height, width), in the units of their files.
     """
@@ -149,7 +151,7 @@ class Segmenter(DenseModel):
         super().__init__()
         self.network, self.classes = network, list(config["classes"])
         self.image_size, self.crop_size = config["image_size"], config["crop_size"]
-        self._overlap = config["tile_overlap"]
+        self._overlap, self._pixels = config["tile_overlap"], config.get("pixels", {})
         self.multiple = _MULTIPLES.get(config["model"]["name"], 32)
         if isinstance(network, Light):
             self.multiple = network.decoder.trunk.multiple
@@ -209,7 +211,7 @@ class Segmenter(DenseModel):
         if isinstance(source, Tensor):
             batch, shape = source[None].float(), tuple(source.shape[1:])
         else:
-            batch, shape = as_batch(source, self.image_size)
+            batch, shape = as_batch(source, self.image_size, self._pixels)
         logits = self.tiled(batch.to(self.mean.device))[0]
         return torch.cat([strip.argmax(dim=0) for _, strip in strips(logits, shape)])
 

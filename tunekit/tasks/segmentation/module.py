@@ -21,13 +21,12 @@ from tunekit.data.views import paint_mask
 from tunekit.export.mlmodel import FILE
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
-from tunekit.models.backbones import BackboneConfig
+from tunekit.models.backbones import BackboneConfig, for_bands
 from tunekit.models.checks import Problems
 from tunekit.spec.model import Spec
 from tunekit.spec.settings import Part
-from tunekit.tasks.base.module import BuiltModel
+from tunekit.tasks.base.module import BuiltModel, bands_of
 from tunekit.tasks.dense.module import (
-    PROBE,
     DenseModule,
     stack_transformed,
     trunk_problems,
@@ -83,7 +82,9 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         return {
             "num_classes": len(dataset.classes),
             "image_size": params["image_size"],
-            "channels": store.shapes[row][-1] if isinstance(store, VolumeStore) else 3,
+            "channels": store.shapes[row][-1]
+            if isinstance(store, VolumeStore)
+            else bands_of(dataset),
         }
 
     @classmethod
@@ -97,14 +98,16 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
             include={"model", "width", "image_size", "crop_size", "tile_overlap"}
         )
         config |= {"classes": dataset.classes, "values": list(dataset.class_map.classes.values())}
-        scaling: Sequence[Sequence[float]] = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        scaling = [
+            for_bands(each, self.bands) for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        ]
         encoder = None
         if is_on_timm(params.model.name):
             wanted = BackboneConfig.of(params, any_size=True)
             backbone = self.load_backbone(
                 replace(wanted, dilated=params.model.name == "deeplabv3plus")
             )
-            scaling, encoder = (backbone.mean, backbone.std), backbone.copy()
+            scaling, encoder = [backbone.mean, backbone.std], backbone.copy()
             config["backbone"] = backbone.arguments
             if backbone.licence:
                 config["licence"] = backbone.licence
@@ -120,7 +123,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
         else:
             network = build_network(config, encoder)
             network.to(memory_format=layout)
-        probe = PROBE if axes == 2 else (1, len(mean), 16, 16, 16)
+        probe = self.probe_shape if axes == 2 else (1, len(mean), 16, 16, 16)
         return BuiltModel(Segmenter(network, config), config, encoder, network, probe)
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
@@ -196,7 +199,7 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
                 "mask_values": values if are_bytes else list(range(len(values))),
                 "colours": colours,
             },
-            example=example_image() if self.config["axes"] == 2 else volume,
+            example=example_image(self.bands) if self.config["axes"] == 2 else volume,
             outputs={"mask": FILE},
             onnx_shape=(channels, *self.tile_shape(self.splits["train"][0])),
             any_size=True,

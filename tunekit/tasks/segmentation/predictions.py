@@ -18,7 +18,8 @@ from tunekit.data.array_store import VolumeStore
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import comparable, printable
 from tunekit.data.formats.array_files import VOLUME_KEYS, read_array
-from tunekit.data.formats.tree import ARRAY_SUFFIXES
+from tunekit.data.formats.tree import VOLUME_SUFFIXES
+from tunekit.data.nifti import NIFTI_SUFFIXES, nifti_file
 from tunekit.data.splits import Rows
 from tunekit.errors import UserError
 from tunekit.export.predictor import Item
@@ -33,6 +34,7 @@ from tunekit.tasks.segmentation.metrics import MetricAccumulator, scores
 from tunekit.tasks.segmentation.model import strips
 from tunekit.tasks.segmentation.settings import SegmentationData
 from tunekit.training.drawing import INK, contact_sheet, with_legend
+from tunekit.training.lettering import save_picture
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ class Writer(BaseWriter[Predictor]):
 
     def find_inputs(self) -> list[Input]:
         return self.request.inputs(
-            IMAGE_SUFFIXES if self.predictor.takes_images else ARRAY_SUFFIXES
+            IMAGE_SUFFIXES if self.predictor.takes_images else VOLUME_SUFFIXES
         )
 
     def read(self, file: str) -> Item:
@@ -68,14 +70,21 @@ class Writer(BaseWriter[Predictor]):
 
     def write(self, source: Input, answer: tuple[np.ndarray, Maps]) -> None:
         (mask, maps), request = answer, self.request
-        file = request.file("masks", source, ".png" if self.predictor.takes_images else ".npy")
-        file.write_bytes(self.predictor.mask_file(mask))
+        if source.file.lower().endswith(NIFTI_SUFFIXES):
+            values = np.array(self.config["mask_values"], np.uint8).take(mask)
+            suffix, content = ".nii.gz", nifti_file(values, like=source.file)
+        else:
+            suffix = ".png" if self.predictor.takes_images else ".npy"
+            content = self.predictor.mask_file(mask)
+        (file := request.file("masks", source, suffix)).write_bytes(content)
         means = (f"{values.mean(dtype=float):.6g}" for values in maps.values())
         self.add_row(source, printable(file.relative_to(request.out)), *means)
         if maps:
             np.savez(request.file("uncertainty", source, ".npz"), allow_pickle=False, **maps)
         if request.pictures:
-            self._picture(source, mask, maps).save(request.file("pictures", source, ".png"))
+            save_picture(
+                self._picture(source, mask, maps), request.file("pictures", source, ".png")
+            )
 
     def finish(self) -> str:
         values = dict(zip(self.config["classes"], self.config["mask_values"], strict=True))

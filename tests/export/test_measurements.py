@@ -1,0 +1,113 @@
+"""Winners on 12-bit and multi-band images, from training to the served model."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+import torch
+from PIL import Image
+from support import exports
+from support.building import build
+from support.images import tiff
+from support.winners import run_without_tunekit, won
+
+import tunekit
+from tunekit.data.decoding import band_mixture
+from tunekit.models.backbones import BackboneConfig, load_backbone
+from tunekit.tasks.detection.model import load_detector
+from tunekit.tasks.registry import load_predictor
+from tunekit.tasks.segmentation.model import load_segmenter
+
+LIGHT = {"model": "light", "image_size": 32}
+
+SERVE = """
+import json, mlflow, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+model.predict(model.input_example)
+table = pandas.DataFrame({"image": [open(sys.argv[2], "rb").read()]})
+print(json.dumps(model.predict(table)["confidence"].tolist()))
+"""
+
+
+def write_scenes(task, bands):
+    """Write thermal-like images, in whose last band an object is hot or, as in `file`, warm."""
+    rng, root = np.random.default_rng(0), Path("data").resolve()
+    for number in range(12):
+        values = rng.integers(29300, 29600, (32, 40, bands), np.uint16)
+        values[6:22, 8:28, -1] += (1300, 600)[number % 2]
+        folder = "images" if task in ("detection", "segmentation") else "ab"[number % 2]
+        (file := root / folder / f"{number}.tif").parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(tiff(values.squeeze()))
+        if task == "detection":
+            exports.write(root / f"labels/{number}.txt", "0 0.45 0.44 0.5 0.5")
+        elif task == "segmentation":
+            (root / "masks").mkdir(exist_ok=True)
+            Image.fromarray(values[..., -1] > 29700).save(root / f"masks/{number}.png")
+    return {"data.path": str(root), "data.val_fraction": 0.25, "data.test_fraction": 0}, file
+
+
+@pytest.mark.parametrize(
+    ("task", "bands", "space"),
+    [
+        ("classification", 5, {"augment": "medium"}),
+        ("active_learning", 2, {}),
+        ("detection", 5, LIGHT),
+        ("segmentation", 1, LIGHT),
+    ],
+)
+def test_a_winner_reads_files_as_its_training_did(task, bands, space):
+    data, file = write_scenes(task, bands)
+    budget = {"data.label_budget": 8} if task == "active_learning" else {}
+    _, metrics = won("search", task, space, data | budget)
+    folder = Path("search/winner")
+    pixels = json.loads((folder / "model.json").read_text())["pixels"]
+    assert pixels["high"][-1] == pytest.approx(30900, abs=20)
+    assert "imagecodecs" in (folder / "requirements.txt").read_text()
+
+    found = tunekit.evaluate("search").metrics
+    shared = found.keys() & metrics.keys()
+    assert shared and {k: found[k] for k in shared} == pytest.approx(
+        {k: metrics[k] for k in shared}
+    )
+    assert tunekit.predict("search", "data", pictures=True).count >= 12
+    predictor = load_predictor(folder)
+    assert 115 < predictor.read(file).inputs[..., -1].max() < 145
+
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    assert session.get_inputs()[0].shape[1] == pixels["bands"] == (3 if bands == 1 else bands)
+    about = session.get_modelmeta().custom_metadata_map
+    assert json.loads(about["pixel_range"])["low"] == pixels["low"]
+    if task == "segmentation":
+        [mask] = predictor.predict([predictor.read(file)])
+        assert (load_segmenter(folder).segment(Image.open(file)).numpy() == mask).mean() > 0.95
+    elif task == "detection":
+        with pytest.raises(ValueError, match="takes 5 bands"):
+            load_detector(folder).detect(Image.new("RGB", (9, 9)))
+
+
+@pytest.mark.slow
+def test_the_served_model_scales_as_predict_does():
+    data, file = write_scenes("classification", 5)
+    won("search", "classification", {"model": "cnn"}, data, small={"image_size": 16})
+    predictor = load_predictor("search/winner")
+    [wanted] = predictor.predict([predictor.read(file)])
+    assert run_without_tunekit(SERVE, "search/winner", file) == pytest.approx([wanted.confidence])
+
+
+def test_a_detector_that_takes_only_colours_is_refused():
+    data, _ = write_scenes("detection", 5)
+    with pytest.raises(tunekit.UserError, match="takes only RGB, and the data has 5 bands"):
+        build("detection", {"model": "fcos_resnet50_fpn"}, data)
+
+
+@pytest.mark.parametrize("bands", [2, 4, 13])
+def test_a_trunk_for_other_bands_starts_as_the_trunk_for_their_colours(bands):
+    torch.save((trained := timm.create_model("test_resnet", num_classes=0)).state_dict(), "a.pt")
+    backbone = load_backbone(BackboneConfig("test_resnet", False, "a.pt", None, 16, bands=bands), 0)
+    images, mixture = torch.rand(2, bands, 16, 16), torch.from_numpy(band_mixture(bands))
+    colours = torch.einsum("nbhw,cb->nchw", images, mixture)
+    torch.testing.assert_close(backbone.network(images), trained.eval()(colours))
+    assert len(backbone.mean) == bands == len((mixture / mixture.sum(0)).unique(dim=1).T)
