@@ -12,7 +12,6 @@ space:
   warmup_epochs: {uniform: [0.2, 1], default: 0.5}
   label_smoothing: {uniform: [0, 0.2], default: 0.05}
   optimizer: {name: adamw, weight_decay: {loguniform: [1e-3, 0.3], default: 0.05}}
-search:
-  metric: acc1
+search:  # the metric is acc1, or map if the images have tags
   epochs: 9
   scheduler: stages

@@ -42,7 +42,7 @@ def build(task, space, overrides=(), **context):
 def builder(task, space, overrides=()):
     """Prepare as the driver does, and return a function that builds a trainer as each job does."""
     document = read_document({"task": task, "space": space}, overrides)
-    spec = load_spec(document, SCHEMAS)
+    spec = TASKS[task].with_default_metric(load_spec(document, SCHEMAS))
     spec = TASKS[task].with_defaults(spec, TASKS[task].defaults(spec, False))
     prepared = prepare(spec)
 

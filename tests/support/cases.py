@@ -145,6 +145,7 @@ CASES = {
             "transform": change("transform", part("darken")),
             "model.channels": CNN_WIDTHS,
         },
+        other_metrics=frozenset({"map", "micro_f1"}),
     ),
     "detection": Case(
         small=DENSE | {"model": {"name": "faster_rcnn", "proposals": 20, "samples": 16}},

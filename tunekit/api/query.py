@@ -21,7 +21,7 @@ from tunekit.tasks.registry import SCHEMAS
 MAX_ITEMS = 2000
 
 _TASK = "active_learning"
-_KEPT_DATA_KEYS = ("path", "task", "image_column", "label_column")
+_KEPT_DATA_KEYS = ("path", "task", "image_column", "label_column", "labels")
 
 
 def query(
@@ -91,7 +91,9 @@ def _winner_spec(folder: str, overrides: Overrides, data: PathLike | None) -> Sp
     stored = state.opened.spec
     _require_task(stored["task"])
     written = {key: stored[key] for key in ("task", "training", "resources", "runtime")}
-    written["data"] = {key: stored["data"][key] for key in _KEPT_DATA_KEYS}
+    written["data"] = {
+        key: value for key, value in stored["data"].items() if key in _KEPT_DATA_KEYS
+    }
     written |= {"space": winner.params, "search": {"seed": stored["search"]["seed"]}}
     document = read_document(written, overrides)
     if data is not None:

@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from tunekit.data.splits import Codes, Partition, Rows, Splits, hold_out
+from tunekit.data.splits import Codes, Partition, Rows, Splits, hold_out, rarest_classes
 from tunekit.errors import UserError
 
 USUAL_FOLDS = 5
+
+
+def strata_of(labels: np.ndarray) -> Codes:
+    """Return each sample's class or, if `labels` is (samples, tags), its rarest tag."""
+    if labels.ndim == 1:
+        return labels
+    rows, tags = labels.nonzero()
+    return rarest_classes(rows, tags, len(labels))
 
 
 def folds_for(

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tunekit.data.folds import strata_of
+from tunekit.models.cross_entropy import cross_entropy
+
 _PENALTIES = torch.tensor([2.0, 10, 50, 250, 1250])
 """The weights of half the squared norm beside the sum of the losses, as scikit-learn's 1/C."""
 _EXTRA_WEIGHTS = (1, 1 / 8)
@@ -40,6 +43,7 @@ def fit_probe(
 
     The probabilities are calibrated on those too. With `balanced`, all classes weigh the same.
     The last `extra` features help only on some data, so their penalty is chosen too.
+    `labels` are class numbers, or tags as `cross_entropy` takes them.
     """
     features = features.float()
     if not features.isfinite().all():
@@ -52,14 +56,15 @@ def fit_probe(
     inputs = functional.pad(centred @ axes, (0, 1), value=1)
     ratios = [extra / len(main) / weight for weight in _EXTRA_WEIGHTS] if extra else [0.0]
     path = _penalty_path(main.shape[1], axes.shape[1], ratios).to(inputs.device)
-    weights = torch.ones_like(labels, dtype=torch.float32)
+    strata = torch.from_numpy(strata_of(labels.cpu().numpy())).to(labels.device)
+    weights = torch.ones_like(strata, dtype=torch.float32)
     if balanced:
-        weights /= labels.bincount()[labels]
+        weights /= strata.bincount()[strata]
         weights /= weights.mean()
 
     every = slice(None, None, math.ceil(len(labels) / _MOST_FOR_CHOOSING))
     penalty, temperature = _choose_penalty(
-        inputs[every], labels[every], weights[every], path, classes
+        inputs[every], labels[every], strata[every], weights[every], path, classes
     )
     [head] = _fit_heads(inputs, labels, weights[None], penalty[None], classes) / temperature
     weight = (axes @ head[:-1]).T
@@ -77,7 +82,7 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
 
     def loss(log_temperature: float) -> float:
         scaled = logits / math.exp(log_temperature)
-        return float(functional.cross_entropy(scaled, labels, label_smoothing=smoothing))
+        return float(cross_entropy(scaled, labels, smoothing))
 
     return math.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3}).x)
 
@@ -104,10 +109,10 @@ def _penalty_path(main: int, width: int, ratios: list[float]) -> Tensor:
 
 
 def _choose_penalty(
-    inputs: Tensor, labels: Tensor, weights: Tensor, penalties: Tensor, classes: int
+    inputs: Tensor, labels: Tensor, strata: Tensor, weights: Tensor, penalties: Tensor, classes: int
 ) -> tuple[Tensor, float]:
     """Return the penalty with the least calibrated loss on held-out folds, and its temperature."""
-    folds = _consecutive_folds(labels)
+    folds = _consecutive_folds(strata)
     count = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(labels)))
     is_held = folds == torch.arange(count, device=folds.device)[:, None]
     if not is_held.any():  # Each class has one sample.
@@ -121,7 +126,7 @@ def _choose_penalty(
     truth = torch.cat([labels[held] for held, _ in by_fold])
     temperatures = [fit_temperature(each, truth) for each in logits]
     scaled = (each / temperature for each, temperature in zip(logits, temperatures, strict=True))
-    best = int(torch.stack([functional.cross_entropy(each, truth) for each in scaled]).argmin())
+    best = int(torch.stack([cross_entropy(each, truth) for each in scaled]).argmin())
     return penalties[best], temperatures[best]
 
 
@@ -153,7 +158,7 @@ def _fit_heads(
     decay = penalties.T / samples
     scales = (_CURVATURE * inputs.square().mean(0)[:, None] + decay).rsqrt()[:, None]
     free = inputs.new_zeros(width, classes, len(penalties), requires_grad=True)
-    targets = labels[:, None].expand(-1, len(penalties))
+    targets = labels[..., None].expand(*labels.shape, len(penalties))
     optimizer = torch.optim.LBFGS(
         [free],
         max_iter=iterations,
@@ -167,7 +172,7 @@ def _fit_heads(
         optimizer.zero_grad()
         heads = free * scales
         logits = (inputs @ heads.flatten(1)).view(samples, classes, -1)
-        losses = functional.cross_entropy(logits, targets, reduction="none") * weights.T
+        losses = cross_entropy(logits, targets, per_sample=True) * weights.T
         total = losses.sum() / samples + (decay[:, None] * heads.square()).sum() / 2
         total.backward()
         return total

@@ -193,5 +193,5 @@ def test_each_fold_adds_to_one_score_and_the_export_has_seen_them_all(space):
     assert last[0]["acc1"] == pytest.approx(float((logits.argmax(1) == labels).float().mean()))
     _, findings = exported(whole, "model")
     assert findings["Trained on"].startswith(f"{len(labels)} images") and whole.test()
-    if space is PROBE:
-        assert len(list((cache_folder() / "features").iterdir())) == 1
+    if space is PROBE:  # All folds share one table, and the test split has another.
+        assert len(list((cache_folder() / "features").iterdir())) == 2

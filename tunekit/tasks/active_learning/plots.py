@@ -1,6 +1,7 @@
 """Pictures of a campaign: its curve, its calibration, and what it picked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +11,15 @@ from PIL.Image import Image
 from tunekit.data.splits import Rows
 from tunekit.tasks.active_learning.metrics import BINS, Calibration, Comparison
 from tunekit.tasks.active_learning.pools import Pool
+from tunekit.tasks.active_learning.task import task_of
 from tunekit.training.drawing import INK, contact_sheet, render_figure
 
 _TILES = 24
+
+
+def preview(dataset: Any) -> Image:
+    """Return a contact sheet of training images with their labels, as their own task draws it."""
+    return task_of(dataset).import_module("plots").preview(dataset)
 
 
 def curve(labels: Sequence[int], accuracies: Sequence[float], metric: str) -> Image:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tunekit.data.cache import cache_folder
+from tunekit.data.formats.listing import ImageListing
 from tunekit.data.store import ImageStore, usual_side
 from tunekit.errors import UserError
 from tunekit.models.portfolio import USUAL_SECONDS, affordable_backbone
@@ -20,12 +21,13 @@ from tunekit.tasks.active_learning.settings import (
     TrialSettings,
     model_conflicts,
 )
+from tunekit.tasks.base.guessing import Guesses
 from tunekit.tasks.base.images import ImageTask
 from tunekit.tasks.base.settings import BACKBONE_KEYS, TRUNK_RATE_KEYS, Conflicts, refuse_conflicts
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
 from tunekit.tasks.classification.data import Dataset as ClassificationDataset
-from tunekit.tasks.classification.data import data_path, read_listing
+from tunekit.tasks.classification.data import data_path, lists_tags, read_listing
 from tunekit.tasks.classification.task import ClassificationTask
 from tunekit.tasks.segmentation.task import SegmentationTask
 
@@ -95,22 +97,25 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         return dataset
 
     def summarise(self, dataset: Any) -> Iterator[str]:
-        return _task_of(dataset).summarise(dataset)
+        return task_of(dataset).summarise(dataset)
 
     def describe_labels(self, dataset: Any) -> dict[str, str]:
-        return _task_of(dataset).describe_labels(dataset)
+        return task_of(dataset).describe_labels(dataset)
 
     def describe_sizes(self, dataset: Any) -> str:
-        return _task_of(dataset).describe_sizes(dataset)
+        return task_of(dataset).describe_sizes(dataset)
+
+    def guesses(self, dataset: Any) -> Guesses:
+        return task_of(dataset).guesses(dataset)
 
     def stores(self, dataset: Any) -> Sequence[Any]:
-        return _task_of(dataset).stores(dataset)
+        return task_of(dataset).stores(dataset)
 
     def check_parts(self, spec: Spec) -> None:
         model_task(cast(ActiveData, spec.data)).check_parts(spec)
 
     def check_models(self, spec: Spec, dataset: Any) -> None:
-        _task_of(dataset).check_models(spec, dataset)
+        task_of(dataset).check_models(spec, dataset)
 
     def data_conflicts(self, spec: Spec, dataset: Any) -> Conflicts:
         assert isinstance(spec.data, ActiveData)
@@ -162,6 +167,7 @@ class ActiveLearningTask(ImageTask[ActiveData, Any]):
         facts = self.describe(dataset)
         return SpecDraft(
             facts={heading: facts[heading] for heading in ("Images", "Classes", "Sizes")},
+            preview=self.preview(dataset),
             space=_SPACE.format(round_size=round_size, twice=2 * round_size, model=model, lr=lr),
             metric="label_auc  # the area under the curve of validation accuracy against labels",
             epochs=f"{steps}  # equal shares of the budget, "
@@ -181,7 +187,17 @@ def model_task(data: ActiveData) -> ImageTask[Any, Any]:
     return _CLASSIFICATION if data.task == "classification" else _SEGMENTATION
 
 
-def _task_of(dataset: Any) -> ImageTask[Any, Any]:
+def refuse_tags(listing: ImageListing) -> None:
+    """Raise `UserError` if the images have tags, since the heuristics compare classes."""
+    if lists_tags(listing):
+        raise UserError(
+            "the images have tags, and active learning takes one class for each image. "
+            "The task classification learns tags; data.labels=classes takes each cell as one class"
+        )
+
+
+def task_of(dataset: Any) -> ImageTask[Any, Any]:
+    """Return the task that `dataset` belongs to."""
     return _CLASSIFICATION if isinstance(dataset, ClassificationDataset) else _SEGMENTATION
 
 
@@ -204,6 +220,7 @@ def _fitted_settings(
     except UserError as error:
         hint = ". For images with masks, add data.task=segmentation"
         raise UserError(f"{error}{hint if Path(data.path or '').is_dir() else ''}") from None
+    refuse_tags(listing)
     most, backbone = _PHOTOS[has_gpu]
     training = {"lr": 5e-3, "label_smoothing": 0.1, "round_epochs": 10}
     size = min(most, max(_LEAST_SIDE, usual))

@@ -16,12 +16,11 @@ from tunekit.data.augmentation import Policy
 from tunekit.data.batches import ImageLoader, to_device
 from tunekit.data.files import some
 from tunekit.data.nested import main_tensor, map_tensors
-from tunekit.data.splits import SPLITS, Codes, Rows
+from tunekit.data.splits import SPLITS, Rows
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.classification.settings import ClassificationParams
+from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
 from tunekit.training.parts import Parts, short_name
-from tunekit.training.settings import SharedSettings
 
 IMAGE_KEYS = ("image", "images", "pixel_values", "input", "x")
 """The keys under which the images are looked for, in inputs that are a dict."""
@@ -34,6 +33,7 @@ class Batch(NamedTuple):
 
     inputs: Any
     labels: Tensor
+    """Class numbers, or for tags (batch, tags) of 0.0 and 1.0."""
     whole: Any = None
     """All that the user's own data set gave."""
     kept: float = 1
@@ -56,19 +56,20 @@ class Batch(NamedTuple):
 
 
 class StoredSource:
-    """Batches from the image store, as (batch, 3, size, size) and from 0 to 255."""
+    """Batches from the image store, as (batch, bands, size, size) and from 0 to 255."""
 
     def __init__(self, dataset: Dataset, size: int, device: torch.device) -> None:
         self.dataset = dataset
         self.loader = ImageLoader(dataset.store, size, device)
 
-    def train_labels(self, rows: Rows) -> Codes:
+    def train_labels(self, rows: Rows) -> np.ndarray:
         """Return the labels of some training rows."""
         return self.dataset.labels[rows]
 
     def labels(self, rows: Rows) -> Tensor:
         """Return the labels of any rows, on the device."""
-        return to_device(self.dataset.labels[rows], self.loader.device)
+        labels = to_device(self.dataset.labels[rows], self.loader.device)
+        return labels.float() if self.dataset.has_tags else labels
 
     def batches(
         self, split: str, rows: Sequence[Rows], policy: Policy | None = None
@@ -81,10 +82,11 @@ class OwnSource:
     """Batches from the user's own data set, whose inputs reach the model as they are."""
 
     def __init__(
-        self, params: ClassificationParams, shared: SharedSettings, context: Context
+        self, params: ClassificationParams, shared: TrialSettings, context: Context
     ) -> None:
         assert isinstance(params.dataset, Part)
         self._workers, self._device = shared.training.loader_workers, context.device
+        self.has_tags = shared.data.labels == "tags"
         parts = Parts(shared.import_folders)
         self._collate = parts.callable(params.collate) if isinstance(params.collate, Part) else None
         offered = {"path": context.data, "image_size": params.image_size}
@@ -96,7 +98,7 @@ class OwnSource:
                 raise ValueError(f"{self._name}('{split}') gave no samples")
         self.classes = self._find_classes()
 
-    def train_labels(self, rows: Rows) -> Codes:
+    def train_labels(self, rows: Rows) -> np.ndarray:
         """Return the labels of some training rows."""
         return self._labels[rows]
 
@@ -112,14 +114,20 @@ class OwnSource:
             pin_memory=self._device.type == "cuda",
         )
         for loaded in loader:
-            labels = self._as_codes(_take_apart(loaded)[1])
-            if len(stray := labels[(labels < 0) | (labels >= len(self.classes))]):
-                raise ValueError(
-                    f"{self._name}('{split}') gave the label {int(stray[0])}, "
-                    f"but the classes are numbered from 0 to {len(self.classes) - 1}"
-                )
+            labels = self._as_labels(_take_apart(loaded)[1])
+            self._require_known(split, labels)
             whole = map_tensors(lambda tensor: tensor.to(self._device, non_blocking=True), loaded)
             yield Batch(_take_apart(whole)[0], labels.to(self._device, non_blocking=True), whole)
+
+    def _require_known(self, split: str, labels: Tensor) -> None:
+        gave, count = f"{self._name}('{split}') gave", len(self.classes)
+        if self.has_tags and labels.shape[1] != count:
+            raise ValueError(f"{gave} {labels.shape[1]} flags a label, but there are {count} tags")
+        if not self.has_tags and len(stray := labels[(labels < 0) | (labels >= count)]):
+            raise ValueError(
+                f"{gave} the label {int(stray[0])}, "
+                f"but the classes are numbered from 0 to {count - 1}"
+            )
 
     def _find_classes(self) -> list[str]:
         named = {
@@ -127,8 +135,10 @@ class OwnSource:
             for split, found in self._sets.items()
             if (names := getattr(found, "classes", None)) is not None
         }
-        classes = named.get("train") or list(map(str, range(self._labels.max() + 1)))
-        if len(classes) < 2:
+        if not (classes := named.get("train")):
+            count = self._labels.shape[1] if self.has_tags else self._labels.max() + 1
+            classes = list(map(str, range(count)))
+        if len(classes) < 2 and not self.has_tags:
             raise ValueError(f"{self._name}('train') has a single class, and two are needed")
         for split, names in named.items():
             if "train" in named and names != classes[: len(names)]:
@@ -138,25 +148,31 @@ class OwnSource:
                 )
         return classes
 
-    def _as_codes(self, labels: Any) -> Tensor:
-        """Return labels as whole numbers, and never by rounding."""
+    def _as_labels(self, labels: Any) -> Tensor:
+        """Return labels as a `Batch` has them, and never by rounding."""
         with suppress(TypeError, ValueError):
             found = torch.as_tensor(labels)
-            if len(found) == found.numel() and (found == found.long()).all():
+            if self.has_tags and found.ndim == 2 and (found == found.bool()).all():
+                return found.float()
+            if not self.has_tags and len(found) == found.numel() and (found == found.long()).all():
                 return found.long().flatten()
+        given = f"not such as {reprlib.repr(labels[0])}"
+        if self.has_tags:
+            raise ValueError(f"{self._name} should give an array of 0 or 1 for each tag, {given}")
         raise ValueError(
-            f"{self._name} should give one class number as each label, "
-            f"not such as {reprlib.repr(labels[0])}"
+            f"{self._name} should give one class number as each label, {given}. "
+            "For a 0 or 1 for each tag, add data.labels=tags"
         )
 
     @cached_property
-    def _labels(self) -> Codes:
+    def _labels(self) -> np.ndarray:
         """The training labels. Without an attribute `targets`, every sample has to be loaded."""
         found = self._sets["train"]
         if hasattr(found, "targets"):
-            return self._as_codes(np.asarray(found.targets)).numpy()
-        labels = (self._as_codes([_take_apart(found[row])[1]]) for row in range(len(found)))
-        return np.fromiter(map(int, labels), np.int64)
+            return self._as_labels(np.asarray(found.targets)).numpy()
+        labels = (_take_apart(found[row])[1] for row in range(len(found)))
+        batches = (np.asarray(each)[None] if self.has_tags else [each] for each in labels)
+        return np.concatenate([self._as_labels(each).numpy() for each in batches])
 
 
 def _take_apart(batch: Any) -> tuple[Any, Any]:

@@ -1,21 +1,25 @@
-"""A classification data set, ready to train on: stored images, their classes and the splits."""
+"""A classification data set, ready to train on: stored images, their labels and the splits."""
 
 import json
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tunekit.data.cache import digest
-from tunekit.data.files import some, subfolders
-from tunekit.data.folds import fold_count, folds_for, splits_at_fold
+from tunekit.data.files import natural_order, some, subfolders
+from tunekit.data.folds import fold_count, folds_for, splits_at_fold, strata_of
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import CLASSES
 from tunekit.data.formats.registry import list_samples
+from tunekit.data.inventory import take_inventory
 from tunekit.data.splits import (
     Codes,
+    Mask,
+    Rows,
     Splits,
     given_splits,
     partition,
@@ -31,19 +35,28 @@ from tunekit.tasks.classification.settings import ClassificationData, SearchData
 from tunekit.tasks.sharing import publish
 
 _LEAST_VAL_WITHOUT_FOLDS = 150
+_MOST_FLAGS = 500_000_000
+"""The most images times tags. Each pair takes a byte, and four while a head is fitted."""
 
 
 @dataclass(frozen=True)
 class Dataset(Findings):
-    """Stored images, with the class of each and the rows of each split."""
+    """Stored images, with the class or the tags of each and the rows of each split."""
 
     store: ImageStore
     classes: list[str]
-    labels: Codes
-    """The position in `classes` of each row of the store."""
+    """The names of the classes, or of the tags."""
+    labels: np.ndarray
+    """The position in `classes` of each row of the store, or for tags (rows, tags) of flags."""
     splits: Splits
     folds: Codes | None = None
     """With cross-validation, the fold of each row of `train` and `val`, and -1 for the others."""
+    names: pa.ChunkedArray = field(kw_only=True)
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether an image has any number of tags, and not one class."""
+        return self.labels.ndim == 2
 
     @property
     def fold_count(self) -> int:
@@ -54,6 +67,11 @@ class Dataset(Findings):
         """Return the data with `fold` as its validation split. `fold_count` holds nothing out."""
         return replace(self, splits=splits_at_fold(self.splits, self.folds, fold))
 
+    def counts(self, rows: Rows) -> np.ndarray:
+        """Return how many of `rows` have each class or tag."""
+        labels = self.labels[rows]
+        return labels.sum(0) if self.has_tags else np.bincount(labels, minlength=len(self.classes))
+
     def fingerprint(self) -> str:
         """Return a digest of the pixels, labels and splits, and not of names, places or times."""
         columns = self.store.digests(), self.labels, *([] if self.folds is None else [self.folds])
@@ -61,11 +79,18 @@ class Dataset(Findings):
         return digest([self.classes, *(array.data for array in arrays)])
 
     def publish(self) -> DatasetKey:
-        """Write the labels and the splits into the cache, for trials to reopen."""
-        columns = {"label": self.labels, "split": split_codes(self.splits, len(self.labels))}
+        """Write the names, the labels and the splits into the cache, for trials to reopen."""
+        labels = self.labels
+        if self.has_tags:  # As bytes, which trials can map.
+            labels = pa.FixedSizeListArray.from_arrays(
+                labels.view(np.uint8).ravel(), len(self.classes)
+            )
+        splits = split_codes(self.splits, len(labels))
+        columns = {"name": self.names.combine_chunks(), "label": labels, "split": splits}
         if self.folds is not None:
             columns["fold"] = self.folds
-        index = pa.record_batch(columns, metadata={"classes": json.dumps(self.classes)})
+        about = {"classes": json.dumps(self.classes), "columns": ",".join(columns)}
+        index = pa.record_batch(columns, metadata=about)
         return publish(self.store.entry, self.fingerprint(), index)
 
 
@@ -74,7 +99,11 @@ def reopen_dataset(entry: Path, index: pa.Table, side: int) -> Dataset:
     classes = json.loads(index.schema.metadata[b"classes"])
     splits = splits_from(index["split"].to_numpy())
     folds = index["fold"].to_numpy() if "fold" in index.column_names else None
-    return Dataset(ImageStore(entry, side), classes, index["label"].to_numpy(), splits, folds)
+    if pa.types.is_fixed_size_list(index["label"].type):
+        labels = index["label"].chunk(0).values.to_numpy().view(bool).reshape(len(index), -1)
+    else:
+        labels = index["label"].to_numpy()
+    return Dataset(ImageStore(entry, side), classes, labels, splits, folds, names=index["name"])
 
 
 def data_path(data: ClassificationData, cache: Path) -> Path:
@@ -87,27 +116,45 @@ def read_listing(path: Path, data: ClassificationData, unlabelled: bool = False)
     return list_samples(CLASSES, path, data, unlabelled)
 
 
+def lists_tags(listing: ImageListing) -> bool:
+    """Whether the listed images have tags, and not one class each."""
+    return pa.types.is_list(listing.table["label"].type)
+
+
 def read_dataset(data: ClassificationData, side: int, cache: Path) -> Dataset:
     """Return the data with only its own splits, and the classes that have a readable image."""
     path = data_path(data, cache)
     return _stored(path, read_listing(path, data), side, cache)
 
 
-def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) -> Dataset:
-    """Return the data ready to train on, stored at `side` pixels and split by `seed`."""
+def open_dataset(
+    data: ClassificationData, side: int, seed: int, cache: Path, listing: ImageListing | None = None
+) -> Dataset:
+    """Return the data ready to train on, stored at `side` pixels and split by `seed`.
+
+    `listing` is that of the data, if it has just been read.
+    """
     path = data_path(data, cache)
-    listing = read_listing(path, data)
-    _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
+    listing = listing or read_listing(path, data)
+    if not lists_tags(listing):
+        _require_classes(path, listing.table["label"].chunk(0).dictionary.to_pylist())
     whole = _stored(path, listing, side, cache)
     table, store = listing.table, whole.store
-    classes, labels = whole.classes, whole.labels
-    _require_classes(path, classes)
-
+    classes, labels, strata = whole.classes, whole.labels, strata_of(whole.labels)
     readable = store.table["error"].is_null().to_numpy()
-    parted = partition(table, readable, labels, store.digests(), data, seed)
-    _require_trained(labels[parted.splits["train"]], classes)
+    if whole.has_tags:
+        _require_different_tags(path, labels[readable])
+    else:
+        _require_classes(path, classes)
+
+    parted = partition(table, readable, strata, store.digests(), data, seed)
+    trained, scored = (whole.counts(parted.splits[name]) for name in ("train", "val"))
     notes = listing.notes + parted.notes + alike_classes(classes)
-    scored = np.bincount(labels[parted.splits["val"]], minlength=len(classes))
+    if whole.has_tags:  # Among many tags, some are too rare to be in every split.
+        _require_shared_tag(trained, scored)
+        notes += absent_classes(classes, "train", trained)
+    else:
+        _require_trained(trained, classes)
     notes += absent_classes(classes, "val", scored)
     names, digests = table["name"].filter(readable), store.digests()[readable]
     notes += conflicting_labels(names, digests, labels[readable])
@@ -116,21 +163,64 @@ def open_dataset(data: ClassificationData, side: int, seed: int, cache: Path) ->
         is_noisy = len(parted.splits["val"]) < _LEAST_VAL_WITHOUT_FOLDS and not len(
             whole.splits["val"]
         )
-        folds = folds_for(data.wanted_folds(is_noisy), parted, labels, seed)
+        folds = folds_for(data.wanted_folds(is_noisy), parted, strata, seed)
     return replace(whole, splits=parted.splits, folds=folds, notes=notes, leaks=parted.leaks)
 
 
 def _stored(path: Path, listing: ImageListing, side: int, cache: Path) -> Dataset:
-    table, label = listing.table, listing.table["label"].chunk(0)
+    table, label = listing.table, listing.table["label"].combine_chunks()
+    if lists_tags(listing):
+        _require_few_tags(path, label)
     store = ImageStore.of(listing, side, cache)
     readable, unreadable = usable_rows(path, table, store.table["error"].to_pylist())
+    classes, labels = (_tag_flags if lists_tags(listing) else _class_codes)(label, readable)
+    return Dataset(
+        store,
+        classes,
+        labels,
+        given_splits(table, readable),
+        names=table["name"],
+        unreadable=unreadable,
+        notes=listing.notes,
+        inventory=take_inventory(listing),
+    )
 
+
+def _class_codes(label: pa.DictionaryArray, readable: Mask) -> tuple[list[str], np.ndarray]:
     codes = label.indices.to_numpy()
     present = np.flatnonzero(np.bincount(codes[readable]))
     classes = label.dictionary.take(present).to_pylist()
-    labels = np.searchsorted(present, codes).clip(max=len(classes) - 1)
-    splits = given_splits(table, readable)
-    return Dataset(store, classes, labels, splits, unreadable=unreadable, notes=listing.notes)
+    return classes, np.searchsorted(present, codes).clip(max=len(classes) - 1)
+
+
+def _tag_flags(label: pa.ListArray, readable: Mask) -> tuple[list[str], np.ndarray]:
+    rows = pc.list_parent_indices(label).to_numpy()
+    rows, names = rows[readable[rows]], label.flatten().filter(readable[rows])
+    tags = sorted(names.unique().to_pylist(), key=natural_order)
+    flags = np.zeros((len(label), len(tags)), bool)
+    flags[rows, pc.index_in(names, pa.array(tags, pa.string())).to_numpy()] = True
+    return tags, flags
+
+
+def _require_few_tags(path: Path, label: pa.ListArray) -> None:
+    if len(label) * (count := len(label.flatten().unique())) > _MOST_FLAGS:
+        raise UserError(
+            f"{path} has {count:,} tags on {len(label):,} images, and their product is past the "
+            f"limit of {_MOST_FLAGS:,}; leave out the rarest tags"
+        )
+
+
+def _require_different_tags(path: Path, flags: np.ndarray) -> None:
+    if (flags == flags[0]).all():
+        raise UserError(f"all images in {path} have the same tags, so there is nothing to learn")
+
+
+def _require_shared_tag(trained: np.ndarray, scored: np.ndarray) -> None:
+    if not np.logical_and(trained, scored).any():
+        raise UserError(
+            "no tag is in both the train and the val split, so no score could tell models apart; "
+            "are the tags spelled alike in every split?"
+        )
 
 
 def _require_classes(path: Path, classes: list[str]) -> None:
@@ -143,8 +233,7 @@ def _require_classes(path: Path, classes: list[str]) -> None:
     raise UserError(message)
 
 
-def _require_trained(labels: Codes, classes: list[str]) -> None:
-    counts = np.bincount(labels, minlength=len(classes))
+def _require_trained(counts: np.ndarray, classes: list[str]) -> None:
     if untrained := [f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)]:
         raise UserError(
             f"the train split has no image of {some(untrained)}, which val or test has; "
@@ -161,8 +250,10 @@ def alike_classes(classes: list[str]) -> list[str]:
     )
 
 
-def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: Codes) -> list[str]:
+def conflicting_labels(names: pa.ChunkedArray, digests: Codes, labels: np.ndarray) -> list[str]:
     """Return a note on equal images that have different labels, if there are any."""
+    if labels.ndim == 2:  # Each set of tags gets a number.
+        labels = np.unique(np.packbits(labels, axis=1), axis=0, return_inverse=True)[1]
     order = np.lexsort([labels, digests])
     clashes = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
     pairs = zip(names.take(order[:-1][clashes]), names.take(order[1:][clashes]), strict=True)

@@ -1,4 +1,4 @@
-"""Turns files into the probabilities of the classes. Exported winners get a copy."""
+"""Turns files into the probabilities of the classes or tags. Exported winners get a copy."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,15 @@ class Prediction(NamedTuple):
     probabilities: list[float]
 
 
-class Predictor(ImagePredictor[Classifier, Prediction]):
+class Tagging(NamedTuple):
+    """A multi-label classifier's answer: the tags that it gives, and the probability of each."""
+
+    tags: list[str]
+    """Those that reach their thresholds, the likeliest first."""
+    probabilities: list[float]
+
+
+class Predictor(ImagePredictor[Classifier, Prediction | Tagging]):
     """Runs a classifier.
 
     A winner that learned from the user's own data set takes what that gave as an input, saved by
@@ -33,6 +41,11 @@ class Predictor(ImagePredictor[Classifier, Prediction]):
     def takes_images(self) -> bool:
         """Whether its inputs are image files, and not arrays."""
         return self.config["mean"] is not None
+
+    @property
+    def gives_tags(self) -> bool:
+        """Whether an input gets any number of tags, and not one class."""
+        return "thresholds" in self.config
 
     def load_model(self) -> Classifier:
         config = self.config
@@ -71,13 +84,20 @@ class Predictor(ImagePredictor[Classifier, Prediction]):
         """Return the logits from a single pass, even of a model that mirrors its images."""
         return main_tensor(self.model.head(self.model.features(inputs)), ("logits",))
 
-    def forward(self, items: Sequence[Item]) -> list[Prediction]:
+    def forward(self, items: Sequence[Item]) -> Sequence[Prediction | Tagging]:
         logits = self.logits(self.inputs(items)).cpu()
         if not logits.isfinite().all():
             raise ValueError("the model's outputs are not finite")
+        if self.gives_tags:
+            return list(map(self._tagging, logits.double().sigmoid().numpy()))
         rows, best = logits.double().softmax(dim=1).tolist(), logits.topk(1).indices[:, 0].tolist()
         return [Prediction(self.model.classes[n], p[n], p) for p, n in zip(rows, best, strict=True)]
 
-    def row(self, answer: Prediction) -> dict[str, Any]:
+    def row(self, answer: Prediction | Tagging) -> dict[str, Any]:
         named = dict(zip(self.model.classes, answer.probabilities, strict=True))
         return answer._asdict() | {"probabilities": named}
+
+    def _tagging(self, probabilities: np.ndarray) -> Tagging:
+        given = np.flatnonzero(probabilities >= self.config["thresholds"])
+        ranked = given[np.argsort(-probabilities[given], kind="stable")]
+        return Tagging([self.model.classes[n] for n in ranked], probabilities.tolist())

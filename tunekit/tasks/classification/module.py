@@ -11,18 +11,19 @@ import numpy as np
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
-from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.augmentation import POLICIES, mix
 from tunekit.data.batches import in_batches
+from tunekit.data.folds import strata_of
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.data.splits import Rows, Splits
-from tunekit.export.mlmodel import NUMBER, TEXT, by_name
+from tunekit.export.mlmodel import NUMBER, TEXT, by_name, list_of
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
-from tunekit.models.backbones import BackboneConfig
+from tunekit.models.backbones import BackboneConfig, for_bands
 from tunekit.models.checks import Problems, freeze_problems
+from tunekit.models.cross_entropy import cross_entropy
 from tunekit.models.feature_cache import FeatureTable
 from tunekit.models.freezing import SplitModel, find_module, freeze_through
 from tunekit.models.linear_probe import fit_probe
@@ -33,7 +34,7 @@ from tunekit.tasks.base.module import BaseModule, BuiltModel
 from tunekit.tasks.classification.batches import Batch, OwnSource, StoredSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.features import INFERENCE_BATCH, FeatureExtractor, inference_batch
-from tunekit.tasks.classification.metrics import MetricAccumulator
+from tunekit.tasks.classification.metrics import MetricAccumulator, TagAccumulator
 from tunekit.tasks.classification.model import Classifier, build_cnn, build_head, intermediate_layer
 from tunekit.tasks.classification.settings import ClassificationParams, Cnn, LogisticHead, MlpHead
 from tunekit.training.hardware import Hardware
@@ -43,6 +44,7 @@ from tunekit.training.sampling import limit_splits
 from tunekit.training.settings import SharedSettings
 
 _OUTPUTS = {"label": TEXT, "confidence": NUMBER, "probabilities": by_name(NUMBER)}
+_TAG_OUTPUTS = {"tags": list_of(TEXT), "probabilities": by_name(NUMBER)}
 _NO_FILES = (
     "its input is neither a tensor nor a dict of them, so `predict` and MLflow cannot feed it; "
     "load it with load_classifier"
@@ -87,6 +89,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         )
         if params.balanced:
             self.sample_probabilities = balance(self.source.train_labels(self.rows))
+        if self.trunk is not None and dataset.has_tags:
+            self._start_from_tag_shares()
         if self.trunk is not None:
             at_once = inference_batch(INFERENCE_BATCH, params.image_size, self.device)
             least = math.ceil(at_once / context.micro_batches)
@@ -128,12 +132,14 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     def build_model(self) -> BuiltModel[Classifier]:
         params, classes = self.params, self.dataset.classes
         config: dict[str, Any] = {"image_size": params.image_size, "classes": classes}
-        mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        mean, std = (
+            for_bands(each, self.bands) for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        )
         if isinstance(params.model, Part):
             network = self.build_own_model(params.model)
             config["model"] = params.model.model_dump()
         elif isinstance(cnn := params.chosen_model(), Cnn):
-            network, width = build_cnn(cnn.channels, params.image_size)
+            network, width = build_cnn(cnn.channels, params.image_size, self.bands)
             network.to(memory_format=torch.channels_last)
             config |= {"cnn": cnn.channels, "width": width}
         else:
@@ -238,7 +244,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
         terms = self._terms(outputs, batch.labels, batch)
         if batch.kept == 1:
             return terms
-        others = self._terms(outputs, batch.labels.roll(1), batch)
+        others = self._terms(outputs, batch.labels.roll(1, 0), batch)
         return {name: batch.kept * terms[name] + (1 - batch.kept) * others[name] for name in terms}
 
     def outputs(self, batch: Batch) -> Any:
@@ -265,7 +271,12 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
 
     def measure(self, split: str, predictions: Iterable[tuple[Tensor, Tensor]]) -> Metrics:
         """Return the metrics of batches of logits and labels, over all ranks."""
-        accumulator = MetricAccumulator(len(self.dataset.classes), self.device)
+        classes = self.dataset.classes
+        accumulator = (
+            TagAccumulator(classes, self.config.get("thresholds"))
+            if self.dataset.has_tags
+            else MetricAccumulator(len(classes), self.device)
+        )
         kept = []
         for logits, labels in predictions:
             accumulator.add(logits, labels)
@@ -273,7 +284,8 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
                 kept.append((logits.float().cpu(), labels.cpu()))
         accumulator.join(self.ranks)
         scores = accumulator.result()
-        if split == "val" and self.params.is_probe():  # Their losses compare, as none is smoothed.
+        # The losses of probes compare, as none is smoothed.
+        if split == "val" and self.params.is_probe() and isinstance(accumulator, MetricAccumulator):
             scores["acc1_se"] = accumulator.accuracy_error()
         scores["val_loss" if split == "val" else "loss"] = scores.pop("loss")
         if self.own_metric:
@@ -287,11 +299,12 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
 
     def export_info(self) -> ExportInfo:
         config = {"batch_size": self.eval_batch_size, "dropout": self.params.dropout}
-        info = partial(ExportInfo, config=config, outputs=_OUTPUTS)
+        outputs = _TAG_OUTPUTS if self.dataset.has_tags else _OUTPUTS
+        info = partial(ExportInfo, config=config, outputs=outputs)
         if isinstance(self.source, StoredSource):
             config["square_side"] = self.source.dataset.store.side
             size = self.params.image_size
-            return info(example=example_image(), onnx_shape=(3, size, size))
+            return info(example=example_image(self.bands), onnx_shape=(self.bands, size, size))
         inputs = self._first_inputs(2)
         if isinstance(inputs, Tensor):
             shape = inputs.shape[1:] if inputs.dtype == torch.float32 else None
@@ -323,8 +336,7 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     def _terms(self, outputs: Any, labels: Tensor, batch: Batch) -> Terms:
         logits = self._logits(outputs, labels)
         if self.own_loss is None:
-            loss = functional.cross_entropy(logits, labels, label_smoothing=batch.smoothing)
-            return {"cross_entropy": loss}
+            return {"cross_entropy": cross_entropy(logits, labels, batch.smoothing)}
         if not self._loss_wants_batch:
             return self.own_terms(outputs, labels)
         whole = (batch.inputs, labels) if batch.whole is None else batch.whole
@@ -337,14 +349,24 @@ class ClassificationModule(BaseModule[ClassificationParams, Dataset | OwnSource,
     def _last_layer(self) -> nn.Linear:
         return cast(nn.Linear, cast(nn.Sequential, self.model.head)[-1])
 
+    def _start_from_tag_shares(self) -> None:
+        """Give the last layer each tag's odds as its bias, which would take epochs to learn."""
+        labels = self.source.train_labels(self.rows)
+        shares = (labels.sum(0) + 1) / (len(labels) + 2)
+        self._last_layer().bias.data.copy_(torch.from_numpy(shares).logit())
+
     def _keep_all_features(self) -> None:
         while self._unkept:
             self.keep_features(self._unkept.pop(0))
 
 
 def balance(labels: np.ndarray) -> np.ndarray:
-    """Return a probability for each sample, under which every class is drawn equally often."""
-    weights = 1 / np.bincount(labels)[labels]
+    """Return a probability for each sample, under which every class is drawn equally often.
+
+    A sample with tags counts for the rarest of them.
+    """
+    strata = strata_of(labels)
+    weights = 1 / np.bincount(strata)[strata]
     return weights / weights.sum()
 
 

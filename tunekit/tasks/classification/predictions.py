@@ -10,8 +10,9 @@ import torch
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.batches import in_batches
-from tunekit.data.decoding import IMAGE_SUFFIXES, decode, in_colour
+from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import printable
+from tunekit.data.pixels import read_picture
 from tunekit.data.sheets import text_cell
 from tunekit.data.splits import Codes, Rows
 from tunekit.errors import UserError
@@ -22,10 +23,12 @@ from tunekit.tasks.base.prediction import BaseWriter, PredictRequest, most_commo
 from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.classification.batches import OwnSource
 from tunekit.tasks.classification.data import Dataset
-from tunekit.tasks.classification.inference import Prediction, Predictor
-from tunekit.tasks.classification.metrics import MetricAccumulator
+from tunekit.tasks.classification.inference import Prediction, Predictor, Tagging
+from tunekit.tasks.classification.metrics import MetricAccumulator, TagAccumulator
+from tunekit.tasks.classification.plots import tag_lines
 from tunekit.tasks.classification.settings import ClassificationParams, TrialSettings
 from tunekit.training.drawing import INK, Caption, contact_sheet
+from tunekit.training.lettering import save_picture
 
 _TILE, _COLUMNS, _TILES = 160, 8, 48
 
@@ -37,7 +40,15 @@ class Writer(BaseWriter[Predictor]):
         super().__init__(predictor, request)
         if request.pictures and not predictor.takes_images:
             raise UserError("the winner takes arrays of one's own data set, which cannot be drawn")
-        passes = request.passes
+        passes, threshold = request.passes, request.threshold
+        if passes and predictor.gives_tags:
+            raise UserError(
+                "--uncertainty does not apply to tags; the table has each tag's own probability"
+            )
+        if threshold is not None:
+            if not predictor.gives_tags:
+                raise UserError("--threshold does not apply to classification, except to tags")
+            predictor.config["thresholds"] = [threshold] * len(self.config["classes"])
         logits = predictor.unmirrored_logits
         self._uncertainty = Uncertainty(predictor, logits, passes) if passes else None
         self._labels = Counter[str]()
@@ -50,45 +61,54 @@ class Writer(BaseWriter[Predictor]):
     def headers(self) -> Mapping[str, Sequence[str]]:
         measures = MEASURES if self._uncertainty else ()
         probabilities = [f"p({name})" for name in self.config["classes"]]
-        return {"predictions.csv": ["path", "label", "confidence", *measures, *probabilities]}
+        answer = ["tags"] if self.predictor.gives_tags else ["label", "confidence"]
+        return {"predictions.csv": ["path", *answer, *measures, *probabilities]}
 
     def predict(self, items: Sequence[Item]) -> Sequence[Any]:
         return self.predictor.map(self._forward, items)
 
-    def write(self, source: Input, answer: tuple[Prediction, list[float]]) -> None:
+    def write(self, source: Input, answer: tuple[Prediction | Tagging, list[float]]) -> None:
         prediction, measures = answer
-        numbers = [prediction.confidence, *measures, *prediction.probabilities]
-        self.add_row(source, text_cell(prediction.label), *(f"{n:.6g}" for n in numbers))
-        self._labels[prediction.label] += 1
+        if isinstance(prediction, Tagging):
+            labels, numbers = prediction.tags, prediction.probabilities
+        else:
+            labels = [prediction.label]
+            numbers = [prediction.confidence, *measures, *prediction.probabilities]
+        self.add_row(source, text_cell(";".join(labels)), *(f"{n:.6g}" for n in numbers))
+        self._labels.update(labels)
         if self.request.pictures:
-            self._captions[source] = _caption(source, prediction, measures)
+            self._captions[source] = self._caption(
+                source, labels, prediction.probabilities, measures
+            )
 
     def finish(self) -> str:
         sources, folder = list(self._captions), self.request.out / "pictures"
         for number, start in enumerate(range(0, len(sources), _TILES), 1):
             shown = sources[start : start + _TILES]
-            images = [in_colour(decode(source.file, _TILE, whole=True)[0]) for source in shown]
+            images = [read_picture(source.file, _TILE) for source in shown]
             captions = [self._captions[source] for source in shown]
             title = f"Predictions {start + 1} to {start + len(shown)}"
             folder.mkdir(exist_ok=True)
             sheet = contact_sheet(title, images, captions, (_TILE, _TILE), _COLUMNS)
-            sheet.save(folder / f"sheet-{number:03}.png")
+            save_picture(sheet, folder / f"sheet-{number:03}.png")
         return most_common(self._labels)
 
-    def _forward(self, items: Sequence[Item]) -> list[tuple[Prediction, list[float]]]:
+    def _forward(self, items: Sequence[Item]) -> list[tuple[Prediction | Tagging, list[float]]]:
         measures: list[list[float]] = [[] for _ in items]
         if self._uncertainty:
             measures = self._uncertainty(self.predictor.inputs(items), len(items)).tolist()
         return list(zip(self.predictor.forward(items), measures, strict=True))
 
-
-def _caption(source: Input, prediction: Prediction, measures: Sequence[float]) -> Caption:
-    label = f"{prediction.label} ({prediction.confidence:.0%})"
-    lines = [(label, INK), (printable(source.stem), "grey")]
-    if measures:
-        named = (f"{name} {value:.2g}" for name, value in zip(MEASURES, measures, strict=True))
-        lines.append((", ".join(named), "grey"))
-    return lines
+    def _caption(
+        self, source: Input, labels: list[str], probabilities: list[float], measures: list[float]
+    ) -> Caption:
+        by_name = dict(zip(self.config["classes"], probabilities, strict=True))
+        given = tag_lines([(f"{label} ({by_name[label]:.0%})", INK) for label in labels])
+        lines = [*given, (printable(source.stem), "grey")]
+        if measures:
+            named = (f"{name} {value:.2g}" for name, value in zip(MEASURES, measures, strict=True))
+            lines.append((", ".join(named), "grey"))
+        return lines
 
 
 class Evaluator(ClassEvaluator[Predictor, Dataset]):
@@ -97,40 +117,62 @@ class Evaluator(ClassEvaluator[Predictor, Dataset]):
     def run(self) -> Evaluation:
         return super().run() if self.predictor.takes_images else self._run_on_own_data()
 
+    def read_dataset(self, data: Any, side: int) -> Dataset:
+        if self.predictor.gives_tags and data.labels == "auto":  # A few rows may not show it.
+            data = data.model_copy(update={"labels": "tags"})
+        return super().read_dataset(data, side)
+
     def class_counts(self, dataset: Dataset, rows: Rows) -> np.ndarray:
-        return np.bincount(dataset.labels[rows], minlength=len(dataset.classes))
+        if dataset.has_tags and not self.predictor.gives_tags:
+            raise UserError(
+                "the images have tags, and the winner gives each image one class. "
+                "If each cell is the name of one class, add data.labels=classes"
+            )
+        return dataset.counts(rows)
 
     def known_rows(self, dataset: Dataset, rows: Rows) -> Rows:
+        if self.predictor.gives_tags:  # An image without any of its tags tests it too.
+            return rows
         return rows[self.match.codes[dataset.labels[rows]] != UNKNOWN]
 
     def measure(self, dataset: Dataset, rows: Rows) -> Metrics:
-        labels = self.match.codes[dataset.labels]
         return self._measure(
-            (self.predictor.inputs(items), labels[chunk])
+            (self.predictor.inputs(items), self._matched(dataset.labels[chunk], self.match.codes))
             for chunk, items in self.items(dataset, rows)
         )
+
+    def _matched(self, labels: np.ndarray, codes: Codes) -> np.ndarray:
+        """Return `labels` as the winner's, whose places the data's classes have in `codes`."""
+        if not self.predictor.gives_tags:
+            return codes[labels]
+        rows, found = labels.nonzero() if labels.ndim == 2 else (np.arange(len(labels)), labels)
+        flags = np.zeros((len(labels), len(self.config["classes"]) + 1), np.float32)
+        flags[rows, codes[found]] = 1
+        return flags[:, :-1]  # The last column has caught what is `UNKNOWN`.
 
     def _run_on_own_data(self) -> Evaluation:
         source, split = self._build_own_data(), self.request.split or "val"
         rows, known = self.requested_rows({split: source.splits[split]}), self.config["classes"]
         codes = ClassMatch.of(source.classes, np.ones(len(source.classes)), known).codes
-        seen: list[int] = []
+        counts = np.zeros(len(source.classes), np.int64)
 
-        def batches() -> Iterator[tuple[Any, Codes]]:
+        def batches() -> Iterator[tuple[Any, np.ndarray]]:
             for batch in source.batches(split, in_batches(rows, self.config["batch_size"])):
-                seen.extend(labels := batch.labels.tolist())
-                yield batch.inputs if self.has_own("model") else batch.images, codes[labels]
+                labels = batch.labels.cpu().numpy()
+                np.add.at(counts, labels.nonzero()[1] if source.has_tags else labels, 1)
+                inputs = batch.inputs if self.has_own("model") else batch.images
+                yield inputs, self._matched(labels, codes)
 
         metrics = self._measure(batches())
-        counts = np.bincount(seen, minlength=len(source.classes))
-        evaluation = Evaluation(metrics, int(counts[codes != UNKNOWN].sum()))
-        return ClassMatch.of(source.classes, counts, known).annotate(evaluation)
+        count = len(rows) if source.has_tags else int(counts[codes != UNKNOWN].sum())
+        return ClassMatch.of(source.classes, counts, known).annotate(Evaluation(metrics, count))
 
     def _build_own_data(self) -> OwnSource:
         """Build the user's data set as a trial does, from its code where the search found it."""
         request, device = self.request, self.predictor.device
         params = ClassificationParams.model_validate(request.params)
         shared = {"training": request.training, "import_folders": self.parts.import_folders}
+        shared["data"] = {"labels": "tags" if self.predictor.gives_tags else "classes"}
         path = Path(request.data.path) if request.data.path else None
         context = Context(data=path, device_type="cuda" if device.type == "cuda" else "cpu")
         try:
@@ -140,15 +182,20 @@ class Evaluator(ClassEvaluator[Predictor, Dataset]):
                 f"the data set {params.dataset.name} cannot be built: {error}"
             ) from None
 
-    def _measure(self, batches: Iterable[tuple[Any, Codes]]) -> Metrics:
+    def _measure(self, batches: Iterable[tuple[Any, np.ndarray]]) -> Metrics:
         predictor, classes = self.predictor, len(self.config["classes"])
-        accumulator = MetricAccumulator(classes, predictor.device)
+        accumulator = (
+            TagAccumulator(self.config["classes"], self.config["thresholds"])
+            if predictor.gives_tags
+            else MetricAccumulator(classes, predictor.device)
+        )
         kept = []
         with predictor.computing():
-            for inputs, codes in batches:
-                labels = torch.from_numpy(codes).to(predictor.device)
-                is_known = labels != UNKNOWN
-                logits, labels = predictor.logits(inputs)[is_known], labels[is_known]
+            for inputs, matched in batches:
+                labels = torch.from_numpy(matched).to(predictor.device)
+                logits = predictor.logits(inputs)
+                if not predictor.gives_tags:
+                    logits, labels = logits[labels != UNKNOWN], labels[labels != UNKNOWN]
                 accumulator.add(logits, labels)
                 if self.has_own("metric"):
                     kept.append((logits.float().cpu(), labels.cpu()))

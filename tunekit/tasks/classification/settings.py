@@ -28,7 +28,6 @@ from tunekit.training.settings import (
     unused,
 )
 
-
 ClassFormat = Literal["auto", "folders", "csv", "parquet"]
 
 
@@ -89,7 +88,7 @@ class ImageFiles(Settings):
 
 
 class CrossEntropy(Settings):
-    """The built-in loss, with any `label_smoothing`."""
+    """The built-in loss, with any `label_smoothing`. For tags it is the binary one."""
 
     name: Literal["cross_entropy"] = "cross_entropy"
 
@@ -172,7 +171,9 @@ def _conflicts(spec: Spec) -> Conflicts:
     if training.loader_workers and not space.parts("dataset"):
         yield ("training", "loader_workers"), "no trial could use it: it is for one's own dataset"
     if reason := never("dataset", "files"):
-        for key, value in data.model_dump(exclude_defaults=True, exclude={"path"}).items():
+        for key, value in data.model_dump(
+            exclude_defaults=True, exclude={"path", "labels"}
+        ).items():
             if key != "max_val_size" and value != AUTO:
                 yield ("data", key), f"no trial could use it: {reason}"
     elif isinstance(data.folds, int) and space.parts("dataset"):
@@ -183,7 +184,14 @@ SCHEMA = Schema(
     data=SearchData,
     space=ClassificationParams,
     training=TrainingSettings,
-    metrics={"acc1": "max", "acc5": "max", "macro_f1": "max", "val_loss": "min"},
+    metrics={
+        "acc1": "max",
+        "acc5": "max",
+        "macro_f1": "max",
+        "map": "max",
+        "micro_f1": "max",
+        "val_loss": "min",
+    },
     conflicts=_conflicts,
     has_stages=True,
 )

@@ -3,17 +3,23 @@
 import logging
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
+from tunekit.data.formats.listing import ImageListing
 from tunekit.data.splits import used_rows
 from tunekit.models.portfolio import REFERENCE_SIZE
+from tunekit.plurals import counted
+from tunekit.spec.document import Document
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
 from tunekit.tasks.base.description import by_frequency, imbalance, split_sizes
-from tunekit.tasks.base.images import ImageTask
+from tunekit.tasks.base.guessing import Guesses, guessed_classes, guessed_tags
+from tunekit.tasks.base.images import ImageTask, with_pixels
 from tunekit.tasks.base.settings import AUTO, Conflicts, is_automatic
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.base.template import SpecDraft
@@ -25,7 +31,7 @@ from tunekit.tasks.classification.auto_space import (
     is_known_to_work,
 )
 from tunekit.tasks.classification.costs import DataShape
-from tunekit.tasks.classification.data import Dataset
+from tunekit.tasks.classification.data import Dataset, lists_tags, open_dataset, read_listing
 from tunekit.tasks.classification.planner import ClassificationPlanner
 from tunekit.tasks.classification.settings import (
     ClassificationData,
@@ -58,18 +64,23 @@ _STAGED_DATA = {
 }
 _IMBALANCED = 3
 """The ratio of the largest class to the smallest from which balanced sampling is worth a try."""
+_CLASS_METRICS, _TAG_METRICS = ("acc1", "acc5"), ("map", "micro_f1", "ap/")
+"""The beginnings of the names of the metrics that only classes have, and that only tags have."""
 
 
 class ClassificationTask(ImageTask[ClassificationData, Dataset]):
-    """One class for each image."""
+    """One class for each image, or any number of tags."""
 
     name = "classification"
     sample = "a built-in sample of digits"
     trial_settings = TrialSettings
-    predict_options = ("pictures", "uncertainty")
+    predict_options = ("pictures", "uncertainty", "threshold")
     predict_outputs = ("predictions.csv", "pictures")
     exports_on_demand = True
-    data_keys = ("format", "image_column", "label_column")
+    data_keys = ("format", "image_column", "label_column", "labels")
+
+    _listed: tuple[Document, ImageListing] | None = None
+    """The listing that chose a spec's metric, which is kept until that spec's data is loaded."""
 
     def reads_data(self, spec: Spec) -> bool:
         return "files" in spec.space.extremes("dataset")
@@ -77,6 +88,29 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     @property
     def trainer(self) -> Reference:
         return Reference(f"{self.package}.trainer", "Trainer")
+
+    def with_default_metric(self, spec: Spec) -> Spec:
+        if spec.search.metric or spec.search.objectives:
+            return spec
+        data = cast(SearchData, spec.data)
+        has_tags = data.labels == "tags"
+        if data.labels == "auto" and data.path and self.reads_data(spec):
+            listing = read_listing(Path(data.path), data)
+            self._listed, has_tags = (spec.document, listing), lists_tags(listing)
+        return replace(spec, goal=replace(spec.goal, metric="map")) if has_tags else spec
+
+    def load_data(self, spec: Spec) -> Dataset:
+        listed, self._listed = self._listed, None
+        listing = listed[1] if listed and listed[0] is spec.document else None
+        data, side = cast(SearchData, spec.data), self.stored_side(spec.space)
+        return with_pixels(open_dataset(data, side, spec.search.seed, cache_folder(), listing))
+
+    def load_and_check(self, spec: Spec) -> Dataset | None:
+        dataset = super().load_and_check(spec)
+        has_tags = dataset.has_tags if dataset else cast(SearchData, spec.data).labels == "tags"
+        for path, message in _metric_conflicts(spec, has_tags):
+            spec.document.complain(path, message)
+        return dataset
 
     def has_defaults(self, spec: Spec) -> bool:
         return is_automatic(spec) or cast(SearchData, spec.data).folds == AUTO
@@ -113,22 +147,33 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
 
     def summarise(self, dataset: Dataset) -> Iterator[str]:
         classes = dataset.classes
-        yield f"{split_sizes(dataset.splits)} images in {len(classes)} classes: {some(classes)}"
+        kinds = f"in {len(classes)} classes"
+        if dataset.has_tags:
+            kinds = f"with {counted(len(classes), 'tag')}"
+        yield f"{split_sizes(dataset.splits)} images {kinds}: {some(classes)}"
         if count := dataset.fold_count:
             yield f"Train and val are cross-validated together, in {count} folds"
 
     def describe_labels(self, dataset: Dataset) -> dict[str, str]:
         counts = _class_counts(dataset)
+        if dataset.has_tags:
+            each = dataset.labels[used_rows(dataset.splits)].sum(axis=1)
+            span = f"{each.min()} to {each.max()}, mean {each.mean():.1f}"
+            return {"Tags": by_frequency(dataset.classes, counts), "Tags an image": span}
         remedy = "space.balanced=true and search.metric=macro_f1"
         return {
             "Classes": by_frequency(dataset.classes, counts),
             "Imbalance": imbalance(counts, _IMBALANCED, remedy),
         }
 
+    def guesses(self, dataset: Dataset) -> Guesses:
+        scored = dataset.splits["val"] if dataset.folds is None else dataset.folds >= 0
+        return (guessed_tags if dataset.has_tags else guessed_classes)(dataset.labels[scored])
+
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
         if has_only_probes(spec.space) and ("search", "epochs") in spec.document.overridden:
             logger.warning("A fitted head has no epochs; to fine-tune too, add space.freeze=67%")
-        if spec.goal.metric != "acc5" or len(dataset.classes) > 5:
+        if spec.goal.metric != "acc5" or dataset.has_tags or len(dataset.classes) > 5:
             return
         if spec.goal.metrics == ["acc5"] and spec.space != spec.space.at_defaults():
             message = "no setting can change acc5, which is 1 with five classes or fewer; take acc1"
@@ -144,7 +189,10 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     def draft_spec(self, data: ClassificationData, has_gpu: bool) -> SpecDraft:
         dataset = self.load_for_init(data, REFERENCE_SIZE)
         counts = _class_counts(dataset)
-        is_uneven = counts.max() >= _IMBALANCED * counts.min()
+        is_uneven = not dataset.has_tags and counts.max() >= _IMBALANCED * counts.min()
+        metric = f"{'macro_f1' if is_uneven else 'acc1'}  # acc1, acc5, macro_f1 or val_loss"
+        if dataset.has_tags:
+            metric = "map  # map, macro_f1, micro_f1 or val_loss"
         space = _SPACE.format(
             balanced=_BALANCED if is_uneven else _NOT_BALANCED,
             batch_size=16 if len(dataset.splits["train"]) < 500 else 32,
@@ -152,13 +200,29 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         given = data.model_dump(exclude_defaults=True)
         return SpecDraft(
             facts=self.describe(dataset),
+            preview=self.preview(dataset),
             space=space,
-            metric=f"{'macro_f1' if is_uneven else 'acc1'}  # acc1, acc5, macro_f1 or val_loss",
+            metric=metric,
             splits=dataset.splits,
             data_lines=[f"{key}: {text}" for key, text in _STAGED_DATA.items() if key not in given],
             search_lines=["scheduler: stages  # fit heads first, and fine-tune if there is time"],
             group="patient  # a column or path pattern",
         )
+
+
+def _metric_conflicts(spec: Spec, has_tags: bool) -> Conflicts:
+    """Yield the metrics of the goal that only the other kind of label has."""
+    if spec.space.parts("metric") or spec.space.parts("hooks"):  # They may report any name.
+        return
+    others = _CLASS_METRICS if has_tags else _TAG_METRICS
+    reason = "is for tags, and these images have one class each; take acc1 or macro_f1"
+    if has_tags:
+        reason = "is for images with one class each, and these have tags; take map or macro_f1"
+    key = "objectives" if spec.search.objectives else "metric"
+    keys = {each.metric: "constraints" for each in spec.goal.constraints}
+    for name, where in (keys | {each.metric: key for each in spec.goal.objectives}).items():
+        if name.startswith(others):
+            yield ("search", where), f"{name} {reason}"
 
 
 def _planner(spec: Spec, dataset: Dataset) -> ClassificationPlanner:
@@ -174,7 +238,7 @@ def _planner(spec: Spec, dataset: Dataset) -> ClassificationPlanner:
 
 
 def _class_counts(dataset: Dataset) -> np.ndarray:
-    return np.bincount(dataset.labels[used_rows(dataset.splits)])
+    return dataset.counts(used_rows(dataset.splits))
 
 
 TASK = ClassificationTask()

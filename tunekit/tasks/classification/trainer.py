@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
-from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
 from tunekit.export.packaging import add_findings
+from tunekit.models.cross_entropy import cross_entropy
 from tunekit.models.linear_probe import fit_temperature
 from tunekit.spec.settings import Part
 from tunekit.tasks.base.folds import BaseFoldTrainer, FoldableTrainer, Predictions, pooled
@@ -20,6 +20,8 @@ from tunekit.tasks.base.stages import SPEED
 from tunekit.tasks.classification.batches import OwnSource
 from tunekit.tasks.classification.data import Dataset
 from tunekit.tasks.classification.module import ClassificationModule
+from tunekit.tasks.classification.near_duplicates import near_duplicates
+from tunekit.tasks.classification.ranking import choose_thresholds
 from tunekit.tasks.classification.task import TASK
 from tunekit.training.diagnostics import footprint
 from tunekit.training.seeding import seed_everything
@@ -54,6 +56,11 @@ class Trainer(FoldableTrainer):
     def is_done(self) -> bool:
         return self.module.params.is_probe() or super().is_done()
 
+    def test(self) -> Metrics:
+        if self.module.dataset.has_tags and "thresholds" not in self.module.config:
+            self._choose_thresholds(self.predictions())  # The test split must not choose its own.
+        return super().test()
+
     def predictions(self, mirrored: bool = False) -> Predictions:
         """Return the logits, (samples, classes), and the labels of the validation split."""
         module = self.module
@@ -78,13 +85,15 @@ class Trainer(FoldableTrainer):
     def export(self, folder: Path, held_out: Predictions | None = None) -> None:
         """Finish the model and package it. `held_out` is from folds, if it has seen all data."""
         findings = self._finish(held_out)
+        with self.loop.evaluating():
+            findings |= near_duplicates(self.module)
         super().export(folder)
         add_findings(folder, findings)
 
     def _finish(self, held_out: Predictions | None) -> dict[str, str]:
-        """Apply `refit`, `tta` and `calibrate`, and return what the user should know of them."""
-        module, params = self.module, self.module.params
-        if not (params.refit or params.tta or params.calibrate or held_out):
+        """Apply `refit`, `tta` and `calibrate`, choose any thresholds, and return the findings."""
+        module, params, has_tags = self.module, self.module.params, self.module.dataset.has_tags
+        if not (params.refit or params.tta or params.calibrate or held_out or has_tags):
             return {}
         self.loop.adopt_average()
         findings = {}
@@ -98,24 +107,35 @@ class Trainer(FoldableTrainer):
                 module.fit_head(with_val=True)
             has_seen_val = True
         if params.calibrate and held_out and module.trunk is not None:
-            findings["Calibration"] = self._try_calibrating(*held_out)
+            held_out, findings["Calibration"] = self._try_calibrating(*held_out)
         elif params.calibrate and has_seen_val:
             findings["Calibration"] = "none, since no data is held out"
+        if has_tags:
+            findings["Thresholds"] = self._choose_thresholds(held_out)
         train, val = module.splits["train"], module.splits["val"]
         if has_seen_val:
             return self.note_training_on_val(len(np.union1d(train, val)), "images") | findings
         module.config["trained_on"] = ["train"]
         return {"Trained on": f"{len(train):,} images of the training split"} | findings
 
-    def _try_calibrating(self, logits: Tensor, labels: Tensor) -> str:
+    def _try_calibrating(self, logits: Tensor, labels: Tensor) -> tuple[Predictions, str]:
         """Keep the fitted temperature if it lowers the loss."""
         temperature = fit_temperature(logits, labels)
         before, after = (_loss(logits / each, labels).mean() for each in (1, temperature))
         if after >= before:
-            return "not needed, since the fitted temperature does not lower the validation loss"
+            reason = "the fitted temperature does not lower the validation loss"
+            return (logits, labels), f"not needed, since {reason}"
         self.module.divide_logits(temperature)
         losses = f"the validation loss from {before:.4f} to {after:.4f}"
-        return f"a temperature of {temperature:.2f} takes {losses}"
+        return (logits / temperature, labels), f"a temperature of {temperature:.2f} takes {losses}"
+
+    def _choose_thresholds(self, held_out: Predictions | None) -> str:
+        logits, labels = held_out or self.predictions()
+        chosen = choose_thresholds(logits.double().sigmoid().numpy(), labels.bool().numpy())
+        self.module.config["thresholds"] = chosen
+        span = " to ".join(dict.fromkeys(f"{each:.2f}" for each in (min(chosen), max(chosen))))
+        images = f"{len(labels):,} images that were {'held out' if held_out else 'trained on too'}"
+        return f"a tag is given from a probability of {span}, for the best F1 on {images}"
 
     def _try_mirroring(self, plain: Predictions) -> tuple[Predictions, str]:
         """Keep mirroring if it lowers the calibrated loss by more than one standard error."""
@@ -138,4 +158,4 @@ class FoldTrainer(BaseFoldTrainer):
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(logits, labels, reduction="none")
+    return cross_entropy(logits, labels, per_sample=True)

@@ -17,13 +17,15 @@ from pathlib import Path
 from PIL import Image
 
 from tunekit.data.cache import file_digest
-from tunekit.data.decoding import Source, decode, in_colour
+from tunekit.data.decoding import Source
 from tunekit.data.files import noted, read_json, reading, walk
 from tunekit.data.formats.class_table import clean_label
+from tunekit.data.pixels import read_picture
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError
 from tunekit.tasks.active_learning.query import PickedItem, formats
 from tunekit.training.drawing import INK, contact_sheet
+from tunekit.training.lettering import save_picture
 
 _ASKED = "asked.json"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -117,14 +119,14 @@ def write_batch(
         ]
         for rank, item in enumerate(items, 1)
     ]
-    images = [in_colour(decode(source, _TILE, whole=True)[0]) for source in sources]
+    images = [read_picture(source, _TILE) for source in sources]
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=batch.parent) as scratch:
         (draft := Path(scratch, batch.name)).mkdir()
         formats.write_sheet(draft / _FILES["csv"], items)
         sheet = contact_sheet(
             f"To label: {batch.name}", images, captions, (_TILE, _TILE), columns=10
         )
-        sheet.save(draft / _FILES["sheet"])
+        save_picture(sheet, draft / _FILES["sheet"])
         formats.write_tasks(draft / _FILES["label_studio"], items, root)
         formats.write_config(draft / _FILES["label_studio_config"], classes)
         for item, source in zip(items, sources, strict=True):

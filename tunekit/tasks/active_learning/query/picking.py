@@ -24,7 +24,7 @@ from tunekit.tasks.active_learning.pools import UNKNOWN, ClassificationPool
 from tunekit.tasks.active_learning.query import PickedItem, QueryResult
 from tunekit.tasks.active_learning.query.batches import History, file_of, write_batch
 from tunekit.tasks.active_learning.settings import ActiveData, ActiveParams, Coverage, TrialSettings
-from tunekit.tasks.active_learning.task import model_task
+from tunekit.tasks.active_learning.task import model_task, refuse_tags
 from tunekit.tasks.classification.data import (
     Dataset,
     alike_classes,
@@ -100,10 +100,13 @@ def read_partly_labelled(
 ) -> PartlyLabelled:
     """Return the images at `path`, stored at `side` pixels, with the labels of `history` too."""
     listing = read_listing(path, data, unlabelled=True)
+    refuse_tags(listing)
     store = ImageStore.of(listing, side, cache_folder())
     names, labels = (listing.table[column].to_pylist() for column in ("name", "label"))
     errors, splits = store.table["error"].to_pylist(), listing.table["split"].to_pylist()
     rows = [n for n, split in enumerate(splits) if split in (None, "train") and not errors[n]]
+    used = np.array(rows, np.int64)
+    store = store.fitted(used)
     usable, images = set(rows), enumerate(listing.images())
     answers, notes = history.answers((n, names[n], image) for n, image in images if n in usable)
     own = sorted({labels[row] for row in rows} - {""})
@@ -118,7 +121,7 @@ def read_partly_labelled(
     classes = sorted({labels[row] for row in rows} - {""}, key=natural_order)
     codes = {name: code for code, name in enumerate(classes)}
     known = np.array([codes.get(label, UNKNOWN) for label in labels])
-    used, digests = np.array(rows, np.int64), store.digests()
+    digests = store.digests()
     given = used[known[used] != UNKNOWN]
     labelled = _one_of_each(given, digests)
     taken = {
@@ -137,7 +140,15 @@ def read_partly_labelled(
     unreadable = [f"{name} ({error})" for name, error in zip(names, errors, strict=True) if error]
     parts = {"train": used, "val": used[:0], "test": used[:0]}
     # A model needs a head to be built, even if there is nothing to train it on.
-    dataset = Dataset(store, classes or [""], known, parts, unreadable=unreadable, notes=notes)
+    dataset = Dataset(
+        store,
+        classes or [""],
+        known,
+        parts,
+        names=listing.table["name"],
+        unreadable=unreadable,
+        notes=notes,
+    )
     return PartlyLabelled(dataset, names, listing, labelled, _one_of_each(candidates, digests))
 
 
