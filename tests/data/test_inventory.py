@@ -42,7 +42,8 @@ def test_what_may_be_data_gets_a_warning(name):
 
 def test_no_second_warning_unless_the_first_leaves_files_out():
     bare = [f"more/bare {number}.jpg" for number in range(9)]
-    assert "9 .jpg" in inventory(bare, noted(bare, "Images without a label"))["Left out"]
+    facts = inventory(bare, noted(bare, "Images without a label"))
+    assert facts["Left out"].startswith("9 .jpg (images without a label): more/bare 0.jpg")
     assert unused_notes(inventory(bare, noted(bare[:5], "Images without a label")))
 
 

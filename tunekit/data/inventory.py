@@ -35,8 +35,9 @@ _MAY_BE_DATA = {
     "files that may hold labels, but are no part of the format that was read": _LABEL_SUFFIXES,
 }
 _REASONS = _MAY_BE_DATA | {"archives, which are read only when given as the data": ARCHIVE_SUFFIXES}
-_SUFFIX = re.compile(r"(\.nii|\.tar)?\.[^.]{1,10}$")
-_NOTED_COUNT = re.compile(r"\(([\d,]+)\): ")
+_NOTE = re.compile(r"(?P<what>.+?)(?: \((?P<count>[\d,]+)\))?: .+", re.DOTALL)
+"""A note on files, such as `noted` gives, which names only the first few."""
+_BETWEEN_NAMES = re.compile(r"/|[,:] | and [\d,]+ more")
 
 
 def take_inventory(listing: Listing) -> dict[str, str]:
@@ -69,9 +70,8 @@ def unused_notes(inventory: Mapping[str, str]) -> list[str]:
 
 def by_type(files: Iterable[str | Path]) -> str:
     """Return how many of `files` have each suffix, as in "3,670 .jpg, 1 .txt"."""
-    suffixes = (_SUFFIX.search(_file_name(str(file)).lower()) for file in files)
-    counts = Counter(found[0] if found else "without a suffix" for found in suffixes)
-    return some([f"{count:,} {printable(suffix)}" for suffix, count in counts.most_common()], 8)
+    counts = Counter(map(_suffix, map(str, files))).most_common()
+    return some([f"{count:,} {printable(suffix)}" for suffix, count in counts], 8)
 
 
 def _samples_and_labels(listing: Listing) -> tuple[set[str], set[str]]:
@@ -94,9 +94,9 @@ def _explained(left_out: Iterable[str], notes: Sequence[str]) -> dict[str, str]:
         by_reason[_reason(_file_name(file).lower())].append(file)
     by_heading = defaultdict(list)
     for reason, files in sorted(by_reason.items(), key=lambda item: -len(item[1])):
-        is_news = reason in _MAY_BE_DATA and not _are_noted(files, notes)
-        text = f"{by_type(files)} ({reason}): {some(list(map(printable, files[:3])))}"
-        by_heading[_UNUSED if is_news else "Left out"].append(text + (", ..." if files[3:] else ""))
+        noted = _noted_reasons(files, notes)
+        heading = _UNUSED if reason in _MAY_BE_DATA and not noted else "Left out"
+        by_heading[heading].append(f"{by_type(files)} ({noted or reason}): {shown(files, 3)}")
     return {heading: "; ".join(texts) for heading, texts in by_heading.items()}
 
 
@@ -107,15 +107,22 @@ def _reason(name: str) -> str:
     return next(reasons, "of a type that tunekit does not read")
 
 
-def _are_noted(files: Sequence[str], notes: Sequence[str]) -> bool:
-    """Whether the notes that name any of `files` count them all. `noted` names only a few."""
+def _noted_reasons(files: Sequence[str], notes: Sequence[str]) -> str | None:
+    """Return what the notes that name any of `files` say, if together they count them all."""
     names = {printable(_file_name(file)) for file in files}
-    total = 0
+    reasons, total = [], 0
     for note in notes:
-        if not names.isdisjoint(re.split(r"/|[,:] | and [\d,]+ more", note)):
-            count = _NOTED_COUNT.search(note)
-            total += int(count[1].replace(",", "")) if count else len(files)
-    return total >= len(files)
+        if (parts := _NOTE.fullmatch(note)) and not names.isdisjoint(_BETWEEN_NAMES.split(note)):
+            reasons.append(note[0].lower() + parts["what"][1:])
+            total += int(parts["count"].replace(",", "")) if parts["count"] else len(files)
+    return "; ".join(reasons) if total >= len(files) else None
+
+
+def _suffix(file: str) -> str:
+    stem, dot, suffix = file.rpartition(".")
+    if not dot or os.sep in suffix:
+        return "without a suffix"
+    return (f"{stem[-4:]}.{suffix}" if stem.endswith((".nii", ".tar")) else f".{suffix}").lower()
 
 
 def _within(root: str, file: str) -> str:

@@ -210,7 +210,7 @@ def _tracking_uri(spec: Spec, earlier: SearchState | None) -> str | None:
 def _warn_of_other_splits(earlier: Membership | None, now: Membership | None) -> None:
     if earlier and now and not now.is_split_like(earlier):
         logger.warning(
-            "The splits are not the search's, since the data, its settings or search.seed have "
-            "changed. The scores do not compare with the search's, and the settings may have been "
-            "chosen on what is now the test split"
+            "The splits are not the search's, since the data, its settings, search.seed or "
+            "tunekit's version have changed. The scores do not compare with the search's, and the "
+            "settings may have been chosen on what is now the test split"
         )

@@ -43,7 +43,7 @@ def describe_near_duplicates(
 
     Exact duplicates are left to the note on leaks. With `folds`, only other folds count as `train`.
     """
-    found = []
+    counts, pairs = [], dict[frozenset[int], str]()
     for split, (rows, take) in held_out.items():
         if not len(rows) or len(train.rows) < 3 * _NEIGHBOURS:
             continue
@@ -52,11 +52,14 @@ def describe_near_duplicates(
         close = np.flatnonzero((ratios < _RATIO) & (digests[sample] != digests[nearest]))
         if len(close):
             shown = close[np.argsort(ratios[close])[:_EXAMPLES]]
-            pairs = ", ".join(f"{names[sample[n]]} like {names[nearest[n]]}" for n in shown)
+            for one, other in zip(sample[shown], nearest[shown], strict=True):
+                pairs.setdefault(frozenset([one, other]), f"{names[one]} is like {names[other]}")
             among = f"{len(sample):,} sampled" if len(sample) < len(rows) else f"{len(rows):,}"
-            found.append(f"{len(close):,} of {among} {split} images ({pairs})")
-    advice = "nearly repeat a training image, which flatters scores; data.group keeps such together"
-    return {"Near copies": f"{' and '.join(found)} {advice}"} if found else {}
+            counts.append(f"{len(close):,} of {among} {split} images")
+    if not counts:
+        return {}
+    finding = f"{' and '.join(counts)} nearly repeat a training image, which can flatter scores"
+    return {"Near copies": f"{finding}: {', '.join(pairs.values())}"}
 
 
 def nearest_neighbours(
