@@ -89,7 +89,8 @@ def _coloured(image: Image.Image, is_jpeg: bool) -> MaskFile:
         return indexed(pixels[..., 1], "jpeg")
     packed, alpha = _packed(pixels), pixels[..., 3]
     if not alpha.all() and len(paint := np.unique(packed[alpha > 0])) == 1 and paint[0] in _INKS:
-        packed, alpha = np.int32(_WHITE), alpha > alpha.max() / 2  # Only the alpha has the mask.
+        # Only the alpha channel has the mask.
+        packed, alpha = np.full_like(packed, _WHITE), alpha > alpha.max() / 2
     places, colours, counts = _tabulated(packed * (alpha > 0))
     indexes = [None if c is None or c % GREY_STEP else c // GREY_STEP for c in colours]
     return MaskFile(places, indexes, colours, counts, "jpeg" if is_jpeg else "rgb")

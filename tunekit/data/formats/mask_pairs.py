@@ -124,7 +124,7 @@ def _find_pairs(tree: FileTree, marker: str | None) -> _Pairs:
         return _Pairs(masks, notes, files)
     pairs, notes = pair_by_name(tree, marker)
     notes += noted(files, "Lists of pairs that are not there, which are not used")
-    lists = split_lists(texts)
+    lists = split_lists(texts if pairs else ())
     # VOC's other lists are for its other tasks.
     lists = {n: s for n, s in lists.items() if folder_of(n).endswith("Segmentation")} or lists
     masks, lost = _from_name_lists(tree, lists, pairs)
@@ -140,7 +140,8 @@ def _find_pairs(tree: FileTree, marker: str | None) -> _Pairs:
 
 def _lists_pairs(file: str) -> bool:
     start = read_start(file, _SNIFFED_BYTES).decode(errors="replace")
-    return any(len(_PATH.findall(line)) == 2 for line in start.splitlines())
+    lines = start.splitlines() if re.search(_SUFFIX, start.lower()) else []  # `_PATH` is slow.
+    return any(len(_PATH.findall(line)) == 2 for line in lines)
 
 
 def _from_pair_lists(

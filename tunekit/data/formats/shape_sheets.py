@@ -23,7 +23,7 @@ from tunekit.data.formats.class_columns import (
 )
 from tunekit.data.formats.class_labels import clean_label
 from tunekit.data.formats.reader import BOXES, MASKS
-from tunekit.data.formats.shapes import FRACTIONS, Labels, Rectangle, Runs, Shape
+from tunekit.data.formats.shapes import FRACTIONS, Labels, Rectangle, Runs, Shape, Size
 from tunekit.data.pixels import read_picture, size_of_image
 from tunekit.data.sheets import SHEET_SUFFIXES, SPLIT_HEADINGS, Row, as_number, read_sheet
 from tunekit.errors import UserError
@@ -121,16 +121,23 @@ class _SheetReader(ShapeReader):
         self, file: str, first: list[Entry], second: list[Entry]
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield some small images, each with the pixels of its first object in both readings."""
-        tree = self.request.tree
-        near = Path(file).relative_to(tree.root).as_posix()
         pairs = [pair for pair in zip(first, second, strict=True) if pair[0].labels.objects]
         for pair in alignment.sample_of(pairs):
-            if name := tree.find(pair[0].written, near, IMAGE_SUFFIXES):
-                with suppress(Exception):  # The store names the images that cannot be read.
-                    size = size_of_image(image := tree.path(name))
-                    frame = FRACTIONS if pair[0].labels.frame == FRACTIONS else size
+            if found := self.image_of(file, pair[0]):
+                image, size = found
+                frame = FRACTIONS if pair[0].labels.frame == FRACTIONS else size
+                with suppress(Exception):  # The store names what cannot be read or drawn.
                     one, other = (e.labels.objects[0][0].region(size, frame) for e in pair)
                     yield np.asarray(read_picture(image, alignment.SIDE)), one, other
+
+    def image_of(self, file: str, entry: Entry) -> tuple[str, Size] | None:
+        """Return the path and the size of an entry's image, if it can be read."""
+        tree = self.request.tree
+        near = Path(file).relative_to(tree.root).as_posix()
+        if name := tree.find(entry.written, near, IMAGE_SUFFIXES):
+            with suppress(Exception):
+                return tree.path(name), size_of_image(tree.path(name))
+        return None
 
 
 class BoxSheetReader(_SheetReader):
@@ -195,12 +202,24 @@ class BoxSheetReader(_SheetReader):
         far_off = sum(2 * left > right and 2 * top > bottom for left, top, right, bottom in boxes)
         if far_off >= 20:  # As sizes, they would all just happen to exceed their own offsets.
             return "xyxy"
+        if self._share_outside(file, sizes) > self._share_outside(file, corners) + 1 / 20:
+            return "xyxy"
         if (better := self.better_reading(file, corners, sizes)) is None:
             raise UserError(
                 f"{file}: the column '{header[places[0]]}' may hold left, top, right and bottom, "
                 "or left, top, width and height; add data.box_format=xyxy or data.box_format=xywh"
             )
         return forms[better]
+
+    def _share_outside(self, file: str, entries: list[Entry]) -> float:
+        """Return the share of the boxes in a sample of the images that stick out of them."""
+        are_outside = []
+        for entry in alignment.sample_of(entries):
+            if found := self.image_of(file, entry):
+                frame = entry.labels.frame if min(entry.labels.frame) else found[1]
+                ends = (shape.bounds()[:1:-1] for shape, *_ in entry.labels.objects)
+                are_outside += [np.greater(end, np.multiply(frame, 1.02)).any() for end in ends]
+        return float(np.mean(are_outside or 0))
 
 
 class RleSheetReader(_SheetReader):

@@ -9,9 +9,10 @@ import numpy as np
 
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
+from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.shapes import CROWD, DIFFICULT
 from tunekit.data.splits import used_rows
-from tunekit.data.store import usual_side
+from tunekit.data.store import usual_bands, usual_side
 from tunekit.spec.model import Spec
 from tunekit.tasks.base.description import by_frequency, imbalance, in_pixels, split_sizes
 from tunekit.tasks.base.guessing import Guesses, guess
@@ -113,14 +114,13 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
         is_open = space.extremes("backbone") == [AUTO] and allows_probes(spec)
         is_preferred = has_gpu and is_open and given.keys().isdisjoint(_FOR_STAGES)
         if space.extremes("model") == ["transformers"] or (
-            is_preferred and find_spec("transformers")
+            is_preferred and find_spec("transformers") and usual_bands(_listing(spec.data)) == 3
         ):
             return _PRETRAINED | (_PRETRAINED_RANGES if is_automatic(spec) else {})
         return super().defaults(spec, has_gpu)
 
     def survey(self, data: DetectionData) -> Survey:
-        path = Path(data.path) if data.path else sample_folder(cache_folder())
-        listing = read_listing(path, data)
+        listing = _listing(data)
         images, side = len(listing.table), usual_side(listing)
         if not len(shares := box_shares(listing, side)):
             return Survey(images, side, legible_size=0)
@@ -144,6 +144,10 @@ class DetectionTask(DenseTask[DetectionData, Dataset]):
             splits=dataset.splits,
             search_lines=[STAGES_LINE],
         )
+
+
+def _listing(data: Any) -> ImageListing:
+    return read_listing(Path(data.path) if data.path else sample_folder(cache_folder()), data)
 
 
 TASK = DetectionTask()
