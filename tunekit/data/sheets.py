@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -44,6 +45,23 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
             if starts_table(row.cells):
                 return list(islice(_rows(file, text, delimiter), skipped, None))
     return []
+
+
+def read_rows(file: Path) -> Iterator[Row]:
+    """Yield the rows that are not empty, under the delimiter that fits the first ones best."""
+    text = read_text(file, "CSV UTF-8")
+
+    def evenness(delimiter: str) -> int:
+        start = islice(_rows(file, text, delimiter), 2 * _TITLE_ROWS)
+        widths = Counter(len(row.cells) for row in start if len(row.cells) > 1)
+        return max(widths.values(), default=0)
+
+    return _rows(file, text, max(_DELIMITERS, key=evenness))
+
+
+def heading_words(heading: str) -> list[str]:
+    """Return the words of a heading such as `imageID` or `Image name`, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
 
 
 def plain_heading(heading: str) -> str:

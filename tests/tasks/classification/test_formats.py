@@ -61,6 +61,8 @@ def test_three_formats_give_one_data_set(photos, sheet):
         lambda text: text.replace("/", "\\"),
         lambda text: "Labels, second round\n\n" + text.replace("\n", ",\n,,\n"),
         lambda text: text.replace("path,label", "File Name,Class"),
+        lambda text: text.replace("path,label", "scan,kind"),
+        lambda text: text.replace("photos/", "C:/elsewhere/"),
         lambda text: text.removeprefix("path,label\n"),
     ],
 )
@@ -74,12 +76,12 @@ def test_sheets_as_people_save_them(photos, sheet, save):
     [
         (lambda text: text.encode("utf-16"), "labels.csv:1: not UTF-8"),
         (lambda text: text.encode("utf-16-le"), "labels.csv:1: not UTF-8"),
-        (lambda text: text.replace("label", "kind").encode(), "data.label_column=NAME"),
+        (lambda text: text.replace("label", "author").encode(), "data.label_column=NAME"),
         (lambda text: text.replace(",red", ",red, dark", 1).encode(), "csv:22: more cells"),
         (lambda text: text.replace(",red", ',"red', 1).encode(), "csv:22: .* quote left open"),
         (
-            lambda text: text.replace("photos/", "gone/").encode(),
-            "'gone/blue/000.png' was looked for in",
+            lambda text: text.replace(".png", "a.png").encode(),
+            "'photos/blue/000a.png' was looked for in",
         ),
     ],
 )

@@ -1,106 +1,190 @@
-"""Read a CSV of image paths and labels, or one for each split."""
+"""Read a CSV or JSON Lines file of images and their labels, or one for each split."""
 
 import os
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import some, split_called, split_within, subfolders, walk
-from tunekit.data.formats.class_table import Columns, Example, clean_label, to_table
+from tunekit.data.files import some, split_called, subfolders, walk
+from tunekit.data.formats.class_folders import class_folders
+from tunekit.data.formats.class_sheets import JSON_LINES, Sheet, SheetOpener
+from tunekit.data.formats.class_table import Example, has_tags, read_examples, to_table
 from tunekit.data.formats.listing import ImageListing
-from tunekit.data.formats.reader import CLASSES, Reader, ReadOptions
-from tunekit.data.sheets import Row, read_sheet
+from tunekit.data.formats.reader import CLASSES, Reader
+from tunekit.data.formats.tree import folder_of
+from tunekit.data.sheets import SHEET_SUFFIXES
 from tunekit.errors import UserError
 
-_SUFFIXES = (".csv", ".tsv")
-_ENDINGS = ["", ".jpg", ".png", ".jpeg", ".tif"]
-_SAMPLED_NAMES = 30
-
-Sheets = dict[Path, list[Row]]
+_SUFFIXES = (*SHEET_SUFFIXES, *JSON_LINES)
+_PLACES = ("top", "splits", "below")
+_MOST_IN_A_FOLDER = 20
+"""A folder further down with more tables than this has one for each image."""
+_PREDICTIONS = re.compile(r"(?i)pred|result|output")
+_REMEDY = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
 
 
 class CsvReader(Reader):
-    """Reads a CSV or TSV file of image paths and labels, or one for each split."""
+    """Reads a CSV, TSV or JSON Lines file of images and their labels, or one for each split."""
 
     name = "csv"
-    description = "a CSV of paths and labels"
+    description = "a CSV or JSONL file of paths and labels"
     kinds = (CLASSES,)
     priority = -1  # Parquet data sets often have a CSV beside them.
 
     def find(self) -> list[str]:
-        return list(map(str, self._sheets))
+        return [str(sheet.table.file) for sheet in self._sheets]
+
+    def near_miss(self) -> str | None:
+        files = list(self._files_in("top")) if self.request.path.is_dir() else []
+        return self._opener.why_not(files[0]) if len(files) == 1 else None
 
     def read(self, found: list[str]) -> ImageListing:
-        path, options = self.request.path, self.request.options
-        splits = _choose(path, list(self._sheets))
-        others = some([sheet.name for sheet in self._sheets if sheet not in splits])
-        notes = [f"Passed over, as they name no split: {others}"] if others else []
-        examples, files = [], []
-        for sheet, split in splits.items():
-            listed = list(_examples(sheet, self._sheets[sheet], split, options))
-            kept = [example for example in listed if example.label or self.request.unlabelled]
-            if len(kept) < len(listed):
-                blank = some([example.name for example in listed if not example.label])
-                notes.append(f"Passed over, as {sheet.name} gives them no label: {blank}")
-            examples += kept
-            files += _find_images(sheet, [example.name for example in kept])
-        names = some([str(sheet) for sheet in splits])
-        if not examples:
-            raise UserError(f"{names} lists no labelled image")
-        if path.is_dir() and options.format == "auto":
-            notes += _against_folders(names, examples, files)
+        splits, notes = _choose(self.request.path, self._sheets)
+        parts = [sheet.as_part(split) for sheet, split in splits.items()]
+        paths = [path for sheet in splits for path in sheet.files]
+        is_sure = not self._may_be_folders() or all(sheet.is_usual for sheet in splits)
+        folders = [] if is_sure else sorted(set(map(self._class_of, paths)) - {""})
+        listed, more = read_examples(parts, self.request.options, folders)
+        kept = {n: e for n, e in listed.items() if e.label != "" or self.request.unlabelled}
+        names = some([sheet.name for sheet in splits])
+        if not kept:
+            raise UserError(f"{some(found)} lists no labelled image")
+        if blank := [example.name for row, example in listed.items() if row not in kept]:
+            more.append(f"Passed over, as {names} gives them no label: {some(blank)}")
+        examples, files = list(kept.values()), [paths[row] for row in kept]
+        if self._may_be_folders():
+            more += _against_folders(names, examples, files)
         return ImageListing(
-            table=to_table(examples), files=[*splits, *files], images=lambda: files, notes=notes
+            table=to_table(examples, are_tags=has_tags(examples)),
+            files=[*(sheet.table.file for sheet in splits), *files],
+            images=lambda: files,
+            notes=notes + more,
         )
 
     @cached_property
-    def _sheets(self) -> Sheets:
+    def _sheets(self) -> list[Sheet]:
+        """The tables of labels. Those with usual headings come first, and then the outermost."""
         path, options = self.request.path, self.request.options
-        return _sheets_in(path, options) if path.is_dir() else _one_sheet(path, options)
+        if not path.is_dir():
+            is_sheet = path.name.lower().endswith(_SUFFIXES) or options.format == self.name
+            return [self._opener.require(path)] if is_sheet else []
+        sheets_in = cache(lambda place: list(self._sheets_in(place)))
+        for is_usual, place in product((True, False), _PLACES):
+            sheets = [sheet for sheet in sheets_in(place) if sheet.is_usual == is_usual]
+            has_training = any(sheet.split in (None, "train") for sheet in sheets)
+            if has_training and not self._folders_have_labels(sheets, place):
+                return sheets
+        files = list(self._files_in("top"))
+        is_meant = options.format == self.name or options.label_column or options.image_column
+        if len(files) == 1 and (is_meant or (sheets_in("top") and not self._classes)):
+            return [self._opener.require(files[0])]
+        return []
+
+    @cached_property
+    def _opener(self) -> SheetOpener:
+        return SheetOpener(self.request)
+
+    @cached_property
+    def _classes(self) -> dict[str, str]:
+        """The name of each folder that may be a class, by its path."""
+        return {str(folder): folder.name for folder in class_folders(self.request.path)}
+
+    def _files_in(self, place: str) -> Iterator[Path]:
+        root = self.request.path
+        splits = [inner for inner in subfolders(root) if split_called(inner.name)]
+        if place != "below":
+            for folder in [root] if place == "top" else splits:
+                yield from map(Path, walk(folder, _SUFFIXES, depth=0))
+            return
+        files = list(map(Path, walk(root, _SUFFIXES, depth=1 if self._classes else 3)))
+        counts = Counter(file.parent for file in files)
+        for file in files:
+            is_new = file.parent not in (root, *splits) and counts[file.parent] <= _MOST_IN_A_FOLDER
+            if is_new and not _PREDICTIONS.search(str(file.relative_to(root))):
+                yield file
+
+    def _sheets_in(self, place: str) -> Iterator[Sheet]:
+        for file in self._files_in(place):
+            try:
+                if "submission" not in file.name.lower() and (sheet := self._opener.open(file)):
+                    yield sheet
+            except UserError:
+                is_likely = place != "below" and file.suffix.lower() in SHEET_SUFFIXES
+                if is_likely or not self._classes:
+                    raise
+
+    def _may_be_folders(self) -> bool:
+        """Whether the spec leaves it open if the labels are in a table or are folders' names."""
+        options = self.request.options
+        return self.request.path.is_dir() and options.format == "auto" and not options.label_column
+
+    def _class_of(self, path: str) -> str:
+        while (path := folder_of(path)) and path not in self._classes:
+            pass
+        return self._classes.get(path, "")
+
+    def _folders_have_labels(self, sheets: list[Sheet], place: str) -> bool:
+        """Whether class folders hold the labels, and the tables only repeat or describe them."""
+        is_near = place != "below"
+        if not self._may_be_folders() or (is_near and all(map(Sheet.is_plain, sheets))):
+            return False
+        if not self._classes:
+            return False
+        # Numbers can match images by chance, and tables further down can be anything.
+        is_sure = is_near and all(s.is_usual and not "".join(s.names).isdecimal() for s in sheets)
+        try:
+            listed = {path for sheet in sheets for path in sheet.files}
+        except UserError:
+            return not is_sure
+        held = sum(1 for folder in self._classes for _ in walk(folder, IMAGE_SUFFIXES))
+        if not is_sure and 2 * len(listed) < held:
+            return True
+        adds_splits = any(sheet.split or sheet.columns.split is not None for sheet in sheets)
+        if is_sure and adds_splits and str(self.request.path) in map(folder_of, self._classes):
+            return False
+        mirrors = (_mirrors(sheet, list(map(self._class_of, sheet.files))) for sheet in sheets)
+        return any(map(self._class_of, listed)) and all(mirrors)
 
 
-def _one_sheet(file: Path, options: ReadOptions) -> Sheets:
-    if not file.name.lower().endswith(_SUFFIXES) and options.format != "csv":
-        return {}
-    # Without a header that fits, the first row is taken for one, and the error lists its cells.
-    rows = _rows(file, options) or read_sheet(file, lambda cells: len(cells) > 1)
-    if not rows:
-        raise UserError(f"{file} should have a column of image paths and a column of labels")
-    return {file: rows}
-
-
-def _sheets_in(folder: Path, options: ReadOptions) -> Sheets:
-    """Return the sheets at the top, or else those in split folders, as `train/metadata.csv` is."""
-    files = list(map(Path, walk(folder, _SUFFIXES, depth=0)))
-    in_splits = (inner for inner in subfolders(folder) if split_called(inner.name))
-    below = (Path(file) for inner in in_splits for file in walk(inner, _SUFFIXES, depth=0))
-    for candidates in (files, below):
-        read = {file: rows for file in candidates if (rows := _rows(file, options))}
-        sheets = {file: rows for file, rows in read.items() if _lists_images(file, rows, options)}
-        if any(split_within(file.stem) in (None, "train") for file in sheets):
-            return sheets
-    if len(files) == 1 and (options.format == "csv" or not _has_classes(folder)):
-        return _one_sheet(files[0], options)
-    return {}
-
-
-def _choose(path: Path, sheets: list[Path]) -> dict[Path, str | None]:
-    """Return the sheets to read, each with its split."""
+def _choose(path: Path, sheets: list[Sheet]) -> tuple[dict[Sheet, str | None], list[str]]:
+    """Return the tables to read, each with its split, and a note on the others."""
     if len(sheets) == 1:
-        return {sheets[0]: None}
-    for split_of in (split_within, split_called):
-        named = {s: split_of(s.stem if s.parent == path else s.parent.name) for s in sheets}
-        splits = [split for split in named.values() if split]
-        is_whole = split_of is split_called or len(splits) == len(sheets)
-        if is_whole and "train" in splits and len(set(splits)) == len(splits):
-            return {sheet: split for sheet, split in named.items() if split}
+        return {sheets[0]: None}, []
+    names, splits = [sheet.name for sheet in sheets], [sheet.split for sheet in sheets]
+    exact = [split_called(folder_of(name) or Path(name).stem) for name in names]
+    for named in [splits, exact] if all(splits) else [exact]:
+        given = {sheet: split for sheet, split in zip(sheets, named, strict=True) if split}
+        if "train" in named and len(set(given.values())) == len(given):
+            others = some([sheet.name for sheet in sheets if sheet not in given])
+            return {**given}, [f"Passed over, as they name no split: {others}"] if others else []
+    if len(set(map(folder_of, names))) == len(names):  # Each folder of images has its own table.
+        files = [set(sheet.files) for sheet in sheets]
+        if sum(map(len, files)) == len(set().union(*files)):
+            return dict(zip(sheets, splits, strict=True)), []
+    if all(map(partial(Sheet.says_the_same, sheets[0]), sheets[1:])):
+        return {sheets[0]: None}, [f"Passed over, as they repeat {names[0]}: {some(names[1:])}"]
+    for sheet in sheets:
+        sheet.columns.refuse_shapes(sheet.names)
     raise UserError(
-        f"{path} has several lists of labels ({some([s.name for s in sheets])}); "
+        f"{path} has several lists of labels ({some(names)}); "
         "give one as the data, or call them train.csv, val.csv and test.csv"
     )
+
+
+def _mirrors(sheet: Sheet, folders: list[str]) -> bool:
+    """Whether a table has no labels, or ones that part its images just as their `folders` do."""
+    label = sheet.columns.label
+    candidates = [label] if sheet.is_usual and label is not None else sheet.columns.candidates()
+    columns = list(map(sheet.table.cells, candidates))
+    for cells in [*columns, list(zip(*columns, strict=True))]:
+        pairs = {pair for pair in zip(cells, folders, strict=False) if pair[1]}
+        if len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs}):
+            return True
+    return False
 
 
 def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> list[str]:
@@ -109,100 +193,12 @@ def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> 
     names = {parent: Path(parent).name for parent in set(parents)}
     if len(set(names.values()) & {example.label for example in examples}) < 2:
         return []
-    remedy = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
     pairs = zip(examples, parents, strict=True)
-    if differing := [
-        example.name for example, parent in pairs if example.label not in ("", names[parent])
-    ]:
-        raise UserError(f"{sheets} and the class folders disagree on {some(differing)}; {remedy}")
-    missing = sum(1 for parent in names for _ in walk(parent, IMAGE_SUFFIXES, depth=0)) - len(files)
-    return [f"{sheets} leaves out {missing:,} images; {remedy}"] if missing > 0 else []
-
-
-def _has_classes(folder: Path) -> bool:
-    filled = [inner for inner in subfolders(folder) if next(walk(inner, IMAGE_SUFFIXES), None)]
-    return len(filled) > 1 or folder / "train" in filled
-
-
-def _lists_images(file: Path, rows: list[Row], options: ReadOptions) -> bool:
-    """Whether this is a list of images, and not another table that lies beside class folders."""
-    column = Columns.find(file, rows[0].cells, options).image
-    names = [cell for row in rows[1:20] for cell in row.cells[column : column + 1]]
-    return any(map(_is_image, names)) or _best_guess(file, names) is not None
-
-
-def _rows(file: Path, options: ReadOptions) -> list[Row]:
-    """Return the rows of `file` under a header. Bare columns of paths and labels are given one."""
-
-    def is_bare(cells: list[str]) -> bool:
-        return len(cells) == 2 and _is_image(cells[0])
-
-    rows = read_sheet(file, lambda cells: Columns.fit(cells, options))
-    if not rows and (rows := read_sheet(file, lambda cells: len(cells) > 1)):
-        return [Row(0, ["path", "label"]), *rows] if is_bare(rows[0].cells) else []
-    return rows
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-def _examples(
-    file: Path, rows: list[Row], split: str | None, options: ReadOptions
-) -> Iterator[Example]:
-    header = rows[0].cells
-    columns = Columns.find(file, header, options)
-    for row in rows[1:]:
-        if row.cells == header:  # Two lists were joined.
-            continue
-        place, cells = f"{file}:{row.line}", row.cells + [""] * len(header)
-        name, label = cells[columns.image], cells[columns.label]
-        if any(cells[len(header) :]):
-            raise UserError(f"{place}: more cells than the header has; is a comma not quoted?")
-        if "\n" in name + label:
-            raise UserError(f"{place}: a cell runs over several lines; is a quote left open?")
-        if not name:
-            raise UserError(f"{place}: the cell of the image's path is empty")
-        word = "" if columns.split is None else cells[columns.split]
-        if word and not split_called(word):
-            raise UserError(f"{place}: the split '{word}' should be train, val or test")
-        group = None if columns.group is None else cells[columns.group] or None
-        yield Example(
-            name.replace("\\", "/"), clean_label(label), split_called(word) or split, group
-        )
-
-
-def _find_images(sheet: Path, names: Sequence[str]) -> list[str]:
-    """Return the file of each image that a sheet names, with or without folder and suffix."""
-    to_path = _best_guess(sheet, names)
-    if to_path is None and names:
-        raise UserError(
-            f"the images of {sheet} are not there: '{names[0]}' was looked for in {sheet.parent}, "
-            "and in any folder inside it that is named for images or for the split"
-        )
-    return list(map(to_path or str, names))
-
-
-def _best_guess(sheet: Path, names: Sequence[str]) -> Callable[[str], str] | None:
-    """Return a map from names to paths, by the first folder and suffix that fit a sample best."""
-    split = split_within(sheet.stem)
-    beside = [
-        folder
-        for folder in subfolders(sheet.parent)
-        if folder.name == sheet.stem
-        or split_within(folder.name) == (split or "train")
-        or folder.name.lower() in ("images", "image", "imgs", "img", "photos")
-    ]
-    guesses = [partial(_path, *guess) for guess in product([sheet.parent, *beside], _ENDINGS)]
-    sample = names[:: len(names) // _SAMPLED_NAMES + 1]
-    hits = [sum(map(os.path.isfile, map(guess, sample))) for guess in guesses]
-    return guesses[hits.index(max(hits))] if any(hits) else None
-
-
-def _path(folder: Path, suffix: str, name: str) -> str:
-    """Return a name's path. macOS writes an accent as a character of its own, and others do not."""
-    path = os.path.join(folder, name + suffix)  # noqa: PTH118 (as in `walk`)
-    if name.isascii():
-        return path
-    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-    return next(filter(os.path.isfile, (str(folder / (form + suffix)) for form in forms)), path)
+    if differing := [e.name for e, parent in pairs if e.label not in ("", names[parent])]:
+        problem = f"{sheets} and the class folders disagree on {some(differing)}"
+        if _PREDICTIONS.search(sheets):
+            raise UserError(f"{problem}; {_REMEDY}")
+        return [f"{problem}. The list counts; add data.format=folders to go by the folders"]
+    folders = filter(os.path.isdir, names)
+    missing = sum(1 for folder in folders for _ in walk(folder, IMAGE_SUFFIXES, 0)) - len(files)
+    return [f"{sheets} leaves out {missing:,} images; {_REMEDY}"] if missing > 0 else []

@@ -1,105 +1,116 @@
-"""The table that every format of classes becomes, and how its columns are found in a file."""
+"""The table that every format of classes becomes, and how the rows of a file get into it."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunekit.data.files import natural_order
+from tunekit.data.files import natural_order, split_called
+from tunekit.data.formats.class_columns import Columns, position
+from tunekit.data.formats.class_labels import Cell, Label, read_labels
 from tunekit.data.formats.reader import ReadOptions
-from tunekit.data.sheets import SPLIT_HEADINGS, plain_heading
 from tunekit.errors import UserError
-from tunekit.spec.document import did_you_mean
 
-# In order of preference, as `plain_heading` gives them.
-_IMAGE = (
-    "path filepath imagepath imgpath filename file imagefile image img imagename photo imageid id"
-)
-_LABEL = "label class classname category target labels classlabel species"
-_SPLIT = " ".join(SPLIT_HEADINGS)
-_MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
+_RATER_HEADINGS = ("annotator", "annotatorid", "worker", "workerid", "rater", "raterid", "labeler")
 
 
 class Example(NamedTuple):
-    """One row of the table. The label is empty for an image that has none."""
+    """One row of the table. The label is empty text for an image that has none."""
 
     name: str
-    label: str
+    label: Label
     split: str | None = None
     group: str | None = None
 
 
-def clean_label(cell: str) -> str:
-    """Return a cell as a label. `1.0` becomes `1`, and `NA` and its like become empty."""
-    label = unicodedata.normalize("NFC", " ".join(cell.split()))
-    return "" if label in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", label)
+class Part(NamedTuple):
+    """One of the files that list a data set's images."""
+
+    columns: Columns
+    split: str | None
+    """The split of the rows that name none."""
+    names: Sequence[str]
+    images: Sequence[Hashable]
+    """A key for each row, which the rows of one image share."""
 
 
-def to_table(examples: Iterable[Example], class_order: Sequence[str] = ()) -> pa.Table:
-    """Return the table of `examples`. The dictionary of its `label` has the classes in order.
+def to_table(
+    examples: Iterable[Example], class_order: Sequence[str] = (), are_tags: bool = False
+) -> pa.Table:
+    """Return the table of `examples`.
 
-    Those in `class_order` come first, and the others follow by name.
+    With `are_tags` its `label` is a list of names, and null for no label. Otherwise it is a
+    dictionary of the classes, of which those in `class_order` come first, and the others by name.
     """
-    schema = pa.schema(dict.fromkeys(Example._fields, pa.string()))
-    rest = iter(examples)
+    types = dict.fromkeys(Example._fields, pa.string())
+    if are_tags:
+        types["label"] = pa.list_(pa.string())
+    schema = pa.schema(types)
+    rest = map(_null_if_unlabelled, examples) if are_tags else iter(examples)
     chunks = iter(lambda: list(islice(rest, 512)), [])
     batches = (pa.record_batch(list(zip(*chunk, strict=True)), schema) for chunk in chunks)
     table = pa.Table.from_batches(batches, schema).combine_chunks()
-    present = set(table["label"].unique().to_pylist())
-    ordered = dict.fromkeys([*class_order, *sorted(present, key=natural_order)])
-    classes = pa.array([name for name in ordered if name in present], pa.string())
-    codes = pc.index_in(table["label"], classes).combine_chunks().cast(pa.int64())
-    label = pa.DictionaryArray.from_arrays(codes, classes)
+    label = table["label"]
+    if not are_tags:
+        present = set(label.unique().to_pylist())
+        ordered = dict.fromkeys([*class_order, *sorted(present, key=natural_order)])
+        classes = pa.array([name for name in ordered if name in present], pa.string())
+        codes = pc.index_in(label, classes).combine_chunks().cast(pa.int64())
+        label = pa.DictionaryArray.from_arrays(codes, classes)
     return table.drop_columns("label").append_column("label", label)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The positions of the columns that matter in a header."""
-
-    image: int
-    label: int
-    split: int | None = None
-    group: int | None = None
-
-    @staticmethod
-    def fit(header: Sequence[str], options: ReadOptions) -> bool:
-        """Whether a header has both a column of images and one of labels."""
-        return None not in _required(header, options)
-
-    @classmethod
-    def find(cls, file: Path, header: Sequence[str], options: ReadOptions) -> "Columns":
-        """Find the columns in the header of `file`. Raises `UserError` if one is missing."""
-        image, label = _required(header, options)
-        group = _position(header, options.group, "group")
-        for key, position in [("image_column", image), ("label_column", label), ("group", group)]:
-            asked = getattr(options, key)
-            if position is None and asked:
-                hint = did_you_mean(asked, header)
-                raise UserError(f"data.{key}: {file} has no column '{asked}'{hint}")
-            if position is None and key != "group":
-                found = f"{file} has the columns {', '.join(header[:20])}"
-                raise UserError(f"{found}; name the right one with data.{key}=NAME")
-            if position is not None and header.count(header[position]) > 1:
-                raise UserError(f"{file} has more than one column called '{header[position]}'")
-        assert image is not None and label is not None
-        return cls(image, label, _position(header, None, _SPLIT), group)
+def has_tags(examples: Iterable[Example]) -> bool:
+    """Whether the labels of `examples` are lists of tags."""
+    return any(isinstance(example.label, tuple) for example in examples)
 
 
-def _required(header: Sequence[str], options: ReadOptions) -> tuple[int | None, int | None]:
-    image = _position(header, options.image_column, _IMAGE)
-    return image, _position(header, options.label_column, _LABEL)
+def read_examples(
+    parts: Sequence[Part], options: ReadOptions, folders: Sequence[str] = ()
+) -> tuple[dict[int, Example], list[str]]:
+    """Return the examples by their row, which counts through all `parts`, and notes.
+
+    The rows of a part without labels are left out. `folders` is as for `Columns.with_labels`.
+    """
+    lead = next((part for part in parts if part.split in ("train", None)), parts[0])
+    if options.labels == "auto" and not options.label_column:
+        lead.columns.refuse_shapes(lead.images)
+    first, notes = lead.columns.with_labels(folders)
+    rows, cells, images = list[tuple[int, Example]](), list[Cell](), list[Hashable]()
+    start = 0
+    for part in parts:
+        if columns := first if part is lead else part.columns.like(first):
+            own, more = columns.labels()
+            examples = list(_unlabelled_examples(part))
+            rows += enumerate(examples, start)
+            images += zip(part.images, (example.split for example in examples), strict=True)
+            cells += own
+            notes += more
+        else:
+            notes.append(f"Passed over, as it has no labels: {part.columns.table.file.name}")
+        start += len(part.names)
+    if options.labels == "auto" and position(first.table.header, None, _RATER_HEADINGS) is not None:
+        images = list(range(len(rows)))  # An image's rows are opinions, and not tags.
+    labels, more = read_labels(cells, images, first.heading, options.labels)
+    found = {rows[n][0]: rows[n][1]._replace(label=label) for n, label in labels.items()}
+    return found, notes + more
 
 
-def _position(header: Sequence[str], asked: str | None, usual: str) -> int | None:
-    if asked in header:
-        return header.index(asked)
-    plain = [plain_heading(name) for name in header]
-    wanted = [plain_heading(asked)] if asked else usual.split()
-    return next((plain.index(name) for name in wanted if name in plain), None)
+def _null_if_unlabelled(example: Example) -> tuple[Cell, ...]:
+    name, label, split, group = example
+    return name, None if label == "" else label, split, group
+
+
+def _unlabelled_examples(part: Part) -> Iterator[Example]:
+    columns, table = part.columns, part.columns.table
+    words, groups = (
+        [""] * len(part.names) if column is None else table.texts(column)
+        for column in (columns.split, columns.group)
+    )
+    for row, (name, word, group) in enumerate(zip(part.names, words, groups, strict=True)):
+        split = split_called(word) if word else part.split
+        if word and not split:
+            raise UserError(f"{table.place(row)}: the split '{word}' should be train, val or test")
+        yield Example(name, "", split, group or None)

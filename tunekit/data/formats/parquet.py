@@ -1,60 +1,120 @@
-"""Read Parquet files as the `datasets` library writes them, within a limit on their growth."""
+"""Read Parquet files as the `datasets` library writes them."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tunekit.data.files import (
-    Unreadable,
-    printable,
-    require_file,
-    some,
-    split_called,
-    split_within,
-    walk,
+from tunekit.data.decoding import Source
+from tunekit.data.files import printable, some, split_within, walk
+from tunekit.data.formats.class_columns import (
+    IMAGE_HEADINGS,
+    Columns,
+    Table,
+    has_usual_columns,
+    position,
 )
-from tunekit.data.formats.class_table import Columns, Example, clean_label, to_table
+from tunekit.data.formats.class_folders import class_folders
+from tunekit.data.formats.class_labels import Cell, as_cell
+from tunekit.data.formats.class_table import Part, has_tags, read_examples, to_table
+from tunekit.data.formats.listed_images import find_images, is_image_name
 from tunekit.data.formats.listing import ImageListing
-from tunekit.data.formats.reader import CLASSES, Reader, ReadOptions
+from tunekit.data.formats.parquet_columns import is_list, may_lack, opened, values_of
+from tunekit.data.formats.reader import CLASSES, Reader, ReadRequest
 from tunekit.errors import UserError
-
-_ALWAYS_ALLOWED_BYTES = 128 << 20
-_MOST_GROWTH = 200
-_BYTES_OF_A_CELL = 100
-_BATCH_ROWS = 256
 
 
 @dataclass(frozen=True)
 class _Shard:
-    file: Path
-    image_column: str
-    examples: list[Example]
-    """One for every row, with an empty label where the row has none."""
-    classes: list[str]
-    has_paths: bool
-    """Whether the image column holds only the paths of files."""
+    """One Parquet file of a data set."""
 
-    def images(self, unlabelled: bool) -> Iterator[Path | bytes]:
-        """Yield the images of the labelled rows, or with `unlabelled`, of all."""
-        for cell, example in zip(_cells(self.file, self.image_column), self.examples, strict=False):
-            image = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
-            if not (example.label or unlabelled):
-                continue
-            if isinstance(image, str):
-                yield self.file.parent / image
-            else:
-                yield image if isinstance(image, bytes) else b""
+    request: ReadRequest
+    file: Path
+    name: str
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        with opened(self.file) as parquet:
+            return parquet.schema_arrow
+
+    @cached_property
+    def columns(self) -> Columns:
+        schema, options = self.schema, self.request.options
+        table = Table(self.file, schema.names, cache(self._cells), self._place)
+        embedded = [n for n, kind in enumerate(schema.types) if _is_embedded(kind)]
+        columns = Columns.find(table, options, embedded[0] if len(embedded) == 1 else None)
+        image = schema.field(columns.image)
+        if not _is_embedded(image.type) and image.type not in (pa.string(), pa.large_string()):
+            problem = f"the column '{image.name}' holds {image.type}, not image files"
+            raise UserError(f"{self.file}: {problem}")
+        has_masks = len(embedded) > 1 and columns.label is None and not columns.flags
+        if columns.label in embedded or (has_masks and not columns.candidates()):
+            raise UserError(
+                f"{self.file} has a second image in each row, and no class. If those are masks, "
+                "they are for the task segmentation, which reads them from folders"
+            )
+        label = None if columns.label is None else schema.field(columns.label)
+        if label is not None and pa.types.is_nested(label.type) and not is_list(label.type):
+            problem = f"the column '{label.name}' should hold a label or a list of tags"
+            raise UserError(f"{self.file}: {problem}")
+        return columns
+
+    @cached_property
+    def links(self) -> dict[int, str]:
+        """The file of each row that has only the path of its image."""
+        image = self.schema.field(self.columns.image)
+        if _is_embedded(image.type) and not may_lack(self.file, f"{image.name}.bytes"):
+            return {}
+        names = {n: each for n, each in enumerate(self._images()) if isinstance(each, str)}
+        files = find_images(self.request, self.file, list(names.values()))
+        return dict(zip(names, files, strict=True))
+
+    def as_part(self, split: str | None) -> Part:
+        label = self.columns.label
+        plain = (n for n, kind in enumerate(self.schema.types) if not _is_embedded(kind))
+        # The number of rows that a file states is believed only once a column has been read.
+        rows = range(len(self.columns.table.cells(next(plain, 0) if label is None else label)))
+        images = [self.links.get(row) or (self.name, row) for row in rows]
+        return Part(self.columns, split, list(map(self._place, rows)), images)
+
+    def images(self) -> Iterator[Source]:
+        """Yield the image of each row."""
+        for row, image in enumerate(self._images()):
+            yield self.links.get(row) or (image if isinstance(image, bytes) else b"")
+
+    def class_names(self, column: str) -> list[str]:
+        """Return the names that the `datasets` library has stored for a column's numbers."""
+        try:
+            feature = json.loads(self.schema.metadata[b"huggingface"])["info"]["features"][column]
+            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            return [printable(name) for name in feature["names"]]
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            return []
+
+    def _images(self) -> Iterator[Any]:
+        for cell in values_of(self.file, self.schema.names[self.columns.image]):
+            yield cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+
+    def _place(self, row: int) -> str:
+        return f"{self.name} row {row}"
+
+    def _cells(self, column: int) -> Sequence[Cell]:
+        field = self.schema.field(column)
+        values = values_of(self.file, field.name)
+        if _is_embedded(field.type) or (pa.types.is_nested(field.type) and not is_list(field.type)):
+            return [None for _ in values]
+        if classes := self.class_names(field.name):
+            return [_named(self._place(row), value, classes) for row, value in enumerate(values)]
+        return list(map(as_cell, values))
 
 
 class ParquetReader(Reader):
-    """Reads Parquet files with a column of labels, and one of images or of their paths."""
+    """Reads Parquet files with columns of labels, and one of images or of their paths."""
 
     name = "parquet"
     description = "Parquet files"
@@ -64,7 +124,7 @@ class ParquetReader(Reader):
         path, options = self.request.path, self.request.options
         if path.is_dir():
             files = walk(path, (".parquet",), depth=2)
-            return [file for file in files if _holds_images(Path(file), options)]
+            return [file for file in files if self._holds_images(Path(file))]
         is_parquet = path.suffix.lower() == ".parquet" or options.format == self.name
         return [str(path)] if is_parquet else []
 
@@ -72,23 +132,41 @@ class ParquetReader(Reader):
         path, options = self.request.path, self.request.options
         root = path if path.is_dir() else path.parent
         files, notes = _choose(root, list(map(Path, found)))
-        shards = [
-            _read_shard(file, file.relative_to(root), len(files) > 1, options) for file in files
-        ]
-        unlabelled = self.request.unlabelled
-        examples = [e for shard in shards for e in shard.examples if e.label or unlabelled]
-        if not examples:
+        shards = [_Shard(self.request, f, printable(f.relative_to(root).as_posix())) for f in files]
+        parts = [s.as_part(split_within(s.name) if len(files) > 1 else None) for s in shards]
+        listed, more = read_examples(parts, options)
+        kept = {n: e for n, e in listed.items() if e.label != "" or self.request.unlabelled}
+        if not kept:
             raise UserError(f"{path} has no row with a label")
-        if blank := sum(len(shard.examples) for shard in shards) - len(examples):
-            notes.append(f"Passed over {blank:,} rows that have no label")
-        images = (image for each in shards if each.has_paths for image in each.images(unlabelled))
-        linked = [image for image in images if isinstance(image, Path)]
+        if len(kept) < len(listed):
+            more.append(f"Passed over {len(listed) - len(kept):,} rows that have no label")
+        keys = [image for part in parts for image in part.images]
+        linked = [key for row in kept if isinstance(key := keys[row], str)]
+        classes = shards[0].class_names(shards[0].columns.with_labels()[0].heading)
         return ImageListing(
-            table=to_table(examples, shards[0].classes),
+            table=to_table(kept.values(), classes, has_tags(kept.values())),
             files=[*files, *linked],
-            images=lambda: (image for shard in shards for image in shard.images(unlabelled)),
-            notes=notes,
+            images=partial(_images, shards, set(kept)),
+            notes=notes + more,
         )
+
+    def _holds_images(self, file: Path) -> bool:
+        """Whether this is a file of the data set, and not another table that lies beside it."""
+        options = self.request.options
+        with opened(file) as parquet:
+            schema = parquet.schema_arrow
+        if has_usual_columns(schema.names, options) or any(map(_is_embedded, schema.types)):
+            return True
+        column = position(schema.names, options.image_column, IMAGE_HEADINGS)
+        if column is None or (options.format == "auto" and class_folders(self.request.path)):
+            return False
+        first = islice(values_of(file, schema.names[column]), 20)
+        return any(isinstance(name, str) and is_image_name(name) for name in first)
+
+
+def _images(shards: list[_Shard], rows: set[int]) -> Iterator[Source]:
+    images = (image for shard in shards for image in shard.images())
+    return (image for row, image in enumerate(images) if row in rows)
 
 
 def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
@@ -105,114 +183,20 @@ def _choose(root: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
     return kept, [f"Passed over, as they name no split: {others}"] if others else []
 
 
-def _holds_images(file: Path, options: ReadOptions) -> bool:
-    """Whether this is a file of the data set, and not another table that lies beside it."""
-    with _opened(file) as parquet:
-        schema = parquet.schema_arrow
-        return Columns.fit(schema.names, options) or any(map(_is_embedded, schema.types))
-
-
 def _is_embedded(kind: pa.DataType) -> bool:
     is_pair = pa.types.is_struct(kind) and "bytes" in [field.name for field in kind]
     return is_pair or kind in (pa.binary(), pa.large_binary())
 
 
-def _read_shard(file: Path, name: Path, named_by_split: bool, options: ReadOptions) -> _Shard:
-    with _opened(file) as parquet:
-        schema = parquet.schema_arrow
-        embedded = [field.name for field in schema if _is_embedded(field.type)]
-        if len(embedded) == 1 and not options.image_column:
-            options = replace(options, image_column=embedded[0])
-        columns = Columns.find(file, schema.names, options)
-    image, label = schema.field(columns.image), schema.field(columns.label)
-    if not _is_embedded(image.type) and image.type not in (pa.string(), pa.large_string()):
-        raise UserError(f"{file}: the column '{image.name}' holds {image.type}, not image files")
-    if pa.types.is_nested(label.type):
-        raise UserError(f"{file}: the column '{label.name}' should hold one label for each image")
-    classes = _class_names(schema, label.name)
-    whole = split_within(name.as_posix()) if named_by_split else None
-    labels, splits, groups = (
-        repeat(None) if position is None else list(_cells(file, schema.names[position]))
-        for position in (columns.label, columns.split, columns.group)
-    )
-    examples = []
-    shown = printable(name.as_posix())
-    for row, (value, word, group) in enumerate(zip(labels, splits, groups, strict=False)):
-        place = f"{shown} row {row}"
-        split = split_called(str(word)) if word else whole
-        if word and not split:
-            raise UserError(f"{place}: the split '{word}' should be train, val or test")
-        group = None if group is None else str(group)
-        examples.append(Example(place, _label(place, value, classes), split, group))
-    return _Shard(file, image.name, examples, classes, not _is_embedded(image.type))
-
-
-def _class_names(schema: pa.Schema, column: str) -> list[str]:
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return [printable(name) for name in features[column]["names"]]
-    except (KeyError, RecursionError, TypeError, ValueError):
-        return []
-
-
-def _label(place: str, value: Any, classes: list[str]) -> str:
-    if value is None or value != value or (classes and value == -1):
-        return ""
-    if not classes or not isinstance(value, int):
-        return clean_label(str(value))
-    if not 0 <= value < len(classes):
-        raise UserError(f"{place}: the label {value} is not among the {len(classes)} class names")
-    return classes[value]
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[pq.ParquetFile]:
-    require_file(file)
-    try:
-        with file.open("rb") as stream, pq.ParquetFile(stream, buffer_size=2**20) as parquet:
-            yield parquet
-    except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
-        raise Unreadable(f"{file} cannot be read as Parquet: {error}") from None
-
-
-def _cells(file: Path, column: str) -> Iterator[Any]:
-    """Yield a column's values.
-
-    A value that is stored once can fill any number of rows, so what comes out is counted too.
-    """
-    with _opened(file) as parquet:
-        if parquet.schema_arrow.names.count(column) > 1:
-            raise UserError(f"{file} has more than one column called '{column}'")
-        limit = max(_ALWAYS_ALLOWED_BYTES, _MOST_GROWTH * file.stat().st_size)
-        sizes, rows, unpacked = _stated_sizes(parquet, column), 0, 0
-        _require_within(file, column, sum(sizes), limit)
-        # No value is larger than its chunk, so no batch can be larger than the limit.
-        at_once = min(_BATCH_ROWS, limit // max([1, *sizes]))
-        for batch in parquet.iter_batches(at_once, columns=[column], use_threads=False):
-            values = batch[column]
-            values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-            rows, unpacked = rows + len(values), unpacked + values.nbytes
-            _require_within(file, column, unpacked, limit)
-            yield from values.to_pylist()
-        if rows != parquet.metadata.num_rows:
-            raise ValueError(f"it has {rows:,} rows, and says {parquet.metadata.num_rows:,}")
-
-
-def _stated_sizes(parquet: pq.ParquetFile, column: str) -> list[int]:
-    """Return the stated bytes of each chunk of the column, or of one of its fields."""
-    leaves = enumerate(parquet.schema)
-    widths = {n: leaf.length for n, leaf in leaves if f"{leaf.path}.".startswith(f"{column}.")}
-    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    chunks = ((group.column(n), width) for group in groups for n, width in widths.items())
-    return [
-        abs(chunk.total_uncompressed_size) + abs(chunk.num_values) * max(_BYTES_OF_A_CELL, width)
-        for chunk, width in chunks
-    ]
-
-
-def _require_within(file: Path, column: str, size: int, limit: int) -> None:
-    if size > limit:
+def _named(place: str, value: Any, classes: list[str]) -> Cell:
+    """Return the classes that numbers stand for as a list, which is then taken as it is."""
+    numbers = value if isinstance(value, list) else [value]
+    if not all(isinstance(number, int) for number in numbers):
+        return None if value == -1 else as_cell(value)
+    if numbers == [-1]:
+        return None
+    if wrong := [number for number in numbers if not 0 <= number < len(classes)]:
         raise UserError(
-            f"{file}: the column '{column}' unpacks to over {_MOST_GROWTH} times the file's size, "
-            "which is the limit. If that is right, save it without compression or dictionaries"
+            f"{place}: the label {wrong[0]} is not among the {len(classes)} class names"
         )
+    return tuple(classes[number] for number in numbers)
