@@ -11,7 +11,7 @@ import pillow_heif
 import pyarrow as pa
 import pytest
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 from support.images import dicom, tiff
 
 from tunekit.data import decoding
@@ -80,6 +80,7 @@ FORMS = {
     "three 8-bit pages": (page_by_page(*np.moveaxis(NIR, 2, 0)[:3]), NIR[..., :3]),
     "infrared tagged as alpha": (tiff(NIR, photometric="rgb"), NIR),
     "a dark band tagged as alpha": (tiff(DARK_NIR, photometric="rgb"), DARK_NIR),
+    "infrared without a tag": (tiff(NIR).replace(b"\x52\x01\x03\0", b"\xff\xff\x03\0"), NIR),
     "infrared in a PNG": (saved(NIR), NIR),
     "turned": (tiff(np.rot90(COLOUR), extratags=[(274, "H", 1, 6)], photometric="rgb"), COLOUR),
     "DICOM": (dicom(GREY[..., 0]), GREY),
@@ -95,6 +96,7 @@ def test_every_value_of_every_band_is_read(form):
     assert size_of_image(content) == (24, 32) and read_picture(content, 16).size == (16, 12)
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_damaged_file_is_skipped_or_refused(store_of):
     rng, files = random.Random(0), []
     for content, _ in list(FORMS.values()) * 4:
@@ -205,6 +207,18 @@ def test_heic_is_read_beside_other_photos(store_of):
     store = store_of([heic(orange), saved(orange)])
     assert store.pixels.libraries == ("pillow_heif",)
     np.testing.assert_allclose(*images(store), atol=3)
+
+
+def test_a_turned_heic_is_read_upright():
+    image, exif = (
+        Image.fromarray(np.repeat(np.uint8([[0], [255]]), 16, 0).repeat(64, 1)),
+        Image.Exif(),
+    )
+    exif[ExifTags.Base.Orientation] = 6
+    pillow_heif.from_pillow(image).save(content := io.BytesIO(), exif=exif.tobytes())
+    pixels, shape = decoding.decode(content.getvalue(), 64)
+    assert shape == size_of_image(content.getvalue()) == (64, 32)
+    assert pixels[:, :12].min() > 240 and pixels[:, 20:].max() < 15
 
 
 @pytest.mark.parametrize(("library", "extra"), [("pillow_heif", "heic"), ("pydicom", "dicom")])

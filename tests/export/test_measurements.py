@@ -1,6 +1,7 @@
 """Winners on 12-bit and multi-band images, from training to the served model."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,9 @@ def test_a_winner_reads_files_as_its_training_did(task, bands, space):
     assert shared and {k: found[k] for k in shared} == pytest.approx(
         {k: metrics[k] for k in shared}
     )
-    assert tunekit.predict("search", "data", pictures=True).count >= 12
+    archive = shutil.make_archive("inputs", "zip", file.parent)
+    assert tunekit.predict("search", archive).count == len(list(file.parent.iterdir()))
+    assert tunekit.predict("search", file, pictures=True).count == 1
     predictor = load_predictor(folder)
     assert 115 < predictor.read(file).inputs[..., -1].max() < 145
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 from support import own_spec
@@ -122,6 +123,14 @@ def test_a_volume_gets_a_mask_and_uncertainty_of_its_own_shape():
     bald = np.load("out/uncertainty/new.npz")["bald"]
     assert np.load("out/masks/new.npy").shape == bald.shape == (10, 21, 30) and bald.any()
     assert json.loads(Path("out/classes.json").read_text()) == {"0": 0, "1": 1, "2": 2}
+
+    Path("scans").mkdir()
+    affine = np.diag([2.0, 3.0, 4.0, 1.0])
+    nibabel.save(nibabel.Nifti1Image(np.load("new.npy").T, affine), "scans/new.nii.gz")
+    tunekit.predict("search", "scans", out="nifti")
+    mask = nibabel.load("nifti/masks/new.nii.gz")
+    assert np.array_equal(mask.affine, affine)
+    assert np.array_equal(mask.get_fdata().T, np.load("out/masks/new.npy"))
 
 
 def test_registering_needs_an_export_and_a_name_that_mlflow_takes():

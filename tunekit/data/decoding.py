@@ -4,6 +4,7 @@ Exported winners copy this module, so it imports nothing else from tunekit.
 """
 
 import io
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,6 +42,9 @@ _EXTRAS = {"pillow_heif": "heic", "pydicom": "dicom", "nibabel": "nifti"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _WIDEST_NUMBER = 8
 _HEADER_BYTES = 1 << 14
+
+for _name in ("PIL", "tifffile"):  # They would print a line for each file that they find odd.
+    logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class TooManyPixels(Exception):

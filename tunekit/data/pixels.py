@@ -40,12 +40,14 @@ Decoded = tuple[NDArray[np.uint8], tuple[int, int]]
 """An image's pixels as (height, width, bands), and its height and width before shrinking."""
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TIFF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}
+"""The samples that make a colour, by photometric interpretation, where they are not three."""
 _PNG_START, _PNG_GREY, _PNG_WITH_ALPHA = b"\x89PNG", 0, (4, 6)
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """The axes to flip for each EXIF orientation. From 5 on, the two axes are swapped first."""
 _GAPS, _LOWEST = (-9999, -32767, -32768, -99999), np.float64(-1e30)
 """Geographic tools fill a gap with one of these, or with the lowest float."""
-_SURE_ALPHA = 0.3
+_SURE_ALPHA, _NEARLY_OPAQUE = 0.3, 0.98
 _DEFLATED_DICOM = b"1.2.840.10008.1.2.1.99"
 _RADIOGRAPHS = ("CR", "DX", "MG")
 
@@ -214,14 +216,15 @@ def _require_within_limits(pixels: int, bands: int, size: int) -> None:
 
 
 def _without_alpha(values: np.ndarray, bands: int | None, is_png: bool) -> np.ndarray | None:
-    """Drop the last band if it is alpha, which is even, or wholly opaque in much of what shows.
+    """Drop the last band if it is alpha, which is even, or opaque in much of what shows.
 
     A PNG seldom holds a measurement there, so what is wholly clear counts too.
     """
     last = thinned(values[..., -1])
     opaque = np.iinfo(last.dtype).max if last.dtype.kind in "iu" else 1
     counted = last if is_png else last[last != 0]
-    is_alpha = last.min() == last.max() or np.isin(counted, (0, opaque)).mean() > _SURE_ALPHA
+    is_sharp = (counted == 0) | ((counted >= _NEARLY_OPAQUE * opaque) & (counted <= opaque))
+    is_alpha = last.min() == last.max() or is_sharp.mean() > _SURE_ALPHA
     if values.shape[2] == bands or not is_alpha:
         return values
     return None if values.dtype == np.uint8 else values[..., :-1]
@@ -261,9 +264,10 @@ def _tiff(source: Source, bands: int | None) -> np.ndarray | None:
         else:
             pages = _full_size_pages(file)
             is_picture = len(pages) == 1 and first.imagedepth == 1
-            if is_picture and not first.extrasamples and first.dtype in (bool, np.uint8):
+            extras = first.samplesperpixel - _TIFF_COLOURS.get(first.photometric, 3)
+            if is_picture and extras <= 0 and first.dtype in (bool, np.uint8):
                 return None
-            has_alpha = is_picture and len(first.extrasamples) == 1
+            has_alpha = is_picture and extras == 1
             values = np.concatenate([_bands_of(page) for page in pages], axis=2)
         values = upright(values, first.tags.valueof("Orientation", 1))
         gap = first.nodata if "GDAL_NODATA" in first.tags else None

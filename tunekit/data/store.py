@@ -273,7 +273,7 @@ def why_unreadable(name: str, error: Exception) -> str:
         limit = f"the limit of {error.limit}"
         raise UserError(f"the image {name} is past {limit}; shrink it or remove it") from None
     if isinstance(error, MissingLibrary):
-        raise UserError(f"cannot read {name or 'an input'}: {error}") from None
+        raise UserError(f"cannot read {name}: {error}") from None
     unknown = isinstance(error, UnidentifiedImageError)
     return "not an image" if unknown else getattr(error, "strerror", None) or printable(error)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from tunekit.data.decoding import IMAGE_SUFFIXES, TooManyPixels
+from tunekit.data.decoding import IMAGE_SUFFIXES, MissingLibrary, TooManyPixels
 from tunekit.data.files import some
 from tunekit.data.parallel import map_ahead
 from tunekit.data.pixels import read_picture
@@ -160,6 +160,8 @@ def reason_for(error: Exception) -> str:
     """Return one line on why an input could not be used."""
     if isinstance(error, TooManyPixels):
         return f"it is past the limit of {error.limit}"
+    if isinstance(error, MissingLibrary):
+        return str(error)
     return why_unreadable("", error).partition("\n")[0]
 
 

@@ -9,6 +9,7 @@ from tunekit.contract import Context, Metrics
 from tunekit.export.packaging import add_findings
 from tunekit.tasks.base.module import TaskTrainer
 from tunekit.tasks.dense.module import DenseModule
+from tunekit.tasks.dense.near_duplicates import near_duplicates
 from tunekit.tasks.dense.settings import REFIT_SHARE
 from tunekit.training.loop import Loop
 from tunekit.training.settings import Cosine, SharedSettings
@@ -35,7 +36,7 @@ class DenseTrainer(TaskTrainer):
     def export(self, folder: Path) -> None:
         module = self.module
         with self.loop.evaluating():
-            findings = module.choose_on_validation()
+            findings = module.choose_on_validation() | near_duplicates(module)
         if module.params.refit and not self.context.settings["data"].get("train_on_val"):
             findings |= self.note_training_on_val(self._refit(), "images")
         super().export(folder)
