@@ -174,6 +174,11 @@ def test_a_sheet_is_read_by_its_headings_or_else_by_where_the_objects_are(header
     assert boxes_of(read()) == {BOX}
 
 
+def test_a_column_of_classes_may_have_any_heading():
+    edit(drawn.box_sheet(ROOT) / "boxes.csv", "class", "animal")
+    assert scenes_of(read()) == SCENES
+
+
 def test_a_list_of_four_numbers_that_nothing_explains_is_asked_about():
     for number in range(5):
         photo(ROOT / f"{number}.jpg")

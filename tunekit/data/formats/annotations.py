@@ -46,7 +46,7 @@ class Annotations:
 
     def add(self, labels: Labels, shape: Shape, label: object, kind: int = PLAIN) -> None:
         """Add a shape to an image's `labels`, or count it as unused if it has no class."""
-        if name := class_name(label):
+        if label is not None and (name := class_name(label)):
             labels.objects.append((shape, name, kind))
         else:
             self.unused["without a class"] += 1

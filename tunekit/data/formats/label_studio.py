@@ -19,6 +19,8 @@ from tunekit.data.formats.annotations import (
 from tunekit.data.formats.shapes import Labels, Polygons, Rectangle, Shape, Size
 from tunekit.errors import UserError
 
+_NUMBERS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation")
+
 
 class LabelStudioReader(ShapeReader):
     """Reads the exports that Label Studio calls JSON and JSON-MIN."""
@@ -103,8 +105,9 @@ def _shape(region: dict[str, Any], frame: Size) -> Shape | None:
     """Return a region in pixels. The file has percentages of the width and of the height."""
     across, down = frame[1] / 100, frame[0] / 100
     if "points" in region:
-        return Polygons.of(np.multiply(region["points"], (across, down)))
-    x, y, degrees = region["x"] * across, region["y"] * down, float(region.get("rotation") or 0)
+        return Polygons.of(np.array(region["points"], float) * (across, down))
+    region = {key: float(region[key] or 0) for key in _NUMBERS if key in region}
+    x, y, degrees = region["x"] * across, region["y"] * down, region.get("rotation", 0)
     if "radiusX" in region:
         sides = 2 * region["radiusX"] * across, 2 * region["radiusY"] * down
         return Rectangle.around(x, y, *sides).ellipse(degrees)

@@ -127,10 +127,13 @@ def _why_unknown(request: ReadRequest) -> str:
     hint = f"\nIt holds {by_type(files)}" if files else ""
     if archives := [file for file in files if file.lower().endswith(ARCHIVE_SUFFIXES)]:
         hint += f". To read an archive, give it as the data: {shown(archives, 1)}"
-    elif miss := next(filter(None, (reader(request).near_miss() for reader in readers)), None):
-        hint += f". {miss}"
-    elif files and (task := _other_task(request)):
-        hint += f". It seems to be for the task {task}"
+    elif files:
+        task = _other_task(request)
+        miss = next(filter(None, (reader(request).near_miss() for reader in readers)), None)
+        # Nearly any folder of folders could be one of classes.
+        if task and not (miss and task.startswith("classification")):
+            hint += f". It seems to be for the task {task}"
+        hint += f". {miss}" if miss else ""
     return f"{path} holds no {kind.contents}. Expected {expected}{hint}"
 
 

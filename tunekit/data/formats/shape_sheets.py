@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import split_called
+from tunekit.data.files import some, split_called
 from tunekit.data.formats import alignment
 from tunekit.data.formats.annotations import Annotations, Entry, ShapeReader, frame_of
 from tunekit.data.formats.class_columns import (
     IMAGE_HEADINGS,
-    LABEL_HEADINGS,
     RLE_HEADINGS,
+    Columns,
+    Table,
     box_columns,
     position,
 )
@@ -74,6 +76,28 @@ class _SheetReader(ShapeReader):
     def _image_column(self, header: list[str]) -> int | None:
         return position(header, self.request.options.image_column, IMAGE_HEADINGS)
 
+    def _label_column(self, annotations: Annotations, file: str, sheet: _Sheet) -> int | None:
+        """Return the column of classes. Without one that could be it, all objects are alike."""
+
+        def cells(column: int) -> list[str]:
+            return ["".join(row.cells[column : column + 1]) for row in sheet.rows]
+
+        table = Table(Path(file), sheet.header, cells, lambda row: f"{file}:{sheet.rows[row].line}")
+        columns = Columns.find(table, replace(self.request.options, group=None))
+        if columns.label is not None:
+            return columns.label
+        runs = position(sheet.header, None, RLE_HEADINGS)
+        found = [c for c in columns.candidates() if c != runs and not _are_numbers(cells(c))]
+        names = [sheet.header[column] for column in found]
+        if len(found) > 1:
+            raise UserError(
+                f"{file}: the classes may be in any of the columns {some(names)}; "
+                "name the right one with data.label_column=NAME"
+            )
+        if found and (note := f"The classes are read from '{names[0]}'") not in annotations.notes:
+            annotations.notes.append(note)
+        return found[0] if found else None
+
     def entries(
         self,
         annotations: Annotations,
@@ -82,13 +106,10 @@ class _SheetReader(ShapeReader):
         size_columns: Sequence[int | None] = (None, None),
     ) -> list[Entry]:
         """Return the images of a file. A row whose cells give no shape is an image without any."""
-        sheet, asked = self._sheet(file), self.request.options.label_column
+        sheet = self._sheet(file)
         assert sheet is not None
-        header = sheet.header
+        header, label = sheet.header, self._label_column(annotations, file, sheet)
         image, split = self._image_column(header), position(header, None, SPLIT_HEADINGS)
-        label = position(header, asked if isinstance(asked, str) else None, LABEL_HEADINGS)
-        if asked and label is None:
-            raise UserError(f"data.label_column: {file} has no column '{asked}'")
         entries: dict[str, Entry] = {}
         for row in sheet.rows:
             cells = [*row.cells, *[""] * (len(header) - len(row.cells))]
@@ -286,6 +307,10 @@ def _bare_rows(file: str) -> list[Row]:
 
     rows = read_sheet(Path(file), lambda cells: len(cells) == 6)
     return rows if rows and is_bare(rows[0].cells) else []
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"(?i)[-\d.,e]*|true|false", cell) for cell in set(cells))
 
 
 def _with_class(name: str, label: str) -> tuple[str, str]:

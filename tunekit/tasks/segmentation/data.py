@@ -188,8 +188,10 @@ def _reasons_to_skip(
     usual = max(channels, key=channels.__getitem__, default=None)
     for row, error in enumerate(masks.table["error"].to_pylist()):
         own = masks.shapes[row]
-        if error or reasons[row]:
-            reasons[row] = f"its mask, {pairs.masks[row].name}: {error}" if error else reasons[row]
+        if reasons[row] and not (error and pairs.are_volumes):  # A volume is read by its mask.
+            continue
+        if error:
+            reasons[row] = f"its mask, {pairs.masks[row].name}: {error}"
         elif isinstance(store, VolumeStore):
             found = store.shapes[row][-1]
             reasons[row] = None if found == usual else f"it has {found} channels, and most {usual}"
