@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -48,6 +49,11 @@ def test_init_accounts_for_every_file_and_saves_a_preview():
     assert "# Unused: 1 .xlsx" in Path("photos.yaml").read_text()
     assert "runs/photos.preview.png" in done.stdout
     assert Image.open("runs/photos.preview.png").width > 500
+
+
+def test_init_names_the_spec_after_an_archive():
+    archive = shutil.make_archive("my.photos", "gztar", class_folders(Path("set"), count=4))
+    assert tunekit.init("classification", data=archive) == Path("my.photos.yaml")
 
 
 def test_a_preview_that_cannot_be_written_is_only_a_warning(caplog):

@@ -31,7 +31,10 @@ def export_leader(folder: SearchFolder, state: SearchState) -> Path:
         spec = with_recorded_env(state, load_any_spec(state.opened.spec, (), None))
         prepared = prepare(spec := with_local_data(spec))
         if prepared.fingerprint != state.opened.fingerprint:
-            raise UserError("the data has changed since the search, so its leader cannot be built")
+            raise UserError(
+                "the data has changed since the search, or this version of tunekit reads it "
+                "differently, so its leader cannot be built"
+            )
         folder.fetch_checkpoint(leader.number, best.epoch)
         checkpoint = folder.checkpoint(leader.number, best.epoch).absolute()
         with dry_runner(spec, prepared) as runner:

@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any, cast
 
 from tunekit.adapters import preparation
+from tunekit.data.archives import ARCHIVE_SUFFIXES
 from tunekit.data.cache import cache_folder
 from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.widening import is_wider
@@ -54,8 +55,8 @@ def with_local_data(spec: Spec) -> Spec:
     if not is_uri(spec.data.path):
         return spec
     source = Storage(str(spec.data.path))
-    is_parquet = source.name.lower().endswith(".parquet")
-    may_list_other_files = isinstance(spec.task, str) and not is_parquet
+    is_whole = source.name.lower().endswith((".parquet", *ARCHIVE_SUFFIXES))
+    may_list_other_files = isinstance(spec.task, str) and not is_whole
     copy = str(local_copy(source, cache_folder(), with_neighbours=may_list_other_files))
     return replace(spec, data=spec.data.model_copy(update={"path": copy}), data_uri=str(source))
 

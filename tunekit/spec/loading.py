@@ -30,6 +30,7 @@ DEFAULT_METRIC = "value"
 _METRIC, _MODE, _OBJECTIVES = (("search", key) for key in ("metric", "mode", "objectives"))
 _KEYS = ["name", "task", "data", "space", "training", "search", "resources", "runtime", "tracking"]
 _OF_A_COMMAND = Schema(no_workers="a command starts its own processes, as with torchrun")
+_ARCHIVE = re.compile(r"(.+)\.(zip|tgz|tar(\.\w+)?)", re.IGNORECASE)
 
 
 def load_spec(document: Document, schemas: Mapping[str, Schema]) -> Spec:
@@ -217,14 +218,18 @@ def _read_name(document: Document, task: str | Reference | Command, data: str | 
 
 
 def _default_name(document: Document, task: str | Reference | Command, data: str | None) -> str:
-    """Return a name made of that of the spec's file, or else the task, and the data's folder."""
+    """Return a name made of that of the spec's file, or else the task, and the data's folder.
+
+    An archive that a built-in task unpacks counts as a folder.
+    """
     file = Path(document.source).stem if document.lines else None
     parts = [file or (task if isinstance(task, str) else task.name)]
     if data:
         is_uri = "://" in data
         path = Path(without_secrets(data).partition("?")[0] if is_uri else data)
         is_folder = not path.suffix if is_uri else _is_folder(data)
-        parts.append(path.name if is_folder else path.parent.name)
+        archive = isinstance(task, str) and _ARCHIVE.fullmatch(path.name)
+        parts.append(path.name if is_folder else archive[1] if archive else path.parent.name)
     name = re.sub(r"[^\w.-]+", "-", "-".join(dict.fromkeys(parts)))
     return name.strip("-.")[:100] or "search"
 
