@@ -51,6 +51,20 @@ def test_runs_may_go_along_the_rows():
     assert_scenes(read())
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_the_runs_of_square_images_go_the_way_that_fits_the_pixels(order):
+    inside, rows = np.zeros((24, 24), bool), ["id,rle"]
+    inside[2:8, 10:20] = True
+    ROOT.mkdir()
+    for number in range(12):
+        noise = np.random.default_rng(number).integers(60, size=inside.shape, dtype=np.uint8)
+        Image.fromarray(noise + inside * np.uint8(150)).save(ROOT / f"{number}.png")
+        runs = drawn.edges(inside, order).reshape(-1, 2)
+        rows.append(f"{number}," + " ".join(f"{a + 1} {b - a}" for a, b in runs))
+    write(ROOT / "train.csv", "\n".join(rows))
+    assert (read().mask(0) == inside).all()
+
+
 def test_cocos_runs_may_be_packed_as_text():
     content = json.loads(
         (file := drawn.coco_outlines(ROOT) / "val/_annotations.coco.json").read_text()

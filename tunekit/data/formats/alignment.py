@@ -6,7 +6,7 @@ Labels that are read rightly differ more from their surroundings than ones that 
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
@@ -19,6 +19,9 @@ from tunekit.data.formats.shapes import Labels, Polygons, Rectangle, Region
 from tunekit.data.pixels import read_picture, size_of_image, upright
 
 T = TypeVar("T")
+
+Sample = tuple[np.ndarray, Region, Region]
+"""A small image, and what its labels cover in the first and in the second reading."""
 
 SIDE = 96
 """The longer side, in pixels, at which images are compared with their labels."""
@@ -39,7 +42,7 @@ def contrast(pixels: np.ndarray, region: Region) -> float:
 
     `pixels` is (height, width, channels), and `region` may have another size.
     """
-    small = Image.fromarray(region.astype(np.uint8) * 255).resize(pixels.shape[1::-1])
+    small = _resized(region, pixels)
     inside = np.asarray(small) > 127
     ring = (np.asarray(small.filter(ImageFilter.MaxFilter(_RING))) > 127) & ~inside
     if not inside.any() or not ring.any():
@@ -50,10 +53,21 @@ def contrast(pixels: np.ndarray, region: Region) -> float:
     return float(np.linalg.norm(features[inside].mean(0) - features[ring].mean(0)))
 
 
-def better_reading(contrasts: Iterable[tuple[float, float]]) -> int | None:
+def edge_strength(pixels: np.ndarray, region: Region) -> float:
+    """Return how much the colour changes across the outline of `region`, on average."""
+    small = _resized(region, pixels)
+    inside, values = np.asarray(small) > 127, pixels.astype(np.float32)
+    steps = [abs(np.diff(values, axis=axis))[np.diff(inside, axis=axis)] for axis in (0, 1)]
+    return float(np.concatenate(steps).mean()) if any(map(len, steps)) else 0
+
+
+def better_by(
+    measure: Callable[[np.ndarray, Region], float], samples: Iterable[Sample]
+) -> int | None:
     """Return 0 or 1 once that reading has won on clearly more images, or None if neither does."""
     wins = Counter[int]()
-    for first, second in islice(contrasts, _MOST_IMAGES):
+    for pixels, *regions in islice(samples, _MOST_IMAGES):
+        first, second = (measure(pixels, region) for region in regions)
         if first != second:
             wins[int(second > first)] += 1
             count, rarer = wins.total(), min(wins[0], wins[1])
@@ -71,9 +85,9 @@ def label_frame(
     and the shapes fit the stored photos clearly better.
     """
     pairs = list(zip(images, labels, strict=True))
-    if wanted != "auto" or not any(_contrasts_of_frames(sample_of(pairs))):
+    if wanted != "auto" or not any(_turned_photos(sample_of(pairs))):
         return wanted, []
-    better = better_reading(_contrasts_of_frames(pairs))
+    better = better_by(contrast, _turned_photos(pairs))
     if better is None:
         return wanted, [
             "Some photos have an EXIF rotation, and their labels are taken to be for the upright "
@@ -83,8 +97,8 @@ def label_frame(
     return ("stored", [note]) if better else (wanted, [])
 
 
-def _contrasts_of_frames(pairs: Iterable[tuple[str, Labels]]) -> Iterator[tuple[float, float]]:
-    """Yield the contrast as upright and as stored, for each turned photo whose frame fits both."""
+def _turned_photos(pairs: Iterable[tuple[str, Labels]]) -> Iterator[Sample]:
+    """Yield each turned photo whose frame fits both ways, with its shapes as upright and stored."""
     for image, (objects, frame) in pairs:
         outlines = [shape for shape, *_ in objects if isinstance(shape, Rectangle | Polygons)]
         with suppress(Exception):  # The store names the images that cannot be read.
@@ -100,4 +114,8 @@ def _contrasts_of_frames(pairs: Iterable[tuple[str, Labels]]) -> Iterator[tuple[
                 np.any([s.region(small[::way], own[::way]) for s in outlines[:_MOST_OBJECTS]], 0)
                 for way in (1, step)
             )
-            yield contrast(pixels, as_upright), contrast(pixels, upright(as_stored, orientation))
+            yield pixels, as_upright, upright(as_stored, orientation)
+
+
+def _resized(region: Region, pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(region.astype(np.uint8) * 255).resize(pixels.shape[1::-1])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ _BOX_FORMS: dict[str, Callable[..., Rectangle]] = {
     "xywh": Rectangle.of_size,
     "cxcywh": Rectangle.around,
 }
+_COMPARED_OUTLINES = 20
 _NO_RUNS = ("", "-1", "nan")
 
 
@@ -131,16 +133,9 @@ class _SheetReader(ShapeReader):
                 raise UserError(f"{file}:{row.line}: {error}") from None
         return list(entries.values())
 
-    def better_reading(self, file: str, first: list[Entry], second: list[Entry]) -> int | None:
-        """Return which of two readings of a file lies on the objects in its images, if one does."""
-        return alignment.better_reading(
-            (alignment.contrast(pixels, one), alignment.contrast(pixels, other))
-            for pixels, one, other in self.samples(file, first, second)
-        )
-
     def samples(
         self, file: str, first: list[Entry], second: list[Entry]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    ) -> Iterator[alignment.Sample]:
         """Yield some small images, each with the pixels of its first object in both readings."""
         pairs = [pair for pair in zip(first, second, strict=True) if pair[0].labels.objects]
         for pair in alignment.sample_of(pairs):
@@ -225,7 +220,8 @@ class BoxSheetReader(_SheetReader):
             return "xyxy"
         if self._share_outside(file, sizes) > self._share_outside(file, corners) + 1 / 20:
             return "xyxy"
-        if (better := self.better_reading(file, corners, sizes)) is None:
+        samples = self.samples(file, corners, sizes)
+        if (better := alignment.better_by(alignment.contrast, samples)) is None:
             raise UserError(
                 f"{file}: the column '{header[places[0]]}' may hold left, top, right and bottom, "
                 "or left, top, width and height; add data.box_format=xyxy or data.box_format=xywh"
@@ -286,12 +282,12 @@ class RleSheetReader(_SheetReader):
         self, annotations: Annotations, file: str, by_columns: list[Entry], by_rows: list[Entry]
     ) -> str:
         """Return the way that the runs go. The wrong one tears a mask apart, or mirrors it."""
+        few = islice(self.samples(file, by_columns, by_rows), _COMPARED_OUTLINES)
+        outlines = np.sum([[_outline(one), _outline(other)] for _, one, other in few], axis=0)
+        if outlines.size == 2 and outlines.max() > 1.2 * outlines.min():
+            return "rows" if outlines.argmin() else "columns"
         samples = self.samples(file, by_columns, by_rows)
-        outlines = np.sum([[_outline(one), _outline(other)] for _, one, other in samples], axis=0)
-        is_torn = outlines.size == 2 and outlines.max() > 1.2 * outlines.min()
-        better = (
-            int(outlines.argmin()) if is_torn else self.better_reading(file, by_columns, by_rows)
-        )
+        better = alignment.better_by(alignment.edge_strength, samples)
         if better is None:
             annotations.notes.append(
                 f"Nothing shows which way the runs of {Path(file).name} go, so they are taken to "
