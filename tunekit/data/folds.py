@@ -2,18 +2,22 @@
 
 import numpy as np
 
-from tunekit.data.splits import Codes, Partition, Rows, Splits, hold_out, rarest_classes
+from tunekit.data.splits import Codes, Partition, Rows, Splits, hold_out
 from tunekit.errors import UserError
 
 USUAL_FOLDS = 5
 
 
 def strata_of(labels: np.ndarray) -> Codes:
-    """Return each sample's class or, if `labels` is (samples, tags), its rarest tag."""
+    """Return each sample's class or, if `labels` is (samples, tags), its rarest tag.
+
+    Those without a tag make a stratum too. Tiny ones are not pooled, so that `train` gets each tag.
+    """
     if labels.ndim == 1:
         return labels
-    rows, tags = labels.nonzero()
-    return rarest_classes(rows, tags, len(labels))
+    rare_first = np.argsort(labels.sum(axis=0), kind="stable")
+    flags = np.column_stack([labels[:, rare_first], np.ones(len(labels), bool)])
+    return flags.argmax(axis=1)
 
 
 def folds_for(

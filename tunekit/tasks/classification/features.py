@@ -61,7 +61,8 @@ class FeatureExtractor:
             rows = np.union1d(self.splits["train"], self.splits["val"])
         trunk = self.params.backbone, self.weights_digest, cut, self.model.intermediate
         inputs = store.digests()[rows].data, store.side, self.params.image_size
-        key = digest([*trunk, *inputs, hardware.dtype, hardware.device.type])
+        squeezed = ["whole"] if source.dataset.has_tags else []
+        key = digest([*trunk, *inputs, *squeezed, hardware.dtype, hardware.device.type])
         folder = features_folder(self.cache) / key
         size = max(len(rows), self.uncut_sizes.get(split, 0))
         return cached_features(folder, store.entry, rows, size, compute, hardware.device)

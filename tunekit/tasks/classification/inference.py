@@ -64,8 +64,9 @@ class Predictor(ImagePredictor[Classifier, Prediction | Tagging]):
         return Item(arrays, tuple((name, a.shape, a.dtype) for name, a in named.items()))
 
     def item(self, pixels: np.ndarray, original: Sequence[int]) -> Item:
-        middle = square(pixels, self.config["square_side"])
-        return Item(resized(middle, [self.config["image_size"]] * 2), None)
+        side = self.config["square_side"]
+        seen = resized(pixels, [side] * 2).numpy() if self.gives_tags else square(pixels, side)
+        return Item(resized(seen, [self.config["image_size"]] * 2), None)
 
     def inputs(self, items: Sequence[Item]) -> Any:
         """Return `items` as a batch on the device."""

@@ -1,5 +1,6 @@
 """Pictures of a classifier: its data, what it saw, what it says, and where it is wrong."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,7 +30,7 @@ if TYPE_CHECKING:  # They load torch, which a preview does without.
     from tunekit.tasks.classification.batches import Batch
     from tunekit.tasks.classification.module import ClassificationModule
 
-_TILES, _MOST_LINES, _MOST_BARS = 24, 6, 30
+_TILE, _TILES, _MOST_LINES, _MOST_BARS = 160, 24, 6, 30
 
 
 class _Review(NamedTuple):
@@ -40,6 +41,8 @@ class _Review(NamedTuple):
     captions: Callable[[int], Caption]
     mistakes: Rows
     """The places of the images that are wrong, with the most confident mistake first."""
+    colours: str = ""
+    """What a title says of the colours in the captions."""
 
 
 def preview(dataset: Dataset) -> Image.Image:
@@ -48,7 +51,9 @@ def preview(dataset: Dataset) -> Image.Image:
     rows = examples(train, strata_of(dataset.labels[train]), _TILES)
     images = list(map(in_colour, next(dataset.store.read([rows]))))
     captions = [_label_lines(label, dataset.classes) for label in dataset.labels[rows]]
-    return contact_sheet("Training images and their labels", images, captions)
+    tallest = min(1, max(image.height / image.width for image in images))
+    tile = _TILE, math.ceil(_TILE * tallest)
+    return contact_sheet("Training images and their labels", images, captions, tile)
 
 
 def pictures(
@@ -69,7 +74,7 @@ def pictures(
 
     def sheet(title: str, places: Rows) -> Image.Image | None:
         batch = next(module.source.batches("val", [rows[places]]))
-        return _sheet(module, title, batch, list(map(review.captions, places)))
+        return _sheet(module, title + review.colours, batch, list(map(review.captions, places)))
 
     sheets = {"predictions": sheet("Predictions", rng.permutation(len(rows))[:_TILES])}
     if len(review.mistakes):
@@ -114,20 +119,14 @@ def _review_tags(predictions: Iterable[tuple["Tensor", "Tensor"]], tags: Sequenc
 
     def caption(n: int) -> Caption:
         shown = np.flatnonzero(given[n] | true[n])
-        return tag_lines(
-            [
-                (f"{tags[t]} ({probabilities[n, t]:.0%})", GOOD if true[n, t] else BAD)
-                if given[n, t]
-                else (f"missed {tags[t]} ({probabilities[n, t]:.0%})", INK)
-                for t in shown[np.argsort(-errors[n, shown], kind="stable")]
-            ]
-        )
+        shown = shown[np.argsort(-errors[n, shown], kind="stable")]
+        colours = np.where(given[n], np.where(true[n], GOOD, BAD), "grey").tolist()
+        return tag_lines([(f"{tags[t]} ({probabilities[n, t]:.0%})", colours[t]) for t in shown])
 
     worst = errors.max(axis=1)
     wrong = np.flatnonzero(worst)
-    return _Review(
-        ("tags", _tag_chart(given, true, tags)), caption, wrong[np.argsort(-worst[wrong])]
-    )
+    chart, colours = _tag_chart(given, true, tags), " (red is wrongly given, and grey is missed)"
+    return _Review(("tags", chart), caption, wrong[np.argsort(-worst[wrong])], colours)
 
 
 def _tag_chart(given: np.ndarray, true: np.ndarray, tags: Sequence[str]) -> Image.Image:
