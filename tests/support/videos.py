@@ -4,9 +4,10 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from tunekit.data.cache import cache_folder
-from tunekit.tasks.vad.data import open_dataset
+from tunekit.tasks.vad.data import open_dataset, read_listing
 from tunekit.tasks.vad.settings import VadData
 
 
@@ -33,6 +34,26 @@ def write_video(file, shades, milliseconds=None, codec="mpeg4", rotation=0, **op
     return Path(file)
 
 
+def write_frames(folder, shades, name="{}.png", first=0):
+    """An image for each shade, as in `write_video`."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(list(str(folder).encode()))
+    for number, shade in enumerate(shades, first):
+        pixels = (shade + rng.integers(0, 20, (32, 48, 3))).astype(np.uint8)
+        pixels[:8] = 255
+        Image.fromarray(pixels).save(Path(folder, name.format(number)))
+    return Path(folder)
+
+
+def write_photos(folder, count=4):
+    """Numbered images of one size, of which none looks like another."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(list(str(folder).encode()))
+    for number in range(count):
+        blocks = Image.fromarray(rng.integers(0, 255, (4, 4), np.uint8))
+        blocks.resize((48, 32)).save(Path(folder, f"{number}.jpg"))
+
+
 def write_files(files, root="data"):
     """Text, an array, or the shape of random features, by path."""
     rng = np.random.default_rng(0)
@@ -44,6 +65,12 @@ def write_files(files, root="data"):
             np.save(
                 file, rng.random(content, np.float32) if isinstance(content, tuple) else content
             )
+
+
+def listed(root="data", **data):
+    """The listed videos, by name."""
+    listing = read_listing(Path(root).resolve(), VadData(**data), to_train=False)
+    return {entry.name: entry for entry in listing.entries}
 
 
 def read(root="data", **data):

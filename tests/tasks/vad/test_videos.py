@@ -20,8 +20,9 @@ from tunekit.errors import UserError
 from tunekit.ledger.state import SearchState
 from tunekit.models import backbones
 from tunekit.tasks.vad import extraction
+from tunekit.tasks.vad.decoding import BrokenVideo
 from tunekit.tasks.vad.model import load_scorer
-from tunekit.tasks.vad.video import BrokenVideo, extract, extract_as_for
+from tunekit.tasks.vad.video import extract, extract_as_for
 
 OWN = {"extractor": f"{PARTS}:Brightness", "snippet": 4, "image_size": 16}
 

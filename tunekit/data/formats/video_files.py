@@ -1,29 +1,33 @@
-"""Group the files in a folder into videos. Each has a file to decode, or files of features."""
+"""Group the files in a folder into videos. Each has a file to decode, frames, or features."""
 
 import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import LONGEST_PATH, comparable, printable, shown, walk
 from tunekit.data.formats.array_files import map_array
+from tunekit.data.formats.video_frames import VIDEO_SUFFIXES
 from tunekit.data.formats.video_names import (
     DEFAULT_STREAM,
     MEDIA_SUFFIXES,
-    VIDEO_SUFFIXES,
     label_within,
     parse_feature_name,
     parts_of,
     raw_key,
     split_in,
     stream_called,
+    words_in,
 )
 from tunekit.errors import UserError
 
-_TEXT_SUFFIXES = (".txt", ".list", ".lst", ".csv")
+_TEXT_SUFFIXES = (".txt", ".list", ".lst", ".csv", ".tsv")
 _NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*(-?\d*\.?\d+([eE][-+]?\d+)?[ \t,]+){8}")
 _DEPTH = 6
 
@@ -33,33 +37,45 @@ class Video:
     """The files of one video."""
 
     name: str
-    """The path of one of its files, from the root."""
+    """The path of one of its files, or of its folder of frames, from the root."""
     key: str
     files: dict[str, dict[int, str]] = field(default_factory=dict)
-    """The paths from the root, by stream, and then by crop."""
+    """The paths from the root, by stream, and then by crop or frame."""
 
     @property
     def folders(self) -> list[str]:
         return self.name.split("/")[:-1]
 
     def paths(self, root: Path) -> dict[str, list[str]]:
-        """Return the full paths of each stream's one file, or of its crops in order."""
-        return {s: [str(root / fs[crop]) for crop in sorted(fs)] for s, fs in self.files.items()}
+        """Return the full paths of each stream's one file, or of its crops or frames in order."""
+        prefix = os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
+        return {s: [prefix + files[n] for n in sorted(files)] for s, files in self.files.items()}
 
 
 class VideoFiles:
     """The videos below `root`. Files are named by their paths from it, with forward slashes."""
 
     def __init__(
-        self, root: Path, names: Sequence[str], is_raw: bool, streams: Sequence[str] = ()
+        self,
+        root: Path,
+        names: Sequence[str],
+        is_raw: bool,
+        streams: Sequence[str] = (),
+        frames: Mapping[str, list[str]] | None = None,
     ) -> None:
-        """Group the files `names` into videos. `streams` is the setting `data.streams`."""
+        """Group the files `names` into videos.
+
+        `streams` is the setting `data.streams`, and `frames` has those of names that are folders.
+        """
+        self.frames = frames or {}
         self.root, self.is_raw, self._given = root, is_raw, streams
         self._top = len(PurePosixPath(posixpath.commonpath(names)).parts)
         self.videos = self._grouped(names)
         self._by_key = defaultdict(list)
         for video in self.videos:
             self._by_key[video.key].append(video)
+            if video.name in self.frames:
+                video.files = {DEFAULT_STREAM: dict(enumerate(self.frames[video.name]))}
 
     def own_folders(self, video: Video) -> list[str]:
         """Return a video's folders from the innermost, without wrappers that hold all videos."""
@@ -83,7 +99,8 @@ class VideoFiles:
             (len(folders & set(map(comparable, v.folders))), split and self.split_of(v) == split)
             for v in found
         ]
-        return [video for video, fit in zip(found, fits, strict=True) if fit == max(fits)]
+        best = max(fits)
+        return [video for video, fit in zip(found, fits, strict=True) if fit == best]
 
     def namesake_notes(self) -> list[str]:
         """Return a note on namesakes of one label and split, which may be one video's streams."""
@@ -122,11 +139,11 @@ class VideoFiles:
 
 
 def files_by_kind(root: Path) -> defaultdict[str, list[str]]:
-    """Return the paths from `root` of the files below it, for each kind that `kind_of` gives."""
-    kinds = defaultdict(list)
-    for file in walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES), _DEPTH):
-        name = os.path.relpath(file, root).replace(os.sep, "/")
-        kinds[kind_of(root / name)].append(name)
+    """Return the paths from `root` of the files below it, as `images` or as `kind_of` has them."""
+    kinds, prefix = defaultdict(list), os.path.join(root, "")  # noqa: PTH118 (as in `walk`)
+    for file in walk(root, (*MEDIA_SUFFIXES, *_TEXT_SUFFIXES, *IMAGE_SUFFIXES), _DEPTH):
+        kind = "images" if file.lower().endswith(IMAGE_SUFFIXES) else kind_of(Path(file))
+        kinds[kind].append(file.removeprefix(prefix).replace(os.sep, "/"))
     return kinds
 
 
@@ -143,7 +160,10 @@ def kind_of(file: Path) -> str:
     array = map_array(file)
     if array.ndim == 1:
         return "masks"
-    return "features" if array.ndim in (2, 3) and array.dtype.kind == "f" else "others"
+    if array.ndim not in (2, 3) or array.dtype.kind != "f":
+        return "others"
+    is_called_a_mask = {"gt", "mask", "masks"}.intersection(words_in("/".join(file.parts[-2:])))
+    return "others" if is_called_a_mask and np.isin(array[:1], (0, 1, 255)).all() else "features"
 
 
 def _rgb_first(item: tuple[str, tuple[str, str, int]]) -> bool:

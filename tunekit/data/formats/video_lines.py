@@ -1,27 +1,37 @@
 """Read one line of a list of videos, in any of the forms that benchmarks and spreadsheets use."""
 
+import math
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tunekit.data.files import printable, split_called
+from tunekit.data.files import split_called
 from tunekit.data.formats.listing import Spans
+from tunekit.data.formats.video_frames import MAX_FRAMES
 from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called
-from tunekit.data.sheets import SPLIT_HEADINGS, Row, plain_heading, read_sheet, whole
-from tunekit.errors import UserError
+from tunekit.data.sheets import as_number, whole
+
+Times = tuple[tuple[float, float], ...]
+"""Ranges of seconds from a video's start."""
+
+N = TypeVar("N", int, float)
 
 _FILE = re.compile(rf"(?i).*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})(?=[\s|,;\"]|$)")
 _FIELD = re.compile(r"[^\s|,;\[\]\"]+")
+_BETWEEN = re.compile(
+    r"[\s|;\[\]()\"]+|,(?!\d)|(?<=[\ds])\s*[-\N{EN DASH}](?=\s)|(?<=[\ds])[-\N{EN DASH}]"
+)
+_TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,4}):(?=[0-5]\d\b)|(?=.*s$))(\d{1,9}(?:[.,]\d+)?)s?")
 _TRUTHS = {"true": "1", "false": "0"}
 _FORMS = "after a video's name come a label (0 or 1), or pairs of a first and a last frame"
-_NAME = re.compile(r"(video|clip|file|feature)s?(path|file|name|id)?|path|name")
-_LABEL = re.compile(r"label|target|(is)?(anomalous|anomaly|abnormal)")
-_SPLIT = re.compile("|".join(SPLIT_HEADINGS))
-_SPAN = re.compile(r".*(start|begin|first|from|span|interval).*")
-_FLAG = re.compile(r"(?i)[01](\.0+)?|true|false")
+_FOR_SECONDS = "for seconds, write 0:02.5 or 2.5s, or head the columns start_sec and end_sec"
+_SLACK_FRAMES = 0.05
+"""Files round their frames' times, so a time this close to a frame's is that frame's."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +42,39 @@ class VideoLabels:
     frames: int | None = None
     spans: Spans | None = None
     split: str | None = None
+    times: Times | None = None
+    fps: float | None = None
+    category: str = field(default="", compare=False)
+    """The name of its class, which only the list's other classes show to be normal or not."""
+
+    @property
+    def has_spans(self) -> bool:
+        """Whether it says which frames are anomalous, even if none is."""
+        return self.spans is not None or self.times is not None
+
+
+class Line(NamedTuple):
+    """One line of a list, with the video's name as it is written."""
+
+    number: int
+    name: str
+    read: Callable[[], VideoLabels]
+    """Reads the rest, and raises `ValueError` with the cause."""
 
 
 def spans_in(mask: np.ndarray) -> Spans:
     """Return the spans of ones in `mask`, which has a 0 or a 1 for each frame."""
     edges = np.flatnonzero(np.diff(mask.astype(np.int8), prepend=0, append=0)).reshape(-1, 2)
     return tuple((start, end) for start, end in edges.tolist())
+
+
+def spans_around(positions: ArrayLike) -> Spans:
+    """Return the frames that spans touch, whose starts and ends are in fractions of frames."""
+    spans = []
+    for start, end in np.asarray(positions).clip(max=10 * MAX_FRAMES).tolist():
+        first = math.floor(start + _SLACK_FRAMES)
+        spans.append((first, max(first + 1, math.ceil(end - _SLACK_FRAMES))))
+    return tuple(spans)
 
 
 def divide(line: str) -> tuple[str, str]:
@@ -52,85 +89,93 @@ def is_a_file(name: str) -> bool:
     return name.lower().endswith(MEDIA_SUFFIXES)
 
 
+def is_time(bound: str) -> bool:
+    """Whether a start or an end is written as a time, such as `1:05` or `65s`."""
+    return ":" in bound or bool(_TIME.fullmatch(bound))
+
+
+def bounds_in(cell: str) -> list[str]:
+    """Return the starts and ends in a cell such as `12`, `[10, 20]` or `0:10-0:20`."""
+    if cell.isdecimal():
+        return [cell]
+    parts = _BETWEEN.split(cell.replace(",", " ") if "[" in cell else cell)
+    return [whole(part) for part in parts if part.strip("-\N{EN DASH}")]
+
+
 def read_rest(rest: str) -> VideoLabels:
     """Read what follows the video's name in a line. Raises `ValueError` with the cause."""
-    fields = [_TRUTHS.get(field.lower(), whole(field)) for field in _FIELD.findall(rest)]
+    fields = [_TRUTHS.get(each.lower(), whole(each)) for each in _FIELD.findall(rest)]
     split = next(filter(None, map(split_called, fields)), None)
-    return replace(_read_fields([f for f in fields if not split_called(f)], rest), split=split)
+    fields = [each for each in fields if not split_called(each)]
+    is_class = fields and re.search(r"[^\W\d]", fields[0]) and not is_time(bounds_in(fields[0])[0])
+    category = fields.pop(0) if is_class else ""
+    labels = _read_numbers([bound for each in fields for bound in bounds_in(each)], category, rest)
+    return replace(labels, split=split, category=category)
 
 
-def _read_fields(fields: list[str], rest: str) -> VideoLabels:
-    kind = fields.pop(0) if fields and not re.fullmatch(r"-?\d+", fields[0]) else None
-    if wrong := [field for field in fields if not re.fullmatch(r"-?\d{1,9}", field)]:
-        raise ValueError(f"'{wrong[0]}' is not the number of a frame")
-    if kind and not re.search(r"[^\W\d]", kind):
-        raise ValueError(f"'{kind}' is neither a label nor the number of a frame")
-    match numbers := list(map(int, fields)):
+def _read_numbers(numbers: list[str], category: str, rest: str) -> VideoLabels:
+    match numbers:
         case []:
-            return VideoLabels(label_called(kind or ""))
-        case [0 | 1 as label]:
-            return VideoLabels(bool(label))
+            return VideoLabels(label_called(category))
+        case ["0" | "1" as label]:
+            return VideoLabels(label == "1")
+        case [*bounds] if any(map(is_time, bounds)):
+            return timed_spans(bounds, [1] * len(bounds))
         case [frames, *bounds] if "[" in rest and not rest.lstrip(' \t|,;"').startswith("["):
-            return replace(_spans(bounds, first=1), frames=_count(frames))
-        case [frames, -1] if frames > 0:
-            return VideoLabels(False, frames, ())
-    labels = _spans(numbers, first=1 if kind else 0)
-    if kind and (label_called(kind) is not False) != labels.is_anomalous:
-        raise ValueError(f"the class {kind} has {'a span' if labels.spans else 'no span'}")
-    return labels
+            return replace(frame_spans(bounds, first=1), frames=frame_count(frames))
+        case [frames, "-1"] if frames not in ("0", "-1"):
+            return VideoLabels(False, frame_count(frames), ())
+    return frame_spans(numbers, first=1 if category else 0)
 
 
-def _count(frames: int) -> int:
-    if frames < 1:
-        raise ValueError(f"a video cannot have {frames} frames")
+def frame_count(written: str) -> int:
+    """Return a video's number of frames. Raises `ValueError` for none, and past the limit."""
+    if not 1 <= (frames := _frame(written)) <= MAX_FRAMES:
+        raise ValueError(f"a video cannot have {frames:,} frames; the limit is {MAX_FRAMES:,}")
     return frames
 
 
-def _spans(bounds: list[int], first: int) -> VideoLabels:
+def frame_spans(bounds: Sequence[str], first: int, by_length: bool = False) -> VideoLabels:
     """Read pairs of frames. Those that count from 1 include their end, and those from 0 do not."""
-    bounds = [bound for bound in bounds if bound != -1]
+    pairs = _pairs([frame for frame in map(_frame, bounds) if frame != -1], by_length, first)
+    spans = tuple((max(0, start - first), end) for start, end in pairs)
+    return VideoLabels(bool(spans), spans=spans)
+
+
+def timed_spans(
+    bounds: Sequence[str], units: Sequence[float], by_length: bool = False
+) -> VideoLabels:
+    """Read pairs of times. `units` has the seconds that each counts in, if it is a bare number."""
+    seconds = [_seconds(b, unit) for b, unit in zip(bounds, units, strict=True) if b != "-1"]
+    times = tuple(_pairs(seconds, by_length, 0)) if any(seconds) else ()
+    return VideoLabels(True, times=times) if times else VideoLabels(False, spans=())
+
+
+def _frame(written: str) -> int:
+    if not re.fullmatch(r"-?\d{1,9}", written):
+        raise ValueError(
+            f"'{written[:40]}' is neither a label nor a frame's number; {_FOR_SECONDS}"
+        )
+    return int(written)
+
+
+def _seconds(written: str, unit: float) -> float:
+    if time := _TIME.fullmatch(written):
+        hours, minutes, seconds = (float(part.replace(",", ".")) for part in time.groups("0"))
+        return 3600 * hours + 60 * minutes + seconds
+    if ":" in written or not math.isfinite(number := as_number(written)):
+        raise ValueError(f"'{written[:40]}' is not a time such as 65.5, 1:05.5 or 0:01:05")
+    return number * unit
+
+
+def _pairs(bounds: list[N], by_length: bool, first: int) -> list[tuple[N, N]]:
     if len(bounds) % 2:
         raise ValueError(_FORMS)
-    pairs = list(zip(bounds[::2], bounds[1::2], strict=True))
+    pairs = [(a, a + b if by_length else b) for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
     for start, end in pairs:
         if start < 0 or end <= start - first:
-            raise ValueError(f"no frames lie from {start} to {end}; {_FORMS}")
+            raise ValueError(f"no frames lie from {start:.10g} to {end:.10g}; {_FORMS}")
     for (_, end), (start, _) in pairwise(sorted(pairs)):
         if start < end:
-            raise ValueError(f"two spans overlap at {start}; write numbers without separators")
-    return VideoLabels(
-        bool(pairs), spans=tuple((max(0, start - first), end) for start, end in pairs)
-    )
-
-
-def under_header(file: Path, lines: dict[int, str]) -> dict[int, str]:
-    """Return a CSV's `lines`, by number, as those of a plain list without titles and header.
-
-    A table of labels may have any other columns too.
-    """
-    table = read_sheet(file, lambda cells: len(cells) > 1 and bool(_columns(cells, _NAME)))
-    if not table:
-        return lines
-    header, rows = table[0].cells, [row for row in table[1:] if row.cells != table[0].cells]
-    names, labels, splits = (_columns(header, kind) for kind in (_NAME, _LABEL, _SPLIT))
-    flags = [bool(_FLAG.fullmatch(_cell(row, labels))) for row in rows]
-    if not any(flags) or _columns(header, _SPAN):
-        return {row.line: lines[row.line] for row in rows if row.line in lines}
-    for row, is_flag in zip(rows, flags, strict=True):
-        if (label := _cell(row, labels)) and not is_flag and label_called(label) is None:
-            raise UserError(f"{printable(file)}:{row.line}: the label '{label}' should be 0 or 1")
-    return {
-        row.line: f'"{_cell(row, names)}",{_cell(row, labels)},{_cell(row, splits)}'
-        for row in rows
-        if row.line in lines
-    }
-
-
-def _columns(header: list[str], kind: re.Pattern[str]) -> list[int]:
-    plain = (plain_heading(heading[:100]) for heading in header)
-    return [place for place, heading in enumerate(plain) if kind.fullmatch(heading)]
-
-
-def _cell(row: Row, places: list[int]) -> str:
-    """Return a row's cell in the first of `places`, or an empty one."""
-    return row.cells[places[0]] if places and places[0] < len(row.cells) else ""
+            raise ValueError(f"two spans overlap at {start:.10g}; write numbers without separators")
+    return pairs

@@ -1,22 +1,26 @@
 """Read a folder of videos or their features, with each one's label, split and anomalous frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
-from tunekit.data.files import noted, printable
+from tunekit.data.files import noted, printable, shown
 from tunekit.data.formats.listing import VideoEntry, VideoListing, base_table
 from tunekit.data.formats.reader import ANOMALIES, Reader
 from tunekit.data.formats.video_files import Video, VideoFiles, files_by_kind
-from tunekit.data.formats.video_lists import Mention, read_records
+from tunekit.data.formats.video_folders import PHOTOS, ImageFolders, are_photos, sort_folders
+from tunekit.data.formats.video_lines import spans_around
+from tunekit.data.formats.video_lists import Mention, note_on_classes, read_records
 from tunekit.data.formats.video_names import (
     SHANGHAITECH,
     UCF_AND_XD,
     label_by_convention,
     label_called,
     label_within,
+    opposite_classes,
 )
 from tunekit.data.splits import SPLITS
 from tunekit.errors import UserError
@@ -35,10 +39,13 @@ class _VideoFolderReader(Reader):
     def read(self, found: list[str]) -> VideoListing:
         root, options = self.request.path, self.request.options
         lists = self._chosen_lists()
-        media = VideoFiles(root, found, self.is_raw, options.streams)
-        records = read_records(media, lists, self._files["masks"])
+        frames = self._folders.videos if self.is_raw else {}
+        media = VideoFiles(root, found, self.is_raw, options.streams, frames)
+        masks = self._folders.masks if self.is_raw else {}
+        records = read_records(media, lists, self._files["masks"], masks)
         splits, split_notes = _splits(media, records.mentions)
-        labels = {v: _label(v, media.own_folders(v), records.mentions[v]) for v in splits}
+        classes = opposite_classes({folder for v in splits for folder in media.own_folders(v)})
+        labels = {v: _label(v, media.own_folders(v), records.mentions[v], classes) for v in splits}
         table = base_table([video.name for video in splits], list(splits.values()), options.group)
         entries = [
             VideoEntry(
@@ -48,7 +55,7 @@ class _VideoFolderReader(Reader):
                 split=splits[video],
                 group=group,
                 frames=_agreed(video, records.mentions[video], "frames"),
-                spans=_agreed(video, records.mentions[video], "spans"),
+                **self._spans(video, records.mentions[video], frames),
             )
             for video, group in zip(splits, table["group"].to_pylist(), strict=True)
         ]
@@ -56,6 +63,7 @@ class _VideoFolderReader(Reader):
         notes = [
             *self._notes_on_other_files(),
             *media.namesake_notes(),
+            *note_on_classes("the folders", classes),
             *records.notes,
             *split_notes,
             *noted(unlabelled, "Videos that nothing calls normal, and that are taken as anomalous"),
@@ -75,6 +83,27 @@ class _VideoFolderReader(Reader):
     def _files(self) -> dict[str, list[str]]:
         return files_by_kind(self.request.path)
 
+    @cached_property
+    def _folders(self) -> ImageFolders:
+        return sort_folders(self.request.path, self._files["images"], self._files["videos"])
+
+    def _spans(
+        self, video: Video, mentions: Sequence[Mention], frames: Mapping[str, list[str]]
+    ) -> dict[str, Any]:
+        """Return a video's `spans`, or for a video file, which has its own clock, their `times`."""
+        spans, times = (_agreed(video, mentions, fact) for fact in ("spans", "times"))
+        if spans is not None or times is None:
+            return {"spans": spans}
+        if self.is_raw and video.name not in frames:
+            return {"spans": None, "times": times}
+        if not (fps := _agreed(video, mentions, "fps") or self.request.options.fps):
+            place = next(mention.place for mention in mentions if mention.labels.times)
+            raise UserError(
+                f"{place}: the spans are in seconds, and {'frames' if self.is_raw else 'features'} "
+                "have no times. Set data.fps to the frames in a second, or give the spans in frames"
+            )
+        return {"spans": spans_around(np.multiply(times, fps))}
+
     def _chosen_lists(self) -> list[str]:
         found, wanted = self._files["lists"], self.request.options.lists
         for name in wanted:
@@ -87,6 +116,8 @@ class _VideoFolderReader(Reader):
         notes = noted(self._files["others"], "Arrays that are neither features nor frame labels")
         if self._files["videos"] and not self.is_raw and self.request.options.format == "auto":
             notes.append("The features are used; for the videos, set data.format=videos")
+        if self.is_raw:
+            notes += noted(self._folders.others, "Folders of images that are not read as videos")
         return notes
 
 
@@ -99,12 +130,26 @@ class FeaturesReader(_VideoFolderReader):
 
 
 class VideosReader(_VideoFolderReader):
-    """Reads raw videos, with their lists and frame labels."""
+    """Reads raw videos, as files or as folders of frames, with their lists and frame labels."""
 
     name = "videos"
-    description = "video files"
+    description = "video files or folders of frames"
     priority = -1  # Features that lie beside their videos save hours of extraction.
     is_raw = True
+
+    def find(self) -> list[str]:
+        """Return the video files and the folders of frames. Raises `UserError` for photos."""
+        root, files, folders = self.request.path, super().find(), self._folders
+        frames, may_ask = list(folders.videos.values()), self.request.options.format == "auto"
+        if not files and not frames and len(self._files["images"]) > 1:
+            held = shown(folders.others or folders.masks, 3)
+            raise UserError(f"{root} holds images (in {held}), but no videos. {PHOTOS}")
+        if not files and frames and may_ask and are_photos(root, frames):
+            raise UserError(
+                f"{root} holds photos (in {shown(folders.videos, 3)}): none looks like the one "
+                f"before it. {PHOTOS}. If they are frames after all, set data.format=videos"
+            )
+        return [*files, *folders.videos]
 
 
 def _splits(
@@ -114,7 +159,7 @@ def _splits(
     listed = {v: {m.split for m in mentions[v] if m.split} for v in media.videos}
     has_list = set().union(*listed.values())
     # UCF-Crime's file of frame labels is also its list of test videos.
-    labelled = {v for v in media.videos if any(m.labels.spans is not None for m in mentions[v])}
+    labelled = {v for v in media.videos if any(m.labels.has_spans for m in mentions[v])}
     is_test_list = len(labelled) < len(listed) and "test" not in has_list
     is_test_list &= any(m.labels.spans == () for v in labelled for m in mentions[v])
     splits, left_out, held = {}, [], []
@@ -135,8 +180,13 @@ def _splits(
     ]
 
 
-def _label(video: Video, folders: Sequence[str], mentions: Sequence[Mention]) -> bool | None:
-    """Return whether a video is anomalous, by what is written for it, or else by its path."""
+def _label(
+    video: Video, folders: Sequence[str], mentions: Sequence[Mention], classes: Mapping[str, bool]
+) -> bool | None:
+    """Return whether a video is anomalous, by what is written for it, or else by its path.
+
+    `classes` has the folders that are named as opposites.
+    """
     written = _agreed(video, mentions, "is_anomalous")
     by_folder = _first(map(label_called, folders or video.folders[-1:]))
     if None not in (written, by_folder) and written != by_folder:
@@ -150,6 +200,7 @@ def _label(video: Video, folders: Sequence[str], mentions: Sequence[Mention]) ->
             by_folder,
             label_by_convention(video.key, UCF_AND_XD),
             *map(label_within, [video.key, *folders]),
+            *map(classes.get, folders),
             by_list,
             label_by_convention(video.key, SHANGHAITECH),
         ]
@@ -165,8 +216,8 @@ def _agreed(video: Video, mentions: Sequence[Mention], fact: str) -> Any:
         getattr(m.labels, fact): m.place for m in mentions if getattr(m.labels, fact) is not None
     }
     if len(places) > 1:
-        what = {"is_anomalous": "label", "frames": "length", "spans": "anomalous frames"}[fact]
+        words = {"is_anomalous": "label", "frames": "length", "fps": "rate"}
+        what = words.get(fact, "anomalous frames")
         both = " and ".join(list(places.values())[:2])
-        remedy = "; a video's spans go on one line" if fact == "spans" else ""
-        raise UserError(f"{both} disagree on the {what} of {printable(video.name)}{remedy}")
+        raise UserError(f"{both} disagree on the {what} of {printable(video.name)}")
     return next(iter(places), None)

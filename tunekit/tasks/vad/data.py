@@ -13,9 +13,11 @@ from tunekit.data.cache import digest, evict_for, mark_used, size_of
 from tunekit.data.files import noted
 from tunekit.data.folds import folds_for, splits_at_fold
 from tunekit.data.formats.array_files import map_array
-from tunekit.data.formats.listing import VideoEntry, VideoListing
+from tunekit.data.formats.listing import Spans, VideoEntry, VideoListing
 from tunekit.data.formats.reader import ANOMALIES
 from tunekit.data.formats.registry import list_samples
+from tunekit.data.formats.video_folders import PHOTOS
+from tunekit.data.formats.video_lines import spans_around
 from tunekit.data.splits import Codes, Partition, Rows, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import leak_notes
@@ -38,7 +40,14 @@ _VERSION = 1
 _ONLY_FOR = {"raw videos": ["backbone", "extractor", "image_size"], "features": ["streams"]}
 _MOST_OVERRUN = 1.25
 _LEAST_VAL_WITHOUT_FOLDS = 500
-_HOW_TO_LABEL = "put videos into folders `normal` and `anomalous`, or list each with a 0 or a 1"
+_BOTH_ARE_NEEDED = (
+    "This task learns from normal and anomalous videos, each labelled as a whole: put them into "
+    "folders `normal` and `anomalous`, or list each with a 0 or a 1"
+)
+_FOR_ONE_CLASS_SETS = (
+    "A set that trains on normal videos alone, as UCSD Ped and Avenue do, needs some of its "
+    "anomalous test videos moved to training"
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Clip:
     frames: int
     spans: Sequence[Sequence[int]] | None
     """The ranges of anomalous frames, from 0 and without their end, or None if unknown."""
+    is_timed: bool = True
+    """Whether the frames' times are real. Those of a folder of frames are not."""
 
     def truth(self) -> np.ndarray | None:
         """Return whether each frame is anomalous, or None if that is not known."""
@@ -62,8 +73,8 @@ class Clip:
         return truth
 
     def seconds(self) -> np.ndarray | None:
-        """Return when each frame is shown, which only a raw video says."""
-        return _seconds(self.streams)
+        """Return when each frame is shown, which only a video file says."""
+        return _seconds(self.streams) if self.is_timed else None
 
 
 @dataclass(frozen=True)
@@ -93,8 +104,8 @@ class Dataset:
     folds: Codes | None = None
     """With cross-validation, the fold of each row of `train` and `val`, and -1 for the others."""
     notes: list[str] = field(default_factory=list)
-    entries: Sequence[VideoEntry] = ()
-    """The videos as they were listed. A data set that was reopened has none."""
+    listing: VideoListing | None = None
+    """The videos as they were listed, unless the data set was reopened."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -185,7 +196,7 @@ def open_dataset(
     )
     leaks = leak_notes(parted.leaks, "videos")
     notes = [*listing.notes, *parted.notes, *leaks, *_miscounted(entries, clips), *_overrun(clips)]
-    return Dataset(sources.entry, clips, parted.splits, facts, folds, notes, entries)
+    return Dataset(sources.entry, clips, parted.splits, facts, folds, notes, listing)
 
 
 def read_listing(path: Path, data: VadData, to_train: bool = True) -> VideoListing:
@@ -194,7 +205,12 @@ def read_listing(path: Path, data: VadData, to_train: bool = True) -> VideoListi
     labels = {entry.is_anomalous for entry in listing.entries if entry.split in (None, "train")}
     for label, word in [(False, "normal"), (True, "anomalous")]:
         if to_train and label not in labels:
-            raise UserError(f"{path} has no {word} video to train on; {_HOW_TO_LABEL}")
+            advice = [f"{path} has no {word} video to train on", _BOTH_ARE_NEEDED]
+            if any(entry.split == "test" for entry in listing.entries):
+                advice.append(_FOR_ONE_CLASS_SETS)
+            if listing.is_raw and len(listing.files) > len(listing.entries):
+                advice.append(PHOTOS)
+            raise UserError(". ".join(advice))
     return listing
 
 
@@ -216,13 +232,20 @@ def _partition(
     return parted, folds_for(data.wanted_folds(is_noisy), parted, labels, seed, "videos")
 
 
-def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:
-    """Return a listed video with its features, of which each row stands for `snippet` frames."""
-    rows, seconds = next(iter(streams.values())).shape[0], _seconds(streams)
+def clip_of(
+    entry: VideoEntry, streams: Streams, snippet: int, seconds: np.ndarray | None = None
+) -> Clip:
+    """Return a listed video with its features, of which each row stands for `snippet` frames.
+
+    `seconds` has the times of a raw video's frames, if its `streams` are not in the cache.
+    """
+    rows = next(iter(streams.values())).shape[0]
+    seconds = _seconds(streams) if seconds is None else seconds
     frames = (entry.frames or rows * snippet) if seconds is None else len(seconds)
-    if entry.spans and entry.spans[0][0] >= frames:
+    spans = _spans_at(entry, seconds) if entry.times and seconds is not None else entry.spans
+    if spans and spans[0][0] >= frames:
         message = (
-            f"the anomaly in {entry.name} starts at frame {entry.spans[0][0]:,}, "
+            f"the anomaly in {entry.name} starts at frame {spans[0][0]:,}, "
             f"but the video has {frames:,}"
         )
         if seconds is None and not entry.frames:
@@ -231,7 +254,19 @@ def clip_of(entry: VideoEntry, streams: Streams, snippet: int) -> Clip:
                 "that are segments, list each video as NAME|FRAMES|[FIRST, LAST]"
             )
         raise UserError(message)
-    return Clip(entry.name, streams, entry.is_anomalous, frames, entry.spans)
+    is_timed = all(len(files) == 1 for files in entry.files.values())
+    return Clip(entry.name, streams, entry.is_anomalous, frames, spans, is_timed)
+
+
+def _spans_at(entry: VideoEntry, seconds: np.ndarray) -> Spans:
+    """Return the frames that are shown during a video's anomalies, however its rate varies."""
+    times, rate = np.array(entry.times), (len(seconds) - 1) / (seconds[-1] or 1)
+    if (start := times.min()) >= (end := seconds[-1] + 1 / (rate or 1)):
+        raise UserError(
+            f"the anomaly in {entry.name} starts at {start:,.10g} s, but it lasts {end:,.1f} s"
+        )
+    beyond = (times - seconds[-1]).clip(0) * rate
+    return spans_around(np.interp(times, seconds, np.arange(len(seconds))) + beyond)
 
 
 def _seconds(streams: Streams) -> np.ndarray | None:
@@ -279,7 +314,7 @@ def _sources_of(
 
     extractor, how = extraction_for(data, folders)
     mark_used(entry := cache / CACHE_SECTION / digest([_VERSION, listing.root, how["key"]]))
-    videos = [file for each in listing.entries for [file] in each.files.values()]
+    videos = [files for each in listing.entries for files in each.files.values()]
     files, digests = zip(*extracted(videos, extractor, how, entry, use_gpu), strict=True)
     return _FeatureSources(
         entry, list(map(extracted_streams, files)), how, digest([how["key"], *digests])

@@ -18,13 +18,15 @@ from torch import Tensor, nn
 from tunekit.data.cache import digest, file_digest, file_stamps, lock_for, staged
 from tunekit.data.files import printable, some
 from tunekit.data.formats.listing import VideoListing
+from tunekit.data.formats.video_frames import video_of
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
 from tunekit.progress import with_progress
 from tunekit.spec.references import Reference, user_traceback
+from tunekit.tasks.vad.decoding import BrokenVideo, length_of, open_video, read_frame
 from tunekit.tasks.vad.features import SECONDS
 from tunekit.tasks.vad.settings import VadData
-from tunekit.tasks.vad.video import BrokenVideo, Extracted, Extractor, LookAndMotion, extract
+from tunekit.tasks.vad.video import Extracted, Extractor, LookAndMotion, extract
 
 _MOST_HEADERS, _IMAGES_A_SNIPPET = 200, 2
 _SOURCE = ".sha256"
@@ -61,21 +63,32 @@ def images_to_extract(listing: VideoListing, snippet: int) -> tuple[int, int]:
     """Estimate how many images a backbone has to run on, and their shorter side, from headers."""
     sampled = listing.entries[:: math.ceil(len(listing.entries) / _MOST_HEADERS)]
     found = []
-    for [file] in (files for entry in sampled for files in entry.files.values()):
-        with suppress(av.FFmpegError, IndexError), av.open(file) as video:
-            stream = video.streams.video[0]  # Extraction names the videos that cannot be read.
-            seconds = (video.duration or 0) / av.time_base
-            frames = stream.frames or seconds * float(stream.guessed_rate or 25)
-            found.append((frames, min(stream.width, stream.height)))
+    for files in (files for entry in sampled for files in entry.files.values()):
+        with suppress(av.FFmpegError, BrokenVideo):  # Extraction names these videos.
+            found.append(_length_and_side(files))
     frames, side = np.mean(found or [(0, 0)], axis=0)
     return round(len(listing.entries) * frames / snippet * _IMAGES_A_SNIPPET), round(side)
 
 
+def _length_and_side(files: Sequence[str]) -> tuple[float, int]:
+    if len(files) > 1:
+        return len(files), min(read_frame(files[0], "").size)
+    with open_video(files[0]) as (container, stream):
+        return length_of(container, stream)[0], min(stream.cctx.width, stream.cctx.height)
+
+
 def extracted(
-    videos: Sequence[str], extractor: Extractor, how: Mapping[str, Any], entry: Path, use_gpu: bool
+    videos: Sequence[Sequence[str]],
+    extractor: Extractor,
+    how: Mapping[str, Any],
+    entry: Path,
+    use_gpu: bool,
 ) -> list[tuple[Path, str]]:
-    """Return each video's file of features in `entry`, and its digest. Earlier files are kept."""
-    files = {video: entry / f"{digest(file_stamps([video]))}.npy" for video in videos}
+    """Return each video's file of features in `entry`, and its digest. Earlier files are kept.
+
+    A video is given as its one file, or as its frames.
+    """
+    files = {tuple(video): entry / f"{digest(file_stamps(video))}.npy" for video in videos}
     if missing := [video for video, file in files.items() if not _is_whole(file)]:
         message = f"Extracting features from {len(missing):,} of {len(videos):,} videos"
         device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
@@ -117,9 +130,10 @@ class _ExtractionPool:
             module.cpu()
             torch.cuda.empty_cache()
 
-    def extract(self, job: tuple[str, Path]) -> str | None:
+    def extract(self, job: tuple[Sequence[str], Path]) -> str | None:
         """Write a video's features to their file, or return what is wrong with the video."""
-        video, file = job
+        sources, file = job
+        video = video_of(sources)
         with lock_for(file):
             if _is_whole(file):  # Another search was at it.
                 return None
@@ -130,7 +144,8 @@ class _ExtractionPool:
             except ValueError as error:
                 raise UserError(f"data.extractor: {error}") from None
             with staged(file.with_suffix(_SOURCE)) as draft:
-                draft.write_text(file_digest(video), "ascii")
+                digests = list(map(file_digest, sources))
+                draft.write_text(digest(digests) if len(digests) > 1 else digests[0], "ascii")
             with staged(file) as draft, draft.open("wb") as stream:
                 np.save(stream, _as_records(found, self._snippet))
         return None

@@ -29,7 +29,10 @@ class Timeline(NamedTuple):
 
 
 class Predictor(BasePredictor[Scorer, Timeline]):
-    """Runs a scorer on what the search took: a video, or a `.npy` file for each stream."""
+    """Runs a scorer on what the search took: a video, or a `.npy` file for each stream.
+
+    A video is a file, a folder of frames, or a zip of such a folder.
+    """
 
     @property
     def takes_videos(self) -> bool:

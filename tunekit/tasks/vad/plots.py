@@ -10,11 +10,19 @@ from PIL.Image import Image
 from sklearn.metrics import auc, roc_curve
 
 from tunekit.data.formats.video_lines import spans_in
+from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.metrics import ALARM, Outcome, by_frame, by_video
+from tunekit.tasks.vad.previews import preview_of
 from tunekit.training.drawing import BAD, render_figure
 
 _COLUMNS, _ANOMALOUS, _NORMAL = 3, 9, 6
 _POINTS = 2000
+
+
+def preview(dataset: Dataset) -> Image:
+    """Return some of the videos with their labels."""
+    assert dataset.listing is not None
+    return preview_of(dataset.listing, dataset.facts.snippet)
 
 
 def pictures(names: Sequence[str], outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Image]]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,11 +13,14 @@ from PIL.Image import Image
 
 from tunekit.contract import Metrics
 from tunekit.data.cache import cache_folder
+from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import some
 from tunekit.data.formats.listing import VideoEntry
 from tunekit.data.formats.video_files import VideoFiles, kind_of
+from tunekit.data.formats.video_folders import are_photos, holds_masks
+from tunekit.data.formats.video_frames import USUAL_FPS, VIDEO_SUFFIXES, frames_among, video_of
 from tunekit.data.formats.video_lines import spans_in
-from tunekit.data.formats.video_names import MEDIA_SUFFIXES, VIDEO_SUFFIXES, stream_called
+from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called, raw_key, stream_called
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.predictor import OWN_CODE, Item
@@ -25,17 +29,15 @@ from tunekit.tasks.base.evaluation import BaseEvaluator, Evaluation
 from tunekit.tasks.base.prediction import BaseWriter, PredictRequest, reason_for
 from tunekit.tasks.base.prediction_files import Input
 from tunekit.tasks.vad.data import Clip, clip_of, features_entry, open_dataset, read_listing
+from tunekit.tasks.vad.decoding import BrokenVideo
 from tunekit.tasks.vad.features import given_streams
 from tunekit.tasks.vad.inference import Predictor, Timeline
 from tunekit.tasks.vad.metrics import ALARM, Outcome, measure, video_score
 from tunekit.tasks.vad.module import as_tensors
-from tunekit.tasks.vad.video import BrokenVideo
 from tunekit.training.drawing import BAD, render_figure
+from tunekit.training.lettering import save_picture
 
 logger = logging.getLogger(__name__)
-
-USUAL_FPS = 30.0
-"""The frames in a second that features are taken to have, unless `--fps` says otherwise."""
 
 
 class Writer(BaseWriter[Predictor]):
@@ -43,8 +45,6 @@ class Writer(BaseWriter[Predictor]):
 
     def __init__(self, predictor: Predictor, request: PredictRequest) -> None:
         super().__init__(predictor, request)
-        if predictor.takes_videos and request.fps:
-            raise UserError("--fps is for features; a video has its own times")
         self._threshold = ALARM if request.threshold is None else request.threshold
         self._span_counts: list[int] = []
 
@@ -60,7 +60,7 @@ class Writer(BaseWriter[Predictor]):
         request = self.request
         if self.predictor.takes_videos:
             _ = self.predictor.extractor  # Before the threads that read would each build one.
-            return request.inputs(VIDEO_SUFFIXES)
+            return self._raw_videos()
         if not (found := self._feature_files()):
             return []
         if not request.fps:
@@ -86,8 +86,8 @@ class Writer(BaseWriter[Predictor]):
 
     def write(self, source: Input, answer: Timeline) -> None:
         scores, fps = answer.scores, self.request.fps or USUAL_FPS
-        starts = np.arange(len(scores)) / fps if answer.seconds is None else answer.seconds
-        edges = _edges(starts, fps)
+        starts = None if Path(source.file).is_dir() else answer.seconds
+        edges = _edges(np.arange(len(scores)) / fps if starts is None else starts, fps)
         seconds = edges.round(3).tolist()
         for frame, score in enumerate(scores.round(6).tolist()):
             self.add_row(source, frame, seconds[frame], score, table="frame_scores.csv")
@@ -103,11 +103,36 @@ class Writer(BaseWriter[Predictor]):
             self._span_counts.append(len(spans))
         if self.request.pictures:
             picture = _picture(source.name, edges, scores, self._threshold)
-            picture.save(self.request.file("pictures", source, ".png"))
+            save_picture(picture, self.request.file("pictures", source, ".png"))
 
     def finish(self) -> str:
         spans, videos = sum(self._span_counts), len(self._span_counts)
         return f"spans above {self._threshold:g}: {spans:,}, in {videos:,} of the videos"
+
+    def _raw_videos(self) -> list[Input]:
+        """Return the video files, and then the folders of frames."""
+        request, files, images = self.request, [], defaultdict(list)
+        for source in request.inputs((*VIDEO_SUFFIXES, *IMAGE_SUFFIXES)):
+            if source.file.lower().endswith(IMAGE_SUFFIXES) and source.name not in request.given:
+                images[Path(source.file).parent].append(source)
+            else:
+                files.append(source)
+        taken, folders = {raw_key(source.file) for source in files}, []
+        for folder, sources in images.items():
+            name, stem = (str(Path(path).parent) for path in (sources[0].name, sources[0].stem))
+            if raw_key(folder.name) in taken:
+                request.skipped[name] = "a video file has the same name"
+            elif reason := _why_no_video(folder, sources, is_asserted=bool(request.fps)):
+                request.skipped[name] = reason
+            else:
+                folders.append(Input(name, str(folder), folder.name if stem == "." else stem))
+        if files and request.fps and not folders:
+            raise UserError(
+                "--fps is for features and folders of frames; a video has its own times"
+            )
+        if folders and not request.fps:
+            logger.info("Frames have no times, so this takes %g a second; see --fps", USUAL_FPS)
+        return [*files, *folders]
 
     def _feature_files(self) -> dict[str, Input]:
         """Return the files of features, without the lists, labels and videos among them."""
@@ -126,6 +151,19 @@ class Writer(BaseWriter[Predictor]):
                     "the winner learned from features, and this holds none"
                 )
         return found
+
+
+def _why_no_video(folder: Path, images: Sequence[Input], is_asserted: bool) -> str | None:
+    """Return why the images in a folder are no video. With `is_asserted`, any sequence is one."""
+    root = folder.parent.parent
+    frames = frames_among(os.path.relpath(image.file, root) for image in images)
+    if not frames:
+        return "it holds still images, and not the numbered frames of one video"
+    if holds_masks(root, frames):
+        return "it holds masks"
+    if not is_asserted and (label_called(folder.name) is not None or are_photos(root, [frames])):
+        return "it seems to hold still images; if they are a video's frames, give --fps"
+    return None
 
 
 def _edges(starts: np.ndarray, fps: float) -> np.ndarray:
@@ -192,9 +230,9 @@ class Evaluator(BaseEvaluator[Predictor]):
         if not self.predictor.takes_videos:
             streams = self.predictor.item(given_streams(entry.files, cache_entry)).inputs
             return clip_of(entry, streams, snippet)
-        [[file]] = entry.files.values()
-        item = self.predictor.read(file)
-        return Clip(entry.name, item.inputs, entry.is_anomalous, item.original[0], entry.spans)
+        [files] = entry.files.values()
+        item = self.predictor.read(video_of(files))
+        return clip_of(entry, item.inputs, snippet, seconds=item.original[2])
 
     def _outcomes(self, clips: Sequence[Clip], snippet: int) -> list[Outcome]:
         items = [Item(clip.streams, None, (clip.frames, snippet, None)) for clip in clips]

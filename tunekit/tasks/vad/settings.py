@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tunekit.spec.model import Schema, Spec
 from tunekit.spec.sections import FoldSettings, LocalPath
-from tunekit.spec.settings import IsFile, Off, Part, Settings
+from tunekit.spec.settings import IsFile, Off, Part, Settings, omitted_at
 from tunekit.tasks.base.settings import (
     AUTO,
     Conflicts,
@@ -46,6 +46,8 @@ class VadData(FoldSettings):
     """The list and label files that count, if not all do."""
     snippet: Annotated[int, Field(ge=1, le=1024)] = 16
     """The frames that one row of features stands for."""
+    fps: Annotated[float, Field(gt=0, le=100_000)] | None = omitted_at(None)
+    """The frames in a second, for spans in seconds beside features or folders of frames."""
     backbone: str = "resnet18.a1_in1k"
     """A timm model, or `auto` for the portfolio's best that has the time."""
     extractor: str | None = None

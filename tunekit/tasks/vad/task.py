@@ -13,12 +13,14 @@ from tunekit.contract import Context
 from tunekit.data.cache import cache_folder, digest
 from tunekit.data.files import noted
 from tunekit.data.folds import fold_count
+from tunekit.data.inventory import take_inventory, unused_notes
 from tunekit.data.splits import SPLITS, Codes
 from tunekit.models.portfolio import USUAL_SECONDS, affordable_backbone
 from tunekit.spec.document import did_you_mean
 from tunekit.spec.model import FOOTPRINT, Spec
 from tunekit.spec.references import Reference, read_reference
 from tunekit.tasks.base.description import split_sizes
+from tunekit.tasks.base.guessing import Guesses, guess
 from tunekit.tasks.base.settings import AUTO, Conflicts, values_of
 from tunekit.tasks.base.task import Prepared, Task
 from tunekit.tasks.base.template import SpecDraft
@@ -59,7 +61,7 @@ class VadTask(Task[VadData, Dataset]):
     trial_settings = TrialSettings
     predict_options = ("pictures", "threshold", "fps")
     predict_outputs = ("predictions.csv", "frame_scores.csv", "spans.csv", "pictures")
-    data_keys = ("lists", "streams", "snippet")
+    data_keys = ("lists", "streams", "snippet", "fps")
     input_keys = ("streams", "snippet")
 
     @property
@@ -138,7 +140,7 @@ class VadTask(Task[VadData, Dataset]):
         if how := dataset.facts.extraction:
             by = how.get("extractor") or how["backbone"]["model_name"]
             logger.info("The features are those of %s at %d px", by, how["image_size"])
-        for note in [*dataset.notes, *_partly_labelled(dataset)]:
+        for note in [*dataset.notes, *unused_notes(facts), *_partly_labelled(dataset)]:
             logger.warning("%s", note)
 
     def describe(self, dataset: Dataset) -> dict[str, str]:
@@ -146,6 +148,7 @@ class VadTask(Task[VadData, Dataset]):
         streams = (f"{name} ({count:,} channels)" for name, count in dataset.facts.channels.items())
         framed = [s for s in ("val", "test") if len(splits[s]) and dataset.has_frame_labels(s)]
         return {
+            **(take_inventory(dataset.listing) if dataset.listing else {}),
             "Videos": f"{split_sizes(splits)} videos, of which {anomalous:,} are anomalous",
             "Streams": ", ".join(streams),
             "Lengths": _lengths(dataset),
@@ -155,7 +158,11 @@ class VadTask(Task[VadData, Dataset]):
         }
 
     def digests(self, dataset: Dataset) -> Codes:
-        return np.array([entry.digest() for entry in dataset.entries])
+        assert dataset.listing is not None
+        return np.array([entry.digest() for entry in dataset.listing.entries])
+
+    def guesses(self, dataset: Dataset) -> Guesses:
+        return dict.fromkeys(["video_auc", "frame_auc", "smooth_auc", "moment_auc"], guess(0.5))
 
     def data_conflicts(self, spec: Spec, dataset: Dataset) -> Conflicts:
         if spec.goal.metric in ("frame_auc", "frame_ap") and not dataset.has_frame_labels("val"):
@@ -172,8 +179,11 @@ class VadTask(Task[VadData, Dataset]):
 
     def draft_spec(self, data: VadData, has_gpu: bool) -> SpecDraft:
         """Draft the spec from the listing alone, since extracting raw videos can take hours."""
+        from tunekit.tasks.vad.previews import preview_of  # It loads matplotlib.
+
         listing = listing_of(data, cache_folder())
-        for note in listing.notes:
+        inventory = take_inventory(listing)
+        for note in [*listing.notes, *unused_notes(inventory)]:
             logger.warning("%s", note)
         entries = listing.entries
         kind = "raw, for data.backbone or data.extractor" if listing.is_raw else "as features"
@@ -186,7 +196,11 @@ class VadTask(Task[VadData, Dataset]):
             lines["backbone"] = "auto  # the portfolio's best that has the time, or any timm model"
         given = data.model_dump(exclude_defaults=True)
         return SpecDraft(
-            facts={"Videos": f"{len(entries):,}, of which {anomalous:,} are anomalous; {kind}"},
+            facts={
+                **inventory,
+                "Videos": f"{len(entries):,}, of which {anomalous:,} are anomalous; {kind}",
+            },
+            preview=preview_of(listing, data.snippet),
             space=_SPACE.format(streams=streams),
             metric="moment_auc  # or video_auc; with frame labels in val, frame_auc or frame_ap",
             trials=48,

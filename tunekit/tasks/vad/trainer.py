@@ -23,6 +23,7 @@ from tunekit.tasks.vad.metrics import Outcome
 from tunekit.tasks.vad.module import VadModule
 from tunekit.tasks.vad.settings import TrialSettings
 from tunekit.tasks.vad.task import TASK
+from tunekit.training.lettering import save_picture
 from tunekit.training.trainer import write_weights
 
 _FRAME_SCORES = pa.schema(
@@ -83,7 +84,7 @@ class Trainer(FoldableTrainer):
                 for clip, outcome in zip(clips, outcomes, strict=True):
                     writer.write_table(_frames(clip, split, outcome))
                 for name, picture in _pictures(clips, outcomes):
-                    picture.save(folder / f"{split}_{name}.png")
+                    save_picture(picture, folder / f"{split}_{name}.png")
 
     def _finish(self) -> dict[str, str]:
         """Apply `refit` and `ensemble`, and return what the user should know of them."""

@@ -1,6 +1,6 @@
-"""Decode a video file, and extract the features of its snippets.
+"""Extract the features of a video's snippets.
 
-This module imports nothing from tunekit, since it is copied into exported winners.
+Exported winners copy this module, so it imports only what can be copied too.
 """
 
 import json
@@ -9,20 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import av
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from tunekit.tasks.vad.decoding import BrokenVideo, square_frames
 
 Extractor = Callable[[Tensor], Tensor | Mapping[str, Tensor]]
 """Maps snippets, (batch, 3, frames, size, size) from 0 to 1, to (batch, channels) by stream."""
 
 _FRAMES_IN_A_BATCH = 128
-_SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.05
-
-
-class BrokenVideo(Exception):
-    """A video file is truncated or damaged, or has no frames."""
 
 
 class Extracted(NamedTuple):
@@ -61,11 +57,12 @@ class LookAndMotion(nn.Module):
 def extract(file: str | Path, extractor: Extractor, snippet: int, image_size: int) -> Extracted:
     """Return the features of each `snippet` frames of `file`, scaled to `image_size` pixels.
 
-    Only a batch of frames is held at a time. The last snippet repeats its last frame.
+    `file` may be a folder of frames. Only a batch of frames is held at a time. The last snippet
+    repeats its last frame.
     """
     seconds: list[float] = []
     found: dict[str, list[np.ndarray]] = {}
-    frames = _frames(file, image_size, seconds)
+    frames = square_frames(file, image_size, seconds)
     for batch in _snippets(frames, snippet):
         features = extractor(torch.from_numpy(batch).permute(0, 4, 1, 2, 3) / 255)
         named = features if isinstance(features, Mapping) else {"rgb": features}
@@ -84,7 +81,7 @@ def extract(file: str | Path, extractor: Extractor, snippet: int, image_size: in
 def extract_as_for(
     winner: str | Path, file: str | Path, extractor: Extractor | None = None
 ) -> Extracted:
-    """Extract features from `file` in the way that those of the folder `winner` were.
+    """Extract features from a video `file`, or a folder of frames, as those of `winner` were.
 
     If the winner was trained with an extractor of your own, pass that as `extractor`.
     """
@@ -104,58 +101,3 @@ def _snippets(frames: Iterable[np.ndarray], snippet: int) -> Iterator[np.ndarray
     while batch := list(islice(frames, max(1, _FRAMES_IN_A_BATCH // snippet) * snippet)):
         batch += batch[-1:] * (-len(batch) % snippet)
         yield np.stack(batch).reshape(-1, snippet, *batch[0].shape)
-
-
-def _frames(file: str | Path, size: int, seconds: list[float]) -> Iterator[np.ndarray]:
-    """Yield the frames as upright squares, and append their times to `seconds`.
-
-    The header's count and rate are often wrong, so neither decides anything.
-    """
-    try:
-        with av.open(str(Path(file).absolute())) as container:
-            if not container.streams.video:
-                raise BrokenVideo("it has no picture, or is truncated before its index")
-            stream, scaler = container.streams.video[0], av.video.reformatter.VideoReformatter()
-            period = 1 / float(stream.guessed_rate or 25)
-            for packet in _whole_packets(container, stream):
-                for frame in packet.decode():
-                    guessed = seconds[-1] + period if seconds else 0
-                    is_timed = frame.time is not None and frame.time > guessed - period
-                    seconds.append(frame.time if is_timed else guessed)
-                    square = scaler.reformat(frame, size, size, "rgb24", interpolation="AREA")
-                    yield np.rot90(square.to_ndarray(), round(frame.rotation / 90))
-    except av.FFmpegError as error:
-        where = f"after {len(seconds):,} frames" if seconds else "from the start"
-        raise BrokenVideo(f"it is truncated or damaged {where}: {error.strerror}") from None
-
-
-def _whole_packets(container: Any, stream: Any) -> Iterator[Any]:
-    """Yield the packets of `stream`, and raise `BrokenVideo` if the file was cut off.
-
-    Demuxers end quietly in that case, and each leaves another trace of it.
-    """
-    if (least := _least_size(container, stream)) > container.size:
-        raise BrokenVideo(f"it is truncated: {container.size:,} of at least {least:,} bytes")
-    end = 0.0
-    for packet in container.demux():
-        if packet.pts is not None:
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index == stream.index:
-            if packet.is_corrupt:
-                raise BrokenVideo(f"it is truncated or damaged at {end:.1f} s")
-            yield packet
-    # Where there is a count of frames, the duration follows from it and is no more reliable.
-    stated = 0 if stream.frames else (container.duration or 0) / av.time_base
-    is_exact = "matroska" in container.format.name  # Others may be estimated from the bit rate.
-    if end and stated - end > max(_SLACK_SECONDS, 0 if is_exact else _SLACK_SHARE * stated):
-        raise BrokenVideo(f"it is truncated: {end:.1f} of {stated:.1f} s")
-
-
-def _least_size(container: Any, stream: Any) -> int:
-    """Return the bytes that the file should have at least.
-
-    An AVI file's index comes last, but its header has its size, or -1.
-    """
-    if container.format.name == "avi":
-        return int(np.fromfile(container.name, "<i4", count=2)[1])
-    return max((entry.pos + entry.size for entry in stream.index_entries), default=0)
