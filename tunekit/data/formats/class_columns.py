@@ -1,6 +1,7 @@
 """Find the columns of a table that have the images, the labels, and any boxes or masks."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -11,6 +12,7 @@ from tunekit.data.formats.class_labels import (
     UNLABELLED,
     Cell,
     are_measurements,
+    as_whole,
     clean_label,
     refuse_measurements,
 )
@@ -200,12 +202,15 @@ class Columns:
         return repeats and not are_measurements(different - {""}, len(texts), heading)
 
     def _has_flags(self, column: int) -> bool:
-        found = {clean_label(text).lower() for text in set(self.table.texts(column))}
-        return found <= _YES | _NO and found != {""}
+        """Whether a column says yes or no. A stray cell is left for `_flags` to point out."""
+        counts = Counter(self.table.texts(column))
+        flags = {text: _as_flag(text) for text in counts}
+        strays = sum(counts[text] for text, flag in flags.items() if flag not in _YES | _NO)
+        return any(flags.values()) and strays <= min(2, counts.total() // 10)
 
     def _flags(self, column: int) -> list[str]:
         texts = self.table.texts(column)
-        flags = {text: clean_label(text).lower() for text in dict.fromkeys(texts)}
+        flags = {text: _as_flag(text) for text in dict.fromkeys(texts)}
         if wrong := next((text for text, flag in flags.items() if flag not in _YES | _NO), None):
             place, heading = self.table.place(texts.index(wrong)), self.table.header[column]
             raise UserError(f"{place}: '{wrong[:40]}' in the column '{heading}' should be 0 or 1")
@@ -259,6 +264,10 @@ def box_columns(header: Sequence[str]) -> tuple[str | None, list[int]] | None:
             if len(places) == 4:
                 return form, places
     return None if (place := position(header, None, _BOX_LISTS)) is None else (None, [place])
+
+
+def _as_flag(cell: str) -> str:
+    return as_whole(clean_label(cell)).lower()
 
 
 def _asked(table: Table, key: str, asked: str | None, usual: Sequence[str]) -> int | None:

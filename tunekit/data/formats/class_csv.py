@@ -110,7 +110,7 @@ class CsvReader(Reader):
     def _sheets_in(self, place: str) -> Iterator[Sheet]:
         for file in self._files_in(place):
             try:
-                if "submission" not in file.name.lower() and (sheet := self._opener.open(file)):
+                if (sheet := self._opener.open(file)) and not sheet.is_to_predict():
                     yield sheet
             except UserError:
                 is_likely = place != "below" and file.suffix.lower() in SHEET_SUFFIXES

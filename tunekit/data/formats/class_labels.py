@@ -41,6 +41,12 @@ def clean_label(cell: str) -> str:
     return "" if label in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", label)
 
 
+def as_whole(label: str) -> str:
+    """Return a whole number such as `1.00` or NumPy's `1.0e+01` in digits, and other text as is."""
+    is_whole = re.fullmatch(r"-?\d{1,9}(\.00?|(\.\d+)?[eE]\+0\d)", label) and not float(label) % 1
+    return str(int(float(label))) if is_whole else label
+
+
 def as_cell(value: Any) -> Cell:
     """Return a value of JSON or Parquet as a cell."""
     if value is None or value != value:
@@ -79,11 +85,14 @@ def read_labels(
 
 
 def merged_spellings(counts: Mapping[str, int]) -> tuple[dict[str, str], list[str]]:
-    """Return the commonest spelling of each class that differs from it in case, and a note."""
+    """Return the commonest spelling of each class that has several, and a note.
+
+    Spellings may differ in case, in the width of their letters, or by a final full stop.
+    """
     spellings = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         if len(name) >= _SHORTEST_WORD:
-            spellings[name.casefold()].append(name)
+            spellings[unicodedata.normalize("NFKC", name).casefold().removesuffix(".")].append(name)
     renamed = {name: usual for usual, *others in spellings.values() for name in others}
     pairs = some([f"{name} as {usual}" for name, usual in renamed.items()])
     note = f"Classes that differ only in case are taken as one: {pairs}"
@@ -92,7 +101,7 @@ def merged_spellings(counts: Mapping[str, int]) -> tuple[dict[str, str], list[st
 
 def are_measurements(texts: Collection[str], rows: int, heading: str) -> bool:
     """Whether the different `texts` in the `rows` cells of a column are measured numbers."""
-    numbers = [text for text in texts if _NUMBER.fullmatch(text)]
+    numbers = [as_whole(text) for text in texts if _NUMBER.fullmatch(text)]
     if len(numbers) < max(3, 0.9 * len(texts)):
         return False
     words = heading_words(heading)
@@ -156,7 +165,7 @@ def _interpreted(
 def _markers(texts: Collection[str]) -> list[str]:
     """Return the texts that stand for no label. Among symbols, or beside one class, -1 is none."""
     words = [text for text in texts if text.lower() in UNLABELLED]
-    signs = [text for text in texts if _MARKER.fullmatch(text)]
+    signs = [text for text in texts if _MARKER.fullmatch(as_whole(text))]
     others = set(texts).difference(words, signs)
     has_symbols = any(re.fullmatch(r"-.*|\W", text) for text in others)
     return words if has_symbols or len(others) < 2 else words + signs

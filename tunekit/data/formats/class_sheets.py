@@ -85,6 +85,12 @@ class Sheet:
         is_csv = self.table.file.suffix.lower() not in JSON_LINES
         return self.is_usual and is_csv and usual_place(self.table.file, self.names) is not None
 
+    def is_to_predict(self) -> bool:
+        """Whether this is a competition's form to fill in, or a test set that lacks the labels."""
+        asked = self.request.options.label_column
+        lacks_labels = isinstance(asked, str) and position(self.table.header, asked, ()) is None
+        return "submission" in self.name.lower() or (lacks_labels and self.split == "test")
+
     def says_the_same(self, other: "Sheet") -> bool:
         """Whether another table differs only in how it names the images."""
         mine, theirs = self.table, other.table
@@ -225,7 +231,7 @@ def _may_name_images(heading: str) -> bool:
 
 def _json_table(file: Path) -> Table:
     records: dict[int, dict[str, Cell]] = {}
-    for number, line in enumerate(read_text(file).replace("\r\n", "\n").split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(file)), 1):
         try:
             if line.strip():
                 records[number] = {key: as_cell(value) for key, value in json.loads(line).items()}

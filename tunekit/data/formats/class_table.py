@@ -13,6 +13,7 @@ from tunekit.data.formats.class_labels import Cell, Label, read_labels
 from tunekit.data.formats.reader import ReadOptions
 from tunekit.errors import UserError
 
+_FEW_UNFLAGGED = 0.1
 _RATER_HEADINGS = ("annotator", "annotatorid", "worker", "workerid", "rater", "raterid", "labeler")
 
 
@@ -93,9 +94,24 @@ def read_examples(
         start += len(part.names)
     if options.labels == "auto" and position(first.table.header, None, _RATER_HEADINGS) is not None:
         images = list(range(len(rows)))  # An image's rows are opinions, and not tags.
+    if len(first.flags) > 1 and options.labels != "tags":
+        notes += _settle_one_hot(cells, options.labels == "classes")
     labels, more = read_labels(cells, images, first.heading, options.labels)
     found = {rows[n][0]: rows[n][1]._replace(label=label) for n, label in labels.items()}
     return found, notes + more
+
+
+def _settle_one_hot(cells: list[Cell], are_classes: bool) -> list[str]:
+    """Decide on rows without a flag where no row has two: a few lack a label, and many a tag."""
+    empty = [row for row, cell in enumerate(cells) if cell == ()]
+    if not empty or any(len(cell or ()) > 1 for cell in cells):
+        return []
+    said = f"No image has two flags, and some have none ({len(empty):,}), so those have no"
+    if not are_classes and len(empty) > _FEW_UNFLAGGED * len(cells):
+        return [f"{said} tag. If they have no label, add data.labels=classes"]
+    for row in empty:
+        cells[row] = None
+    return [f"{said} label. If they show none of the tags, add data.labels=tags"]
 
 
 def _null_if_unlabelled(example: Example) -> tuple[Cell, ...]:

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -30,28 +31,17 @@ def find_images(
     An image that is not where `usual_place` expects it is looked for in all folders, and any
     `folders`, one for each name, choose among namesakes. Raises `UserError` if none is found.
     """
-    to_path = usual_place(file, names)
-    paths = list(map(to_path or partial(_path, file.parent, ""), names))
-    missing = [row for row, path in enumerate(paths) if not os.path.isfile(path)]  # noqa: PTH113
-    if not missing:
-        return paths
+    if to_path := usual_place(file, names):
+        return _with_strays(request, file, names, list(map(to_path, names)))
     tree = request.tree
     written = list(map("{}/{}".format, folders, names)) if folders else names
     found = tree.find_each(written, file.relative_to(tree.root).as_posix(), IMAGE_SUFFIXES)
-    if not to_path and not any(found.values()):
+    if names and not any(found.values()):
         raise UserError(
             f"the images of {file} are not there: '{names[0]}' was looked for in {tree.root}, "
             "and in all folders inside it"
         )
-    # A folder with namesakes of the images at hand holds their masks or thumbnails.
-    at_hand = set(paths).difference(paths[row] for row in missing)
-    stems = set(map(stem_of, at_hand))
-    namesakes = (name for name in tree.ending(*IMAGE_SUFFIXES) if stem_of(name) in stems)
-    copies = {folder_of(name) for name in namesakes if tree.path(name) not in at_hand}
-    for row in missing:
-        if (name := found[written[row]]) and folder_of(name) not in copies:
-            paths[row] = tree.path(name)
-    return paths
+    return [tree.path(found[name] or name) for name in written]
 
 
 def usual_place(file: Path, names: Sequence[str]) -> Callable[[str], str] | None:
@@ -71,6 +61,33 @@ def usual_place(file: Path, names: Sequence[str]) -> Callable[[str], str] | None
     sample = names[:: len(names) // _SAMPLED_NAMES + 1]
     hits = [sum(map(os.path.isfile, map(guess, sample))) for guess in guesses]
     return guesses[hits.index(max(hits))] if any(hits) else None
+
+
+def _with_strays(
+    request: ReadRequest, file: Path, names: Sequence[str], paths: list[str]
+) -> list[str]:
+    """Return `paths`, with the missing ones replaced by where those images surely are."""
+    at_hand = set(filter(os.path.isfile, paths))
+    if at_hand.issuperset(paths):
+        return paths
+    tree, stems = request.tree, set(map(stem_of, at_hand))
+    near = file.relative_to(tree.root).as_posix()
+    # A folder with namesakes of the images at hand holds their masks or thumbnails.
+    namesakes = (tree.path(name) for name in tree.ending(*IMAGE_SUFFIXES) if stem_of(name) in stems)
+    of_copies = {folder_of(path) for path in namesakes if path not in at_hand}
+
+    def located(name: str, path: str) -> str:
+        with suppress(UserError):  # Several images could be meant.
+            if found := tree.find(name, near, IMAGE_SUFFIXES):
+                folder = folder_of(stray := tree.path(found))
+                is_placed = "/" in name and Path(path).parent.is_dir()
+                may_move = not is_placed and folder not in of_copies
+                if stray not in at_hand and (may_move or folder == folder_of(path)):
+                    return stray
+        return path
+
+    pairs = zip(names, paths, strict=True)
+    return [path if path in at_hand else located(name, path) for name, path in pairs]
 
 
 def _path(folder: Path, suffix: str, name: str) -> str:

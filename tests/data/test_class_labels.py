@@ -1,0 +1,366 @@
+"""How tables and folders become classes or tags. Listing decodes nothing, so images are empty."""
+
+import csv
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tunekit.data.formats.reader import CLASSES
+from tunekit.data.formats.registry import list_samples
+from tunekit.errors import UserError
+from tunekit.tasks.classification.settings import ClassificationData
+
+SUITS = [f"{n} of {suit}" for n in ("ace", "two", "ten", "king") for suit in ("clubs", "spades")]
+PETS = ["cat", "dog"] * 3
+
+
+def touch(*names):
+    for name in names:
+        (file := Path("set", name)).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+
+def write(name, columns):
+    (file := Path("set", name)).parent.mkdir(parents=True, exist_ok=True)
+    rows = list(zip(*columns.values(), strict=True))
+    if file.suffix == ".parquet":
+        pq.write_table(pa.table(columns), file)
+    elif file.suffix == ".jsonl":
+        file.write_text("\n".join(json.dumps(dict(zip(columns, r, strict=True))) for r in rows))
+    else:
+        with file.open("w", newline="", encoding="utf-8") as stream:
+            csv.writer(stream).writerows([columns, *rows])
+
+
+def photos(count, folder="images"):
+    names = [f"p{n}.jpg" for n in range(count)]
+    touch(*(f"{folder}/{name}" for name in names))
+    return names
+
+
+def table(name="labels.csv", **columns):
+    write(name, {"image": photos(len(next(iter(columns.values())))), **columns})
+
+
+def in_folders(folders):
+    names = [f"{folder}/p{n}.jpg" for n, folder in enumerate(folders)]
+    touch(*names)
+    return names, [Path(name).name for name in names]
+
+
+def listing(path="set", unlabelled=False, **data):
+    return list_samples(CLASSES, Path(path).resolve(), ClassificationData(**data), unlabelled)
+
+
+def labels(**data):
+    return listing(**data).table["label"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["golden retriever", "labrador retriever", "pug", "hot dog", "dog"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane", "crane, bird"],
+        ["Apple, scab", "Apple, healthy", "Pear, scab", "Pear, healthy", "Background"],
+        [*SUITS, "joker"],
+        ["left to right", "right to left", "still"],
+        ["animal|cat", "animal|dog", "plant|oak"],
+        ["+", "-", "?", "7"],
+        ["-1", "1"],
+        ["-2", "-1", "0", "1"],
+        ["a", "A", "None", "unknown"],
+        ["0.5", "1.5", "2.5"] * 2,
+        [str(n) for n in range(40)],
+    ],
+)
+def test_the_names_of_classes_stay_whole(names):
+    table(labels=names)
+    assert labels() == names and listing().notes == []
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [" ".join, "|".join, ";".join, ",".join, ", ".join, repr, json.dumps],
+)
+def test_tags_in_one_column(spell):
+    tags = [["scab"], ["rust"], ["scab", "rust"], [], ["rust", "mildew", "scab"]]
+    table(labels=list(map(spell, tags)))
+    assert labels() == tags
+
+
+@pytest.mark.parametrize(
+    ("cells", "tags"),
+    [
+        (["a b", "b c", "a c"], [["a", "b"], ["b", "c"], ["a", "c"]]),
+        (["16 0", "7 1 2", "5"], [["16", "0"], ["7", "1", "2"], ["5"]]),
+        (["No Finding", "Mass|Lung Cyst"], [["No Finding"], ["Mass", "Lung Cyst"]]),
+        (["['a, b' , 'c']", "['d' 'e']"], [["a, b", "c"], ["d", "e"]]),
+        (["[0, 1, 1]", "[1, 0, 0]"], [["1", "2"], ["0"]]),
+        (["Cat;dog", "cat", "cat;Cat;cat;dog"], [["cat", "dog"], ["cat"], ["cat", "dog"]]),
+        (["cat;dog", "cat.", "\uff43at"], [["cat", "dog"], ["cat"], ["cat"]]),
+    ],
+)
+def test_other_lists_of_tags(cells, tags):
+    table(label=cells)
+    assert labels() == tags
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_list_without_tags_differs_from_no_list(name):
+    table(name, tags=[["traffic light", "bus"], [], None, ["bus"]])
+    assert labels() == [["traffic light", "bus"], [], ["bus"]]
+    assert labels(unlabelled=True) == [["traffic light", "bus"], [], None, ["bus"]]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_row_for_each_tag(name):
+    a, b, c = photos(3)
+    write(name, {"image": [a, b, a, c, b], "label": ["red car", "red", "car", "car", "car"]})
+    assert labels() == [["red car", "car"], ["red", "car"], ["car"]]
+    assert [Path(image).name for image in listing().images()] == [a, b, c]
+    assert len(labels(labels="classes")) == 5
+
+
+def test_the_rows_of_several_annotators_are_no_tags():
+    write("a.csv", {"image": photos(3) * 2, "label": PETS, "annotator": [*"aaabbb"]})
+    assert labels() == PETS
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+@pytest.mark.parametrize(
+    ("yes", "no"), [(1.0, 0.0), (True, False), ("x", ""), (1, -1), ("1.0e+00", "0.0e+00")]
+)
+def test_a_column_for_each_class_or_tag(name, yes, no):
+    table(name, cat=[yes, no, no], dog=[no, yes, yes], width=[64, 64, 32])
+    assert labels() == ["cat", "dog", "dog"]
+    table(name, cat=[yes, yes, no], dog=[no, yes, no])
+    assert labels() == [["cat"], ["cat", "dog"], []]
+    assert labels(label_column=["dog"]) == [[], ["dog"], []]
+
+
+def test_rows_without_a_flag_lack_a_label_if_few_and_a_tag_if_many():
+    table(cat=[0, *[1, 0] * 6], dog=[0, *[0, 1] * 6])
+    assert labels() == PETS * 2 and "have no label" in listing().notes[0]
+    table(cat=[0, 1, 0], dog=[0, 0, 1])
+    assert labels() == [[], ["cat"], ["dog"]] and "have no tag" in listing().notes[0]
+    assert labels(labels="classes") == ["cat", "dog"]
+
+
+def test_roboflow_gives_each_split_its_own_columns():
+    flags = {" cat": [1, 0, 0], " dog": [0, 1, 0], " Unlabeled": [0, 0, 1]}
+    write("train/_classes.csv", {"filename": photos(3, "train"), **flags})
+    write("valid/_classes.csv", {"filename": photos(1, "valid"), " dog": [1]})
+    assert labels() == ["cat", "dog", "dog"]
+    assert listing().table["split"].to_pylist() == ["train", "train", "val"]
+
+
+def test_the_spec_overrules_what_is_guessed():
+    table(label=["red shirt", "blue dress"])
+    assert labels(labels="tags") == [["red", "shirt"], ["blue", "dress"]]
+    table(label=["a|b", "a", "-1", "Car", "car"])
+    assert labels(labels="classes") == ["a|b", "a", "-1", "Car", "car"]
+    table(cat=[1, 1], dog=[0, 1])
+    with pytest.raises(UserError, match="several tags"):
+        labels(labels="classes")
+
+
+def test_a_stray_cell_among_flags_is_named():
+    table(cat=[1, 2, *[0] * 10], dog=[0, 1] * 6)
+    with pytest.raises(UserError, match="csv:3: '2' in the column 'cat' should be 0 or 1"):
+        listing()
+
+
+@pytest.mark.parametrize("mark", ["-1", "-1.0", "-999", "?", "NaN", "Unlabeled", ""])
+def test_marks_for_no_label(mark):
+    table(label=["0", mark, "1"])
+    assert labels() == ["0", "1"] and "no label: p1.jpg" in listing().notes[-1]
+    assert labels(unlabelled=True) == ["0", "", "1"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"target": [n % 20 + 0.5 for n in range(60)]},
+        {"value": ["1,5", "2,25", "3,1", "4"]},
+        {"label": [f"{n}.5 kg" for n in range(5)]},
+        {"age": [n % 20 + 18 for n in range(60)]},
+        {"target": [n * 37 for n in range(12)]},
+    ],
+)
+def test_a_measurement_is_refused_by_name(columns):
+    table(**columns)
+    with pytest.raises(UserError, match=r"is regression.*examples/regression_task"):
+        listing()
+
+
+@pytest.mark.parametrize(
+    ("columns", "task"),
+    [
+        ({"class": PETS, **dict.fromkeys(["xmin", "ymin", "xmax", "ymax"], range(6))}, "detection"),
+        ({"bbox": [f"[{n}, 1, 2, 3]" for n in range(6)]}, "detection"),
+        ({"label": ['[{"x": 1, "rectanglelabels": ["cat"]}]'] * 6}, "detection"),
+        ({"ClassId": [1, 2] * 3, "EncodedPixels": ["1 5 20 5"] * 6}, "segmentation"),
+        ({"mask": [f"masks/{n}.png" for n in range(6)]}, "segmentation"),
+    ],
+)
+def test_a_table_for_another_task_names_it(columns, task):
+    write("a.csv", {"image": photos(3) * 2, **columns})
+    with pytest.raises(UserError, match=f"the task {task}"):
+        listing()
+
+
+def test_boxes_give_classes_if_there_is_one_each_and_tags_if_asked():
+    boxes = dict.fromkeys(["x1", "y1", "x2", "y2"], range(6))
+    table(label=PETS, **boxes)
+    assert labels() == PETS
+    write("labels.csv", {"image": photos(3) * 2, "label": PETS, **boxes})
+    assert labels(labels="tags") == [["cat", "dog"], ["dog", "cat"], ["cat", "dog"]]
+
+
+@pytest.mark.parametrize("name", ["about.csv", "about.jsonl", "meta/about.csv"])
+@pytest.mark.parametrize("folders", [("part_1", "part_2"), ("Leeds", "York")])
+def test_a_table_wins_over_the_folders_that_store_its_images(name, folders):
+    paths, names = in_folders(sorted(folders * 3))
+    stems = [Path(each).stem for each in names]
+    write(name, {"image_id": stems, "label": PETS})
+    assert labels() == PETS
+    assert listing().used_files() == {str(Path("set", each).resolve()) for each in [name, *paths]}
+    write(name, {"lesion_id": [*"aabbcc"], "scan": stems, "dx": PETS, "sex": [*"mmfmff"]})
+    with pytest.raises(UserError, match=r"label_column=NAME.*:\n  dx: cat, dog\n  sex: m, f$"):
+        listing()
+    assert labels(label_column="dx") == PETS
+
+
+def test_each_storage_folder_may_have_its_own_table():
+    for folder in ("batch 1", "batch 2"):
+        write(f"{folder}/labels.csv", {"file": photos(2, folder), "label": PETS[:2]})
+    assert labels() == PETS[:4]
+
+
+def test_a_split_without_labels_is_passed_over():
+    write("train.csv", {"code": photos(6, "train_images"), "kind": PETS, "camera": [*"aabbcc"]})
+    write("test.csv", {"code": photos(2, "test_images"), "camera": [*"ab"]})
+    found = listing(label_column="kind")
+    assert found.table["label"].to_pylist() == PETS
+    assert {Path(image).parent.name for image in found.images()} == {"train_images"}
+    write("train.csv", {"code": photos(2, "train_images"), "cat": [1, 0], "dog": [0, 1]})
+    assert labels() == PETS[:2] and "has no labels: test.csv" in listing().notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("a.csv", {"breed": PETS, "indoor": [0, 0, 0, 1, 1, 1]}),
+        ("a.csv", {"class_id": [7, 3] * 3}),
+        ("a.csv", {"is_cat": [1, 0] * 3, "is_dog": [0, 1] * 3}),
+        ("a.csv", {"author": [*"aabbcc"], "brightness": [n / 7 for n in range(6)]}),
+        ("a.jsonl", {"label": [0, 1] * 3}),
+        ("a.parquet", {"author": [*"aabbcc"]}),
+        ("runs/predictions.csv", {"label": ["cat"] * 6}),
+    ],
+)
+def test_class_folders_win_over_a_table_that_only_describes_them(name, columns):
+    write(name, {"file": in_folders(PETS)[0], **columns})
+    assert labels() == sorted(PETS) and listing().origin[1] == "folders"
+
+
+def test_tables_of_other_things_leave_class_folders_alone():
+    touch(*(f"{pet}/{n}.jpg" for n, pet in enumerate(PETS)))
+    write("classes.csv", {"id": [0, 1], "label": ["dog", "cat"]})
+    write("history.csv", {"epoch": range(6), "phase": [*"aaabbb"]})
+    write("queries/batch.csv", {"path": ["cat/0.jpg"], "label": [""]})
+    Path("set/log.jsonl").write_text("not JSON")
+    assert labels() == sorted(PETS)
+
+
+def test_corrected_labels_win_over_class_folders_with_a_note():
+    write("labels.csv", {"file": in_folders(PETS)[0], "label": ["dog", *PETS[1:]]})
+    assert labels()[0] == "dog" and "disagree on cat/p0.jpg" in listing().notes[0]
+
+
+def test_namesakes_are_told_apart_by_a_column_and_never_stand_in():
+    touch("north/1.jpg", "north/2.jpg", "south/1.jpg")
+    sites = ["north", "south", "north"]
+    write("a.csv", {"site": sites, "file": ["1.jpg", "1.jpg", "2.jpg"], "label": [*"aab"]})
+    assert [Path(image).parent.name for image in listing().images()] == sites
+
+    touch("thumbs/p0.jpg", "thumbs/lost.jpg", "more/late.png")
+    write("a.csv", {"file": [*photos(1), "lost.jpg", "late.jpg"], "label": [*"aab"]})
+    assert [Path(image).parent.name for image in listing().images()] == ["images", "images", "more"]
+
+    write("a.csv", {"file": ["north/1.jpg", "south/2.jpg"], "label": [*"ab"]})
+    assert [Path(image).exists() for image in listing().images()] == [True, False]
+
+
+@pytest.mark.parametrize("folders", [("part_1", "part_2"), ("images", "masks"), ("images",)])
+def test_folders_that_only_store_files_are_no_classes(folders):
+    in_folders(folders)
+    with pytest.raises(UserError, match="holds no labelled images"):
+        listing()
+    assert labels(format="folders") == list(folders)
+
+
+@pytest.mark.parametrize(
+    "folders", [("mask", "no_mask"), ("class_1", "class_2"), ("images", "text")]
+)
+def test_classes_may_be_named_almost_like_storage(folders):
+    in_folders(folders)
+    assert labels() == list(folders)
+
+
+def test_masks_inside_class_folders_are_left_out():
+    kept = ["a/1.png", "a/2_mask.png", "b/images/1.png", "b/images/2.png"]
+    touch(*kept, "a/1_mask.png", "a/1_mask_1.png", "b/masks/1.png")
+    assert listing().table["name"].to_pylist() == kept
+    assert "for the task segmentation (3)" in listing().notes[0]
+
+
+def test_classes_that_differ_in_case_are_one():
+    in_folders(["train/car", "train/car", "train/bus", "val/Car", "val/bus"])
+    assert set(labels()) == {"bus", "car"} and "Car as car" in listing().notes[0]
+    assert labels(labels="tags")[0] == ["bus"]
+
+
+def test_a_list_gives_the_classes_of_one_split():
+    in_folders(["train/n1/images", "train/n2/images", "val/images", "val/images"])
+    Path("set/val/val_annotations.txt").write_text("p2.jpg\tn2\t0\t9\np3.jpg\tn1\t0\t9\n")
+    found = listing()
+    assert found.table["label"].to_pylist() == ["n1", "n2", "n2", "n1"]
+    assert found.table["split"].to_pylist()[2:] == ["val", "val"]
+    assert len(found.used_files()) == 5 and found.notes == []
+
+
+def test_parquet_with_named_tags_and_images_that_are_only_linked():
+    a, b = photos(2)
+    images = [{"bytes": None, "path": f"/old/{a}"}, {"bytes": b"x", "path": "c"}]
+    images.append({"bytes": None, "path": f"images/{b}"})
+    about = {"info": {"features": {"labels": {"feature": {"names": ["sea", "NA"]}}}}}
+    columns = {"image": images, "labels": [[1, 0], [], [0]]}
+    pq.write_table(pa.table(columns, metadata={"huggingface": json.dumps(about)}), "set/a.parquet")
+    found, files = listing(), [str(Path("set/images", name).resolve()) for name in (a, b)]
+    assert found.table["label"].to_pylist() == [["NA", "sea"], [], ["sea"]]
+    assert list(found.images()) == [files[0], b"x", files[1]] and found.used_files() > set(files)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"fine": [0, 1], "coarse": ["a", "b"]}, "fine: 0, 1\n  coarse: a, b"),
+        ({"annotation": [b"x", b"y"]}, "the task segmentation"),
+        ({"objects": [{"bbox": [[1, 2, 3, 4]]}] * 2}, "the task detection"),
+    ],
+)
+def test_parquet_without_a_plain_label(columns, message):
+    write("a.parquet", {"image": [b"x", b"y"], **columns})
+    with pytest.raises(UserError, match=message):
+        listing()
+
+
+def test_a_line_that_is_no_object_is_named():
+    photos(1)
+    Path("set/a.jsonl").write_text('{"image": "p0.jpg", "label": 1}\n\n[1]\n')
+    with pytest.raises(UserError, match=r"a\.jsonl:3: each line should be one JSON object"):
+        listing()
