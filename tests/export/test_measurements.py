@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import tifffile
 import timm
 import torch
 from PIL import Image
@@ -59,7 +60,7 @@ def write_scenes(task, bands):
         ("segmentation", 1, LIGHT),
     ],
 )
-def test_a_winner_reads_files_as_its_training_did(task, bands, space):
+def test_a_winner_reads_files_as_its_training_did(task, bands, space, caplog):
     data, file = write_scenes(task, bands)
     budget = {"data.label_budget": 8} if task == "active_learning" else {}
     _, metrics = won("search", task, space, data | budget)
@@ -79,6 +80,11 @@ def test_a_winner_reads_files_as_its_training_did(task, bands, space):
     predictor = load_predictor(folder)
     assert 115 < predictor.read(file).inputs[..., -1].max() < 145
 
+    assert "nearly blank" not in caplog.text
+    Path("celsius.tif").write_bytes(tiff(tifffile.imread(file) / 100 - 273))
+    tunekit.predict("search", "celsius.tif")
+    assert "leaves 1 input nearly blank: celsius.tif" in caplog.text
+
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     assert session.get_inputs()[0].shape[1] == pixels["bands"] == (3 if bands == 1 else bands)
     about = session.get_modelmeta().custom_metadata_map
@@ -89,6 +95,16 @@ def test_a_winner_reads_files_as_its_training_did(task, bands, space):
     elif task == "detection":
         with pytest.raises(ValueError, match="takes 5 bands"):
             load_detector(folder).detect(Image.new("RGB", (9, 9)))
+
+
+def test_other_data_is_scored_by_the_winners_range(caplog):
+    data, _ = write_scenes("classification", 1)
+    won("search", "classification", {}, data)
+    for each in Path("data").rglob("*.tif"):
+        (copy := Path("hotter", *each.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(tiff(tifffile.imread(each) + 9000))
+    assert tunekit.evaluate("search", data="hotter").metrics["acc1"] == 0.5
+    assert "leaves 12 images nearly blank" in caplog.text
 
 
 @pytest.mark.slow

@@ -237,10 +237,10 @@ def test_files_that_were_added_to_predictions_or_edited_are_never_lost(winner, n
 def test_a_folders_files_of_other_types_are_counted(winner, caplog):
     won = winner("classification")
     Path("new").mkdir()
-    for name in ("a.PNG", "b.heic", "c.HEIC", "d", ".DS_Store"):
+    for name in ("a.PNG", "b.cr2", "c.CR2", "d", ".DS_Store"):
         shutil.copy(won.files[0], f"new/{name}")
     assert tunekit.predict(won.folder, "new").count == 1
-    assert "other types: .heic (2), no suffix (1)\n" in caplog.text
+    assert "other types: .cr2 (2), no suffix (1)\n" in caplog.text
 
 
 def test_coco_results_load_in_pycocotools(winner):

@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 Range = tuple[tuple[float, ...], tuple[float, ...]]
 """The lowest values and the highest values. Each has one for all bands, or one for each band."""
 
+LEAST_LEVELS = 8
+"""An image that spans fewer of the 256 levels counts as nearly blank."""
+
 _MEASURED_SIDE = 256
 _ODD_PIXELS, _ODD_IMAGES = 0.002, 0.01
 _USUAL_TOPS = (1.0, 255.0, 65535.0)

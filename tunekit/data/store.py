@@ -35,7 +35,7 @@ from tunekit.data.files import is_pipe, printable
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.parallel import map_ahead
 from tunekit.data.pixels import PixelFormat, count_bands, image_file, libraries_for, read_values
-from tunekit.data.scaling import Range, common_range, extremes
+from tunekit.data.scaling import LEAST_LEVELS, Range, common_range, extremes
 from tunekit.data.splits import Rows
 from tunekit.errors import UserError
 from tunekit.progress import with_progress
@@ -48,7 +48,6 @@ _VERSION = 3
 _FILE = "images.arrow"
 _BATCH_ROWS = 256
 _SAMPLED_ROWS = 48
-_LEAST_LEVELS = 8
 _ROWS_WORTH_PROCESSES = 10_000
 
 _SCHEMA = pa.schema(
@@ -143,7 +142,7 @@ class ImageStore:
             return 0
         low, high, ends = np.array(self.pixels.low), np.array(self.pixels.high), np.array(ranges)
         shown, own = np.ptp(ends.clip(low, high), axis=1), np.ptp(ends, axis=1)
-        is_flat = ~(shown * 255 >= _LEAST_LEVELS * (high - low)).any(axis=1)
+        is_flat = ~(shown * 255 >= LEAST_LEVELS * (high - low)).any(axis=1)
         return int((is_flat & (own > 0).any(axis=1)).sum())
 
     def digests(self) -> NDArray[np.int64]:

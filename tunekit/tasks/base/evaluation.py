@@ -118,8 +118,9 @@ class BaseEvaluator(ABC, Generic[P]):
         """Return the rows that the search validated on, unless its data has changed."""
         if dataset.publish().fingerprint != self.config["data"]:
             raise UserError(
-                "the data has changed since the search, so its validation split is no longer "
-                "known; give other labelled data with --data"
+                "the data has changed since the search, or this version of tunekit reads it "
+                "differently, so its validation split is no longer known; "
+                "give other labelled data with --data"
             )
         return limit_splits(dataset.splits, getattr(self.request.data, "val_limit", None))["val"]
 
@@ -151,7 +152,10 @@ class ImageEvaluator(BaseEvaluator[IP], Generic[IP, D]):
     def run(self) -> Evaluation:
         data, seed, side = self.request.data, self.request.seed, self.config["decoded_side"]
         if seed is None:
-            dataset = with_pixels(self.read_dataset(data, side), self.predictor.pixels)
+            found = self.read_dataset(data, side)
+            dataset = with_pixels(found, self.predictor.pixels)
+            for note in dataset.notes[len(found.notes) :]:
+                logger.warning("%s", note)
             return self.score(dataset, self.requested_rows(dataset.splits))
         dataset = self.task.open_dataset(data, side, seed, cache_folder())
         dataset = with_pixels(dataset, self.predictor.pixels)

@@ -1,6 +1,7 @@
 """The base of `tunekit predict`: read the inputs, run a winner on them, and write its answers."""
 
 import csv
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from tunekit.data.decoding import IMAGE_SUFFIXES, MissingLibrary, TooManyPixels
 from tunekit.data.files import some
 from tunekit.data.parallel import map_ahead
 from tunekit.data.pixels import read_picture
+from tunekit.data.scaling import LEAST_LEVELS
 from tunekit.data.sheets import path_cell
 from tunekit.data.store import why_unreadable
 from tunekit.errors import UserError
@@ -25,6 +27,8 @@ from tunekit.tasks.base.prediction_files import Input, find_inputs
 
 if TYPE_CHECKING:  # It loads torch, for which a mistake in the arguments need not wait.
     from tunekit.export.predictor import BasePredictor, Item
+
+logger = logging.getLogger(__name__)
 
 PICTURE_SIDE = 1024
 """The longer side of a picture of one input, in pixels."""
@@ -75,6 +79,7 @@ class BaseWriter(ABC, Generic[P]):
         self.predictor, self.request = predictor, request
         self.config = predictor.config
         self._tables: dict[str, Any] = {}
+        self._blank: list[str] = []
 
     @abstractmethod
     def write(self, source: Input, answer: Any) -> None:
@@ -120,6 +125,13 @@ class BaseWriter(ABC, Generic[P]):
         if not self.request.done:
             reasons = [f"{name} ({reason})" for name, reason in self.request.skipped.items()]
             raise UserError(f"no input could be used: {some(reasons)}")
+        if self._blank:
+            logger.warning(
+                "The winner's range (%s) leaves %s nearly blank: %s",
+                self.predictor.pixels.describe(),
+                counted(len(self._blank), "input"),
+                some(self._blank),
+            )
         return self.finish()
 
     def _answers(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Any]]:
@@ -127,6 +139,8 @@ class BaseWriter(ABC, Generic[P]):
         size = self.predictor.chunk_size
         chunks = [inputs[start : start + size] for start in range(0, len(inputs), size)]
         for items in map_ahead(self._read_chunk, chunks, min(_MOST_READERS, pa.cpu_count())):
+            if self.predictor.pixels.low:
+                self._blank += [source.name for source, item in items.items() if _is_blank(item)]
             yield from self._predict_chunk(items)
 
     def _read_chunk(self, chunk: Sequence[Input]) -> dict[Input, "Item"]:
@@ -147,6 +161,11 @@ class BaseWriter(ABC, Generic[P]):
                 self.request.skipped[next(iter(items)).name] = reason_for(error)
                 return []
         return [each for key, item in items.items() for each in self._predict_chunk({key: item})]
+
+
+def _is_blank(item: "Item") -> bool:
+    bands = item.inputs.flatten(end_dim=-2)
+    return bool((bands.amax(dim=0) - bands.amin(dim=0)).max() < LEAST_LEVELS)
 
 
 def picture_of(source: Input) -> Image.Image:
