@@ -167,6 +167,12 @@ def test_the_spec_overrules_what_is_guessed():
         labels(labels="classes")
 
 
+def test_flags_beside_a_measurement_are_not_taken_for_the_labels():
+    table(eyes=[1, 0, 1], face=[1, 1, 0], popularity=[0.31, 0.7, 0.12])
+    with pytest.raises(UserError, match=r"face: 1, 0\n  popularity: 0\.31"):
+        listing()
+
+
 def test_a_stray_cell_among_flags_is_named():
     table(cat=[1, 2, *[0] * 10], dog=[0, 1] * 6)
     with pytest.raises(UserError, match="csv:3: '2' in the column 'cat' should be 0 or 1"):
@@ -295,7 +301,9 @@ def test_namesakes_are_told_apart_by_a_column_and_never_stand_in():
     assert [Path(image).exists() for image in listing().images()] == [True, False]
 
 
-@pytest.mark.parametrize("folders", [("part_1", "part_2"), ("images", "masks"), ("images",)])
+@pytest.mark.parametrize(
+    "folders", [("part_1", "part_2"), ("images", "masks"), ("train", "train_masks"), ("images",)]
+)
 def test_folders_that_only_store_files_are_no_classes(folders):
     in_folders(folders)
     with pytest.raises(UserError, match="holds no labelled images"):

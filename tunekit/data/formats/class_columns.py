@@ -14,7 +14,6 @@ from tunekit.data.formats.class_labels import (
     are_measurements,
     as_whole,
     clean_label,
-    refuse_measurements,
 )
 from tunekit.data.formats.reader import ReadOptions
 from tunekit.data.sheets import SPLIT_HEADINGS, heading_words, plain_heading
@@ -111,11 +110,14 @@ class Columns:
         """The heading of the column of labels, or of the first column of flags."""
         return self.table.header[self.flags[0] if self.label is None else self.label]
 
-    def candidates(self) -> list[int]:
-        """Return the columns that could hold labels: flags, and those whose values repeat."""
+    def candidates(self, measured: bool = False) -> list[int]:
+        """Return the columns that could hold labels: flags, and those whose values repeat.
+
+        With `measured`, those of measurements count too.
+        """
         boxes = box_columns(self.table.header)
         others = [column for column in self._others() if not boxes or column not in boxes[1]]
-        return [column for column in others if self._has_flags(column) or self._repeats(column)]
+        return [n for n in others if self._has_flags(n) or self._may_be_target(n, measured)]
 
     def with_labels(self, folders: Sequence[str] = ()) -> tuple["Columns", list[str]]:
         """Return these with the columns of labels, and a note. Raises `UserError` if unclear.
@@ -125,15 +127,13 @@ class Columns:
         folders = folders if len(folders) > 1 else ()
         if self.flags or (self.label is not None and not folders):
             return self, []
-        candidates, others = self.candidates(), self._others()
+        candidates, others = self.candidates(measured=True), self._others()
         flags = tuple(column for column in candidates if self._has_flags(column))
         if not folders and len(flags) == len(candidates) > 1:
             return replace(self, flags=flags), []
-        if not folders and len(others) == 1:
-            sole, texts = replace(self, label=others[0]), self.table.texts(others[0])
-            if candidates:
-                return sole, [f"The labels are in the column '{sole.heading}'"]
-            refuse_measurements(dict.fromkeys(filter(None, texts)), len(texts), sole.heading)
+        if not folders and len(others) == len(candidates) == 1:
+            sole = replace(self, label=others[0])
+            return sole, [f"The labels are in the column '{sole.heading}'"]
         raise UserError(self._which_column(candidates or others, folders))
 
     def like(self, first: "Columns") -> "Columns | None":
@@ -173,7 +173,7 @@ class Columns:
         has_several_rows = len(set(images)) < _FEW_REPEATS * len(images)
         lacks_class = self.label is None and not self.flags
         has_runs = runs is not None and any(re.match(r"\d+ \d+", t) for t in table.texts(runs))
-        has_masks = mask is not None and lacks_class and not self._repeats(mask)
+        has_masks = mask is not None and lacks_class and not self._may_be_target(mask)
         has_boxes = box_columns(header) or position(header, None, ("objects", "boxes", "bboxes"))
         if has_runs or has_masks:
             shapes, task = "run-length encoded masks" if has_runs else "masks", "segmentation"
@@ -191,7 +191,7 @@ class Columns:
         named = enumerate(map(plain_heading, self.table.header))
         return [n for n, name in named if n not in taken and not _BOOKKEEPING.fullmatch(name)]
 
-    def _repeats(self, column: int) -> bool:
+    def _may_be_target(self, column: int, measured: bool = False) -> bool:
         heading, texts = self.table.header[column], self.table.texts(column)
         words, different = heading_words(heading), set(texts)
         is_called_label = not set(words).isdisjoint(LABEL_HEADINGS)
@@ -199,7 +199,7 @@ class Columns:
             return False
         has_lists = any(isinstance(cell, tuple) for cell in self.table.cells(column))
         repeats = 1 < len(different) <= max(3, 0.75 * len(texts)) or has_lists or is_called_label
-        return repeats and not are_measurements(different - {""}, len(texts), heading)
+        return measured if are_measurements(different - {""}, len(texts), heading) else repeats
 
     def _has_flags(self, column: int) -> bool:
         """Whether a column says yes or no. A stray cell is left for `_flags` to point out."""

@@ -28,8 +28,13 @@ _IMAGES = re.compile(
     r"(?i)((train|val|test)[a-z]*[-_ ])?(jpeg)?(images?|imgs?)(tr|[-_ ]?(train|val|test)[a-z]*)?"
     r"|leftimg8bit"
 )
+_INPUTS = re.compile(
+    r"(?i)(.*[-_ ])?(images?|photos|inputs?|originals?|frames|scans|rgb|train|data)"
+)
+"""Beside nothing but masks, these are names of folders of images too."""
 _MASKS = re.compile(
-    r"(?i)(.*[-_ ])?(masks?|labels|annotations?|seg\w*|ground.?truths?|gt\w*|trimaps)"
+    r"(?i)(.*[-_ ])?(masks?|labels|annotations?|segs?|segmentation\w*|ground.?truths?|gt(fine)?|"
+    r"trimaps)"
 )
 _MASK_OF = re.compile(r"(?i)(.+)[-_ .](mask|seg|segmentation|gt)([-_]?\d+)?\.\w+")
 
@@ -211,8 +216,10 @@ def _only_store(folders: list[Path]) -> bool:
     holders = [folder for folder in folders if _IMAGES.fullmatch(folder.name)]
     if len(names) == 1:  # Class folders may lie inside, which a later error points out.
         return any(all(split_within(f.name) for f in subfolders(holder)) for holder in holders)
-    others = names - {folder.name for folder in holders}
-    return bool(holders) and (not others or any(map(_MASKS.fullmatch, others)))
+    masks = set(filter(_MASKS.fullmatch, names))
+    if masks and masks != names and (holders or all(map(_INPUTS.fullmatch, names - masks))):
+        return True
+    return len(holders) == len(folders) > 0
 
 
 def _masks_among(files: list[str], top: Path) -> set[str]:

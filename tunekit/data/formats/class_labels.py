@@ -113,8 +113,7 @@ def are_measurements(texts: Collection[str], rows: int, heading: str) -> bool:
     return any(map(_MEASURES.fullmatch, words)) or (are_unique and not _count_up(numbers))
 
 
-def refuse_measurements(texts: Collection[str], rows: int, heading: str) -> None:
-    """Raise `UserError` if `are_measurements` says that they are."""
+def _refuse_measurements(texts: Collection[str], rows: int, heading: str) -> None:
     if are_measurements(texts, rows, heading):
         raise UserError(
             f"the column '{heading}' holds {len(texts):,} different numbers, such as "
@@ -151,7 +150,7 @@ def _interpreted(
         )
     if not are_tags:
         rows = sum(counts[cell] for cell, label in labels.items() if label in texts)
-        refuse_measurements(texts, rows, heading)
+        _refuse_measurements(texts, rows, heading)
         if len(texts) > _MOST_GRADES and all(map(str.isdecimal, texts)) and not _count_up(texts):
             notes.append(
                 f"Each of the {len(texts):,} numbers in '{heading}' is taken as a class. If they "
@@ -250,7 +249,7 @@ def _without_vectors(labels: dict[Cell, Label], heading: str) -> dict[Cell, Labe
     lists = [label for label in labels.values() if isinstance(label, tuple)]
     items = set(chain(*lists))
     if any(re.fullmatch(r"-?\d+\.\d+", item) for item in items):
-        refuse_measurements(items, len(lists) + sum(map(len, lists)), heading)
+        _refuse_measurements(items, len(lists) + sum(map(len, lists)), heading)
     if items != {"0", "1"} or len(set(map(len, lists))) > 1 or len(lists[0]) < 2:
         return labels
     return labels | {
