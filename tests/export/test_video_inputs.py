@@ -23,7 +23,7 @@ def cut(file, folder):
             frame.to_image().save(f"{folder}/{number}.png")
 
 
-def test_frames_are_scored_as_their_video_is(winner):
+def test_frames_are_scored_as_their_video_is(winner, caplog):
     won = winner("vad")
     for number, file in enumerate(won.files):
         cut(file, f"data/{Path(file).parent.name}/v{number}")
@@ -33,7 +33,7 @@ def test_frames_are_scored_as_their_video_is(winner):
     assert span["path"].startswith("data/anomalous/v")
     assert float(span["start"]) == int(span["first_frame"]) / 25
     found = tunekit.predict(won.folder, "data", out="out")
-    assert found.count == 2 and "still images" in found.skipped["data/photos"]
+    assert found.count == 2 and "data/photos (it seems to hold still images" in caplog.text
 
     shutil.rmtree("data/photos")
     write_files({"events.csv": f"video,start_sec,end_sec\n{span['path']},0.4,0.88"})
@@ -50,6 +50,8 @@ def test_a_photo_is_refused(winner):
     write_photos("photos")
     with pytest.raises(UserError, match=r"0\.jpg \(it is a still image"):
         tunekit.predict(folder, "photos/0.jpg")
+    with pytest.raises(UserError, match=r"photos \(it seems to hold still images"):
+        tunekit.predict(folder, "photos")
     table = pd.DataFrame({"video": [Path("photos/0.jpg").read_bytes()]})
     with pytest.raises(ValueError, match="it is a still image"):
         Model(load_predictor(folder / "winner")).predict(table)

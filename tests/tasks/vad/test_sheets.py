@@ -80,6 +80,7 @@ def test_a_negation_without_its_opposite_is_a_kind_of_anomaly():
         "a.mp4 Fight 00:02 00:04 10s 12.5s",
         "video,start_sec,end_sec,start_frame,end_frame\na,1,2,20,40\na,3,4,100,125",
         "video,label,start,end\na,1,20,40,100,125\nb,0,0,0",
+        'video,length,spans\na,960,"[21, 40, 101, 125]"',
         "video,kind,start,end\na,Fight,21,40\na,Theft,101,125",
         "video,class,t0,t1,t2,t3\na,Fight,21,40,101,125\nb,Normal,-1,-1,-1,-1",
     ],

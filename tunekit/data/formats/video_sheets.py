@@ -143,8 +143,7 @@ class _Columns:
         if self.spans is None:
             return VideoLabels()
         count, rate = _cell(row, self.count), _cell(row, self.rate)
-        is_as_in_ucf = category or (count and any("[" in cell for cell in row.cells))
-        labels = self.spans.read(row, first=1 if is_as_in_ucf else 0)
+        labels = self.spans.read(row, first=1 if category else 0)
         fps = as_number(rate) if rate and labels.times else None
         if fps is not None and not 0 < fps < math.inf:
             raise ValueError(f"a video cannot have {rate} frames in a second")
@@ -180,6 +179,8 @@ def _columns(
     has_flags = is_inverted or any(_flag(value) is not None for value in values)
     if not (spans or has_flags or (class_labels(values) and not _has_bare_spans(rows))):
         return None
+    if spans and not spans.seconds and label is None and any(map(_is_as_in_ucf, rows)):
+        return None
     return _Columns(name, label, has_flags, is_inverted, spans, split, count, rate)
 
 
@@ -198,6 +199,11 @@ def _label_column(
     is_word = any(cell.isalpha() and _flag(cell) is None for cell in first)
     explicit = [place for place in normal if place == after + 1]
     return next(iter(explicit + headed), after + 1 if is_word else None)
+
+
+def _is_as_in_ucf(row: Row) -> bool:
+    """Whether a row is `NAME,FRAMES,[FIRST, LAST]`, which is read as such under any headings."""
+    return _cell(row, 1).isdecimal() and _cell(row, 2).startswith("[")
 
 
 def _has_bare_spans(rows: list[Row]) -> bool:

@@ -20,7 +20,7 @@ from tunekit.data.formats.video_files import VideoFiles, kind_of
 from tunekit.data.formats.video_folders import are_photos, holds_masks
 from tunekit.data.formats.video_frames import USUAL_FPS, VIDEO_SUFFIXES, frames_among, video_of
 from tunekit.data.formats.video_lines import spans_in
-from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called, raw_key, stream_called
+from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called, stream_called
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.predictor import OWN_CODE, Item
@@ -117,15 +117,23 @@ class Writer(BaseWriter[Predictor]):
                 images[Path(source.file).parent].append(source)
             else:
                 files.append(source)
-        taken, folders = {raw_key(source.file) for source in files}, []
+        taken = {
+            place for s in files for place in (Path(s.file).parent, Path(s.file).with_suffix(""))
+        }
+        folders, others = [], {}
         for folder, sources in images.items():
             name, stem = (str(Path(path).parent) for path in (sources[0].name, sources[0].stem))
-            if raw_key(folder.name) in taken:
-                request.skipped[name] = "a video file has the same name"
+            if folder in taken:
+                others[name] = "its images lie beside a video file"
             elif reason := _why_no_video(folder, sources, is_asserted=bool(request.fps)):
-                request.skipped[name] = reason
+                others[name] = reason
             else:
                 folders.append(Input(name, str(folder), folder.name if stem == "." else stem))
+        if not (files or folders):
+            request.skipped.update(others)
+        elif others:
+            reasons = [f"{name} ({reason})" for name, reason in others.items()]
+            logger.warning("Passed over the images in %s", some(reasons, 3))
         if files and request.fps and not folders:
             raise UserError(
                 "--fps is for features and folders of frames; a video has its own times"

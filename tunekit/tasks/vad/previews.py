@@ -43,8 +43,9 @@ def _chosen(entries: Sequence[VideoEntry], anomalous: int, normal: int) -> list[
 def _frame_sheet(entries: Sequence[VideoEntry]) -> Image.Image:
     tiles = [tile for entry in entries for tile in _tiles(entry)]
     images, captions = zip(*tiles, strict=True)
+    height = max(min(_TILE[1], _TILE[0] * image.height // image.width) for image in images)
     title = "A video in each row, with the label of each frame where the data has one"
-    return contact_sheet(title, images, captions, _TILE, _FRAMES)
+    return contact_sheet(title, images, captions, (_TILE[0], max(height, _TILE[1] // 2)), _FRAMES)
 
 
 def _tiles(entry: VideoEntry) -> Iterator[tuple[Image.Image, Caption]]:
@@ -74,7 +75,7 @@ def _frames(entry: VideoEntry) -> Iterator[tuple[Image.Image, str, bool]]:
     [files] = entry.files.values()
     if len(files) > 1:
         for place, is_marked in _places(len(files), entry.spans or ()):
-            yield read_frame(files[int(place)], ""), f"{int(place):,}", is_marked
+            yield read_frame(files[int(place)], ""), f"#{int(place):,}", is_marked
         return
     with open_video(files[0]) as (container, stream):
         frames, seconds = length_of(container, stream)
@@ -103,7 +104,7 @@ def _timelines(entries: Sequence[VideoEntry], root: Path, snippet: int) -> Image
     for place, entry in enumerate(entries, 1):
         axes = figure.add_subplot(rows, _COLUMNS, place, yticks=[])
         label, colour = ("anomalous", BAD) if entry.is_anomalous else ("normal", GOOD)
-        title = f"{entry.name[-40:]} ({label})"
+        title = f"{entry.name.rpartition('/')[2][-40:]} ({label})"
         axes.set_title(title, fontsize=9, color=colour, parse_math=False)
         axes.tick_params(labelsize=8)
         with suppress(UserError):  # Checking the features names what is wrong.
