@@ -224,3 +224,15 @@ def test_a_segmentation_campaign_is_scored_drawn_and_exported():
 def test_what_no_campaign_could_use_is_refused(overrides, message):
     with pytest.raises(SpecError, match=re.escape(message)):
         campaign(overrides)
+
+
+@pytest.mark.parametrize(
+    ("task", "own", "other"), [("classification", "csv", "coco"), ("segmentation", "coco", "csv")]
+)
+def test_the_data_has_the_formats_of_its_own_task(task, own, other):
+    def read(form):
+        return read_spec({"task": "active_learning", "data": {"task": task, "format": form}})
+
+    assert read(own).data.format == own
+    with pytest.raises(SpecError, match=f"{other} is for data.task="):
+        read(other)

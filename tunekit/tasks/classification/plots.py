@@ -119,9 +119,9 @@ def _review_tags(predictions: Iterable[tuple["Tensor", "Tensor"]], tags: Sequenc
 
     def caption(n: int) -> Caption:
         shown = np.flatnonzero(given[n] | true[n])
-        shown = shown[np.argsort(-errors[n, shown], kind="stable")]
+        order = shown[np.argsort(-errors[n, shown], kind="stable")].tolist()
         colours = np.where(given[n], np.where(true[n], GOOD, BAD), "grey").tolist()
-        return tag_lines([(f"{tags[t]} ({probabilities[n, t]:.0%})", colours[t]) for t in shown])
+        return tag_lines([(f"{tags[t]} ({probabilities[n, t]:.0%})", colours[t]) for t in order])
 
     worst = errors.max(axis=1)
     wrong = np.flatnonzero(worst)

@@ -158,8 +158,8 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
         counts = _class_counts(dataset)
         if dataset.has_tags:
             each = dataset.labels[used_rows(dataset.splits)].sum(axis=1)
-            span = f"{each.min()} to {each.max()}, mean {each.mean():.1f}"
-            return {"Tags": by_frequency(dataset.classes, counts), "Tags an image": span}
+            span = f"{each.min()} to {each.max()} tags, mean {each.mean():.1f}"
+            return {"Tags": by_frequency(dataset.classes, counts), "Per image": span}
         remedy = "space.balanced=true and search.metric=macro_f1"
         return {
             "Classes": by_frequency(dataset.classes, counts),
@@ -217,7 +217,10 @@ def _metric_conflicts(spec: Spec, has_tags: bool) -> Conflicts:
     others = _CLASS_METRICS if has_tags else _TAG_METRICS
     reason = "is for tags, and these images have one class each; take acc1 or macro_f1"
     if has_tags:
-        reason = "is for images with one class each, and these have tags; take map or macro_f1"
+        reason = (
+            "is for images with one class each. These are read as having tags, whose scores cannot "
+            "be mixed with those of classes; take map or macro_f1, or add data.labels=classes"
+        )
     key = "objectives" if spec.search.objectives else "metric"
     keys = {each.metric: "constraints" for each in spec.goal.constraints}
     for name, where in (keys | {each.metric: key for each in spec.goal.objectives}).items():
