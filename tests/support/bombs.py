@@ -1,21 +1,24 @@
 """Small files that unpack to gigabytes, and a program that reads them with little memory."""
 
+import gzip
 import io
 import json
 import resource
 import sys
+import tarfile
 import time
 import zipfile
 import zlib
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 
-from support import exports, samples
+from support import drawn, exports, samples
 from support.exports import write
 from support.images import dicom, tiff
 from tunekit.errors import UserError
@@ -117,6 +120,43 @@ def _parquet(rows, image=b"x", label="a"):
 
 
 _WIDE = np.zeros((16, 16), np.uint16)
+
+
+def _nifti(**fields):
+    def read(root):
+        header = nibabel.Nifti1Header()
+        for name, value in ({"vox_offset": 352} | fields).items():
+            header[name] = value
+        root.mkdir()
+        for name in ("a.nii.gz", "a_mask.nii.gz"):
+            (root / name).write_bytes(gzip.compress(header.binaryblock + bytes(10**5)))
+        samples.read_masks(root)
+
+    return read
+
+
+def _drawn(writer, file, old, new):
+    def read(root):
+        exports.edit(writer(root) / file, old, new)
+        samples.read_masks(root)
+
+    return read
+
+
+def _zip(root):
+    with zipfile.ZipFile(file := root.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.jpg", b"")
+        archive.filelist[0].file_size = 10**9
+    samples.read_classes(file)
+
+
+def _tar(root):
+    member = tarfile.TarInfo("a.jpg")
+    member.size = 10**11
+    (file := root.with_suffix(".tgz")).write_bytes(gzip.compress(member.tobuf() + bytes(10**6)))
+    samples.read_classes(file)
+
+
 _NESTED = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 20}">' for n in range(9))
 BOMBS = {
     "image": (_image(lambda: png(12_000)), "past the limit"),
@@ -138,6 +178,12 @@ BOMBS = {
     "npz": (_archive((900, 1000, 1000)), "past the limit"),
     "npz of long texts": (_archive((9, 9, 9), "S9999999"), "past the limit"),
     "npz in bzip2": (_archive((9, 9, 9), "u1", zipfile.ZIP_BZIP2), "not compressed as NumPy"),
+    "nifti": (_nifti(dim=[3, 900, 1000, 1000, 1, 1, 1, 1]), "past the limit"),
+    "nifti with a long header": (_nifti(vox_offset=2**31), "past the limit"),
+    "zip": (_zip, "past the limit"),
+    "tar": (_tar, "past the limit"),
+    "runs": (_drawn(drawn.cvat, "annotations.xml", 'width="28"', 'width="9e6"'), "past the limit"),
+    "a frame": (_drawn(drawn.labelme, "val/d.json", ": 80", ": 9000000"), "past the limit"),
     "nested entities": (_entities(f'<!ENTITY e0 "ha">{_NESTED}'), "XML entities"),
     "an entity that is a file": (_entities('<!ENTITY e9 SYSTEM "b.xml">'), "XML entities"),
     "nested aliases": (_yolo(f"{_LAUGHS}names: *a40\nnames: *a40"), "aliases expanded"),

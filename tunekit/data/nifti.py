@@ -12,8 +12,9 @@ from tunekit.data.decoding import MAX_PIXELS, Source, TooManyPixels, first_bytes
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
+_LONGEST_HEADER = 64 << 20
 _GZIP = b"\x1f\x8b"
-_HEADER_CLASSES = {348: "Nifti1Image", 540: "Nifti2Image"}
+_CLASSES = {348: "Nifti1Image", 540: "Nifti2Image"}
 """Each version of the format starts with the size of its header."""
 
 
@@ -45,12 +46,17 @@ def _opened(source: Source) -> Any:
     content = source if isinstance(source, bytes) else Path(source).read_bytes()
     plain = io.BytesIO(content)
     stream = gzip.GzipFile(fileobj=plain) if content.startswith(_GZIP) else plain
-    if (name := _class_for(stream.read(4))) is None:
+    start = stream.read(max(_CLASSES))
+    if (name := _class_for(start[:4])) is None:
         raise ValueError("it is not a NIfTI file")
+    kind = getattr(import_library("nibabel"), name)
+    header = kind.header_class(start[: kind.header_class.sizeof_hdr])
+    if not 0 < header["vox_offset"] <= _LONGEST_HEADER:  # nibabel reads all that lies before it.
+        raise ValueError(f"its header is empty, or past the limit of {_LONGEST_HEADER >> 20} MiB")
     stream.seek(0)
-    return getattr(import_library("nibabel"), name).from_stream(stream)
+    return kind.from_stream(stream)
 
 
 def _class_for(start: bytes) -> str | None:
     sizes = int.from_bytes(start, "little"), int.from_bytes(start, "big")
-    return _HEADER_CLASSES.get(min(sizes))
+    return _CLASSES.get(min(sizes))
