@@ -367,6 +367,12 @@ def test_parquet_without_a_plain_label(columns, message):
         listing()
 
 
+def test_a_parquet_split_without_labels_is_passed_over():
+    write("test.parquet", {"image": [b"t"]})
+    write("train.parquet", {"image": [b"x", b"y"], "breed": PETS[:2]})
+    assert labels() == PETS[:2] and list(listing().images()) == [b"x", b"y"]
+
+
 def test_a_line_that_is_no_object_is_named():
     photos(1)
     Path("set/a.jsonl").write_text('{"image": "p0.jpg", "label": 1}\n\n[1]\n')

@@ -87,7 +87,13 @@ class _Shard:
         for row, image in enumerate(self._images()):
             yield self.links.get(row) or (image if isinstance(image, bytes) else b"")
 
-    def class_names(self, column: str) -> list[str]:
+    def class_order(self) -> list[str]:
+        """Return the stored names of the column of labels, or of any column if none is usual."""
+        label, names = self.columns.label, self.schema.names
+        columns = names if label is None else [names[label]]
+        return [name for column in columns for name in self._class_names(column)]
+
+    def _class_names(self, column: str) -> list[str]:
         """Return the names that the `datasets` library has stored for a column's numbers."""
         try:
             feature = json.loads(self.schema.metadata[b"huggingface"])["info"]["features"][column]
@@ -108,7 +114,7 @@ class _Shard:
         values = values_of(self.file, field.name)
         if _is_embedded(field.type) or (pa.types.is_nested(field.type) and not is_list(field.type)):
             return [None for _ in values]
-        if classes := self.class_names(field.name):
+        if classes := self._class_names(field.name):
             return [_named(self._place(row), value, classes) for row, value in enumerate(values)]
         return list(map(as_cell, values))
 
@@ -142,9 +148,8 @@ class ParquetReader(Reader):
             more.append(f"Passed over {len(listed) - len(kept):,} rows that have no label")
         keys = [image for part in parts for image in part.images]
         linked = [key for row in kept if isinstance(key := keys[row], str)]
-        classes = shards[0].class_names(shards[0].columns.with_labels()[0].heading)
         return ImageListing(
-            table=to_table(kept.values(), classes, has_tags(kept.values())),
+            table=to_table(kept.values(), shards[0].class_order(), has_tags(kept.values())),
             files=[*files, *linked],
             images=partial(_images, shards, set(kept)),
             notes=notes + more,
