@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.samples import used_files
 
 from tunekit.data.formats.reader import CLASSES
 from tunekit.data.formats.registry import list_samples
@@ -233,7 +234,7 @@ def test_a_table_wins_over_the_folders_that_store_its_images(name, folders):
     stems = [Path(each).stem for each in names]
     write(name, {"image_id": stems, "label": PETS})
     assert labels() == PETS
-    assert listing().used_files() == {str(Path("set", each).resolve()) for each in [name, *paths]}
+    assert used_files(listing()) == {str(Path("set", each).resolve()) for each in [name, *paths]}
     write(name, {"lesion_id": [*"aabbcc"], "scan": stems, "dx": PETS, "sex": [*"mmfmff"]})
     with pytest.raises(UserError, match=r"label_column=NAME.*:\n  dx: cat, dog\n  sex: m, f$"):
         listing()
@@ -338,7 +339,7 @@ def test_a_list_gives_the_classes_of_one_split():
     found = listing()
     assert found.table["label"].to_pylist() == ["n1", "n2", "n2", "n1"]
     assert found.table["split"].to_pylist()[2:] == ["val", "val"]
-    assert len(found.used_files()) == 5 and found.notes == []
+    assert len(used_files(found)) == 5 and found.notes == []
 
 
 def test_parquet_with_named_tags_and_images_that_are_only_linked():
@@ -350,7 +351,7 @@ def test_parquet_with_named_tags_and_images_that_are_only_linked():
     pq.write_table(pa.table(columns, metadata={"huggingface": json.dumps(about)}), "set/a.parquet")
     found, files = listing(), [str(Path("set/images", name).resolve()) for name in (a, b)]
     assert found.table["label"].to_pylist() == [["NA", "sea"], [], ["sea"]]
-    assert list(found.images()) == [files[0], b"x", files[1]] and found.used_files() > set(files)
+    assert list(found.images()) == [files[0], b"x", files[1]] and used_files(found) > set(files)
 
 
 @pytest.mark.parametrize(

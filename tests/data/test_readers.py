@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import drawn, exports, samples
 from support.exports import write
+from support.samples import used_files
 from support.videos import write_video
 
 from tunekit.data.formats.listing import ImageListing
@@ -22,6 +23,7 @@ from tunekit.data.formats.reader import (
     ReadRequest,
 )
 from tunekit.data.formats.registry import READERS, list_samples
+from tunekit.data.inventory import take_inventory
 from tunekit.data.splits import SPLITS
 from tunekit.errors import UserError
 from tunekit.tasks.classification.settings import ClassificationData
@@ -142,7 +144,7 @@ def test_the_right_reader_is_chosen(name, kind, root):
     own, chosen = listed(kind, root, format=name), listed(kind, root)
     assert chosen.origin == (root, name)
     assert chosen.table.equals(own.table, check_metadata=True)
-    assert chosen.used_files() == own.used_files()
+    assert take_inventory(chosen) == take_inventory(own)
 
 
 @each_example
@@ -163,7 +165,7 @@ def test_the_used_files_are_those_of_the_data_set_and_no_others(name, kind, root
     own = files_in(root)
     for stray in ("README.txt", "notes/about.json", "notes/plan.pdf"):
         write(root / stray, "{}")
-    assert listed(kind, root).used_files() == own
+    assert used_files(listed(kind, root)) == own
 
 
 @each_example
@@ -189,7 +191,7 @@ def test_data_in_two_formats_of_one_priority_needs_the_format_named(tmp_path):
     root = exports.voc(exports.coco(tmp_path / "data"))
     with pytest.raises(UserError, match=r"has boxes as coco \(.*\) and as voc \(.*data.format"):
         listed(BOXES, root)
-    assert all("VOCdevkit" in file for file in listed(BOXES, root, format="voc").used_files())
+    assert all("VOCdevkit" in file for file in used_files(listed(BOXES, root, format="voc")))
     with pytest.raises(UserError, match=r"data.format is yolo, but .* holds no such data"):
         listed(BOXES, root, format="yolo")
 

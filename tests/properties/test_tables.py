@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, parquet_bombs
 from support.mutations import mutate
 
-from tunekit.data.formats.parquet_pages import pages
+from tunekit.data.formats.classes.parquet_pages import pages
 from tunekit.data.formats.reader import CLASSES
 from tunekit.data.formats.registry import list_samples
 from tunekit.tasks.classification.settings import ClassificationData

@@ -11,7 +11,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunekit.data.formats.parquet import ParquetReader
+from tunekit.data.formats.classes.parquet import ParquetReader
 from tunekit.data.formats.reader import CLASSES, ReadOptions, ReadRequest
 from tunekit.errors import UserError
 

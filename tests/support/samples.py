@@ -1,6 +1,7 @@
 """A small valid data set in each format that users bring, with the function that reads it."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +175,7 @@ SAMPLES = {
     "video features": (video_features, videos.read),
     "batches": (batches, read_batches),
 }
+
+
+def used_files(listing):
+    return set(map(os.path.normpath, [*listing.files, *listing.label_files]))

@@ -21,7 +21,7 @@ from tunekit.data.cache import (
 )
 from tunekit.data.formats.array_files import VOLUME_KEYS, read_array
 from tunekit.data.formats.listing import MaskListing
-from tunekit.data.formats.mask_files import MaskSource
+from tunekit.data.formats.masks.files import MaskSource
 from tunekit.data.parallel import map_ahead
 from tunekit.data.splits import Rows
 from tunekit.data.store import pixel_digest, why_unreadable

@@ -61,12 +61,13 @@ def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirE
 
 
 def _each_image_once(entries: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
-    """Leave out contact sheets, and each HEIC or DICOM file that has a converted copy beside it."""
+    """Leave out each HEIC or DICOM file that has a converted copy beside it, and our previews."""
     names = [entry.name.lower() for entry in entries]
     copies = {name.rpartition(".")[0] for name in names if name.endswith(_CONVERTED)}
     for entry, name in zip(entries, names, strict=True):
         has_copy = name.endswith(_ORIGINALS) and name.rpartition(".")[0] in copies
-        if not has_copy and not name.endswith(".preview.png"):
+        is_preview = name.endswith(".preview.png") and Path(entry).parent.name == "runs"
+        if not has_copy and not is_preview:
             yield entry
 
 

@@ -11,7 +11,7 @@ from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import printable, shown, some, walk
 from tunekit.data.formats.listing import Listing
 from tunekit.data.formats.tree import ARRAY_SUFFIXES
-from tunekit.data.formats.video_frames import VIDEO_SUFFIXES
+from tunekit.data.formats.videos.frames import VIDEO_SUFFIXES
 from tunekit.plurals import counted
 
 _UNUSED = "Unused"

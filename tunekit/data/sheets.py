@@ -20,8 +20,10 @@ SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 
 SHEET_SUFFIXES = (".csv", ".tsv")
 
+TITLE_ROWS = 20
+"""A header may lie below fewer rows than this."""
+
 _DELIMITERS = ",;\t|"
-_TITLE_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def read_sheet(file: Path, starts_table: Callable[[list[str]], bool]) -> list[Ro
     """
     text = read_text(file, "CSV UTF-8")
     for delimiter in _DELIMITERS:
-        for skipped, row in enumerate(islice(_rows(file, text, delimiter), _TITLE_ROWS)):
+        for skipped, row in enumerate(islice(_rows(file, text, delimiter), TITLE_ROWS)):
             if starts_table(row.cells):
                 return list(islice(_rows(file, text, delimiter), skipped, None))
     return []
@@ -52,7 +54,7 @@ def read_rows(file: Path) -> Iterator[Row]:
     text = read_text(file, "CSV UTF-8")
 
     def evenness(delimiter: str) -> int:
-        start = islice(_rows(file, text, delimiter), 2 * _TITLE_ROWS)
+        start = islice(_rows(file, text, delimiter), 2 * TITLE_ROWS)
         widths = Counter(len(row.cells) for row in start if len(row.cells) > 1)
         return max(widths.values(), default=0)
 

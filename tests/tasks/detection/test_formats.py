@@ -17,7 +17,7 @@ from support.exports import (
 )
 
 from tunekit.data.cache import cache_folder
-from tunekit.data.formats.shapes import CROWD, DIFFICULT, PLAIN
+from tunekit.data.formats.shapes.geometry import CROWD, DIFFICULT, PLAIN
 from tunekit.errors import UserError
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.detection.task import TASK

@@ -3,7 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tunekit.data.formats.shapes import CROWD, DIFFICULT, PLAIN
+from tunekit.data.formats.shapes.geometry import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.boxes import Truth
 from tunekit.tasks.detection.metrics import Found, Matching, average_precisions, errors, precisions
 

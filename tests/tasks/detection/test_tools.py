@@ -22,7 +22,7 @@ from support.exports import (
 )
 from support.samples import read_boxes
 
-from tunekit.data.formats.shapes import CROWD, PLAIN
+from tunekit.data.formats.shapes.geometry import CROWD, PLAIN
 from tunekit.errors import UserError
 
 ROOT = Path("data")
@@ -161,6 +161,8 @@ def test_a_frame_with_its_sides_swapped_turns_the_boxes_of_that_photo_alone():
     [
         ("x,y,w,h", "8,5,24,20"),
         ("x_center,y_center,width,height", "0.25,0.3,0.3,0.4"),
+        ("x,y,w,h", "20,15,24,20"),
+        ("x,y,w,h", "0.25,0.3,0.3,0.4"),
         ("XMin,XMax,YMin,YMax", "0.1,0.4,0.1,0.5"),
         ("bbox", '"[8, 5, 24, 20]"'),
         ("bbox", '"[8, 5, 32, 25]"'),
@@ -175,8 +177,12 @@ def test_a_sheet_is_read_by_its_headings_or_else_by_where_the_objects_are(header
 
 
 def test_a_column_of_classes_may_have_any_heading():
-    edit(drawn.box_sheet(ROOT) / "boxes.csv", "class", "animal")
+    edit(file := drawn.box_sheet(ROOT) / "boxes.csv", "class", "animal")
     assert scenes_of(read()) == SCENES
+    write(
+        file, file.read_text().replace("cat", "1").replace("dog", "2").replace("animal", "cls_id")
+    )
+    assert read().classes == ["1", "2"]
 
 
 def test_a_list_of_four_numbers_that_nothing_explains_is_asked_about():

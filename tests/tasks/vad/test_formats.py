@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.videos import read, write_files
 
-from tunekit.data.formats.video_lines import VideoLabels, read_rest
+from tunekit.data.formats.videos.lines import VideoLabels, read_rest
 from tunekit.errors import UserError
 
 PLAIN = {f"{kind}/{n}.npy": (6, 4) for kind in ("normal", "anomalous") for n in range(3)}

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 from support.building import PARTS
+from support.samples import used_files
 from support.videos import listed, read, write_files, write_frames, write_photos, write_video
 
-from tunekit.data.formats.video_frames import frames_among
+from tunekit.data.formats.videos.frames import frames_among
 from tunekit.errors import UserError
 from tunekit.tasks.vad.plots import preview
 from tunekit.tasks.vad.task import TASK
@@ -58,7 +59,7 @@ def test_folders_of_frames_are_videos_and_their_masks_labels(pedestrians):
     assert (test.name, test.frames, test.spans) == ("Test/Test001", 12, ((8, 12),))
     assert (test.streams["rgb"][:, 0].mean(axis=1) > 0.6).tolist() == [False, False, True]
     assert len(dataset.clips) == 5 and test.seconds() is None and not dataset.notes
-    assert dataset.listing.used_files() == set(map(str, Path("data").resolve().rglob("*.*")))
+    assert used_files(dataset.listing) == set(map(str, Path("data").resolve().rglob("*.*")))
     assert "53 .tif, 12 .bmp" in str(TASK.describe(dataset))
     assert ImageColor.getrgb(BAD) in {colour for _, colour in preview(dataset).getcolors(10**6)}
     write_frames("data/Test/Test001", [90], "{}.tif", 5)

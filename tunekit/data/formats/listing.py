@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tunekit.data.decoding import Source
 from tunekit.data.files import printable
-from tunekit.data.formats.mask_files import MaskSource
+from tunekit.data.formats.masks.files import MaskSource
 from tunekit.data.formats.tree import folder_of
 from tunekit.data.splits import group_finder
 
@@ -38,10 +38,6 @@ class Listing:
     """What the user should know about how the data was read."""
     origin: tuple[Path, str] | None = None
     """The folder or file that was read, and its format in words. `list_samples` sets it."""
-
-    def used_files(self) -> set[str]:
-        """Return the normalised paths of all the files that the reader used."""
-        return set(map(os.path.normpath, [*self.files, *self.label_files]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,18 +7,12 @@ from typing import Any
 
 from tunekit.data.archives import ARCHIVE_SUFFIXES, is_archive, unpacked
 from tunekit.data.cache import cache_folder
+from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import Unreadable, reading, shown, walk
-from tunekit.data.formats.class_csv import CsvReader
-from tunekit.data.formats.class_folders import ClassFoldersReader
-from tunekit.data.formats.coco import CocoReader
-from tunekit.data.formats.createml import CreateMlReader
-from tunekit.data.formats.cvat import CvatReader
-from tunekit.data.formats.dota import DotaReader
-from tunekit.data.formats.label_studio import LabelStudioReader
-from tunekit.data.formats.labelme import LabelMeReader
-from tunekit.data.formats.mask_pairs import MaskPairsReader
-from tunekit.data.formats.object_masks import ObjectMasksReader
-from tunekit.data.formats.parquet import ParquetReader
+from tunekit.data.formats.classes.csv import CsvReader
+from tunekit.data.formats.classes.folders import ClassFoldersReader
+from tunekit.data.formats.classes.parquet import ParquetReader
+from tunekit.data.formats.masks.pairs import MaskPairsReader
 from tunekit.data.formats.reader import (
     ANOMALIES,
     BOXES,
@@ -30,10 +24,17 @@ from tunekit.data.formats.reader import (
     ReadOptions,
     ReadRequest,
 )
-from tunekit.data.formats.shape_sheets import BoxSheetReader, RleSheetReader
-from tunekit.data.formats.videos import FeaturesReader, VideosReader
-from tunekit.data.formats.voc import VocReader
-from tunekit.data.formats.yolo import BareYoloReader, YoloReader
+from tunekit.data.formats.shapes.coco import CocoReader
+from tunekit.data.formats.shapes.createml import CreateMlReader
+from tunekit.data.formats.shapes.csv import BoxCsvReader, RleCsvReader
+from tunekit.data.formats.shapes.cvat import CvatReader
+from tunekit.data.formats.shapes.dota import DotaReader
+from tunekit.data.formats.shapes.label_studio import LabelStudioReader
+from tunekit.data.formats.shapes.labelme import LabelMeReader
+from tunekit.data.formats.shapes.object_masks import ObjectMasksReader
+from tunekit.data.formats.shapes.voc import VocReader
+from tunekit.data.formats.shapes.yolo import BareYoloReader, YoloReader
+from tunekit.data.formats.videos.readers import FeaturesReader, VideosReader
 from tunekit.data.inventory import by_type
 from tunekit.errors import UserError
 from tunekit.spec.sections import DataSettings
@@ -51,8 +52,8 @@ READERS: list[type[Reader]] = [
     LabelStudioReader,
     CreateMlReader,
     DotaReader,
-    BoxSheetReader,
-    RleSheetReader,
+    BoxCsvReader,
+    RleCsvReader,
     ObjectMasksReader,
     MaskPairsReader,
     VideosReader,
@@ -144,5 +145,7 @@ def _other_task(request: ReadRequest) -> str | None:
             if kind != request.kind and (
                 chosen := _choose(ReadRequest(request.path, kind, ReadOptions()))
             ):
+                if kind is ANOMALIES and all(n.lower().endswith(IMAGE_SUFFIXES) for n in chosen[1]):
+                    return None  # Any numbered photos could be frames.
                 return f"{task}, which reads it as {chosen[0].name}"
     return None

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunekit.data.formats.box_table import CORNERS, box_lists
-from tunekit.data.formats.shapes import CROWD, PLAIN
+from tunekit.data.formats.shapes.box_table import CORNERS, box_lists
+from tunekit.data.formats.shapes.geometry import CROWD, PLAIN
 from tunekit.data.splits import Codes, Mask, Rows
 
 if TYPE_CHECKING:  # It loads torch, for which a mistake in the data need not wait.

@@ -13,7 +13,7 @@ from tunekit.data.files import noted, shown
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import BOXES
 from tunekit.data.formats.registry import list_samples
-from tunekit.data.formats.shapes import CROWD, FRACTIONS
+from tunekit.data.formats.shapes.geometry import CROWD, FRACTIONS
 from tunekit.data.inventory import take_inventory
 from tunekit.data.splits import (
     Codes,

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from torchvision.ops import box_iou
 
 from tunekit.contract import Metrics
-from tunekit.data.formats.shapes import CROWD, DIFFICULT, PLAIN
+from tunekit.data.formats.shapes.geometry import CROWD, DIFFICULT, PLAIN
 from tunekit.tasks.detection.boxes import Truth
 
 LEVELS = {0.5: 0, 0.75: 5}

@@ -14,7 +14,7 @@ from torchvision.models import get_model, get_model_weights
 
 from tunekit.contract import Metrics
 from tunekit.data.batches import to_device
-from tunekit.data.formats.shapes import PLAIN
+from tunekit.data.formats.shapes.geometry import PLAIN
 from tunekit.data.splits import Rows
 from tunekit.export.mlmodel import NUMBER, TEXT, list_of
 from tunekit.export.packaging import ExportInfo, example_image

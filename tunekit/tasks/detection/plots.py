@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tunekit.data.formats.shapes import PLAIN
+from tunekit.data.formats.shapes.geometry import PLAIN
 from tunekit.data.splits import rarest_classes, used_rows
 from tunekit.tasks.base.description import examples
 from tunekit.tasks.dense.plots import PAIRS, TILES, sheet

@@ -10,7 +10,7 @@ import numpy as np
 from tunekit.data.cache import cache_folder
 from tunekit.data.files import some
 from tunekit.data.formats.listing import ImageListing
-from tunekit.data.formats.shapes import CROWD, DIFFICULT
+from tunekit.data.formats.shapes.geometry import CROWD, DIFFICULT
 from tunekit.data.splits import used_rows
 from tunekit.data.store import usual_bands, usual_side
 from tunekit.spec.model import Spec

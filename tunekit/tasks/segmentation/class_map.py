@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tunekit.data.files import some
-from tunekit.data.formats.class_files import as_colour, read_class_file
 from tunekit.data.formats.listing import MaskListing
-from tunekit.data.formats.mask_values import MaskValues, Value
+from tunekit.data.formats.masks.class_files import as_colour, read_class_file
+from tunekit.data.formats.masks.values import MaskValues, Value
 from tunekit.errors import UserError
 from tunekit.spec.document import did_you_mean
 from tunekit.tasks.segmentation.settings import SegmentationData

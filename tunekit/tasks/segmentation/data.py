@@ -14,8 +14,8 @@ from tunekit.data.array_store import MaskStore, VolumeStore
 from tunekit.data.cache import digest
 from tunekit.data.files import printable, reading
 from tunekit.data.formats.listing import MaskListing
-from tunekit.data.formats.mask_files import MAX_VALUES
-from tunekit.data.formats.mask_values import read_values
+from tunekit.data.formats.masks.files import MAX_VALUES
+from tunekit.data.formats.masks.values import mask_values_of
 from tunekit.data.formats.reader import MASKS
 from tunekit.data.formats.registry import list_samples
 from tunekit.data.inventory import take_inventory
@@ -170,7 +170,7 @@ def _classes_of(
 ) -> tuple[ClassMap, NDArray[np.uint8], list[str]]:
     """Return the class map of the masks in `rows`, the data set's `codes`, and notes."""
     table = masks.table.drop_columns("content").take(rows)
-    values = read_values(table, [pairs.masks[row].name for row in rows])
+    values = mask_values_of(table, [pairs.masks[row].name for row in rows])
     with reading(pairs.root):
         class_map, notes = make_class_map(values, data, pairs)
     codes = np.full((len(pairs.masks), MAX_VALUES), VOID, np.uint8)

@@ -16,8 +16,8 @@ from tunekit.data.formats.array_files import map_array
 from tunekit.data.formats.listing import Spans, VideoEntry, VideoListing
 from tunekit.data.formats.reader import ANOMALIES
 from tunekit.data.formats.registry import list_samples
-from tunekit.data.formats.video_folders import PHOTOS
-from tunekit.data.formats.video_lines import spans_around
+from tunekit.data.formats.videos.folders import PHOTOS
+from tunekit.data.formats.videos.lines import spans_around
 from tunekit.data.splits import Codes, Partition, Rows, Splits, partition, split_codes, splits_from
 from tunekit.errors import UserError
 from tunekit.tasks.base.description import leak_notes

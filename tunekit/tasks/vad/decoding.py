@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tunekit.data.decoding import Source, TooManyPixels, open_image
-from tunekit.data.formats.video_frames import (
+from tunekit.data.formats.videos.frames import (
     MAX_FRAME_PIXELS,
     MAX_FRAMES,
     USUAL_FPS,

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from tunekit.data.cache import digest, file_digest, file_stamps, lock_for, staged
 from tunekit.data.files import printable, some
 from tunekit.data.formats.listing import VideoListing
-from tunekit.data.formats.video_frames import video_of
+from tunekit.data.formats.videos.frames import video_of
 from tunekit.data.parallel import map_ahead
 from tunekit.errors import UserError
 from tunekit.progress import with_progress

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 from sklearn.metrics import auc, roc_curve
 
-from tunekit.data.formats.video_lines import spans_in
+from tunekit.data.formats.videos.lines import spans_in
 from tunekit.tasks.vad.data import Dataset
 from tunekit.tasks.vad.metrics import ALARM, Outcome, by_frame, by_video
 from tunekit.tasks.vad.previews import preview_of

@@ -16,11 +16,11 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import some
 from tunekit.data.formats.listing import VideoEntry
-from tunekit.data.formats.video_files import VideoFiles, kind_of
-from tunekit.data.formats.video_folders import are_photos, holds_masks
-from tunekit.data.formats.video_frames import USUAL_FPS, VIDEO_SUFFIXES, frames_among, video_of
-from tunekit.data.formats.video_lines import spans_in
-from tunekit.data.formats.video_names import MEDIA_SUFFIXES, label_called, stream_called
+from tunekit.data.formats.videos.files import VideoFiles, kind_of
+from tunekit.data.formats.videos.folders import are_photos, holds_masks
+from tunekit.data.formats.videos.frames import USUAL_FPS, VIDEO_SUFFIXES, frames_among, video_of
+from tunekit.data.formats.videos.lines import spans_in
+from tunekit.data.formats.videos.names import MEDIA_SUFFIXES, label_called, stream_called
 from tunekit.data.splits import given_splits
 from tunekit.errors import UserError
 from tunekit.export.predictor import OWN_CODE, Item

@@ -19,7 +19,7 @@ from PIL import Image
 from tunekit.data.cache import file_digest
 from tunekit.data.decoding import Source
 from tunekit.data.files import noted, read_json, reading, walk
-from tunekit.data.formats.class_labels import clean_label
+from tunekit.data.formats.classes.labels import clean_label
 from tunekit.data.pixels import read_picture
 from tunekit.data.sheets import path_cell
 from tunekit.errors import UserError

@@ -1,0 +1,1 @@
+"""The readers of a class, or of tags, for each image."""

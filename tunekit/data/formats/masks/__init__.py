@@ -1,0 +1,1 @@
+"""The reader of images and volumes that each have a mask file."""

@@ -1,0 +1,1 @@
+"""The readers of drawn objects, which become boxes or masks."""

@@ -1,0 +1,1 @@
+"""The readers of videos or their features, with labels for anomalies."""
