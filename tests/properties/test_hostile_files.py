@@ -1,16 +1,14 @@
 """Data takes no more than its share of memory, runs no code, and steers no write."""
 
 import json
-import os
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import ROOT, bombs, exports, samples, videos
+from support import bombs, exports, samples, videos
+from support.capped import outcomes_of
 from support.images import picture
 
 from tunekit.adapters.recording import TrialError
@@ -32,10 +30,7 @@ class Trap:
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bombs")
-    env = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "TUNEKIT_CACHE": str(folder / "c")}
-    command = [sys.executable, "-m", "support.bombs"]
-    return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | env))
+    return outcomes_of(bombs, tmp_path_factory.mktemp("bombs"))
 
 
 @pytest.mark.parametrize("name", bombs.BOMBS)

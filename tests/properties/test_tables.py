@@ -2,16 +2,14 @@
 
 import csv
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, parquet_bombs
+from support import parquet_bombs
+from support.capped import outcomes_of
 from support.mutations import mutate
 
 from tunekit.data.formats.classes.parquet_pages import pages
@@ -88,10 +86,8 @@ def test_the_pages_of_a_chunk_add_up_to_it(version, use_dictionary):
     assert len(found) > 2 and sum(page.values for page in found) == 5000 + 70 * use_dictionary
 
 
-def test_parquet_bombs_are_refused_quickly_under_a_memory_cap():
-    env = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
-    command = [sys.executable, "-m", "support.parquet_bombs"]
-    outcomes = json.loads(subprocess.check_output(command, env=env))
+def test_parquet_bombs_are_refused_quickly_under_a_memory_cap(tmp_path):
+    outcomes = outcomes_of(parquet_bombs, tmp_path)
     for name, (_, expected) in parquet_bombs.BOMBS.items():
         message, seconds = outcomes[name]
         assert expected in message and seconds < 1, name

@@ -2,31 +2,25 @@
 
 import gzip
 import io
-import json
-import resource
-import sys
 import tarfile
-import time
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 
 import nibabel
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 
 from support import drawn, exports, samples
+from support.capped import try_capped
 from support.exports import write
 from support.images import dicom, tiff
 from tunekit.errors import UserError
 from tunekit.tasks.classification.data import read_listing
 from tunekit.tasks.classification.settings import ClassificationData
-
-MEMORY = 400 << 20
-"""What reading may add to the process."""
 
 _LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
@@ -195,21 +189,10 @@ BOMBS = {
 }
 
 
-def _outcome(read, root):
-    start = time.process_time()
-    try:
-        read(root)
-        message = "it was read"
-    except (UserError, MemoryError) as error:
-        message = repr(error)
-    return message, time.process_time() - start
-
-
 if __name__ == "__main__":
     pa.set_cpu_count(1)
     samples.parquet(Path("sound").resolve())
     samples.read_classes(Path("sound").resolve())  # Libraries set up their threads and pools.
-    cap = psutil.Process().memory_info().data + MEMORY
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
     roots = (Path(str(number)).resolve() for number in range(len(BOMBS)))
-    json.dump({name: _outcome(read, next(roots)) for name, (read, _) in BOMBS.items()}, sys.stdout)
+    attempts = {name: partial(read, next(roots)) for name, (read, _) in BOMBS.items()}
+    try_capped(attempts, UserError, megabytes=400)

@@ -1,22 +1,16 @@
 """Small Parquet files that unpack to far more, and a program that reads them with little memory."""
 
-import json
-import resource
-import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from support.capped import try_capped
 from tunekit.data.formats.classes.parquet import ParquetReader
 from tunekit.data.formats.reader import CLASSES, ReadOptions, ReadRequest
 from tunekit.errors import UserError
-
-MEMORY = 300 << 20
-"""What reading may add to the process."""
 
 
 def _write(file, image=(b"x",), label=("a",), **options):
@@ -56,13 +50,9 @@ BOMBS = {
 }
 
 
-def _outcome(file):
-    start, reader = time.process_time(), ParquetReader(ReadRequest(file, CLASSES, ReadOptions()))
-    try:
-        message = f"it has {len(list(reader.read(reader.find()).images()))} images"
-    except (UserError, MemoryError) as error:
-        message = repr(error)
-    return message, time.process_time() - start
+def _read(file):
+    reader = ParquetReader(ReadRequest(file, CLASSES, ReadOptions()))
+    return list(reader.read(reader.find()).images())
 
 
 if __name__ == "__main__":
@@ -71,6 +61,4 @@ if __name__ == "__main__":
     for name, file in files.items():
         BOMBS[name][0](file)
     pa.default_memory_pool().release_unused()
-    cap = psutil.Process().memory_info().data + MEMORY
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-    json.dump({name: _outcome(file) for name, file in files.items()}, sys.stdout)
+    try_capped({name: partial(_read, f) for name, f in files.items()}, UserError, megabytes=300)

@@ -1,21 +1,15 @@
 """Small videos that say they are huge, and a program that decodes them with little memory."""
 
-import json
-import resource
 import struct
-import sys
-import time
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 
 import av
-import psutil
 
+from support.capped import try_capped
 from tunekit.tasks.vad.decoding import BrokenVideo, square_frames
-
-MEMORY = 200 << 20
-"""What decoding may add to the process."""
 
 
 def _png(side):
@@ -74,18 +68,11 @@ BOMBS = {
 }
 
 
-def _outcome(video):
-    start = time.process_time()
-    try:
-        message = f"{len(list(square_frames(video, 8, [])))} frames were read"
-    except (BrokenVideo, MemoryError) as error:
-        message = repr(error)
-    return message, time.process_time() - start
+def _decode(video):
+    return list(square_frames(video, 8, []))
 
 
 if __name__ == "__main__":
-    videos = {name: write() for name, (write, _) in BOMBS.items()}
-    _outcome(_file("sound.avi", 8, [8, 8]))  # The libraries set up their threads.
-    cap = psutil.Process().memory_info().data + MEMORY
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-    json.dump({name: _outcome(video) for name, video in videos.items()}, sys.stdout)
+    attempts = {name: partial(_decode, write()) for name, (write, _) in BOMBS.items()}
+    _decode(_file("sound.avi", 8, [8, 8]))  # The libraries set up their threads.
+    try_capped(attempts, BrokenVideo, megabytes=200)

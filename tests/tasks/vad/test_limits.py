@@ -1,12 +1,9 @@
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import ROOT, video_bombs
+from support import video_bombs
+from support.capped import outcomes_of
 from support.videos import listed, write_files, write_frames, write_video
 
 from tunekit.errors import UserError
@@ -16,10 +13,7 @@ from tunekit.tasks.vad.decoding import BrokenVideo, square_frames
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    command = [sys.executable, video_bombs.__file__]
-    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONSAFEPATH": "1"}
-    folder = tmp_path_factory.mktemp("bombs")
-    return json.loads(subprocess.check_output(command, cwd=folder, env=env))
+    return outcomes_of(video_bombs, tmp_path_factory.mktemp("bombs"))
 
 
 @pytest.mark.parametrize("name", video_bombs.BOMBS)
