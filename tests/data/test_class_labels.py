@@ -74,6 +74,9 @@ def labels(**data):
         ["-2", "-1", "0", "1"],
         ["a", "A", "None", "unknown"],
         ["0.5", "1.5", "2.5"] * 2,
+        ["0,5", "1", "1,5"] * 2,
+        ["500", "1,000", "2,000"] * 2,
+        ["(a) cat (small)", "(b) cat (large)"],
         [str(n) for n in range(40)],
     ],
 )
@@ -144,7 +147,7 @@ def test_a_column_for_each_class_or_tag(name, yes, no):
 
 def test_rows_without_a_flag_lack_a_label_if_few_and_a_tag_if_many():
     table(cat=[0, *[1, 0] * 6], dog=[0, *[0, 1] * 6])
-    assert labels() == PETS * 2 and "have no label" in listing().notes[0]
+    assert labels() == PETS * 2 and "have no label" in listing().notes[1]
     table(cat=[0, 1, 0], dog=[0, 0, 1])
     assert labels() == [[], ["cat"], ["dog"]] and "have no tag" in listing().notes[0]
     assert labels(labels="classes") == ["cat", "dog"]
@@ -234,6 +237,7 @@ def test_a_table_wins_over_the_folders_that_store_its_images(name, folders):
     stems = [Path(each).stem for each in names]
     write(name, {"image_id": stems, "label": PETS})
     assert labels() == PETS
+    assert ("not the folders (Leeds, York)" in "".join(listing().notes)) == ("York" in folders)
     assert used_files(listing()) == {str(Path("set", each).resolve()) for each in [name, *paths]}
     write(name, {"lesion_id": [*"aabbcc"], "scan": stems, "dx": PETS, "sex": [*"mmfmff"]})
     with pytest.raises(UserError, match=r"label_column=NAME.*:\n  dx: cat, dog\n  sex: m, f$"):
@@ -254,7 +258,7 @@ def test_a_split_without_labels_is_passed_over():
     assert found.table["label"].to_pylist() == PETS
     assert {Path(image).parent.name for image in found.images()} == {"train_images"}
     write("train.csv", {"code": photos(2, "train_images"), "cat": [1, 0], "dog": [0, 1]})
-    assert labels() == PETS[:2] and "has no labels: test.csv" in listing().notes[0]
+    assert labels() == PETS[:2] and "has no labels: test.csv" in "".join(listing().notes)
 
 
 @pytest.mark.parametrize(
@@ -310,6 +314,28 @@ def test_folders_that_only_store_files_are_no_classes(folders):
     with pytest.raises(UserError, match="holds no labelled images"):
         listing()
     assert labels(format="folders") == list(folders)
+
+
+@pytest.mark.parametrize("folders", [["part_3001", "part_3002"], ["clay_tile_1", "glass_tile_0"]])
+def test_classes_may_be_named_like_parts(folders):
+    in_folders(folders)
+    assert labels() == folders
+
+
+def test_a_folder_of_predators_holds_no_predictions():
+    write("predators/labels.csv", {"image": photos(6, "predators"), "label": PETS})
+    assert labels() == PETS
+
+
+def test_codes_with_a_point_are_classes():
+    table(class_id=(codes := [f"3.{n}" for n in range(1, 20)] * 3))
+    assert labels() == codes
+
+
+def test_the_sex_of_patients_is_not_taken_for_a_tag():
+    table(sex=[0, 1, 1, 0], malignant=[1, 1, 0, 0])
+    with pytest.raises(UserError, match="not clear which column"):
+        listing()
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,7 @@ FORMS = {
     "colour PNG": (bytes(imagecodecs.png_encode(COLOUR)), COLOUR),
     "colour TIFF in LZW": (tiff(COLOUR, photometric="rgb", compression="lzw"), COLOUR),
     "opaque alpha": (tiff(np.dstack([COLOUR, GREY | 65535]), photometric="rgb"), COLOUR),
+    "zero is white": (tiff(GREY[..., 0], photometric="miniswhite"), 65535 - GREY),
     "big-endian": (tiff(GREY[..., 0], byteorder=">"), GREY),
     "signed": (tiff(-GREY[..., 0].astype(np.int16)), -GREY.astype(np.int16)),
     "double": (tiff(GREY[..., 0] / 7), GREY / 7),
@@ -111,10 +112,18 @@ def test_a_damaged_file_is_skipped_or_refused(store_of):
     assert outcomes == {0, 1}
 
 
+def test_a_photo_with_a_second_page_is_kept_among_photos(store_of):
+    photo = NIR[..., :3]
+    store = store_of([saved(photo), saved(photo[::-1]), page_by_page(photo, 255 - photo)])
+    assert np.array_equal(images(store)[2], photo)
+
+
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 def test_photos_keep_their_pixels_with_any_real_alpha(store_of, kind):
     cut_out = np.dstack([NIR[..., :3], (NIR[..., 3] > 60) * np.uint8(255)])
     veiled = np.dstack([NIR[..., :3], np.full_like(NIR[..., 3], 128)])
+    faint = np.dstack([NIR[..., :3], 200 + np.arange(24 * 32).reshape(24, 32) % 56]).astype("u1")
+    assert read_values(saved(faint, kind)) is None
     files = [saved(each, kind) for each in (cut_out, veiled, NIR[..., :3], NIR[..., 0])]
     store = store_of(files)
     assert store.pixels == PixelFormat() and store.fitted(np.arange(4)) is store

@@ -42,6 +42,7 @@ Decoded = tuple[NDArray[np.uint8], tuple[int, int]]
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TIFF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}
 """The samples that make a colour, by photometric interpretation, where they are not three."""
+_TIFF_ZERO_IS_WHITE = 0
 _PNG_START, _PNG_GREY, _PNG_WITH_ALPHA = b"\x89PNG", 0, (4, 6)
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """The axes to flip for each EXIF orientation. From 5 on, the two axes are swapped first."""
@@ -216,7 +217,7 @@ def _require_within_limits(pixels: int, bands: int, size: int) -> None:
 
 
 def _without_alpha(values: np.ndarray, bands: int | None, is_png: bool) -> np.ndarray | None:
-    """Drop the last band if it is alpha, which is even, or opaque in much of what shows.
+    """Drop the last band if it is alpha: even, a faint veil, or opaque in much of what shows.
 
     A PNG seldom holds a measurement there, so what is wholly clear counts too.
     """
@@ -224,7 +225,8 @@ def _without_alpha(values: np.ndarray, bands: int | None, is_png: bool) -> np.nd
     opaque = np.iinfo(last.dtype).max if last.dtype.kind in "iu" else 1
     counted = last if is_png else last[last != 0]
     is_sharp = (counted == 0) | ((counted >= _NEARLY_OPAQUE * opaque) & (counted <= opaque))
-    is_alpha = last.min() == last.max() or is_sharp.mean() > _SURE_ALPHA
+    is_faint = last.min() > opaque / 2 and last.max() == opaque
+    is_alpha = last.min() == last.max() or is_faint or is_sharp.mean() > _SURE_ALPHA
     if values.shape[2] == bands or not is_alpha:
         return values
     return None if values.dtype == np.uint8 else values[..., :-1]
@@ -262,7 +264,8 @@ def _tiff(source: Source, bands: int | None) -> np.ndarray | None:
             _require_within_limits(height * width, count, size)
             values = file.asarray(maxworkers=1)
         else:
-            pages = _full_size_pages(file)
+            is_rgb = bands == first.samplesperpixel == 3  # Among photos, pages are no bands.
+            pages = _full_size_pages(file)[: 1 if is_rgb else None]
             is_picture = len(pages) == 1 and first.imagedepth == 1
             extras = first.samplesperpixel - _TIFF_COLOURS.get(first.photometric, 3)
             if is_picture and extras <= 0 and first.dtype in (bool, np.uint8):
@@ -297,6 +300,8 @@ def _full_size_pages(file: Any) -> list[Any]:
 def _bands_of(page: Any) -> np.ndarray:
     planes = page.asarray(squeeze=False, maxworkers=1)
     values = np.moveaxis(planes, (2, 3), (0, 1)).reshape(*planes.shape[2:4], -1)
+    if page.photometric == _TIFF_ZERO_IS_WHITE and values.dtype.kind == "u":
+        return values.dtype.type(2**page.bitspersample - 1) - values
     return values * np.uint8(255) if values.dtype == bool else values
 
 

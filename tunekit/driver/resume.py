@@ -21,13 +21,9 @@ from tunekit.spec.space_reader import space_of
 from tunekit.tasks.base.task import Prepared
 from tunekit.tasks.registry import TASKS
 
-READING = 2
+READING_VERSION = 2
 """The version of the rules by which data is read. It grows when any data is read otherwise."""
 
-_NEW_RULES = (
-    "keeps Roboflow's copies of a photo on one side of a split, scales 16-bit and float images by "
-    "the data's own range, keeps all bands, and reads more files and kinds of label"
-)
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
     *("format", "resources", "runtime", "tracking", "training.cuda_graphs"),
@@ -104,12 +100,12 @@ def _describe_other_data(
     text = f"{changed} since the search in {folder.address()} began"
     before, now = folder.read_membership(), prepared.membership
     difference = now.difference_from(before) if before and now else None
-    if earlier.opened.reading < READING and now:
+    if earlier.opened.reading < READING_VERSION and now:
         return (
             f"the search in {folder.address()} began with an earlier version of tunekit, and its "
             f"data is now read differently, or else the data has changed: "
-            f"{difference or 'its labels or classes are others, or a file of weights is'}. "
-            f"New scores cannot be mixed with those on other data. This version {_NEW_RULES}. "
+            f"{difference or 'the labels differ, or a file of weights does'}. New scores cannot be "
+            "mixed with those on other data. CHANGELOG.md lists what is now read differently. "
             f"The search can still be shown, and its winner predicts as before. {_REMEDY}"
         )
     return f"{text}: {difference}. {_REMEDY}" if difference else f"{text}. {_REMEDY}"

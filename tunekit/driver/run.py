@@ -21,7 +21,7 @@ from tunekit.driver.job_setup import create_job_config
 from tunekit.driver.loop import Driver
 from tunekit.driver.outcome import closing_event
 from tunekit.driver.resume import (
-    READING,
+    READING_VERSION,
     adds_scores,
     check_resumable,
     check_same_data,
@@ -152,7 +152,7 @@ class SearchRun:
             pausable=prepared.is_class,
             suggests=prepared.adapter == "optuna",
             by_folds=prepared.by_folds,
-            reading=READING,
+            reading=READING_VERSION,
             data=prepared.describe(),
             guesses=prepared.guesses,
         )

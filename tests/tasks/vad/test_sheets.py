@@ -115,6 +115,8 @@ def test_a_video_file_has_its_own_clock():
         ("a 0:02 0:04", r":1: the spans are in seconds.* Set data\.fps"),
         ("video,start,end\na,2.5,4", r":2: '2\.5' is neither.*head the columns start_sec"),
         ("video,start,end\na,0:00:01:12,0:00:02:12", ":2: '0:00:01:12' is not a time"),
+        ("video,start_frame,duration_sec\na,20,4", ":2: one column of its span is in frames"),
+        ("video,start_sec,end_frame\na,2,40", ":2: one column of its span is in frames"),
         ("video,start_sec,end_sec\na,4,2", ":2: no frames lie from 4 to 2"),
         ("video,is_normal,start,end\na,1,2,4", ":2: it has a span, but its label is normal"),
         ("video,is_normal\na,x\nb,", ":2: the label 'x' should be 0 or 1"),

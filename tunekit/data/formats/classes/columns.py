@@ -35,6 +35,8 @@ _ABOUT_FILES = re.compile(
     r"caption|description|title|latitude|longitude"
 )
 """The last words of headings that describe a file or its origin, and not what it shows."""
+_ABOUT_PEOPLE = {"sex", "gender"}
+"""Such a column may hold 0 and 1, but is seldom one of the tags."""
 _FEW_REPEATS = 0.99
 """If a table has fewer different images for each row, it has a row for each object."""
 _YES = {"1", "true", "yes", "y", "x"}
@@ -96,8 +98,10 @@ class Columns:
             return self, []
         candidates, others = self.candidates(measured=True), self._others()
         flags = tuple(column for column in candidates if self._has_flags(column))
-        if not folders and len(flags) == len(candidates) > 1:
-            return replace(self, flags=flags), []
+        headings = [self.table.header[flag] for flag in flags]
+        describes_people = not _ABOUT_PEOPLE.isdisjoint(map(plain_heading, headings))
+        if not folders and not describes_people and len(flags) == len(candidates) > 1:
+            return replace(self, flags=flags), [f"The labels are in the columns {some(headings)}"]
         if not folders and len(others) == len(candidates) == 1:
             sole = replace(self, label=others[0])
             return sole, [f"The labels are in the column '{sole.heading}'"]

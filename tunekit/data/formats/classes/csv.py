@@ -23,7 +23,7 @@ _SUFFIXES = (*SHEET_SUFFIXES, *JSON_LINES)
 _PLACES = ("top", "splits", "below")
 _MOST_IN_A_FOLDER = 20
 """A folder further down with more tables than this has one for each image."""
-_PREDICTIONS = re.compile(r"(?i)pred|result|output")
+_PREDICTIONS = re.compile(r"(?i)predict|(?<![a-z])(pred|result|output)s?(?![a-z])")
 _REMEDY = "add data.format=folders to go by the folders, or data.format=csv to go by the list"
 
 
@@ -46,9 +46,9 @@ class CsvReader(Reader):
         splits, notes = _choose(self.request.path, self._sheets)
         parts = [sheet.as_part(split) for sheet, split in splits.items()]
         paths = [path for sheet in splits for path in sheet.files]
-        is_sure = not self._may_be_folders() or all(sheet.is_usual for sheet in splits)
-        folders = [] if is_sure else sorted(set(map(self._class_of, paths)) - {""})
-        listed, more = read_examples(parts, self.request.options, folders)
+        folders = sorted(set(map(self._class_of, paths)) - {""}) if self._may_be_folders() else []
+        is_sure = all(sheet.is_usual for sheet in splits)
+        listed, more = read_examples(parts, self.request.options, [] if is_sure else folders)
         kept = {n: e for n, e in listed.items() if e.label != "" or self.request.unlabelled}
         names = some([sheet.name for sheet in splits])
         if not kept:
@@ -57,7 +57,7 @@ class CsvReader(Reader):
             more.append(f"Passed over, as {names} gives them no label: {some(blank)}")
         examples, files = list(kept.values()), [paths[row] for row in kept]
         if self._may_be_folders():
-            more += _against_folders(names, examples, files)
+            more += _against_folders(names, examples, files, folders)
         return ImageListing(
             table=to_table(examples, are_tags=has_tags(examples)),
             files=[*(sheet.table.file for sheet in splits), *files],
@@ -187,12 +187,18 @@ def _mirrors(sheet: Sheet, folders: list[str]) -> bool:
     return False
 
 
-def _against_folders(sheets: str, examples: list[Example], files: list[str]) -> list[str]:
+def _against_folders(
+    sheets: str, examples: list[Example], files: list[str], classes: list[str]
+) -> list[str]:
     """Compare a list with the class folders, as it may be predictions, or have only some images."""
     parents = [os.path.dirname(file) for file in files]  # noqa: PTH120 (as in `walk`)
     names = {parent: Path(parent).name for parent in set(parents)}
     if len(set(names.values()) & {example.label for example in examples}) < 2:
-        return []
+        note = (
+            f"The labels are those in {sheets}, and not the folders ({some(classes, 3)}). "
+            "Add data.format=folders to go by the folders"
+        )
+        return [note] if len(classes) > 1 else []
     pairs = zip(examples, parents, strict=True)
     if differing := [e.name for e, parent in pairs if e.label not in ("", names[parent])]:
         problem = f"{sheets} and the class folders disagree on {some(differing)}"

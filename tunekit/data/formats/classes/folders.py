@@ -22,8 +22,9 @@ from tunekit.data.splits import group_finder
 from tunekit.errors import UserError
 
 _STORAGE = re.compile(
-    r"(?i)(.*[-_ .])?(part|batch|chunk|shard|fold|folder|subset|tile|images|imgs)[-_ .]?\d+"
+    r"(?i)((?:.*[-_ .])?(?:part|batch|chunk|shard|fold|folder|subset|tile|images|imgs))[-_ .]?(\d+)"
 )
+_DATE = re.compile(r"20\d\d(\d\d)*")
 _IMAGES = re.compile(
     r"(?i)((train|val|test)[a-z]*[-_ ])?(jpeg)?(images?|imgs?)(tr|[-_ ]?(train|val|test)[a-z]*)?"
     r"|leftimg8bit"
@@ -211,7 +212,7 @@ def class_folders(root: Path) -> list[Path]:
 def _only_store(folders: list[Path]) -> bool:
     """Whether these are numbered parts of the data, or its images beside any masks."""
     names = {folder.name for folder in folders}
-    if len(names) > 1 and all(map(_STORAGE.fullmatch, names)):
+    if _are_numbered_parts(names):
         return True
     holders = [folder for folder in folders if _IMAGES.fullmatch(folder.name)]
     if len(names) == 1:  # Class folders may lie inside, which a later error points out.
@@ -220,6 +221,15 @@ def _only_store(folders: list[Path]) -> bool:
     if masks and masks != names and (holders or all(map(_INPUTS.fullmatch, names - masks))):
         return True
     return len(holders) == len(folders) > 0
+
+
+def _are_numbered_parts(names: set[str]) -> bool:
+    """Whether these count parts, unlike `part_3001`, or `glass_tile_0` beside `clay_tile_1`."""
+    parts = [found for name in names if (found := _STORAGE.fullmatch(name))]
+    if len(parts) < len(names) or len({part[1].lower() for part in parts}) == len(parts):
+        return False
+    numbers = [part[2] for part in parts]
+    return any(int(number) < 100 or _DATE.fullmatch(number) for number in numbers)
 
 
 def _masks_among(files: list[str], top: Path) -> set[str]:

@@ -25,6 +25,10 @@ _MEASURES = re.compile(
     r"value|amount|angle|temperature|speed|distance|percent|bmi|kg|cm"
 )
 _CODES = re.compile(r"class.*|category.*|species.*|id|code")
+_ROUND_NUMBER = re.compile(r"\d+(,(00?|50?|25|75|000|500))?")
+"""A comma in these is that of a fraction or of thousands, and parts no tags."""
+_CLOSES_EARLY = re.compile(r".[^'\"(\[{]*[)\]}].")
+"""A name such as `(a) cat (small)` only looks like a list."""
 _MOST_GRADES = 10
 """A column with no more numbers than this holds grades, which are classes."""
 _SEVERAL_ROWS = 0.05
@@ -104,10 +108,11 @@ def are_measurements(texts: Collection[str], rows: int, heading: str) -> bool:
     if len(numbers) < max(3, 0.9 * len(texts)):
         return False
     words = heading_words(heading)
+    are_codes = any(map(_CODES.fullmatch, words))
     are_many, are_unique = len(numbers) > _MOST_GRADES, len(numbers) > 0.6 * rows
     if not all(number.lstrip("-+").isdecimal() for number in numbers):
-        return are_many or are_unique
-    if not are_many or any(map(_CODES.fullmatch, words)):
+        return are_unique or (are_many and not are_codes)
+    if not are_many or are_codes:
         return False
     return any(map(_MEASURES.fullmatch, words)) or (are_unique and not _count_up(numbers))
 
@@ -173,6 +178,8 @@ def _in_brackets(texts: Collection[str]) -> dict[Label, Label]:
     """Return the items of each text, if all are lists as Python, NumPy or JSON write them."""
     if not all(text[0] + text[-1] in ("[]", "()", "{}") for text in texts):
         return {}
+    if any(map(_CLOSES_EARLY.match, texts)):
+        return {}
 
     def items(text: str) -> list[str]:
         bare = r"[^\s,][^,]*" if "," in text else r"\S+"
@@ -194,7 +201,7 @@ def _parted(
         return tags
     is_called_so = "tags" in heading_words(heading)
     if all(tag.isdecimal() for tag in chain(*lists)):
-        are_tags = True
+        are_tags = is_called_so or not all(map(_ROUND_NUMBER.fullmatch, texts))
     elif separator == " " and not is_called_so:
         are_tags = _words_are_tags(lists)
     elif separator == " " or (separator == "," and any(", " in text for text in texts)):

@@ -81,6 +81,7 @@ class _SpanColumns:
     has_ends: bool
     by_length: bool
     width: int
+    mixes_units: bool
 
     def read(self, row: Row, first: int) -> VideoLabels:
         """Read a row's spans, of which the last may go on past the headings."""
@@ -96,6 +97,8 @@ class _SpanColumns:
         pairs = zip(bounds[::2], bounds[1::2], strict=False) if self.has_ends else ()
         if any(len(start) > 1 or bool(start) != bool(end) for start, end in pairs):
             raise ValueError("each span needs one start and one end, without separators in them")
+        if self.mixes_units:
+            raise ValueError("one column of its span is in frames and one in time; use one unit")
         if self.seconds:
             units = [unit for unit, each in zip(self.seconds, bounds, strict=True) for _ in each]
             return timed_spans(written, units, self.by_length)
@@ -218,7 +221,8 @@ def _span_columns(header: list[str], rows: list[Row]) -> _SpanColumns | None:
     roles = {place: role for place, heading in enumerate(header) if (role := _role(heading))}
     in_frames = {p: role for p, role in roles.items() if "frame" in header[p].lower()}
     if is_in_frames := "start" in in_frames.values():
-        roles = in_frames if "end" in in_frames.values() else roles
+        closing = "end" if "end" in roles.values() else "length"
+        roles = in_frames if closing in in_frames.values() else roles
     starts, ends, lengths = (
         [place for place, role in roles.items() if role == wanted]
         for wanted in ("start", "end", "length")
@@ -233,7 +237,9 @@ def _span_columns(header: list[str], rows: list[Row]) -> _SpanColumns | None:
     bounds = (bound for row in rows for place in places for bound in bounds_in(_cell(row, place)))
     usual = next(filter(None, units), None) or (1.0 if any(map(is_time, bounds)) else None)
     seconds = [unit or usual for unit in units] if usual else None
-    return _SpanColumns(places, seconds, bool(ends), by_length, len(header))
+    has_times = any(_unit(header[place]) for place in places if place not in in_frames)
+    mixes_units = has_times and not in_frames.keys().isdisjoint(places)
+    return _SpanColumns(places, seconds, bool(ends), by_length, len(header), mixes_units)
 
 
 def _role(heading: str) -> str | None:
