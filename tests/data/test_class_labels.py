@@ -149,7 +149,7 @@ def test_rows_without_a_flag_lack_a_label_if_few_and_a_tag_if_many():
     table(cat=[0, *[1, 0] * 6], dog=[0, *[0, 1] * 6])
     assert labels() == PETS * 2 and "have no label" in listing().notes[1]
     table(cat=[0, 1, 0], dog=[0, 0, 1])
-    assert labels() == [[], ["cat"], ["dog"]] and "have no tag" in listing().notes[0]
+    assert labels() == [[], ["cat"], ["dog"]] and "have no tag" in listing().notes[1]
     assert labels(labels="classes") == ["cat", "dog"]
 
 
