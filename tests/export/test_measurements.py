@@ -4,16 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import pytest
 import tifffile
 import timm
 import torch
 from PIL import Image
-from support import exports
 from support.building import build
-from support.images import tiff
+from support.images import tiff, write_scenes
 from support.winners import run_without_tunekit, won
 
 import tunekit
@@ -32,23 +30,6 @@ model.predict(model.input_example)
 table = pandas.DataFrame({"image": [open(sys.argv[2], "rb").read()]})
 print(json.dumps(model.predict(table)["confidence"].tolist()))
 """
-
-
-def write_scenes(task, bands):
-    """Write thermal-like images, in whose last band an object is hot or, as in `file`, warm."""
-    rng, root = np.random.default_rng(0), Path("data").resolve()
-    for number in range(12):
-        values = rng.integers(29300, 29600, (32, 40, bands), np.uint16)
-        values[6:22, 8:28, -1] += (1300, 600)[number % 2]
-        folder = "images" if task in ("detection", "segmentation") else "ab"[number % 2]
-        (file := root / folder / f"{number}.tif").parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(tiff(values.squeeze()))
-        if task == "detection":
-            exports.write(root / f"labels/{number}.txt", "0 0.45 0.44 0.5 0.5")
-        elif task == "segmentation":
-            (root / "masks").mkdir(exist_ok=True)
-            Image.fromarray(values[..., -1] > 29700).save(root / f"masks/{number}.png")
-    return {"data.path": str(root), "data.val_fraction": 0.25, "data.test_fraction": 0}, file
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from PIL import Image
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from support import building, winners
-from support.images import class_folders
+from support.images import TAGS, class_folders, write_tagged
 
 import tunekit
 from tunekit.data.cache import cache_folder, map_table
@@ -28,22 +28,7 @@ from tunekit.tasks.classification.ranking import choose_thresholds
 from tunekit.tasks.classification.settings import SearchData
 from tunekit.tasks.registry import load_predictor
 
-TAGS = ["blue", "green", "red"]
 PROBE = {"freeze": "all", "head": "logistic", "calibrate": True, "refit": True}
-
-
-def write_tagged(root="tagged", count=64, tags_of=None):
-    """Image `n` is bright in the channel of each of its tags, which are the bits of `n`."""
-    (root := Path(root)).mkdir()
-    rows, rng = ["image,labels"], np.random.default_rng(count)
-    for number in range(count):
-        has = np.array([number & 1, number >> 1 & 1, number >> 2 & 1])
-        pixels = 140 * has[::-1] + rng.integers(0, 100, (16, 16, 3))
-        Image.fromarray(pixels.astype(np.uint8)).save(root / f"{number}.png")
-        tags = tags_of(number) if tags_of else np.compress(has, TAGS)
-        rows.append(f"{number}.png,{';'.join(tags)}")
-    (root / "labels.csv").write_text("\n".join(rows))
-    return root.resolve()
 
 
 def dataset_of(path, **keys):
