@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from support import exports
-
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 TAGS = list(COLOURS)
 
@@ -59,7 +57,8 @@ def write_scenes(task, bands):
         (file := root / folder / f"{number}.tif").parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(tiff(values.squeeze()))
         if task == "detection":
-            exports.write(root / f"labels/{number}.txt", "0 0.45 0.44 0.5 0.5")
+            (root / "labels").mkdir(exist_ok=True)
+            (root / f"labels/{number}.txt").write_text("0 0.45 0.44 0.5 0.5")
         elif task == "segmentation":
             (root / "masks").mkdir(exist_ok=True)
             Image.fromarray(values[..., -1] > 29700).save(root / f"masks/{number}.png")
