@@ -14,7 +14,7 @@ os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 # Imports make a million objects that live for good. Python would scan them over and over.
 gc.set_threshold(100_000)
 
-WITH_A_CLUSTER = {"test_cluster", "test_launching", "test_stopping"}
+WITH_A_CLUSTER = {"test_cluster", "test_launching", "test_spot_notice", "test_stopping"}
 
 
 def pytest_configure(config):
