@@ -7,7 +7,7 @@ from support.timed import Costs, TimedSearch
 from support.trainers import true_score
 
 from tunekit.api.result import summarise
-from tunekit.report import formatting
+from tunekit.report import wording
 
 PROFILES = {
     "even": Costs(),
@@ -71,7 +71,7 @@ def test_a_budget_too_small_for_one_epoch_still_gives_a_winner(costs, caplog):
     assert "would finish it" in best.unfinished and (
         "Caution",
         best.unfinished,
-    ) in formatting.facts(state)
+    ) in wording.facts(state)
 
 
 @pytest.mark.parametrize(("reports", "state"), [(9, "complete"), (400, "pruned")])

@@ -15,7 +15,7 @@ from tunekit.errors import IncompatibleSearch, SpecError
 from tunekit.ledger.events import SearchClosed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
-from tunekit.report import formatting, page
+from tunekit.report import page, wording
 from tunekit.spec.reading import read_document
 
 FOLDER = SearchFolder(Path("/runs/test"))
@@ -66,12 +66,12 @@ def test_a_plateau_counts_anew():
 
 def test_a_new_default_is_no_work_and_renames_the_baseline():
     state, _ = replay(spec(), lambda params, epoch: -abs(params["x"] - 0.1))
-    assert "beat the defaults" in formatting.headline(state)
+    assert "beat the defaults" in wording.headline(state)
     moved = spec({"x": {"uniform": [0, 1], "default": 0.9}})
     check_same_spec(FOLDER, state, moved)
     assert not has_work(state, moved, retry_failed=False)
     replay(moved, score, state=state)
-    assert "beat the original defaults" in formatting.headline(state)
+    assert "beat the original defaults" in wording.headline(state)
 
 
 def test_a_spent_budget_names_the_overrides_that_give_more():

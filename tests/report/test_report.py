@@ -21,7 +21,7 @@ from tunekit.driver.specs import read_spec
 from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
-from tunekit.report import formatting, page, writing
+from tunekit.report import page, wording, writing
 from tunekit.report.advice import advise
 from tunekit.report.importance import importances
 from tunekit.report.narrowing import narrowed_spec
@@ -119,7 +119,7 @@ def test_a_gain_within_the_noise_is_said_first_and_last():
     reruns = {"seeds": [1, 2], "candidates": [0, best], "scores": [[0.3, 0.5], [0.4, 0.6]]}
     found = {"mean": 0.5, "interval": [0.2, 0.8], "gain": 0.1, "gain_interval": [-0.2, 0.4]}
     state.apply(WinnerConfirmed(trial=best, **reruns, **found))
-    assert formatting.headline(state).endswith("its gain is within the noise")
+    assert wording.headline(state).endswith("its gain is within the noise")
     assert advice_on(state, space).startswith("The gain is within the noise")
 
 

@@ -8,7 +8,7 @@ from tunekit.driver.specs import prepare, read_spec
 from tunekit.driver.warm_start import taken_from
 from tunekit.goal import Constraint
 from tunekit.ledger.events import ConfirmationPlanned, EpochFinished, JobEnded
-from tunekit.report import formatting
+from tunekit.report import wording
 from tunekit.strategy.confirmation import Confirmer
 
 BOTH = {"score": "max", "size": "min"}
@@ -154,4 +154,4 @@ def test_a_candidate_that_misses_on_fresh_seeds_wins_only_if_all_do(missing, win
         state.apply(JobEnded(trial=rerun.number, state="complete"))
     state.apply(Confirmer(searched.search, 1, 1).conclude(state))
     assert (state.winner().number, state.confirmed.missed) == (winner, missing)
-    assert "trial 1 missed the constraints" in dict(formatting.facts(state))["Confirmed"]
+    assert "trial 1 missed the constraints" in dict(wording.facts(state))["Confirmed"]

@@ -13,7 +13,7 @@ from tunekit.ledger.events import Event, SearchClosed, SearchOpened
 from tunekit.ledger.ledger import Watcher
 from tunekit.ledger.state import SearchState
 from tunekit.plurals import counted
-from tunekit.report import formatting
+from tunekit.report import formatting, wording
 from tunekit.report.formatting import TrialSummary, format_score, format_value
 from tunekit.report.status import budget_status, leading_trials, searched_keys
 from tunekit.spec.durations import format_duration
@@ -55,7 +55,7 @@ class _Progress:
 
 def _progress_as_html(state: SearchState) -> str:
     if state.closed and state.closed.outcome == "finished":
-        return _paragraph(f"{formatting.headline(state)}.")
+        return _paragraph(f"{wording.headline(state)}.")
     share, status = budget_status(state)
     bar = f'<progress value="{share:.3f}"></progress> {escape(status)}'
     return f"<p>{bar}</p>{_table(state.trials, state.goal, state.opened.epochs, None)}"
@@ -76,10 +76,8 @@ def _winner_lines(result: "SearchResult") -> Iterable[str]:
     if best := result.best:
         yield f"Winner: trial {best.number}, {result.metric} {format_score(best.value)}"
         if best.confirmed:
-            yield f"Confirmed: {formatting.describe_confirmation(best.confirmed, result.metric)}"
-        last = formatting.describe_last_score(
-            result.metric, best.value, best.last_value, best.files
-        )
+            yield f"Confirmed: {wording.describe_confirmation(best.confirmed, result.metric)}"
+        last = wording.describe_last_score(result.metric, best.value, best.last_value, best.files)
         if last:
             yield f"Last: {last}"
         if best.test:

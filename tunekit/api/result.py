@@ -17,7 +17,7 @@ from tunekit.ledger.storage.folders import folder_at
 from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import table_rows
 from tunekit.plurals import counted
-from tunekit.report import formatting
+from tunekit.report import wording
 from tunekit.tracking.stores import Location, find_model, recorded_uri
 
 if TYPE_CHECKING:
@@ -227,13 +227,13 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
     spec = state.opened.spec
     uri = recorded_uri(state)
     location = Location.read(folder, uri)
-    finding = formatting.describe_no_learning(state)
+    finding = wording.describe_no_learning(state)
     return SearchResult(
         name=spec["name"],
         task=spec["task"],
         metric=state.goal.metric,
         mode=state.goal.mode,
-        status=formatting.status(state, running),
+        status=wording.status(state, running),
         seconds=state.latest.elapsed,
         epochs=state.opened.epochs,
         folder=folder.address(),
@@ -250,9 +250,9 @@ def summarise(folder: SearchFolder, state: SearchState, running: bool = False) -
         error=state.closed.error if state.closed else None,
         ended_early=state.ended_early,
         has_new_defaults=state.has_new_defaults,
-        backbones=list(map(_trade_off, formatting.best_by_backbone(state))),
-        next_step=formatting.describe_next_step(state.next_step) if state.next_step else None,
-        no_learning=finding and f"{finding}. {formatting.advise_on_no_learning(state)}",
+        backbones=list(map(_trade_off, wording.best_by_backbone(state))),
+        next_step=wording.describe_next_step(state.next_step) if state.next_step else None,
+        no_learning=finding and f"{finding}. {wording.advise_on_no_learning(state)}",
     )
 
 
@@ -305,9 +305,9 @@ def _winner(folder: SearchFolder, state: SearchState, location: Location | None)
         checkpoint=folder.address(checkpoint) if has_checkpoint else None,
         model_uri=model.uri if model else None,
         registered=model.registered if model else None,
-        findings=formatting.read_findings(folder, state),
-        unfinished=formatting.describe_unfinished(state),
-        chosen=formatting.describe_overtaking(state),
+        findings=wording.read_findings(folder, state),
+        unfinished=wording.describe_unfinished(state),
+        chosen=wording.describe_overtaking(state),
         last_value=trial.last_value,
         files=[file.relative_to(folder.winner).as_posix() for file in files],
     )

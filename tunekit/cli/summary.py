@@ -13,7 +13,7 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.storage.folders import folder_at
 from tunekit.plurals import counted
-from tunekit.report import formatting
+from tunekit.report import formatting, wording
 from tunekit.report.formatting import (
     TrialSummary,
     format_epochs,
@@ -64,7 +64,7 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
     if result.best:
         yield from _winner_facts(result, result.best)
         yield from _winner_files(result, result.best)
-    for text in formatting.trial_cautions({trial.number: trial.caution for trial in result.trials}):
+    for text in wording.trial_cautions({trial.number: trial.caution for trial in result.trials}):
         yield "Caution", text
     if result.no_learning:
         yield "Caution", result.no_learning
@@ -93,31 +93,31 @@ def _winner_facts(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
         value = f"{metric} {format_score(best.value)}"
         yield heading, f"trial {best.number}, {value} at epoch {best.epoch}"
         yield "", format_settings(best.params, searched_keys(trials))
-    if last := formatting.describe_last_score(metric, best.value, best.last_value, best.files):
+    if last := wording.describe_last_score(metric, best.value, best.last_value, best.files):
         yield "Last", last
     if best.chosen:
         yield "Chosen", best.chosen
     if best.confirmed:
-        yield "Confirmed", formatting.describe_confirmation(best.confirmed, metric)
+        yield "Confirmed", wording.describe_confirmation(best.confirmed, metric)
     if len(trials) > 1:
         yield "Baseline", _compare_with_baseline(result, best)
         is_task = not is_own_code(result.task)
-        if is_task and (untuned := formatting.describe_untuned(trials, best.number, metric)):
+        if is_task and (untuned := wording.describe_untuned(trials, best.number, metric)):
             yield "Untuned", untuned
         if result.unconfirmed and not best.confirmed:
             heading = "Not rerun" if result.unconfirmed == EXACT_FIT else "Unconfirmed"
-            yield heading, formatting.describe_unconfirmed(result.unconfirmed)
+            yield heading, wording.describe_unconfirmed(result.unconfirmed)
     if best.unfinished:
         yield "Caution", best.unfinished
     if result.constraints:
         met = sum(trial.meets_constraints for trial in trials)
-        yield "Constraints", formatting.describe_constraints(result.constraints, met, len(trials))
+        yield "Constraints", wording.describe_constraints(result.constraints, met, len(trials))
     if result.trained_on_val:
-        yield "Caution", formatting.describe_training_on_val(has_test=bool(best.test))
+        yield "Caution", wording.describe_training_on_val(has_test=bool(best.test))
     if best.test:
         yield "Test", format_scores(best.test)
         if result.test_uses > 1:
-            yield "", formatting.describe_test_uses(result.test_uses)
+            yield "", wording.describe_test_uses(result.test_uses)
     yield from best.findings.items()
 
 
@@ -140,11 +140,11 @@ def _winner_files(result: SearchResult, best: Winner) -> Iterator[tuple[str, str
 
 
 def _compare_with_baseline(result: SearchResult, best: Winner) -> str:
-    defaults = formatting.name_defaults(result.has_new_defaults)
+    defaults = wording.name_defaults(result.has_new_defaults)
     if best.confirmed:
-        return formatting.describe_gain(best.confirmed, result.metric, defaults)
+        return wording.describe_gain(best.confirmed, result.metric, defaults)
     baseline = result.trials[0]
-    text = formatting.describe_baseline(baseline, result.metric, result.epochs)
+    text = wording.describe_baseline(baseline, result.metric, result.epochs)
     if baseline.value is None or baseline.state != "complete" or not baseline.meets_constraints:
         return text
     goal = Goal(result.metric, result.mode)
@@ -193,7 +193,7 @@ def _backbone_table(result: SearchResult) -> Table:
             each.params["backbone"],
             each.number,
             each.params.get("image_size", "-"),
-            formatting.describe_training(each.params),
+            wording.describe_training(each.params),
             _marked_score(result.trials[each.number]),
             format_value(each.metrics.get("latency_ms", "-")),
             format_score(each.metrics.get("parameters")),

@@ -8,7 +8,7 @@ from tunekit.ledger.events import SearchClosed
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report import formatting
+from tunekit.report import wording
 from tunekit.spec.durations import format_duration
 from tunekit.spec.model import Spec
 
@@ -101,7 +101,7 @@ def _all_failed_error(folder: SearchFolder, state: SearchState) -> str:
 def _no_winner_error(state: SearchState) -> str:
     if state.scored(1):
         remedy = ". A larger budget goes on searching" if len(state.trials) > 1 else ""
-        return formatting.describe_unmet_constraints(state) + remedy
+        return wording.describe_unmet_constraints(state) + remedy
     if state.trials and all(trial.pruned_by_scheduler for trial in state.trials):
         return "every trial raised TrialPruned before it had reported a score"
     took = format_duration(state.latest.elapsed)

@@ -9,14 +9,9 @@ from tunekit.ledger.events import EXACT_FIT
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.plurals import counted
-from tunekit.report.formatting import (
-    advise_on_no_learning,
-    describe_no_learning,
-    format_score,
-    format_value,
-    name_defaults,
-)
+from tunekit.report.formatting import format_score, format_value
 from tunekit.report.narrowing import MIN_TRIALS_TO_NARROW, edge_side
+from tunekit.report.wording import advise_on_no_learning, describe_no_learning, name_defaults
 from tunekit.spec.space import Choice, Dimension, Range
 
 _STILL_RISING = 0.05

@@ -21,7 +21,8 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import Confirmed
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report.formatting import format_value, name_defaults
+from tunekit.report.formatting import format_value
+from tunekit.report.wording import name_defaults
 from tunekit.spec.space import Dimension, Range
 
 if TYPE_CHECKING:

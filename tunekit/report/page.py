@@ -15,7 +15,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import as_yaml
 from tunekit.plurals import counted
-from tunekit.report import charts, formatting
+from tunekit.report import charts, formatting, wording
 from tunekit.report.advice import advise, group_failures
 from tunekit.report.charts import Chart
 from tunekit.report.importance import MIN_TRIALS_FOR_IMPORTANCE, importances
@@ -45,17 +45,17 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
     page = _environment().get_template("report.html.jinja")
     text = page.render(
         state=state,
-        status=formatting.status(state, running),
+        status=wording.status(state, running),
         as_of=datetime.fromtimestamp(state.latest.time, UTC),
         winner=winner,
-        defaults=formatting.name_defaults(state.has_new_defaults),
-        headline=formatting.headline(state),
-        facts=[*formatting.facts(state), *formatting.read_findings(folder, state).items()],
+        defaults=wording.name_defaults(state.has_new_defaults),
+        headline=wording.headline(state),
+        facts=[*wording.facts(state), *wording.read_findings(folder, state).items()],
         settings=flatten(winner.params) if winner else {},
         dimensions=dimensions,
         leaders=state.ranked()[:_LEADERS],
         front=front,
-        backbones=formatting.best_by_backbone(state),
+        backbones=wording.best_by_backbone(state),
         trade_offs=_trade_offs(state, front),
         shares=shares,
         can_tell=len(state.leaders(MIN_TRIALS_FOR_IMPORTANCE)) == MIN_TRIALS_FOR_IMPORTANCE,
@@ -87,7 +87,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "score": formatting.format_score,
         "brief": formatting.format_value,
-        "training": formatting.describe_training,
+        "training": wording.describe_training,
         "counted": counted,
         "duration": format_duration,
         "extent": formatting.format_extent,

@@ -12,7 +12,7 @@ from tunekit.data.cache import digest
 from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report import formatting
+from tunekit.report import formatting, wording
 from tunekit.tracking.client import metrics_at
 from tunekit.tracking.stores import VIEW
 
@@ -42,7 +42,7 @@ def search_description(
 
     `best` are the ids of the runs to compare, the winner's first.
     """
-    lines = [f"**{_escape(formatting.headline(state))}**", ""]
+    lines = [f"**{_escape(wording.headline(state))}**", ""]
     pages = f"#/experiments/{experiment}/runs"
     links = []
     if state.closed:
@@ -54,7 +54,7 @@ def search_description(
         page = f"#/compare-runs?runs={runs}&experiments={experiments}&{VIEW}"
         links.append(f"[Compare the best {len(best)} trials]({page})")
     lines += [" · ".join(links), ""]
-    lines += [f"- **{heading}**: {_escape(text)}" for heading, text in formatting.facts(state)]
+    lines += [f"- **{heading}**: {_escape(text)}" for heading, text in wording.facts(state)]
     winner = state.winner()
     point = winner.point if winner else {}
     if named := [item for item in point.items() if item[0] in searched][:_DESCRIBED_PARAMETERS]:

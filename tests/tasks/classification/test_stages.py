@@ -14,7 +14,7 @@ from tunekit.errors import SpecError, UserError
 from tunekit.ledger.events import EpochFinished, JobEnded, SearchClosed, TrialProposed
 from tunekit.ledger.state import SearchState
 from tunekit.models import portfolio
-from tunekit.report.formatting import describe_overtaking
+from tunekit.report.wording import describe_overtaking
 from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.simulation import Simulation, Workload
 from tunekit.tasks.classification import auto_space
