@@ -5,7 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tunekit.contract import Job
-from tunekit.engine.placement import Machine, Placement, launchable_machines, place
+from tunekit.engine.placement import (
+    Machine,
+    Placement,
+    launchable_machines,
+    place,
+    within_launch_limit,
+)
 from tunekit.engine.slots import GpuPacker, Slots, next_oom_attempt
 from tunekit.errors import UserError
 from tunekit.spec.sections import ResourceSettings, SearchSettings
@@ -80,9 +86,34 @@ def test_the_autoscaler_s_nodes_count_up_to_its_limits():
         "available_node_types": {"gpu": kind, "cpu": {"resources": {"CPU": 2}}},
     }
     coming, plain = replace(T4, node=None, is_up=False), Machine(2, is_up=False)
-    assert launchable_machines(config, []) == [coming] * 3 + [plain]
-    assert launchable_machines(config, [T4, Machine(2)]) == [coming] * 2
+
+    def added_to(workers):
+        machines = within_launch_limit(launchable_machines(config, workers))
+        return [replace(machine, max_launches=None) for machine in machines]
+
+    assert added_to([]) == [coming] * 3 + [plain]
+    assert added_to([T4, Machine(2)]) == [coming] * 2
     assert launchable_machines({}, [T4]) == []
+
+
+def test_any_type_of_node_can_have_all_of_the_limit_that_they_share():
+    types = {
+        name: {"resources": {"CPU": 4, "GPU": 1, f"accelerator_type:{name}": 1}, "priority": rank}
+        for rank, name in enumerate(["T4", "L4"])
+    }
+    config = {"max_workers": 3, "available_node_types": types}
+    machines = [HEAD, T4, *launchable_machines(config, [T4])]
+    assert [machine.accelerator for machine in machines[2:]] == ["L4", "L4", "T4", "T4"]
+    slots = [placed(machines, {"accelerator": name}).slots for name in (None, "T4", "L4")]
+    assert slots == [3, 3, 2]
+    with pytest.raises(UserError, match="up to 4 nodes in all"):
+        placed(machines, {"workers": 4})
+
+
+def test_a_group_of_workers_without_a_limit_is_not_listed_in_full():
+    group = {"resources": {"CPU": 1}, "max_workers": 2**31 - 1}
+    config = {"max_workers": 2**31 - 1, "available_node_types": {"group": group}}
+    assert len(launchable_machines(config, [])) == 1000
 
 
 def test_slots_follow_the_nodes_and_one_job_waits_for_them(caplog):

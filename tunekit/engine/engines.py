@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tunekit.engine.job_config import JobConfig
-from tunekit.engine.job_source import JobSource
+from tunekit.engine.job_source import FailFastSource, JobSource
 from tunekit.engine.placement import Machine, this_machine
 from tunekit.engine.slots import Slots
 
@@ -42,16 +43,33 @@ def on_ray(address: str | None = None) -> Iterator[Engine]:
     from tunekit.engine.ray import cluster
 
     with cluster.joined_ray(address) if address else cluster.local_ray():
-        from tunekit.engine.ray.dispatch import run_jobs
-
         is_cluster = not cluster.is_local()
         autoscaling = cluster.autoscaling_config() if is_cluster else {}
         cluster.wait_for_fixed_workers(autoscaling)
         yield Engine(
             list_machines=partial(cluster.list_machines, autoscaling),
-            run_jobs=partial(run_jobs, is_cluster=is_cluster),
+            run_jobs=partial(_run_on_ray, is_cluster, autoscaling),
             is_reachable=partial(cluster.is_listening, cluster.head_address()),
         )
+
+
+def _run_on_ray(
+    is_cluster: bool,
+    autoscaling: Mapping[str, Any],
+    source: JobSource,
+    config: JobConfig,
+    slots: Slots,
+) -> None:
+    from tunekit.engine.ray.dispatch import run_jobs
+    from tunekit.engine.ray.launches import watching_launches
+
+    if "log" not in autoscaling:
+        run_jobs(source, config, slots, is_cluster)
+        return
+    abortable = FailFastSource(source)
+    with watching_launches(autoscaling, slots, abortable.abort):
+        run_jobs(abortable, config, slots, is_cluster)
+    abortable.raise_error()
 
 
 @contextmanager

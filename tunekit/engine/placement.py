@@ -17,6 +17,8 @@ _MAX_AUTO_SLOTS = 8
 """The most trials on one machine's CPUs. More would leave the sampler little to learn from."""
 _RESOLUTION = 10_000
 """Ray counts each resource in so many parts."""
+_MAX_NODES_OF_A_TYPE = 1000
+"""Kubernetes gives a group without a limit two billion."""
 
 
 class DoesNotFit(UserError):
@@ -34,6 +36,8 @@ class Machine:
     node: str | None = None
     """Ray's id for it."""
     is_up: bool = True
+    max_launches: int | None = None
+    """For one that is not up: how many nodes the autoscaler may still add, of all types."""
 
     @classmethod
     def from_resources(cls, resources: Mapping[str, float], node: str | None = None) -> "Machine":
@@ -62,19 +66,37 @@ def this_machine() -> list[Machine]:
 def launchable_machines(
     autoscaling: Mapping[str, Any], workers: Sequence[Machine]
 ) -> list[Machine]:
-    """Return the machines that an autoscaler can add to the `workers` that are up."""
+    """Return the machines that an autoscaler can add to the `workers` that are up.
+
+    Its types share one limit, so there may be more of them than it can add together.
+    """
     max_workers = autoscaling.get("max_workers", 0)
-    unmatched = Counter((machine.cpus, machine.gpus) for machine in workers)
+    room = max(0, max_workers - len(workers))
+    unmatched = list(workers)
     machines: list[Machine] = []
-    for node_type in autoscaling.get("available_node_types", {}).values():
+    node_types = autoscaling.get("available_node_types", {}).values()
+    for node_type in sorted(node_types, key=lambda each: -each.get("priority", 0)):
         machine = Machine.from_resources(node_type.get("resources", {}))
-        limit = node_type.get("max_workers", max_workers)
-        running = min(limit, unmatched[machine.cpus, machine.gpus])
-        unmatched[machine.cpus, machine.gpus] -= running
+        limit = min(node_type.get("max_workers", max_workers), _MAX_NODES_OF_A_TYPE)
+        running = [worker for worker in unmatched if _is_of_type(worker, machine)][:limit]
+        for worker in running:
+            unmatched.remove(worker)
         if machine.cpus:
-            machines += [machine] * (limit - running)
-    machines.sort(key=lambda machine: -machine.gpus)
-    return machines[: max(0, max_workers - len(workers))]
+            machines += [replace(machine, max_launches=room)] * min(room, limit - len(running))
+    return sorted(machines, key=lambda machine: -machine.gpus)
+
+
+def _is_of_type(worker: Machine, declared: Machine) -> bool:
+    """Whether `worker` has what a type of node declares, which may leave the accelerator out."""
+    has_the_size = (worker.cpus, worker.gpus) == (declared.cpus, declared.gpus)
+    return has_the_size and declared.accelerator in (None, worker.accelerator)
+
+
+def within_launch_limit(machines: Sequence[Machine]) -> list[Machine]:
+    """Return those that are up, and the first of the others, as many as can be added together."""
+    launchable = [machine for machine in machines if not machine.is_up]
+    limit = launchable[0].max_launches if launchable else None
+    return [machine for machine in machines if machine.is_up] + launchable[:limit]
 
 
 def count_fixed_workers(autoscaling: Mapping[str, Any]) -> int:
@@ -88,10 +110,13 @@ def describe_machines(machines: Sequence[Machine]) -> str:
     if len(machines) == 1 and machines[0].is_up:
         return f"there are {machines[0]}"
     kinds = Counter(replace(machine, node=None) for machine in machines)
-    return "the cluster " + ", and ".join(
+    clauses = ", and ".join(
         f"{'has' if machine.is_up else 'can launch'} {counted(count, 'node')} with {machine}"
         for machine, count in kinds.items()
     )
+    most = len(within_launch_limit(machines))
+    limit = f", up to {counted(most, 'node')} in all" if most < len(machines) else ""
+    return f"the cluster {clauses}{limit}"
 
 
 @dataclass(frozen=True)
@@ -123,9 +148,13 @@ class Placement:
             return min(by_cpus, _floor(machine.gpus * _floor(1 / self.gpus)))
         return min(by_cpus, _floor(machine.gpus / self.gpus))
 
+    def usable(self, machines: Sequence[Machine]) -> list[Machine]:
+        """Return the machines that a worker fits on, as many as can be up together."""
+        return within_launch_limit([machine for machine in machines if self.workers_on(machine)])
+
     def trials_on(self, machines: Sequence[Machine]) -> int:
         """Return how many trials fit on `machines`. A trial's workers may be on several."""
-        return sum(map(self.workers_on, machines)) // self.workers
+        return sum(map(self.workers_on, self.usable(machines))) // self.workers
 
     def describe_trial(self) -> str:
         """Return the resources of one trial in words, such as "4 CPUs and 1 GPU"."""
@@ -151,9 +180,9 @@ def place(
     else:
         gpus = 1.0 if asked.accelerator or any(machine.gpus for machine in machines) else 0.0
     smallest = Placement(0, 1 / _RESOLUTION, gpus, asked.workers, asked.accelerator)
-    usable = [machine for machine in machines if smallest.workers_on(machine)]
-    cpus = _least_cpus(usable, smallest) if asked.cpus == "auto" else asked.cpus
+    cpus = _least_cpus(smallest.usable(machines), smallest) if asked.cpus == "auto" else asked.cpus
     smallest = replace(smallest, cpus=cpus)
+    usable = smallest.usable(machines)
     fitting = smallest.trials_on(usable)
     if not fitting:
         raise DoesNotFit(

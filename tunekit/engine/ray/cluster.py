@@ -7,16 +7,16 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import psutil
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ruamel.yaml import YAML
 
 from tunekit.engine.placement import Machine, count_fixed_workers, launchable_machines
@@ -29,6 +29,8 @@ from tunekit.shielding import shielded
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _OBJECT_STORE_BYTES = 100 * 2**20
 """Only small records pass through Ray's object store."""
 _CONNECT_SECONDS = 10
@@ -37,6 +39,8 @@ _LONGEST_SOCKET_NAME = "/ray/session_2000-01-01_00-00-00_000000_0000000/sockets/
 _GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _PROCESS_TOKEN = secrets.token_hex(32)
 """Ray reads its token once in each process, so every start must use the same one."""
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_HOW_TO_SUBMIT = "From elsewhere, run `ray job submit --working-dir . -- tunekit search ...`"
 
 _is_local = ContextVar("is_local", default=False)
 
@@ -48,6 +52,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
     A Ray that this process already uses is left as it is.
     """
     compat.check_ray()
+    _refuse_client()
     if ray.is_initialized():
         yield
         return
@@ -86,6 +91,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
 def joined_ray(address: str) -> Iterator[None]:
     """Connect to the cluster at `address` for the length of the block, unless already connected."""
     compat.check_ray()
+    _refuse_client()
     if ray.is_initialized():
         yield
         return
@@ -147,24 +153,50 @@ def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
             time.sleep(1)
 
 
+def on_the_head(function: Callable[..., T]) -> Callable[..., T]:
+    """Return a function that calls `function` on the head, which the driver need not be on."""
+    task = ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(function)
+    return lambda *arguments: ray.get(task.remote(*arguments))
+
+
 def autoscaling_config() -> dict[str, Any]:
     """Return the autoscaler's limit and types of node, or an empty dict if there is none.
 
-    Ray has no call for this, so a task on the head reads the autoscaler's own file.
+    Ray has no call for this, so a task on the head reads what the autoscaler reads: its file, or
+    the RayCluster on Kubernetes. With a file, `log` is the path of its log on the head.
     """
-    read = ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(_read_autoscaling_file)
-    return ray.get(read.remote())
+    try:
+        return on_the_head(_read_autoscaling_config)()
+    except RayTaskError as error:
+        if not isinstance(error.cause, UserError):
+            raise
+        raise error.cause from None
 
 
-def _read_autoscaling_file() -> dict[str, Any]:
+def _read_autoscaling_config() -> dict[str, Any]:
     port = head_address().rpartition(":")[2]
     for process in psutil.process_iter(["cmdline"]):
-        if file := compat.autoscaling_file(process.info["cmdline"] or [], port):
-            config = YAML(typ="safe").load(file)
-            types = config.get("available_node_types", {})
-            types.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
-            return {"max_workers": config.get("max_workers", 0), "available_node_types": types}
+        if files := compat.autoscaler_files(process.info["cmdline"] or [], port):
+            if not files.config:
+                return {}
+            return _node_types(YAML(typ="safe").load(files.config)) | {"log": files.log}
+    # KubeRay leaves that process out if it runs an autoscaler in a container of its own.
+    if name := compat.kuberay_cluster_name():
+        try:
+            return _node_types(compat.kuberay_config(name, _POD_NAMESPACE.read_text().strip()))
+        except OSError as error:
+            raise UserError(
+                f"the head cannot read the RayCluster {name}, which says what workers can be "
+                f"launched: {error}. Let the head pod's service account get rayclusters, and "
+                "leave its token mounted"
+            ) from None
     return {}
+
+
+def _node_types(config: Mapping[str, Any]) -> dict[str, Any]:
+    types = config.get("available_node_types", {})
+    types.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
+    return {"max_workers": config.get("max_workers", 0), "available_node_types": types}
 
 
 class _ShieldedProcess(subprocess.Popen[Any]):
@@ -214,12 +246,22 @@ def _connect(address: str) -> socket.socket:
     return socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS)
 
 
+def _refuse_client() -> None:
+    """Refuse Ray Client, which lacks most of what the driver asks of Ray."""
+    if compat.is_client():
+        raise UserError(
+            "this process is connected through Ray Client (ray://), but a search has to run on one "
+            f"of the cluster's nodes. {_HOW_TO_SUBMIT}. To search on this machine, call "
+            "`ray.shutdown()` first"
+        )
+
+
 def _require_ray_at(address: str) -> None:
     """Refuse a wrong address at once, which Ray would keep trying for minutes."""
     if "://" in address:
         raise UserError(
-            f"--address is auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, run "
-            f"`ray job submit --working-dir . -- tunekit search ...`, and not {address}"
+            f"--address is auto or HOST:PORT, on one of the cluster's nodes. "
+            f"{_HOW_TO_SUBMIT}, and not {address}"
         )
     if address == "auto":
         return

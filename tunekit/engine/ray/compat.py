@@ -8,13 +8,15 @@ one is reported by `check_ray` and not by an `ImportError`.
 
 import dis
 import inspect
+import os
 import pkgutil
+import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest import mock
 
 import ray
@@ -43,12 +45,13 @@ _CONTROLLER = "ray.tune.execution.tune_controller.TuneController"
 _TRIAL_MODULE = "ray.tune.experiment.trial"
 
 # Ray's API server asks cloud metadata addresses who its provider is, even with the dashboard and
-# usage statistics off, and no setting stops it. So it is never started. The other two serve only an
-# autoscaler and the forwarding of output.
+# usage statistics off, and no setting stops it. So it is never started. The others serve only an
+# autoscaler, the forwarding of output and Ray Client.
 _NEVER_STARTED = [
     "ray._private.node.Node.start_api_server",
     "ray._private.node.Node.start_monitor",
     "ray._private.node.Node.start_log_monitor",
+    "ray._private.node.Node.start_ray_client_server",
 ]
 _ALLOWS_OTHER_NODES = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 _POPEN = "ray._private.services.ConsolePopen"
@@ -63,6 +66,11 @@ _SKIPPED = [f"{_CONTROLLER}.checkpoint", "ray.tune.tune.ExperimentAnalysis"]
 _DEFAULT_CALLBACKS = "ray.tune.tune._create_default_callbacks"
 # For each job Tune would ask the cluster five times which class to run.
 _CACHED = [f"{_TRIAL_MODULE}.get_trainable_cls", f"{_TRIAL_MODULE}.validate_trainable"]
+_GCS_CLIENT = "ray._raylet.GcsClient"
+_CLIENT_IS_CONNECTED = "ray.util.client.RayAPIStub.is_connected"
+# These two are slow to load, so they are checked by their source.
+_KUBERAY_CONFIG = "ray.autoscaler._private.kuberay.autoscaling_config"
+_AUTOSCALER_SDK = "ray.autoscaler.v2.sdk"
 
 ATTRIBUTES = [
     *_NEVER_STARTED,
@@ -76,6 +84,8 @@ ATTRIBUTES = [
     *_CACHED,
     _POST_INIT_HOOKS,
     _SESSION,
+    _GCS_CLIENT,
+    _CLIENT_IS_CONNECTED,
     # `spec.tune_space` reads these two, since it may not import Ray.
     "ray.tune.registry._ParameterRegistry.references",
     "ray.tune.registry._ParameterRegistry.to_flush",
@@ -98,13 +108,21 @@ ATTRIBUTES = [
 LITERALS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "ray._private.ray_constants",
     "RAY_USAGE_STATS_REPORT_URL": "ray._common.usage.usage_lib",
+    "RAY_JOB_STOP_WAIT_TIME_S": "ray.dashboard.modules.job.job_supervisor",
     "__internal_head__": "ray._common.constants",
     "--autoscaling-config=": "ray._private.services",
+    "gcs_client.drain_node(": "ray.scripts.scripts",
     "--gcs-address=": "ray._private.services",
+    "--logs-dir=": "ray._private.services",
+    "{PROCESS_TYPE_MONITOR}.log": "ray._private.ray_constants",
+    "Failed to launch {} nodes of type {}: {}": "ray.autoscaler.v2.instance_manager.node_provider",
+    "class AutoscalingConfigProducer": _KUBERAY_CONFIG,
+    "def get_cluster_status": _AUTOSCALER_SDK,
 }
-"""Each undocumented variable, resource and option, with the module of Ray's that spells it out."""
+"""Each undocumented variable, option, message and so on, with the module that spells it out."""
 
 _ANY_NUMBER = 10**6
+_FAILED_LAUNCH = re.compile(r"Failed to launch (\d+) nodes of type (\S+): (.*)")
 
 
 def check_ray() -> None:
@@ -135,12 +153,12 @@ def _has_attribute(dotted_name: str) -> bool:
 
 
 def _mentions(module: str, text: str) -> bool:
+    """Whether the module's source has `text`. The module is not imported."""
+    file = Path(ray.__file__).parents[1].joinpath(*module.split("."))
     try:
-        return text in inspect.getsource(pkgutil.resolve_name(module))
-    except (ImportError, AttributeError):
-        return False
-    except OSError:  # Ray was installed without its sources, so there is no telling.
-        return True
+        return text in file.with_suffix(".py").read_text(encoding="utf-8")
+    except OSError:  # If Ray was installed without its sources, there is no telling.
+        return file.with_suffix(".pyc").exists()
 
 
 def _do_nothing(*_: Any, **__: Any) -> None:
@@ -158,7 +176,7 @@ def loopback_only() -> Iterator[None]:
 def without_api_server() -> Iterator[None]:
     """Keep `ray.init` from starting the API server, which calls cloud metadata addresses.
 
-    The autoscaler's monitor and the log monitor are left out too.
+    The autoscaler's monitor, the log monitor and the server for Ray Client are left out too.
     """
     with ExitStack() as stack:
         for name in _NEVER_STARTED:
@@ -206,13 +224,59 @@ def redirecting_messages(receive: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def autoscaling_file(command_line: list[str], port: str) -> Path | None:
-    """Return the file that a process reads, if it is the autoscaler of the head at `port`."""
+def is_client() -> bool:
+    """Whether this process is connected through Ray Client, as after `ray.init("ray://...")`."""
+    return pkgutil.resolve_name("ray.util.client:ray").is_connected()
+
+
+class AutoscalerFiles(NamedTuple):
+    """The files of an autoscaler's process."""
+
+    config: Path | None
+    """It has none on a cluster whose nodes are started by hand."""
+    log: Path
+
+
+def autoscaler_files(command_line: list[str], port: str) -> AutoscalerFiles | None:
+    """Return the files of a process, if it is the autoscaler of the head at `port`."""
     options = dict(word.partition("=")[::2] for word in command_line)
-    file = options.get("--autoscaling-config")
-    if file and options.get("--gcs-address", "").endswith(f":{port}"):
-        return Path(file).expanduser()
-    return None
+    is_monitor = any(word.endswith("/monitor.py") for word in command_line)
+    if not is_monitor or not options.get("--gcs-address", "").endswith(f":{port}"):
+        return None
+    config = options.get("--autoscaling-config")
+    log = Path(options["--logs-dir"], "monitor.log")
+    return AutoscalerFiles(Path(config).expanduser() if config else None, log)
+
+
+def kuberay_cluster_name() -> str | None:
+    """Return the name of the RayCluster, if this process is in one of KubeRay's pods."""
+    return os.environ.get("RAY_CLUSTER_NAME") if "KUBERNETES_SERVICE_HOST" in os.environ else None
+
+
+def kuberay_config(name: str, namespace: str) -> dict[str, Any]:
+    """Ask Kubernetes for a RayCluster, and return it as the autoscaler's file would have it."""
+    return pkgutil.resolve_name(_KUBERAY_CONFIG).AutoscalingConfigProducer(name, namespace)()
+
+
+class FailedLaunch(NamedTuple):
+    """Nodes that the cloud has refused to the autoscaler."""
+
+    nodes: int
+    node_type: str
+    reason: str
+
+
+def failed_launches(log: str) -> list[FailedLaunch]:
+    """Return the failures in a part of the autoscaler's log. Its status leaves their reason out."""
+    return [
+        FailedLaunch(int(nodes), node_type, reason.removeprefix("Node Launch Exception "))
+        for nodes, node_type, reason in _FAILED_LAUNCH.findall(log)
+    ]
+
+
+def has_booting_nodes(address: str) -> bool:
+    """Whether the autoscaler of the head at `address` has nodes that have yet to join."""
+    return bool(pkgutil.resolve_name(_AUTOSCALER_SDK).get_cluster_status(address).pending_nodes)
 
 
 @contextmanager
@@ -251,6 +315,16 @@ def error_of(trial: "Trial") -> Exception | None:
     while isinstance(error, RayTaskError):
         error = error.cause
     return error
+
+
+def drain_this_node(reason: str) -> None:
+    """Have Ray place nothing more on this node, which leaves the cluster once it is idle."""
+    from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
+
+    context = ray.get_runtime_context()
+    client = pkgutil.resolve_name(_GCS_CLIENT)(address=context.gcs_address)
+    no_deadline = 0
+    client.drain_node(context.get_node_id(), DRAIN_NODE_REASON_PREEMPTION, reason, no_deadline)
 
 
 def forget_ended_trials(controller: Any) -> None:

@@ -1,0 +1,168 @@
+"""Reports nodes that the cloud refuses to launch, and asks for another type in their place.
+
+By itself, Ray's autoscaler would ask for the same type for ever, and say why only in its own log.
+"""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+
+from tunekit.engine.placement import ACCELERATOR_PREFIX, Machine
+from tunekit.engine.ray import cluster, compat
+from tunekit.engine.slots import Slots
+from tunekit.errors import TunekitError
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2.0
+_PATIENCE_SECONDS = 300.0
+"""How long a run that has had no node yet goes on asking, since capacity comes and goes."""
+_QUOTA = re.compile(r"(?i)VcpuLimitExceeded|InstanceLimitExceeded|SpotInstanceCountExceeded|quota")
+"""Waiting does not help with a reason that matches this."""
+
+
+@contextmanager
+def watching_launches(
+    autoscaling: Mapping[str, Any], slots: Slots, abort: Callable[[Exception], None]
+) -> Iterator[None]:
+    """Follow the autoscaler's log during the block, and call `abort` if no node can be had."""
+    read = cluster.on_the_head(_read_lines)
+    _, start = read(autoscaling["log"], None)
+    ended = threading.Event()
+
+    def watch(offset: int) -> None:
+        with suppress(RayError), closing(LaunchWatcher(autoscaling, slots)) as watcher:
+            while not ended.wait(_POLL_SECONDS):
+                with suppress(RayError):  # The head is busy, or the search will notice its loss.
+                    text, offset = read(autoscaling["log"], offset)
+                    if error := watcher.update(compat.failed_launches(text)):
+                        abort(error)
+                        return
+
+    thread = threading.Thread(target=watch, args=[start], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(_POLL_SECONDS)
+
+
+def _read_lines(file: Path, offset: int | None) -> tuple[str, int]:
+    """Return the whole lines from `offset` on, and where they end. None is the file's end."""
+    try:
+        with file.open("rb") as stream:
+            size = stream.seek(0, 2)
+            if offset is None:
+                return "", size
+            start = stream.seek(offset if offset <= size else 0)  # It may have been rotated.
+            lines = b"".join(line for line in stream if line.endswith(b"\n"))
+    except FileNotFoundError:
+        return "", 0
+    return lines.decode(errors="replace"), start + len(lines)
+
+
+class LaunchWatcher:
+    """Goes through the types of GPU in rounds. A round ends when a node joins or all are refused.
+
+    Only the jobs' own demand begins a round, so no node is asked for once they need none.
+    """
+
+    def __init__(self, autoscaling: Mapping[str, Any], slots: Slots) -> None:
+        self._slots = slots
+        self._accelerators = {
+            name: Machine.from_resources(node_type.get("resources", {})).accelerator
+            for name, node_type in autoscaling["available_node_types"].items()
+        }
+        self._nodes: set[str | None] = set()
+        self._has_had_room = False
+        self._first_failed_at: float | None = None
+        self._reasons: dict[str, str] = {}
+        """Why each type of node was last refused."""
+        self._refused: set[str | None] = set()
+        """The types of GPU that were refused in this round."""
+        self._asked_for: str | None = None
+        self._request: PlacementGroup | None = None
+
+    def update(self, failures: Sequence[compat.FailedLaunch]) -> TunekitError | None:
+        """Act on the failures since the last call. Return an error if the run should give up."""
+        placement, machines = self._slots.initial, self._slots.machines
+        up = [machine for machine in machines if machine.is_up]
+        self._has_had_room |= placement.trials_on(up) > 0
+        nodes = {machine.node for machine in up}
+        if nodes - self._nodes:
+            self._end_round()
+        self._nodes = nodes
+        for failure in failures:
+            self._record(failure)
+        if not failures or (self._request and self._asked_for not in self._refused):
+            return None
+        untried = [
+            machine.accelerator
+            for machine in machines
+            if not machine.is_up and placement.workers_on(machine)
+            if machine.accelerator and machine.accelerator not in self._refused
+        ]
+        if untried:
+            wanted = min(untried.count(untried[0]), max(failure.nodes for failure in failures))
+            self._ask_for(untried[0], wanted + sum(each.accelerator == untried[0] for each in up))
+            return None
+        self._end_round()
+        return self._error() if self._should_give_up() else None
+
+    def close(self) -> None:
+        """Withdraw the request for other nodes, if there is one."""
+        if self._request:
+            remove_placement_group(self._request)
+        self._request = None
+
+    def _end_round(self) -> None:
+        self.close()
+        self._refused.clear()
+
+    def _record(self, failure: compat.FailedLaunch) -> None:
+        _, node_type, reason = failure
+        if _code_of(reason) != _code_of(self._reasons.get(node_type, "")):
+            logger.warning("Nodes of type %s cannot be launched: %s", node_type, reason)
+        self._reasons[node_type] = reason
+        self._refused.add(self._accelerators.get(node_type))
+        self._first_failed_at = self._first_failed_at or time.monotonic()
+
+    def _ask_for(self, accelerator: str, nodes: int) -> None:
+        """Make the autoscaler want so many nodes with this GPU, and leave their room to the jobs.
+
+        Unlike `request_resources`, a placement group ends with the driver.
+        """
+        self.close()
+        bundles = [{ACCELERATOR_PREFIX + accelerator: 0.001}] * nodes
+        self._request = placement_group(bundles, strategy="STRICT_SPREAD")
+        self._asked_for = accelerator
+
+    def _should_give_up(self) -> bool:
+        """A run that has had nodes waits for more, since nobody may be there to start it again."""
+        if self._has_had_room or compat.has_booting_nodes(cluster.head_address()):
+            return False
+        assert self._first_failed_at is not None
+        is_overdue = time.monotonic() - self._first_failed_at > _PATIENCE_SECONDS
+        return is_overdue or all(map(_QUOTA.search, self._reasons.values()))
+
+    def _error(self) -> TunekitError:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in self._reasons.items())
+        return TunekitError(
+            f"no node can be launched for a trial with {self._slots.initial.describe_trial()}:"
+            f"{reasons}\nRaise the quota, or give the cluster other types of node or another "
+            "region. Then the same command goes on"
+        )
+
+
+def _code_of(reason: str) -> str:
+    """Return the start of a reason. The rest may name a zone or a request, and so differ."""
+    return reason.partition(":")[0]
