@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tunekit.shielding import TERMINATING
@@ -15,6 +16,30 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 _POLL_SECONDS = 0.2
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may use, by its affinity and its container's limit."""
+    from loky import cpu_count
+
+    return cpu_count()
+
+
+@contextmanager
+def on_usable_cores() -> Iterator[None]:
+    """Have Arrow, and all work that goes by `pyarrow.cpu_count`, take the `usable_cores`.
+
+    Arrow knows nothing of containers, and obeys `OMP_NUM_THREADS`, which Ray sets to 1 for every
+    submitted job.
+    """
+    import pyarrow as pa
+
+    before = pa.cpu_count()
+    pa.set_cpu_count(usable_cores())
+    try:
+        yield
+    finally:
+        pa.set_cpu_count(before)
 
 
 def map_ahead(

@@ -10,9 +10,10 @@ from typing import Any, cast
 from tunekit.adapters import preparation
 from tunekit.data.archives import ARCHIVE_SUFFIXES
 from tunekit.data.cache import cache_folder
+from tunekit.data.parallel import on_usable_cores
 from tunekit.data.storage import Storage, is_uri, local_copy
 from tunekit.driver.widening import is_wider
-from tunekit.engine.placement import Machine, this_machine
+from tunekit.engine.placement import Machine, this_machine, within_launch_limit
 from tunekit.ledger.state import SearchState
 from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.loading import load_spec
@@ -110,7 +111,7 @@ def _with_whole_machines(spec: Spec, machines: Sequence[Machine]) -> Spec:
         gpus=spec.resources.gpus
     ):
         return spec
-    cores = [each.cpus for each in machines if each.cpus]
+    cores = [each.cpus for each in within_launch_limit(machines) if each.cpus]
     width = min(_MOST_USEFUL_CORES, *cores)  # A trial has to fit on any machine.
     slots = sum(int(each // width) for each in cores)
     return replace(spec, search=spec.search.model_copy(update={"concurrency": slots}))
@@ -174,6 +175,7 @@ def trains_on_val(spec: Spec) -> bool:
     return getattr(spec.data, "train_on_val", False)
 
 
+@on_usable_cores()
 def prepare(spec: Spec) -> Prepared:
     """Check the models and data of `spec`, and do the work that its trials share."""
     if isinstance(spec.task, str):

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-import psutil
-
+from tunekit.data.parallel import usable_cores
 from tunekit.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -84,7 +83,7 @@ def affordable_backbone(
     its own sizes unless `sizes` are given. No label plays a part, so a labelling campaign can
     choose its features before it has any.
     """
-    cores = _GPU_CORES if has_gpu else psutil.cpu_count() or 1
+    cores = _GPU_CORES if has_gpu else usable_cores()
     entries = list(map(entry_for, pretrained_names(has_gpu=False, with_large=has_gpu)))
     for entry in entries:
         own = [n for n in entry.sizes if entry.first_size <= n <= max(side, entry.first_size)]

@@ -19,6 +19,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ruamel.yaml import YAML
 
+from tunekit.data.parallel import usable_cores
 from tunekit.engine.placement import Machine, count_fixed_workers, launchable_machines
 from tunekit.engine.ray import compat
 from tunekit.engine.ray.reaper import reaping
@@ -77,7 +78,7 @@ def local_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None
         ):
             ray.init(
                 address="local",
-                num_cpus=cpus,
+                num_cpus=usable_cores() if cpus is None else cpus,  # Ray ignores the affinity.
                 num_gpus=gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
