@@ -12,6 +12,7 @@ from tunekit.driver.sources import named_above, references_among, strings_in
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.file_sets import FileSet
+from tunekit.engine.sync.weights import Weights
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder
 from tunekit.spec.command import Command
@@ -44,13 +45,17 @@ def create_job_config(
     }
     has_own_code = not isinstance(spec.task, str) or any(map(spec.space.parts, spec.space.members))
     variables = {*os.environ, *spec.runtime.env}
+    working_dir = Path(spec.runtime.working_dir or Path.cwd())
+    texts = []
+    if isinstance(spec.task, str):  # The texts in the space of one's own trainer may mean anything.
+        texts = list(strings_in([spec.space.as_written(), context.settings["data"]]))
     config = JobConfig(
         trainer=_reachable_trainer(folder, prepared.trainer),
         adapter=prepared.adapter,
         goal=spec.goal,
         context=context,
         folder=SearchFolder(folder.path),
-        working_dir=Path(spec.runtime.working_dir or Path.cwd()),
+        working_dir=working_dir,
         threads=placement.threads,
         checkpoint_every=spec.training.checkpoint_every,
         env=spec.runtime.env,
@@ -64,8 +69,9 @@ def create_job_config(
         storage=storage,
         storage_env=storage_env,
         stores=prepared.stores,
+        weights=Weights.named_by(texts, working_dir),
     )
-    return replace(config, file_sets=tuple(_file_sets(spec, config)))
+    return replace(config, file_sets=tuple(_file_sets(spec, config, texts)))
 
 
 def _reachable_trainer(folder: SearchFolder, trainer: Reference) -> Reference:
@@ -77,12 +83,13 @@ def _reachable_trainer(folder: SearchFolder, trainer: Reference) -> Reference:
     return Reference(str(folder.trainer), trainer.name, trainer.folders)
 
 
-def _file_sets(spec: Spec, config: JobConfig) -> Iterator[FileSet]:
-    """Yield what other nodes fetch. A later set outranks an earlier one with the same root."""
+def _file_sets(spec: Spec, config: JobConfig, texts: list[str]) -> Iterator[FileSet]:
+    """Yield what other nodes fetch. A later set outranks an earlier one with the same root.
+
+    `texts` are the settings that may name code or files.
+    """
     data = config.context.data
-    named = list(config.pip)
-    if isinstance(spec.task, str):  # The texts in the space of one's own trainer may mean anything.
-        named += strings_in([spec.space.as_written(), config.context.settings["data"]])
+    named = [*config.pip, *texts, *map(str, config.weights.folders.values())]
     code = {*config.python_path(), *config.trainer.folders}
     for reference in references_among(named, spec):
         code.update(reference.folders)

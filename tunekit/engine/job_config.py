@@ -12,6 +12,7 @@ from tunekit.adapters.workspace import Workspace
 from tunekit.contract import AdapterName, Context
 from tunekit.engine.rendezvous import Rendezvous
 from tunekit.engine.sync.file_sets import FileSet
+from tunekit.engine.sync.weights import Weights
 from tunekit.goal import Goal
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.checkpoints import CheckpointStore
@@ -23,7 +24,7 @@ from tunekit.tasks.packages import use_packages
 class JobConfig:
     """What a job needs to know besides its trial's parameters and epochs.
 
-    The driver makes one for the search, and an engine fills in the last three fields for each job.
+    The driver makes one for the search, and an engine fills in the last four fields for each job.
     """
 
     trainer: Reference
@@ -64,9 +65,12 @@ class JobConfig:
     """The driver's files that jobs read."""
     stores: Sequence[Path] = ()
     """The entries of the driver's cache that jobs read."""
+    weights: Weights = field(default_factory=Weights)
 
     node: str | None = None
     """Ray's id for the node that the job is on."""
+    notice_file: Path | None = None
+    """A file that exists once that node is about to be taken away."""
     node_folder: SearchFolder | None = None
     """On another node than the driver's, each rank has its own `folder`, and they share this."""
     rendezvous: Rendezvous | None = None

@@ -3,6 +3,7 @@
 What is fetched serves the whole node. What is sent has arrived before the driver hears of it.
 """
 
+import json
 import os
 import shutil
 import uuid
@@ -22,6 +23,7 @@ from tunekit.data.storage import Stamp
 from tunekit.engine.host_client import HostClient, Request
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.sync.file_sets import FileClient, FileSet, is_visible_here, relocated
+from tunekit.engine.sync.weights import LOCAL_DIR
 from tunekit.engine.worker import Report, run_job
 from tunekit.ledger.events import EpochFinished, WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
@@ -78,9 +80,12 @@ def _fetch_inputs(job: Job, config: JobConfig, client: FileClient) -> tuple[Job,
     context, trainer = config.context, config.trainer
     for entry in config.stores:
         _fetch_cache_entry(client, entry, local_cache / entry.relative_to(context.cache))
-    moves: dict[Path, Path] = {}
+    config.weights.fill_caches(client, {**os.environ, **config.env})
+    moves: dict[Path | str, Path | str] = {}
     for file_set in config.file_sets:
-        moves |= _fetch_file_set(client, file_set, local_cache)
+        moves |= _fetch_file_set(client, file_set, local_cache).items()
+    weights = replace(config.weights, folders=relocated(config.weights.folders, moves))
+    moves |= {name: f"{LOCAL_DIR}{folder}" for name, folder in weights.folders.items()}
 
     jobs_folder = local_cache / _JOBS_FOLDER
     folder = jobs_folder / f"{config.search_id}-{context.rank}"
@@ -101,6 +106,7 @@ def _fetch_inputs(job: Job, config: JobConfig, client: FileClient) -> tuple[Job,
         working_dir=working_dir,
         env=env,
         pip=relocated(config.pip, moves),
+        weights=weights,
     )
     params, runners_up = relocated([job.params, job.runners_up], moves)
     return replace(job, params=params, runners_up=runners_up), local_config
@@ -166,6 +172,7 @@ class _TrialSync:
     def __init__(self, job: Job, config: JobConfig, client: FileClient) -> None:
         self._job = job
         self._folder = config.folder
+        self._backbone_folders = config.weights.folders
         self._client = client
         self._jobs_folder = config.context.cache / _JOBS_FOLDER
         self._is_first_rank = config.context.rank == 0
@@ -233,6 +240,11 @@ class _TrialSync:
     def _send_winner(self) -> None:
         draft = f".winner-{uuid.uuid4().hex}"
         winner = self._folder.winner
+        for name, folder in self._backbone_folders.items():  # Its copy is only on this node.
+            for file in winner.glob("model.json"):
+                text = file.read_text(encoding="utf-8")
+                text = text.replace(json.dumps(f"{LOCAL_DIR}{folder}"), json.dumps(name))
+                file.write_text(text, encoding="utf-8")
         for file in filter(Path.is_file, winner.rglob("*")):
             self._client.put(file, f"{draft}/{file.relative_to(winner).as_posix()}")
         self._client.replace_winner(draft)

@@ -97,15 +97,15 @@ def is_visible_here(manifest: Manifest) -> bool:
     return all(Stamp.of(file) == manifest[file] for file in sample)
 
 
-def relocated(value: Any, moves: Mapping[Path, Path]) -> Any:
+def relocated(value: Any, moves: Mapping[Path | str, Path | str]) -> Any:
     """Return plain data in which each path at or below a key of `moves` begins with its value."""
     match value:
         case Path():
             return Path(relocated(str(value), moves))
         case str():
-            for old in sorted(map(str, moves), key=len, reverse=True):
-                if value == old or value.startswith(old + os.sep):
-                    return f"{moves[Path(old)]}{value.removeprefix(old)}"
+            for old in sorted(moves, key=lambda path: len(str(path)), reverse=True):
+                if value == str(old) or value.startswith(f"{old}{os.sep}"):
+                    return f"{moves[old]}{value.removeprefix(str(old))}"
         case Mapping():
             return {relocated(k, moves): relocated(v, moves) for k, v in value.items()}
         case list() | tuple():

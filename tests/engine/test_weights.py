@@ -1,0 +1,83 @@
+"""A node that cannot download gets the weights from the driver."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support.weights import BACKBONE, REVISION, cache_backbone
+
+from tunekit.engine.sync.weights import Weights
+
+REPOSITORY = f"models--timm--{BACKBONE}"
+
+
+class Driver:
+    """The part of a `FileClient` that copies."""
+
+    def __init__(self):
+        self.copied = []
+
+    def copy(self, sizes, target):
+        for file in sizes:
+            self.copied.append(Path(file).name)
+            shutil.copy(file, target(file))
+
+
+@pytest.fixture(autouse=True)
+def caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+
+
+def fill(texts, node):
+    driver = Driver()
+    Weights.named_by(texts, Path.cwd()).fill_caches(driver, {"XDG_CACHE_HOME": str(node)})
+    return sorted(driver.copied)
+
+
+@pytest.mark.parametrize("name", [BACKBONE, "test_resnet", f"hf-hub:timm/{BACKBONE}@main"])
+def test_a_backbone_arrives_once_where_the_hub_s_client_looks_for_it(name, tmp_path):
+    from huggingface_hub import try_to_load_from_cache
+
+    cache_backbone(tmp_path / "hub")
+    texts = [name, "adamw", "../..", "é" * 300, "resnet18.no_such_tag"]
+    assert fill(texts, tmp_path / "node") == ["config.json", "model.safetensors"]
+    hub = tmp_path / "node/huggingface/hub"
+    found = try_to_load_from_cache(f"timm/{BACKBONE}", "model.safetensors", hub)
+    original = tmp_path / "hub" / REPOSITORY / "blobs/model.safetensors"
+    assert Path(found).read_bytes() == original.read_bytes()
+    assert fill(texts, tmp_path / "node") == []
+
+
+def test_the_portfolio_s_backbones_arrive_although_the_driver_builds_none(tmp_path, monkeypatch):
+    cache_backbone(tmp_path / "hub")
+    monkeypatch.delitem(sys.modules, "timm")
+    assert "model.safetensors" in fill([BACKBONE], tmp_path / "node")
+
+
+def test_a_node_with_another_revision_trains_from_the_driver_s(tmp_path):
+    cache_backbone(tmp_path / "hub")
+    main = tmp_path / "node/huggingface/hub" / REPOSITORY / "refs/main"
+    main.parent.mkdir(parents=True)
+    main.write_text("f" * 40)
+    fill([BACKBONE], tmp_path / "node")
+    assert main.read_text() == REVISION
+
+
+def test_torchvision_finds_a_detector_s_weights_on_the_node(tmp_path, monkeypatch):
+    from torchvision.models import get_model_weights
+
+    weights = get_model_weights("fcos_resnet50_fpn").DEFAULT
+    (folder := tmp_path / "torch/hub/checkpoints").mkdir(parents=True)
+    torch.save({"bias": 3}, folder / weights.url.rpartition("/")[2])
+    fill(["fcos_resnet50_fpn"], tmp_path / "node")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "node/torch"))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", None)
+    assert weights.get_state_dict() == {"bias": 3}
+
+
+def test_a_local_folder_is_found_from_the_working_folder(tmp_path):
+    weights = Weights.named_by(["local-dir:../mine", "local-dir:/models/a"], tmp_path / "project")
+    assert list(weights.folders.values()) == [tmp_path / "mine", Path("/models/a")]
