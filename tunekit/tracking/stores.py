@@ -27,17 +27,25 @@ _MODEL_FILE = "logged-model.json"
 def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Path()) -> str:
     """Return the first of `uri`, MLflow's variable, `remembered` and MLflow's default.
 
-    The result is absolute, and a relative `uri` begins at `start`. A URI that MLflow cannot use
-    raises `ValueError`.
+    The result is absolute, and a relative `uri` begins at `start`. Ray deletes the folder of a
+    submitted job, so there the default is in the home folder. A URI that MLflow cannot use, or
+    that would be deleted so, raises `ValueError`.
     """
     variable = os.environ.get("MLFLOW_TRACKING_URI")
     if variable and uri == without_secrets(variable):  # A stored spec lacks the password.
         uri = None
-    if remembered and (file := sqlite_file(remembered)) and not file.parent.exists():
+    file = sqlite_file(remembered or "")
+    if file and (not file.parent.exists() or _is_in_a_job_folder(file)):
         remembered = None  # The project has moved, and its old folder must not come back.
-    chosen = uri or variable or remembered or f"{_SQLITE}mlflow.db"
+    default = "~/mlflow.db" if _is_in_a_job_folder(Path().resolve()) else "mlflow.db"
+    chosen = uri or variable or remembered or _SQLITE + default
     if file := sqlite_file(chosen):
         file = ((start if uri else Path()) / file.expanduser()).resolve()
+        if _is_in_a_job_folder(file):
+            raise ValueError(
+                f"'{chosen}' would be in a submitted job's folder, which Ray deletes; "
+                "give a server's address, or a lasting file, such as sqlite:///~/mlflow.db"
+            )
         return sqlite_uri(file)
     if chosen.startswith(("file:", "sqlite:")) or not re.match(r"\w[\w+-]*://|databricks", chosen):
         raise ValueError(
@@ -45,6 +53,10 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
             "give a database, such as sqlite:///mlflow.db, or a server's address"
         )
     return chosen
+
+
+def _is_in_a_job_folder(path: Path) -> bool:
+    return "runtime_resources" in path.parts
 
 
 def recorded_uri(state: SearchState | None) -> str | None:
