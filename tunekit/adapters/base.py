@@ -57,6 +57,14 @@ class JobSession(Protocol):
     def save_state(self, state: Callable[[], Checkpoint], epoch: int, force: bool) -> int:
         """Save a checkpoint if one is due or forced, and return its bytes, or else 0."""
 
+    def save_and_report(
+        self, result: EpochResult, state: Callable[[], Checkpoint], is_best: bool, is_last: bool
+    ) -> None:
+        """Do both for an epoch of a class, now or together with later epochs.
+
+        The job's last epoch is reported with its end. This does not return if the job stops.
+        """
+
     def load_state(self) -> dict[str, Any] | Path:
         """Return the job's checkpoint: a state with its tensors on the CPU, or unpacked files."""
 

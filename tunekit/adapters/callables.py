@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,12 +35,11 @@ class ClassAdapter(Adapter):
                 scores.require_score(metrics)
             is_last = is_complete or epoch >= job.stop
             is_best = scores.best != earlier_best
-            size = session.save_state(trainer.state_dict, epoch, force=is_last or is_best)
-            result = replace(self._epoch_result(epoch, metrics, began), checkpoint_bytes=size)
+            result = self._epoch_result(epoch, metrics, began)
+            session.save_and_report(result, trainer.state_dict, is_best, is_last)
             if is_last:
                 state: Literal["complete", "paused"] = "complete" if is_complete else "paused"
-                return TrainingResult(last_epoch=result, state=state)
-            session.report(result)
+                return TrainingResult(last_epoch=None, state=state)
 
     def illustrate(self) -> None:
         self._build().illustrate()

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tunekit.contract import Job
+from tunekit.engine.checkpointer import LARGE_BYTES, MAX_UNSAVED_SECONDS
 from tunekit.engine.job_source import HUNG
 from tunekit.engine.slots import next_oom_attempt
+from tunekit.engine.spot import SPOT_NOTICE
 from tunekit.engine.worker import CannotResume, failure_event
 from tunekit.ledger.events import CheckpointsLost, EpochFinished, JobEnded, TrialEvent, TrialResized
 from tunekit.ledger.state import SearchState
@@ -87,6 +89,8 @@ class RetryPolicy:
 
     def count_loss(self, job: Job, reason: str) -> bool:
         """Count a job that was lost, and return whether its trial may be tried again."""
+        if reason == SPOT_NOTICE:
+            return True
         self._retries[job.trial] += 1
         self._losses[job.trial] += 1
         if reason == HUNG:
@@ -102,7 +106,7 @@ class RetryPolicy:
         trains = job.kind == "train"
         has_reported = trains and self._state.trial(job.trial).epochs > job.start
         if trains and not isinstance(self._timeout, str):
-            return self._timeout + (0 if has_reported else _START_SECONDS)
+            return self._timeout + (self._unsaved_seconds(job) if has_reported else _START_SECONDS)
         if has_reported:
             seconds = max(_MIN_SECONDS_WITHIN_A_JOB, _HANG_FACTOR * self._slowest_epoch[job.trial])
         elif self._slowest_of_all is None:
@@ -121,8 +125,15 @@ class RetryPolicy:
         if isinstance(last, CannotResume):
             return self._retry_from_earlier_checkpoint(job, str(last.error))
         if isinstance(last, JobEnded) and last.out_of_memory:
-            return self._retry_with_more_memory(job) or events
+            retry = self._retry_with_more_memory(job)
+            return [*events[:-1], *retry] if retry else events
         return events
+
+    def _unsaved_seconds(self, job: Job) -> float:
+        """Return for how long `job` may finish epochs without reporting them."""
+        history = reversed(self._state.trial(job.trial).history)
+        size = next((epoch.checkpoint_bytes for epoch in history if epoch.checkpoint_bytes), 0)
+        return MAX_UNSAVED_SECONDS if size >= LARGE_BYTES else 0
 
     def _retry_from_earlier_checkpoint(self, job: Job, reason: str) -> list[TrialEvent]:
         if not self.count_loss(job, reason):

@@ -18,12 +18,8 @@ from tunekit.adapters.registry import adapter_for
 from tunekit.contract import Checkpoint, Job, JobStopped
 from tunekit.data.disk import disk_full_cause, is_full
 from tunekit.engine import rendezvous
-from tunekit.engine.checkpoints import (
-    UnreadableCheckpoint,
-    export_checkpoint,
-    load_checkpoint,
-    save_checkpoint,
-)
+from tunekit.engine.checkpointer import Checkpointer
+from tunekit.engine.checkpoints import UnreadableCheckpoint, export_checkpoint, load_checkpoint
 from tunekit.engine.device import NoGpu, claim_gpu, is_out_of_memory, take_peak_share
 from tunekit.engine.host_client import Send
 from tunekit.engine.job_config import JobConfig
@@ -57,7 +53,7 @@ class CannotResume(JobEnded):
 
 
 def run_job(job: Job, config: JobConfig, send: Send[Report]) -> Report:
-    """Send a report for each epoch but the last, and return the one that ends the job.
+    """Send reports of the job's epochs, and return the one that ends the job.
 
     Whatever the trainer raises becomes an event, and its traceback goes to the job's output.
     """
@@ -73,6 +69,9 @@ def run_job(job: Job, config: JobConfig, send: Send[Report]) -> Report:
         with suppress(OSError, ValueError):
             told = error if isinstance(error, TrialError) else user_traceback(error)
             print(told, file=sys.stderr, flush=True)
+        if worker:
+            with suppress(Exception):  # Epochs that cannot be saved are left out of the ledger.
+                report = [*worker.checkpointer.take(), *report]
     if worker and report:
         report = [*worker.take_suggestions(), *report]
     end_job(config)
@@ -138,6 +137,7 @@ class _Worker:
             runners_up=job.runners_up,
             recorder=self.recorder,
         )
+        self.checkpointer = Checkpointer(job.trial, config)
         self._has_reported_a_score = job.best is not None
 
     def run(self) -> Report:
@@ -146,12 +146,13 @@ class _Worker:
         kinds = {"train": self._train, "illustrate": self._illustrate, "deliver": self._deliver}
         try:
             with time_limit(self.job.seconds):
-                return kinds[self.job.kind](adapter)
+                ending = kinds[self.job.kind](adapter)
         except TimeIsUp:
             if self._is_first_rank and not self._has_reported_a_score:
                 raise TrialError("it had no score when search.trial_timeout ran out") from None
             self.recorder.warnings.add("Trials that use up search.trial_timeout are pruned")
-            return [replace(self._job_ended("pruned"), timed_out=True)]
+            ending = [replace(self._job_ended("pruned"), timed_out=True)]
+        return [*self.checkpointer.take(), *ending]
 
     def end_set_up(self) -> None:
         self._files.end_set_up()
@@ -161,6 +162,15 @@ class _Worker:
             self._has_reported_a_score = self.scores.best is not None
             events = [*self.take_suggestions(), self._epoch_finished(result)]
             self._send(self._files.annotate(events))
+
+    def save_and_report(
+        self, result: EpochResult, state: Callable[[], Checkpoint], is_best: bool, is_last: bool
+    ) -> None:
+        is_ready = self.checkpointer.add(self._epoch_finished(result), state, is_best, is_last)
+        self._has_reported_a_score = self.scores.best is not None
+        if is_ready and not is_last:
+            with time_limit_paused(), self.checkpointer.reporting():
+                self._send(self._files.annotate([*self.checkpointer.take()]))
 
     def take_suggestions(self) -> Report:
         """Return an event if an Optuna objective has asked for or set anything since the last."""
@@ -172,12 +182,7 @@ class _Worker:
         return [ParametersSuggested(trial=self.job.trial, **fields)]
 
     def save_state(self, state: Callable[[], Checkpoint], epoch: int, force: bool) -> int:
-        is_due = force or epoch % self._config.checkpoint_every == 0
-        if not (is_due and self._is_first_rank):
-            return 0
-        file = self._config.folder.checkpoint(self.job.trial, epoch)
-        save_checkpoint(state(), file)
-        return file.stat().st_size
+        return self.checkpointer.save(state, epoch, force)
 
     def load_state(self) -> dict[str, Any] | Path:
         folder = self._config.folder

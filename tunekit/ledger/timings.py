@@ -25,7 +25,9 @@ class Timings:
         self._jobs: dict[int, tuple[JobStarted, bool]] = {}
         """Each trial's latest job, and whether that began cold."""
         self._steady = defaultdict[int, dict[int, float]](dict)
-        """The seconds since the report before each epoch, by trial and epoch."""
+        """Each epoch's share of the seconds since the report before it, by trial and epoch."""
+        self._report_starts: dict[int, int] = {}
+        """The first epoch of each trial's latest report. Short epochs are reported together."""
         self._start_ups = deque[float](maxlen=_RECENT_JOBS)
         self._warm_ups = deque[float](maxlen=_RECENT_JOBS)
         self._lengths = deque[int](maxlen=_RECENT_JOBS)
@@ -102,8 +104,17 @@ class Timings:
                 self.start_up = median_low(self._start_ups)
         elif trial.epochs > 1:
             before = trial.history[-2]
-            seconds = max(epoch.seconds, epoch.elapsed - before.elapsed)
-            self._steady[trial.number][epoch.epoch] = seconds
+            came_with_the_last = epoch.elapsed - before.elapsed < epoch.seconds / 2
+            if epoch.epoch == job.start + 2 or not came_with_the_last:
+                self._report_starts[trial.number] = epoch.epoch
+            self._observe_report(trial, self._report_starts.get(trial.number, epoch.epoch))
             if epoch.epoch == job.start + 2 and not is_cold:
                 self._warm_ups.append(max(0, before.seconds - epoch.seconds))
                 self._warm_up = median_low(self._warm_ups)
+
+    def _observe_report(self, trial: Trial, first: int) -> None:
+        """Share the time since the report before `first` among that epoch and all later ones."""
+        before, *epochs = trial.history[min(first, trial.epochs) - 2 :]
+        seconds = max(sum(each.seconds for each in epochs), epochs[-1].elapsed - before.elapsed)
+        for each in epochs:
+            self._steady[trial.number][each.epoch] = seconds / len(epochs)

@@ -4,11 +4,13 @@ import os
 import re
 import uuid
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tunekit.contract import Job
@@ -16,12 +18,13 @@ from tunekit.engine import rendezvous
 from tunekit.engine.host_client import HostClient
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import ACCELERATOR_PREFIX, Placement
-from tunekit.engine.ray.compat import WithoutLogFolder
+from tunekit.engine.ray.compat import WithoutLogFolder, drain_this_node
 from tunekit.engine.shared_files import SharedWrite
+from tunekit.engine.spot import SPOT_NOTICE, NodeLeaving, watch_for_notice
 from tunekit.engine.sync.exchange import run_anywhere
 from tunekit.engine.sync.file_sets import FileClient
 from tunekit.engine.worker import Report
-from tunekit.ledger.events import JobEnded
+from tunekit.ledger.events import EpochFinished, JobEnded
 from tunekit.shielding import unshield
 
 _ACCELERATOR_SHARE = 0.001
@@ -78,13 +81,19 @@ class JobTrainable(WithoutLogFolder, tune.Trainable):
         request: JobRequest = config["request"]
         self._runner = _Runner() if request.job.workers == 1 else _RankGroup(request)
         self._runner.begin(request)
+        self._is_saved = True
+        """Whether the job could go on elsewhere without repeating an epoch."""
 
     def step(self) -> dict[str, Any]:
-        return {"step": self._runner.step()}
+        result = self._runner.step(self._is_saved)
+        last = result.events[-1]
+        self._is_saved = isinstance(last, EpochFinished) and last.is_resumable
+        return {"step": result}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._runner.end()
         self._runner.begin(new_config["request"])
+        self._is_saved = True
         return True
 
     def cleanup(self) -> None:
@@ -100,18 +109,28 @@ class _Runner:
         unshield()
         self._host: HostClient | None = None
         self._reports: Generator[Report, None, None]
+        self._notice_file = watch_for_notice(ray.get_runtime_context().get_node_id())
 
     def begin(self, request: JobRequest) -> None:
         """Take a job. Nothing of the user's runs until the first `step`."""
         node = ray.get_runtime_context().get_node_id()
-        config = replace(request.config, node=node, threads=request.placement.threads)
+        threads = request.placement.threads
+        config = replace(request.config, node=node, notice_file=self._notice_file, threads=threads)
         client = request.file_client
         if client and client.node == node:
             client = None
         self._host = self._host or HostClient()
         self._reports = run_anywhere(self._host, request.job, config, client)
 
-    def step(self) -> StepResult:
+    def step(self, is_saved: bool) -> StepResult:
+        """Return the next report. After a spot notice, a job that `is_saved` raises instead.
+
+        Tune ends an actor that has raised, and Ray starts no other on a drained node.
+        """
+        if is_saved and self._notice_file and self._notice_file.exists():
+            with suppress(RayError):  # That is no trial's fault, and the node goes in any case.
+                drain_this_node(SPOT_NOTICE)
+            raise NodeLeaving(SPOT_NOTICE)
         return StepResult(next(self._reports), is_reusable=True)
 
     def end(self) -> None:
@@ -173,7 +192,7 @@ class _RankGroup:
         for number, rank in enumerate(self._ranks):
             self._pending_calls.append(rank.begin_as.remote(number, request, prefix))
 
-    def step(self) -> StepResult:
+    def step(self, is_saved: bool) -> StepResult:
         """Return rank 0's report, or the failure of the rank that caused those of the others.
 
         If a rank has died, this raises at once, since the others may be waiting for it.
@@ -181,7 +200,7 @@ class _RankGroup:
         while self._pending_calls:
             done, self._pending_calls = ray.wait(self._pending_calls)
             ray.get(done)
-        reports, failures = self._step_ranks()
+        reports, failures = self._step_ranks(is_saved)
         if not failures:
             first = reports.pop(0)
             others = (event for report in reports.values() for event in report)
@@ -198,9 +217,9 @@ class _RankGroup:
     def end(self) -> None:
         self._pending_calls += [rank.end.remote() for rank in self._ranks]
 
-    def _step_ranks(self) -> tuple[dict[int, Report], list[JobEnded]]:
+    def _step_ranks(self, is_saved: bool) -> tuple[dict[int, Report], list[JobEnded]]:
         """Return the report of each rank that answered, and the failures among those."""
-        waiting = {rank.step.remote(): number for number, rank in enumerate(self._ranks)}
+        waiting = {rank.step.remote(is_saved): number for number, rank in enumerate(self._ranks)}
         reports: dict[int, Report] = {}
         failures: list[JobEnded] = []
         while waiting:
