@@ -137,7 +137,7 @@ def test_a_copy_of_stored_data_follows_it(tmp_path):
 
 def test_stored_checkpoints_keep_to_their_budget(tmp_path):
     spec = own_spec("Heavy", trials=9, epochs=9, disk="2.5MB", concurrency=1, sampler="random")
-    result = tunekit.search(spec, out=(tmp_path / "store").as_uri())
-    sizes = [file.stat().st_size for file in Path("store/trials").rglob("*.pt")]
+    result = tunekit.search(spec, out=f"file://{tmp_path}/my store")
+    sizes = [file.stat().st_size for file in Path("my store/trials").rglob("*.pt")]
     assert sum(sizes) <= 2.5e6 < len(result.trials) * min(sizes)
     assert result.best.test["score"] == result.best.value

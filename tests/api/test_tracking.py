@@ -71,6 +71,15 @@ def test_stores_that_mlflow_refuses_are_refused_first(uri):
         resolve_uri(uri)
 
 
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile", "databricks-uc"])
+def test_databricks_is_refused_before_anything_starts(uri, monkeypatch):
+    monkeypatch.setattr("tunekit.driver.launch.Tracker", None)  # It would call the workspace.
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(tunekit.UserError, match=r"Databricks.*set tracking\.uri"):
+        tunekit.search(own_spec("plain", tracking={}))
+    assert not Path("runs").exists()
+
+
 def test_a_store_whose_folder_has_moved_gives_way_to_the_usual_one(tmp_path):
     remembered = f"sqlite:///{tmp_path}/old/mlflow.db"
     assert resolve_uri(None, remembered) == resolve_uri(None)

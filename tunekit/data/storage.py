@@ -2,17 +2,19 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from tunekit.data.cache import digest, lock_for, staged
 from tunekit.data.parallel import map_ahead
@@ -29,6 +31,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TRANSFERS_AT_ONCE = 16
+_RANGE_BYTES = 2**25
+"""Each request of a download asks for this much, and holds it in memory."""
 _LARGEST_COPY_BYTES = 5 * 10**9
 """S3 refuses to copy more than about this in one request."""
 _FIRST_PAUSE_SECONDS = 0.25
@@ -58,9 +62,19 @@ class Stamp(NamedTuple):
         return None
 
 
+class Upload(NamedTuple):
+    """A multipart upload of the file `name`."""
+
+    name: str
+    id: str
+
+
 @dataclass(frozen=True)
 class Storage:
-    """The files below a URI, named by their paths from it. Each appears whole or not at all."""
+    """The files below a URI, named by their paths from it. Each appears whole or not at all.
+
+    The URI's path may be written as it is, or with escapes such as `%20`.
+    """
 
     uri: str = field(repr=False)
     patience: float = 0
@@ -71,17 +85,18 @@ class Storage:
 
     def __truediv__(self, name: str) -> "Storage":
         place, mark, options = self.uri.partition("?")
-        return replace(self, uri=f"{place.rstrip('/')}/{name}{mark}{options}")
+        return replace(self, uri=f"{place.rstrip('/')}/{_escaped(name)}{mark}{options}")
 
     @property
     def name(self) -> str:
         """The last part of the URI's path."""
-        return self.uri.partition("?")[0].rstrip("/").rpartition("/")[2]
+        return unquote(self.uri.partition("?")[0]).rstrip("/").rpartition("/")[2]
 
     def beside(self, name: str) -> "Storage":
         """Return the place called `name` in the same folder as this one."""
         place, mark, options = self.uri.partition("?")
-        return replace(self, uri=f"{place.rstrip('/').rpartition('/')[0]}/{name}{mark}{options}")
+        folder = place.rstrip("/").rpartition("/")[0]
+        return replace(self, uri=f"{folder}/{_escaped(name)}{mark}{options}")
 
     def files(self, folder: str = "", recursive: bool = True) -> dict[str, Stamp]:
         """Return the stamp of each file in `folder`, by name.
@@ -99,6 +114,13 @@ class Storage:
         if unsafe := next((name for name in files if {"..", ""} & {*name.split("/")}), None):
             raise StorageError(f"{self} holds '{unsafe}', which cannot be the name of a file")
         return files
+
+    def folders(self) -> list[str]:
+        """Return the names of the folders that lie directly in this one, sorted."""
+        from pyarrow.fs import FileSelector
+
+        found = self._do(lambda system, root: system.get_file_info(FileSelector(root, True)))
+        return sorted(info.base_name for info in found if not info.is_file)
 
     def stamp(self, name: str) -> Stamp | None:
         """Return the stamp of a file, or None if there is no such file."""
@@ -126,8 +148,11 @@ class Storage:
         """Download `name` to the local `file`."""
         from pyarrow.fs import copy_files
 
+        def download(system: "FileSystem", root: str) -> None:
+            copy_files(f"{root}/{name}", str(draft), system, chunk_size=_RANGE_BYTES)
+
         with staged(file) as draft:
-            self._do(lambda system, root: copy_files(f"{root}/{name}", str(draft), system))
+            self._do(download)
 
     def put(self, file: Path, name: str) -> None:
         """Upload the local `file` as `name`."""
@@ -171,6 +196,45 @@ class Storage:
                     to.put(file, new_name)
 
         self._do(copy_there)
+
+    def unfinished_uploads(self) -> list[Upload]:
+        """Return S3's multipart uploads that are under way, or whose process was killed.
+
+        No listing of files shows their parts, which are paid for until the upload is aborted.
+        """
+        if not self.uri.startswith("s3://"):
+            return []
+        bucket, _, folder = f"{_open(self.uri)[1]}/".partition("/")
+        with self._s3_client() as client:
+            pages = client.get_paginator("list_multipart_uploads").paginate(
+                Bucket=bucket, Prefix=folder
+            )
+            found = (each for page in pages for each in page.get("Uploads", ()))
+            return [Upload(each["Key"].removeprefix(folder), each["UploadId"]) for each in found]
+
+    def abort(self, upload: Upload) -> None:
+        """Delete the parts of an unfinished upload, unless it has ended meanwhile."""
+        bucket, _, key = f"{_open(self.uri)[1]}/{upload.name}".partition("/")
+        with self._s3_client() as client, suppress(client.exceptions.NoSuchUpload):
+            client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload.id)
+
+    @contextmanager
+    def _s3_client(self) -> Iterator[Any]:
+        """Give a client of the service that pyarrow uses, for the calls that pyarrow lacks."""
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        parts = urlsplit(_for_pyarrow(self.uri))
+        options = dict(parse_qsl(parts.query))
+        if (endpoint := options.get("endpoint_override")) and not is_uri(endpoint):
+            endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
+        login = [unquote(each) for each in (parts.username, parts.password) if each]
+        try:
+            session = boto3.Session(*login, region_name=_open(self.uri)[0].region or None)
+            with closing(session.client("s3", endpoint_url=endpoint)) as client:
+                yield client
+        except (BotoCoreError, ClientError, ValueError) as error:
+            raise StorageError(f"{self}: {without_secrets(str(error))}") from None
 
     def _do(self, operation: Callable[["FileSystem", str], T]) -> T:
         import pyarrow as pa
@@ -221,11 +285,28 @@ def _copy_on_disk(source: Path, target: Path, link: bool) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _escaped(name: str) -> str:
+    """Return a name for a URI's path, with escapes only where it would be misread without."""
+    return re.sub(r"%(?=[0-9A-Fa-f]{2})|\?", lambda found: quote(found[0]), name)
+
+
+def _for_pyarrow(uri: str) -> str:
+    """Return `uri` with the escapes that it lacks, and with tunekit's options for S3."""
+    place, mark, options = uri.partition("?")
+    scheme, _, rest = place.partition("://")
+    host, slash, path = rest.partition("/")
+    path = quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", path), safe="%/:@!$&'()*+,;=")
+    if scheme == "s3" and "allow_delayed_open" not in options:
+        # Without this, even an empty file is a multipart upload, of three requests.
+        mark, options = "?", f"{options}&allow_delayed_open=true".removeprefix("&")
+    return f"{scheme}://{host}{slash}{path}{mark}{options}"
+
+
 @cache
 def _open(uri: str) -> tuple["FileSystem", str]:
     from pyarrow.fs import FileSystem
 
-    system, root = FileSystem.from_uri(uri)
+    system, root = FileSystem.from_uri(_for_pyarrow(uri))
     return system, root.rstrip("/")
 
 

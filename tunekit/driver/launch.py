@@ -46,6 +46,7 @@ from tunekit.spec.credentials import refuse_credentials
 from tunekit.spec.model import Spec
 from tunekit.spec.sections import ResourceSettings
 from tunekit.tasks.user_code import refuse_while_importing
+from tunekit.tracking.access import check_access
 from tunekit.tracking.stores import recorded_uri, resolve_uri
 from tunekit.tracking.tracker import Tracker
 
@@ -142,6 +143,9 @@ def _prepare_and_run(
                 )
             warm_start = earlier_searches(spec, earlier)
             uri = _tracking_uri(spec, earlier)
+            will_train = not earlier or has_work(earlier, spec, options.retry_failed)
+            if uri and spec.tracking and will_train:
+                check_access(uri, spec.tracking.experiment or spec.name)
             tracker = stack.enter_context(closing(Tracker(uri))) if uri else None
             prepared = prepare(spec)
             _warn_of_other_splits(options.earlier_membership, prepared.membership)

@@ -43,6 +43,14 @@ def folder_at(place: str | os.PathLike[str]) -> SearchFolder:
     return SearchFolder(path)
 
 
+def places_in(parent: Path | str) -> list[Path | str]:
+    """Return the folders, of which any may be a search, that lie directly in a folder or a URI."""
+    if is_uri(parent):
+        storage = Storage(str(parent))
+        return [(storage / name).uri for name in storage.folders()]
+    return [*sorted(Path(parent).glob("[!.]*/"))]
+
+
 class VersionedFolder(SearchFolder):
     """A search that is read through its manifest. Its driver has plain files at `path`."""
 
@@ -237,6 +245,9 @@ class StoredFolder(VersionedFolder):
         assert self._replica is not None
         self._replica.drop_checkpoints(trial, until, best, resumable)
 
+    def checkpoint_bytes(self, trial: int) -> int:
+        return sum(version.stamp.size for version in self._checkpoints(trial).values())
+
     def fetch_checkpoint(self, trial: int, epoch: int) -> None:
         file = self.checkpoint(trial, epoch)
         if not file.exists() and (version := self._checkpoints(trial).get(epoch)):
@@ -265,6 +276,7 @@ class StoredFolder(VersionedFolder):
                 self._manifest = writer.manifest
                 if replica.has_sent_all:
                     writer.tidy()
+                    writer.abort_uploads()
                     self._generation_file.unlink()
                     lease.end()
             for name in ("trials", "reruns"):

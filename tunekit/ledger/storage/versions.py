@@ -9,6 +9,7 @@ Plain copies are made by the storage itself from the versions, after the replace
 So a late request to copy finds either the present content or nothing.
 """
 
+import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -27,6 +28,8 @@ from tunekit.ledger.storage.manifest import (
     is_part_of_a_search,
     write_manifest,
 )
+
+logger = logging.getLogger(__name__)
 
 _READING_SECONDS = 30.0
 """A manifest or ledger segment that was replaced stays this long, for those who are reading it."""
@@ -90,7 +93,7 @@ class VersionWriter:
         used = copies | {each.name for each in files.values()} | {self.manifest.name}
         leases = f"{LEASES}/{self._lease.generation}", f"{LEASES}/."
         unused = {name for name in listing.keys() - used if not name.startswith(leases)}
-        versions = {n for n in unused if n.startswith(f"{VERSIONS}/") or checkpoint_of(n)}
+        versions = set(filter(_is_version, unused))
         at_once(self.storage.delete, versions)
         self._replaced.clear()
         self._delete_copies([name for name in unused - versions if name.startswith(_OWN_FOLDERS)])
@@ -103,6 +106,24 @@ class VersionWriter:
             return version is not None and (copy is None or copy.size != version.size)
 
         self._copy(self.manifest, filter(may_be_stale, copies))
+
+    def abort_uploads(self) -> None:
+        """Abort the uploads that killed workers and drivers have left. No job is running."""
+        try:
+            uploads = [each for each in self.storage.unfinished_uploads() if _is_version(each.name)]
+            if uploads:
+                self._lease.require_held()  # So none of them is a later driver's.
+            for upload in uploads:
+                self.storage.abort(upload)
+        except LeaseLost:
+            raise
+        except StorageError as error:
+            logger.warning(
+                "Uploads that were cut off may go on taking up space (%s). Allow "
+                "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload, or give the bucket a "
+                "lifecycle rule that aborts incomplete uploads",
+                error,
+            )
 
     def move_to(self, place: Storage) -> None:
         """Make a plain folder of the search at `place`, and leave an empty search behind."""
@@ -184,3 +205,7 @@ class VersionWriter:
                 self.storage.copy(version.name, self.storage, name)
 
         at_once(copy, names)
+
+
+def _is_version(name: str) -> bool:
+    return name.startswith(f"{VERSIONS}/") or bool(checkpoint_of(name))
