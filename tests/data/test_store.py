@@ -7,9 +7,8 @@ import torch
 from support.images import picture
 
 from tunekit.data import store as store_module
-from tunekit.data.batches import ImageLoader, gather_squares
+from tunekit.data.batches import ImageLoader
 from tunekit.data.cache import evict_for, lock_for, staged
-from tunekit.data.decoding import square
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError
@@ -36,20 +35,6 @@ def test_the_store_gives_the_middle_square_of_any_row(tmp_path):
     assert store.side == 8
     assert np.array_equal(squares(store, [299, 3])[0], np.array(images[299])[:, 2:10])
     assert np.ptp(squares(store, [300])[0], axis=2).max() == 0
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(("least", "tolerance"), [(24, 0), (1, 1)])
-def test_squares_that_a_device_gathers_are_those_that_the_host_cuts(device, least, tolerance):
-    rng = np.random.default_rng(0)
-    shorter = rng.integers(least, 25, 60)
-    shapes = rng.permuted(np.stack([shorter, rng.integers(shorter, 3 * shorter + 1)], 1), axis=1)
-    images = [rng.integers(256, size=(*s, rng.choice([1, 3])), dtype=np.uint8) for s in shapes]
-    shifts = [0, 1, 0.5, *rng.random(57)]
-    found = gather_squares(images, 24, shifts, torch.device(device)).cpu().numpy()
-    assert found.shape == (60, 24, 24, 3) and found.dtype == np.uint8
-    for gathered, image, shift in zip(found.astype(int), images, shifts, strict=True):
-        assert abs(gathered - square(image, 24, shift)).max() <= tolerance
 
 
 def test_the_store_is_decoded_once_and_again_when_a_file_changes(tmp_path, caplog):

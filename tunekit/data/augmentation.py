@@ -45,7 +45,7 @@ def resize(images: Tensor, size: int) -> Tensor:
     """Return a batch at `size` by `size` pixels."""
     if images.shape[-1] == size:
         return images
-    if images.is_cuda:  # Only the CPU resizes bytes, and there that is the fastest way.
+    if not images.is_cpu:  # Only the CPU resizes bytes, and there that is the fastest way.
         images = images.float()
     return functional.interpolate(images, (size, size), mode="bilinear", antialias=True)
 

@@ -1,16 +1,33 @@
 """Turn rows of the image store into batches on a device."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from tunekit.data.augmentation import Policy, augment, resize
 from tunekit.data.decoding import square
+from tunekit.data.gpu_gate import GpuGate
 from tunekit.data.splits import Rows
 from tunekit.data.store import ImageStore, Pixels
+
+Pairs = NDArray[np.int64]
+"""Two numbers of pixels for each image, as (images, 2): one down, and one across."""
+
+_SHARE_OF_GPU = 1 / 40
+"""A larger store is not kept on a GPU, where it would take the room of packed trials."""
+_SHARE_OF_SPARE_MEMORY = 1 / 4
+_PASSES_UNTIL_KEPT = 1.25
+"""A store is kept once it has been read so often.
+
+That spares a single pass the copy, and by then training has taken the memory that it needs.
+"""
+_ROWS_A_COPY = 64
 
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -22,9 +39,11 @@ def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """Return an array as a tensor on `device`, without waiting for the copy."""
+    """Return an array as a tensor on `device`, without waiting for the copy to a CUDA device."""
     tensor = torch.from_numpy(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def in_batches(rows: Rows, size: int) -> list[Rows]:
@@ -33,69 +52,170 @@ def in_batches(rows: Rows, size: int) -> list[Rows]:
 
 
 @dataclass(frozen=True)
+class Windows:
+    """A rectangle of each image of a batch, somewhere among `pixels`, which are bytes on a device.
+
+    The device finds each pixel by its address. So a batch takes the same few kernels however many
+    images it has, and grey ones or those of another size cost the host no more than others.
+    """
+
+    pixels: Tensor
+    corners: NDArray[np.int64]
+    """The address of each window's first byte."""
+    strides: Pairs
+    """The bytes from one row to the next, and from one pixel to the next."""
+    sizes: Pairs
+    bands: int
+    """The bands of the batch. An image with only one gives it for all of them."""
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Yield each window as (height, width, its own bands), without copying it."""
+        layout = self.corners.tolist(), self.strides.tolist(), self.sizes.tolist()
+        for corner, (down, across), size in zip(*layout, strict=True):
+            yield self.pixels.as_strided((*size, across), (down, across, 1), corner)
+
+    def stacked(self) -> Tensor:
+        """Return bytes of (images, height, width, bands). Smaller windows repeat their edges."""
+        device = self.pixels.device
+        height, width = self.sizes.max(axis=0)
+        layout = to_device(np.stack([self.corners, *self.strides.T, *(self.sizes.T - 1)]), device)
+        corner, down, across, last_row, last_column = layout[..., None]
+        rows = corner + torch.arange(height, device=device).minimum(last_row) * down
+        columns = torch.arange(width, device=device).minimum(last_column) * across
+        bands = torch.arange(self.bands, device=device) % across
+        within_row = columns[:, :, None] + bands[:, None]
+        return self.pixels[rows[:, :, None, None] + within_row[:, None]]
+
+    def resized(self, canvas: Sequence[int], starts: Pairs, stops: Pairs) -> Tensor:
+        """Return floats of (images, *canvas, bands), with each window between two of its corners.
+
+        A window is flipped along an axis where its start is past its stop. The filter is that of
+        `interpolate` when it is bilinear and antialiased. Pixels outside a window mean nothing.
+        """
+        images = self.stacked().float()
+        layout = np.stack([self.sizes, starts, self.sizes / (stops - starts)], dtype=np.float32)
+        for axis, placing in enumerate(to_device(layout, images.device).unbind(2)):
+            weights = _filter(canvas[axis], images.shape[1], *placing[..., None, None])
+            filtered = images.new_empty(len(images), canvas[axis], *images.shape[2:])
+            # Autocast leaves a product alone if it has an `out`.
+            torch.bmm(weights, images.flatten(2), out=filtered.flatten(2))
+            images = filtered.transpose(1, 2).contiguous()
+        return images
+
+
+def _filter(new: int, old: int, length: Tensor, start: Tensor, scale: Tensor) -> Tensor:
+    """Return how much of each old pixel along an axis goes into each new one: (images, new, old).
+
+    Only `length` old pixels count. They begin at the new pixel `start`, which is `scale` of them.
+    """
+    olds, news = (torch.arange(0.5, count, device=scale.device) for count in (old, new))
+    distances = ((news[:, None] - start) * scale - olds).abs_() / scale.abs().clamp(min=1)
+    return functional.normalize((1 - distances).clamp_(min=0) * (olds < length), p=1, dim=2)
+
+
+class Feeder:
+    """Brings stored bytes to a device that is not the CPU, and never waits for a CUDA device.
+
+    Each batch goes through pinned memory while the GPU still works on earlier ones, until the
+    whole store is kept there, if it fits. Both ways give the same windows.
+    """
+
+    def __init__(self, store: ImageStore, device: torch.device) -> None:
+        self._store, self._device = store, device
+        self._gate = GpuGate()
+        can_keep = device.type == "cuda" and not store.is_encoded
+        self._rows_until_kept = _PASSES_UNTIL_KEPT * len(store.table) if can_keep else math.inf
+        self._kept: tuple[Tensor, NDArray[np.int64]] | None = None
+        """All of the store's bytes on the device, and the address of each image."""
+
+    def keep_store(self) -> None:
+        """Copy the whole store, which is not encoded, to the device."""
+        counts = self._store.byte_counts()
+        starts = counts.cumsum() - counts
+        pixels = torch.empty(int(counts.sum()), dtype=torch.uint8, device=self._device)
+        batches = in_batches(np.flatnonzero(counts), _ROWS_A_COPY)
+        for rows, images in zip(batches, self._store.read(batches), strict=True):
+            joined, start = self._joined(images), int(starts[rows[0]])
+            pixels[start : start + len(joined)].copy_(joined, non_blocking=True)
+        self._kept, self._rows_until_kept = (pixels, starts), math.inf
+
+    def windows(
+        self, rows: Rows, images: Sequence[Pixels], origins: Pairs, sizes: Pairs
+    ) -> Windows:
+        """Return a window of each of the `images` of `rows`, from its origin and of its size."""
+        self._gate.wait()
+        self._keep_store_when_due(len(rows))
+        _, widths, channels = np.array([image.shape for image in images]).T
+        if self._kept is not None:
+            pixels, starts = self._kept
+            corners = starts[rows] + (origins[:, 0] * widths + origins[:, 1]) * channels
+        else:
+            boxes = zip(images, np.hstack([origins, origins + sizes]).tolist(), strict=True)
+            parts = [image[top:bottom, left:right] for image, (top, left, bottom, right) in boxes]
+            pixels = self._joined(parts).to(self._device, non_blocking=self._device.type == "cuda")
+            widths, counts = sizes[:, 1], sizes.prod(axis=1) * channels
+            corners = counts.cumsum() - counts
+        strides = np.stack([widths * channels, channels], axis=1)
+        return Windows(pixels, corners, strides, sizes, self._store.pixels.bands)
+
+    def _keep_store_when_due(self, rows: int) -> None:
+        self._rows_until_kept -= rows
+        if self._rows_until_kept < 0:
+            self._rows_until_kept = math.inf
+            if self._store.byte_counts().sum() <= _room_for_a_store():
+                self.keep_store()
+
+    def _joined(self, images: Sequence[Pixels]) -> Tensor:
+        joined = staging((sum(image.size for image in images),), torch.uint8, self._device)
+        rest = joined.numpy()
+        for image in images:
+            rest[: image.size].reshape(image.shape)[:] = image
+            rest = rest[image.size :]
+        return joined
+
+
+def _room_for_a_store() -> float:
+    """Return the bytes that a store may take of the GPU, within what is left of a trial's share."""
+    free, total = torch.cuda.mem_get_info()
+    unused = torch.cuda.get_per_process_memory_fraction() * total - torch.cuda.memory_reserved()
+    return min(_SHARE_OF_GPU * total, _SHARE_OF_SPARE_MEMORY * min(free, unused))
+
+
 class ImageLoader:
     """Loads batches of (rows, bands, size, size), from 0 to 255.
 
     Only stored bytes are copied to a GPU, which does the cropping, resizing and augmentation.
     """
 
-    store: ImageStore
-    size: int
-    device: torch.device
+    def __init__(self, store: ImageStore, size: int, device: torch.device) -> None:
+        self.store, self.size, self.device = store, size, device
+        self.feeder = Feeder(store, device)
 
     def images(self, batches: Iterable[Rows], policy: Policy | None = None) -> Iterator[Tensor]:
         """Yield each batch's images. Without a `policy`, they are the images' middle squares."""
-        for images in self.store.read(batches):
-            shifts = torch.rand(len(images)).tolist() if policy else [0.5] * len(images)
-            squares = self._squares(images, shifts)
+        batches = list(batches)
+        for rows, images in zip(batches, self.store.read(batches), strict=True):
+            squares = self._squares(rows, images, is_random=bool(policy)).permute(0, 3, 1, 2)
             yield augment(squares, self.size, policy) if policy else resize(squares, self.size)
 
-    def _squares(self, images: list[Pixels], shifts: list[float]) -> Tensor:
-        full, bands = self.store.side, self.store.pixels.bands
-        if self.device.type == "cpu":
-            batch = torch.empty(len(images), full, full, bands, dtype=torch.uint8)
-            for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
-                place[:] = square(image, full, shift)
-        else:
-            batch = gather_squares(images, full, shifts, self.device, bands)
-        return batch.permute(0, 3, 1, 2)
+    def _squares(self, rows: Rows, images: list[Pixels], is_random: bool) -> Tensor:
+        """Return bytes of (images, side, side, bands), where the side is the store's."""
+        shifts = torch.rand(len(images)).tolist() if is_random else [0.5] * len(images)
+        if self.device.type != "cpu":
+            shapes = np.array([image.shape[:2] for image in images])
+            sizes = shapes.min(axis=1, keepdims=True).repeat(2, axis=1)
+            origins = np.rint((shapes - sizes) * np.array(shifts)[:, None]).astype(np.int64)
+            return self._fitted(self.feeder.windows(rows, images, origins, sizes))
+        side, bands = self.store.side, self.store.pixels.bands
+        batch = torch.empty(len(images), side, side, bands, dtype=torch.uint8)
+        for place, image, shift in zip(batch.numpy(), images, shifts, strict=True):
+            place[:] = square(image, side, shift)
+        return batch
 
-
-def gather_squares(
-    images: Sequence[Pixels],
-    side: int,
-    shifts: Sequence[float],
-    device: torch.device,
-    bands: int = 3,
-) -> Tensor:
-    """Return the `square` of each image, to within rounding, as bytes (images, side, side, bands).
-
-    The host only joins the images' bytes, and the device picks each pixel from among them. So grey
-    images, and those that have to be enlarged, cost the host no more than others.
-    """
-    heights, widths, channels = np.array([image.shape for image in images]).T
-    sizes, own = heights * widths * channels, np.minimum(heights, widths)
-    top, left = np.rint((np.stack([heights, widths]) - own) * shifts).astype(np.int64)
-    corners = sizes.cumsum() - sizes + (top * widths + left) * channels
-    joined = staging((sizes.sum(),), torch.uint8, device)
-    np.concatenate([image.ravel() for image in images], out=joined.numpy())
-    pixels = joined.to(device, non_blocking=True)
-
-    # Each of these has an entry for each image, and is shaped to be broadcast over the batch.
-    layout = to_device(np.stack([corners, widths * channels, channels, own]), device)
-    corner, down, across, length = layout[..., None, None, None]
-    corner = corner + torch.arange(bands, device=device) % across
-    steps = torch.arange(side, device=device)[:, None, None]
-    if (own == side).all():
-        return pixels.take(corner + steps * down + steps.transpose(0, 1) * across)
-
-    places = ((steps + 0.5) * (length / side) - 0.5).clamp(min=0).minimum(length - 1)
-    neighbours, shares = (places.floor().long(), places.ceil().long()), places.frac()
-    above, below = (corner + each * down for each in neighbours)
-    before, after = ((each * across).transpose(1, 2) for each in neighbours)
-
-    def along(row: Tensor) -> Tensor:
-        start, end = pixels.take(row + before).float(), pixels.take(row + after).float()
-        return start.lerp_(end, shares.transpose(1, 2))
-
-    return along(above).lerp_(along(below), shares).round_().byte()
+    def _fitted(self, windows: Windows) -> Tensor:
+        """Return each window as a square of the store's side."""
+        side = self.store.side
+        if (windows.sizes == side).all():
+            return windows.stacked()
+        starts = np.zeros_like(windows.sizes)
+        return windows.resized((side, side), starts, starts + side).round_().byte()

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
 from rich import filesize
@@ -148,6 +149,10 @@ class ImageStore:
     def digests(self) -> NDArray[np.int64]:
         """Return a number for each image, which is equal for images with equal pixels."""
         return self.table["digest"].to_numpy()
+
+    def byte_counts(self) -> NDArray[np.int64]:
+        """Return the bytes that each image takes as it is stored. An unreadable one takes none."""
+        return pc.binary_length(self.table["content"]).to_numpy()
 
     def original_shapes(self) -> NDArray[np.int64]:
         """Return each upright image's height and width before shrinking, as (images, 2)."""

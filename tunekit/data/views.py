@@ -3,8 +3,9 @@
 It works for any number of axes. Randomness comes from torch's own generator.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from tunekit.data.batches import staging
+from tunekit.data.batches import Feeder, staging, to_device
+from tunekit.data.splits import Rows
+from tunekit.data.store import Pixels
 
 Shape = tuple[int, ...]
+
+_LONGEST_IN_ONE_GO = 384
+"""A device resizes images of up to this side together, which saves launching kernels for each.
+
+That work grows with the cube of the side, so larger ones go one by one.
+"""
 
 
 @dataclass(frozen=True)
@@ -49,20 +58,51 @@ class Span:
         target = range(canvas - self.target.stop, canvas - self.target.start)
         return Span(self.length, self.source, target, not self.flipped)
 
-    def moved(self, fractions: NDArray[np.floating]) -> NDArray[np.floating]:
-        """Convert fractions of the image's length to the canvas's pixels."""
-        within = (fractions * self.length - self.source.start) / len(self.source)
-        return self.target.start + (1 - within if self.flipped else within) * len(self.target)
-
-    def nearest(self, length: int) -> NDArray[np.int64]:
-        """Return for each pixel of `target` the one under its middle in a mask of `length`."""
-        middles = (np.arange(len(self.target)) + 0.5) * len(self.source) / len(self.target)
-        found = ((self.source.start + middles) * length / self.length).astype(np.int64)
-        return found[::-1] if self.flipped else found
-
 
 View = Sequence[Span]
 """An image's place on the canvas, as a span for each axis."""
+
+
+class Layout(NamedTuple):
+    """The views of a batch, as arrays of (images, axes) that all its images go through at once."""
+
+    lengths: NDArray[np.int64]
+    origins: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    """So many pixels of an image, from its origin on, fill the canvas from `starts` to `stops`."""
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+    flips: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, views: Sequence[View]) -> "Layout":
+        """Return the layout of at least one view."""
+        spans = [
+            (s.length, s.source.start, len(s.source), s.target.start, s.target.stop, s.flipped)
+            for view in views
+            for s in view
+        ]
+        return cls(*np.array(spans).T.reshape(6, len(views), -1))
+
+    def take(self, images: NDArray[np.int64]) -> "Layout":
+        """Return the layout of these images, by their places in the batch."""
+        return Layout(*(values[images] for values in self))
+
+    def moved(self, fractions: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Convert points of (..., images, axes) from fractions of an image to canvas pixels."""
+        within = (fractions * self.lengths - self.origins) / self.sizes
+        return self.starts + np.where(self.flips, 1 - within, within) * (self.stops - self.starts)
+
+    def nearest(self, axis: int, canvas: int, mask_lengths: np.ndarray) -> NDArray[np.int64]:
+        """Return the pixel of each image's mask under the middle of each of the canvas's.
+
+        The result is (images, canvas), and repeats its edges where no image is.
+        """
+        length, origin, size, start, stop, flip = (values[:, axis, None] for values in self)
+        places = np.arange(canvas).clip(start, stop - 1)
+        steps = np.where(flip, stop - 1 - places, places - start)
+        middles = origin + (steps + 0.5) * size / (stop - start)
+        return (middles * mask_lengths[:, None] / length).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -91,25 +131,31 @@ def plain_view(stored: Shape, scaled: Shape, canvas: Shape, shift: float = 0) ->
 def random_flips(axes: int, flip: str) -> list[int]:
     """Draw the axes to flip. `flip` is `none`, `horizontal`, which is the last axis, or `all`."""
     coins = torch.rand(axes).tolist()
-    allowed = {"none": (), "horizontal": (axes - 1,), "all": range(axes)}[flip]
-    return [axis for axis in allowed if coins[axis] < 0.5]
+    return [axis for axis in _flippable(axes, flip) if coins[axis] < 0.5]
 
 
-def random_view(stored: Shape, scaled: Shape, canvas: Shape, zoom: float, flip: str) -> View:
-    """Return a view that is randomly zoomed, shifted and flipped."""
-    axes = len(stored)
-    factor = zoom ** (2 * float(torch.rand(())) - 1)
-    shifts, flips = torch.rand(axes).tolist(), random_flips(axes, flip)
-    return [
-        Span.of(
-            stored[axis],
-            max(1, round(scaled[axis] * factor)),
-            canvas[axis],
-            shifts[axis],
-            axis in flips,
+def random_views(
+    stored: Sequence[Shape], scaled: Sequence[Shape], canvas: Shape, zoom: float, flip: str
+) -> list[View]:
+    """Return a view of each image that is randomly zoomed, shifted and flipped."""
+    axes, views = len(canvas), list[View]()
+    flippable = _flippable(axes, flip)
+    drawn = torch.rand(len(stored), 1 + 2 * axes).tolist()
+    for own, seen, (growth, *rest) in zip(stored, scaled, drawn, strict=True):
+        factor, shifts, coins = zoom ** (2 * growth - 1), rest[:axes], rest[axes:]
+        views.append(
+            [
+                Span.of(
+                    own[axis],
+                    max(1, round(seen[axis] * factor)),
+                    canvas[axis],
+                    shifts[axis],
+                    axis in flippable and coins[axis] < 0.5,
+                )
+                for axis in range(axes)
+            ]
         )
-        for axis in range(axes)
-    ]
+    return views
 
 
 def paint(
@@ -120,26 +166,76 @@ def paint(
     `blank` has the value of each channel where there is no image, and is on the batch's device.
     Only the part that shows is copied there, as it is stored, and it is resized there.
     """
-    batch = blank.expand(len(images), *canvas, -1).clone().movedim(-1, 1)
-    for place, image, view in zip(batch, images, views, strict=True):
-        window = image[tuple(_slice(span.source) for span in view)]
-        is_photo = window.dtype == np.uint8 and len(view) == 2
-        staged = staging(window.shape, torch.uint8 if is_photo else torch.float32, blank.device)
-        staged.numpy()[:] = window
-        shown = staged.to(blank.device, non_blocking=True)[None].movedim(-1, 1)
-        shown = _resized(shown, tuple(len(span.target) for span in view))[0]
+    pairs = zip(images, views, strict=True)
+    return _painted((_window(*pair, blank.device) for pair in pairs), views, canvas, blank)
+
+
+def paint_on_device(
+    feeder: Feeder,
+    rows: Rows,
+    images: Sequence[Pixels],
+    views: Sequence[View],
+    canvas: Shape,
+    blank: Tensor,
+) -> Tensor:
+    """Return what `paint` does, to within rounding, for the stored `images` of `rows`."""
+    _, origins, sizes, starts, stops, flips = Layout.of(views)
+    windows = feeder.windows(rows, images, origins, sizes)
+    if max(*canvas, sizes.max()) > _LONGEST_IN_ONE_GO:
+        return _painted(windows, views, canvas, blank)
+    batch = windows.resized(canvas, *np.where(flips, [stops, starts], [starts, stops]))
+    places = torch.arange(max(canvas), device=blank.device)
+    first, end = to_device(np.stack([starts, stops]), blank.device)[..., None]
+    down, across = ((first <= places) & (places < end)).unbind(1)
+    is_covered = down[:, : canvas[0], None, None] & across[:, None, : canvas[1], None]
+    return batch.where(is_covered, blank).movedim(-1, 1)
+
+
+def paint_masks(
+    masks: Iterable[np.ndarray],
+    shapes: np.ndarray,
+    codes: np.ndarray,
+    layout: Layout,
+    batch: np.ndarray,
+) -> None:
+    """Write each image's `codes[mask]` into `batch`, by the nearest pixel and never by a blend.
+
+    `shapes` are those of the masks, which are read one at a time since they may be large.
+    """
+    axes = range(batch.ndim - 1)
+    nearest = [layout.nearest(axis, batch.shape[axis + 1], shapes[:, axis]) for axis in axes]
+    firsts = np.stack([pixels.min(axis=1) for pixels in nearest], axis=1)
+    ends = np.stack([pixels.max(axis=1) + 1 for pixels in nearest], axis=1)
+    nearest = [nearest[axis] - firsts[:, axis, None] for axis in axes]
+    bounds = np.stack([firsts, ends, layout.starts, layout.stops], axis=1).tolist()
+    for image, (mask, (first, end, start, stop)) in enumerate(zip(masks, bounds, strict=True)):
+        shown, target = mask[tuple(map(slice, first, end))], tuple(map(slice, start, stop))
+        for axis in axes:
+            shown = shown.take(nearest[axis][image, target[axis]], axis)
+        batch[image][target] = codes[image].take(shown)
+
+
+def _flippable(axes: int, flip: str) -> Sequence[int]:
+    return {"none": (), "horizontal": (axes - 1,), "all": range(axes)}[flip]
+
+
+def _window(image: np.ndarray, view: View, device: torch.device) -> Tensor:
+    window = image[tuple(_slice(span.source) for span in view)]
+    is_photo = window.dtype == np.uint8 and len(view) == 2
+    staged = staging(window.shape, torch.uint8 if is_photo else torch.float32, device)
+    staged.numpy()[:] = window
+    return staged.to(device, non_blocking=device.type == "cuda")
+
+
+def _painted(
+    windows: Iterable[Tensor], views: Sequence[View], canvas: Shape, blank: Tensor
+) -> Tensor:
+    batch = blank.expand(len(views), *canvas, -1).clone().movedim(-1, 1)
+    for place, window, view in zip(batch, windows, views, strict=True):
+        shown = _resized(window[None].movedim(-1, 1), tuple(len(span.target) for span in view))[0]
         shown = shown.flip([axis for axis, span in enumerate(view, 1) if span.flipped])
         place[:, *(_slice(span.target) for span in view)] = shown
     return batch
-
-
-def paint_mask(mask: np.ndarray, codes: np.ndarray, view: View, place: np.ndarray) -> None:
-    """Write `codes[mask]` into `place`. Each pixel is the nearest one, and never a blend."""
-    chosen = [span.nearest(length) for span, length in zip(view, mask.shape, strict=True)]
-    mask = mask[tuple(slice(pixels.min(), pixels.max() + 1) for pixels in chosen)]
-    for axis, pixels in enumerate(chosen):
-        mask = mask.take(pixels - pixels.min(), axis)
-    place[tuple(_slice(span.target) for span in view)] = codes.take(mask)
 
 
 def _resized(images: Tensor, size: Shape) -> Tensor:
@@ -147,7 +243,7 @@ def _resized(images: Tensor, size: Shape) -> Tensor:
         return images
     if len(size) == 3:
         return functional.interpolate(images, size, mode="trilinear")
-    images = images.float() if images.is_cuda else images  # Only the CPU resizes bytes.
+    images = images if images.is_cpu else images.float()  # Only the CPU resizes bytes.
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 

@@ -1,7 +1,7 @@
 """Where a classifier's batches come from: the image store, or a data set of the user's own."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tunekit.contract import Context
-from tunekit.data.augmentation import Policy, augment, resize
+from tunekit.data.augmentation import Policy
 from tunekit.data.batches import ImageLoader, to_device
 from tunekit.data.files import some
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.data.splits import SPLITS, Rows
+from tunekit.data.store import Pixels
 from tunekit.export.predictor import resized
 from tunekit.spec.settings import Part
 from tunekit.tasks.classification.data import Dataset
@@ -59,11 +60,12 @@ class Batch(NamedTuple):
 class WholeImageLoader(ImageLoader):
     """Squeezes each image into a square, since what has a tag may lie at its edge."""
 
-    def images(self, batches: Iterable[Rows], policy: Policy | None = None) -> Iterator[Tensor]:
-        for images in self.store.read(batches):
-            squeezed = np.stack([resized(image, [self.store.side] * 2) for image in images])
-            squares = to_device(squeezed, self.device).permute(0, 3, 1, 2)
-            yield augment(squares, self.size, policy) if policy else resize(squares, self.size)
+    def _squares(self, rows: Rows, images: list[Pixels], is_random: bool) -> Tensor:
+        if self.device.type == "cpu":
+            squeezed = [resized(image, [self.store.side] * 2) for image in images]
+            return torch.from_numpy(np.stack(squeezed))
+        shapes = np.array([image.shape[:2] for image in images])
+        return self._fitted(self.feeder.windows(rows, images, np.zeros_like(shapes), shapes))
 
 
 class StoredSource:

@@ -9,17 +9,19 @@ import numpy as np
 from torch import Tensor
 
 from tunekit.data.augmentation import recolour
-from tunekit.data.batches import in_batches
+from tunekit.data.batches import Feeder, in_batches
 from tunekit.data.splits import Rows
+from tunekit.data.store import ImageStore
 from tunekit.data.views import (
     JITTERS,
     Shape,
     Span,
     View,
     paint,
+    paint_on_device,
     plain_view,
     random_flips,
-    random_view,
+    random_views,
 )
 from tunekit.tasks.dense.geometry import Window, scaled_shape, tile_windows
 from tunekit.tasks.dense.settings import DenseParams
@@ -66,6 +68,11 @@ class DenseLoader:
         """Take the `fill` for what no image covers, as a value for each channel on the device."""
         self._store, self._params, self._fill = store, params, fill
         self.originals = store.original_shapes()
+        self.feeder = (
+            Feeder(store, fill.device)
+            if isinstance(store, ImageStore) and not fill.is_cpu
+            else None
+        )
 
     def shape(self, row: int) -> Shape:
         """Return the size at which the model sees an image. Volumes keep their own."""
@@ -82,13 +89,12 @@ class DenseLoader:
         for rows, images in zip(batches, self._store.read(batches), strict=True):
             shapes = list(map(self.shape, rows))
             canvas = tuple(np.max(shapes, axis=0).clip(max=self._params.crop_size).tolist())
-            views = [
-                plain_view(image.shape[:-1], shape, canvas, shift=0.5)
-                if plain
-                else random_view(image.shape[:-1], shape, canvas, jitter.zoom, flip)
-                for image, shape in zip(images, shapes, strict=True)
-            ]
-            batch = paint(images, views, canvas, self._fill)
+            stored = [image.shape[:-1] for image in images]
+            if plain:
+                views = [plain_view(*own, canvas, 0.5) for own in zip(stored, shapes, strict=True)]
+            else:
+                views = random_views(stored, shapes, canvas, jitter.zoom, flip)
+            batch = self._paint(rows, images, views, canvas)
             if jitter.colour and not plain and len(canvas) == 2:
                 batch = recolour(batch, jitter.colour)
             yield ImageBatch(rows, batch, views)
@@ -120,7 +126,7 @@ class DenseLoader:
                     [s.mirrored(shape[n]) if n in flips else s for n, s in enumerate(spans)]
                 )
             canvas = tuple(np.max(shapes, axis=0).tolist())
-            yield ImageBatch(own, paint(images, views, canvas, self._fill), views)
+            yield ImageBatch(own, self._paint(own, images, views, canvas), views)
 
     def whole(self, rows: Rows, pixels: int) -> Iterator[ImageBatch]:
         """Yield `rows` without augmentation, in batches of up to `pixels`, or of one image.
@@ -137,4 +143,11 @@ class DenseLoader:
         for batch, images in zip(batches, self._store.read(batches), strict=True):
             shape = self.shape(batch[0])
             views = [plain_view(image.shape[:-1], shape, shape) for image in images]
-            yield ImageBatch(batch, paint(images, views, shape, self._fill), views)
+            yield ImageBatch(batch, self._paint(batch, images, views, shape), views)
+
+    def _paint(
+        self, rows: Rows, images: list[np.ndarray], views: list[View], canvas: Shape
+    ) -> Tensor:
+        if self.feeder:
+            return paint_on_device(self.feeder, rows, images, views, canvas, self._fill)
+        return paint(images, views, canvas, self._fill)

@@ -12,7 +12,7 @@ from tunekit.data.formats.shapes.geometry import CROWD, PLAIN
 from tunekit.data.splits import Codes, Mask, Rows
 
 if TYPE_CHECKING:  # It loads torch, for which a mistake in the data need not wait.
-    from tunekit.data.views import View
+    from tunekit.data.views import Layout
 
 _DECIMALS = 2
 """Corners are rounded, so that formats which give fractions agree with those that give pixels."""
@@ -28,22 +28,6 @@ class Truth(NamedTuple):
     corners: NDArray[np.float32]
     labels: Codes
     kinds: NDArray[np.int8]
-
-    def seen_in(self, view: "View", shape: np.ndarray) -> tuple[NDArray[np.float32], Codes]:
-        """Return the boxes to train on in an augmented `view`, as its corners and their labels.
-
-        `shape` is the height and width of the image that the boxes were drawn in.
-        """
-        down, across = view
-        fractions = self.corners.reshape(-1, 2, 2) / shape[::-1]
-        moved = np.stack([across.moved(fractions[..., 0]), down.moved(fractions[..., 1])], axis=2)
-        moved.sort(axis=1)  # A flip swaps the corners.
-        window = (across.target.start, down.target.start), (across.target.stop, down.target.stop)
-        clipped = moved.clip(*window).astype(np.float32)
-        whole, visible = (np.diff(points, axis=1).prod(axis=(1, 2)) for points in (moved, clipped))
-        most = np.minimum(whole, len(across.target) * len(down.target))
-        kept = (visible > _LEAST_VISIBLE * most) & (self.kinds != CROWD)
-        return clipped[kept].reshape(-1, 4), self.labels[kept]
 
 
 @dataclass(frozen=True)
@@ -78,6 +62,27 @@ class Boxes:
         """Return the boxes of the image in `row`."""
         own = slice(*np.searchsorted(self.rows, [row, row + 1]))
         return Truth(self.corners[own], self.labels[own], self.kinds[own])
+
+    def seen_in(
+        self, rows: Rows, layout: "Layout", shapes: np.ndarray
+    ) -> tuple[NDArray[np.float32], Codes, list[int]]:
+        """Return the corners and labels to train on in a batch, and how many each image has.
+
+        `shapes` are the heights and widths of the images `rows` that the boxes were drawn in.
+        """
+        firsts, ends = np.searchsorted(self.rows, [rows, rows + 1])
+        images = np.repeat(np.arange(len(rows)), ends - firsts)
+        own = np.arange(len(images)) + (ends - (ends - firsts).cumsum())[images]
+        layout = layout.take(images)
+        points = self.corners[own].reshape(-1, 2, 2).swapaxes(0, 1)[..., ::-1]
+        moved = np.sort(layout.moved(points / shapes[images]), axis=0)  # A flip swaps the corners.
+        clipped = moved.clip(layout.starts, layout.stops).astype(np.float32)
+        whole, visible = ((last - first).prod(axis=1) for first, last in (moved, clipped))
+        most = np.minimum(whole, (layout.stops - layout.starts).prod(axis=1))
+        kept = (visible > _LEAST_VISIBLE * most) & (self.kinds[own] != CROWD)
+        corners = np.hstack([*clipped[:, kept, ::-1]]).copy()
+        counts = np.bincount(images[kept], minlength=len(rows))
+        return corners, self.labels[own[kept]], counts.tolist()
 
     def where(self, kept: Mask) -> "Boxes":
         """Return the boxes for which `kept` is true."""

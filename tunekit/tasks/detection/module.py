@@ -16,6 +16,7 @@ from tunekit.contract import Metrics
 from tunekit.data.batches import to_device
 from tunekit.data.formats.shapes.geometry import PLAIN
 from tunekit.data.splits import Rows
+from tunekit.data.views import Layout
 from tunekit.export.mlmodel import NUMBER, TEXT, list_of
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.models.backbones import BackboneConfig, MissingWeights, for_bands
@@ -148,15 +149,10 @@ class DetectionModule(DenseModule[DetectionParams, Dataset, Detector]):
 
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         for loaded in self.image_batches(rows, plain):
-            moved = [
-                self.dataset.boxes.of(row).seen_in(view, self.loader.originals[row])
-                for row, view in zip(loaded.rows.tolist(), loaded.views, strict=True)
-            ]
-            counts = [len(labels) for _, labels in moved]
-            boxes, labels = (
-                to_device(np.concatenate(column), self.device).split(counts)
-                for column in zip(*moved, strict=True)
-            )
+            layout, shapes = Layout.of(loaded.views), self.loader.originals[loaded.rows]
+            corners, codes, counts = self.dataset.boxes.seen_in(loaded.rows, layout, shapes)
+            boxes = to_device(corners, self.device).split(counts)
+            labels = to_device(codes, self.device).split(counts)
             targets = [{"boxes": b, "labels": n} for b, n in zip(boxes, labels, strict=True)]
             batch = Batch(loaded.images, targets, loaded.maps)
             yield self._transformed(batch) if self.own_transform and not plain else batch

@@ -17,7 +17,7 @@ from tunekit.contract import Context, Metrics
 from tunekit.data.array_store import VolumeStore
 from tunekit.data.batches import to_device
 from tunekit.data.splits import Rows
-from tunekit.data.views import paint_mask
+from tunekit.data.views import Layout, paint_masks
 from tunekit.export.mlmodel import FILE
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.export.predictor import array_file
@@ -129,8 +129,9 @@ class SegmentationModule(DenseModule[SegmentationParams, Dataset, Segmenter]):
     def batches(self, rows: Sequence[Rows], plain: bool = False) -> Iterator[Batch]:
         for loaded in self.image_batches(rows, plain):
             masks = np.full((len(loaded.rows), *loaded.images.shape[2:]), VOID, np.uint8)
-            for row, view, place in zip(loaded.rows.tolist(), loaded.views, masks, strict=True):
-                paint_mask(self.dataset.masks.places(row), self.dataset.codes[row], view, place)
+            store, own = self.dataset.masks, loaded.rows.tolist()
+            shapes, codes = np.array([store.shapes[row] for row in own]), self.dataset.codes[own]
+            paint_masks(map(store.places, own), shapes, codes, Layout.of(loaded.views), masks)
             batch = Batch(loaded.images, to_device(masks, self.device).long(), loaded.maps)
             yield self._transformed(batch) if self.own_transform and not plain else batch
 
