@@ -19,7 +19,7 @@ from tunekit.models import backbones
 from tunekit.spec.settings import branches_of
 from tunekit.tasks.idle_settings import idle_settings
 from tunekit.tasks.registry import BUILT_IN, SCHEMAS, TASKS
-from tunekit.training import diagnostics
+from tunekit.training import footprint
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "sample_videos_listed_once")
 every_task = pytest.mark.parametrize("task", CASES)
@@ -175,8 +175,8 @@ def test_the_clock_is_no_effect(task, monkeypatch):
     """Without this, the test above would pass for a setting that does nothing."""
     histories = []
     for milliseconds in (1.0, 2.0):
-        monkeypatch.setattr(diagnostics, "_latencies", {})
-        monkeypatch.setattr(diagnostics, "_latency_ms", lambda *_, found=milliseconds: found)
+        monkeypatch.setattr(footprint, "_latencies", {})
+        monkeypatch.setattr(footprint, "_latency_ms", lambda *_, found=milliseconds: found)
         histories.append(outcome(short(task, {}), 1))
     assert histories[0] == histories[1]
 

@@ -1,9 +1,8 @@
-"""What the loop measures about itself: losses, norms, speed, and the model's size and latency.
+"""What the loop measures about itself: losses, norms and speed.
 
 Values stay on their device until they are read, so that no step waits for a GPU.
 """
 
-import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,17 +14,8 @@ import torch
 from torch import Tensor
 
 from tunekit.contract import Context, Metrics
-from tunekit.training.module import TaskModule
 
 _MAX_UNREAD_GPU_STEPS = 200
-
-
-logger = logging.getLogger(__name__)
-
-_MOST_RUNS, _LEAST_RUNS, _ENOUGH_SECONDS = 20, 3, 0.25
-
-_latencies: dict[str, float] = {}
-"""Latencies in milliseconds. Trials that differ only in training measure one between them."""
 
 
 class Stopwatch:
@@ -138,50 +128,3 @@ def _without_lone_term(values: Mapping[str, float]) -> Metrics:
     if sum(name.startswith("loss/") for name in values) > 1:
         return dict(values)
     return {name: value for name, value in values.items() if not name.startswith("loss/")}
-
-
-def footprint(module: TaskModule, config: Mapping[str, Any], device: torch.device) -> Metrics:
-    """Return what the model costs to deploy: `parameters`, and `latency_ms` for one sample.
-
-    `config` has all that the model and the shape of its input depend on.
-    """
-    found: Metrics = {"parameters": sum(weight.numel() for weight in module.model.parameters())}
-    key = repr([_without_dropout(config), found, device, torch.get_num_threads()])
-    if key not in _latencies:
-        try:
-            _latencies[key] = _latency_ms(module, device)
-        except Exception as error:  # A user's model may train well, and yet need larger batches.
-            logger.warning("There is no latency_ms: the model fails on one sample: %s", error)
-            return found
-    return found | {"latency_ms": _latencies[key]}
-
-
-def _without_dropout(config: Any) -> Any:
-    if not isinstance(config, Mapping):
-        return config
-    return {name: _without_dropout(value) for name, value in config.items() if name != "dropout"}
-
-
-def _latency_ms(module: TaskModule, device: torch.device) -> float:
-    """Return the quickest of several runs, since other trials share the machine.
-
-    The model runs as an exported one does: in float32, and not compiled.
-    """
-    modes = {layer: layer.training for layer in module.model.modules()}
-    module.model.eval()
-    seconds: list[float] = []
-    try:
-        with torch.random.fork_rng([]), torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            infer = module.one_inference()
-            while len(seconds) < (_MOST_RUNS if sum(seconds) < _ENOUGH_SECONDS else _LEAST_RUNS):
-                began, used = time.perf_counter(), time.process_time()
-                infer()
-                if device.type == "cuda":
-                    torch.cuda.synchronize(device)
-                passed, used = time.perf_counter() - began, time.process_time() - used
-                # Time that passes beyond the process's own is spent waiting for a core.
-                seconds.append(min(passed, used or passed) if device.type == "cpu" else passed)
-    finally:
-        for layer, mode in modes.items():
-            layer.training = mode
-    return float(f"{1000 * min(seconds):.2g}")

@@ -146,8 +146,8 @@ def test_a_frozen_trunk_runs_once_for_all_rounds_and_trials(monkeypatch, tmp_pat
         return trunk
 
     monkeypatch.setattr(backbones.Backbone, "copy", watched)
-    monkeypatch.setattr("tunekit.training.diagnostics._latency_ms", lambda *_: 1.0)
-    monkeypatch.setattr("tunekit.training.diagnostics._latencies", {})
+    monkeypatch.setattr("tunekit.training.footprint._latency_ms", lambda *_: 1.0)
+    monkeypatch.setattr("tunekit.training.footprint._latencies", {})
     finished(trainer := campaign(freeze="all", **TINY))
     assert sum(seen) == pytest.approx(sum(trainer.sizes.values()), abs=5)
     seen.clear()

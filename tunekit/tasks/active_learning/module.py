@@ -23,7 +23,7 @@ from tunekit.tasks.active_learning.learner import Learner
 from tunekit.tasks.active_learning.pools import ClassificationPool, SegmentationPool
 from tunekit.tasks.active_learning.settings import ActiveParams, Coverage, TrialSettings
 from tunekit.tasks.active_learning.task import model_task
-from tunekit.training.diagnostics import footprint
+from tunekit.training.footprint import footprint
 from tunekit.training.hardware import Hardware
 from tunekit.training.loop import Loop
 from tunekit.training.settings import SharedSettings
@@ -65,7 +65,7 @@ class Trainer:
             "label_auc": self._plan.area(self._curve),
             "labels": len(self.campaign.labelled),
         }
-        cost = footprint(self._pool.module, self._pool.module.config, self.context.device)
+        cost = footprint(self._pool.module, self._pool.module.config, self.context)
         return progress | metrics | self.learner.metrics | cost
 
     def evaluate(self, split: str) -> Metrics:

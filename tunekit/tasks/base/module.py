@@ -35,8 +35,8 @@ from tunekit.spec.space import Group
 from tunekit.tasks.base.settings import Conflicts, refuse_conflicts, values_of
 from tunekit.tasks.base.task import Task
 from tunekit.tasks.user_code import as_in_a_trial, import_folders
-from tunekit.training.diagnostics import footprint
 from tunekit.training.distributed import Ranks
+from tunekit.training.footprint import footprint
 from tunekit.training.hardware import Hardware, release_freed_memory
 from tunekit.training.loop import Loop
 from tunekit.training.module import Terms, as_metrics, as_terms
@@ -287,9 +287,7 @@ class TaskTrainer:
 
     def step(self) -> Metrics:
         """Train for an epoch, and return its metrics with the model's size and latency."""
-        return self.loop.run_epoch() | footprint(
-            self.module, self.module.config, self.context.device
-        )
+        return self.loop.run_epoch() | footprint(self.module, self.module.config, self.context)
 
     def is_done(self) -> bool:
         """Whether the trial has reached its own `max_epochs`, or its patience has run out."""

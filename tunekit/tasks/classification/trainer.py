@@ -23,7 +23,7 @@ from tunekit.tasks.classification.module import ClassificationModule
 from tunekit.tasks.classification.near_duplicates import near_duplicates
 from tunekit.tasks.classification.ranking import choose_thresholds
 from tunekit.tasks.classification.task import TASK
-from tunekit.training.diagnostics import footprint
+from tunekit.training.footprint import footprint
 from tunekit.training.seeding import seed_everything
 
 
@@ -51,7 +51,7 @@ class Trainer(FoldableTrainer):
         scores = self.evaluate("val")
         with self.loop.evaluating():
             speed = {SPEED: module.extractor.speed()}
-        return scores | footprint(module, module.config, module.device) | speed
+        return scores | footprint(module, module.config, self.context) | speed
 
     def is_done(self) -> bool:
         return self.module.params.is_probe() or super().is_done()
