@@ -11,10 +11,20 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A thread of torch that spins, waiting for one that has no core, slows training down greatly.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Tests ask only a metadata service that they have started, even on a worker on AWS.
+os.environ.pop("TUNEKIT_SPOT_ENDPOINT", None)
 # Imports make a million objects that live for good. Python would scan them over and over.
 gc.set_threshold(100_000)
 
-WITH_A_CLUSTER = {"test_cluster", "test_launching", "test_spot_notice", "test_stopping"}
+WITH_A_CLUSTER = {
+    "test_autoscaling",
+    "test_cluster",
+    "test_launching",
+    "test_own_machines",
+    "test_slurm",
+    "test_spot_notice",
+    "test_stopping",
+}
 
 
 def pytest_configure(config):
