@@ -96,26 +96,31 @@ class DataSettings(Settings):
     """The `data` section of any trainer."""
 
     path: PathOrUri | None = None
+    """The labelled data: a folder, a file, an archive or a URI. `--data` sets it too."""
 
 
 class SplitSettings(DataSettings):
     """The `data` section of any built-in task."""
 
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the samples that is held out for validation, if the data has no such split."""
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the samples that is held out for the test, if the data has no such split."""
     max_val_size: PositiveInt | None = omitted_at(None)
     """The most samples in a validation split that tunekit makes. The others are trained on."""
     group: str | None = None
-    """Keeps related samples in one split. It is a column, `folder`, or a regular expression on each
-    image's path."""
+    """Keeps related samples in one split. It is a column, or `folder` for the first subfolder, or a
+    regular expression on each path. By default, a column called `group` is used."""
     train_on_val: bool = omitted_at(False)
-    """Whether `train` learns from the validation split too."""
+    """Whether `train` learns from the validation split too. `--with-val` sets it."""
 
 
 class FoldSettings(SplitSettings):
     """The `data` section of a task that can cross-validate."""
 
     folds: Auto | Annotated[int, Field(ge=2, le=100)] | None = omitted_at(None)
+    """The number of folds for cross-validation. `auto` uses five if a validation split would be too
+    small to rank the trials."""
 
     def wanted_folds(self, is_val_noisy: bool) -> int | str | None:
         """Return `folds`, or None if there are to be none. `auto` replaces only a noisy split."""
@@ -127,7 +132,8 @@ class CheckpointSettings(Settings):
     """The `training` section of any trainer."""
 
     checkpoint_every: PositiveInt = 1
-    """The epochs between checkpoints. The best epoch, and the last of each job, are saved too."""
+    """The epochs between checkpoints. The best epoch, and one at which a trial pauses, are saved
+    too."""
 
 
 class ConfirmSettings(Settings):
@@ -136,48 +142,72 @@ class ConfirmSettings(Settings):
     top: Annotated[int, Field(ge=1, le=100)] = 3
     """How many of the best trials are trained again, besides the baseline."""
     seeds: Annotated[int, Field(ge=2, le=100)] = 3
+    """The number of fresh seeds on which each of them is trained."""
 
 
 class SearchSettings(Settings):
     """The `search` section, with the goal, the budget and the strategy. Times are in seconds."""
 
     metric: str | None = None
+    """The metric to improve. A built-in task has a default."""
     mode: Mode | None = None
+    """Whether the metric is best when low or high. It is required for your own code."""
     pattern: Annotated[str, AfterValidator(_pattern)] | None = omitted_at(None)
     """A regular expression that finds the metrics in a line of a command's output."""
     trials: PositiveInt | None = None
+    """The most trials that the search starts. It is 32 by default, unless `time` is given or the
+    sampler is `grid`."""
     time: Seconds = None
+    """The budget of time, such as `90s`, `30m`, `1h30m`, `2 days` or a number of seconds."""
     concurrency: Auto | PositiveInt = "auto"
+    """The most trials that run at once."""
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 9
+    """The most epochs that one trial gets."""
     epoch_size: PositiveInt | None = None
+    """The number of samples that count as an epoch of a built-in task. By default, all do."""
     sampler: Annotated[
         SamplerChoice,
         PlainValidator(SamplerChoice.parse),
         PlainSerializer(SamplerChoice.as_written),
     ] = SamplerChoice("auto")
+    """What proposes the configurations: `auto`, `tpe`, `gp`, `cmaes`, `qmc`, `nsga2`, `random`,
+    `grid`, or a reference to any Optuna sampler."""
     scheduler: Literal["auto", "none", "stages"] = "auto"
+    """How far each trial trains. `auto` stops poor trials at rungs, and `none` trains all to the
+    end. `stages` is for classification, detection and segmentation."""
     confirm: Annotated[Auto | Literal[False] | ConfirmSettings, BeforeValidator(_true_is_auto)] = (
         "auto"
     )
+    """How the best trials are trained again on fresh seeds, as in `{top: 3, seeds: 3}`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The seed of the sampler, of the splits and of every trial."""
     objectives: Annotated[dict[str, Mode | None] | None, BeforeValidator(_objectives_by_name)] = (
         None
     )
+    """Several metrics to improve at once, as a list of names or as `{accuracy: max, size: min}`.
+    The first one picks the winner."""
     constraints: Annotated[
         list[Annotated[str, AfterValidator(_constraint)]] | None, BeforeValidator(_as_list)
     ] = None
+    """The limits that the winner has to meet, such as `latency_ms <= 10`."""
     warm_start: Annotated[list[PathOrUri] | None, BeforeValidator(_as_list)] = None
+    """The folders or URIs of earlier searches to learn from."""
     try_first: Annotated[list[dict[str, Any]] | None, BeforeValidator(_as_list)] = None
+    """The configurations to run straight after the baseline."""
     target: float | None = None
+    """The search ends once a fully trained trial has this score."""
     plateau: PositiveInt | None = None
     """The search ends once so many trials in a row have brought no better score."""
     trial_timeout: Seconds = None
+    """The most time for all epochs of one trial, such as `20m`."""
     hang_timeout: Annotated[Auto | PositiveFloat, BeforeValidator(_auto_or_duration)] = "auto"
-    """How long a job may stay silent."""
+    """How long a trial may go without finishing an epoch, such as `10m`."""
     disk: Annotated[NonNegativeInt, BeforeValidator(_size)] = 20 * 10**9
-    """The bytes that the checkpoints of trials that are not running may take."""
+    """The room for the checkpoints and files of trials that are not running. It is a number of
+    bytes, or a size such as `500MB` or `20GB`."""
     storage: PathOrUri | None = None
-    """The folder or URI below which the search lives, unless it is given a folder of its own."""
+    """The folder or URI below which the search lives, unless `--out` is given. By default it is
+    `TUNEKIT_STORAGE`, or else `runs`."""
 
 
 ADJUSTABLE = (
@@ -191,8 +221,12 @@ class ResourceSettings(Settings):
     """The `resources` section, which says what one trial gets, or each of its workers."""
 
     cpus: Auto | PositiveFloat = "auto"
+    """The cores of a trial, which limit its threads. `auto` is an equal share of the node."""
     gpus: Auto | NonNegativeFloat = "auto"
+    """A whole number of GPUs, a fraction of one, or 0. `auto` packs trials onto the GPUs, if there
+    are any."""
     workers: PositiveInt = 1
+    """The processes that train one trial with DDP. Each has `cpus`, and one GPU or none."""
     accelerator: str | None = None
     """Ray's name for a type of GPU, such as A10G."""
     trials_per_gpu: PositiveInt = 4
@@ -203,19 +237,29 @@ class RuntimeSettings(Settings):
     """The `runtime` section, with the packages, variables and code that trials need."""
 
     pip: list[str] = Field(default_factory=list)
+    """Packages for your own code. They are installed into the cache."""
     env: dict[str, str] = Field(default_factory=dict, exclude=True)
-    """The variables that trials get. They are never stored, since they often hold secrets."""
+    """The environment variables that trials get, which may include `PYTHONPATH`. Their values are
+    never stored, since they often hold secrets."""
     working_dir: LocalPath | None = None
+    """The folder whose files a trial finds in its own. By default it is the shell's, or for a
+    `command` the spec's."""
     reuse_processes: bool = False
-    """Whether a job of one's own code may inherit the process of an earlier one."""
+    """Whether a trial of your own code may inherit an earlier one's process, with all that is in
+    it."""
 
 
 class TrackingSettings(Settings):
     """The `tracking` section, which says where MLflow is and what it receives."""
 
     uri: str | None = None
+    """The MLflow store or server. By default it is `MLFLOW_TRACKING_URI`, or else the store that
+    the search used before, or else `sqlite:///mlflow.db`."""
     experiment: Annotated[str, Field(min_length=1, max_length=500)] | None = None
+    """The MLflow experiment. By default it has the search's name."""
     keep: NonNegativeInt = 3
+    """How many of the best trials draw pictures, and send them to MLflow with a checkpoint."""
     register_as: Annotated[str, AfterValidator(_model_name)] | None = Field(
         default=None, alias="register"
     )
+    """The name under which the winner goes into MLflow's model registry."""

@@ -97,7 +97,7 @@ class OneCycle(Settings):
 
     name: Literal["one_cycle"] = "one_cycle"
     peak: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    """The share of training after which the rate is highest."""
+    """The share of training after which the rate has risen from `lr` / 25 to `lr`."""
 
 
 class StepDecay(Settings):
@@ -132,22 +132,35 @@ class LoopParams(Settings):
     """The loop's settings that affect the trained model, and so belong in a spec's `space`."""
 
     batch_size: PositiveInt = 64
+    """The number of samples in a batch."""
     accumulate: PositiveInt = 1
-    """The number of batches in one step of the optimiser."""
+    """The number of batches in one step of the optimiser. They are weighted by their sizes, and
+    batch norm still sees one at a time."""
     lr: NonNegativeFloat = 1e-3
+    """The learning rate, which the schedule scales."""
     trunk_lr: NonNegativeFloat | None = None
+    """The learning rate of the trunk, which is the part below the head. By default it is `lr`."""
     optimizer: AdamW | Adam | SGD | TimmOptimizer | TimmMomentumOptimizer | Part = AdamW()
+    """The optimiser. Norms, biases and what a model's `no_weight_decay()` lists never decay."""
     schedule: Schedule = Cosine()
+    """How the learning rate changes. It keeps `lr` and `trunk_lr` in proportion."""
     warmup_epochs: NonNegativeFloat = 0.0
+    """The rate rises linearly for so many epochs, and the schedule then begins."""
     grad_clip: PositiveFloat | None = None
     """The largest allowed norm of all gradients together."""
     ema_decay: Fraction = 0.0
+    """The decay of a moving average of the weights, which is then what is scored and exported. At
+    step n it is at most (1 + n) / (10 + n)."""
     patience: PositiveInt | None = None
     """A trial is done after this many epochs without a better score."""
     min_epochs: NonNegativeInt = 0
+    """`patience` does not end a trial before this epoch."""
     regularizer: Off | Penalty | Part = Off()
+    """A term on the weights that is added to the loss."""
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """The weight of each term of the loss, as in `{regularizer: 2}`. It is 1 by default."""
     hooks: Off | Part = Off()
+    """Your own object, whose methods the loop calls at each step and epoch."""
 
     size_keys: ClassVar[tuple[str, ...]] = ("hooks",)
     """The settings that may change how many weights the model has. A task adds its own."""
@@ -168,15 +181,23 @@ class TrainingSettings(CheckpointSettings):
     """A spec's `training` section, which says how the loop runs and is never searched."""
 
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` takes bfloat16 where the hardware has it natively. Older GPUs with tensor cores, such
+    as the V100 and the T4, get float16 with a gradient scaler. All other devices get float32, and
+    so does `unet3d` on a CPU."""
     compile: bool = False
+    """Whether `torch.compile` is applied to what is not frozen."""
     cuda_graphs: bool = True
+    """Whether a GPU replays its steps as a CUDA graph, where that is safe."""
     detect_anomaly: bool = False
+    """Whether to name the operation whose gradient is NaN. This is slow."""
     eval_every: PositiveInt = 1
     """The number of epochs between evaluations. The last epoch is always evaluated."""
     eval_untrained: bool = False
+    """Whether the first epoch also reports the untrained model's metrics, as `untrained_*`."""
     log_every: PositiveInt = 20
     """The number of steps between logged losses."""
     loader_workers: NonNegativeInt = 0
+    """The number of processes that load a data set of your own."""
 
 
 class SharedSettings(Settings):

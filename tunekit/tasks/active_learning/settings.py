@@ -81,6 +81,7 @@ class ActiveData(ClassificationData, SegmentationData):
     """The `data` section: a labelled data set, and how many of its labels a campaign gets."""
 
     task: Literal["classification", "segmentation"] = "classification"
+    """The kind of model. For `segmentation`, a label is a whole mask."""
     format: Literal[ClassFormat, MaskFormat] = "auto"  # type: ignore[assignment]
     label_column: str | list[str] | None = None  # type: ignore[assignment]
     first_labels: Annotated[int, Field(ge=2)] = 20
@@ -88,6 +89,7 @@ class ActiveData(ClassificationData, SegmentationData):
     label_budget: PositiveInt = 200
     """The number of labels at the end of a campaign, including the first ones."""
     val_limit: PositiveInt = 2000
+    """The most validation images that are scored."""
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
 
 
@@ -137,32 +139,54 @@ class ActiveParams(BackboneParams):
     """The `space` of a campaign: how it picks items, and how its model is trained."""
 
     heuristic: Uncertainty | BatchBald | Coverage | Random = Uncertainty()
+    """How the items to label are picked."""
     reduce: Reduction = "mean"
     """How the scores of an image's pixels become one score for the image."""
     round_size: PositiveInt = 20
+    """The number of labels that a round picks."""
     pool_size: PositiveInt | None = 4000
-    """A round looks at a new sample of this many unlabelled items, or at all of them."""
+    """A round looks at a new sample of this many unlabelled items, or with `null` at all. This and
+    `candidates` grow to twice the labels that are to be picked."""
     passes: Annotated[int, Field(ge=2, le=1000)] = 20
+    """The passes of Monte Carlo dropout. Batch norm stays in eval mode, and a pass has the same
+    masks for every item."""
     dropout: Fraction | None = 0.3
-    """Without a rate, the model's own dropout layers keep theirs."""
+    """The rate of each active `nn.Dropout` that is not frozen. A model that has none gets one
+    before its last layer. With `null`, the model's own layers keep their rates."""
     average_passes: bool = False
+    """Whether validation and test average the passes. The exported model always makes one pass,
+    without dropout."""
     reset: Literal["all", "head"] = "all"
+    """What each round starts anew. `head` lets the trunk keep what earlier rounds taught it.
+    `query` has no earlier rounds."""
     round_epochs: PositiveInt = 10
+    """The epochs of each round. The loop's settings that count epochs count these."""
     min_batches: PositiveInt = 1
     """An epoch repeats the labels until it has this many batches."""
 
     model: TimmModel | Cnn | OnEncoder | Part = TimmModel()
+    """The network. By default it fits the data."""
     head: LinearHead | MlpHead = LinearHead()
+    """For classification, the layers that turn features into logits."""
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    """For segmentation, the channels of the decoder."""
     image_size: Annotated[int, Field(ge=16, le=2048)] = 128
+    """The size of the model's input, in pixels."""
     batch_size: PositiveInt = 32
     augment: Literal["none", "light", "medium", "strong", "affine"] = "none"
+    """The augmentation, as in the task that `data.task` names."""
     flip: Literal["none", "horizontal", "all"] = "horizontal"
+    """For segmentation, which flips augment the images."""
     label_smoothing: Fraction = 0.0
+    """For classification, the share of each label that is spread over all classes."""
     balanced: bool = False
+    """For classification, whether every class is drawn equally often."""
     loss: Terms | Part = Terms()
+    """The loss that is trained on. Dice and the focal loss are for segmentation."""
     metric: Off | Part = Off()
+    """Your own metric, which is reported beside the built-in ones."""
     transform: Off | Part = Off()
+    """Your own augmentation."""
 
     size_keys = (*BackboneParams.size_keys, "model", "head", "width")
 

@@ -27,13 +27,21 @@ class BackboneParams(LoopParams):
     """The space of a task whose model has a timm backbone."""
 
     backbone: str = "resnet18.a1_in1k"
+    """Any timm model, `hf-hub:NAME` or `local-dir:FOLDER`. It keeps its own normalisation. With
+    `auto`, the search chooses one."""
     pretrained: bool = True
+    """Whether the backbone starts from its published weights. It is an error if they cannot be
+    loaded."""
     checkpoint: Annotated[LocalPath | None, IsFile] = None
+    """A file with your own weights for the backbone."""
     checkpoint_prefix: str | None = None
+    """A part of the names of the tensors to take, if the checkpoint has several models that fit."""
     freeze: str = "none"
-    """`all`, `none`, the last module of the backbone to freeze, or a share of it such as `67%`."""
+    """`all`, `none`, the last module of the backbone to freeze, such as `layer3` or `blocks.5`, or
+    a share of its blocks, such as `67%`."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Each block of the backbone learns at this share of the rate of the block after it."""
+    """Each block of the backbone learns at this share of the rate of the block after it. The last
+    one has `trunk_lr`."""
 
     size_keys = (*LoopParams.size_keys, "backbone", "image_size")
 

@@ -43,13 +43,17 @@ class DenseParams(BackboneParams):
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
     """The channels of what follows the trunk."""
     image_size: Side | Annotated[list[Side], Field(min_length=2, max_length=2)] = 256
-    """The longer side, or a height and a width."""
+    """The longer side in pixels, or `{value: [height, width]}`."""
     crop_size: Side | None = None
     """The pixels along each axis. What is larger trains on crops, and is scored in tiles."""
     tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.25
+    """The share by which neighbouring tiles overlap."""
     augment: Literal["none", "fixed", "light", "medium", "strong"] = "light"
-    """`fixed` trains on tiles as they are scored. It flips a frozen trunk's maps with them."""
+    """`fixed` trains on tiles as they are scored, and only flips them, so a frozen trunk's maps can
+    be cached. `light` zooms and crops by up to 1.15, `medium` by 1.35 with changes of colour, and
+    `strong` by 1.8 with larger ones."""
     flip: Literal["none", "horizontal", "all"] = "horizontal"
+    """Which flips augment the images. `all` adds vertical ones."""
     samples: Annotated[int, Field(ge=2)] | None = None
     """The most training images that a trial learns from."""
     repeats: PositiveInt = 1
@@ -57,8 +61,11 @@ class DenseParams(BackboneParams):
     max_epochs: PositiveInt | None = None
     """A trial's own length, if that is less than `search.epochs`. The schedule spans it."""
     refit: bool = False
+    """Whether the winner trains on before its export, with the validation images too."""
     metric: Off | Part = Off()
+    """Your own metric, which is reported beside the built-in ones."""
     transform: Off | Part = Off()
+    """Your own augmentation of an image and its labels."""
 
     size_keys = (*BackboneParams.size_keys, "model", "width")
     latency_keys: ClassVar[tuple[str, ...]] = ("crop_size", "tile_overlap")

@@ -40,11 +40,16 @@ class DetectionData(SplitSettings):
     format: Literal[
         "auto", "coco", "voc", "yolo", "labelme", "cvat", "label_studio", "createml", "dota", "csv"
     ] = "auto"
+    """How the labels are stored."""
     image_column: str | None = omitted_at(None)
+    """The column of a CSV that names the images."""
     label_column: str | None = omitted_at(None)
+    """The column of a CSV that has the classes."""
     box_format: Literal["auto", "xyxy", "xywh", "cxcywh"] = omitted_at("auto")
     """What the four numbers of a box in a CSV are, where its headings do not say."""
     label_frame: LabelFrame = omitted_at("auto")
+    """Whether the labels were drawn on a photo as its EXIF rotation shows it, or as it is
+    stored."""
 
 
 class FasterRcnn(Settings):
@@ -91,10 +96,15 @@ class DetectionParams(DenseParams):
     """The space of a detection spec."""
 
     model: FasterRcnn | OneStage | Light | CocoDetector | Transformers | Part = FasterRcnn()
+    """The detector."""
     width: Annotated[int, Field(ge=32, multiple_of=16)] = 64
+    """The channels of the pyramid and the heads. It is a multiple of 16, and of 32 for `fcos` and
+    `retinanet`."""
     nms_iou: Overlap = 0.5
+    """Of two predictions of one class that overlap by more than this, the weaker is dropped."""
     score_threshold: Fraction | Literal["auto"] = 0.5
-    """The score above which predictions count for the three errors, and are drawn."""
+    """The score above which predictions count for the three errors, and are drawn. `auto` takes the
+    one with the best F1 on the validation split, reports it, and ships it in `model.json`."""
 
     latency_keys = (*DenseParams.latency_keys, "nms_iou")
 

@@ -39,19 +39,27 @@ class SegmentationData(SplitSettings):
     """The `data` section of a segmentation spec."""
 
     format: MaskFormat = omitted_at("auto")
+    """How the labels are stored. `pairs` is a mask file for each image."""
     image_column: str | None = omitted_at(None)
+    """The column of a CSV that names the images."""
     label_column: str | None = omitted_at(None)
+    """The column of a CSV that has the classes."""
     rle_order: Literal["auto", "columns", "rows"] = omitted_at("auto")
     """Which way the runs in a CSV go."""
     label_frame: LabelFrame = omitted_at("auto")
+    """Whether the labels were drawn on a photo as its EXIF rotation shows it, or as it is
+    stored."""
     masks: Annotated[str, Field(min_length=1)] | None = None
     """Text that only the masks' paths hold, where the usual names do not tell them apart."""
     classes: Annotated[
         list[str] | dict[str, Value | list[Value]] | None, BeforeValidator(_has_no_gap)
     ] = None
+    """The names of the classes by index, as in `[sky, road]`, or a mapping such as `{road:
+    '#6EC1E4', car: [7, 9]}` or `{7: car}`. All other values are void."""
     ignore_index: Value | list[Value] | None = "auto"
+    """The values, colours or names of classes that are void, or `null` for none."""
     empty_class: Value | None = "auto"
-    """The class that is left out of the means. All other classes count as occupied."""
+    """The class that is learned, but left out of `miou` and `dice`. `auto` is 0 for volumes."""
 
 
 class OnEncoder(Settings):
@@ -87,13 +95,17 @@ class SegmentationParams(DenseParams):
     """The space of a segmentation spec."""
 
     model: OnEncoder | Light | VolumeUnet | Part = OnEncoder()
+    """The network."""
     crop_size: Side = 256
     loss: Terms | Part = Terms()
+    """The loss that is trained on. `loss_weights: {dice: 2}` weights its terms."""
     focal_gamma: NonNegativeFloat = 2.0
+    """The exponent of the focal loss."""
     class_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     """A class's weight is its share of the pixels, to the power of minus this."""
     class_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """Weights by the classes' names, which multiply those of `class_balance`."""
+    """Weights by the classes' names, as in `{road: 2}`, which multiply those of `class_balance`.
+    Neither kind applies to Dice."""
 
     @classmethod
     def idle(cls, spec: Spec) -> Iterator[Idle]:

@@ -40,6 +40,7 @@ class VadData(FoldSettings):
     """The `data` section of a spec for video anomaly detection."""
 
     format: Literal["auto", "features", "videos"] = "auto"
+    """Whether to read features or raw videos. `auto` takes the features if there are both."""
     streams: list[str] = Field(default_factory=list)
     """The folders that each hold one stream, where their names do not say so."""
     lists: list[str] = Field(default_factory=list)
@@ -51,8 +52,9 @@ class VadData(FoldSettings):
     backbone: str = "resnet18.a1_in1k"
     """A timm model, or `auto` for the portfolio's best that has the time."""
     extractor: str | None = None
-    """The user's own feature extractor, which takes the backbone's place."""
+    """Your own feature extractor, as `file.py:name`. It takes the backbone's place."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 160
+    """The side of the square to which frames are scaled, without cropping."""
 
 
 class Mlp(Settings):
@@ -118,6 +120,7 @@ class Distil(Settings):
 
     name: Literal["distil"] = "distil"
     alpha: NonNegativeFloat = 0.03
+    """The contrastive term is weighted by `alpha` times `tau` squared."""
     tau: PositiveFloat = 10.0
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
     """The pseudo-label from which a segment counts as anomalous in the contrastive term."""
@@ -127,26 +130,38 @@ class VadParams(LoopParams):
     """The space of a spec for video anomaly detection."""
 
     batch_size: PositiveInt = 16
-    """The pairs of an anomalous and a normal video in a batch."""
+    """The pairs of an anomalous and a normal video in a batch. In an epoch, each video is paired
+    once with a random one of the other kind."""
     model: Attention | Mlp | Part = Attention()
+    """The network. Each stream first passes through an MLP, which learns at `trunk_lr`."""
     streams: str = "all"
-    """`all`, `first`, a name, or names joined by `+`."""
+    """The streams to use: `all`, `first` (which is `rgb`, if there is one), a name, or names joined
+    by `+`."""
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 64
+    """The channels of the hidden layers."""
     dropout: Fraction = 0.3
+    """The rate of dropout on the input's channels, and before the head."""
     standardise: bool = True
+    """Whether each channel is scaled by its mean and deviation in the training videos."""
     segments: Annotated[int, Field(ge=2, le=4096)] = 32
+    """A training video is averaged into so many segments, which make up its bag."""
     scene_swap: Annotated[float, Field(ge=0, le=1)] = 0
     """The most by which a bag's mean is moved to that of a random normal video, as a share."""
     loss: Bce | Mil | TopK | Pel | Rtfm | Distil | Part = Bce()
+    """The loss that is trained on."""
     teacher: Annotated[LocalPath | None, IsFile] = None
+    """For the loss `distil`: a search's folder, its `winner`, or a trial's checkpoint."""
     window: Annotated[int, Field(ge=1, le=4096)] = 30
     """The snippets that are scored together."""
     overlap: Fraction = 0.5
+    """The share by which windows overlap. A snippet's score is the mean over its windows and
+    crops."""
     smoothing: PositiveInt = 1
     """The snippets that a moving average of the scores spans."""
     discount_scene: bool = False
     """Whether a video that looks anomalous throughout is scored against its own background."""
     metric: Off | Part = Off()
+    """Your own metric, which is reported beside the built-in ones."""
     refit: bool = False
     """Whether the winner is trained anew with the validation videos too, as it is with folds."""
     ensemble: Annotated[int, Field(ge=1, le=16)] = 1
