@@ -1,6 +1,6 @@
 # tunekit search active_learning --data PHOTOS data.label_budget=200 search.time=10m
 # Which way of picking labels needs the fewest. The model fits the data: a small CNN for tiny images,
-# and a frozen backbone of the portfolio for photos. docs/active-learning.md lists every setting.
+# and a frozen backbone of the portfolio for photos. docs/keys.md lists every setting.
 task: active_learning
 data:
   max_val_size: 2000  # the other images are in the pool

@@ -1,6 +1,6 @@
 # tunekit search classification --data PHOTOS search.time=10m
 # Races pretrained backbones, fits a head on the best one, and fine-tunes it if there is time.
-# docs/classification.md describes the stages, and with docs/training.md lists every setting.
+# docs/classification.md describes the stages, and docs/keys.md lists every setting.
 task: classification
 data:
   max_val_size: 2500  # of a large data set, the rest is trained on

@@ -1,6 +1,6 @@
 # tunekit search detection --data BOXES search.time=10m
 # Trains a light detector on a frozen pretrained backbone, and fine-tunes that if there is time.
-# docs/detection.md and docs/training.md list every setting.
+# docs/keys.md lists every setting.
 task: detection
 data:
   max_val_size: 500  # of a large data set, the rest is trained on

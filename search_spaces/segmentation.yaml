@@ -1,6 +1,6 @@
 # tunekit search segmentation --data IMAGES_AND_MASKS search.time=10m
 # Trains a light decoder on a frozen pretrained backbone, and fine-tunes that if there is time.
-# Volumes get a 3-D U-Net. docs/segmentation.md and docs/training.md list every setting.
+# Volumes get a 3-D U-Net. docs/keys.md lists every setting.
 task: segmentation
 data:
   max_val_size: 500  # of a large data set, the rest is trained on

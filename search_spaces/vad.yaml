@@ -1,6 +1,6 @@
 # tunekit search vad --data VIDEOS_OR_FEATURES search.time=15m
 # Models on all streams, which learn from the videos' labels alone. The winner can teach `vad_distil`.
-# docs/vad.md and docs/training.md list every setting.
+# docs/keys.md lists every setting.
 task: vad
 data:
   folds: auto  # cross-validates, unless the data has a val split or is large

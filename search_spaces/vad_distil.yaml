@@ -1,6 +1,6 @@
 # tunekit search vad_distil --data VIDEOS_OR_FEATURES space.teacher=runs/vad-DATA search.time=15m
 # Students on one stream, which learn from the winner of a `vad` search on the same data.
-# docs/vad.md and docs/training.md list every setting.
+# docs/keys.md lists every setting.
 task: vad
 data:
   folds: auto  # cross-validates, unless the data has a val split or is large
