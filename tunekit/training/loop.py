@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tunekit.contract import Context, Metrics
+from tunekit.data.gpu_gate import GpuGate
 from tunekit.data.splits import Rows
 from tunekit.goal import Goal
 from tunekit.spec.settings import Part
@@ -70,6 +71,7 @@ class Loop:
         self._goal = Goal(shared.metric, shared.mode)
         self._hardware = hardware
         self._scaler = hardware.scaler()
+        self._scale = self._scaler.get_scale()  # Each reading waits for a GPU, so it is kept.
         self._ema = WeightEMA(self._weights.tensors(), params.ema_decay)
         self._ranks = Ranks.of(context)
         self._gradients = Gradients(self._modules, self._ranks)
@@ -81,6 +83,7 @@ class Loop:
         self._best: float | None = None
         if shared.training.compile:
             compile_trainable(module.model)
+        self._gate = GpuGate()
         self._replayer = StepReplayer(free) if self._can_replay_steps() else None
 
     def run_epoch(self) -> Metrics:
@@ -184,9 +187,9 @@ class Loop:
             group["lr"] = group["peak_lr"] * rate
         # The scaler's own `step` leaves it to a fused optimiser to skip gradients that overflowed,
         # and fused SGD then keeps the uninitialised memory that it took for its momentum.
-        scale = self._scaler.get_scale()
         self._scaler.update()
-        if self._scaler.get_scale() >= scale:
+        earlier_scale, self._scale = self._scale, self._scaler.get_scale()
+        if self._scale >= earlier_scale:
             step_optimizer(self.optimizer)
             self._updates += 1
             self._ema.update(self._updates)
@@ -207,6 +210,7 @@ class Loop:
         for name, part in self._stateful().items():
             if state[name] or part is not self._scaler:  # Another GPU may have needed no scaler.
                 part.load_state_dict(state[name])
+        self._scale = self._scaler.get_scale()
 
     def _can_replay_steps(self) -> bool:
         """Whether a CUDA graph may stand in for a step. It would skip the user's own Python."""
@@ -259,6 +263,7 @@ class Loop:
     def _train_step(self, step: Sequence[Rows], loaded: Iterator[Any], rate: float) -> None:
         timing = self._loss_logger.stopwatch.timing
         samples = sum(map(len, step))
+        self._gate.wait()
         self._call_hook("on_step_start")
         self.losses = {}
         for number, rows in enumerate(step, 1):

@@ -85,6 +85,14 @@ def test_pseudo_labels_span_each_anomalous_video():
     assert not found[1:].any()
 
 
+@pytest.mark.parametrize("level", [-22.0, 0.3, 22.0])
+def test_pseudo_labels_need_no_float64_for_a_confident_or_a_flat_teacher(level):
+    logits = level + torch.tensor([[0.0] * 5 + [1] + [0] * 5, [0] * 11]).repeat(2, 1)
+    found = pseudo_labels(logits)
+    assert found[0].tolist() == pytest.approx([0] * 3 + [1] * 5 + [0] * 3)
+    assert found.dtype == torch.float32 and not found[1:].any()
+
+
 def test_a_swap_moves_a_bag_towards_a_normal_scene_and_keeps_what_happens():
     events = torch.tensor([-1.0, 0, 1])[:, None]
     bags = torch.tensor([10.0] * 50 + [0] * 50)[:, None, None] + events

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tunekit.data.batches import to_device
 from tunekit.data.views import View
 from tunekit.models.feature_cache import MapCache, Maps
 from tunekit.tasks.dense.batches import DenseLoader, Tile
@@ -56,7 +57,8 @@ class MapExtractor:
         for place, view in enumerate(views):
             if flips := [axis for axis, span in enumerate(view) if span.flipped]:
                 found[place] = [each.flip(flips) for each in found[place]]
-        batches = (_stacked(maps).to(self._hardware.device) for maps in zip(*found, strict=True))
+        device = self._hardware.device
+        batches = (to_device(_stacked(maps).numpy(), device) for maps in zip(*found, strict=True))
         return [batch.permute(0, 3, 1, 2).float() for batch in batches]
 
     def speed(self, tile: Tile) -> float:

@@ -28,11 +28,11 @@ class TransformersDetector(nn.Module):
     def forward(self, images: Tensor, targets: list[Objects] | None = None) -> Any:
         batch = self.transform(images, None)[0].tensors
         height, width = batch.shape[2:]
-        frame = batch.new_tensor([width, height] * 2)
         if self.training and targets is not None:
-            labels = [_as_labels(true, frame) for true in targets]
+            labels = [_as_labels(true, height, width) for true in targets]
             return {"set_prediction": self.model(pixel_values=batch, labels=labels).loss}
         outputs = self.model(pixel_values=batch)
+        frame = batch.new_tensor([width, height] * 2)
         boxes = box_convert(outputs.pred_boxes.float(), "cxcywh", "xyxy") * frame
         found = zip(outputs.logits.float(), boxes, strict=True)
         return [self._objects(*each, images) for each in found]
@@ -52,8 +52,9 @@ def load_pretrained(source: str, classes: Sequence[str]) -> tuple[Any, dict[str,
     """Return the model at `source` with a new head for `classes`, and its part of `model.json`."""
     library = import_module(LIBRARY)
     library.logging.set_verbosity_error()  # It would report the new head as a mismatch.
+    # By default, a model that moves to a GPU would download kernels from the hub and run them.
     model = library.AutoModelForObjectDetection.from_pretrained(
-        source, id2label=dict(enumerate(classes)), ignore_mismatched_sizes=True
+        source, id2label=dict(enumerate(classes)), ignore_mismatched_sizes=True, use_kernels=False
     )
     processor = library.AutoImageProcessor.from_pretrained(source)
     scaling = (processor.image_mean, processor.image_std)
@@ -68,6 +69,10 @@ def build_untrained(config: Mapping[str, Any]) -> Any:
     return library.AutoModelForObjectDetection.from_config(described)
 
 
-def _as_labels(true: Objects, frame: Tensor) -> Objects:
-    boxes = box_convert(true["boxes"] / frame, "xyxy", "cxcywh")
+def _as_labels(true: Objects, height: int, width: int) -> Objects:
+    """The sides stay plain numbers, since a tensor of them would make the step wait for a GPU."""
+    boxes = true["boxes"].clone()
+    boxes[:, 0::2] /= width
+    boxes[:, 1::2] /= height
+    boxes = box_convert(boxes, "xyxy", "cxcywh")
     return {"class_labels": true["labels"], "boxes": boxes}

@@ -94,7 +94,10 @@ class Distillation(nn.Module):
 
 def pseudo_labels(logits: Tensor) -> Tensor:
     """Return smoothed scores, scaled from 0 to 1 within each anomalous video. Others get 0."""
-    scores = logits.double().sigmoid()  # In float32, a confident teacher's would all be 1.
+    # A confident teacher's scores would all round to 1, so those are taken as their distance to 1.
+    is_high = logits.mean(dim=1, keepdim=True) > 0
+    scores = torch.where(is_high, -(-logits).sigmoid(), logits.sigmoid())
+    scores = scores - scores.amin(dim=1, keepdim=True)  # A flat timeline has to stay exactly flat.
     smooth = functional.avg_pool1d(scores, _SMOOTHING, 1, _SMOOTHING // 2, count_include_pad=False)
     above = smooth - smooth.amin(dim=1, keepdim=True)
     return above / above.amax(dim=1, keepdim=True).clamp(1e-12) * _labels(logits)[:, None]

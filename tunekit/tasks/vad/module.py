@@ -50,6 +50,8 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
     Each training video is in at least one pair of an epoch, with a partner drawn at random.
     """
 
+    has_static_losses = True
+
     def __init__(
         self,
         params: VadParams,
@@ -59,7 +61,6 @@ class VadModule(BaseModule[VadParams, Dataset, Scorer]):
         context: Context,
     ) -> None:
         self._labels = dataset.labels
-        self.has_static_losses = not isinstance(params.loss, Distil)
         super().__init__(params, dataset, settings, hardware, context)
         # All folds share one table of bags.
         rows = dataset.rows_ever_in("train") if settings.sample_limit is None else self.rows
