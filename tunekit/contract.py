@@ -94,7 +94,7 @@ class Context:
     """The trial's own folder and working directory. It lasts across pauses, resumes and nodes."""
     cache: Path = Path(".tunekit-cache")
     """A folder on this machine that all trials share, for what can be computed again."""
-    device_type: Literal["cpu", "cuda"] = "cpu"
+    device_type: Literal["cpu", "cuda", "mps"] = "cpu"
     micro_batches: int = 1
     """The parts to split each batch into. It grows when the trial runs out of GPU memory."""
     rank: int = 0

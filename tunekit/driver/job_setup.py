@@ -9,6 +9,7 @@ from pathlib import Path
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder, staged
 from tunekit.driver.sources import named_above, references_among, strings_in
+from tunekit.engine.device import choose_device_type
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
 from tunekit.engine.sync.file_sets import FileSet
@@ -36,7 +37,7 @@ def create_job_config(
         seed=spec.search.seed,
         data=Path(spec.data.path) if spec.data.path else None,
         cache=cache_folder(),
-        device_type="cuda" if placement.gpus else "cpu",
+        device_type=choose_device_type(spec, placement.gpus),
         settings=prepared.settings,
     )
     storage = folder.checkpoint_store() if isinstance(folder, StoredFolder) else None

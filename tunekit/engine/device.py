@@ -1,9 +1,11 @@
-"""Limits and measures a job's share of its GPU, and recognises the GPU's errors."""
+"""Chooses a job's device, limits and measures its share of a GPU, and recognises a GPU's errors."""
 
 import gc
 import sys
+from typing import Literal
 
 from tunekit.adapters.recording import TrialError
+from tunekit.spec.model import Spec
 
 _CONTEXT_BYTES = 600 * 2**20
 """The memory that CUDA itself takes for each process, outside torch's count."""
@@ -17,6 +19,20 @@ _OUT_OF_MEMORY = (
 
 class NoGpu(TrialError):
     """A trial was given a GPU that torch cannot use."""
+
+
+def choose_device_type(spec: Spec, gpus: float) -> Literal["cpu", "cuda", "mps"]:
+    """Return the device for the trials of `spec`, which are placed with `gpus` each.
+
+    Trials share Apple's GPU without any placing. Only built-in tasks get it, since other code may
+    need float64, and only with one worker, since `torch.distributed` cannot use it.
+    """
+    if isinstance(spec.task, str) and spec.resources.gpus != 0 and spec.resources.workers == 1:
+        import torch
+
+        if torch.backends.mps.is_available():
+            return "mps"
+    return "cuda" if gpus else "cpu"
 
 
 def claim_gpu(share: float) -> None:

@@ -109,6 +109,8 @@ class JobConfig:
         os.environ.update(self.env)
         if self.adapter == "ray_tune":  # Older code calls `ray.train.report`, which V2 refuses.
             os.environ.setdefault("RAY_TRAIN_V2_ENABLED", "0")
+        if self.context.device_type == "mps":  # torch reads this when it is imported.
+            os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
         sys.argv = [self.trainer.module]
         use_packages(self.pip, self.context.cache)
         follow_python_path(self.env)

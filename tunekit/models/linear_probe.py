@@ -95,8 +95,10 @@ def _principal_axes(centred: Tensor) -> Tensor:
     variance = centred.square().mean(0)
     deviation = (variance + _VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
     inputs = centred / deviation
-    axes = torch.linalg.eigh((inputs.T @ inputs).double()).eigenvectors[:, -len(inputs) :]
-    return axes.float() / deviation[:, None]
+    scatter = inputs.T @ inputs
+    scatter = scatter.cpu() if scatter.is_mps else scatter  # Apple's GPUs have no float64.
+    axes = torch.linalg.eigh(scatter.double()).eigenvectors[:, -len(inputs) :]
+    return axes.to(deviation.device, torch.float32) / deviation[:, None]
 
 
 def _penalty_path(main: int, width: int, ratios: list[float]) -> Tensor:

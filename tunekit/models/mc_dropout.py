@@ -20,7 +20,7 @@ from tunekit.data.splits import Rows
 from tunekit.models.freezing import fixed_outputs
 from tunekit.models.introspection import CHANNEL_DROPOUTS, hooked
 
-MEMORY = {"cpu": 2**26, "cuda": 2**32}
+MEMORY = {"cpu": 2**26, "mps": 2**28, "cuda": 2**32}
 """The bytes that the activations of a group of passes may take."""
 
 _PROBED_PASSES = range(2)

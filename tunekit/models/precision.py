@@ -23,4 +23,9 @@ def has_native_bfloat16(device: torch.device) -> bool:
     """Whether `device` has bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Return the type for long sums on `device`. That is float64, which only Apple's GPUs lack."""
+    return torch.float32 if device.type == "mps" else torch.float64

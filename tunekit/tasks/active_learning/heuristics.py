@@ -110,7 +110,7 @@ def _extended(
     posteriors = joint / given[:, None].clamp(min=1e-30)
     if len(outcomes) <= MAX_OUTCOMES:
         return outcomes, posteriors
-    shares = outcomes.double().cpu().numpy()
+    shares = outcomes.cpu().double().numpy()
     counts = torch.from_numpy(rng.multinomial(MAX_OUTCOMES, shares / shares.sum())).to(outcomes)
     return counts[counts > 0] / MAX_OUTCOMES, posteriors[counts > 0]
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tunekit.models.precision import widest_float
+
 BINS = 10
 
 
@@ -17,14 +19,14 @@ class Calibration:
     """Measures how well confidence matches accuracy, in equal bins of the top probability."""
 
     def __init__(self, device: torch.device) -> None:
-        self._sums = torch.zeros(BINS, 3, dtype=torch.float64, device=device)
+        self._sums = torch.zeros(BINS, 3, dtype=widest_float(device), device=device)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
         """Count `logits`, (samples, classes), against their `labels`, on their device."""
         confidence, predicted = logits.softmax(1, dtype=torch.float32).max(1)
         bins = ((confidence * BINS).ceil().long() - 1).clamp(0, BINS - 1)
         columns = torch.ones_like(confidence), confidence, predicted == labels
-        self._sums.index_add_(0, bins, torch.stack(columns, dim=1).double())
+        self._sums.index_add_(0, bins, torch.stack(columns, dim=1).to(self._sums))
 
     def error(self) -> float:
         """Return the expected calibration error."""

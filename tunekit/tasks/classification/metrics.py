@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from tunekit.contract import Metrics
 from tunekit.models.cross_entropy import cross_entropy
+from tunekit.models.precision import widest_float
 from tunekit.tasks.classification.ranking import average_precision, choose_thresholds
 from tunekit.training.distributed import Ranks
 
@@ -18,20 +19,19 @@ class MetricAccumulator:
     """Adds up batches on their device, and waits for it only in `result`."""
 
     def __init__(self, classes: int, device: torch.device) -> None:
-        self._true, self._predicted, self._right = torch.zeros(
-            3, classes, dtype=torch.float64, device=device
-        )
-        self._in_top_five, self._loss = torch.zeros(2, dtype=torch.float64, device=device)
+        counts = torch.zeros(3, classes, dtype=widest_float(device), device=device)
+        self._true, self._predicted, self._right = counts
+        self._in_top_five, self._loss = counts.new_zeros(2)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
         """Count a batch's `logits`, (batch, classes), against its `labels`, (batch,)."""
         top = logits.topk(min(5, logits.shape[1])).indices
-        right = (top[:, 0] == labels).double()
+        right = (top[:, 0] == labels).to(self._right)
         self._true.index_add_(0, labels, torch.ones_like(right))
         self._predicted.index_add_(0, top[:, 0], torch.ones_like(right))
         self._right.index_add_(0, labels, right)
         self._in_top_five += (top == labels[:, None]).sum()
-        self._loss += functional.cross_entropy(logits.double(), labels, reduction="sum")
+        self._loss += functional.cross_entropy(logits.to(self._loss), labels, reduction="sum")
 
     def join(self, ranks: Ranks) -> None:
         """Add what the other ranks have counted."""

@@ -113,7 +113,7 @@ def _review_classes(
 
 
 def _review_tags(predictions: Iterable[tuple["Tensor", "Tensor"]], tags: Sequence[str]) -> _Review:
-    probabilities, true = _columns((x.double().sigmoid(), y.bool()) for x, y in predictions)
+    probabilities, true = _columns((x.cpu().double().sigmoid(), y.bool()) for x, y in predictions)
     given = probabilities >= choose_thresholds(probabilities, true)
     errors = np.where(given != true, np.abs(probabilities - true), 0)
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Metrics
+from tunekit.models.precision import widest_float
 from tunekit.tasks.segmentation.class_map import VOID, ClassMap
 from tunekit.training.distributed import Ranks
 
@@ -16,7 +17,7 @@ class MetricAccumulator:
     def __init__(self, classes: int, device: torch.device) -> None:
         self._classes = classes
         self._counts = torch.zeros((classes + 1) * classes, dtype=torch.int64, device=device)
-        self._loss = torch.zeros((), dtype=torch.float64, device=device)
+        self._loss = torch.zeros((), dtype=widest_float(device), device=device)
 
     def add(self, logits: Tensor, mask: Tensor) -> None:
         """Count the `logits`, (classes, ...), of an image or a part of it against its `mask`.
@@ -29,7 +30,7 @@ class MetricAccumulator:
         each = functional.cross_entropy(
             logits[None], mask[None], ignore_index=VOID, reduction="none"
         )
-        self._loss += each.sum(dtype=torch.float64)
+        self._loss += each.sum(dtype=self._loss.dtype)
 
     def join(self, ranks: Ranks) -> None:
         """Add what the other ranks have counted."""
