@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from support import building
+from support.tiny_detectors import tiny_detector
 
 from tunekit.data.cache import cache_folder
 from tunekit.driver.specs import fit_defaults, load_any_spec
@@ -18,8 +19,6 @@ from tunekit.tasks.detection.model import load_detector
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_cache")]
 
 SHORT = building.DENSE_SHORT | {"training.precision": "float32"}
-SMALL = {"encoder_hidden_dim": 32, "d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
-SMALL |= {"decoder_in_channels": [32] * 3, "decoder_layers": 2, "num_queries": 10}
 
 
 def build(source, **space):
@@ -28,23 +27,9 @@ def build(source, **space):
     return building.build("detection", space, SHORT)
 
 
-def tiny(kind):
-    import transformers
-
-    widths = [8, 16, 32, 64]
-    trunk = {"embedding_size": 8, "hidden_sizes": widths, "depths": [1] * 4, "layer_type": "basic"}
-    trunk = transformers.RTDetrResNetConfig(**trunk, out_indices=[2, 3, 4])
-    config = transformers.AutoConfig.for_model(
-        kind, backbone_config=trunk, encoder_in_channels=widths[1:], **SMALL
-    )
-    transformers.AutoModelForObjectDetection.from_config(config).save_pretrained(kind)
-    transformers.RTDetrImageProcessor().save_pretrained(kind)
-    return Path(kind).absolute()
-
-
 @pytest.mark.parametrize("kind", ["facebook/detr-resnet-50", "rt_detr_v2", "d_fine"])
 def test_it_trains_and_its_mlflow_model_finds_what_evaluation_found(kind):
-    trainer = build(kind if "/" in kind else tiny(kind))
+    trainer = build(kind if "/" in kind else tiny_detector(kind))
     before = building.weights_digest(trainer)
     assert trainer.step()["train_loss"] > 0 and building.weights_digest(trainer) != before
     (winner := Path("winner")).mkdir()
@@ -65,7 +50,7 @@ def test_it_trains_and_its_mlflow_model_finds_what_evaluation_found(kind):
 
 
 def test_boxes_reach_the_loss_and_come_back_in_the_same_pixels():
-    trainer = build(tiny("rt_detr_v2"), lr=2e-3, trunk_lr=2e-3, image_size=80)
+    trainer = build(tiny_detector("rt_detr_v2"), lr=2e-3, trunk_lr=2e-3, image_size=80)
     module, loop = trainer.module, trainer.loop
     batch = next(module.batches([module.rows[:2]], plain=True))
     loop.set_training_mode()

@@ -219,8 +219,6 @@ class PretendGpu:
             self.wait("upload")
 
     def _check_fused(self, lists):
-        if self.device.type == "mps":
-            raise NotImplementedError("no fused optimiser is to be used on MPS")
         for alike in zip(*lists, strict=True):
             if len({(t.dtype, t.squeeze().stride()) for t in map(_values_of, alike)}) > 1:
                 raise RuntimeError("params, grads and state must have the same dtype and layout")
@@ -441,11 +439,9 @@ def _reads_values(op):
 
 
 def _caller():
-    """Return the innermost line that is neither torch's nor this file's, from its package on."""
-    frame = sys._getframe()
-    while (module := frame.f_globals.get("__name__", "")) == __name__ or module.startswith(
-        "torch."
-    ):
+    """Return the module and the number of the innermost line that asked torch for something."""
+    frame, passed = sys._getframe(), (__name__, "torch.", "contextlib")
+    while (module := frame.f_globals.get("__name__", "")).startswith(passed):
         frame = frame.f_back
     return f"{module}:{frame.f_lineno}"
 

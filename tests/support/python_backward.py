@@ -8,13 +8,18 @@ from collections import Counter, defaultdict
 
 import torch
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import get_gradient_edge
+from torch.autograd.graph import _engine_run_backward, get_gradient_edge
 
 
-def run_backward(roots, gradients, retain_graph, create_graph, inputs, *_, accumulate_grad, **__):
-    """Stand in for `torch.autograd._engine_run_backward`, as `Tensor.backward` calls it."""
-    if create_graph or inputs or not accumulate_grad:
-        raise NotImplementedError("the pretend GPU has only a plain `backward()`")
+def run_backward(roots, gradients, retain_graph, create_graph, inputs, *args, **options):
+    """Stand in for `torch.autograd._engine_run_backward`, except where the roots are on the CPU."""
+    if all(root.device.type == "cpu" for root in roots):
+        arguments = roots, gradients, retain_graph, create_graph, inputs, *args
+        return _engine_run_backward(*arguments, **options)
+    accumulates = options["accumulate_grad"]
+    if create_graph or (inputs and accumulates):
+        raise NotImplementedError("the pretend GPU has only a plain `backward` and `grad`")
+    asked = [get_gradient_edge(tensor) for tensor in inputs]
     edges = [get_gradient_edge(root) for root in roots]
     ready = list({edge.node for edge in edges})
     senders = _count_senders(ready)
@@ -34,12 +39,15 @@ def run_backward(roots, gradients, retain_graph, create_graph, inputs, *_, accum
             send(edge.node, edge.output_nr, gradient)
         while ready:
             node = ready.pop()
-            for (following, place), gradient in _apply(node, received.pop(node, {})):
+            if not (accumulates or node.next_functions):
+                continue
+            for (following, place), gradient in _apply(node, received[node]):
                 if gradient is not None:
                     send(following, place, gradient)
                 senders[following] -= 1
                 if not senders[following]:
                     ready.append(following)
+    return tuple(received[edge.node].get(edge.output_nr) for edge in asked)
 
 
 def _count_senders(roots):

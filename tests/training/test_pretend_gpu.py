@@ -80,12 +80,7 @@ def test_gradients_equal_those_on_the_cpu(gpu):
 
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten())
     moved, images = copy.deepcopy(model).cuda(), torch.rand(2, 3, 5, 5)
-    found = gradients(moved, images.cuda())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "torch.autograd._engine_run_backward", torch.autograd.graph._engine_run_backward
-        )
-        torch.testing.assert_close(found, gradients(model, images))
+    torch.testing.assert_close(gradients(moved, images.cuda()), gradients(model, images))
 
 
 def test_autocast_follows_the_rules_of_cuda(gpu):
