@@ -53,6 +53,7 @@ _NEVER_STARTED = [
     "ray._private.node.Node.start_log_monitor",
     "ray._private.node.Node.start_ray_client_server",
 ]
+_WHY_AGENT_IS_MINIMAL = "ray._private.utils.get_dashboard_dependency_error"
 _ALLOWS_OTHER_NODES = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 _POPEN = "ray._private.services.ConsolePopen"
 _PRINT = "ray._private.worker.print_to_stdstream"
@@ -74,6 +75,7 @@ _AUTOSCALER_SDK = "ray.autoscaler.v2.sdk"
 
 ATTRIBUTES = [
     *_NEVER_STARTED,
+    _WHY_AGENT_IS_MINIMAL,
     _ALLOWS_OTHER_NODES,
     _POPEN,
     _PRINT,
@@ -91,8 +93,11 @@ ATTRIBUTES = [
     "ray.tune.registry._ParameterRegistry.to_flush",
     f"{_CONTROLLER}._actor_cache",
     f"{_CONTROLLER}._failed_trials",
+    f"{_CONTROLLER}._on_training_result",
     f"{_CONTROLLER}._pending_trials_list",
+    f"{_CONTROLLER}._schedule_trial_task",
     f"{_CONTROLLER}._stopped_trials",
+    f"{_CONTROLLER}._trial_task_failure",
     f"{_CONTROLLER}._trials",
     f"{_CONTROLLER}._trials_to_cache",
     f"{_CONTROLLER}.stop_trial",
@@ -170,6 +175,14 @@ def loopback_only() -> Iterator[None]:
     """Keep Ray's ports on loopback, also if Ray was imported before `OFFLINE_VARIABLES` was set."""
     with mock.patch(_ALLOWS_OTHER_NODES, False):
         yield
+
+
+def with_minimal_agent() -> AbstractContextManager[object]:
+    """Start the node's agent as an install without the dashboard does, with no servers.
+
+    The full one can take longer to load than the 15 seconds after which its node gives up.
+    """
+    return mock.patch(_WHY_AGENT_IS_MINIMAL, ImportError)
 
 
 @contextmanager
@@ -301,6 +314,17 @@ class WithoutLogFolder:
 def actor_of(trial: "Trial") -> Any:
     """Return the handle of the actor that runs `trial`, or None if it has none."""
     return trial.temporary_state.ray_actor
+
+
+def train_with(controller: Any, trial: "Trial", method: str, *arguments: object) -> None:
+    """Have Tune call a method of the trial's actor, and treat the outcome as that of `train`."""
+    controller._schedule_trial_task(
+        trial,
+        method,
+        arguments,
+        on_result=controller._on_training_result,
+        on_error=controller._trial_task_failure,
+    )
 
 
 def end_pending_trial(controller: Any, trial: "Trial") -> None:
