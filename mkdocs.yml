@@ -80,9 +80,6 @@ nav:
       - Run on AWS: aws.md
       - Run on Kubernetes: kubernetes.md
       - Run under SLURM: slurm.md
-      - Run on AWS: aws.md
-      - Run on Kubernetes: kubernetes.md
-      - Run under SLURM: slurm.md
   - Reference:
       - Spec keys: keys.md
       - Commands: commands.md
