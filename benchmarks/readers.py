@@ -81,6 +81,15 @@ def createml(names):
     return {"all.json": json.dumps([{"image": f"{n}.png", "annotations": boxes} for n in names])}
 
 
+def huggingface(names):
+    objects = {
+        "bbox": [[x, y, 30, 40] for _, x, y, *_ in BOXES_OF_AN_IMAGE],
+        "category": [label for label, *_ in BOXES_OF_AN_IMAGE],
+    }
+    rows = ({"file_name": f"{name}.png", "objects": objects} for name in names)
+    return {"images/metadata.jsonl": "\n".join(map(json.dumps, rows))}
+
+
 def dota(names):
     rows = (f"{x} {y} {r} {y} {r} {b} {x} {b} {n} 0\n" for n, x, y, r, b in BOXES_OF_AN_IMAGE)
     text = "".join(rows)
@@ -122,7 +131,7 @@ def jsonl(names):
 
 
 KINDS = {
-    **dict.fromkeys([labelme, cvat, label_studio, createml, dota, box_csv], BOXES),
+    **dict.fromkeys([labelme, cvat, label_studio, createml, huggingface, dota, box_csv], BOXES),
     **dict.fromkeys([coco, yolo, rle_csv, objects], MASKS),
     **dict.fromkeys([tags_csv, one_hot_csv, jsonl], CLASSES),
 }

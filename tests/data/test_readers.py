@@ -57,7 +57,7 @@ SETTINGS = {
 }
 EXAMPLES = {
     ("folders", CLASSES): [samples.folders],
-    ("csv", CLASSES): [samples.sheet],
+    ("csv", CLASSES): [samples.sheet, samples.text_list, samples.studio_choices],
     ("parquet", CLASSES): [samples.parquet, parquet_of_paths],
     ("coco", BOXES): [exports.coco, exports.roboflow, drawn.coco_outlines],
     ("voc", BOXES): [exports.voc],
@@ -70,6 +70,7 @@ EXAMPLES = {
         for kind in (BOXES, MASKS)
     },
     ("createml", BOXES): [drawn.createml],
+    ("huggingface", BOXES): [drawn.hugging_face],
     ("dota", BOXES): [drawn.dota],
     ("csv", BOXES): [drawn.box_sheet],
     ("rle", MASKS): [drawn.rle_sheet],

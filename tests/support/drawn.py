@@ -1,6 +1,7 @@
 """The scenes of `exports`, written as the tools do that draw boxes, outlines and masks."""
 
 import json
+from itertools import groupby
 
 import numpy as np
 from PIL import Image
@@ -72,11 +73,11 @@ def _region(label, *box):
     return {"original_width": WIDTH, "original_height": HEIGHT, "value": value}
 
 
-def label_studio(root, splits=SCENES):
+def label_studio(root, splits=SCENES, region=_region):
     tasks = [
         {
             "data": {"photo": f"/data/upload/3/0a1b2c3d-{name}.jpg"},
-            "annotations": [{"result": [_region(*box) for box in boxes]}],
+            "annotations": [{"result": [region(*box) for box in boxes]}],
         }
         for _, name, boxes in _each(root, splits)
     ]
@@ -95,6 +96,39 @@ def createml(root, splits=SCENES):
         for _, name, boxes in _each(root, splits)
     ]
     write(root / "annotations.json", json.dumps(images))
+    return root
+
+
+def hugging_face(root, splits=SCENES):
+    lines = {split: [] for split in splits}
+    for split, name, boxes in _each(root, splits):
+        sized = [[x, y, right - x, bottom - y] for _, x, y, right, bottom in boxes]
+        objects = {"bbox": sized, "category": [label for label, *_ in boxes]}
+        lines[split].append(json.dumps({"file_name": f"{name}.jpg", "objects": objects}))
+    for split in splits:
+        write(root / split / "metadata.jsonl", "\n".join(lines[split]))
+    return root
+
+
+def _strokes(label, *box):
+    """Label Studio's bits: a header, and then runs of one value, or single values."""
+    values = np.repeat(255 * area(*box), 4).tolist()
+    bits = f"{len(values):032b}{7:05b}{2:04b}{3:04b}{7:04b}{15:04b}" + f"0{0:02b}{0:03b}{0:08b}"
+    for value, run in groupby(values[1:]):
+        bits += f"111{len(list(run)) - 1:016b}{value:08b}"
+    packed = np.packbits(list(map(int, bits))).tolist()
+    return _region(label, *box) | {"value": {"rle": packed, "brushlabels": [label]}}
+
+
+def brushes(root, splits=SCENES):
+    return label_studio(root, splits, _strokes)
+
+
+def class_folders_of_masks(root, splits=SCENES):
+    for split, name, boxes in _each(root, splits):
+        for value, label in enumerate(CLASSES, 1):
+            (folder := root / split / "masks" / label).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(mask_of(boxes) == value).save(folder / f"{name}.png")
     return root
 
 
@@ -172,5 +206,5 @@ def object_masks(root, splits=SCENES):
 
 
 FOR_BOTH = [labelme, cvat, label_studio, coco_outlines, yolo_outlines]
-FOR_BOXES = [*FOR_BOTH, createml, dota, box_sheet]
-FOR_MASKS = [*FOR_BOTH, rle_sheet, object_masks]
+FOR_BOXES = [*FOR_BOTH, createml, hugging_face, dota, box_sheet]
+FOR_MASKS = [*FOR_BOTH, rle_sheet, object_masks, brushes, class_folders_of_masks]

@@ -176,6 +176,42 @@ def test_a_sheet_is_read_by_its_headings_or_else_by_where_the_objects_are(header
     assert boxes_of(read()) == {BOX}
 
 
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("image,label,cx,cy,w,h,angle", "20,15,20,24,90"),
+        ("image,label,cx,cy,w,h,theta", "20,15,20,24,1.5708"),
+        ("image,label,xmin,ymin,xmax,ymax,angle", "8,5,32,25,90"),
+        ("Datei,Klasse,xmin,ymin,xmax,ymax", "8,5,32,25"),
+        (
+            "image,label,x,y,width,height,original_width,original_height,rotation",
+            f"40,10,25,48,{WIDTH},{HEIGHT},90",
+        ),
+    ],
+)
+def test_a_sheet_may_have_angles_percentages_and_any_heading_for_images(header, cells):
+    for n in range(8):
+        patch(ROOT / f"p{n}.jpg", n)
+    write(ROOT / "b.csv", "\n".join([header, *(f"p{n}.jpg,cat,{cells}" for n in range(8))]))
+    assert boxes_of(read()) == {BOX}
+
+
+def test_a_box_of_one_pixel_stands_for_no_object():
+    for n in range(8):
+        patch(ROOT / f"p{n}.jpg", n)
+    rows = (f"p{n}.jpg,{'cat,8,5,32,25' if n % 4 else 'No finding,0,0,1,1'}" for n in range(8))
+    write(ROOT / "b.csv", "\n".join(["image,label,xmin,ymin,xmax,ymax", *rows]))
+    dataset = read()
+    assert boxes_of(dataset) == {BOX} and "No finding are one pixel" in notes_of(dataset)
+
+
+def test_label_studio_finds_an_image_whose_name_the_upload_has_changed():
+    drawn.label_studio(ROOT, {"train": {f"my_pic_{n}": [("cat", *BOX)] for n in range(8)}})
+    for n in range(8):
+        (ROOT / f"train/my_pic_{n}.jpg").rename(ROOT / f"train/my pic ({n}).jpg")
+    assert len(read().boxes.corners) == 8
+
+
 def test_a_column_of_classes_may_have_any_heading():
     edit(file := drawn.box_sheet(ROOT) / "boxes.csv", "class", "animal")
     assert scenes_of(read()) == SCENES

@@ -181,3 +181,35 @@ def test_channels_in_files_of_their_own_are_not_dropped():
 def test_an_image_without_a_mask_is_accounted_for():
     photo(pairs(ROOT) / "images/alone.jpg")
     assert "alone.jpg" in read().inventory["Left out"]
+
+
+def test_runs_may_start_from_the_end_of_the_one_before():
+    sheet = drawn.rle_sheet(ROOT) / "runs.csv"
+    rows = [line.split(",") for line in sheet.read_text().splitlines()]
+    for row in (row for row in rows[1:] if row[2]):
+        starts, lengths = np.array(row[2].split(), int).reshape(-1, 2).T
+        ends = np.column_stack([starts - 1, starts - 1 + lengths]).ravel()
+        row[2] = " ".join(map(str, np.diff(ends, prepend=0)))
+    write(sheet, "\n".join(map(",".join, rows)))
+    assert_scenes(read())
+
+
+def test_masks_that_once_were_jpeg_have_two_classes():
+    for n in range(6):
+        photo(ROOT / f"images/{n}.jpg")
+        Image.fromarray(drawn.area(3 + n, 5, 30, 27)).save("mask.jpg", quality=95)
+        (ROOT / "masks").mkdir(exist_ok=True)
+        Image.open("mask.jpg").save(ROOT / f"masks/{n}.png")
+    dataset = read()
+    assert len(dataset.classes) == 2
+    np.testing.assert_array_equal(dataset.mask(0), drawn.area(3, 5, 30, 27))
+
+
+def test_two_peoples_tracings_are_not_taken_for_two_classes():
+    for n in range(6):
+        photo(ROOT / f"images/{n}.jpg")
+        for shift, person in enumerate(["first", "second"]):
+            (folder := ROOT / "masks" / person).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(drawn.area(3 + shift, 5, 30, 27)).save(folder / f"{n}.png")
+    with pytest.raises(UserError, match=r"data\.masks"):
+        read()

@@ -10,7 +10,7 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import Unreadable, reading, shown, walk
 from tunekit.data.formats.classes.csv import CsvReader
-from tunekit.data.formats.classes.folders import ClassFoldersReader
+from tunekit.data.formats.classes.folders import ClassFoldersReader, without_wrappers
 from tunekit.data.formats.classes.parquet import ParquetReader
 from tunekit.data.formats.masks.pairs import MaskPairsReader
 from tunekit.data.formats.reader import (
@@ -24,14 +24,16 @@ from tunekit.data.formats.reader import (
     ReadOptions,
     ReadRequest,
 )
+from tunekit.data.formats.shapes.box_csv import BoxCsvReader
 from tunekit.data.formats.shapes.coco import CocoReader
 from tunekit.data.formats.shapes.createml import CreateMlReader
-from tunekit.data.formats.shapes.csv import BoxCsvReader, RleCsvReader
 from tunekit.data.formats.shapes.cvat import CvatReader
 from tunekit.data.formats.shapes.dota import DotaReader
+from tunekit.data.formats.shapes.hugging_face import HuggingFaceReader
 from tunekit.data.formats.shapes.label_studio import LabelStudioReader
 from tunekit.data.formats.shapes.labelme import LabelMeReader
 from tunekit.data.formats.shapes.object_masks import ObjectMasksReader
+from tunekit.data.formats.shapes.rle_csv import RleCsvReader
 from tunekit.data.formats.shapes.voc import VocReader
 from tunekit.data.formats.shapes.yolo import BareYoloReader, YoloReader
 from tunekit.data.formats.videos.readers import FeaturesReader, VideosReader
@@ -51,6 +53,7 @@ READERS: list[type[Reader]] = [
     CvatReader,
     LabelStudioReader,
     CreateMlReader,
+    HuggingFaceReader,
     DotaReader,
     BoxCsvReader,
     RleCsvReader,
@@ -84,7 +87,8 @@ def list_samples(kind: LabelKind[L], path: Path, data: DataSettings, unlabelled:
     options = ReadOptions(**{key: getattr(data, key) for key in keys})
     try:
         with reading(path):
-            request = ReadRequest(path, kind, options, unlabelled)
+            root = without_wrappers(path) if kind is CLASSES and path.is_dir() else path
+            request = ReadRequest(root, kind, options, unlabelled)
             if (chosen := _choose(request)) is None:
                 raise UserError(_why_unknown(request))
             reader, found = chosen
@@ -128,6 +132,7 @@ def _why_unknown(request: ReadRequest) -> str:
     hint = f"\nIt holds {by_type(files)}" if files else ""
     if archives := [file for file in files if file.lower().endswith(ARCHIVE_SUFFIXES)]:
         hint += f". To read an archive, give it as the data: {shown(archives, 1)}"
+        hint += ". If its labels lie outside it, unpack it where it is" if files != archives else ""
     elif files:
         task = _other_task(request)
         miss = next(filter(None, (reader(request).near_miss() for reader in readers)), None)

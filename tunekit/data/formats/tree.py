@@ -79,6 +79,11 @@ class FileTree:
                 raise UserError(f"{self.path(near)}: '{written}' could be any of {shown(names)}")
         return {written: next(iter(names), None) for written, names in likeliest.items()}
 
+    def with_zeros(self, name: str) -> str:
+        """Return a number as the stem of its image has it, if a spreadsheet dropped its zeros."""
+        is_lost = name.isdecimal() and name not in self._by_stem
+        return self._padded.get(name, name) if is_lost else name
+
     def _likeliest(
         self, written: str, near: str, split: str | None, suffixes: tuple[str, ...]
     ) -> list[str]:
@@ -105,7 +110,7 @@ class FileTree:
         Every video can have a `0001.jpg`, so the places where the path leads are tried first.
         """
         stem = comparable(stem_of(written))
-        folders = self._by_stem.get(stem) or self._by_stem.get(UPLOAD_PREFIX.sub("", stem), {})
+        folders = self._by_stem.get(stem) or self._before_upload(stem)
         if len(folders) > 1 and len(written) <= LONGEST_PATH:
             outer, inner = near.split("/")[:-1], written.split("/")[:-1]
             for start, depth in product(range(len(inner)), range(len(outer), -1, -1)):
@@ -114,6 +119,16 @@ class FileTree:
             if not inner and (names := folders.get(folder_of(near))):
                 return names
         return [name for names in folders.values() for name in names]
+
+    def _before_upload(self, stem: str) -> dict[str, list[str]]:
+        """Return the files, by folder, that would have got this stem when they were uploaded."""
+        bare = UPLOAD_PREFIX.sub("", stem)
+        return self._by_stem.get(bare) or (self._as_uploaded.get(bare, {}) if bare != stem else {})
+
+    @cached_property
+    def _as_uploaded(self) -> dict[str, dict[str, list[str]]]:
+        """`_by_stem` after an upload, which replaces spaces and drops brackets and the like."""
+        return {re.sub(r"[^-\w.]", "", s.replace(" ", "_")): f for s, f in self._by_stem.items()}
 
     def _is_of_another(self, name: str, split: str | None, written: str) -> bool:
         """Whether it is only a namesake, in one split's folder, of a file missing in another's."""
@@ -128,6 +143,10 @@ class FileTree:
         for name in self.ending(*PIXEL_SUFFIXES):
             found[comparable(stem_of(name))].setdefault(folder_of(name), []).append(name)
         return found
+
+    @cached_property
+    def _padded(self) -> dict[str, str]:
+        return {stem.lstrip("0") or "0": stem for stem in self._by_stem if stem.isdecimal()}
 
     @cached_property
     def _split_folders(self) -> set[str | None]:

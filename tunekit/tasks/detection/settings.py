@@ -38,7 +38,17 @@ class DetectionData(SplitSettings):
     """The `data` section of a detection spec."""
 
     format: Literal[
-        "auto", "coco", "voc", "yolo", "labelme", "cvat", "label_studio", "createml", "dota", "csv"
+        "auto",
+        "coco",
+        "voc",
+        "yolo",
+        "labelme",
+        "cvat",
+        "label_studio",
+        "createml",
+        "huggingface",
+        "dota",
+        "csv",
     ] = "auto"
     """How the labels are stored."""
     image_column: str | None = omitted_at(None)

@@ -50,10 +50,11 @@ class MaskPairsReader(Reader):
         files = map(PairCandidate.of, self.request.tree.ending(*PIXEL_SUFFIXES))
         if not (masks := [file.name for file in files if file.marks]):
             return None
-        return (
-            f"{shown(masks, 1)} look like masks, but no image has such a name in the same split. "
-            "A model learns only from training images that have masks"
-        )
+        remedy = "A model learns only from training images that have masks"
+        if masks[0].lower().endswith(VOLUME_SUFFIXES):
+            remedy = "If a case has a file for each channel, stack those into one 4-D file"
+        miss = f"{shown(masks, 1)} look like masks, but no image has such a name in the same split"
+        return f"{miss}. {remedy}"
 
     def read(self, found: list[str]) -> MaskListing:
         tree, pairs = self.request.tree, self._pairs

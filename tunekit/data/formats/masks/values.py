@@ -17,6 +17,8 @@ Value = int | str | None
 
 _MANY_LEVELS = 16
 _SOFT_EDGE = 32
+_NEAR_WHITES = 3
+"""Classes and void hardly ever take this many of the levels just below 255."""
 _SURE_SHARE = 0.9
 _NEARLY_ALL = 0.95
 _LEAST_GROUND, _LEAST_SHARE, _LEAST_PIXELS = 0.05, 0.001, 9
@@ -141,7 +143,7 @@ def _are_soft(totals: Counter[Value], has_jpeg: bool) -> bool:
     }
     dark = sum(count for level, count in levels.items() if level < _SOFT_EDGE)
     light = sum(count for level, count in levels.items() if level > 255 - _SOFT_EDGE)
-    is_blurred = has_jpeg or sum(127 < level < 255 for level in levels) > _MANY_LEVELS
+    is_blurred = has_jpeg or sum(255 - _SOFT_EDGE < level < 255 for level in levels) >= _NEAR_WHITES
     ends = levels.get(0, 0) + levels.get(255, 0) > totals.total() / 2
     are_sure = dark + light > _SURE_SHARE * totals.total() and (ends or has_jpeg)
     return len(levels) == len(totals) and is_blurred and bool(light) and are_sure

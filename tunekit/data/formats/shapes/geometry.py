@@ -1,5 +1,6 @@
 """The shapes that annotation tools draw. Each gives the box around it, or the pixels within it."""
 
+import io
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -140,11 +141,16 @@ class Runs(NamedTuple):
     """The part of the image that the runs cover, if that is not all of it."""
 
     @classmethod
-    def of_starts(cls, text: str, by_columns: bool) -> "Runs":
-        """Read pairs of a first pixel, counted from 1, and a length."""
+    def of_starts(cls, text: str, by_columns: bool, is_relative: bool = False) -> "Runs":
+        """Read pairs of a first pixel and a length.
+
+        The pixel is counted from 1, or if it `is_relative`, from the end of the run before.
+        """
         pairs = np.array(text.split(), np.int64)
         if len(pairs) % 2 or pairs.min() < 0:
             raise ValueError("its runs should be pairs of a start and a length")
+        if is_relative:
+            return cls(pairs, by_columns)
         starts, lengths = pairs.reshape(-1, 2)[pairs[::2].argsort()].T
         edges = np.column_stack([starts, starts + lengths]).ravel() - min(1, starts[0])
         return cls(np.diff(np.maximum.accumulate(edges), prepend=0), by_columns)
@@ -191,6 +197,40 @@ class PackedRuns(NamedTuple):
             return mask.decode(encoded).astype(bool)
         except (IndexError, RuntimeError) as error:
             raise ValueError(f"its runs cannot be decoded: {error}") from None
+
+
+class BrushStrokes(NamedTuple):
+    """Label Studio's run-length encoding of an RGBA picture, whose alpha shows the object."""
+
+    packed: bytes
+    window: Rectangle
+
+    def bounds(self) -> Corners:
+        return _bounds(self._inside(), self.window)
+
+    def region(self, size: Size, frame: Size) -> Region:
+        return _placed(self._inside(), self.window, size)
+
+    def _inside(self) -> Region:
+        bits = io.StringIO("".join(f"{byte:08b}" for byte in self.packed))
+
+        def take(count: int) -> int:
+            if len(digits := bits.read(count)) < count:
+                raise ValueError("its brush strokes are cut off")
+            return int(digits, 2)
+
+        size = _size_of(self.window)
+        left, value_bits, *length_bits = take(32), take(5) + 1, *(take(4) + 1 for _ in range(4))
+        if left != 4 * math.prod(size):
+            raise ValueError(f"its brush strokes are not for {size[1]}x{size[0]} pixels")
+        are_painted, lengths = [], []
+        while left:
+            repeats, length = take(1), min(left, 1 + take(length_bits[take(2)]))
+            for each in [length] if repeats else [1] * length:
+                are_painted.append(take(value_bits) > 127)
+                lengths.append(each)
+            left -= length
+        return np.repeat(are_painted, lengths)[3::4].reshape(size)
 
 
 class Painted(NamedTuple):

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import numpy as np
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, read_json, starts_with_keys
+from tunekit.data.files import noted, read_json, read_start, starts_with_keys
 from tunekit.data.formats.shapes.annotations import (
     Annotations,
     Entry,
@@ -16,8 +16,14 @@ from tunekit.data.formats.shapes.annotations import (
     frame_of,
     reading_entries,
 )
-from tunekit.data.formats.shapes.geometry import Labels, Polygons, Rectangle, Shape, Size
-from tunekit.errors import UserError
+from tunekit.data.formats.shapes.geometry import (
+    BrushStrokes,
+    Labels,
+    Polygons,
+    Rectangle,
+    Shape,
+    Size,
+)
 
 _NUMBERS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation")
 
@@ -30,6 +36,10 @@ class LabelStudioReader(ShapeReader):
 
     def find(self) -> list[str]:
         return self.files_that((".json",), lambda file: starts_with_keys(file, "original_width"))
+
+    def near_miss(self) -> str | None:
+        sheets = self.files_that((".csv",), lambda f: b'""original_width""' in read_start(f, 4096))
+        return f"{sheets[0]} is from Label Studio; export it as JSON instead" if sheets else None
 
     def annotate(self, found: list[str], annotations: Annotations) -> None:
         annotations.gather(self.request.tree, found, partial(_read_file, annotations))
@@ -53,7 +63,7 @@ def _read_file(annotations: Annotations, file: str) -> list[Entry]:
             else:
                 lists = (value for value in task.values() if isinstance(value, list))
                 regions = [each for value in lists for each in value if "original_width" in each]
-            entries.append(Entry(image, _labels(file, regions, annotations)))
+            entries.append(Entry(image, _labels(regions, annotations)))
     annotations.notes += [
         *noted(untouched, "Images that nobody has labelled yet, and that are passed over"),
         *noted(repeated, "Images with several annotations, of which the last one counts"),
@@ -84,12 +94,10 @@ def _regions(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(regions.values())
 
 
-def _labels(file: str, regions: list[dict[str, Any]], annotations: Annotations) -> Labels:
+def _labels(regions: list[dict[str, Any]], annotations: Annotations) -> Labels:
     first = regions[0] if regions else {}
     labels = Labels([], frame_of(first.get("original_height"), first.get("original_width")))
     for region in regions:
-        if "rle" in region:
-            raise UserError(f"{file} has brush strokes; export those as PNG, and give that folder")
         if shape := _shape(region, labels.frame):
             annotations.add(labels, shape, next(_classes(region), ""))
         else:
@@ -103,6 +111,8 @@ def _classes(region: dict[str, Any]) -> Iterator[str]:
 
 def _shape(region: dict[str, Any], frame: Size) -> Shape | None:
     """Return a region in pixels. The file has percentages of the width and of the height."""
+    if "rle" in region:
+        return BrushStrokes(bytes(list(region["rle"])), Rectangle(0, 0, *frame[::-1]))
     across, down = frame[1] / 100, frame[0] / 100
     if "points" in region:
         return Polygons.of(np.array(region["points"], float) * (across, down))

@@ -2,10 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
+
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable
+from tunekit.data.files import comparable, split_called
+from tunekit.data.formats.masks.files import read_painted
 from tunekit.data.formats.masks.names import PairCandidate
 from tunekit.data.formats.reader import MASKS
 from tunekit.data.formats.shapes.annotations import Annotations, ShapeReader
@@ -15,12 +19,14 @@ from tunekit.data.formats.tree import folder_of, stem_of
 _NUMBERED = re.compile(r"(.+?)(?:[-_ ](?:mask|obj|object|instance)s?)?[-_ ]\d{1,4}")
 _MASK_WORDS = re.compile(r"(?i)masks?|objects?|obj|instances?")
 _UNNAMED = "foreground"
+_COMPARED_IMAGES, _MOST_OVERLAP = 20, 0.3
 
 
 class ObjectMasksReader(ShapeReader):
     """Reads `x.png` with `x_mask_1.png`, `masks/x/*.png` or `x/masks/*.png`, and joins the masks.
 
     Masks that have the same few names for many images, such as `liver.png`, name their classes.
+    So do the folders in `masks/liver/x.png` and `masks/kidney/x.png`.
     """
 
     name = "objects"
@@ -66,7 +72,33 @@ class ObjectMasksReader(ShapeReader):
 
         Masks that differ otherwise are versions of one, such as its colours and its indexes.
         """
-        return any(self._are_objects(image, masks) for image, masks in self._masks.items())
+        are_objects = (self._are_objects(image, masks) for image, masks in self._masks.items())
+        return any(are_objects) or self._has_class_folders
+
+    @cached_property
+    def _has_class_folders(self) -> bool:
+        """Whether images have masks in several folders within that of masks, which differ much.
+
+        Two people's tracings of one object overlap, as do its colours and its indexes.
+        """
+        several = [
+            masks
+            for image, masks in self._masks.items()
+            if len(masks) > 1 and all(stem_of(mask).startswith(stem_of(image)) for mask in masks)
+        ]
+        folders = {folder_of(mask) for masks in several for mask in masks}
+        parents = set(map(folder_of, folders))
+        names = {folder.rpartition("/")[2] for folder in folders}
+        if len(names) < 2 or any(map(split_called, names)) or any(map(_MASK_WORDS.search, names)):
+            return False
+        if not all(PairCandidate.of(f"{parent}/x.png").marks for parent in parents):
+            return False
+        shared = joined = 0
+        for masks in several[:: len(several) // _COMPARED_IMAGES + 1]:
+            with suppress(Exception):  # The store names the masks that cannot be read.
+                covers = np.sum([read_painted(self.request.tree.path(m)) for m in masks], axis=0)
+                shared, joined = shared + (covers > 1).sum(), joined + (covers > 0).sum()
+        return bool(shared < _MOST_OVERLAP * joined)
 
     def _are_objects(self, image: str, masks: list[str]) -> bool:
         if len(masks) < 2 or len(set(map(folder_of, masks))) > 1:
@@ -80,6 +112,9 @@ class ObjectMasksReader(ShapeReader):
 
     def _classes(self) -> dict[str, str]:
         """Return the class that each mask's name holds, if all of them hold one that recurs."""
+        if self._has_class_folders:
+            every = (mask for masks in self._masks.values() for mask in masks)
+            return {mask: folder_of(mask).rpartition("/")[2] for mask in every}
         names = {
             mask: _class_in(stem_of(mask), stem_of(image))
             for image, masks in self._masks.items()
