@@ -9,6 +9,7 @@ from tunekit.errors import UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.folders import folder_at
+from tunekit.ledger.trial import Trial
 from tunekit.spec.document import did_you_mean
 
 
@@ -41,3 +42,13 @@ def open_search(place: PathLike) -> tuple[SearchFolder, SearchState]:
         str(ledger.parent) for ledger in [*path.glob("*/ledger"), *Path().glob("runs/*/ledger")]
     }
     raise UserError(f"there is no search in {path}{did_you_mean(path, sorted(searches))}")
+
+
+def require_trial(state: SearchState, number: int) -> Trial:
+    """Return the trial with this number, or raise `UserError`."""
+    if not 0 <= number < len(state.trials):
+        known = (
+            f"its trials are 0 to {len(state.trials) - 1}" if state.trials else "it has none yet"
+        )
+        raise UserError(f"the search has no trial {number}; {known}")
+    return state.trials[number]

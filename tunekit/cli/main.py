@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from tunekit.cli.housekeeping import clean, compare, list_searches, logs
 from tunekit.cli.searches import report, search, show, stop, train, ui
 from tunekit.cli.specs import InitCommand, check, init, lr_find
 from tunekit.cli.terminal import ignore_closed_output, print_error, show_log_records
@@ -34,15 +35,21 @@ for command in (
     evaluate,
     predict,
     query,
+    list_searches,
+    compare,
+    logs,
+    clean,
 ):
-    app.command(cls=InitCommand if command is init else None)(command)
+    name = "list" if command is list_searches else None
+    app.command(name, cls=InitCommand if command is init else None)(command)
 
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     # Imports make a million objects that live for good. Python would scan them over and over.
     gc.set_threshold(100_000)
-    ignore_closed_output()
+    if sys.argv[1:2] != ["logs"]:  # That one should end with its reader, such as `head`.
+        ignore_closed_output()
     prepare_environment()
     show_log_records()
     try:

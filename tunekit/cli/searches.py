@@ -19,6 +19,7 @@ from tunekit.cli.arguments import (
 )
 from tunekit.cli.terminal import command_line, plain, print_facts, short_path, stderr, stdout
 from tunekit.errors import IncompatibleSearch, UserError
+from tunekit.plurals import counted
 
 
 def search(
@@ -116,12 +117,22 @@ def show(
         print_facts([("Error", result.error.partition("\n")[0])])
 
 
-def stop(folder: Folder, as_json: AsJson = False) -> None:
+def stop(
+    folder: Folder,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop only this trial. The search goes on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Stop a running search cleanly, from any machine that sees its folder."""
     from tunekit.cli.summary import print_result
     from tunekit.data.storage import is_uri
 
-    result = tunekit.stop(folder)
+    result = tunekit.stop(folder, trial)
+    if trial is not None and not as_json:
+        stopped = result.trials[trial]
+        stdout.print(f"Trial {trial} is {stopped.state} after {counted(stopped.epochs, 'epoch')}")
+        return
     print_result(result, as_json)
     if result.status == "interrupted":
         stderr.print("The command that started it resumes it")

@@ -37,7 +37,9 @@ class CheckpointManager:
         """Whether the checkpoint of the trial's best epoch still exists, or a function's files."""
         if not self._ledger.state.opened.is_class:
             had_checkpoint = bool(trial.kept_epoch and trial.kept_epoch.checkpoint_bytes)
-            return not trial.files_lost and (not had_checkpoint or self.exported_epoch(trial) > 0)
+            workspace = self._folder.workspace(trial.number)  # `tunekit clean` may have emptied it.
+            lacks_files = trial.files_lost or (trial.files_bytes and not workspace.size())
+            return not lacks_files and (not had_checkpoint or self.exported_epoch(trial) > 0)
         epoch = trial.best.epoch if trial.best else 0
         return epoch not in trial.lost and self._folder.has_checkpoint(trial.number, epoch)
 
@@ -82,8 +84,7 @@ class CheckpointManager:
 
     def discard(self, trial: Trial) -> None:
         """Delete the trial's checkpoints, and all that it has written into its working folder."""
-        self._folder.workspace(trial.number).remove()
-        self._folder.drop_checkpoints(trial.number, trial.epochs, best=None, resumable=0)
+        self._folder.discard(trial.number)
 
     def _resumable_epoch(self, trial: Trial, until: int) -> int:
         since = self._ledger.state.opened.time

@@ -30,6 +30,7 @@ from tunekit.ledger.events import (
     TrialRetried,
     TrialSpoiled,
     TrialState,
+    TrialStopped,
 )
 from tunekit.ledger.ledger import Ledger
 from tunekit.ledger.trial import Trial
@@ -116,6 +117,7 @@ class Driver:
         """Return a job for a free slot, which is likely on `node`, or None if there is none now."""
         if self._has_to_stop():
             return None
+        self._stop_trials()
         self._budget.update_reserves()
         plan = self._next_plan(node)
         if plan is None and self._may_retry_all:
@@ -146,7 +148,12 @@ class Driver:
         """Whether a running job has to end at once, even within an epoch."""
         if self._has_to_stop():
             return True
-        return job.kind == "train" and self._budget.seconds_left(self._state.trial(job.trial)) <= 0
+        self._stop_trials()
+        if job.kind != "train":
+            return False
+        trial = self._state.trial(job.trial)
+        is_stopped = job.trial in self._stop.trials and not trial.in_repair
+        return is_stopped or self._budget.seconds_left(trial) <= 0
 
     def hang_timeout(self, job: Job) -> float:
         """Return the seconds for which `job` may be silent before it counts as hung."""
@@ -194,6 +201,12 @@ class Driver:
 
     def _has_to_stop(self) -> bool:
         return bool(self._stop or self._state.shared_file)
+
+    def _stop_trials(self) -> None:
+        """Prune the trials that the user has stopped, once `cancels` has ended their jobs."""
+        for number in list(self._stop.trials):
+            if number < len(trials := self._state.trials) and trials[number].can_go_on:
+                self._ledger.record(TrialStopped(trial=number))
 
     def _is_searching(self) -> bool:
         return self._state.stage == "searching" and not self._is_finalizing

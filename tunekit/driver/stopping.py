@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ class StopRequest:
     """The error for the user, if the search has stopped itself."""
     has_handlers: bool = False
     """Whether signals reach this request, which they do only in the main thread."""
+    trials: set[int] = field(default_factory=set)
+    """The trials that are to stop, while the search goes on."""
     _interrupts: bool = False
 
     def __bool__(self) -> bool:
@@ -185,6 +187,8 @@ def stop_when_asked(folder: SearchFolder, request: StopRequest) -> Iterator[None
             with suppress(OSError, StorageError):
                 if folder.read(folder.stop_request) is not None and not ended.is_set():
                     request.ask(signal.SIGTERM)
+                if (number := folder.read(folder.trial_stop_request) or b"").isdigit():
+                    request.trials.add(int(number))
 
     threading.Thread(target=listen, daemon=True).start()
     try:

@@ -39,7 +39,7 @@ class SearchOpened(Event):
     provenance: dict[str, Any] = field(default_factory=dict)
     """What it takes to repeat this driver's work. It is empty if there was none to do."""
     earlier_test_uses: int = 0
-    """How often the test split was used by the search whose winner this one trains again."""
+    """How often other searches had used the test split by then, as far as that is known."""
     code: dict[str, str] = field(default_factory=dict)
     """A digest of each file of code that the spec names."""
     edited: list[str] = field(default_factory=list)
@@ -203,6 +203,11 @@ class TrialResized(TrialEvent):
 @dataclass(frozen=True, kw_only=True)
 class TrialRetried(TrialEvent):
     """A trial that had failed waits for another attempt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialStopped(TrialEvent):
+    """The user has stopped a trial, which keeps its score and gets no more epochs."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import fnmatch
 import os
 import re
 import shutil
@@ -27,6 +28,7 @@ from tunekit.ledger.state import SearchState
 from tunekit.spec.references import PICKLE
 
 _CHECKPOINTS, _WORKSPACE = "epoch-[0-9]*.pt", "work"
+_CHECKPOINT = re.compile(r"epoch-(\d+)\.pt")
 _TRIAL = r"(?:trials|reruns)/\d+"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _LATE_JOB_SECONDS = 30
@@ -37,8 +39,16 @@ _OUTPUT_END_BYTES = 2**20
 
 def epoch_in(name: str) -> int | None:
     """Return the epoch of a checkpoint's path within a search folder, or None for other paths."""
-    found = re.fullmatch(rf"{_TRIAL}/epoch-(\d+)\.pt", name)
+    found = re.fullmatch(f"{_TRIAL}/{_CHECKPOINT.pattern}", name)
     return int(found[1]) if found else None
+
+
+def _names_in(folder: Path) -> list[str]:
+    """Return the names in a folder, if it exists. `Path.glob` is slow for use after each epoch."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def backup_names(name: str) -> Iterator[str]:
@@ -132,9 +142,19 @@ class SearchFolder:
         return self.path / "splits.npz"
 
     @property
+    def test_uses(self) -> Path:
+        """The file that tells other searches how often this one has scored its test split."""
+        return self.path / ".test-uses.json"
+
+    @property
     def stop_request(self) -> Path:
         """The file whose presence asks the driver to stop."""
         return self.path / ".stop"
+
+    @property
+    def trial_stop_request(self) -> Path:
+        """The file that holds the number of a trial that the driver is asked to stop."""
+        return self.path / ".stop-trial"
 
     def trial(self, number: int) -> Path:
         """Return the folder of a trial, or of a rerun if `number` is negative."""
@@ -228,19 +248,33 @@ class SearchFolder:
         return next(self._intact_epochs(trial, until), 0)
 
     def _intact_epochs(self, trial: int, until: int) -> Iterator[int]:
-        epochs = (epoch_in(self.name_of(file)) for file in self.trial(trial).glob(_CHECKPOINTS))
-        candidates = sorted((epoch for epoch in epochs if epoch and epoch <= until), reverse=True)
-        return (n for n in candidates if zipfile.is_zipfile(self.checkpoint(trial, n)))
+        folder = self.trial(trial)
+        found = filter(None, map(_CHECKPOINT.fullmatch, _names_in(folder)))
+        for epoch, name in sorted(((int(each[1]), each[0]) for each in found), reverse=True):
+            if 0 < epoch <= until and zipfile.is_zipfile(folder / name):
+                yield epoch
 
     def drop_checkpoints(self, trial: int, until: int, best: int | None, resumable: int) -> None:
         """Delete all but the `best` epoch's checkpoint and the `resumable` latest up to `until`."""
-        keep = [best, *islice(self._intact_epochs(trial, until), resumable)]
-        kept = {self.checkpoint(trial, epoch) for epoch in keep if epoch}
-        for file in set(self.trial(trial).glob("*epoch-*.pt*")) - kept:
-            file.unlink()
+        folder = self.trial(trial)
+        names = _names_in(folder)
+        unneeded = {*fnmatch.filter(names, "*epoch-*.pt*")} - {f"epoch-{best}.pt"}
+        if unneeded:
+            latest = islice(self._intact_epochs(trial, until), resumable)
+            for name in unneeded - {f"epoch-{epoch}.pt" for epoch in latest}:
+                (folder / name).unlink()
         if not resumable:  # A job that was killed has left these.
-            for folder in self.trial(trial).glob(".unpacked-*"):
-                shutil.rmtree(folder, ignore_errors=True)
+            for name in fnmatch.filter(names, ".unpacked-*"):
+                shutil.rmtree(folder / name, ignore_errors=True)
+
+    def checkpoint_bytes(self, trial: int) -> int:
+        """Return the size of all of a trial's checkpoints. The caller holds the folder."""
+        return sum(file.stat().st_size for file in self.trial(trial).glob(_CHECKPOINTS))
+
+    def discard(self, trial: int) -> None:
+        """Delete a trial's checkpoints, and all that it has written into its working folder."""
+        self.workspace(trial).remove()
+        self.drop_checkpoints(trial, until=0, best=None, resumable=0)
 
     @contextmanager
     def replacing_winner(self) -> Iterator[Path]:

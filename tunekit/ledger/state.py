@@ -29,6 +29,7 @@ from tunekit.ledger.events import (
     TrialResized,
     TrialRetried,
     TrialSpoiled,
+    TrialStopped,
     WinnerConfirmed,
     WinnerDelivered,
 )
@@ -73,8 +74,8 @@ class SearchState:
         self.former_winner: int | None = None
         """The trial that was confirmed before the search was extended."""
         self.delivered: WinnerDelivered | None = None
-        self.test_uses = opened.earlier_test_uses
-        """How often the test split has been scored."""
+        self.own_test_uses = 0
+        """How often this search has scored the test split."""
         self.changes: list[Change] = []
         """Each change to a trial, in order. Followers remember how far they have read."""
         self._budget = opened.spec["search"]
@@ -100,6 +101,11 @@ class SearchState:
     def trial(self, number: int) -> Trial:
         """Return the trial with this number, or the rerun if it is negative."""
         return self.trials[number] if number >= 0 else self.reruns[-number - 1]
+
+    @property
+    def test_uses(self) -> int:
+        """How often the test split has been scored, by this search and by others."""
+        return self.own_test_uses + self.opened.earlier_test_uses
 
     @property
     def can_pause(self) -> bool:
@@ -362,6 +368,9 @@ class SearchState:
                 trial.state, trial.error, trial.changed = "paused", None, event.time
                 if self.stage != "searching":
                     self.stage, self.extended = "searching", event.elapsed
+            case TrialStopped():
+                trial.state, trial.changed = "pruned", event.time
+                trial.pruned_by_scheduler = trial.stopped = True
             case CheckpointsLost():
                 trial.lost.update(event.epochs)
                 if event.files:
@@ -378,7 +387,7 @@ class SearchState:
                 # must not promote another trial now, and then use the test split a second time.
                 self.stage = "closing"
                 if event.test is not None:
-                    self.test_uses += 1
+                    self.own_test_uses += 1
         if trial.spans and isinstance(event, EpochFinished | JobEnded):
             trial.spans[-1] = trial.spans[-1][0], event.elapsed
         self.timings.observe(trial, event)

@@ -53,6 +53,8 @@ class Trial:
     pruned_by_scheduler: bool = False
     """Whether the scheduler pruned it, and not the end of the search."""
     timed_out: bool = False
+    stopped: bool = False
+    """Whether the user has stopped it. It then counts as pruned by the scheduler."""
     cut_off: bool = False
     """Whether it is a function that was stopped for reporting without end."""
     files_bytes: int = 0
@@ -151,7 +153,7 @@ class Trial:
     @property
     def caution(self) -> str | None:
         """A note on how its training differed from what its parameters and the space describe."""
-        notes = []
+        notes = ["stopped with `tunekit stop`"] if self.stopped else []
         if self.cut_off:
             notes.append(
                 f"cut off after {self.epochs:,} reports, "
