@@ -15,7 +15,8 @@ def on_shared_ray(shared_ray, fork_servers):
 def blank_charts(monkeypatch):
     """Charts take most of a report's time. A module that wants them overrides this fixture."""
     blank = SimpleNamespace(svg=lambda: b"<svg/>")
-    for chart in ("against_score", "curves", "progress", "seeds", "timeline", "trade_off"):
+    charts = "against_score curves parallel_coordinates progress seeds timeline trade_off"
+    for chart in charts.split():
         monkeypatch.setattr(f"tunekit.report.charts.{chart}", lambda *_: blank)
 
 

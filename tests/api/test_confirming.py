@@ -107,3 +107,17 @@ def test_with_val_trains_on_both_splits_and_keeps_the_last_epoch(caplog):
     (cut := result.folder / "splits.npz").write_bytes(cut.read_bytes()[:100])
     with pytest.raises(tunekit.UserError, match="is damaged"):
         tunekit.train(result.folder)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_every_use_of_a_test_split_counts(is_stored):
+    parent = Path("elsewhere").resolve()
+    parent = parent.as_uri() if is_stored else parent
+    spec = own_spec("Tested", trials=5, epochs=1, confirm=False)
+    assert tunekit.search(spec, out=f"{parent}/a").test_uses == 1
+    assert tunekit.train(f"{parent}/a").test_uses == 2
+    assert tunekit.train(f"{parent}/a", trial=1).test_uses == 3
+    Path("other.txt").write_text("rows")
+    assert tunekit.train(spec, data="other.txt", out=f"{parent}/b").test_uses == 1
+    if not is_stored:
+        assert tunekit.search("elsewhere/a/narrowed.yaml", ["search.trials=1"]).test_uses == 4

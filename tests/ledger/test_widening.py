@@ -90,7 +90,7 @@ def test_the_report_copes_with_a_winner_that_lacks_a_parameter():
     state, _ = replay(spec(trials=10, epochs=1), lower_with_new)
     wider = spec(WIDER | {"new": {"loguniform": [1, 9]}}, trials=20, epochs=1)
     replay(wider, lower_with_new, state=state)
-    files = page.build_report(FOLDER, state, running=False)
+    files = page.build_report(FOLDER, state, running=False, place=FOLDER.path)
     assert b"trials 0 to 9: trained without new" in files[FOLDER.report]
     assert b"gain over the original defaults" in files[FOLDER.report]
     Path("narrowed.yaml").write_bytes(files[FOLDER.narrowed])

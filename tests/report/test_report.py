@@ -23,9 +23,11 @@ from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
 from tunekit.report import page, wording, writing
 from tunekit.report.advice import advise
+from tunekit.report.edges import widened
 from tunekit.report.importance import importances
 from tunekit.report.narrowing import narrowed_spec
 from tunekit.spec.space import searched
+from tunekit.spec.space_reader import space_of
 from tunekit.tracking.description import search_description
 
 UNIT = {"uniform": [0, 1]}
@@ -44,11 +46,13 @@ def hill(params, epoch):
 
 def rendered(state):
     folder = SearchFolder(Path("search"))
-    return page.build_report(folder, state, running=False)[folder.report].decode()
+    return page.build_report(folder, state, running=False, place=folder.path)[
+        folder.report
+    ].decode()
 
 
-def advice_on(state, space):
-    return " ".join(f"{a.finding} {a.remedy}" for a in advise(state, searched(space), {}))
+def advice_on(state):
+    return " ".join(f"{a.finding} {a.remedy}" for a in advise(state, Path("search"), {}))
 
 
 @pytest.fixture
@@ -88,7 +92,7 @@ def test_advice_names_an_edge_a_rising_curve_and_what_the_failures_share():
 
     space = {"x": 0, "n": {"int": [2, 7]}, "kind": {"choice": ["good", "bad"]}}
     state, space = simulated(curve, space, trials=30)
-    advice = advice_on(state, space)
+    advice = advice_on(state)
     assert "n, 7, is at the top" in advice and "still improving" in advice
     assert "Only they had kind = bad" in advice
     narrowed = narrowed_spec(state, space)["space"]
@@ -96,31 +100,52 @@ def test_advice_names_an_edge_a_rising_curve_and_what_the_failures_share():
 
 
 @pytest.mark.parametrize(
+    ("written", "best", "wider"),
+    [
+        ({"uniform": [0.1, 0.7]}, [0.11, 0.5, 0.6], (0.05, 0.7)),
+        ({"uniform": [0.1, 0.7]}, [0.17, 0.12, 0.4], (0.05, 0.7)),
+        ({"uniform": [0.1, 0.7]}, [0.17, 0.3, 0.4], (0.1, 0.7)),
+        ({"uniform": [0.8, 0.99]}, [0.99], (0.8, 0.995)),
+        ({"uniform": [0, 1]}, [0.01], (0, 1)),
+        ({"uniform": [0, 1]}, [0.99], (0, 1)),
+        ({"uniform": [0.1, 0.9], "step": 0.2}, [0.1], (0.1, 0.9)),
+        ({"uniform": [-3, -1]}, [-1], (-3, -0.5)),
+        ({"loguniform": [1e-4, 1e-2]}, [1e-2], (1e-4, 0.0317)),
+        ({"int": [4, 24]}, [4], (2, 24)),
+        ({"int": [1, 8]}, [1], (1, 8)),
+    ],
+)
+def test_a_range_widens_where_the_best_lie_but_never_to_0_or_1(written, best, wider):
+    span = widened(space_of({"space": {"x": written}}).members["x"], best)
+    assert (span.low, span.high) == wider
+
+
+@pytest.mark.parametrize(
     ("score", "said"),
     [(0.0, "score is 0"), (0.9, "is no better"), (0.92, "not clearly better"), (0.96, None)],
 )
 def test_a_search_that_has_learned_nothing_says_so(score, said):
-    state, space = simulated(lambda params, epoch: score, trials=3)
+    state, _ = simulated(lambda params, epoch: score, trials=3)
     spec = state.opened.spec | {"task": "classification"}
     facts = {"Left out": "2 .txt"}
     state.opened = replace(state.opened, spec=spec, guesses={"score": [0.9, 0.95]}, data=facts)
     warning = summarise(SearchFolder(Path("search").resolve()), state).to_dict()["no_learning"]
     if said:
         assert said in warning and "contact sheet" in warning
-        assert advice_on(state, space) == warning
+        assert advice_on(state) == warning
     else:
         assert warning is None and "<dd>2 .txt</dd>" in rendered(state)
 
 
 def test_a_gain_within_the_noise_is_said_first_and_last():
-    state, space = simulated(lambda params, epoch: hill(params, 1))
-    assert advice_on(state, space).startswith("The winner was picked on one seed")
+    state, _ = simulated(lambda params, epoch: hill(params, 1))
+    assert advice_on(state).startswith("The winner was picked on one seed")
     best = state.winner().number
     reruns = {"seeds": [1, 2], "candidates": [0, best], "scores": [[0.3, 0.5], [0.4, 0.6]]}
     found = {"mean": 0.5, "interval": [0.2, 0.8], "gain": 0.1, "gain_interval": [-0.2, 0.4]}
     state.apply(WinnerConfirmed(trial=best, **reruns, **found))
     assert wording.headline(state).endswith("its gain is within the noise")
-    assert advice_on(state, space).startswith("The gain is within the noise")
+    assert advice_on(state).startswith("The gain is within the noise")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -176,12 +201,12 @@ def test_a_running_search_has_a_report_on_demand_wherever_it_lies(running):
 def test_a_running_search_is_refreshed_by_another_process(running, monkeypatch):
     monkeypatch.setattr(writing, "_MIN_PAUSE_SECONDS", 0)
     monkeypatch.setattr(writing, "_NICENESS", 0)
-    with writing.refreshing(running.path):
+    with writing.refreshing(running):
         wait_for(running.report.exists)
     assert "leads so far" in running.report.read_text()
 
 
 def test_a_report_that_fails_is_only_a_warning(running, caplog):
     running.report.mkdir()
-    writing.write_report(running.path, running.read_state())
+    writing.write_report(running.path, running.read_state(), running.path)
     assert "could not be written" in caplog.text

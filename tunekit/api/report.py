@@ -18,7 +18,7 @@ def write_report(folder: PathLike, out: PathLike | None = None) -> Path | str:
     found, state, running = open_search_now(folder)
     from tunekit.report.page import build_report  # It loads matplotlib.
 
-    files = build_report(found, state, running)
+    files = build_report(found, state, running, found.address())
     place = found.address(found.report) if out is None else Path(out).expanduser().resolve()
     try:
         if out is None:

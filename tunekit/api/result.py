@@ -117,7 +117,7 @@ class SearchResult:
     unconfirmed: str | None = None
     """Why the confirmation was skipped."""
     test_uses: int = 0
-    """How often the test split has been scored, also by the search that a winner came from."""
+    """How often the test split has been scored, also by the searches that lie beside this one."""
     trained_on_val: bool = False
     """Whether the validation split was trained on. Then only `best.test` rates the model."""
     report: Path | str | None = None

@@ -67,7 +67,7 @@ def train(
         suffix = "winner" if trial is None else f"trial-{trial}"
         if with_val:
             suffix += "-with-val"
-        options.is_stored_spec = True
+        options.is_stored_spec, options.origin = True, folder
         if not data:
             options.earlier_test_uses = state.test_uses
             options.earlier_membership = folder.read_membership()

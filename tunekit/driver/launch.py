@@ -69,6 +69,8 @@ class RunOptions:
     """Whether the spec is that of `train`, whose one configuration cannot be widened."""
     is_stored_spec: bool = False
     """Whether the spec comes from another search's ledger, and its secrets have been checked."""
+    origin: SearchFolder | None = None
+    """The folder of that search."""
     earlier_test_uses: int = 0
     """How often that search has scored the test split."""
     earlier_membership: Membership | None = None
@@ -164,6 +166,7 @@ def _prepare_and_run(
             tracker=tracker,
             stop=stop,
             warm_start=warm_start,
+            origin=options.origin or SearchFolder(spec.document.folder),
             earlier_test_uses=options.earlier_test_uses,
             retry_failed=options.retry_failed,
             accept_changes=options.accept_changes,

@@ -17,6 +17,8 @@ import psutil
 
 from tunekit.data.cache import digest
 from tunekit.driver.changes import CodeSnapshot, describe_changed, list_data_files, write_listing
+from tunekit.driver.checkpoints import CheckpointManager
+from tunekit.driver.holdout import holdout_key, record_uses, uses_beside
 from tunekit.driver.job_setup import create_job_config
 from tunekit.driver.loop import Driver
 from tunekit.driver.outcome import closing_event
@@ -45,6 +47,7 @@ from tunekit.report.writing import refreshing, write_report
 from tunekit.spec.command import Command
 from tunekit.spec.model import Spec
 from tunekit.spec.references import Reference
+from tunekit.strategy.schedulers import create_scheduler
 from tunekit.strategy.study import write_study
 from tunekit.tasks.base.task import Prepared
 from tunekit.tracking.tracker import Tracker
@@ -68,6 +71,8 @@ class SearchRun:
     tracker: Tracker | None
     stop: StopRequest
     warm_start: Sequence[EarlierSearch]
+    origin: SearchFolder
+    """Where the spec comes from. That is a search's folder for a retraining or a narrowed spec."""
     earlier_test_uses: int
     retry_failed: bool
     accept_changes: bool
@@ -107,6 +112,8 @@ class SearchRun:
             if slots:
                 gave_up = self._run_jobs(ledger, running, slots)
                 interrupted = bool(self.stop)
+            else:
+                self._enforce_disk_limit(ledger)
             ledger.record(closing_event(folder, ledger.state, interrupted, gave_up))
             self._write_views(ledger.state)
         if tracker and (behind := tracker.wait(is_cancelled=lambda: bool(self.stop))):
@@ -140,14 +147,15 @@ class SearchRun:
         resolved = spec.resolved()
         if self.tracker:
             resolved["tracking"]["uri"] = without_secrets(self.tracker.uri)
+        search_id = earlier.opened.search_id if earlier else uuid.uuid4().hex
         opened = SearchOpened(
             format=FORMAT,
-            search_id=earlier.opened.search_id if earlier else uuid.uuid4().hex,
+            search_id=search_id,
             spec=resolved,
             epochs=prepared.epochs,
             fingerprint=prepared.fingerprint,
             provenance=_provenance(spec, prepared, slots.machines) if slots else {},
-            earlier_test_uses=self.earlier_test_uses,
+            earlier_test_uses=self._test_uses_of_others(earlier, search_id),
             env_names=sorted({*spec.runtime.env, *(earlier.opened.env_names if earlier else [])}),
             pausable=prepared.is_class,
             suggests=prepared.adapter == "optuna",
@@ -160,6 +168,17 @@ class SearchRun:
             return replace(opened, code=earlier.opened.code)  # The scores remain that code's.
         return replace(opened, code=self.code.digests(), edited=changed)
 
+    def _test_uses_of_others(self, earlier: SearchState | None, search_id: str) -> int:
+        """A use still counts once its search is deleted, or if that has left no record."""
+        folders = [self.folder, *([self.origin] if self.origin.has(self.origin.ledger) else [])]
+        found = uses_beside(folders, self._holdout_key(), search_id)
+        return max(
+            found, self.earlier_test_uses, earlier.opened.earlier_test_uses if earlier else 0
+        )
+
+    def _holdout_key(self) -> str:
+        return holdout_key(self.spec.resolved(), self.prepared.membership)
+
     def _run_jobs(self, ledger: Ledger, engine: Engine, slots: Slots) -> bool:
         """Run jobs until none is left, and return whether the driver gave up on failing trials."""
         folder, spec, prepared = self.folder, self.spec, self.prepared
@@ -170,17 +189,26 @@ class SearchRun:
             driver.retry_failed()
         search_id = ledger.state.opened.search_id
         config = create_job_config(folder, spec, prepared, slots.initial, search_id)
-        with refreshing(folder.path):
+        with refreshing(folder):
             engine.run_jobs(driver, config, slots)
         if data:
             write_listing(folder, data)
         return driver.has_given_up
 
+    def _enforce_disk_limit(self, ledger: Ledger) -> None:
+        """Free the space that a finished search takes beyond a `search.disk` that was lowered."""
+        spec = self.spec
+        scheduler = create_scheduler(
+            spec.space, spec.search, ledger.state, self.prepared.planner, 1
+        )
+        CheckpointManager(ledger, scheduler.retention).enforce_disk_limit()
+
     def _write_views(self, state: SearchState) -> None:
         write_table(self.folder, state)
+        record_uses(self.folder, state, self._holdout_key())
         write_provenance(self.folder, state)
         if not self.stop or len(state.trials) <= _MAX_TRIALS_REPORTED_AFTER_A_STOP:
-            write_report(self.folder.path, state)
+            write_report(self.folder.path, state, self.folder.address())
         if self.tracker:
             self._fetch_kept_checkpoints(state)
             self.tracker.end_input()  # MLflow catches up while Ray shuts down.

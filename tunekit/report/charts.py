@@ -4,7 +4,7 @@ import heapq
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
@@ -21,7 +21,8 @@ from tunekit.goal import Goal
 from tunekit.ledger.events import Confirmed
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
-from tunekit.report.formatting import format_value
+from tunekit.report.edges import position
+from tunekit.report.formatting import format_score, format_value
 from tunekit.report.wording import name_defaults
 from tunekit.spec.space import Dimension, Range
 
@@ -192,6 +193,53 @@ def against_score(axes: Axes, state: SearchState, name: str, dimension: Dimensio
     failed = [place for trial, place in placed if trial.state == "failed"]
     bottom = axes.get_xaxis_transform()
     axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS["failed"], transform=bottom)
+
+
+@_chart(9.8, 3.4)
+def parallel_coordinates(
+    axes: Axes, state: SearchState, dimensions: Mapping[str, Dimension]
+) -> None:
+    """Draw each trial as a line through its parameters and its score, the better ones darker.
+
+    A line has a gap where its trial lacks a parameter. The score's axis goes by rank, with the
+    best at the top, so that a diverged trial does not squeeze the others together.
+    """
+    sampled = {trial.number for trial in _sample(state, _MAX_CURVES)}
+    trials = [trial for trial in reversed(state.ranked()) if trial.number in sampled]
+    ranks = np.linspace(0, 1, len(trials))
+    columns = [_coordinate(trials, name, dimension) for name, dimension in dimensions.items()]
+    ticks = {ranks[n]: format_score(trials[n].value) for n in (0, len(trials) // 2, -1)}
+    columns.append((list(ranks), ticks))
+    places = np.array([places for places, _ in columns]).T
+    lines = [list(enumerate(row)) for row in places]
+    colours = matplotlib.colormaps["Blues"](0.2 + 0.8 * ranks**3)
+    axes.add_collection(LineCollection(lines, colors=colours, linewidth=0.9))
+    axes.plot(places[-1], "o-", color=COLOURS["winner"], lw=2.2, ms=4)
+    backing = {"boxstyle": "square,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.8}
+    for x, (_, labels) in enumerate(columns):
+        axes.plot([x, x], [0, 1], color="#57606a", lw=0.8)
+        for y, text in labels.items():
+            axes.text(x - 0.04, y, text, ha="right", va="center", size=8, bbox=backing)
+    names = [textwrap.fill(_label(name, 40), 20) for name in (*dimensions, state.goal.metric)]
+    axes.set_xticks(range(len(columns)), names)
+    axes.set(xlim=(-0.25, len(dimensions) + 0.2), ylim=(-0.05, 1.03), yticks=[], frame_on=False)
+    axes.tick_params(length=0)
+
+
+def _coordinate(
+    trials: Sequence[Trial], name: str, dimension: Dimension
+) -> tuple[list[float], dict[float, str]]:
+    """Return each trial's height on a parameter's axis, from 0 to 1, and the labels by height."""
+    values: list[Any] = [trial.point[name] for trial in trials if name in trial.point]
+    if isinstance(dimension, Range):
+        heights = {value: position(dimension, value) for value in values}
+        labels = {0.0: _label(dimension.low), 1.0: _label(dimension.high)}
+    else:
+        options = [option for option in dimension.options() if option in values]
+        heights = {option: (n + 0.5) / len(options) for n, option in enumerate(options)}
+        shown = options[:: len(options) // _MAX_LABELS + 1]
+        labels = {heights[option]: _label(option, 16) for option in shown}
+    return [heights[t.point[name]] if name in t.point else np.nan for t in trials], labels
 
 
 @_chart()

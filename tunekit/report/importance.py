@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunekit.ledger.trial import Trial
-from tunekit.report.narrowing import position
+from tunekit.report.edges import position
 from tunekit.spec.space import Dimension, Range
 
 Array = NDArray[Any]

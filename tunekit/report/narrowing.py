@@ -11,58 +11,37 @@ from typing import Any
 from tunekit.errors import UserError
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
+from tunekit.report.edges import position, value_at, widened
 from tunekit.spec.document import Document
 from tunekit.spec.loading import load_spec
 from tunekit.spec.model import Spec
 from tunekit.spec.reading import read_document
-from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, Range, searched
+from tunekit.spec.space import Branch, Choice, Constant, Dimension, Group, Node, searched
 from tunekit.tasks.idle_settings import idle_settings
 from tunekit.tasks.registry import SCHEMAS
 
-MIN_TRIALS_TO_NARROW = 5
+_MIN_TRIALS = 5
 """With fewer scores, the best trials say nothing about where to look."""
 _BEST_SHARE, _MIN_BEST, _MAX_BEST = 0.2, 3, 20
-_EDGE = 0.05
-"""A value within this share of a range's end is at its edge."""
 _MARGIN = 0.1
 """The next range goes this share of the old one past the best trials."""
-_BEYOND = 0.25
-"""A range whose best value is at its edge is widened by this share."""
 
 
-def position(span: Range, value: float) -> float:
-    """Return where `value` lies in a range, from 0 to 1, on the scale that it is sampled on."""
-    if span.log:
-        return math.log(value / span.low) / math.log(span.high / span.low)
-    return (value - span.low) / (span.high - span.low)
-
-
-def _value_at(span: Range, place: float) -> float:
-    """Return the value whose `position` is `place`."""
-    if span.log:
-        return span.low * (span.high / span.low) ** place
-    return span.low + place * (span.high - span.low)
-
-
-def edge_side(span: Range, value: float) -> int:
-    """Return -1 or 1 if `value` is at the low or high end of a range that can widen, or else 0."""
-    place = position(span, value)
-    if _EDGE < place < 1 - _EDGE:
-        return 0
-    side = -1 if place <= _EDGE else 1
-    is_pair = span.step is not None and span.high - span.low < 1.5 * span.step
-    bound = span.high if side > 0 else span.low
-    return side if not is_pair and _widened_bound(span, side) != bound else 0
+def best_trials(state: SearchState) -> list[Trial]:
+    """Return the best fifth of the trials, winner first, or none if too few have a score."""
+    ranked = state.ranked()
+    if len(ranked) < _MIN_TRIALS:
+        return []
+    return ranked[: min(_MAX_BEST, max(_MIN_BEST, round(len(ranked) * _BEST_SHARE)))]
 
 
 def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     """Return the next search's spec as plain data, or None if there is too little to go by."""
-    ranked, spec = state.ranked(), state.opened.spec
-    if len(ranked) < MIN_TRIALS_TO_NARROW or not searched(space):
+    best, spec = best_trials(state), state.opened.spec
+    if not best or not searched(space):
         return None
     if state.suggested:  # Those ranges are in the objective, and may depend on one another.
         return None
-    best = ranked[: min(_MAX_BEST, max(_MIN_BEST, round(len(ranked) * _BEST_SHARE)))]
     if state.goal.others:
         best += state.pareto()
     if spec["search"].get("scheduler") == "stages":  # A stage does without some settings.
@@ -81,7 +60,7 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
         for widen in (True, False)
     )
     specs = [named | {"space": _map_dimensions(space, best, each).as_written()} for each in changes]
-    narrowed = min(specs, key=_count_problems)
+    narrowed = min(specs, key=count_problems)
     with suppress(UserError):
         checked = _load(read_document(narrowed))
         if idle := {each.name for each in idle_settings(checked)}:
@@ -89,8 +68,9 @@ def narrowed_spec(state: SearchState, space: Group) -> dict[str, Any] | None:
     return narrowed
 
 
-def _count_problems(spec: dict[str, Any]) -> int:
-    document = read_document(spec)
+def count_problems(spec: dict[str, Any], overrides: Sequence[str] = ()) -> int:
+    """Return the number of mistakes that a search would find in `spec`."""
+    document = read_document(spec, overrides)
     with suppress(UserError):
         _load(document)
     return len(document.problems)
@@ -149,31 +129,9 @@ def _narrow(dimension: Dimension, values: list[Any], widen: bool, drop: bool) ->
     if span.low == span.high or len(values) < _MIN_BEST:
         return replace(span, default=values[0])
     places = [position(span, value) for value in values]
-    low = max(span.low, min(_rounded(span, min(places) - _MARGIN, math.floor), *values))
-    high = min(span.high, max(_rounded(span, max(places) + _MARGIN, math.ceil), *values))
-    side = edge_side(span, values[0]) if widen else 0
-    if side < 0:
-        low = _widened_bound(span, side)
-    elif side > 0:
-        high = _widened_bound(span, side)
+    low = max(span.low, min(value_at(span, min(places) - _MARGIN, math.floor), *values))
+    high = min(span.high, max(value_at(span, max(places) + _MARGIN, math.ceil), *values))
+    wider = widened(span, values) if widen else span
+    low = wider.low if wider.low < span.low else low
+    high = wider.high if wider.high > span.high else high
     return replace(span, low=low, high=high, default=values[0])
-
-
-def _widened_bound(span: Range, side: int) -> float:
-    """Return a bound further out, unless that reaches 0 or 1, which many settings must not."""
-    bound = span.high if side > 0 else span.low
-    place, rounding = (1 + _BEYOND, math.ceil) if side > 0 else (-_BEYOND, math.floor)
-    further = _rounded(span, place, rounding)
-    limits = (0,) if span.whole or span.high > 1 else (0, 1)
-    crosses = any(min(bound, further) <= limit <= max(bound, further) for limit in limits)
-    return bound if crosses else further
-
-
-def _rounded(span: Range, place: float, rounding: Callable[[float], int]) -> float:
-    """Return the value at `place`, on a step of the range or else with few digits."""
-    value = _value_at(span, place)
-    if span.step:
-        return span.nearest(span.low + rounding((value - span.low) / span.step) * span.step)
-    width = span.high - span.low
-    digit = math.floor(math.log10(min(value, width) if span.log else width)) - 1
-    return float(f"{rounding(value / 10**digit)}e{digit}")

@@ -16,7 +16,7 @@ from tunekit.ledger.trial import Trial
 from tunekit.ledger.views import as_yaml
 from tunekit.plurals import counted
 from tunekit.report import charts, formatting, wording
-from tunekit.report.advice import advise, group_failures
+from tunekit.report.advice import advise, command, group_failures
 from tunekit.report.charts import Chart
 from tunekit.report.importance import MIN_TRIALS_FOR_IMPORTANCE, importances
 from tunekit.report.narrowing import narrowed_spec
@@ -27,13 +27,19 @@ from tunekit.training.lettering import KEY_SUFFIX
 
 _LEADERS = 10
 _MAX_PARAMETERS = 24
+_MAX_AXES = 7
 _MAX_PICTURE_PIXELS = 1400
 _MAX_PICTURE_BYTES = 3_000_000
 """The limit for all pictures together."""
 
 
-def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dict[Path, bytes]:
-    """Return the report and any narrowed spec as bytes, by the paths that they get in `folder`."""
+def build_report(
+    folder: SearchFolder, state: SearchState, running: bool, place: Path | str
+) -> dict[Path, bytes]:
+    """Return the report and any narrowed spec as bytes, by the paths that they get in `folder`.
+
+    `place` is the folder or URI by which the report's commands name the search.
+    """
     winner = state.winner()
     space = state.space()
     dimensions = searched(space)
@@ -61,11 +67,13 @@ def build_report(folder: SearchFolder, state: SearchState, running: bool) -> dic
         can_tell=len(state.leaders(MIN_TRIALS_FOR_IMPORTANCE)) == MIN_TRIALS_FOR_IMPORTANCE,
         charts=dict(_charts(state)),
         scatters=_scatters(state, dimensions, shares),
+        coordinates=_coordinates(state, dimensions, shares),
         failures=group_failures(state),
         pictures=pictures,
         key=_key(folder, state),
         left_out=left_out,
-        advice=advise(state, dimensions, shares),
+        advice=advise(state, place, shares),
+        place=place,
         next_space=as_yaml({"space": narrowed["space"]}) if narrowed else None,
         next_dimensions=next_dimensions,
     )
@@ -93,7 +101,7 @@ def _environment() -> Environment:
         "extent": formatting.format_extent,
         "embedded": _embedded,
     }
-    environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES}
+    environment.globals |= {"colours": charts.COLOURS, "misses": charts.MISSES, "command": command}
     return environment
 
 
@@ -104,6 +112,8 @@ def all_charts(state: SearchState) -> Iterator[tuple[str, Chart]]:
         yield f"trade_off/{name}", chart
     for name, chart in _scatters(state, searched(state.space()), {}).items():
         yield f"score/{name}", chart
+    if coordinates := _coordinates(state, searched(state.space()), {}):
+        yield "parallel_coordinates", coordinates
 
 
 def _trade_offs(state: SearchState, front: Sequence[Trial]) -> dict[str, Chart]:
@@ -125,9 +135,23 @@ def _charts(state: SearchState) -> Iterator[tuple[str, Chart]]:
 def _scatters(
     state: SearchState, dimensions: Mapping[str, Dimension], shares: Mapping[str, float]
 ) -> dict[str, Chart]:
+    names = _tried_twice(state, dimensions, shares)[:_MAX_PARAMETERS]
+    return {name: charts.against_score(state, name, dimensions[name]) for name in names}
+
+
+def _coordinates(
+    state: SearchState, dimensions: Mapping[str, Dimension], shares: Mapping[str, float]
+) -> Chart | None:
+    shown = {name: dimensions[name] for name in _tried_twice(state, dimensions, shares)[:_MAX_AXES]}
+    return charts.parallel_coordinates(state, shown) if len(shown) > 1 else None
+
+
+def _tried_twice(
+    state: SearchState, dimensions: Mapping[str, Dimension], shares: Mapping[str, float]
+) -> list[str]:
+    """Return the parameters that at least two scored trials had, the important ones first."""
     scored = state.leaders()
-    names = [name for name in {**shares, **dimensions} if sum(name in t.point for t in scored) > 1]
-    return {n: charts.against_score(state, n, dimensions[n]) for n in names[:_MAX_PARAMETERS]}
+    return [name for name in {**shares, **dimensions} if sum(name in t.point for t in scored) > 1]
 
 
 def _picture_files(folder: SearchFolder, state: SearchState) -> list[Path]:

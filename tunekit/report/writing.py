@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tunekit.data.storage import is_uri
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 
@@ -23,35 +24,35 @@ _PAUSE_IN_BUILDS = 50
 _NICENESS = 19
 
 
-def write_report(path: Path, state: SearchState) -> None:
-    """Write the report into the driver's own copy of the folder, or warn if that fails."""
+def write_report(path: Path, state: SearchState, place: Path | str) -> None:
+    """Write the report into the driver's own copy of the folder at `place`, or else warn."""
     try:
         from tunekit.report.page import build_report  # It loads matplotlib.
 
         folder = SearchFolder(path)
-        for file, content in build_report(folder, state, running=True).items():
+        for file, content in build_report(folder, state, running=True, place=place).items():
             folder.write(file, content)
     except Exception as error:
         logger.warning("The report could not be written: %r. `tunekit report` tries again", error)
 
 
 @contextmanager
-def refreshing(path: Path) -> Iterator[None]:
+def refreshing(folder: SearchFolder) -> Iterator[None]:
     """Rewrite the report now and then while the block runs.
 
     Each refresh is a process of low priority, which shares no lock with the driver.
     """
     ended = threading.Event()
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(_refresh, path, ended)
+        thread.submit(_refresh, folder, ended)
         try:
             yield
         finally:
             ended.set()
 
 
-def _refresh(path: Path, ended: threading.Event) -> None:
-    command = [sys.executable, "-P", "-m", __name__, str(path)]
+def _refresh(folder: SearchFolder, ended: threading.Event) -> None:
+    command = [sys.executable, "-P", "-m", __name__, str(folder.path), str(folder.address())]
     pause = _MIN_PAUSE_SECONDS
     quiet = subprocess.DEVNULL
     while not ended.wait(pause):
@@ -66,5 +67,6 @@ def _refresh(path: Path, ended: threading.Event) -> None:
 
 
 if __name__ == "__main__":
-    if found := SearchFolder(Path(sys.argv[1])).read_state():
-        write_report(Path(sys.argv[1]), found)
+    copy, address = Path(sys.argv[1]), sys.argv[2]
+    if found := SearchFolder(copy).read_state():
+        write_report(copy, found, address if is_uri(address) else Path(address))
