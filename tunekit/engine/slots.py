@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -133,8 +134,8 @@ class Slots:
 
     def has_room(self, running: Iterable[Job], gpus: float) -> bool:
         """Whether a job whose workers each take `gpus` fits beside those that are running."""
-        shares = [gpus, *(job.gpus for job in running)]
-        return sum(1 / self.placement(share).slots for share in shares) < 1 + 1e-9
+        shares = Counter([gpus, *(job.gpus for job in running)]).items()
+        return sum(jobs / self.placement(share).slots for share, jobs in shares) < 1 + 1e-9
 
     def is_short_of_nodes(self, running: Collection[Job]) -> bool:
         """Whether some of these jobs have to wait for a node to be launched."""

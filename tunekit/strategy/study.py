@@ -1,6 +1,7 @@
 """A search's goal, space and trials in Optuna's terms, and the search's journal file."""
 
 import json
+import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,14 +34,18 @@ _DIRECTIONS = {"min": StudyDirection.MINIMIZE, "max": StudyDirection.MAXIMIZE}
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
-    """Silence Optuna's notes, which are about calls that the user has not made."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    """Silence Optuna's notes, which are about calls that the user has not made.
+
+    Setting its verbosity would go through every logger of the process, for each proposal.
+    """
+    logger = optuna.logging.get_logger("optuna")
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        optuna.logging.set_verbosity(verbosity)
+        logger.handlers, logger.propagate = before
 
 
 def new_study(

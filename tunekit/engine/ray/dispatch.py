@@ -1,4 +1,8 @@
-"""Ray Tune as the executor of jobs that are decided elsewhere, with one Tune trial for each job."""
+"""Ray Tune as the executor of jobs that are decided elsewhere.
+
+Tune places a trial for a job. That trial goes on with further jobs for as long as they need the
+same resources, since a new one costs the driver more than all else that it does for a job.
+"""
 
 import logging
 import os
@@ -46,6 +50,8 @@ _TUNE_VARIABLES = {
 }
 _OVERDUE_SECONDS = 30.0
 """A job that has waited this long for a node to be launched takes the next free actor."""
+_CHECK_SECONDS = 0.2
+"""The running jobs are checked this often for any that are cancelled or have hung."""
 _IDLE_ACTOR_SECONDS = 120.0
 """Idle actors are kept for this long after the latest job began. Then their nodes may leave."""
 
@@ -105,6 +111,16 @@ class _DispatchState:
     """The jobs that have not ended, by the id of their Tune trial."""
     latest_node: str | None = None
     """The node of the latest report, which is where a slot has just become free."""
+    unplaced: Job | None = None
+    """A job that did not fit the trial that it was meant for, and so needs one of its own."""
+
+    def next_job(self) -> Job | None:
+        """Return a job if a slot is free, and the source has one."""
+        if job := self.unplaced:
+            self.unplaced = None
+            return job
+        has_room = self.slots.has_room(self.running.values(), self.source.expected_gpus)
+        return self.source.next_job(self.latest_node) if has_room else None
 
     def refresh_nodes(self, now: bool = False) -> bool:
         """Look at the cluster again, and return whether a node has left."""
@@ -125,8 +141,7 @@ class _JobSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         state = self._state
         state.refresh_nodes()
-        has_room = state.slots.has_room(state.running.values(), state.source.expected_gpus)
-        if has_room and (job := state.source.next_job(state.latest_node)):
+        if job := state.next_job():
             state.running[trial_id] = job
             return {"request": self._request_for(job)}
         return None if state.running else Searcher.FINISHED
@@ -172,6 +187,8 @@ class _JobScheduler(FIFOScheduler):
         self._source = state.source
         self._added_at: dict[Trial, float] = {}
         """Each trial that has not ended, oldest first."""
+        self._pending: list[Trial] = []
+        self._checked_at = 0.0
         self._heard_at: dict[Trial, float] = {}
         """When each trial that has an actor got it, or last reported."""
         self._kill_reasons: dict[Trial, str] = {}
@@ -179,17 +196,16 @@ class _JobScheduler(FIFOScheduler):
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._added_at[trial] = time.monotonic()
+        self._pending.append(trial)
         self._actor_pool.keep_like(trial)
         compat.forget_ended_trials(tune_controller)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Return the trial that gets the next free actor. Tune asks ten times a second or more."""
-        self._end_abandoned_trials(tune_controller)
-        pending = [
-            trial
-            for trial in self._added_at
-            if trial.status == Trial.PENDING and not compat.actor_of(trial)
-        ]
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            self._end_abandoned_trials(tune_controller)
+            self._checked_at = time.monotonic()
+        pending = self._pending_trials()
         self._actor_pool.update(tune_controller, pending)
         if not pending:
             return None
@@ -214,7 +230,10 @@ class _JobScheduler(FIFOScheduler):
         if self._source.advance(self._state.running[trial.trial_id], step.events):
             self._heard_at[trial] = time.monotonic()
             return self.CONTINUE
-        self._pop_job(trial)
+        del self._state.running[trial.trial_id]
+        if step.is_reusable and self._hand_over_next_job(tune_controller, trial):
+            return self.NOOP
+        self._forget(trial)
         if isinstance(step.events[-1], EpochFinished) and (actor := compat.actor_of(trial)):
             actor.cleanup.remote()  # Or the job would unwind only when the actor gets its next.
         return self.STOP if step.is_reusable else self.CONTINUE
@@ -234,6 +253,33 @@ class _JobScheduler(FIFOScheduler):
     def on_trial_remove(self, tune_controller: Any, trial: Trial) -> None:
         self._source.lose(self._pop_job(trial), CANCELLED)
 
+    def _pending_trials(self) -> list[Trial]:
+        """Return the trials that wait for an actor, oldest first."""
+        self._pending = [
+            trial
+            for trial in self._pending
+            if trial.status == Trial.PENDING and not compat.actor_of(trial)
+        ]
+        return self._pending
+
+    def _hand_over_next_job(self, controller: Any, trial: Trial) -> bool:
+        """Give a trial whose job has ended the next, and return whether that was possible.
+
+        While another trial waits, the actor goes back to Tune, since that trial may need it more.
+        """
+        state = self._state
+        if self._pending_trials() or not (job := state.next_job()):
+            return False
+        first: JobRequest = trial.config["request"]
+        if (state.slots.placement(job.gpus), job.workers) != (first.placement, first.job.workers):
+            state.unplaced = job
+            return False
+        state.running[trial.trial_id] = job
+        compat.train_with(controller, trial, "train_on", job)
+        self._heard_at[trial] = time.monotonic()
+        self._actor_pool.keep_like(trial)
+        return True
+
     def _end_abandoned_trials(self, controller: Any) -> None:
         for trial in list(self._added_at):
             if trial not in self._kill_reasons and (reason := self._reason_to_abandon(trial)):
@@ -252,9 +298,12 @@ class _JobScheduler(FIFOScheduler):
         return HUNG if now - heard_at > self._source.hang_timeout(job) else None
 
     def _pop_job(self, trial: Trial) -> Job:
+        self._forget(trial)
+        return self._state.running.pop(trial.trial_id)
+
+    def _forget(self, trial: Trial) -> None:
         del self._added_at[trial]
         self._heard_at.pop(trial, None)
-        return self._state.running.pop(trial.trial_id)
 
 
 def _loss_reason(error: Exception | None) -> str:

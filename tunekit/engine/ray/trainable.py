@@ -84,6 +84,11 @@ class JobTrainable(WithoutLogFolder, tune.Trainable):
         self._is_saved = True
         """Whether the job could go on elsewhere without repeating an epoch."""
 
+    def train_on(self, job: Job) -> dict[str, Any]:
+        """Begin another job with the same placement, and return its first result."""
+        self.reset_config({"request": replace(self.config["request"], job=job)})
+        return self.train()
+
     def step(self) -> dict[str, Any]:
         result = self._runner.step(self._is_saved)
         last = result.events[-1]
@@ -98,6 +103,10 @@ class JobTrainable(WithoutLogFolder, tune.Trainable):
 
     def cleanup(self) -> None:
         self._runner.end()
+
+    def get_auto_filled_metrics(self, *_: Any, **__: Any) -> dict[str, Any]:
+        """Add nothing to a result. Tune would send the whole request back with each."""
+        return {}
 
 
 class _Runner:
