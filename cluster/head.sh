@@ -8,6 +8,11 @@ shift
 
 # Submitted jobs inherit these from Ray.
 export TUNEKIT_STORAGE=$storage/searches MLFLOW_TRACKING_URI=http://127.0.0.1:$mlflow_port
+# Ray would give the driver one thread, with which it extracts features. Trials set their own.
+OMP_NUM_THREADS=$(python -c 'import loky; print(loky.cpu_count())')
+export OMP_NUM_THREADS
+# `ray job stop` would kill a search after 3 seconds, before MLflow and storage have its end.
+export RAY_JOB_STOP_WAIT_TIME_S=60
 
 if ! (: <"/dev/tcp/127.0.0.1/$mlflow_port") 2>/dev/null; then
   MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false nohup mlflow server \

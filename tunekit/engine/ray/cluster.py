@@ -142,16 +142,25 @@ def list_machines(autoscaling: Mapping[str, Any]) -> list[Machine]:
 
 
 def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
-    """Wait for one's own machines, since `ray up` returns while they are still being set up."""
+    """Wait for one's own machines, since `ray up` returns while they are still being set up.
+
+    One that has been up and was lost is not waited for.
+    """
 
     def missing() -> int:
-        return count_fixed_workers(autoscaling) + 1 - sum(node["Alive"] for node in ray.nodes())
+        seen = {node["NodeManagerAddress"] for node in ray.nodes()}
+        return count_fixed_workers(autoscaling) + 1 - len(seen)
 
     if missing() > 0:
         logger.info("Waiting up to 10 minutes for %s to be set up", counted(missing(), "worker"))
         deadline = time.monotonic() + _WORKER_SET_UP_SECONDS
         while missing() > 0 and time.monotonic() < deadline:
             time.sleep(1)
+        if missing() > 0:
+            logger.warning(
+                "Going on without %s. Ray's monitor.out, on the head, says why the set-up failed",
+                counted(missing(), "worker"),
+            )
 
 
 def on_the_head(function: Callable[..., T]) -> Callable[..., T]:
