@@ -51,6 +51,16 @@ def test_an_archive_gives_what_its_folder_gives(writer, read, form):
     )
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_names_in_a_zip_that_does_not_state_their_encoding(encoding):
+    name = "Käfer.txt".encode(encoding)
+    archive = zip_of("x" * len(name))
+    archive.write_bytes(archive.read_bytes().replace(b"x" * len(name), name))
+    assert [file.name for file in archives.unpacked(archive, cache_folder()).iterdir()] == [
+        "Käfer.txt"
+    ]
+
+
 def test_a_changed_archive_replaces_what_was_unpacked():
     first = archives.unpacked(zip_of("a.txt"), cache_folder())
     second = archives.unpacked(zip_of("other.txt"), cache_folder())

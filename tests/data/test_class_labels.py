@@ -2,6 +2,7 @@
 
 import csv
 import json
+import zipfile
 from pathlib import Path
 
 import pyarrow as pa
@@ -70,6 +71,8 @@ def labels(**data):
         ["left to right", "right to left", "still"],
         ["animal|cat", "animal|dog", "plant|oak"],
         ["+", "-", "?", "7"],
+        ["A", "B", "A+", "AB+", "C++", "T-shirt/top", "salt & pepper"],
+        ["3", "4", "3+4", "4+3"],
         ["-1", "1"],
         ["-2", "-1", "0", "1"],
         ["a", "A", "None", "unknown"],
@@ -87,7 +90,7 @@ def test_the_names_of_classes_stay_whole(names):
 
 @pytest.mark.parametrize(
     "spell",
-    [" ".join, "|".join, ";".join, ",".join, ", ".join, repr, json.dumps],
+    [" ".join, "+".join, " & ".join, "|".join, ";".join, ",".join, ", ".join, repr, json.dumps],
 )
 def test_tags_in_one_column(spell):
     tags = [["scab"], ["rust"], ["scab", "rust"], [], ["rust", "mildew", "scab"]]
@@ -102,6 +105,7 @@ def test_tags_in_one_column(spell):
         (["16 0", "7 1 2", "5"], [["16", "0"], ["7", "1", "2"], ["5"]]),
         (["No Finding", "Mass|Lung Cyst"], [["No Finding"], ["Mass", "Lung Cyst"]]),
         (["['a, b' , 'c']", "['d' 'e']"], [["a, b", "c"], ["d", "e"]]),
+        (['{"choices": ["a", "b"]}', "b c"], [["a", "b"], ["b c"]]),
         (["[0, 1, 1]", "[1, 0, 0]"], [["1", "2"], ["0"]]),
         (["Cat;dog", "cat", "cat;Cat;cat;dog"], [["cat", "dog"], ["cat"], ["cat", "dog"]]),
         (["cat;dog", "cat.", "\uff43at"], [["cat", "dog"], ["cat"], ["cat"]]),
@@ -405,3 +409,184 @@ def test_a_line_that_is_no_object_is_named():
     Path("set/a.jsonl").write_text('{"image": "p0.jpg", "label": 1}\n\n[1]\n')
     with pytest.raises(UserError, match=r"a\.jsonl:3: each line should be one JSON object"):
         listing()
+
+
+def column(name, **data):
+    return listing(**data).table[name].to_pylist()
+
+
+@pytest.mark.parametrize("path", ["{}/{}", "train/{}/{}", "{}/train/{}", "all/{}/photos/{}"])
+def test_two_levels_of_folders_that_could_be_the_classes(path):
+    in_folders([path.format(person, pet) for person in ("ann", "bob") for pet in PETS[:2]])
+    with pytest.raises(UserError, match=r"ann, bob, add .*=outer\n.*cat, dog, add .*=inner"):
+        listing()
+    assert labels(class_level="outer") == labels(group="folder") == ["ann", "ann", "bob", "bob"]
+    assert labels(class_level="inner") == PETS[:4]
+    first, second, third, _ = column("group", class_level="inner", group="folder")
+    assert first == second != third
+
+
+@pytest.mark.parametrize("inner", [("train", "test"), ("day1", "day2"), ("part_1", "part_2")])
+def test_subfolders_that_only_sort_a_class_raise_no_question(inner):
+    in_folders([f"{pet}/{name}" for pet in PETS[:2] for name in inner])
+    assert labels() == sorted(PETS[:4])
+
+
+def test_class_folders_inside_storage_folders():
+    in_folders([f"part_{n}/{pet}" for n in (1, 2) for pet in PETS[:2]])
+    with pytest.raises(UserError, match=r"\(cat, dog\) as classes, add data.class_level=inner"):
+        listing()
+    assert labels(class_level="inner") == PETS[:4]
+
+
+def test_a_copy_of_the_data_inside_itself_is_no_class():
+    in_folders(["cat", "dog", "pets/cat", "pets/dog"])
+    assert labels() == PETS[:2] and listing().notes[0].endswith("once more: pets")
+
+
+@pytest.mark.parametrize("folders", [PETS[:2], ["train/cat", "train/dog"]])
+def test_class_folders_a_few_levels_down(folders):
+    touch("README.txt", *(f"pets/v2/{folder}/p.jpg" for folder in folders))
+    assert labels() == PETS[:2]
+
+
+def test_the_folders_of_a_camera_are_no_classes():
+    in_folders(["DCIM/100APPLE", "DCIM/101APPLE"])
+    with pytest.raises(UserError, match="only to store files"):
+        listing()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize(
+    ("heading", "trained", "held_out", "split"),
+    [
+        ("Usage", "Training", "PublicTest", "test"),
+        ("data set", "train", "valid", "val"),
+        ("is_valid", False, True, "val"),
+        ("is_train", 1, 0, "test"),
+    ],
+)
+def test_other_columns_of_splits(name, heading, trained, held_out, split):
+    table(name, label=PETS, **{heading: [trained] * 4 + [held_out] * 2})
+    assert [each or "train" for each in column("split")] == ["train"] * 4 + [split] * 2
+
+
+def test_columns_that_only_look_like_splits():
+    table(label=["train", "test"] * 3, is_valid=[1, 1, 1, 1, 1, 0])
+    assert column("split") == [None] * 6
+
+
+@pytest.mark.parametrize("first", ["label", "label_1"])
+def test_tags_in_numbered_columns(first):
+    table(**{first: ["cat", "dog", "owl"]}, label2=["dog", "", "cat"], label3=["", "", "dog"])
+    assert labels() == [["cat", "dog"], ["dog"], ["owl", "cat", "dog"]]
+    assert labels(label_column=first) == ["cat", "dog", "owl"]
+    assert labels(label_column=[first, "label3"]) == [["cat"], ["dog"], ["owl", "dog"]]
+
+
+@pytest.mark.parametrize("second", [["cat"] * 6, ["tabby", "pug"] * 3])
+def test_a_second_opinion_or_a_finer_class_is_no_tag(second):
+    table(label=PETS, label2=second)
+    assert labels() == PETS
+
+
+def test_placeholders_are_no_test_split():
+    names = photos(12)
+    write("train.csv", {"image": names[:6], "label": [0, 1] * 3})
+    write("test.csv", {"image": names[6:], "label": [0] * 6})
+    assert column("split") == ["train"] * 6 and "placeholder" in listing().notes[0]
+    assert column("split", labels="classes").count("test") == 6
+
+
+def studio_task(name, pet):
+    result = [{"type": "choices", "value": {"choices": [pet]}}]
+    return {"data": {"image": f"/data/upload/1/{name}"}, "annotations": [{"result": result}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [
+        ("labels.txt", lambda rows: "".join(f"{n} {pet}\n" for n, pet in rows)),
+        ("a.txt", lambda rows: "file label\n" + "".join(f"{n}  {pet}\n" for n, pet in rows)),
+        ("labels.txt", lambda rows: "".join(f"{n}\t{pet}\n" for n, pet in rows)),
+        ("labels.json", lambda rows: json.dumps(dict(rows))),
+        ("labels.json", lambda rows: json.dumps({p: [n for n, q in rows if q == p] for p in PETS})),
+        ("a.json", lambda rows: json.dumps({n: {"class": pet} for n, pet in rows})),
+        ("a.json", lambda rows: json.dumps([{"file": n, "label": pet} for n, pet in rows])),
+        ("a.json", lambda rows: json.dumps([studio_task(*row) for row in rows])),
+    ],
+)
+def test_labels_in_text_or_json_win_over_folders(name, spell):
+    _, names = in_folders(sorted(["Leeds", "York"] * 3))
+    Path("set", name).write_text(spell(list(zip(names, PETS, strict=True))))
+    assert [label for _, label in sorted(zip(listing().images(), labels(), strict=True))] == PETS
+
+
+def test_numbers_in_a_text_file_are_a_column_each():
+    a, b = photos(2)
+    Path("set/labels.txt").write_text(f"image cat dog\n{a} 1 0\n{b} 0 1\n")
+    assert labels() == PETS[:2]
+
+
+def test_text_and_json_that_only_repeat_class_folders():
+    paths, _ = in_folders(PETS)
+    Path("set/labels.txt").write_text("".join(f"{p} {n % 2}\n" for n, p in enumerate(paths)))
+    Path("set/splits.txt").write_text(
+        "".join(f"{p} {'test' if '5' in p else 'train'}\n" for p in paths)
+    )
+    Path("set/labels.json").write_text(json.dumps({"0": "cat", "1": "dog"}))
+    assert labels() == sorted(PETS)
+
+
+def test_numbers_that_lost_their_zeros():
+    touch(*(f"{'ab'[n // 3]}/{n * 4:02}.jpg" for n in range(6)))
+    write("a.csv", {"id": range(0, 24, 4), "label": PETS})
+    assert labels() == PETS and all(map(Path.exists, map(Path, listing().images())))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "asks"),
+    [
+        ("labels.xlsx", [], True),
+        ("study.xlsx", ["p0.jpg", "p1.jpg"], True),
+        ("study.xlsx", ["p0.jpg", "cat", "p1.jpg", "dog"], False),
+        ("costs.xlsx", ["p0.jpg"], False),
+    ],
+)
+def test_a_workbook_beside_class_folders(name, cells, asks):
+    in_folders(PETS)
+    with zipfile.ZipFile(Path("set", name), "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/sharedStrings.xml", "".join(f"<t>{cell}</t>" for cell in cells))
+    if asks:
+        with pytest.raises(UserError, match=rf"{name} seems to have the labels.*format=folders"):
+            listing()
+    assert labels(format="folders" if asks else "auto") == sorted(PETS)
+
+
+def test_folders_never_stand_in_for_damaged_labels():
+    in_folders(["Leeds", "York"])
+    Path("set/labels.json").write_text('{"p0.jpg": "cat", "p1.jpg": "dog",}')
+    with pytest.raises(UserError, match=r"labels\.json:1: not valid JSON.*format=folders"):
+        listing()
+
+
+def test_the_cause_is_named_when_a_list_cannot_be_used():
+    write("train.csv", {"id": ["a.jpg", "b.jpg"], "label": PETS[:2]})
+    touch("train.zip")
+    with pytest.raises(UserError, match=r"If they are in train\.zip, unpack"):
+        listing()
+    write("train.csv", {"id": ["a", "b"], "label": PETS[:2]})
+    touch("train/a_red.png", "train/a_blue.png")
+    with pytest.raises(UserError, match="'a', which is not one image but several files"):
+        listing()
+    Path("set/labels.txt").write_text("a_red.png\tcat\n", encoding="utf-16")
+    with pytest.raises(UserError, match=r"labels\.txt:1: not UTF-8"):
+        listing()
+
+
+def test_dicom_files_need_no_suffix():
+    names = ["a/IM0001", "b/1.2.840.7"]
+    touch(*names, "a/DICOMDIR", "b/LICENSE")
+    for name in [*names, "a/DICOMDIR"]:
+        Path("set", name).write_bytes(bytes(128) + b"DICM")
+    assert column("name") == names

@@ -67,6 +67,23 @@ def sheet(root):
     write(root / "labels.csv", "path,label,split,group\n" + "".join(rows))
 
 
+def _pairs(root):
+    files = folders(root / "images")
+    return {file.relative_to(root).as_posix(): file.parent.name for file in files}
+
+
+def text_list(root):
+    write(root / "labels.txt", "".join(f"{path} {label}\n" for path, label in _pairs(root).items()))
+
+
+def studio_choices(root):
+    tasks = [
+        {"data": {"image": path}, "annotations": [{"result": [{"value": {"choices": [label]}}]}]}
+        for path, label in _pairs(root).items()
+    ]
+    write(root / "project.json", json.dumps(tasks))
+
+
 def parquet(root):
     files = folders(root.with_name("originals"))
     columns = {
@@ -158,6 +175,8 @@ def batches(root):
 SAMPLES = {
     "folders": (folders, read_classes),
     "csv": (sheet, read_classes),
+    "text list": (text_list, read_classes),
+    "choices": (studio_choices, read_classes),
     "parquet": (parquet, read_classes),
     "coco": (exports.coco, read_boxes),
     "voc": (exports.voc, read_boxes),

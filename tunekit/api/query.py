@@ -21,7 +21,7 @@ from tunekit.tasks.registry import SCHEMAS
 MAX_ITEMS = 2000
 
 _TASK = "active_learning"
-_KEPT_DATA_KEYS = ("path", "task", "image_column", "label_column", "labels")
+_KEPT_DATA_KEYS = ("path", "task", "image_column", "label_column", "labels", "class_level")
 
 
 def query(

@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
@@ -28,6 +29,7 @@ ALWAYS_ALLOWED_BYTES = 256 << 20
 
 _BLOCK_BYTES = 4096
 """What even an empty file or a folder takes of a disk."""
+_UTF8_FLAG = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, ValueError)
 
 
@@ -121,7 +123,15 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
                 raise ValueError("it is not compressed with deflate; unpack it yourself")
             is_folder = entry.filename.endswith(("/", "\\"))
             read = (lambda: None) if is_folder else partial(opened.open, entry)
-            yield _Member(entry.filename, entry.file_size, read)
+            yield _Member(_zip_name(entry), entry.file_size, read)
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """Return a member's name. macOS writes UTF-8 without the flag that says so."""
+    if not entry.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:

@@ -6,7 +6,7 @@ import re
 import stat
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -55,9 +55,20 @@ def _entries(folder: str | Path, suffixes: tuple[str, ...] = ()) -> list[os.DirE
             for entry in found
             if entry.is_dir()
             or (entry.name.lower().endswith(suffixes) and (entry.is_file() or not is_pipe(entry)))
+            or (".dcm" in suffixes and _is_bare_dicom(entry))
         ]
     kept = [entry for entry in kept if not entry.name.startswith(_IGNORED_PREFIXES)]
     return sorted(_each_image_once(kept) if ".jpg" in suffixes else kept, key=attrgetter("name"))
+
+
+def _is_bare_dicom(entry: os.DirEntry[str]) -> bool:
+    """Whether this is a DICOM image as scanners name them, such as `IM0001` or `1.2.840.7`."""
+    _, dot, suffix = entry.name.rpartition(".")
+    if (dot and not suffix.isdecimal()) or entry.name == "DICOMDIR" or not entry.is_file():
+        return False
+    with suppress(OSError), Path(entry).open("rb") as stream:
+        return stream.read(132)[128:] == b"DICM"
+    return False
 
 
 def _each_image_once(entries: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:

@@ -156,6 +156,7 @@ def test_groups_stay_on_one_side(photos, sheet):
 
 def test_clear_messages_for_data_that_cannot_be_learned_from(photos):
     Path("empty").mkdir()
+    Path("set/notes.txt").touch()
     class_folders(Path("one"), labels=["red"])
     class_folders(Path("lone"), count=1)
     class_folders(Path("uneven/train"), labels=["red", "blue"])

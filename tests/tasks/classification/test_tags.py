@@ -24,6 +24,7 @@ from tunekit.tasks.classification import data as reading
 from tunekit.tasks.classification import task
 from tunekit.tasks.classification.metrics import TagAccumulator
 from tunekit.tasks.classification.plots import preview
+from tunekit.tasks.classification.predictions import _joined
 from tunekit.tasks.classification.ranking import choose_thresholds
 from tunekit.tasks.classification.settings import SearchData
 from tunekit.tasks.registry import load_predictor
@@ -235,6 +236,10 @@ def test_the_winner_ships_its_thresholds_and_every_way_of_running_it_agrees(winn
     assert tunekit.predict(search, files, threshold=0).summary.count("(2)") == 3
     with pytest.raises(tunekit.UserError, match="--uncertainty does not apply to tags"):
         tunekit.predict(search, files, uncertainty=True)
+
+
+def test_a_tag_with_a_semicolon_is_quoted_among_the_others():
+    assert _joined(["red; dark", "blue"]) == '"red; dark";blue'
 
 
 def test_evaluate_repeats_the_scores_and_matches_other_data_by_name(winner):

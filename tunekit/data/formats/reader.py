@@ -62,6 +62,7 @@ class ReadOptions:
     image_column: str | None = None
     label_column: str | list[str] | None = None
     labels: str = "auto"
+    class_level: str = "auto"
     label_frame: str = "auto"
     box_format: str = "auto"
     rle_order: str = "auto"

@@ -1,6 +1,7 @@
 """A table that lists images, whatever its file's format, and the usual headings of its columns."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ IMAGE_HEADINGS = (
 )
 RLE_HEADINGS = ("encodedpixels", "rle", "rlemask", "encoding", "segmentation", "annotation")
 
+_MOST_SPLIT_WORDS = 6
 _BOX_LISTS = ("bbox", "box", "boundingbox")
 _BOX_COLUMNS: list[tuple[str | None, str]] = [
     ("xyxy", "xmin ymin xmax ymax"),
@@ -44,6 +46,8 @@ class Table:
     """Gives the words by which a message points to the row with a number."""
     overlong: int | None = None
     """The first row that has more cells than the header."""
+    bulky: Collection[int] = ()
+    """The columns that hold no plain text, and may be slow to read."""
 
     @classmethod
     def of_rows(cls, file: Path, rows: Sequence[Row]) -> "Table":
@@ -69,16 +73,29 @@ class Table:
     def splits(self, column: int) -> list[str | None]:
         """Return the split that each row names, if any. Raises `UserError` for another word."""
         words = self.texts(column)
-        splits = {word: split_called(word) for word in dict.fromkeys(words)}
+        splits = {word: _split_in(word) for word in dict.fromkeys(words)}
         if word := next((word for word, split in splits.items() if word and not split), None):
             place = self.place(words.index(word))
             raise UserError(f"{place}: the split '{word[:40]}' should be train, val or test")
         return [splits[word] for word in words]
 
+    def names_splits(self, column: int) -> bool:
+        """Whether a column, whatever its heading, has `train`, another split, and little else."""
+        words = set() if column in self.bulky else set(self.texts(column))
+        splits = set(map(_split_in, words)) - {None} if len(words) <= _MOST_SPLIT_WORDS else set()
+        return "train" in splits and len(splits) > 1
+
     def texts(self, column: int) -> list[str]:
         """Return the cells of a column as text."""
         cells = self.cells(column)
         return [", ".join(cell) if isinstance(cell, tuple) else cell or "" for cell in cells]
+
+
+def _split_in(cell: str) -> str | None:
+    """Return the split in a cell such as `train`, `PublicTest`, `test set` or `trainval`."""
+    return split_called(
+        re.sub(r"^(public|private)|(set|data|(?<=train)val)$", "", plain_heading(cell))
+    )
 
 
 def position(header: Sequence[str], asked: str | None, usual: Sequence[str]) -> int | None:

@@ -1,5 +1,7 @@
 """A classifier's predictions: written as a table of probabilities, or scored against labels."""
 
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -71,10 +73,11 @@ class Writer(BaseWriter[Predictor]):
         prediction, measures = answer
         if isinstance(prediction, Tagging):
             labels, numbers = prediction.tags, prediction.probabilities
+            cell = _joined(labels)
         else:
-            labels = [prediction.label]
+            labels, cell = [prediction.label], prediction.label
             numbers = [prediction.confidence, *measures, *prediction.probabilities]
-        self.add_row(source, text_cell(";".join(labels)), *(f"{n:.6g}" for n in numbers))
+        self.add_row(source, text_cell(cell), *(f"{n:.6g}" for n in numbers))
         self._labels.update(labels)
         if self.request.pictures:
             self._captions[source] = self._caption(
@@ -109,6 +112,13 @@ class Writer(BaseWriter[Predictor]):
             named = (f"{name} {value:.2g}" for name, value in zip(MEASURES, measures, strict=True))
             lines.append((", ".join(named), "grey"))
         return lines
+
+
+def _joined(tags: Sequence[str]) -> str:
+    """Return tags as a row of a CSV with semicolons, in which a tag that has one is quoted."""
+    row = io.StringIO()
+    csv.writer(row, delimiter=";").writerow(tags)
+    return row.getvalue().removesuffix("\r\n")
 
 
 class Evaluator(ClassEvaluator[Predictor, Dataset]):

@@ -35,11 +35,17 @@ class ClassificationData(SplitSettings):
     """The keys of `data` that say how classified images are read and split."""
 
     format: ClassFormat = "auto"
+    """How the labels are stored. `csv` also reads TSV, JSON, JSON Lines and lists in text."""
     image_column: str | None = None
+    """The column that names the images. By default it is found by its heading or its content."""
     label_column: str | list[str] | None = None
-    """The column of labels, or a column of flags for each class."""
+    """The column of labels, or a list with a column of flags for each class, as in `[cat,dog]`."""
     labels: Literal["auto", "classes", "tags"] = omitted_at("auto")
-    """Whether an image has one class, or any number of tags."""
+    """Whether an image has one class, or any number of tags. `classes` takes each cell or folder as
+    one name, just as it is written."""
+    class_level: Literal["auto", "outer", "inner"] = omitted_at("auto")
+    """Which folders are the classes, if all hold subfolders of the same names. `inner` takes those
+    subfolders, as in `PATIENT/CLASS/`."""
 
 
 class SearchData(FoldSettings, ClassificationData):
@@ -78,7 +84,8 @@ class Cnn(Settings):
 
     name: Literal["cnn"] = "cnn"
     channels: PositiveInt = 16
-    """The channels of the first of three layers. Each of the others doubles them."""
+    """The channels of the first of three layers, `layer1` to `layer3`. Each of the others doubles
+    them."""
 
 
 class ImageFiles(Settings):
@@ -97,26 +104,44 @@ class ClassificationParams(BackboneParams):
     """The space of a classification spec."""
 
     head: LinearHead | LogisticHead | MlpHead = LinearHead()
+    """The layers that turn the backbone's features into logits."""
     dropout: Fraction = 0.0
+    """The rate of dropout before the last layer."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 128
+    """The side of the model's input, in pixels. Evaluation sees the middle square of each image."""
     augment: Literal["none", "light", "medium", "strong", "affine"] = "none"
+    """`light` crops and flips. `medium` also turns and changes colours. `strong` does more of each,
+    and erases boxes. `affine` zooms, shifts and turns without flipping, as digits need."""
     mixup: NonNegativeFloat = 0.0
+    """The alpha of mixup. With `cutmix` too, one of the two is drawn for each batch."""
     cutmix: NonNegativeFloat = 0.0
+    """The alpha of CutMix."""
     label_smoothing: Fraction = 0.0
+    """The share of each label that is spread over all classes."""
     balanced: bool = False
+    """Whether every class is drawn equally often."""
     samples: Annotated[int, Field(ge=2)] | None = None
     """The most training images that a trial learns from."""
     max_epochs: PositiveInt | None = None
     """A trial's own length, if that is less than `search.epochs`. The schedule spans it."""
     refit: bool = False
+    """Whether a winning probe's head is fitted again, with the validation images too."""
     tta: bool = False
+    """Whether the winner averages each image with its mirror image, if that helps."""
     calibrate: bool = False
+    """Whether the winner's logits are divided by a temperature that fits the validation split."""
     model: TimmModel | Cnn | Part = TimmModel()
+    """The network."""
     loss: CrossEntropy | Part = CrossEntropy()
+    """The loss that is trained on."""
     metric: Off | Part = Off()
+    """Your own metric, which is reported beside the built-in ones."""
     dataset: ImageFiles | Part = ImageFiles()
+    """Where the samples come from."""
     collate: Off | Part = Off()
+    """Your own function that makes a batch from the samples of your own `dataset`."""
     transform: Off | Part = Off()
+    """Your own augmentation, which follows `augment`."""
 
     size_keys = (*BackboneParams.size_keys, "model", "head", "dataset", "collate")
 

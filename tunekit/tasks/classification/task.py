@@ -77,7 +77,7 @@ class ClassificationTask(ImageTask[ClassificationData, Dataset]):
     predict_options = ("pictures", "uncertainty", "threshold")
     predict_outputs = ("predictions.csv", "pictures")
     exports_on_demand = True
-    data_keys = ("format", "image_column", "label_column", "labels")
+    data_keys = ("format", "image_column", "label_column", "labels", "class_level")
 
     _listed: tuple[Document, ImageListing] | None = None
     """The listing that chose a spec's metric, which is kept until that spec's data is loaded."""

@@ -6,8 +6,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from tunekit.data.files import some
-from tunekit.data.formats.classes.labels import UNLABELLED, are_measurements, as_whole, clean_label
+from tunekit.data.files import some, split_called
+from tunekit.data.formats.classes.labels import (
+    UNLABELLED,
+    are_measurements,
+    as_cell,
+    as_whole,
+    clean_label,
+)
 from tunekit.data.formats.reader import ReadOptions
 from tunekit.data.formats.tables import (
     IMAGE_HEADINGS,
@@ -26,8 +32,9 @@ _SURE_HEADINGS = (
     *("label", "class", "classname", "category", "target", "labels", "classlabel", "species"),
 )
 """A column with one of these headings has the labels, whatever folders the images lie in."""
-LABEL_HEADINGS = (*_SURE_HEADINGS, "labelname", "classid", "tags", "tag")
-_BOOKKEEPING = re.compile(r"(unnamed\d*|index|k?fold|is(val|valid|train|test))?")
+LABEL_HEADINGS = (*_SURE_HEADINGS, "labelname", "classid", "tags", "tag", "choice")
+_SPLIT_FLAG = re.compile(r"is(val|valid|validation|train|training|test)(set|image|img)?")
+_BOOKKEEPING = re.compile(rf"(unnamed\d*|index|k?fold|{_SPLIT_FLAG.pattern})?")
 _ABOUT_FILES = re.compile(
     r"id|width|height|(file)?size|bytes|channels|format|extension|mode|hash|md5|sha\d*|url|link|"
     r"path|folder|dir|directory|batch|site|hospital|patient|author|photographer|creator|owner|"
@@ -39,6 +46,8 @@ _ABOUT_PEOPLE = {"sex", "gender"}
 """Such a column may hold 0 and 1, but is seldom one of the tags."""
 _FEW_REPEATS = 0.99
 """If a table has fewer different images for each row, it has a row for each object."""
+_FEW_EQUAL = 0.02
+"""If more rows have one name in two columns, those are opinions or levels, and no tags."""
 _YES = {"1", "true", "yes", "y", "x"}
 _NO = {"0", "false", "no", "n", "", "-1"}
 
@@ -54,6 +63,8 @@ class Columns:
     label: int | None = None
     flags: tuple[int, ...] = ()
     """In place of `label`, a column for each class or tag."""
+    further: tuple[int, ...] = ()
+    """Columns such as `label2`, which name more tags than `label` does."""
 
     @classmethod
     def find(cls, table: Table, options: ReadOptions, image: int | None = None) -> "Columns":
@@ -65,14 +76,22 @@ class Columns:
         if image is None or options.image_column:
             image = _asked(table, "image_column", options.image_column, IMAGE_HEADINGS)
         if image is None:
-            found = f"{table.file} has the columns {', '.join(header[:20])}"
-            raise UserError(f"{found}; name the right one with data.image_column=NAME")
+            held = f"{table.file} has the columns {', '.join(header[:20])}"
+            raise UserError(f"{held}; name the right one with data.image_column=NAME")
         group = _asked(table, "group", options.group, ["group"])
         columns = cls(table, image, position(header, None, SPLIT_HEADINGS), group)
         if isinstance(asked, list):
-            flags = (_asked(table, "label_column", name, ()) for name in asked)
-            return replace(columns, flags=tuple(flag for flag in flags if flag is not None))
-        return replace(columns, label=_asked(table, "label_column", asked, LABEL_HEADINGS))
+            found = (_asked(table, "label_column", name, ()) for name in asked)
+            columns = columns._with_several([column for column in found if column is not None])
+        else:
+            columns = replace(columns, label=_asked(table, "label_column", asked, LABEL_HEADINGS))
+        if not asked and options.labels != "classes":
+            columns = columns._with_numbered_tags(options.labels == "tags")
+        if columns.split is None:
+            taken = image, group, columns.label, *columns.further, *columns.flags
+            others = (column for column in range(len(header)) if column not in taken)
+            columns = replace(columns, split=next(filter(table.names_splits, others), None))
+        return columns
 
     @property
     def heading(self) -> str:
@@ -94,6 +113,9 @@ class Columns:
         Nothing is guessed if the images lie in `folders` whose names may be the classes.
         """
         folders = folders if len(folders) > 1 else ()
+        if self.further:
+            headings = [self.heading, *(self.table.header[column] for column in self.further)]
+            return self, [f"The tags are in the columns {some(headings)}"]
         if self.flags or (self.label is not None and not folders):
             return self, []
         candidates, others = self.candidates(measured=True), self._others()
@@ -109,8 +131,13 @@ class Columns:
 
     def like(self, first: "Columns") -> "Columns | None":
         """Return these with the labels where another split's table has them, if this has any."""
+        if first.further:
+            headings = [first.heading, *(first.table.header[column] for column in first.further)]
+            found = [position(self.table.header, heading, ()) for heading in headings]
+            own = [column for column in found if column is not None]
+            return replace(self, label=own[0], further=tuple(own[1:]), flags=()) if own else None
         if self.flags or self.label is not None:
-            return self
+            return replace(self, further=())
         if first.flags:  # Roboflow gives a split only the columns of the classes that it has.
             flags = tuple(filter(self._has_flags, self._others()))
             return replace(self, flags=flags) if flags else None
@@ -119,6 +146,9 @@ class Columns:
 
     def labels(self) -> tuple[Sequence[Cell], list[str]]:
         """Return each row's cell for a label, or its flags as a list of names, and any notes."""
+        if self.label is not None and self.further:
+            rows = zip(*map(self.table.texts, (self.label, *self.further)), strict=True)
+            return [as_cell(list(row)) for row in rows], []
         if self.label is not None:
             return self.table.cells(self.label), []
         names = [clean_label(name := self.table.header[flag]) or name for flag in self.flags]
@@ -132,6 +162,24 @@ class Columns:
             labels.append(None if is_unlabelled or unknown.issuperset(row) else tags)
         note = f"-1 among the flags of {self.table.file.name} is taken as 0, or alone as no label"
         return labels, [note] if {"0", "-1"} <= found else []
+
+    def splits(self, rows: int) -> list[str | None]:
+        """Return the split of each of the `rows`, from a column of splits or from `is_valid`."""
+        if self.split is not None:
+            return self.table.splits(self.split)
+        splits: list[str | None] = [None] * rows
+        for column, heading in enumerate(self.table.header):
+            named = _SPLIT_FLAG.fullmatch(plain_heading(heading))
+            if not named or column in (self.label, *self.flags) or not self._has_flags(column):
+                continue
+            split, flags = split_called(named[1]), self._flags(column)
+            held_out = [
+                row for row, flag in enumerate(flags) if (flag in _YES) != (split == "train")
+            ]
+            if split != "val" or 2 * len(held_out) <= rows:  # Most rows are valid in another sense.
+                for row in held_out:
+                    splits[row] = splits[row] or "test" if split == "train" else split
+        return splits
 
     def refuse_shapes(self, images: Sequence[Hashable]) -> None:
         """Raise `UserError` if the table is one of masks or boxes.
@@ -156,6 +204,26 @@ class Columns:
             f"{table.file} holds {shapes}, which are for the task {task}. To learn only which "
             "classes each image has, add data.labels=tags"
         )
+
+    def _with_several(self, columns: list[int]) -> "Columns":
+        """Return these with `columns` as flags, or if none has any, as columns that name tags."""
+        cells = {_as_flag(text) for column in columns for text in set(self.table.texts(column))}
+        if len(columns) < 2 or cells <= _YES | _NO or any(map(self._has_flags, columns)):
+            return replace(self, flags=tuple(columns))
+        return replace(self, label=columns[0], further=tuple(columns[1:]))
+
+    def _with_numbered_tags(self, are_tags: bool) -> "Columns":
+        """Return these with columns such as `label`, `label2` and `label3`, if they name tags."""
+        stems = [plain_heading(heading).rstrip("0123456789") for heading in self.table.header]
+        wanted = LABEL_HEADINGS if self.label is None else [stems[self.label]]
+        stem = next((stem for stem in wanted if stems.count(stem) > 1), None)
+        found = self._with_several([n for n, each in enumerate(stems) if each == stem])
+        if found.label is None or not found.further:
+            return self
+        first, second = (self.table.texts(column) for column in (found.label, found.further[0]))
+        equal = sum(one == other != "" for one, other in zip(first, second, strict=True))
+        are_alike = any(second) and ("" in second or not set(first).isdisjoint(second))
+        return found if are_tags or (are_alike and equal <= _FEW_EQUAL * len(first)) else self
 
     def _others(self) -> list[int]:
         taken = self.image, self.split, self.group

@@ -1,22 +1,28 @@
-"""Read a CSV or JSON Lines file of images and their labels, or one for each split."""
+"""Read a CSV, JSON or text file of images and their labels, or one for each split."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import some, split_called, subfolders, walk
+from tunekit.data.files import shown, some, split_called, subfolders, walk
 from tunekit.data.formats.classes.examples import Example, has_tags, read_examples, to_table
 from tunekit.data.formats.classes.folders import class_folders
-from tunekit.data.formats.classes.sheets import JSON_LINES, Sheet, SheetOpener
+from tunekit.data.formats.classes.sheets import JSON_LINES, OTHER_SUFFIXES, Sheet, SheetOpener
+from tunekit.data.formats.classes.unread import (
+    WORKBOOK_SUFFIXES,
+    is_called_labels,
+    may_overrule,
+    refuse_file_for_each_band,
+)
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.formats.reader import CLASSES, Reader
 from tunekit.data.formats.tree import folder_of
-from tunekit.data.sheets import SHEET_SUFFIXES
+from tunekit.data.sheets import SHEET_SUFFIXES, TITLE_ROWS, read_rows
 from tunekit.errors import UserError
 
 _SUFFIXES = (*SHEET_SUFFIXES, *JSON_LINES)
@@ -28,7 +34,7 @@ _REMEDY = "add data.format=folders to go by the folders, or data.format=csv to g
 
 
 class CsvReader(Reader):
-    """Reads a CSV, TSV or JSON Lines file of images and their labels, or one for each split."""
+    """Reads a CSV, JSON or text file of images and their labels, or one for each split."""
 
     name = "csv"
     description = "a CSV or JSONL file of paths and labels"
@@ -39,7 +45,11 @@ class CsvReader(Reader):
         return [str(sheet.table.file) for sheet in self._sheets]
 
     def near_miss(self) -> str | None:
-        files = list(self._files_in("top")) if self.request.path.is_dir() else []
+        if not self.request.path.is_dir():
+            return None
+        if workbook := next(walk(self.request.path, WORKBOOK_SUFFIXES, depth=1), None):
+            return f"If {workbook} has the labels, save them as 'CSV UTF-8'"
+        files = list(self._files_in("top"))
         return self._opener.why_not(files[0]) if len(files) == 1 else None
 
     def read(self, found: list[str]) -> ImageListing:
@@ -70,19 +80,51 @@ class CsvReader(Reader):
         """The tables of labels. Those with usual headings come first, and then the outermost."""
         path, options = self.request.path, self.request.options
         if not path.is_dir():
-            is_sheet = path.name.lower().endswith(_SUFFIXES) or options.format == self.name
-            return [self._opener.require(path)] if is_sheet else []
-        sheets_in = cache(lambda place: list(self._sheets_in(place)))
-        for is_usual, place in product((True, False), _PLACES):
-            sheets = [sheet for sheet in sheets_in(place) if sheet.is_usual == is_usual]
+            if path.name.lower().endswith(_SUFFIXES) or options.format == self.name:
+                return [self._opener.require(path)]
+            sheet = self._opener.open(path) if path.suffix.lower() in OTHER_SUFFIXES else None
+            return [sheet] if sheet else []
+        sheets_in = cache(lambda place, suffixes: list(self._sheets_in(place, suffixes)))
+        for suffixes, is_usual, place in product(
+            (_SUFFIXES, OTHER_SUFFIXES), (True, False), _PLACES
+        ):
+            sheets = [sheet for sheet in sheets_in(place, suffixes) if sheet.is_usual == is_usual]
             has_training = any(sheet.split in (None, "train") for sheet in sheets)
             if has_training and not self._folders_have_labels(sheets, place):
                 return sheets
         files = list(self._files_in("top"))
         is_meant = options.format == self.name or options.label_column or options.image_column
-        if len(files) == 1 and (is_meant or (sheets_in("top") and not self._classes)):
+        if len(files) == 1 and (is_meant or (sheets_in("top", _SUFFIXES) and not self._classes)):
             return [self._opener.require(files[0])]
+        if self._may_be_folders():
+            tables = [*sheets_in("top", _SUFFIXES), *sheets_in("top", OTHER_SUFFIXES)]
+            self._refuse_unread({sheet.table.file for sheet in tables})
         return []
+
+    def _refuse_unread(self, tables: set[Path]) -> None:
+        """Raise `UserError` if a file at the top, other than `tables`, seems to have the labels."""
+        suffixes = (*_SUFFIXES, *OTHER_SUFFIXES, *WORKBOOK_SUFFIXES, ".xml")
+        classes = sorted(set(self._classes.values()))
+        for file in sorted(set(self._files_in("top", suffixes)) - tables):
+            if classes and may_overrule(file, self.request.tree, classes):
+                raise UserError(
+                    f"{self._why_unread(file)}. If the folders ({shown(classes, 3)}) are the "
+                    "classes, add data.format=folders"
+                )
+            if not classes and file.suffix.lower() in SHEET_SUFFIXES:
+                names = {row.cells[0] for row in islice(read_rows(file), TITLE_ROWS)}
+                refuse_file_for_each_band(file, self.request.tree, names)
+
+    def _why_unread(self, file: Path) -> str:
+        try:
+            if file.suffix.lower() in (*_SUFFIXES, *OTHER_SUFFIXES):
+                self._opener.open(file)
+        except UserError as error:
+            return str(error)
+        return (
+            f"{file} seems to have the labels, but tunekit cannot read it as a table. Save them as "
+            "'CSV UTF-8', with a column of images and a column of labels"
+        )
 
     @cached_property
     def _opener(self) -> SheetOpener:
@@ -93,22 +135,25 @@ class CsvReader(Reader):
         """The name of each folder that may be a class, by its path."""
         return {str(folder): folder.name for folder in class_folders(self.request.path)}
 
-    def _files_in(self, place: str) -> Iterator[Path]:
+    def _files_in(self, place: str, suffixes: tuple[str, ...] = _SUFFIXES) -> Iterator[Path]:
         root = self.request.path
         splits = [inner for inner in subfolders(root) if split_called(inner.name)]
         if place != "below":
             for folder in [root] if place == "top" else splits:
-                yield from map(Path, walk(folder, _SUFFIXES, depth=0))
+                files = list(map(Path, walk(folder, suffixes, depth=0)))
+                is_crowded = suffixes != _SUFFIXES and len(files) > _MOST_IN_A_FOLDER
+                yield from filter(is_called_labels, files) if is_crowded else files
             return
-        files = list(map(Path, walk(root, _SUFFIXES, depth=1 if self._classes else 3)))
+        files = list(map(Path, walk(root, suffixes, depth=1 if self._classes else 3)))
         counts = Counter(file.parent for file in files)
         for file in files:
             is_new = file.parent not in (root, *splits) and counts[file.parent] <= _MOST_IN_A_FOLDER
-            if is_new and not _PREDICTIONS.search(str(file.relative_to(root))):
+            is_likely = suffixes == _SUFFIXES or is_called_labels(file)
+            if is_new and is_likely and not _PREDICTIONS.search(str(file.relative_to(root))):
                 yield file
 
-    def _sheets_in(self, place: str) -> Iterator[Sheet]:
-        for file in self._files_in(place):
+    def _sheets_in(self, place: str, suffixes: tuple[str, ...]) -> Iterator[Sheet]:
+        for file in self._files_in(place, suffixes):
             try:
                 if (sheet := self._opener.open(file)) and not sheet.is_to_predict():
                     yield sheet

@@ -17,6 +17,7 @@ from tunekit.data.formats.tables import (
 )
 
 _FEW_UNFLAGGED = 0.1
+_FEWEST_PLACEHOLDERS = 5
 _RATER_HEADINGS = ("annotator", "annotatorid", "worker", "workerid", "rater", "raterid", "labeler")
 
 
@@ -101,7 +102,21 @@ def read_examples(
         notes += _settle_one_hot(cells, options.labels == "classes")
     labels, more = read_labels(cells, images, first.heading, options.labels)
     found = {rows[n][0]: rows[n][1]._replace(label=label) for n, label in labels.items()}
+    if options.labels != "classes":
+        more += _drop_placeholders(found)
     return found, notes + more
+
+
+def _drop_placeholders(examples: dict[int, Example]) -> list[str]:
+    """Take the labels off a test split that has only one, as a competition's form does."""
+    tested = {row: each for row, each in examples.items() if each.split == "test"}
+    labels = {example.label for example in tested.values()}
+    if not _FEWEST_PLACEHOLDERS <= len(tested) < len(examples) or len(labels) > 1 or "" in labels:
+        return []
+    examples |= {row: example._replace(label="") for row, example in tested.items()}
+    note = f"All {len(tested):,} test images have the same label, which is taken for a placeholder"
+    is_class = isinstance(labels.pop(), str)
+    return [f"{note}. If it is their class, add data.labels=classes" if is_class else note]
 
 
 def _settle_one_hot(cells: list[Cell], are_classes: bool) -> list[str]:
@@ -125,7 +140,7 @@ def _null_if_unlabelled(example: Example) -> tuple[Cell, ...]:
 def _unlabelled_examples(part: Part) -> Iterator[Example]:
     columns, table = part.columns, part.columns.table
     blank = [None] * len(part.names)
-    splits = blank if columns.split is None else table.splits(columns.split)
+    splits = columns.splits(len(blank))
     groups = blank if columns.group is None else table.texts(columns.group)
     for name, split, group in zip(part.names, splits, groups, strict=True):
         yield Example(name, "", split or part.split, group or None)

@@ -2,16 +2,25 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import noted, printable, some, split_called, split_within, subfolders, walk
+from tunekit.data.files import (
+    noted,
+    printable,
+    shown,
+    some,
+    split_called,
+    split_within,
+    subfolders,
+    walk,
+)
 from tunekit.data.formats.classes.examples import Example, to_table
 from tunekit.data.formats.classes.labels import UNLABELLED, merged_spellings
 from tunekit.data.formats.listing import ImageListing
@@ -23,6 +32,15 @@ from tunekit.errors import UserError
 
 _STORAGE = re.compile(
     r"(?i)((?:.*[-_ .])?(?:part|batch|chunk|shard|fold|folder|subset|tile|images|imgs))[-_ .]?(\d+)"
+)
+_CAMERA_FOLDER = re.compile(
+    r"[1-9]\d\d(APPLE|CLOUD|CANON|MSDCF|NIKON|OLYMP|GOPRO|MEDIA|ANDRO|_\w{4})"
+)
+_ORIGIN = re.compile(
+    r"(?i)(patient|subject|person|session|day|cam|camera|video|clip|seq|scene|site|run)[-_ .]?\d+"
+)
+_DOCUMENT = re.compile(
+    r"(?i)(readme|licen[cs]e|citation).*|.*\.(md|pdf|html|docx?|py|ipynb|ini|db)"
 )
 _DATE = re.compile(r"20\d\d(\d\d)*")
 _IMAGES = re.compile(
@@ -38,6 +56,9 @@ _MASKS = re.compile(
     r"trimaps)"
 )
 _MASK_OF = re.compile(r"(?i)(.+)[-_ .](mask|seg|segmentation|gt)([-_]?\d+)?\.\w+")
+_MOST_WRAPPERS = 5
+_PROBED = 5
+_INNER = "add data.class_level=inner"
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,8 @@ class _Layout:
     passed_over: list[str]
     has_loose_splits: bool = False
     """Whether the split folders hold images, and no class folders."""
+    copies: tuple[str, ...] = ()
+    """The folders among the classes that hold the class folders once more."""
 
     @cached_property
     def filled(self) -> list[Path]:
@@ -90,6 +113,8 @@ class ClassFoldersReader(Reader):
             return f"It has split folders, but no class folders inside them. {remedy}"
         if not _only_store(self._layout.filled):
             return None
+        if shared := _shared_subfolders(self._layout):
+            remedy = f"To take the folders inside them ({shown(shared, 3)}) as classes, {_INNER}"
         names = some(sorted({printable(folder.name) for folder in self._layout.filled}))
         return (
             f"Its folders ({names}) seem only to store files. {remedy}. "
@@ -100,6 +125,8 @@ class ClassFoldersReader(Reader):
         root, options = self.request.path, self.request.options
         if options.image_column or options.label_column:
             raise UserError(f"{root} holds class folders, and no table with the named columns")
+        if options.class_level == "auto" and options.group != "folder":
+            _refuse_two_levels(root, self._layout)
         images = {folder: list(walk(folder, IMAGE_SUFFIXES)) for folder in self._folders}
         notes = self._passed_over([str(folder) for folder, own in images.items() if not own])
         if options.labels != "classes":
@@ -123,7 +150,8 @@ class ClassFoldersReader(Reader):
 
     @cached_property
     def _layout(self) -> _Layout:
-        return _find_layout(self.request.path)
+        layout = _find_layout(self.request.path)
+        return _inner_layout(layout) if self.request.options.class_level == "inner" else layout
 
     @cached_property
     def _folders(self) -> dict[Path, str | None]:
@@ -177,7 +205,8 @@ class ClassFoldersReader(Reader):
         return noted(list(map(self._name_of, masks)), what)
 
     def _examples(self, images: dict[Path, list[str]], labels: dict[str, str]) -> Iterator[Example]:
-        group_of = _grouping(self.request.options.group)
+        options = self.request.options
+        group_of = _grouping(options.group, options.class_level == "inner")
         yield from (Example(self._name_of(file), "") for file in self._loose_images)
         for folder, split in self._folders.items():
             label = labels[folder.name] if folder in self._layout.classes else ""
@@ -194,6 +223,7 @@ class ClassFoldersReader(Reader):
         read = {*self._loose_images, *map(str, self._lists)}
         classless = [path for path in self._layout.passed_over + unwanted if path not in read]
         reasons = {"they are in no class": classless, "they hold no image in a known format": empty}
+        reasons["they hold the class folders once more"] = list(self._layout.copies)
         return [
             f"Passed over, as {reason}: {some(list(map(self._name_of, paths)))}"
             for reason, paths in reasons.items()
@@ -209,10 +239,69 @@ def class_folders(root: Path) -> list[Path]:
     return filled if are_classes and not _only_store(filled) else []
 
 
+def without_wrappers(root: Path) -> Path:
+    """Return the folder of the classes or splits, if `root` holds only that and documents."""
+    folder = root
+    for _ in range(_MOST_WRAPPERS):
+        inner = subfolders(folder)
+        if len(inner) != 1 or split_called(inner[0].name) or inner[0].name.lower() in UNLABELLED:
+            break
+        if not all(_DOCUMENT.fullmatch(Path(file).name) for file in walk(folder, ("",), depth=0)):
+            break
+        [folder] = inner
+    names = [each.name for each in subfolders(folder)]
+    is_one_class = len(names) < 2 and not any(map(split_called, names))
+    return root if is_one_class else folder
+
+
+def _inner_layout(outer: _Layout) -> _Layout:
+    """Return the layout whose classes lie inside the class folders of `outer`, if any do."""
+    classes, unlabelled, passed_over = dict[Path, str | None](), {**outer.unlabelled}, list[str]()
+    for folder, split in outer.classes.items():
+        inner = _find_layout(without_wrappers(folder))
+        classes |= {each: split or own for each, own in inner.classes.items()}
+        unlabelled |= {each: split or own for each, own in inner.unlabelled.items()}
+        passed_over += inner.passed_over if inner.classes else [str(folder)]
+    return _Layout(classes, unlabelled, outer.passed_over + passed_over) if classes else outer
+
+
+def _shared_subfolders(layout: _Layout) -> list[str]:
+    """Return the names that recur inside most class folders, as classes would one level down."""
+    inside = defaultdict[str, set[str]](set)
+    for folder in filter(subfolders, layout.classes):
+        names = (each.name for each in _find_layout(without_wrappers(folder)).filled)
+        inside[folder.name].update(filter(_may_be_class, names))
+    counts = Counter(chain(*inside.values()))
+    shared = sorted(name for name, count in counts.items() if count > 1)
+    holders = sum(not names.isdisjoint(shared) for names in inside.values())
+    are_most = 2 * sum(counts[name] for name in shared) > counts.total()
+    is_usual = 2 * holders > len({folder.name for folder in layout.filled})
+    return shared if len(shared) > 1 and are_most and is_usual else []
+
+
+def _may_be_class(name: str) -> bool:
+    stores = (pattern.fullmatch(name) for pattern in (_STORAGE, _ORIGIN, _IMAGES))
+    return not split_called(name) and not any(stores)
+
+
+def _refuse_two_levels(root: Path, layout: _Layout) -> None:
+    if shared := _shared_subfolders(layout):
+        outer = shown(sorted({folder.name for folder in layout.filled}), 3)
+        raise UserError(
+            f"the folders in {root} have subfolders of the same names, so it is not clear which "
+            "are the classes."
+            f"\n  For {outer}, add data.class_level=outer"
+            f"\n  For {shown(shared, 3)}, {_INNER}. If the outer folders are patients or the like, "
+            "data.group=folder keeps each in one split"
+            "\nIf the outer folders are versions of the same images, give one as the data, such as "
+            f"{layout.filled[0]}"
+        )
+
+
 def _only_store(folders: list[Path]) -> bool:
     """Whether these are numbered parts of the data, or its images beside any masks."""
     names = {folder.name for folder in folders}
-    if _are_numbered_parts(names):
+    if _are_numbered_parts(names) or (names and all(map(_CAMERA_FOLDER.fullmatch, names))):
         return True
     holders = [folder for folder in folders if _IMAGES.fullmatch(folder.name)]
     if len(names) == 1:  # Class folders may lie inside, which a later error points out.
@@ -259,10 +348,12 @@ def _listed_in(folder: Path, classes: Collection[str]) -> _Listed | None:
     return None
 
 
-def _grouping(group: str | None) -> Callable[[str, int], str | None] | None:
+def _grouping(group: str | None, is_inner: bool) -> Callable[[str, int], str | None] | None:
     """Return a function from an image's name, and the depth of its class folder, to its group."""
     if group is None:
         return None
+    if group == "folder" and is_inner:
+        return lambda name, depth: "/".join(Path(name).parts[: depth - 1]) or None
     if group == "folder":
         return lambda name, depth: next(iter(Path(name).parts[depth:-1]), None)
     find = group_finder(group)
@@ -279,6 +370,8 @@ def _find_layout(root: Path) -> _Layout:
         part: [f for f in subfolders(_unwrapped(part)) if part != root or f not in parts]
         for part in parts
     }
+    copies = [copy for folders in inside.values() for copy in _nested_copies(folders)]
+    inside = {part: [f for f in own if f not in copies] for part, own in inside.items()}
     trained = {f.name for part in parts if parts[part] in ("train", None) for f in inside[part]}
     passed_over = [str(f) for f in folders if f not in parts and root not in parts]
     classes: dict[Path, str | None] = {}
@@ -293,7 +386,14 @@ def _find_layout(root: Path) -> _Layout:
         for folder in inside[part]:
             (unlabelled if folder.name.lower() in UNLABELLED else classes)[folder] = split
     unlabelled |= {f: None for f in folders if f.name.lower() in UNLABELLED}
-    return _Layout(classes, unlabelled, [p for p in passed_over if Path(p) not in unlabelled])
+    passed_over = [path for path in passed_over if Path(path) not in unlabelled]
+    return _Layout(classes, unlabelled, passed_over, copies=tuple(map(str, copies)))
+
+
+def _nested_copies(folders: list[Path]) -> list[Path]:
+    """Return those of `folders` that hold the others again, as many of Kaggle's archives do."""
+    names = [folder.name for folder in folders[:_PROBED] if not (folder / folder.name).is_dir()]
+    return [folder for folder in folders if sum((folder / name).is_dir() for name in names) > 1]
 
 
 def _split_folders(folders: list[Path]) -> dict[Path, str | None] | None:

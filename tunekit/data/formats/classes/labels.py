@@ -1,9 +1,11 @@
 """Tell what a column of labels holds: a class for each image, several tags, or a measurement."""
 
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -54,6 +56,8 @@ def as_cell(value: Any) -> Cell:
     """Return a value of JSON or Parquet as a cell."""
     if value is None or value != value:
         return None
+    if isinstance(value, dict) and list(value) == ["choices"]:  # Label Studio writes these.
+        return as_cell(value["choices"])
     if isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):
         return _tags([printable(item) for item in value if item is not None])
     return printable(value)
@@ -147,6 +151,9 @@ def _interpreted(
         notes.append(f"'{marker}' is taken to mean no label. If it is a class, {_AS_WRITTEN}")
         changes[marker] = ""
         del texts[marker]
+    if choices := _choices(texts):
+        changes |= {text: (text,) for text in texts} | choices
+        texts = {}
     if record := next((text for text in texts if re.match(r"\[?\{.*:", text[:200])), None):
         raise UserError(
             f"the column '{heading}' holds records, such as {record[:60]}, and not names of "
@@ -174,6 +181,18 @@ def _markers(texts: Collection[str]) -> list[str]:
     return words if has_symbols or len(others) < 2 else words + signs
 
 
+def _choices(texts: Collection[str]) -> dict[Label, Label]:
+    """Return the tags in the cells where Label Studio has put several choices, as JSON."""
+    found: dict[Label, Label] = {}
+    for text in texts:
+        with suppress(RecursionError, ValueError):
+            if text.startswith('{"choices"') and isinstance(
+                tags := as_cell(json.loads(text)), tuple
+            ):
+                found[text] = tags
+    return found
+
+
 def _in_brackets(texts: Collection[str]) -> dict[Label, Label]:
     """Return the items of each text, if all are lists as Python, NumPy or JSON write them."""
     if not all(text[0] + text[-1] in ("[]", "()", "{}") for text in texts):
@@ -192,7 +211,8 @@ def _parted(
     texts: Collection[str], heading: str, are_tags: bool, notes: list[str]
 ) -> dict[Label, Label]:
     """Return the tags in each text, or nothing if the texts are the names of classes."""
-    separator = next((sign for sign in "|;, " if any(sign in text for text in texts)), None)
+    signs = ["|", ";", ",", *(sign for sign in "+&/" if _joins_tags(sign, texts, are_tags)), " "]
+    separator = next((sign for sign in signs if any(sign in text for text in texts)), None)
     if separator is None:
         return {}
     lists = [_tags(text.split(separator)) for text in texts]
@@ -202,6 +222,8 @@ def _parted(
     is_called_so = "tags" in heading_words(heading)
     if all(tag.isdecimal() for tag in chain(*lists)):
         are_tags = is_called_so or not all(map(_ROUND_NUMBER.fullmatch, texts))
+    elif separator in "+&/":
+        are_tags = True
     elif separator == " " and not is_called_so:
         are_tags = _words_are_tags(lists)
     elif separator == " " or (separator == "," and any(", " in text for text in texts)):
@@ -220,12 +242,23 @@ def _words_are_tags(lists: list[tuple[str, ...]]) -> bool:
 
     Tags also stand alone, or many of them come in any company and at any place.
     """
+    words = len(set(chain(*lists)))
+    return _parts_stand_alone(lists) or words <= min(len(lists), 3 * len(_moving(lists)))
+
+
+def _joins_tags(sign: str, texts: Collection[str], are_tags: bool) -> bool:
+    """Whether `sign` joins tags, as in `cat+dog`, unlike that in `A+`, `3+4` or `T-shirt/top`."""
+    lists = [_tags(text.split(sign)) for text in texts]
+    joined = [part for each in lists if len(each) > 1 for part in each]
+    if are_tags and sign == "+":
+        return bool(joined)
+    return not all(map(str.isdecimal, joined)) and _parts_stand_alone(lists)
+
+
+def _parts_stand_alone(lists: list[tuple[str, ...]]) -> bool:
     alone = {each[0] for each in lists if len(each) == 1}
     longer = [each for each in lists if len(each) > 1]
-    if 2 * sum(len(alone.intersection(each)) > 1 for each in longer) > len(longer):
-        return True
-    words = len(set(chain(*lists)))
-    return words <= min(len(lists), 3 * len(_moving(lists)))
+    return 2 * sum(len(alone.intersection(each)) > 1 for each in longer) > len(longer)
 
 
 def _phrases_are_tags(lists: list[tuple[str, ...]]) -> bool:

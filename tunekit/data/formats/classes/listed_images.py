@@ -8,8 +8,9 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+from tunekit.data.archives import ARCHIVE_SUFFIXES
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import split_within, subfolders
+from tunekit.data.files import shown, split_within, subfolders, walk
 from tunekit.data.formats.reader import ReadRequest
 from tunekit.data.formats.tree import folder_of, stem_of
 from tunekit.errors import UserError
@@ -37,9 +38,11 @@ def find_images(
     written = list(map("{}/{}".format, folders, names)) if folders else names
     found = tree.find_each(written, file.relative_to(tree.root).as_posix(), IMAGE_SUFFIXES)
     if names and not any(found.values()):
+        archives = [Path(each).name for each in walk(tree.root, ARCHIVE_SUFFIXES, depth=1)]
         raise UserError(
             f"the images of {file} are not there: '{names[0]}' was looked for in {tree.root}, "
             "and in all folders inside it"
+            + (f". If they are in {shown(archives, 3)}, unpack that there" if archives else "")
         )
     return [tree.path(found[name] or name) for name in written]
 

@@ -45,7 +45,8 @@ class _Shard:
     @cached_property
     def columns(self) -> Columns:
         schema, options = self.schema, self.request.options
-        table = Table(self.file, schema.names, cache(self._cells), self._place)
+        bulky = [n for n, t in enumerate(schema.types) if _is_embedded(t) or pa.types.is_nested(t)]
+        table = Table(self.file, schema.names, cache(self._cells), self._place, bulky=bulky)
         embedded = [n for n, kind in enumerate(schema.types) if _is_embedded(kind)]
         columns = Columns.find(table, options, embedded[0] if len(embedded) == 1 else None)
         image = schema.field(columns.image)

@@ -1,33 +1,40 @@
-"""Open a CSV or JSON Lines file as a table, and find the column that names its images."""
+"""Open a file as a table, and find the column that names its images."""
 
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import comparable, printable, read_text, split_within
+from tunekit.data.files import comparable, printable, read_start, split_within
 from tunekit.data.formats.classes.columns import Columns, has_usual_columns
 from tunekit.data.formats.classes.examples import Part
-from tunekit.data.formats.classes.labels import as_cell
 from tunekit.data.formats.classes.listed_images import find_images, is_image_name, usual_place
+from tunekit.data.formats.classes.records import json_lines_table, json_table, text_table
+from tunekit.data.formats.classes.unread import is_called_labels
 from tunekit.data.formats.reader import ReadRequest
-from tunekit.data.formats.tables import (
-    IMAGE_HEADINGS,
-    Cell,
-    Table,
-    position,
-)
+from tunekit.data.formats.tables import IMAGE_HEADINGS, Table, position
 from tunekit.data.formats.tree import folder_of, stem_of
-from tunekit.data.sheets import TITLE_ROWS, Row, heading_words, read_rows, read_sheet, whole
+from tunekit.data.sheets import (
+    SHEET_SUFFIXES,
+    TITLE_ROWS,
+    Row,
+    heading_words,
+    read_rows,
+    read_sheet,
+    whole,
+)
 from tunekit.errors import UserError
 
 JSON_LINES = (".jsonl", ".ndjson")
+OTHER_SUFFIXES = (".json", ".txt")
+"""Most such files are no tables."""
 
 _SAMPLED_ROWS = 200
-_MOST_KEYS = 1000
+_SNIFFED_BYTES = 4096
+_IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
 _NAMES_IMAGES = re.compile(r"(image|img|file|photo|pic|picture|frame)?(id|name|path|file)?s?")
 
 
@@ -61,7 +68,10 @@ class Sheet:
     @cached_property
     def names(self) -> list[str]:
         """The name of each row's image."""
-        return list(map(_as_name, self.table.texts(self.image)))
+        names = list(map(_as_name, self.table.texts(self.image)))
+        shortest = min(filter(str.isdecimal, names), key=len, default=None)
+        may_lack_zeros = shortest is not None and not usual_place(self.table.file, [shortest])
+        return list(map(self.request.tree.with_zeros, names)) if may_lack_zeros else names
 
     @cached_property
     def files(self) -> list[str]:
@@ -79,7 +89,7 @@ class Sheet:
 
     def is_plain(self) -> bool:
         """Whether this is a CSV with usual headings, whose paths lead straight to the images."""
-        is_csv = self.table.file.suffix.lower() not in JSON_LINES
+        is_csv = self.table.file.suffix.lower() in SHEET_SUFFIXES
         return self.is_usual and is_csv and usual_place(self.table.file, self.names) is not None
 
     def is_to_predict(self) -> bool:
@@ -102,7 +112,7 @@ class Sheet:
         """Return the table as a part of a data set. Raises `UserError` for a row that is torn."""
         table, label = self.table, self.columns.label
         table.require_images(self.image)
-        is_csv = table.file.suffix.lower() not in JSON_LINES
+        is_csv = table.file.suffix.lower() not in (*JSON_LINES, ".json")
         may_be_labels = self.columns.candidates() if label is None else [label]
         for column in [self.image, *may_be_labels] if is_csv else []:
             for row, text in enumerate(table.texts(column)):
@@ -120,9 +130,24 @@ class SheetOpener:
 
     def open(self, file: Path) -> Sheet | None:
         """Return the table in `file`, or None if it does not list images."""
-        if file.suffix.lower() in JSON_LINES:
-            table = _json_table(file)
-            return self._sheet(table, has_usual_columns(table.header, self._request.options))
+        suffix, options = file.suffix.lower(), self._request.options
+        is_meant = (
+            suffix not in OTHER_SUFFIXES or file == self._request.path or is_called_labels(file)
+        )
+        if not is_meant and not _IMAGE_SUFFIX.search(read_start(file, _SNIFFED_BYTES)):
+            return None
+        heading = "label" if is_meant else "column 2"
+        if suffix in JSON_LINES:
+            table: Table | None = json_lines_table(file)
+        elif suffix == ".json":
+            table = json_table(file, heading)
+        elif (sheet := self._open_csv(file, heading)) or suffix != ".txt":
+            return sheet
+        else:
+            table = text_table(file, heading)
+        return self._sheet(table, has_usual_columns(table.header, options)) if table else None
+
+    def _open_csv(self, file: Path, heading: str) -> Sheet | None:
         options = self._request.options
         if rows := read_sheet(file, lambda cells: has_usual_columns(cells, options)):
             return self._sheet(Table.of_rows(file, rows), is_usual=True)
@@ -137,9 +162,10 @@ class SheetOpener:
             return self._sheet(Table.of_rows(file, rows), is_usual=False)
         cells = start[first].cells
         is_pair = len(cells) == 2 and is_image_name(cells[0])
-        header = ["path", "label"] if is_pair else [f"column {n + 1}" for n in range(len(cells))]
+        header = ["path", heading] if is_pair else [f"column {n + 1}" for n in range(len(cells))]
         rows = [Row(0, header), *islice(read_rows(file), first, None)]
-        return self._sheet(Table.of_rows(file, rows), is_pair) if len(cells) > 1 else None
+        is_usual = is_pair and heading == "label"
+        return self._sheet(Table.of_rows(file, rows), is_usual) if len(cells) > 1 else None
 
     def require(self, file: Path) -> Sheet:
         """Return the table in `file`. Raises `UserError` if it does not list images."""
@@ -150,7 +176,7 @@ class SheetOpener:
     def why_not(self, file: Path) -> str:
         """Return why a file is not a list of images."""
         if file.suffix.lower() in JSON_LINES:
-            header = _json_table(file).header
+            header = json_lines_table(file).header
         else:
             start = islice(read_rows(file), TITLE_ROWS)
             header = next((row.cells for row in start if len(row.cells) > 1), [])
@@ -166,7 +192,7 @@ class SheetOpener:
         return {comparable(stem_of(name)) for name in self._request.tree.ending(*IMAGE_SUFFIXES)}
 
     def _is_there(self, cell: str) -> bool:
-        return comparable(stem_of(_as_name(cell))) in self._stems
+        return comparable(stem_of(self._request.tree.with_zeros(_as_name(cell)))) in self._stems
 
     def _has_image(self, row: Row) -> bool:
         return any(map(is_image_name, row.cells)) or any(map(self._is_there, row.cells))
@@ -202,28 +228,11 @@ class SheetOpener:
 
 def _as_name(cell: str) -> str:
     """Return a cell as a path. A column of numbers may have gained `.0` in a spreadsheet."""
+    if cell.startswith(("/data/upload/", "/data/local-files/?")):  # These are Label Studio's URLs.
+        url = urlsplit(cell)
+        cell = parse_qs(url.query).get("d", [unquote(url.path)])[0]
     return cell.replace("\\", "/").removesuffix(".0" if cell[:-2].isdecimal() else "")
 
 
 def _may_name_images(heading: str) -> bool:
     return any(map(_NAMES_IMAGES.fullmatch, heading_words(heading)))
-
-
-def _json_table(file: Path) -> Table:
-    records: dict[int, dict[str, Cell]] = {}
-    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(file)), 1):
-        try:
-            if line.strip():
-                records[number] = {key: as_cell(value) for key, value in json.loads(line).items()}
-        except (AttributeError, RecursionError, ValueError):
-            raise UserError(f"{file}:{number}: each line should be one JSON object") from None
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    if len(keys) > _MOST_KEYS:
-        raise UserError(f"{file} has {len(keys):,} different keys, and the limit is {_MOST_KEYS:,}")
-    lines = list(records)
-    return Table(
-        file,
-        list(map(printable, keys)),
-        lambda column: [record.get(keys[column]) for record in records.values()],
-        lambda row: f"{file}:{lines[row]}",
-    )
