@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -29,8 +29,6 @@ from tunekit.plurals import counted
 from tunekit.shielding import shielded
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _OBJECT_STORE_BYTES = 100 * 2**20
 """Only small records pass through Ray's object store."""
@@ -163,10 +161,9 @@ def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
             )
 
 
-def on_the_head(function: Callable[..., T]) -> Callable[..., T]:
-    """Return a function that calls `function` on the head, which the driver need not be on."""
-    task = ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(function)
-    return lambda *arguments: ray.get(task.remote(*arguments))
+def on_the_head(target: Callable[..., Any]) -> Any:
+    """Return a function as a task, or a class as an actor, that runs on the head."""
+    return ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(target)
 
 
 def autoscaling_config() -> dict[str, Any]:
@@ -176,7 +173,7 @@ def autoscaling_config() -> dict[str, Any]:
     the RayCluster on Kubernetes. With a file, `log` is the path of its log on the head.
     """
     try:
-        return on_the_head(_read_autoscaling_config)()
+        return ray.get(on_the_head(_read_autoscaling_config).remote())
     except RayTaskError as error:
         if not isinstance(error.cause, UserError):
             raise

@@ -4,14 +4,17 @@ By itself, Ray's autoscaler would ask for the same type for ever, and say why on
 """
 
 import logging
+import os
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
@@ -34,20 +37,21 @@ def watching_launches(
     autoscaling: Mapping[str, Any], slots: Slots, abort: Callable[[Exception], None]
 ) -> Iterator[None]:
     """Follow the autoscaler's log during the block, and call `abort` if no node can be had."""
-    read = cluster.on_the_head(_read_lines)
-    _, start = read(autoscaling["log"], None)
+    # A task for each read would start a process each time, since a head without CPUs keeps none.
+    log = cluster.on_the_head(_LogTail).remote(autoscaling["log"])
+    ray.get(log.read.remote())  # Earlier failures are not this run's.
     ended = threading.Event()
 
-    def watch(offset: int) -> None:
+    def watch() -> None:
         with suppress(RayError), closing(LaunchWatcher(autoscaling, slots)) as watcher:
             while not ended.wait(_POLL_SECONDS):
                 with suppress(RayError):  # The head is busy, or the search will notice its loss.
-                    text, offset = read(autoscaling["log"], offset)
+                    text = ray.get(log.read.remote())
                     if error := watcher.update(compat.failed_launches(text)):
                         abort(error)
                         return
 
-    thread = threading.Thread(target=watch, args=[start], daemon=True)
+    thread = threading.Thread(target=watch, daemon=True)
     thread.start()
     try:
         yield
@@ -56,18 +60,24 @@ def watching_launches(
         thread.join(_POLL_SECONDS)
 
 
-def _read_lines(file: Path, offset: int | None) -> tuple[str, int]:
-    """Return the whole lines from `offset` on, and where they end. None is the file's end."""
-    try:
-        with file.open("rb") as stream:
-            size = stream.seek(0, 2)
-            if offset is None:
-                return "", size
-            start = stream.seek(offset if offset <= size else 0)  # It may have been rotated.
-            lines = b"".join(line for line in stream if line.endswith(b"\n"))
-    except FileNotFoundError:
-        return "", 0
-    return lines.decode(errors="replace"), start + len(lines)
+class _LogTail:
+    """Follows a log from its present end."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._offset = file.stat().st_size if file.exists() else 0
+
+    def read(self) -> str:
+        """Return the whole lines that have been added since the last call."""
+        try:
+            with self._file.open("rb") as stream:
+                is_rotated = stream.seek(0, os.SEEK_END) < self._offset
+                start = stream.seek(0 if is_rotated else self._offset)
+                lines = b"".join(takewhile(lambda line: line.endswith(b"\n"), stream))
+        except FileNotFoundError:
+            return ""
+        self._offset = start + len(lines)
+        return lines.decode(errors="replace")
 
 
 class LaunchWatcher:
