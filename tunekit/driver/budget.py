@@ -80,7 +80,7 @@ class TimeBudget:
 
     def seconds_left(self, trial: Trial) -> float:
         """Return the time until the job that trains `trial` is cancelled."""
-        if trial.in_repair:  # A winner without weights is of no use.
+        if self._total == math.inf or trial.in_repair:  # A winner without weights is of no use.
             return math.inf
         if not self._has_a_model():
             return self._for_a_first_score()
