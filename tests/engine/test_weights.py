@@ -1,16 +1,39 @@
 """A node that cannot download gets the weights from the driver."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support.weights import BACKBONE, REVISION, cache_backbone
 
+from tunekit.contract import Job
+from tunekit.driver.job_setup import create_job_config
+from tunekit.driver.specs import read_spec
+from tunekit.engine.placement import Placement
+from tunekit.engine.ray.file_server import RayFileClient, _FileServer
+from tunekit.engine.sync.exchange import run_anywhere
 from tunekit.engine.sync.weights import Weights
+from tunekit.spec.references import Reference
 
 REPOSITORY = f"models--timm--{BACKBONE}"
+EXPORTER = """
+import json
+from pathlib import Path
+
+class Exporter:
+    def __init__(self, params, context):
+        self.name = params["backbone"]
+
+    def export(self, winner):
+        folder = self.name.removeprefix("local-dir:")
+        config = Path(folder, "config.json").read_text()
+        written = {"model_name": self.name, "folder": folder, "config": config}
+        (winner / "model.json").write_text(json.dumps(written))
+"""
 
 
 class Driver:
@@ -78,6 +101,26 @@ def test_torchvision_finds_a_detector_s_weights_on_the_node(tmp_path, monkeypatc
     assert weights.get_state_dict() == {"bias": 3}
 
 
-def test_a_local_folder_is_found_from_the_working_folder(tmp_path):
-    weights = Weights.named_by(["local-dir:../mine", "local-dir:/models/a"], tmp_path / "project")
-    assert list(weights.folders.values()) == [tmp_path / "mine", Path("/models/a")]
+def test_a_job_reads_a_copy_of_a_local_folder_and_the_winner_names_the_original(
+    host, folder, tmp_path, monkeypatch
+):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/config.json").write_text("the driver's")
+    (tmp_path / "exporter.py").write_text(EXPORTER)
+    name = "local-dir:mine"
+    spec = read_spec({"task": "classification", "space": {"backbone": name}})
+    trainer = Reference(str(tmp_path / "exporter.py"), "Exporter")
+    prepared = SimpleNamespace(
+        trainer=trainer, adapter="python", epochs=1, settings={"data": {}}, stores=()
+    )
+    config = create_job_config(folder, spec, prepared, Placement(1, 1, 0), "search")
+    job = Job(trial=0, params={"backbone": name}, seed=0, start=0, stop=0, kind="deliver")
+    server = _FileServer(folder.path)
+    monkeypatch.setattr(RayFileClient, "_call", lambda _, to, *given: getattr(server, to)(*given))
+    monkeypatch.setattr("tunekit.engine.sync.exchange.is_visible_here", lambda _: False)
+
+    [[delivered]] = run_anywhere(host, job, config, RayFileClient("files", "driver"))
+    assert delivered.error is None
+    written = json.loads((folder.winner / "model.json").read_text())
+    assert (written["model_name"], written["config"]) == (name, "the driver's")
+    assert Path(written["folder"]).is_relative_to(tmp_path / ".cache/shipped")
