@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,8 @@ from tunekit.errors import TunekitError
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2.0
+_JOIN_SECONDS = 30.0
+"""Ray crashes the process if it is shut down while another thread still waits in `ray.get`."""
 _PATIENCE_SECONDS = 300.0
 """How long a run that has had no node yet goes on asking, since capacity comes and goes."""
 _QUOTA = re.compile(r"(?i)VcpuLimitExceeded|InstanceLimitExceeded|SpotInstanceCountExceeded|quota")
@@ -57,7 +58,7 @@ def watching_launches(
         yield
     finally:
         ended.set()
-        thread.join(_POLL_SECONDS)
+        thread.join(_JOIN_SECONDS)
 
 
 class _LogTail:
@@ -73,9 +74,10 @@ class _LogTail:
             with self._file.open("rb") as stream:
                 is_rotated = stream.seek(0, os.SEEK_END) < self._offset
                 start = stream.seek(0 if is_rotated else self._offset)
-                lines = b"".join(takewhile(lambda line: line.endswith(b"\n"), stream))
+                added = stream.read()
         except FileNotFoundError:
             return ""
+        lines = added[: added.rfind(b"\n") + 1]
         self._offset = start + len(lines)
         return lines.decode(errors="replace")
 
