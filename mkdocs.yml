@@ -54,6 +54,7 @@ nav:
       - Check before you search: preparing.md
       - Steer the search: strategy.md
       - Resume, extend and recover: recovery.md
+      - Look after many searches: housekeeping.md
   - Train on your data:
       - Bring your data: data.md
       - Label classes and tags: class-labels.md
