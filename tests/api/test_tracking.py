@@ -26,7 +26,8 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
     assert {"report.html", "narrowed.yaml", "provenance.json"} <= artifacts(client, parent)
     assert f"Trial {result.best.number} beats the" in parent.data.tags["mlflow.note.content"]
     winner = children[result.best.number]
-    assert winner.info.run_name.startswith(f"trial-{result.best.number} x=0.")
+    assert winner.info.run_name.startswith(f"trial-{result.best.number} (winner) x=0.")
+    assert [run for run in children if "winner" in run.info.run_name] == [winner]
     assert {run.data.tags["tunekit.rung"] for run in children} == {"1", "3", "9"}
     assert [run for run in children if "tunekit.winner" in run.data.tags] == [winner]
     assert artifacts(client, winner) == {"checkpoint", "pictures", "output.log"}
@@ -39,6 +40,8 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
         "noise",
         "acc_1",
         "step/loss",
+        "system/cpu_cores",
+        "system/memory_megabytes",
         "confirmed_score",
         "rerun/score/seed_2",
         "rerun/score/seed_3",
@@ -58,7 +61,13 @@ def test_a_store_that_cannot_be_opened_costs_nothing_and_another_catches_up(capl
     result = tunekit.search(spec | {"tracking": {}})
     client, parent, _ = mirrored(result.to_dict())
     assert parent.data.metrics["test_score"] == result.best.test["score"]
-    assert artifacts(client, parent, "winner") == {"winner/x.txt"}
+    model = client.get_logged_model(result.best.model_uri.removeprefix("models:/"))
+    assert [file.path for file in client.list_logged_model_artifacts(model.model_id)] == ["x.txt"]
+    assert model.name == f"test-trial-{result.best.number}" and "x" in model.params
+    scores = {"best_score": result.best.value, "test_score": result.best.test["score"]}
+    assert scores.items() <= {(each.key, each.value) for each in model.metrics}
+    assert "winner" not in artifacts(client, parent)
+    assert len(client.get_metric_history(result.run_id, "test_score")) == 1
     assert Path("new folder/mlruns").is_dir() and not Path("mlruns").exists()
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")

@@ -177,7 +177,7 @@ def test_hostile_text_stays_text():
     assert "<script" not in text and html.unescape(text).count(HOSTILE) >= 4
     charts = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
     assert "=<script>" in "".join("".join(ElementTree.fromstring(c).itertext()) for c in charts)
-    note = search_description(state, state.winner().point, "1", "run", [])
+    note = search_description(state, state.winner().point, {})
     assert not re.search(r"<|\$|\[d|\*c", note) and HOSTILE in html.unescape(note)
 
 

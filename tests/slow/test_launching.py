@@ -75,5 +75,6 @@ def test_a_submitted_search_scales_from_zero_and_back_and_is_in_mlflow(monkeypat
         assert (result["status"], len(result["trials"])) == ("finished", 12), log
         assert "MLflow is behind" not in log, log
         client, parent, _ = mirrored(result)
-        assert "winner" in artifacts(client, parent) and not Path("runs").exists()
+        assert "report.html" in artifacts(client, parent) and not Path("runs").exists()
+        assert client.list_logged_model_artifacts(parent.outputs.model_outputs[0].model_id)
         wait_for(lambda: gpus() == 0, 300)

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 from mlflow import MlflowClient
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "paused": "SCHEDULED"}
+STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED", "paused": "SCHEDULED"}
 
 
 def mirrored(result):

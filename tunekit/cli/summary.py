@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Table
 
 from tunekit.api.result import SearchResult, TradeOff, Winner
+from tunekit.api.ui import mlflow_ui
 from tunekit.cli.terminal import command_line, plain, print_facts, print_json, short_path, stdout
 from tunekit.contract import COMMAND, is_own_code
 from tunekit.data.files import some
@@ -76,7 +77,9 @@ def _facts(result: SearchResult) -> Iterator[tuple[str, str]]:
         yield "Report", short_path(result.report)
     folder = short_path(result.folder)
     yield "Folder", folder
-    if result.tracking_uri:
+    if result.run_id and str(result.tracking_uri).startswith(("http://", "https://")):
+        yield "MLflow", mlflow_ui(result.folder, port=None).url
+    elif result.tracking_uri:
         yield "Next", command_line("ui", folder)
     elif result.status == "finished":
         yield "Next", command_line("show", folder, "--json")

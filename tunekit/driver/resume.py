@@ -27,6 +27,7 @@ READING_VERSION = 2
 _MAY_CHANGE = {
     *(f"search.{key}" for key in ADJUSTABLE),
     *("format", "resources", "runtime", "tracking", "training.cuda_graphs"),
+    "data.class_level",  # The data's fingerprint shows whether that changes the classes.
 }
 _REMEDY = "Add --fresh to move it aside and start again, or give another --out"
 

@@ -25,6 +25,7 @@ from tunekit.engine.host_client import Send
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.job_files import JobFiles
 from tunekit.engine.process import TimeIsUp, end_job, start_job, time_limit, time_limit_paused
+from tunekit.engine.usage import UsageMeter
 from tunekit.ledger.events import (
     EpochFinished,
     JobEnded,
@@ -117,6 +118,7 @@ class _Worker:
         self._config = config
         self._files = files
         self._send = send
+        self._usage = UsageMeter()
         self._trainer = start_job(config, job.trial)
         context = config.context
         self._is_first_rank = context.rank == 0
@@ -237,6 +239,7 @@ class _Worker:
             checkpoint_bytes=result.checkpoint_bytes,
             starts_over=result.starts_over,
             node=self._config.node,
+            usage=self._usage.take(),
             gpu_share=take_peak_share() if self._has_gpu else None,
         )
 

@@ -151,6 +151,8 @@ class EpochFinished(TrialEvent):
     """The values that were logged within the epoch, each with its step."""
     node: str | None = None
     """Ray's id of the node that the epoch ran on."""
+    usage: Metrics = field(default_factory=dict)
+    """The cores and the memory that its processes used, if those were measured."""
     gpu_share: float | None = None
     """The largest share of its GPU's memory that the epoch needed."""
     checkpoint_bytes: int = 0

@@ -97,13 +97,17 @@ def log(
     tags: Mapping[str, Any] | None = None,
 ) -> None:
     """Send metrics, parameters and tags to a run. The client splits large batches itself."""
-    keyed = {valid_key(key): value for key, value in (params or {}).items()}
     client.log_batch(
         run_id,
         list(metrics),
-        [Param(key, str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in keyed.items()],
+        [Param(key, value) for key, value in as_params(params or {}).items()],
         [RunTag(key, str(value)[:MAX_TAG_VAL_LENGTH]) for key, value in (tags or {}).items()],
     )
+
+
+def as_params(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return `values` with keys and texts that MLflow accepts as parameters."""
+    return {valid_key(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in values.items()}
 
 
 def delete_artifacts(client: MlflowClient, run_id: str, folders: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -13,10 +13,12 @@ from tunekit.ledger.events import EpochFinished
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.trial import Trial
 from tunekit.report import formatting, wording
+from tunekit.report.advice import group_failures
 from tunekit.tracking.client import metrics_at
-from tunekit.tracking.stores import VIEW
+from tunekit.tracking.stores import VIEW, Location
 
-_NAMED_PARAMETERS = 3
+_NAMED_PARAMETERS = _LINKED_FAILURES = 3
+_COMPARED = 3, 30
 _DESCRIBED_PARAMETERS = 20
 _MAX_TEXT_LENGTH = 400
 """A description is a tag, and MLflow limits those."""
@@ -24,36 +26,51 @@ _PACKAGES = ("tunekit", "torch", "ray", "optuna", "mlflow")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
-def run_name(trial: Trial, searched: Container[str]) -> str:
+def run_name(trial: Trial, searched: Container[str], is_winner: bool) -> str:
     """Return the name of a trial's run: its number and its first few searched parameters."""
     if trial.number == 0:
-        return "trial-0 (baseline)"
+        return "trial-0 (baseline, winner)" if is_winner else "trial-0 (baseline)"
     named = [item for item in trial.point.items() if item[0] in searched][:_NAMED_PARAMETERS]
     settings = (
         f"{name.rpartition('.')[2]}={formatting.format_value(value)[:24]}" for name, value in named
     )
-    return " ".join([f"trial-{trial.number}", *settings])[:100]
+    mark = ["(winner)"] if is_winner else []
+    return " ".join([f"trial-{trial.number}", *mark, *settings])[:100]
+
+
+def search_links(
+    state: SearchState, location: Location, runs: Mapping[int, str], model_id: str | None
+) -> dict[str, str]:
+    """Return the pages that a reviewer wants, by their titles. `runs` has the trials' run ids."""
+    experiment = f"#/experiments/{location.experiment_id}"
+    best = [runs[trial.number] for trial in state.ranked()[: max(_COMPARED)]]
+    links = {}
+    if state.closed:
+        links["Report"] = f"{experiment}/runs/{location.run_id}/artifacts/report.html?{VIEW}"
+    if best:
+        links["Winner"] = f"{experiment}/runs/{best[0]}?{VIEW}"
+    if model_id:
+        links["Model"] = f"{experiment}/models/{model_id}?{VIEW}"
+    for ids in (best[:count] for count in _COMPARED if len(best) > 1):
+        compared, where = (quote(json.dumps(each)) for each in (ids, [location.experiment_id]))
+        page = f"#/compare-runs?runs={compared}&experiments={where}&{VIEW}"
+        links[f"Compare the best {len(ids)}"] = page
+    for trial, *_ in group_failures(state)[:_LINKED_FAILURES]:
+        if trial.number >= 0:
+            page = f"{experiment}/runs/{runs[trial.number]}/artifacts/output.log?{VIEW}"
+            links[f"Why trial {trial.number} failed"] = page
+    return links
 
 
 def search_description(
-    state: SearchState, searched: Container[str], experiment: str, run: str, best: Sequence[str]
+    state: SearchState, searched: Container[str], links: Mapping[str, str]
 ) -> str:
-    """Return the Markdown that describes the search's parent `run`, with links.
+    """Return the Markdown that describes the search's parent run.
 
-    `best` are the ids of the runs to compare, the winner's first.
+    The links share the first paragraph with the answer, since the UI folds the rest away.
     """
-    lines = [f"**{_escape(wording.headline(state))}**", ""]
-    pages = f"#/experiments/{experiment}/runs"
-    links = []
-    if state.closed:
-        links.append(f"[Report]({pages}/{run}/artifacts/report.html?{VIEW})")
-    if best:
-        links.append(f"[Winner]({pages}/{best[0]}?{VIEW})")
-    if len(best) > 1:
-        runs, experiments = (quote(json.dumps(list(ids))) for ids in (best, [experiment]))
-        page = f"#/compare-runs?runs={runs}&experiments={experiments}&{VIEW}"
-        links.append(f"[Compare the best {len(best)} trials]({page})")
-    lines += [" · ".join(links), ""]
+    linked = " · ".join(f"[{title}]({page})" for title, page in links.items())
+    lines = [f"{linked}  ", f"**{_escape(wording.headline(state))}**", ""]
     lines += [f"- **{heading}**: {_escape(text)}" for heading, text in wording.facts(state)]
     winner = state.winner()
     point = winner.point if winner else {}
@@ -104,6 +121,13 @@ def trial_curves(trial: Trial, start: int) -> Iterator[Metric]:
         time = first.time if first.steps == epoch.steps else epoch.time
         for step, values in epoch.steps:
             yield from metrics_at(values, time, step, "step/")
+        yield from metrics_at(_system_metrics(first), first.time, epoch.epoch, "system/")
+
+
+def _system_metrics(epoch: EpochFinished) -> dict[str, float]:
+    if epoch.gpu_share is None:
+        return epoch.usage
+    return epoch.usage | {"gpu_memory_percentage": 100 * epoch.gpu_share}
 
 
 def rerun_curve(rerun: Trial) -> Iterator[Metric]:

@@ -35,11 +35,13 @@ from tunekit.tracking.description import (
     rerun_curve,
     run_name,
     search_description,
+    search_links,
     trial_curves,
 )
 from tunekit.tracking.models import log_winner
 from tunekit.tracking.own_runs import copy_own_runs
 from tunekit.tracking.stores import Location, model_folder, winner_key
+from tunekit.tracking.table_view import VIEW_TAG, table_view
 
 _SEARCH, _TRIAL, _STATE = "tunekit.search", "tunekit.trial", "tunekit.state"
 _REVISION, _KEPT, _WINNER = "tunekit.revision", "tunekit.kept", "tunekit.winner"
@@ -47,14 +49,14 @@ _NOTE, _PARENT, _ERROR = "mlflow.note.content", "mlflow.parentRunId", "tunekit.e
 _AS_OF = "tunekit.as_of"
 """The time of the latest epoch that a run holds, or else of its trial's beginning."""
 _CAUTION = "tunekit.caution"
-_MAX_COMPARED_RUNS = 30
+_NAME = "mlflow.runName"
 _REFRESH_SECONDS = 10
 _STATUS = {
     "running": "RUNNING",
     "paused": "SCHEDULED",
     "complete": "FINISHED",
     "finished": "FINISHED",
-    "pruned": "KILLED",
+    "pruned": "FINISHED",
     "interrupted": "KILLED",
     "failed": "FAILED",
 }
@@ -98,6 +100,7 @@ class Mirror:
         self._address = address
         self._client = connect(uri)
         spec, search_id = state.opened.spec, state.opened.search_id
+        self._data = data_input(state)
         self._keep = spec["tracking"]["keep"]
         self._searched = searched(space_of(spec))
         name = spec["tracking"]["experiment"] or spec["name"]
@@ -112,7 +115,12 @@ class Mirror:
         """The revision of each rerun that was sent, by its number."""
         self._described_at = self._report_mtime = 0.0
         self._sync_settings()
-        Location(without_secrets(uri), self._experiment, self._parent.run_id).write(folder)
+        self._view = ""
+        self._sync_view()
+        self._location = Location(
+            without_secrets(uri), self._experiment, self._parent.run_id, view=search_id
+        )
+        self._location.write(folder)
 
     def sync(self, last: bool) -> None:
         """Send what MLflow lacks. `last` says that the driver has gone, and files are final."""
@@ -122,11 +130,13 @@ class Mirror:
                 self._sync_trial(trial, child)
         self._sync_reruns()
         if last or monotonic() > self._described_at + _REFRESH_SECONDS:
+            self._sync_view()
             self._sync_description()
         if last:
             self._sync_confirmation()
             self._sync_kept_artifacts()
-            self._sync_outcome()
+            if model_id := self._sync_outcome():
+                self._sync_description(model_id)
 
     def _existing_runs(self, search_id: str) -> dict[str, _MirroredRun]:
         """Return the runs by their trial's number, with "" for the parent, and delete stale ones.
@@ -176,15 +186,23 @@ class Mirror:
         tags |= provenance_tags(self._state) | {"tunekit.folder": self._address}
         log(self._client, parent.run_id, (), params, tags)
         self._client.log_artifact(parent.run_id, str(self._folder.spec))
-        if data := data_input(self._state):
-            self._client.log_inputs(parent.run_id, [data])
+        if self._data:
+            self._client.log_inputs(parent.run_id, [self._data])
         self._set_status(parent, "running", self._state.latest.time)
+
+    def _sync_view(self) -> None:
+        """Save the view of the search's runs. An objective's parameters join it as they appear."""
+        search_id = self._state.opened.search_id
+        view = table_view(self._state, f"tags.`{_SEARCH}` = '{search_id}'")
+        if view != self._view:
+            self._client.set_experiment_tag(self._experiment, VIEW_TAG + search_id, view)
+            self._view = view
 
     def _sync_trial(self, trial: Trial, child: _MirroredRun | None) -> None:
         tags = _trial_tags(trial)
         if child is None:
             place = {_TRIAL: str(trial.number), _PARENT: self._parent.run_id}
-            name = run_name(trial, self._searched)
+            name = run_name(trial, self._searched, is_winner=False)
             child = self._children[trial.number] = self._create(name, trial.started, tags | place)
         output = self._folder.output(trial.number)
         if trial.state != "running" and output.exists() and output.stat().st_size:
@@ -192,6 +210,8 @@ class Mirror:
         # A batch of many parameters is sent in parts, so having some does not mean having all.
         has_all = child.logged_until and not self._state.opened.suggests
         params = {} if has_all else flatten(trial.params)
+        if not child.logged_until and self._data:
+            self._client.log_inputs(child.run_id, [self._data])
         changed = {key: value for key, value in tags.items() if child.tags.get(key) != value}
         log(self._client, child.run_id, self._new_metrics(trial, child), params, changed)
         self._sync_own_runs(trial, child)
@@ -229,7 +249,7 @@ class Mirror:
             self._sync_own_runs(rerun, self._children[rerun.rerun_of])
             self._reruns[rerun.number] = rerun.revision
 
-    def _sync_description(self) -> None:
+    def _sync_description(self, model_id: str | None = None) -> None:
         """Update the parent's description and report."""
         state, parent, report = self._state, self._parent, self._folder.report
         if report.exists() and (written := report.stat().st_mtime) != self._report_mtime:
@@ -237,11 +257,9 @@ class Mirror:
                 if file.exists():
                     self._client.log_artifact(parent.run_id, str(file))
             self._report_mtime = written
-        best = [
-            self._children[trial.number].run_id for trial in state.ranked()[:_MAX_COMPARED_RUNS]
-        ]
-        varied = {*self._searched, *state.suggested.dimensions}
-        note = search_description(state, varied, self._experiment, parent.run_id, best)
+        runs = {number: child.run_id for number, child in self._children.items()}
+        links = search_links(state, self._location, runs, model_id)
+        note = search_description(state, {*self._searched, *state.suggested.dimensions}, links)
         if parent.tags.get(_NOTE) != note:
             log(self._client, parent.run_id, tags={_NOTE: note})
         parent.tags[_NOTE] = note
@@ -269,6 +287,9 @@ class Mirror:
         kept = {t.number: t.best.epoch for t in ranked[: self._keep] if t.best}
         for number, child in self._children.items():
             is_winner = bool(ranked) and number == ranked[0].number
+            if is_winner or _WINNER in child.tags:
+                name = run_name(self._state.trials[number], self._searched, is_winner)
+                self._set_tag(child, _NAME, name)
             self._set_tag(child, _WINNER, "true" if is_winner else None)
             epoch = kept.get(number)
             pictured = ", with pictures" if self._state.trials[number].illustrated == epoch else ""
@@ -285,7 +306,8 @@ class Mirror:
                 self._client.log_artifacts(child.run_id, str(pictures), "pictures")
             self._set_tag(child, _KEPT, holds)
 
-    def _sync_outcome(self) -> None:
+    def _sync_outcome(self) -> str | None:
+        """Close the parent with its scores and files, and return the id of any logged model."""
         state, parent = self._state, self._parent
         winner, delivery = state.winner(), state.delivery()
         baseline = state.trials[0] if state.trials else None
@@ -307,15 +329,18 @@ class Mirror:
         if exported and parent.tags.get(_KEPT) != exported and self._folder.winner.exists():
             delete_artifacts(self._client, parent.run_id, ["winner"])
             files = self._folder.winner
-            is_the_model = not state.opened.is_class and model_folder(files) == files
-            if not is_the_model:  # That is logged below.
+            if model_folder(files) != files:  # Otherwise the logged model holds them all.
                 self._client.log_artifacts(parent.run_id, str(files), "winner")
             self._set_tag(parent, _KEPT, exported)
         for file in (self._folder.table, self._folder.provenance):
             if state.closed and file.exists():
                 self._client.log_artifact(parent.run_id, str(file))
         self._set_status(parent, outcome, state.latest.time)
-        log_winner(self._client, self._folder, state, parent.run_id)
+        if not (winner and delivery):
+            return None
+        scores = [each for each in metrics if not each.key.startswith("baseline_")]
+        trial_run = self._children[delivery.trial].run_id
+        return log_winner(self._client, self._folder, state, parent.run_id, trial_run, scores)
 
     def _set_status(self, run: _MirroredRun, state: str, time: float) -> None:
         if run.status == _STATUS[state] == "RUNNING":

@@ -3,45 +3,74 @@
 Each winner gets a model of its own, so that a version stays what it was when a search is extended.
 """
 
-from pathlib import Path
+import re
+from collections.abc import Sequence
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, LoggedModelStatus
+from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, Metric
 from mlflow.exceptions import MlflowException
 
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.trial import Trial
+from tunekit.spec.space import flatten
+from tunekit.tracking.client import as_params, log
 from tunekit.tracking.stores import ModelLocation, model_folder, winner_key
 
-_NAME, _WINNER = "model", "tunekit.winner"
+_WINNER = "tunekit.winner"
 
 
-def log_winner(client: MlflowClient, folder: SearchFolder, state: SearchState, run_id: str) -> None:
-    """Log the exported winner, and register it if the spec says so. No step is done twice."""
+def log_winner(
+    client: MlflowClient,
+    folder: SearchFolder,
+    state: SearchState,
+    run_id: str,
+    trial_run_id: str,
+    scores: Sequence[Metric],
+) -> str | None:
+    """Log the exported winner, register it if the spec says so, and return the model's id.
+
+    The model is an output of the search's run and of its trial's. No step is done twice.
+    """
     if (delivery := state.delivery()) is None or not any(folder.winner.glob("*")):
-        return
+        return None
     winner = winner_key(delivery)
-    model_id = _log_model(client, model_folder(folder.winner), run_id, winner)
+    model = _find_or_create(client, state, run_id, winner, state.trials[delivery.trial])
+    model_id = model.model_id
+    if model.status != LoggedModelStatus.READY:
+        client.log_model_artifacts(model_id, str(model_folder(folder.winner)))
+        for each in (run_id, trial_run_id):
+            _add_output(client, each, model_id)
+        # A run keeps one of two equal points, and the model gets its own copy.
+        linked = [Metric(m.key, m.value, m.timestamp, m.step, model_id=model_id) for m in scores]
+        log(client, run_id, linked)
+        client.finalize_logged_model(model_id, LoggedModelStatus.READY)
     logged = ModelLocation(run_id, winner, f"models:/{model_id}")
     logged.write(folder)
     if name := state.opened.spec["tracking"].get("register"):
         version = _register(client, name, model_id, logged)
         ModelLocation(run_id, winner, logged.uri, f"models:/{name}/{version}").write(folder)
+    return model_id
 
 
-def _log_model(client: MlflowClient, files: Path, run_id: str, winner: str) -> str:
-    run = client.get_run(run_id)
-    experiment = run.info.experiment_id
+def _find_or_create(
+    client: MlflowClient, state: SearchState, run_id: str, winner: str, trial: Trial
+) -> LoggedModel:
+    experiment = client.get_run(run_id).info.experiment_id
     tags = {_WINNER: f"{run_id}/{winner}"}
-    found = client.search_logged_models([experiment], f"tags.`{_WINNER}` = '{tags[_WINNER]}'")
-    model = found[0] if found else client.create_logged_model(experiment, _NAME, run_id, tags)
-    if model.status != LoggedModelStatus.READY:
-        client.log_model_artifacts(model.model_id, str(files))
-        outputs = run.outputs.model_outputs if run.outputs else []
-        if all(output.model_id != model.model_id for output in outputs):
-            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, len(outputs))])
-        client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-    return model.model_id
+    if found := client.search_logged_models([experiment], f"tags.`{_WINNER}` = '{tags[_WINNER]}'"):
+        return found[0]
+    name = re.sub(r"[^\w-]+", "-", f"{state.opened.spec['name']}-trial-{trial.number}")
+    return client.create_logged_model(
+        experiment, name, run_id, tags, as_params(flatten(trial.params))
+    )
+
+
+def _add_output(client: MlflowClient, run_id: str, model_id: str) -> None:
+    run = client.get_run(run_id)
+    outputs = run.outputs.model_outputs if run.outputs else []
+    if all(output.model_id != model_id for output in outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model_id, len(outputs))])
 
 
 def _register(client: MlflowClient, name: str, model_id: str, logged: ModelLocation) -> str:

@@ -83,11 +83,14 @@ class Location:
     uri: str
     experiment_id: str
     run_id: str
+    view: str | None = None
+    """The key of the saved view of its table of runs."""
 
     @property
     def page(self) -> str:
         """The path of the search's table of runs, relative to the address of the MLflow UI."""
-        return f"/#/experiments/{self.experiment_id}/runs?{VIEW}"
+        saved = f"&viewStateShareKey={self.view}" if self.view else ""
+        return f"/#/experiments/{self.experiment_id}/runs?{VIEW}{saved}"
 
     def write(self, folder: SearchFolder) -> None:
         """Store the location in `folder`."""
