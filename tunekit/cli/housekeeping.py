@@ -56,7 +56,7 @@ def compare(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Compare the scores and spaces of searches, and say whether their data was the same."""
+    """Compare searches. It shows their scores and spaces, and whether their data was the same."""
     comparison = tunekit.compare(*folders)
     if as_json:
         print_json(asdict(comparison))
@@ -74,7 +74,7 @@ def logs(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON.")] = False,
 ) -> None:
-    """Print what trials have written, with their scores after each epoch."""
+    """Print the trials' output and their scores by epoch."""
     for line in tunekit.logs(folder, trial, follow):
         if as_json:
             print_json(asdict(line))

@@ -16,6 +16,7 @@ from tunekit.errors import TunekitError
 
 app = typer.Typer(
     help="Hyperparameter search for PyTorch, on Ray Tune, Optuna and MLflow.",
+    epilog="To try it, run `tunekit search quickstart`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,22 +24,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    search,
-    show,
-    stop,
-    report,
-    ui,
-    init,
-    check,
-    lr_find,
-    train,
-    evaluate,
-    predict,
-    query,
-    list_searches,
-    compare,
-    logs,
-    clean,
+    *(init, check, lr_find, search, train),
+    *(show, logs, stop, report, ui),
+    *(evaluate, predict, query),
+    *(list_searches, compare, clean),
 ):
     name = "list" if command is list_searches else None
     app.command(name, cls=InitCommand if command is init else None)(command)

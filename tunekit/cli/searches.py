@@ -37,7 +37,7 @@ def search(
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search for the best model. The same command again resumes."""
+    """Search for the best model. Run the same command again to resume."""
     from tunekit.cli.progress import run_with_progress
 
     run = partial(
@@ -85,7 +85,7 @@ def train(
     address: Address = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a spec's defaults, or a search's winner again. The same command again resumes."""
+    """Train a spec's defaults, or a search's winner again. Run the same command again to resume."""
     from tunekit.cli.progress import run_with_progress
 
     run = partial(
@@ -124,7 +124,7 @@ def stop(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop a running search cleanly, from any machine that sees its folder."""
+    """Stop a search, or one trial. It works from any machine that sees the folder."""
     from tunekit.cli.summary import print_result
     from tunekit.data.storage import is_uri
 
@@ -147,20 +147,22 @@ def report(
         str | None, typer.Option(metavar="FILE", help="By default report.html in DIR.")
     ] = None,
 ) -> None:
-    """Write the HTML report of a running or finished search, and print where it is."""
+    """Write a search's HTML report. The search may still be running."""
     stdout.print(plain(short_path(tunekit.write_report(folder, out))))
 
 
 def ui(
     folder: Annotated[
         str | None,
-        typer.Argument(metavar="[DIR]", help="A search's folder; by default, this folder's store."),
+        typer.Argument(
+            metavar="[DIR]", help="A search's folder. Without it, you see all searches."
+        ),
     ] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="By default the first free one from 5000.")
     ] = None,
 ) -> None:
-    """Open the MLflow UI on a search's store, for this machine only."""
+    """Open a search's trials in MLflow. Only this machine can reach the server."""
     from tunekit.api.ui import mlflow_ui
 
     found = mlflow_ui(folder, port)

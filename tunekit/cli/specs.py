@@ -63,7 +63,7 @@ def init(
     ] = None,
     preview: Preview = None,
 ) -> None:
-    """Write a commented spec that is fitted to the data, or to a command's --help."""
+    """Write a spec for your data or your script. It reads the data, or the script's --help."""
     from tunekit.api.init import write_spec
     from tunekit.data.inventory import HEADINGS
 
@@ -81,7 +81,7 @@ def check(
     preview: Preview = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a spec, its data and its training, and estimate the search's cost."""
+    """Check a spec before you search. It tries the data and the training, and gives the cost."""
     result = tunekit.check(spec, overrides or [], data=data, preview=preview)
     if as_json:
         print_json(asdict(result))

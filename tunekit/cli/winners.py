@@ -25,7 +25,7 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a search's winner on other labelled data, or on its validation split."""
+    """Score a search's winner on labelled data. Without --data, that is its validation split."""
     from tunekit.report.formatting import format_score, format_scores
 
     found = tunekit.evaluate(folder, overrides or [], data=data, split=split)
@@ -60,14 +60,18 @@ def predict(
     ] = None,
     pictures: Annotated[bool, typer.Option("--pictures", help="Draw the predictions.")] = False,
     uncertainty: Annotated[
-        bool, typer.Option("--uncertainty", help="For classes and masks: by Monte Carlo dropout.")
+        bool, typer.Option("--uncertainty", help="Rate classes or masks by Monte Carlo dropout.")
     ] = False,
-    passes: Annotated[int, typer.Option(metavar="N", help="For --uncertainty.")] = 20,
+    passes: Annotated[
+        int, typer.Option(metavar="N", help="The number of passes for --uncertainty.")
+    ] = 20,
     threshold: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="For boxes, tags and anomalous frames.")
+        float | None,
+        typer.Option(metavar="SCORE", help="The least score for a box, a tag or an anomaly."),
     ] = None,
     fps: Annotated[
-        float | None, typer.Option(metavar="N", help="For video features; by default 30.")
+        float | None,
+        typer.Option(metavar="N", help="The frame rate of video features; by default 30."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -108,7 +112,7 @@ def query(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write what to label next. With the labels filled in, the same command goes on."""
+    """Choose the images to label next. Fill in their labels, and run the same command again."""
     found = tunekit.query(source, overrides or [], data=data, n=n, out=out)
     if as_json:
         print_json(asdict(found))
