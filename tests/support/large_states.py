@@ -17,7 +17,7 @@ class Large:
     """
 
     def __init__(self, params, context):
-        checkpointer._TRAINING_PER_SAVE = math.inf
+        checkpointer._TRAINING_PER_SAVE = 10**9  # With infinity, a save need not be timed.
         checkpointer.MAX_UNSAVED_SECONDS = params.get("unsaved", math.inf)
         self.params, self.context = params, context
         self.weights = torch.zeros(checkpointer.LARGE_BYTES // 4)
