@@ -60,7 +60,7 @@ class JobSession(Protocol):
     def save_and_report(
         self, result: EpochResult, state: Callable[[], Checkpoint], is_best: bool, is_last: bool
     ) -> None:
-        """Do both for an epoch of a class, now or together with later epochs.
+        """Checkpoint and report an epoch of a class, now or together with later epochs.
 
         The job's last epoch is reported with its end. This does not return if the job stops.
         """

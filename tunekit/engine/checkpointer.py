@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LARGE_BYTES = 8 * 10**6
 """A smaller checkpoint is saved whenever it is due, however short the epochs are."""
 _MAX_COPIED_BYTES = 2 * 10**9
-"""So is a larger one than this, since a copy of it might not fit in memory."""
+"""A larger checkpoint is saved whenever it is due, since a copy might not fit in memory."""
 MAX_UNSAVED_SECONDS = 10.0
 """Finished epochs wait for a checkpoint only while they add up to less than this."""
 _TRAINING_PER_SAVE = 20
