@@ -146,3 +146,11 @@ def test_a_lower_disk_limit_frees_a_finished_searchs_space():
     assert with_checkpoints() == {0, 1, 2}
     assert tunekit.search(spec, ["search.disk=1MB"]).best == result.best
     assert with_checkpoints() == {result.best.number}
+
+
+def test_clean_spares_the_trials_that_may_still_win_an_interrupted_search():
+    tunekit.search(small("Heavy", scheduler="none"))
+    [ledger] = Path("runs/test/ledger").iterdir()
+    ledger.write_text("".join(ledger.read_text().splitlines(keepends=True)[:-2]))
+    assert tunekit.show("runs/test").status == "interrupted"
+    assert not tunekit.clean("runs/test").trials and with_checkpoints() == {0, 1, 2}

@@ -1,5 +1,6 @@
 """`tunekit.clean`: free the space that a search's losing trials take."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from tunekit.api.show import open_search
 from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
 from tunekit.ledger.state import SearchState
+from tunekit.ledger.storage.folders import VersionedFolder
+
+_POSSIBLE_WINNERS = 10
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ def clean(folder: PathLike, keep: int = 1, dry_run: bool = False) -> CleanResult
     found, _ = open_search(folder)
     if found.is_held():
         raise UserError(f"the search in {folder} is running; wait, or end it with `tunekit stop`")
-    with found.held():
+    # A search on storage has its working copy, which is measured, only while it is held.
+    with nullcontext() if dry_run and not isinstance(found, VersionedFolder) else found.held():
         state = found.read_state()
         assert state is not None
         kept = _trials_to_keep(state, max(1, keep))
@@ -64,4 +69,9 @@ def _trials_to_keep(state: SearchState, best: int) -> dict[int, None]:
     if not (state.closed and state.closed.outcome == "finished"):
         unfinished = (t for t in (*state.trials, *state.reruns) if t.state in ("running", "paused"))
         numbers += (trial.number for trial in unfinished)
+        # The confirmation may yet choose any of its candidates, or the baseline.
+        numbers += (
+            trial.number for trial in (*state.leaders(_POSSIBLE_WINNERS), *state.trials[:1])
+        )
+        numbers += (rerun.rerun_of for rerun in state.reruns if rerun.rerun_of is not None)
     return dict.fromkeys(numbers)

@@ -12,10 +12,11 @@ from tunekit.api.result import summarise
 from tunekit.api.show import open_search_now
 from tunekit.data.storage import is_uri
 from tunekit.driver.specs import PathLike
-from tunekit.errors import UserError
+from tunekit.errors import TunekitError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
 from tunekit.ledger.storage.folders import folder_at, places_in
+from tunekit.redaction import without_secrets
 from tunekit.report.formatting import format_extent
 from tunekit.spec.space import Constant, Group, Node
 from tunekit.tasks.registry import TASKS
@@ -69,12 +70,13 @@ def list_searches(parent: PathLike | None = None) -> list[SearchSummary]:
         parent: By default `TUNEKIT_STORAGE`, or else `runs`.
     """
     found = []
-    for folder in map(folder_at, _candidates(parent)):
+    for place in _candidates(parent):
         try:
-            if folder.has(folder.ledger):
-                found.append(_summary(*open_search_now(folder.address())))
-        except UserError as error:
-            found.append(SearchSummary(folder.address(), "unreadable", str(error)))
+            if (folder := folder_at(place)).has(folder.ledger):
+                found.append(_summary(*open_search_now(place)))
+        except (OSError, TunekitError) as error:
+            shown = without_secrets(place) if isinstance(place, str) else place.resolve()
+            found.append(SearchSummary(shown, "unreadable", str(error)))
     return sorted(found, key=lambda search: search.started)
 
 
@@ -152,7 +154,7 @@ def _compare_data(
     first_folder: SearchFolder, first: SearchState, folder: SearchFolder, state: SearchState
 ) -> tuple[bool | None, str | None]:
     """Return whether two searches had the same data, and the cause unless they did."""
-    fingerprints = _fingerprint(first), _fingerprint(state)
+    fingerprints = first.data_fingerprint, state.data_fingerprint
     if not all(fingerprints):
         return None, "tunekit knows only the data that `--data` or `data.path` names"
     if fingerprints[0] == fingerprints[1]:
@@ -167,11 +169,6 @@ def _compare_data(
     if now.is_split_like(before) and _stored_side(first) != _stored_side(state):
         return None, "the splits are alike, but the images were stored at another size"
     return False, difference
-
-
-def _fingerprint(state: SearchState) -> str | None:
-    recorded = state.provenance[-1].get("data_fingerprint") if state.provenance else None
-    return state.opened.fingerprint or recorded
 
 
 def _stored_side(state: SearchState) -> int:

@@ -22,12 +22,15 @@ from tunekit.ledger.storage.folders import StoredFolder, folder_at, places_in
 def holdout_key(spec: dict[str, Any], membership: Membership | None) -> str:
     """Return what searches with one test split have in common.
 
-    That is the data's path and the split's rows. Where one's own code splits, it is that code.
+    That is the data's path, the split's size, and the seed if the split was drawn. So more training
+    data does not make it another. Where one's own code splits the data, that code stands for it.
     """
     path = spec["data"].get("path")
     if membership is None:
         return digest([spec["task"], path])
-    return digest([path or spec["task"], (membership.splits == SPLITS.index("test")).tobytes()])
+    size = int((membership.splits == SPLITS.index("test")).sum())
+    seed = spec["search"]["seed"] if spec["data"].get("test_fraction") else None
+    return digest([path or spec["task"], size, seed])
 
 
 def record_uses(folder: SearchFolder, state: SearchState, key: str) -> None:
@@ -39,17 +42,22 @@ def record_uses(folder: SearchFolder, state: SearchState, key: str) -> None:
 
 def uses_beside(folders: Iterable[SearchFolder], key: str, search_id: str) -> int:
     """Return the uses by searches that lie beside any of `folders`, other than `search_id`."""
-    parents = {
-        each.storage.beside("").uri if isinstance(each, StoredFolder) else each.path.parent
-        for each in folders
-    }
+    parents = set(map(_parent_of, folders))
     places: list[Path | str] = []
-    for parent in parents:
+    for parent in filter(None, parents):
         with suppress(OSError, TunekitError):
             places += places_in(parent)
     records = filter(None, at_once(_read_record, places))
     uses = {record["search"]: record["uses"] for record in records if record["split"] == key}
     return sum(count for search, count in uses.items() if search != search_id)
+
+
+def _parent_of(folder: SearchFolder) -> Path | str | None:
+    """Return None for a search at the root of a bucket, beside which lie only other buckets."""
+    if not isinstance(folder, StoredFolder):
+        return folder.path.parent
+    is_root = "/" not in folder.storage.uri.partition("?")[0].partition("://")[2].rstrip("/")
+    return None if is_root else folder.storage.beside("").uri
 
 
 def _read_record(place: Path | str) -> dict[str, Any] | None:

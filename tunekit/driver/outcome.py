@@ -102,6 +102,8 @@ def _no_winner_error(state: SearchState) -> str:
     if state.scored(1):
         remedy = ". A larger budget goes on searching" if len(state.trials) > 1 else ""
         return wording.describe_unmet_constraints(state) + remedy
+    if state.trials and all(trial.stopped for trial in state.trials):
+        return "every trial was stopped with `tunekit stop` before it had a score"
     if state.trials and all(trial.pruned_by_scheduler for trial in state.trials):
         return "every trial raised TrialPruned before it had reported a score"
     took = format_duration(state.latest.elapsed)

@@ -133,7 +133,7 @@ class SearchRun:
     def _announce(self, earlier: SearchState | None, slots: Slots) -> None:
         verb = "Resuming" if earlier else "Starting"
         logger.info("%s %s: %s", verb, self.spec.name, slots.initial)
-        slots.announce()
+        slots.announce(self.spec.goal)
         if earlier:
             announce_widening(earlier, self.spec)
         if earlier and earlier.failed() and earlier.scored(1) and not self.retry_failed:
@@ -169,7 +169,7 @@ class SearchRun:
         return replace(opened, code=self.code.digests(), edited=changed)
 
     def _test_uses_of_others(self, earlier: SearchState | None, search_id: str) -> int:
-        """A use still counts once its search is deleted, or if that has left no record."""
+        """Return how often other searches have scored the test split. The count never falls."""
         folders = [self.folder, *([self.origin] if self.origin.has(self.origin.ledger) else [])]
         found = uses_beside(folders, self._holdout_key(), search_id)
         return max(

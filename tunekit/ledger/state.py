@@ -108,6 +108,12 @@ class SearchState:
         return self.own_test_uses + self.opened.earlier_test_uses
 
     @property
+    def data_fingerprint(self) -> str | None:
+        """A digest of a built-in task's data, or of the files that one's own code was given."""
+        recorded = self.provenance[-1].get("data_fingerprint") if self.provenance else None
+        return self.opened.fingerprint or recorded
+
+    @property
     def can_pause(self) -> bool:
         """Whether the trainer is a class, or a function that has shown that it can be resumed."""
         return self.opened.is_class or self._has_checkpoints

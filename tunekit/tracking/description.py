@@ -97,9 +97,7 @@ def provenance_tags(state: SearchState) -> dict[str, Any]:
 def data_input(state: SearchState) -> DatasetInput | None:
     """Return the search's data set, or None for one's own trainer that names no data."""
     path = state.opened.spec["data"]["path"]
-    fingerprint = state.opened.fingerprint
-    if state.provenance:
-        fingerprint = state.provenance[-1]["data_fingerprint"]
+    fingerprint = state.data_fingerprint
     if not (path or fingerprint):
         return None
     name = path.rstrip("/").rpartition("/")[2] if path else "built-in sample"
