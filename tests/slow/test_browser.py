@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 from support import own_spec
 from support.clusters import free_port
 from support.commands import answer, run, ui, wait_for, write_spec
@@ -20,6 +22,7 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH"),
 ]
 playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
 
 NAME = "=<img src=x onerror=alert(1)> 'a' \"b\" $c$"
 MARKUP = "<script>alert(1)</script> **a** [b](c) $d^$"
@@ -34,17 +37,21 @@ SEALED = [
 ]
 
 
-@pytest.fixture(scope="module")
-def result(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("searched")
+def searched(folder, overrides=(), **search):
     (folder / "photos").mkdir()
     space = {"kind": {"choice": [MARKUP, f"={MARKUP}"]}, "fault": "raise", "above": 0.85}
-    search = {"trials": 9, "sampler": "random", "seed": 1, "confirm": {"top": 1, "seeds": 2}}
+    search |= {"sampler": "random", "seed": 1, "confirm": {"top": 1, "seeds": 2}}
     spec = own_spec("Tested", space, {"uri": "sqlite:///mlflow.db"}, **search)
     file = write_spec(spec | {"name": NAME, "data": {"path": "photos"}}, folder / "spec.yaml")
-    done = run("search", file, "--json", cwd=folder, env=os.environ | {"TUNEKIT_CACHE": folder})
+    env = os.environ | {"TUNEKIT_CACHE": folder}
+    done = run("search", file, *overrides, "--json", cwd=folder, env=env)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    return searched(tmp_path_factory.mktemp("searched"), trials=9)
 
 
 @pytest.fixture
@@ -54,7 +61,7 @@ def page():
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=SEALED)
         page = browser.new_page(viewport={"width": 1400, "height": 900})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(120_000)
         page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
         yield page
         page.screenshot(path="last.png", full_page=True)
@@ -80,7 +87,7 @@ def test_the_report_needs_nothing_else_and_fits_a_phone(result, page):
     assert page.title() == f"{NAME} · tunekit" and MARKUP in page.inner_text("body")
     assert page.inner_text("h1").startswith(f"Trial {result['best']['number']} beats the defaults")
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 6 and all(widths)
+    assert len(widths) == 7 and all(widths)
     assert page.evaluate("document.documentElement.scrollWidth") == 380
     assert len([url for url in asked if not url.startswith("data:")]) == 1
 
@@ -91,33 +98,51 @@ def test_mlflow_holds_the_confirmation_and_the_data(result):
     assert parent.data.metrics["confirmed_gain"] == confirmed["gain"]
     assert winner.data.metrics["confirmed_score"] == confirmed["mean"]
     assert len(client.get_metric_history(winner.info.run_id, "rerun/score/seed_2")) == 3
-    assert [each.dataset.name for each in parent.inputs.dataset_inputs] == ["photos"]
+    for each in (parent, winner):
+        assert [data.dataset.name for data in each.inputs.dataset_inputs] == ["photos"]
     assert parent.data.tags["tunekit.version.torch"]
 
 
-def test_the_mlflow_ui_leads_from_the_description_to_the_comparison_and_the_report(result, page):
+def test_a_reviewer_is_a_few_clicks_from_everything_among_a_thousand_trials(tmp_path, page):
+    result = searched(tmp_path, ["runtime.reuse_processes=true"], trials=1000, epochs=1)
+    client = MlflowClient(result["tracking_uri"])
+
+    def is_mirrored():
+        return "[Model]" in client.get_run(result["run_id"]).data.tags["mlflow.note.content"]
+
+    def follow(title):
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name=title).click()
+        opened.value.set_default_timeout(120_000)
+        return opened.value
+
+    wait_for(is_mirrored, 600)
     with ui(result["folder"], free_port()) as url:
         page.goto(url.strip())
-        parent = page.get_by_role("gridcell").get_by_role("link", name=NAME)
-        parent.wait_for()
+        winner = page.get_by_role("link", name=f"trial-{result['best']['number']} (winner)")
+        expect(winner).to_be_in_viewport(timeout=120_000)
+        for column in ("best_score", "kind"):
+            page.get_by_role("columnheader", name=column).first.wait_for()
         assert not page.get_by_role("link", name="Judges").count()  # Of the GenAI view.
-        parent.click()
-        page.get_by_text("beats the defaults by").wait_for()
-        page.get_by_text("trial-0 (baseline)").wait_for()
-        page.screenshot(path="parent.png")
+        page.screenshot(path="trials.png")
+
+        page.get_by_role("gridcell").get_by_role("link", name=NAME).first.click()  # One click.
         assert MARKUP in page.locator("li", has_text="Settings:").inner_text()
 
-        links = page.locator("p", has_text="Compare the best").locator("a")
-        report, _, comparison = (link.evaluate("a => a.href") for link in links.all())
-        page.goto(comparison)
-        page.locator(".axis-title").first.wait_for()
-        page.screenshot(path="comparison.png")
-        axes = page.locator(".axis-title").all_text_contents()
-        assert axes == ["kind", "x", "best_score"]
-
-        page.goto(report)
-        page.frame_locator("iframe").get_by_text("Timeline of slots").wait_for()
-        assert not page.get_by_role("link", name="Judges").count()
+        with follow(re.compile("^Compare the best 3$")) as comparison:  # Each of these is another.
+            comparison.get_by_text("Comparing 3 Runs").wait_for()
+            comparison.locator(".axis-title").first.wait_for()
+            comparison.screenshot(path="comparison.png")
+        with follow(re.compile(r"^Why trial \d+ failed$")) as failure:
+            failure.get_by_text("it broke").first.wait_for()
+            failure.screenshot(path="traceback.png")
+        with follow(re.compile("^Report$")) as report:
+            report.frame_locator("iframe").get_by_text("What to do next").wait_for()
+            assert not report.get_by_role("link", name="Judges").count()
+        with follow(re.compile("^Model$")) as model:
+            model.get_by_text("Register model", exact=True).click()  # The third.
+            model.get_by_role("dialog").wait_for()
+            model.screenshot(path="model.png")
 
 
 def test_the_study_opens_in_optuna_dashboard(result, page):
