@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from tunekit.driver.job_setup import create_job_config
 from tunekit.driver.specs import read_spec
 from tunekit.engine.placement import Placement
 from tunekit.engine.ray.file_server import RayFileClient, _FileServer
-from tunekit.engine.sync.exchange import run_anywhere
+from tunekit.engine.sync.exchange import _fetch_inputs, run_anywhere
 from tunekit.engine.sync.weights import Weights
 from tunekit.spec.references import Reference
 
@@ -56,7 +57,7 @@ def caches(tmp_path, monkeypatch):
 
 def fill(texts, node):
     driver = Driver()
-    Weights.named_by(texts, Path.cwd()).fill_caches(driver, {"XDG_CACHE_HOME": str(node)})
+    Weights.named_by(texts, Path.cwd()).fill_caches(texts, driver, {"XDG_CACHE_HOME": str(node)})
     return sorted(driver.copied)
 
 
@@ -99,6 +100,29 @@ def test_torchvision_finds_a_detector_s_weights_on_the_node(tmp_path, monkeypatc
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "node/torch"))
     monkeypatch.setattr(torch.hub, "download_url_to_file", None)
     assert weights.get_state_dict() == {"bias": 3}
+
+
+@pytest.mark.parametrize("named_in", ["params", "runners_up", "data"])
+def test_a_node_fetches_only_the_backbones_that_its_job_names(named_in, folder, tmp_path):
+    cache_backbone(tmp_path / "hub")
+    shutil.copytree(tmp_path / "hub" / REPOSITORY, tmp_path / "hub/models--timm--other")
+    spec = read_spec(
+        {"task": "classification", "space": {"backbone": {"choice": [BACKBONE, "other"]}}}
+    )
+    named = {"params": {}, "runners_up": {}, "data": {}} | {named_in: {"backbone": BACKBONE}}
+    trainer = Reference("unused", "Trainer")
+    prepared = SimpleNamespace(
+        trainer=trainer, adapter="python", epochs=1, settings={"data": named["data"]}, stores=()
+    )
+    config = create_job_config(folder, spec, prepared, Placement(1, 1, 0), "search")
+    assert config.weights.files.keys() == {BACKBONE, "other"}
+    config = replace(config, env={"HF_HUB_CACHE": str(tmp_path / "node")}, file_sets=())
+    job = Job(
+        trial=0, params=named["params"], runners_up=(named["runners_up"],), seed=0, start=0, stop=1
+    )
+    _fetch_inputs(job, config, Driver())
+    [weights] = (tmp_path / "node").rglob("model.safetensors")
+    assert weights.is_relative_to(tmp_path / "node" / REPOSITORY)
 
 
 def test_a_job_reads_a_copy_of_a_local_folder_and_the_winner_names_the_original(

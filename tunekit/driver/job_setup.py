@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tunekit.contract import Context
 from tunekit.data.cache import cache_folder, staged
-from tunekit.driver.sources import named_above, references_among, strings_in
+from tunekit.driver.sources import named_above, references_among
 from tunekit.engine.device import choose_device_type
 from tunekit.engine.job_config import JobConfig
 from tunekit.engine.placement import Placement
-from tunekit.engine.sync.file_sets import FileSet
+from tunekit.engine.sync.file_sets import FileSet, strings_in
 from tunekit.engine.sync.weights import Weights
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.storage.folders import StoredFolder

@@ -7,14 +7,14 @@ import re
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tunekit.adapters.introspection import modules_used
 from tunekit.data.cache import digest
+from tunekit.engine.sync.file_sets import strings_in
 from tunekit.spec.command import Command, files_named
 from tunekit.spec.launch_code import is_main_block
 from tunekit.spec.model import Spec
@@ -94,17 +94,6 @@ def named_above(spec: Spec) -> set[str]:
     lines = [line for source in source_files(spec) for line in source.statements()]
     lines += spec.task.words if isinstance(spec.task, Command) else ()
     return set(_ABOVE.findall("\n".join([*lines, *strings_in(spec.space.as_written())])))
-
-
-def strings_in(written: Any) -> Iterator[str]:
-    """Yield every string in nested lists and mappings, keys included."""
-    if isinstance(written, str):
-        yield written
-    elif isinstance(written, Mapping):
-        yield from strings_in([*written, *written.values()])
-    elif isinstance(written, list):
-        for item in written:
-            yield from strings_in(item)
 
 
 def references_among(texts: Iterable[str], spec: Spec) -> list[Reference]:

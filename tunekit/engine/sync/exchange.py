@@ -22,7 +22,13 @@ from tunekit.data.cache import cache_folder, cached_folder, digest, evict_for, l
 from tunekit.data.storage import Stamp
 from tunekit.engine.host_client import HostClient, Request
 from tunekit.engine.job_config import JobConfig
-from tunekit.engine.sync.file_sets import FileClient, FileSet, is_visible_here, relocated
+from tunekit.engine.sync.file_sets import (
+    FileClient,
+    FileSet,
+    is_visible_here,
+    relocated,
+    strings_in,
+)
 from tunekit.engine.sync.weights import LOCAL_DIR
 from tunekit.engine.worker import Report, run_job
 from tunekit.ledger.events import EpochFinished, WinnerDelivered
@@ -80,7 +86,8 @@ def _fetch_inputs(job: Job, config: JobConfig, client: FileClient) -> tuple[Job,
     context, trainer = config.context, config.trainer
     for entry in config.stores:
         _fetch_cache_entry(client, entry, local_cache / entry.relative_to(context.cache))
-    config.weights.fill_caches(client, {**os.environ, **config.env})
+    texts = set(strings_in([job.params, job.runners_up, context.settings]))
+    config.weights.fill_caches(texts, client, {**os.environ, **config.env})
     moves: dict[Path | str, Path | str] = {}
     for file_set in config.file_sets:
         moves |= _fetch_file_set(client, file_set, local_cache).items()

@@ -97,6 +97,17 @@ def is_visible_here(manifest: Manifest) -> bool:
     return all(Stamp.of(file) == manifest[file] for file in sample)
 
 
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield every string in nested lists, tuples and mappings, keys included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from strings_in([*value, *value.values()])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from strings_in(item)
+
+
 def relocated(value: Any, moves: Mapping[Path | str, Path | str]) -> Any:
     """Return plain data in which each path at or below a key of `moves` begins with its value."""
     match value:

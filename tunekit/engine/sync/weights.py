@@ -31,6 +31,8 @@ class CachedFile(NamedTuple):
     """Its path within that cache."""
     source: str
     size: int
+    revision: str | None
+    """Its text, if it is one of Hugging Face's files that say which revision a name stands for."""
 
 
 @dataclass(frozen=True)
@@ -39,41 +41,30 @@ class Weights:
 
     folders: Mapping[str, Path] = field(default_factory=dict)
     """The folder of each backbone that is named as `local-dir:FOLDER`."""
-    files: Collection[CachedFile] = ()
-    revisions: Mapping[Path, str] = field(default_factory=dict)
-    """The text of each file in Hugging Face's cache that says which revision a name stands for."""
+    files: Mapping[str, Collection[CachedFile]] = field(default_factory=dict)
+    """The cached files of each model, by the name that the spec gives it."""
 
     @classmethod
     def named_by(cls, texts: Collection[str], working_dir: Path) -> Self:
         """Return the weights that this machine has for those of `texts` that name a model."""
         local = (text for text in texts if text.startswith(LOCAL_DIR))
         folders = {text: (working_dir / text.removeprefix(LOCAL_DIR)).resolve() for text in local}
-        caches = cache_folders(os.environ)
-        files, revisions = [], {}
-        for library, entry in sorted({found for text in texts for found in _cache_entries(text)}):
-            root = caches[library]
-            for file in filter(Path.is_file, [root / entry, *(root / entry).rglob("*")]):
-                name = file.relative_to(root)
-                if name.is_relative_to(f"{entry}/refs"):
-                    revisions[name] = file.read_text()
-                elif not name.is_relative_to(f"{entry}/blobs"):  # The snapshots link to those.
-                    files.append(CachedFile(library, name, str(file), file.stat().st_size))
-        return cls(folders, files, revisions)
+        files = {text: found for text in set(texts) if (found := list(_cached_files(text)))}
+        return cls(folders, files)
 
-    def fill_caches(self, client: FileClient, env: Mapping[str, str]) -> None:
-        """Put the files that this node lacks where a job with the variables `env` looks for them.
+    def fill_caches(
+        self, texts: Collection[str], client: FileClient, env: Mapping[str, str]
+    ) -> None:
+        """Put the models that `texts` name where a job with the variables `env` looks for them.
 
         A cache that is read-only, as in a container's image, is left as it is.
         """
         caches = {name: root for name, root in cache_folders(env).items() if is_writable(root)}
-        for file in self.files:
+        files = [file for text in texts for file in self.files.get(text, ())]
+        # A revision is named only once its files are there.
+        for file in sorted(files, key=lambda file: file.revision is not None):
             if file.library in caches:
                 _fetch(client, file, caches[file.library] / file.name)
-        for name, revision in self.revisions.items() if "huggingface" in caches else ():
-            target = caches["huggingface"] / name
-            if not target.exists() or target.read_text() != revision:
-                with _lock_of(target), staged(target) as draft:
-                    draft.write_text(revision)
 
 
 def cache_folders(env: Mapping[str, str]) -> dict[Library, Path]:
@@ -85,6 +76,17 @@ def cache_folders(env: Mapping[str, str]) -> dict[Library, Path]:
     hub = env.get("HF_HUB_CACHE") or Path(env.get("HF_HOME", caches / "huggingface"), "hub")
     checkpoints = Path(env.get("TORCH_HOME", caches / "torch"), "hub", "checkpoints")
     return {"huggingface": Path(hub).expanduser(), "torch": checkpoints.expanduser()}
+
+
+def _cached_files(text: str) -> Iterator[CachedFile]:
+    """Yield the files that this machine has of the model that `text` names, if it names one."""
+    for library, entry in sorted(set(_cache_entries(text))):
+        root = cache_folders(os.environ)[library]
+        for file in filter(Path.is_file, [root / entry, *(root / entry).rglob("*")]):
+            name = file.relative_to(root)
+            if not name.is_relative_to(f"{entry}/blobs"):  # The snapshots link to those.
+                revision = file.read_text() if name.is_relative_to(f"{entry}/refs") else None
+                yield CachedFile(library, name, str(file), file.stat().st_size, revision)
 
 
 def _cache_entries(text: str) -> Iterator[tuple[Library, str]]:
@@ -109,7 +111,11 @@ def _cache_entries(text: str) -> Iterator[tuple[Library, str]]:
 
 
 def _fetch(client: FileClient, file: CachedFile, target: Path) -> None:
-    if not target.exists():
+    if file.revision is not None:
+        if not target.exists() or target.read_text() != file.revision:
+            with _lock_of(target), staged(target) as draft:
+                draft.write_text(file.revision)
+    elif not target.exists():
         with _lock_of(target):
             if not target.exists():
                 with staged(target, synced=True) as draft:
