@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from tunekit.data.batches import Feeder, staging, to_device
+from tunekit.data.feeding import Feeder, staging, to_device
 from tunekit.data.splits import Rows
 from tunekit.data.store import Pixels
 

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tunekit.data.batches import in_batches, staging
+from tunekit.data.batches import in_batches
 from tunekit.data.cache import (
     Blobs,
     cache_limit,
@@ -28,6 +28,7 @@ from tunekit.data.cache import (
     room_for_maps,
     size_of,
 )
+from tunekit.data.feeding import staging
 from tunekit.data.splits import Rows
 
 _BATCH_ROWS = 64

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from tunekit.data.batches import ImageLoader, in_batches, to_device
+from tunekit.data.batches import ImageLoader, in_batches
+from tunekit.data.feeding import to_device
 from tunekit.export.mlmodel import NUMBER
 from tunekit.export.packaging import ExportInfo, example_image
 from tunekit.models.backbones import BackboneConfig

@@ -17,8 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tunekit.contract import Context, Metrics
-from tunekit.data.batches import in_batches, to_device
+from tunekit.data.batches import in_batches
 from tunekit.data.decoding import in_colour
+from tunekit.data.feeding import to_device
 from tunekit.data.nested import main_tensor
 from tunekit.data.splits import Rows, Splits
 from tunekit.models.mc_dropout import Forward

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 
 from tunekit.contract import Context
 from tunekit.data.augmentation import Policy
-from tunekit.data.batches import ImageLoader, to_device
+from tunekit.data.batches import ImageLoader
+from tunekit.data.feeding import to_device
 from tunekit.data.files import some
 from tunekit.data.nested import main_tensor, map_tensors
 from tunekit.data.splits import SPLITS, Rows

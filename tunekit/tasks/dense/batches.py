@@ -9,7 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from tunekit.data.augmentation import recolour
-from tunekit.data.batches import Feeder, in_batches
+from tunekit.data.batches import in_batches
+from tunekit.data.feeding import Feeder
 from tunekit.data.splits import Rows
 from tunekit.data.store import ImageStore
 from tunekit.data.views import (

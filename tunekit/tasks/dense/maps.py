@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tunekit.data.batches import to_device
+from tunekit.data.feeding import to_device
 from tunekit.data.views import View
 from tunekit.models.feature_cache import MapCache, Maps
 from tunekit.tasks.dense.batches import DenseLoader, Tile

@@ -13,7 +13,7 @@ from torchvision import tv_tensors
 from torchvision.models import get_model, get_model_weights
 
 from tunekit.contract import Metrics
-from tunekit.data.batches import to_device
+from tunekit.data.feeding import to_device
 from tunekit.data.formats.shapes.geometry import PLAIN
 from tunekit.data.splits import Rows
 from tunekit.data.views import Layout

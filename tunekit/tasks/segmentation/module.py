@@ -15,7 +15,7 @@ from torchvision import tv_tensors
 
 from tunekit.contract import Context, Metrics
 from tunekit.data.array_store import VolumeStore
-from tunekit.data.batches import to_device
+from tunekit.data.feeding import to_device
 from tunekit.data.splits import Rows
 from tunekit.data.views import Layout, paint_masks
 from tunekit.export.mlmodel import FILE
