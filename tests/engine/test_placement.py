@@ -14,6 +14,7 @@ from tunekit.engine.placement import (
 )
 from tunekit.engine.slots import GpuPacker, Slots, next_oom_attempt
 from tunekit.errors import UserError
+from tunekit.goal import Constraint, Goal
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
 HEAD, T4, A10G = Machine(0, node="head"), Machine(4, 1, "T4", "t"), Machine(48, 4, "A10G", "a")
@@ -146,6 +147,22 @@ def test_jobs_of_different_shares_fill_the_gpus_together():
 )
 def test_packing_is_bounded_by_the_spec_the_cores_and_the_trials(machine, settings, most):
     assert slots_on([machine], **settings).packer().max_per_gpu == most
+
+
+@pytest.mark.parametrize(
+    ("limit", "resources", "warns"),
+    [
+        ("latency_ms <= 5", {}, True),
+        ("parameters <= 5", {}, False),
+        ("latency_ms <= 5", {"accelerator": "T4"}, False),
+        ("latency_ms <= 5", {"gpus": 2}, False),
+        ("latency_ms <= 5", {"gpus": 0}, False),
+    ],
+)
+def test_a_goal_of_latency_on_several_types_of_gpu_is_warned_of(limit, resources, warns, caplog):
+    goal = Goal("acc1", "max", constraints=(Constraint.parse(limit),))
+    slots_on([HEAD, replace(T4, node=None, is_up=False), A10G], **resources).announce(goal)
+    assert ("resources.accelerator=A10G" in caplog.text) == warns
 
 
 def test_the_share_follows_the_largest_peak():

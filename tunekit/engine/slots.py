@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from tunekit.contract import Job
 from tunekit.engine.placement import DoesNotFit, Machine, Placement, place, round_down_share
+from tunekit.goal import Goal
 from tunekit.plurals import counted
 from tunekit.spec.sections import ResourceSettings, SearchSettings
 
@@ -97,11 +98,20 @@ class Slots:
         self.initial = place(self.machines, asked, search)
         self._placements: dict[float, Placement] = {}
 
-    def announce(self) -> None:
-        """Tell the user if fewer trials fit than were asked for, or if none does yet."""
+    def announce(self, goal: Goal) -> None:
+        """Tell the user if too few trials fit, or if their latencies would not compare."""
         wanted = self._search.concurrency
         if wanted != "auto" and self.initial.slots < min(wanted, self._search.trials or math.inf):
             logger.warning("search.concurrency is more than fits; lower `resources` to fit more")
+        usable = filter(self.initial.workers_on, self.machines)
+        types = sorted({machine.accelerator for machine in usable if machine.accelerator})
+        if "latency_ms" in goal.metrics and self.initial.gpus and len(types) > 1:
+            logger.warning(
+                "Trials may run on GPUs of several types (%s), so a trial's latency_ms depends on "
+                "where it runs. To keep to one type, add resources.accelerator=%s",
+                ", ".join(types),
+                types[0],
+            )
         self._log_if_waiting()
 
     def packer(self) -> GpuPacker:
