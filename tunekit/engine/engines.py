@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tunekit.engine.job_config import JobConfig
-from tunekit.engine.job_source import FailFastSource, JobSource
+from tunekit.engine.job_source import JobSource
 from tunekit.engine.placement import Machine, this_machine
 from tunekit.engine.slots import Slots
 
@@ -40,12 +40,12 @@ def is_connected() -> bool:
 @contextmanager
 def on_ray(address: str | None = None) -> Iterator[Engine]:
     """Use the Ray that this process is connected to, else the one at `address`, else a new one."""
-    from tunekit.engine.ray import cluster
+    from tunekit.engine.ray import autoscaler, cluster
 
     with cluster.joined_ray(address) if address else cluster.local_ray():
         is_cluster = not cluster.is_local()
-        autoscaling = cluster.autoscaling_config() if is_cluster else {}
-        cluster.wait_for_fixed_workers(autoscaling)
+        autoscaling = autoscaler.autoscaling_config() if is_cluster else {}
+        autoscaler.wait_for_fixed_workers(autoscaling)
         yield Engine(
             list_machines=partial(cluster.list_machines, autoscaling),
             run_jobs=partial(_run_on_ray, is_cluster, autoscaling),
@@ -60,16 +60,9 @@ def _run_on_ray(
     config: JobConfig,
     slots: Slots,
 ) -> None:
-    from tunekit.engine.ray.dispatch import run_jobs
-    from tunekit.engine.ray.launches import watching_launches
+    from tunekit.engine.ray.dispatch import run_jobs  # Tune is slow to load.
 
-    if "log" not in autoscaling:
-        run_jobs(source, config, slots, is_cluster)
-        return
-    abortable = FailFastSource(source)
-    with watching_launches(autoscaling, slots, abortable.abort):
-        run_jobs(abortable, config, slots, is_cluster)
-    abortable.raise_error()
+    run_jobs(source, config, slots, is_cluster, autoscaling)
 
 
 @contextmanager

@@ -6,26 +6,22 @@ import secrets
 import socket
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import psutil
 import ray
-from ray.exceptions import RayError, RayTaskError
-from ruamel.yaml import YAML
+from ray.exceptions import RayError
 
 from tunekit.data.parallel import usable_cores
-from tunekit.engine.placement import Machine, count_fixed_workers, launchable_machines
+from tunekit.engine.placement import Machine, launchable_machines
 from tunekit.engine.ray import compat
 from tunekit.engine.ray.reaper import reaping
 from tunekit.environment import is_writable, private_folder, with_room_for_sockets
 from tunekit.errors import UserError
-from tunekit.plurals import counted
 from tunekit.shielding import shielded
 
 logger = logging.getLogger(__name__)
@@ -33,12 +29,10 @@ logger = logging.getLogger(__name__)
 _OBJECT_STORE_BYTES = 100 * 2**20
 """Only small records pass through Ray's object store."""
 _CONNECT_SECONDS = 10
-_WORKER_SET_UP_SECONDS = 600
 _LONGEST_SOCKET_NAME = "/ray/session_2000-01-01_00-00-00_000000_0000000/sockets/plasma_store"
 _GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _PROCESS_TOKEN = secrets.token_hex(32)
 """Ray reads its token once in each process, so every start must use the same one."""
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _HOW_TO_SUBMIT = "From elsewhere, run `ray job submit --working-dir . -- tunekit search ...`"
 
 _is_local = ContextVar("is_local", default=False)
@@ -137,73 +131,6 @@ def list_machines(autoscaling: Mapping[str, Any]) -> list[Machine]:
             if compat.HEAD_RESOURCE not in node["Resources"]:
                 workers.append(machine)
     return machines + launchable_machines(autoscaling, workers)
-
-
-def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
-    """Wait for one's own machines, since `ray up` returns while they are still being set up.
-
-    One that has been up and was lost is not waited for.
-    """
-
-    def missing() -> int:
-        seen = {node["NodeManagerAddress"] for node in ray.nodes()}
-        return count_fixed_workers(autoscaling) + 1 - len(seen)
-
-    if missing() > 0:
-        logger.info("Waiting up to 10 minutes for %s to be set up", counted(missing(), "worker"))
-        deadline = time.monotonic() + _WORKER_SET_UP_SECONDS
-        while missing() > 0 and time.monotonic() < deadline:
-            time.sleep(1)
-        if missing() > 0:
-            logger.warning(
-                "Going on without %s. Ray's monitor.out, on the head, says why the set-up failed",
-                counted(missing(), "worker"),
-            )
-
-
-def on_the_head(target: Callable[..., Any]) -> Any:
-    """Return a function as a task, or a class as an actor, that runs on the head."""
-    return ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(target)
-
-
-def autoscaling_config() -> dict[str, Any]:
-    """Return the autoscaler's limit and types of node, or an empty dict if there is none.
-
-    Ray has no call for this, so a task on the head reads what the autoscaler reads: its file, or
-    the RayCluster on Kubernetes. With a file, `log` is the path of its log on the head.
-    """
-    try:
-        return ray.get(on_the_head(_read_autoscaling_config).remote())
-    except RayTaskError as error:
-        if not isinstance(error.cause, UserError):
-            raise
-        raise error.cause from None
-
-
-def _read_autoscaling_config() -> dict[str, Any]:
-    port = head_address().rpartition(":")[2]
-    for process in psutil.process_iter(["cmdline"]):
-        if files := compat.autoscaler_files(process.info["cmdline"] or [], port):
-            if not files.config:
-                return {}
-            return _node_types(YAML(typ="safe").load(files.config)) | {"log": files.log}
-    # KubeRay leaves that process out if it runs an autoscaler in a container of its own.
-    if name := compat.kuberay_cluster_name():
-        try:
-            return _node_types(compat.kuberay_config(name, _POD_NAMESPACE.read_text().strip()))
-        except OSError as error:
-            raise UserError(
-                f"the head cannot read the RayCluster {name}, which says what workers can be "
-                f"launched: {error}. Let the head pod's service account get rayclusters, and "
-                "leave its token mounted"
-            ) from None
-    return {}
-
-
-def _node_types(config: Mapping[str, Any]) -> dict[str, Any]:
-    types = config.get("available_node_types", {})
-    types.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
-    return {"max_workers": config.get("max_workers", 0), "available_node_types": types}
 
 
 class _ShieldedProcess(subprocess.Popen[Any]):

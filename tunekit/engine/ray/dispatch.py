@@ -9,7 +9,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +35,7 @@ from tunekit.engine.job_source import (
     JobSource,
 )
 from tunekit.engine.ray import compat
+from tunekit.engine.ray.autoscaler import watching_launches
 from tunekit.engine.ray.file_server import serving
 from tunekit.engine.ray.trainable import JobRequest, JobTrainable, StepResult
 from tunekit.engine.slots import Slots
@@ -56,10 +57,17 @@ _IDLE_ACTOR_SECONDS = 120.0
 """Idle actors are kept for this long after the latest job began. Then their nodes may leave."""
 
 
-def run_jobs(source: JobSource, config: JobConfig, slots: Slots, is_cluster: bool) -> None:
+def run_jobs(
+    source: JobSource,
+    config: JobConfig,
+    slots: Slots,
+    is_cluster: bool,
+    autoscaling: Mapping[str, Any],
+) -> None:
     """Run the jobs of `source` on Ray, as many at once as `slots` allows, until it has no more."""
     state = _DispatchState(FailFastSource(source), slots)
     with (
+        watching_launches(autoscaling, slots, state.source.abort),
         tempfile.TemporaryDirectory(prefix="tunekit-") as scratch,
         serving(config.folder.path) if is_cluster else nullcontext() as file_client,
         _quiet_tune(),

@@ -1,5 +1,5 @@
+from tunekit.engine.ray.autoscaler import _LogTail
 from tunekit.engine.ray.compat import failed_launches
-from tunekit.engine.ray.launches import _LogTail
 
 REFUSAL = "INFO -- Failed to launch 2 nodes of type gpu: Node Launch Exception (Code): Why.\n"
 

@@ -1,6 +1,7 @@
-"""Reports nodes that the cloud refuses to launch, and asks for another type in their place.
+"""Reads what Ray's autoscaler can launch, waits for its workers, and follows its launches.
 
-By itself, Ray's autoscaler would ask for the same type for ever, and say why only in its own log.
+When the cloud refuses a node, the autoscaler would ask for the same type for ever, and say why
+only in its own log. So a search reports the refusal, and asks for another type.
 """
 
 import logging
@@ -13,17 +14,22 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ruamel.yaml import YAML
 
-from tunekit.engine.placement import ACCELERATOR_PREFIX, Machine
+from tunekit.engine.placement import ACCELERATOR_PREFIX, Machine, count_fixed_workers
 from tunekit.engine.ray import cluster, compat
 from tunekit.engine.slots import Slots
-from tunekit.errors import TunekitError
+from tunekit.errors import TunekitError, UserError
+from tunekit.plurals import counted
 
 logger = logging.getLogger(__name__)
 
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_WORKER_SET_UP_SECONDS = 600
 _POLL_SECONDS = 2.0
 _JOIN_SECONDS = 30.0
 """Ray crashes the process if it is shut down while another thread still waits in `ray.get`."""
@@ -33,13 +39,52 @@ _QUOTA = re.compile(r"(?i)VcpuLimitExceeded|InstanceLimitExceeded|SpotInstanceCo
 """Waiting does not help with a reason that matches this."""
 
 
+def autoscaling_config() -> dict[str, Any]:
+    """Return the autoscaler's limit and types of node, or an empty dict if there is none.
+
+    Ray has no call for this, so a task on the head reads what the autoscaler reads: its file, or
+    the RayCluster on Kubernetes. With a file, `log` is the path of its log on the head.
+    """
+    try:
+        return ray.get(_on_the_head(_read_autoscaling_config).remote())
+    except RayTaskError as error:
+        if not isinstance(error.cause, UserError):
+            raise
+        raise error.cause from None
+
+
+def wait_for_fixed_workers(autoscaling: Mapping[str, Any]) -> None:
+    """Wait for one's own machines, since `ray up` returns while they are still being set up.
+
+    One that has been up and was lost is not waited for.
+    """
+
+    def missing() -> int:
+        seen = {node["NodeManagerAddress"] for node in ray.nodes()}
+        return count_fixed_workers(autoscaling) + 1 - len(seen)
+
+    if missing() > 0:
+        logger.info("Waiting up to 10 minutes for %s to be set up", counted(missing(), "worker"))
+        deadline = time.monotonic() + _WORKER_SET_UP_SECONDS
+        while missing() > 0 and time.monotonic() < deadline:
+            time.sleep(1)
+        if missing() > 0:
+            logger.warning(
+                "Going on without %s. Ray's monitor.out, on the head, says why the set-up failed",
+                counted(missing(), "worker"),
+            )
+
+
 @contextmanager
 def watching_launches(
     autoscaling: Mapping[str, Any], slots: Slots, abort: Callable[[Exception], None]
 ) -> Iterator[None]:
     """Follow the autoscaler's log during the block, and call `abort` if no node can be had."""
+    if "log" not in autoscaling:  # There is no autoscaler, or it is KubeRay's.
+        yield
+        return
     # A task for each read would start a process each time, since a head without CPUs keeps none.
-    log = cluster.on_the_head(_LogTail).remote(autoscaling["log"])
+    log = _on_the_head(_LogTail).remote(autoscaling["log"])
     ray.get(log.read.remote())  # Earlier failures are not this run's.
     ended = threading.Event()
 
@@ -59,6 +104,37 @@ def watching_launches(
     finally:
         ended.set()
         thread.join(_JOIN_SECONDS)
+
+
+def _on_the_head(target: Callable[..., Any]) -> Any:
+    """Return a function as a task, or a class as an actor, that runs on the head."""
+    return ray.remote(num_cpus=0, resources={compat.HEAD_RESOURCE: 0.001})(target)
+
+
+def _read_autoscaling_config() -> dict[str, Any]:
+    port = cluster.head_address().rpartition(":")[2]
+    for process in psutil.process_iter(["cmdline"]):
+        if files := compat.autoscaler_files(process.info["cmdline"] or [], port):
+            if not files.config:
+                return {}
+            return _node_types(YAML(typ="safe").load(files.config)) | {"log": files.log}
+    # KubeRay leaves that process out if it runs an autoscaler in a container of its own.
+    if name := compat.kuberay_cluster_name():
+        try:
+            return _node_types(compat.kuberay_config(name, _POD_NAMESPACE.read_text().strip()))
+        except OSError as error:
+            raise UserError(
+                f"the head cannot read the RayCluster {name}, which says what workers can be "
+                f"launched: {error}. Let the head pod's service account get rayclusters, and "
+                "leave its token mounted"
+            ) from None
+    return {}
+
+
+def _node_types(config: Mapping[str, Any]) -> dict[str, Any]:
+    types = config.get("available_node_types", {})
+    types.get(config.get("head_node_type"), {}).setdefault("max_workers", 0)
+    return {"max_workers": config.get("max_workers", 0), "available_node_types": types}
 
 
 class _LogTail:
