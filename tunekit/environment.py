@@ -43,6 +43,11 @@ def is_in_a_notebook() -> bool:
     return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
+def is_in_a_submitted_job(path: Path) -> bool:
+    """Whether `path` is in the folder of a submitted Ray job, which Ray deletes."""
+    return "runtime_resources" in path.parts
+
+
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in `folder`, once it has been made itself."""
     existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))

@@ -37,6 +37,7 @@ from tunekit.driver.warm_start import earlier_searches
 from tunekit.driver.widening import within_budget
 from tunekit.engine.engines import Engine, cluster_address, is_connected, on_ray, without_ray
 from tunekit.engine.placement import Machine, place, this_machine
+from tunekit.environment import is_in_a_submitted_job
 from tunekit.errors import IncompatibleSearch, SpecError, UserError
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.ledger import Watcher
@@ -89,7 +90,7 @@ def run_search(spec: Spec, options: RunOptions) -> EndedRun:
     """
     refuse_while_importing()
     folder = folder_at(options.out or _default_folder(spec))
-    if "runtime_resources" in folder.path.parts:
+    if is_in_a_submitted_job(folder.path):
         raise UserError(
             "the search would live in a submitted job's folder, which Ray deletes; "
             "give --out, or search.storage, as a URI or an absolute path"

@@ -9,6 +9,7 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 from tunekit.data.cache import staged
+from tunekit.environment import is_in_a_submitted_job
 from tunekit.ledger.events import WinnerDelivered
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.state import SearchState
@@ -35,13 +36,13 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
     if variable and uri == without_secrets(variable):  # A stored spec lacks the password.
         uri = None
     file = sqlite_file(remembered or "")
-    if file and (not file.parent.exists() or _is_in_a_job_folder(file)):
+    if file and (not file.parent.exists() or is_in_a_submitted_job(file)):
         remembered = None  # The project has moved, and its old folder must not come back.
-    default = "~/mlflow.db" if _is_in_a_job_folder(Path().resolve()) else "mlflow.db"
+    default = "~/mlflow.db" if is_in_a_submitted_job(Path().resolve()) else "mlflow.db"
     chosen = uri or variable or remembered or _SQLITE + default
     if file := sqlite_file(chosen):
         file = ((start if uri else Path()) / file.expanduser()).resolve()
-        if _is_in_a_job_folder(file):
+        if is_in_a_submitted_job(file):
             raise ValueError(
                 f"'{chosen}' would be in a submitted job's folder, which Ray deletes; "
                 "give a server's address, or a lasting file, such as sqlite:///~/mlflow.db"
@@ -53,10 +54,6 @@ def resolve_uri(uri: str | None, remembered: str | None = None, start: Path = Pa
             "give a database, such as sqlite:///mlflow.db, or a server's address"
         )
     return chosen
-
-
-def _is_in_a_job_folder(path: Path) -> bool:
-    return "runtime_resources" in path.parts
 
 
 def recorded_uri(state: SearchState | None) -> str | None:

@@ -68,6 +68,7 @@ _DEFAULT_CALLBACKS = "ray.tune.tune._create_default_callbacks"
 # For each job Tune would ask the cluster five times which class to run.
 _CACHED = [f"{_TRIAL_MODULE}.get_trainable_cls", f"{_TRIAL_MODULE}.validate_trainable"]
 _GCS_CLIENT = "ray._raylet.GcsClient"
+_PREEMPTION = "ray.core.generated.autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION"
 _CLIENT_IS_CONNECTED = "ray.util.client.RayAPIStub.is_connected"
 # These two are slow to load, so they are checked by their source.
 _KUBERAY_CONFIG = "ray.autoscaler._private.kuberay.autoscaling_config"
@@ -87,6 +88,7 @@ ATTRIBUTES = [
     _POST_INIT_HOOKS,
     _SESSION,
     _GCS_CLIENT,
+    _PREEMPTION,
     _CLIENT_IS_CONNECTED,
     # `spec.tune_space` reads these two, since it may not import Ray.
     "ray.tune.registry._ParameterRegistry.references",
@@ -115,6 +117,7 @@ LITERALS = {
     "RAY_USAGE_STATS_REPORT_URL": "ray._common.usage.usage_lib",
     "RAY_JOB_STOP_WAIT_TIME_S": "ray.dashboard.modules.job.job_supervisor",
     "__internal_head__": "ray._common.constants",
+    "runtime_resources": "ray._private.ray_constants",  # `environment` looks for it in paths.
     "--autoscaling-config=": "ray._private.services",
     "gcs_client.drain_node(": "ray.scripts.scripts",
     "--gcs-address=": "ray._private.services",
@@ -343,12 +346,10 @@ def error_of(trial: "Trial") -> Exception | None:
 
 def drain_this_node(reason: str) -> None:
     """Have Ray place nothing more on this node, which leaves the cluster once it is idle."""
-    from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
-
     context = ray.get_runtime_context()
     client = pkgutil.resolve_name(_GCS_CLIENT)(address=context.gcs_address)
     no_deadline = 0
-    client.drain_node(context.get_node_id(), DRAIN_NODE_REASON_PREEMPTION, reason, no_deadline)
+    client.drain_node(context.get_node_id(), pkgutil.resolve_name(_PREEMPTION), reason, no_deadline)
 
 
 def forget_ended_trials(controller: Any) -> None:
