@@ -230,7 +230,7 @@ class ResourceSettings(Settings):
     accelerator: str | None = None
     """Ray's name for a type of GPU, such as A10G."""
     trials_per_gpu: PositiveInt = 4
-    """The most trials that `gpus: auto` packs onto one GPU."""
+    """The most trials that `gpus: auto` packs onto one GPU. Each of them keeps a CPU."""
 
 
 class RuntimeSettings(Settings):

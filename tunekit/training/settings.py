@@ -118,7 +118,7 @@ class ConstantRate(Settings):
 class Penalty(Settings):
     """A penalty on the weights, which is added to the loss.
 
-    `l2_sp` is the squared distance from the weights that training started with.
+    `l2_sp` is like `l2`, but pulls the trunk towards the weights that it started with.
     """
 
     name: Literal["l1", "l2", "l2_sp"]
@@ -181,9 +181,7 @@ class TrainingSettings(CheckpointSettings):
     """A spec's `training` section, which says how the loop runs and is never searched."""
 
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` takes bfloat16 where the hardware has it natively. Older GPUs with tensor cores, such
-    as the V100 and the T4, get float16 with a gradient scaler. All other devices get float32, and
-    so does `unet3d` on a CPU."""
+    """The precision of training. `auto` takes the fastest that the device has."""
     compile: bool = False
     """Whether `torch.compile` is applied to what is not frozen."""
     cuda_graphs: bool = True
