@@ -2,8 +2,10 @@
 
 import io
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, AnyStr, Generic, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -177,10 +179,11 @@ class Runs(NamedTuple):
         return flat.reshape(size, order="F" if self.by_columns else "C")
 
 
-class PackedRuns(NamedTuple):
-    """COCO's run-length encoding as text."""
+@dataclass(frozen=True, slots=True)
+class _Packed(ABC, Generic[AnyStr]):
+    """A mask of the part `window` of an image, which is unpacked only when it is needed."""
 
-    text: str
+    packed: AnyStr
     window: Rectangle
 
     def bounds(self) -> Corners:
@@ -189,27 +192,25 @@ class PackedRuns(NamedTuple):
     def region(self, size: Size, frame: Size) -> Region:
         return _placed(self._inside(), self.window, size)
 
+    @abstractmethod
+    def _inside(self) -> Region: ...
+
+
+class PackedRuns(_Packed[str]):
+    """COCO's run-length encoding as text."""
+
     def _inside(self) -> Region:
         from faster_coco_eval import mask
 
-        encoded: Any = {"size": list(_size_of(self.window)), "counts": self.text.encode("ascii")}
+        encoded: Any = {"size": list(_size_of(self.window)), "counts": self.packed.encode("ascii")}
         try:
             return mask.decode(encoded).astype(bool)
         except (IndexError, RuntimeError) as error:
             raise ValueError(f"its runs cannot be decoded: {error}") from None
 
 
-class BrushStrokes(NamedTuple):
+class BrushStrokes(_Packed[bytes]):
     """Label Studio's run-length encoding of an RGBA picture, whose alpha shows the object."""
-
-    packed: bytes
-    window: Rectangle
-
-    def bounds(self) -> Corners:
-        return _bounds(self._inside(), self.window)
-
-    def region(self, size: Size, frame: Size) -> Region:
-        return _placed(self._inside(), self.window, size)
 
     def _inside(self) -> Region:
         bits = io.StringIO("".join(f"{byte:08b}" for byte in self.packed))
