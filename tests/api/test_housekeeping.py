@@ -103,7 +103,8 @@ def test_one_trial_is_stopped_while_its_log_is_followed_and_the_search_goes_on()
         result = tunekit.search(spec, ["search.trial_timeout=2m"])
     number, rest = stopping.result()
     stopped = result.trials[number]
-    assert (stopped.state, stopped.epochs, rest[-1]) == ("pruned", 1, "pruned") and stopped.value
+    assert (stopped.state, stopped.epochs) == ("pruned", 1) and stopped.value
+    assert rest[-1] == f"pruned: {stopped.caution}"
     assert "tunekit stop" in stopped.caution and result.counts()["complete"] == 2
     assert tunekit.search(spec, ["search.time=1h", "search.trials=4"]).trials[number].epochs == 1
     with pytest.raises(tunekit.UserError, match="is not running"):

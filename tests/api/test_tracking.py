@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ from support import own_spec
 from support.runs import artifacts, mirrored
 
 import tunekit
+from tunekit.api.ui import mlflow_ui
 from tunekit.redaction import without_secrets
 from tunekit.tracking.stores import resolve_uri
 
@@ -21,6 +23,10 @@ def test_mlflow_holds_the_search_and_follows_its_extension(tmp_path):
         assert parent.data.metrics["best_score"] == result.best.value
 
     assert result.tracking_uri == f"sqlite:///{tmp_path}/mlflow.db"
+    for folder in (result.folder, None):
+        key = mlflow_ui(folder, port=None).url.rpartition("viewStateShareKey=")[2]
+        tags = client.get_experiment(parent.info.experiment_id).tags
+        assert json.loads(tags[f"mlflow.sharedViewState.{key}"])["orderByAsc"] is False
     assert result.counts().keys() == {"complete", "pruned", "failed"}
     assert parent.info.status == "FINISHED" and "spec.yaml" in artifacts(client, parent)
     assert {"report.html", "narrowed.yaml", "provenance.json"} <= artifacts(client, parent)

@@ -18,7 +18,13 @@ from support.replay import opening, replay
 import tunekit
 from tunekit.api.result import summarise
 from tunekit.driver.specs import read_spec
-from tunekit.ledger.events import EpochFinished, JobStarted, TrialProposed, WinnerConfirmed
+from tunekit.ledger.events import (
+    EpochFinished,
+    JobStarted,
+    NextStep,
+    TrialProposed,
+    WinnerConfirmed,
+)
 from tunekit.ledger.folder import SearchFolder
 from tunekit.ledger.log import LedgerWriter
 from tunekit.report import page, wording, writing
@@ -210,3 +216,10 @@ def test_a_report_that_fails_is_only_a_warning(running, caplog):
     running.report.mkdir()
     writing.write_report(running.path, running.read_state(), running.path)
     assert "could not be written" in caplog.text
+
+
+def test_a_search_that_ran_out_of_time_is_offered_more():
+    state, _ = simulated(hill, trials=3)
+    state.next_step = NextStep(budget=600, description="fit a larger model")
+    first, *_ = advise(state, "s3://bucket/search", {})
+    assert "would fit a larger model" in first.remedy and first.command == "search.time=10m"

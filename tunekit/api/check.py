@@ -9,6 +9,7 @@ from pathlib import Path
 from tunekit.api.dry_run import DryRunner, dry_runner
 from tunekit.api.estimate import Estimate, estimate, estimate_stages, kinds_of_trials
 from tunekit.api.preview import preview_file, save_preview
+from tunekit.driver.launch import tracking_uri
 from tunekit.driver.specs import PathLike, fit_defaults, prepare, read_spec, with_checked_sampler
 from tunekit.engine import dry_run
 from tunekit.engine.dry_run import Cost, DryRunFailed
@@ -19,6 +20,7 @@ from tunekit.spec.model import Spec
 from tunekit.spec.reading import Overrides, Source
 from tunekit.tasks.base.stages import TrialView
 from tunekit.tasks.base.task import Prepared
+from tunekit.tracking.access import check_access
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ def check(
     sheet of the data with its labels goes to `preview`, by default `runs/<name>.preview.png`.
     """
     checked = with_checked_sampler(fit_defaults(read_spec(spec, overrides, data)))
+    if checked.tracking and (uri := tracking_uri(checked, None)):
+        check_access(uri, checked.tracking.experiment or checked.name)
     file = preview_file(checked.name, preview)
     prepared = prepare(checked)
     saved = save_preview(prepared.preview(), file)

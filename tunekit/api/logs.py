@@ -76,7 +76,8 @@ class _TrialReader:
             yield LogLine(trial.number, "ledger", text)
         self._epochs = trial.epochs
         if trial.state != "running" and (before is None or before[1] != trial.state):
-            text = f"{trial.state}: {trial.error}" if trial.error else trial.state
+            reason = trial.error or trial.caution
+            text = f"{trial.state}: {reason}" if reason else trial.state
             yield LogLine(trial.number, "ledger", text)
 
 

@@ -4,10 +4,12 @@ import os
 import socket
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from tunekit.api.show import open_search
 from tunekit.driver.specs import PathLike
 from tunekit.errors import UserError
+from tunekit.ledger.folder import SearchFolder
 from tunekit.redaction import without_secrets
 from tunekit.tracking.stores import QUIET_MLFLOW, Location, recorded_uri, resolve_uri, sqlite_file
 
@@ -34,7 +36,7 @@ class MlflowUI:
 
 
 def mlflow_ui(folder: PathLike | None, port: int | None) -> MlflowUI:
-    """Return the UI for the search in `folder`, or for the store that a new search would use."""
+    """Return the UI for the search in `folder`, or else for the latest in the default store."""
     uri, page = None, ""
     if folder is not None:
         found, state = open_search(folder)
@@ -45,6 +47,8 @@ def mlflow_ui(folder: PathLike | None, port: int | None) -> MlflowUI:
         uri = resolve_uri(uri)
     except ValueError as error:
         raise UserError(str(error)) from None
+    if folder is None:
+        page = _latest_page(uri)
     if uri.startswith(("http://", "https://")):
         return MlflowUI(without_secrets(uri).rstrip("/") + page, None)
     if (file := sqlite_file(uri)) and not file.exists():
@@ -52,6 +56,15 @@ def mlflow_ui(folder: PathLike | None, port: int | None) -> MlflowUI:
         raise UserError(f"there is no MLflow store at {file}; {remedy}")
     server = _local_server(uri, port)
     return MlflowUI(server.address + page, server)
+
+
+def _latest_page(uri: str) -> str:
+    """Return the page of the search in `runs` that has last tracked to `uri`, or "" for none."""
+    folders = (SearchFolder(path) for path in Path("runs").glob("*/"))
+    tracked = [folder for folder in folders if os.access(folder.tracking, os.R_OK)]
+    tracked.sort(key=lambda folder: folder.tracking.stat().st_mtime, reverse=True)
+    locations = (Location.read(folder, without_secrets(uri)) for folder in tracked)
+    return next((location.page for location in locations if location), "")
 
 
 def _local_server(uri: str, port: int | None) -> Server:

@@ -41,11 +41,21 @@ def list_searches(
             (
                 *(short_path(each.folder), each.status, each.started[:16].replace("T", " ")),
                 *(format_duration(each.seconds), str(each.trials), each.metric),
-                *map(format_score, (each.value, each.test)),
+                *map(format_score, (each.value, each.confirmed, each.test)),
             )
             for each in searches
         )
-        headings = "search", "status", "started", "time", "trials", "metric", "best", "test"
+        headings = (
+            "search",
+            "status",
+            "started",
+            "time",
+            "trials",
+            "metric",
+            "best",
+            "confirmed",
+            "test",
+        )
         _print_table(headings, rows)
         print_facts(("Unreadable", str(e.error)) for e in searches if e.status == "unreadable")
 

@@ -154,9 +154,7 @@ def report(
 def ui(
     folder: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[DIR]", help="A search's folder. Without it, you see all searches."
-        ),
+        typer.Argument(metavar="[DIR]", help="A search's folder; by default the latest in runs."),
     ] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="By default the first free one from 5000.")
@@ -168,5 +166,5 @@ def ui(
     found = mlflow_ui(folder, port)
     stdout.print(found.url)
     if server := found.server:
-        stderr.print("The MLflow UI answers there in a few seconds. Ctrl-C ends it.")
+        stderr.print("The MLflow UI is starting, which can take half a minute. Ctrl-C ends it.")
         os.execve(server.command[0], server.command, server.env)

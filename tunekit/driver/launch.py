@@ -145,7 +145,7 @@ def _prepare_and_run(
                     folder, earlier, spec, code, options.retry_failed, options.accept_changes
                 )
             warm_start = earlier_searches(spec, earlier)
-            uri = _tracking_uri(spec, earlier)
+            uri = tracking_uri(spec, earlier)
             will_train = not earlier or has_work(earlier, spec, options.retry_failed)
             if uri and spec.tracking and will_train:
                 check_access(uri, spec.tracking.experiment or spec.name)
@@ -203,7 +203,8 @@ def _default_folder(spec: Spec) -> PathLike:
     return (Storage(parent) / spec.name).uri if is_uri(parent) else Path(parent, spec.name)
 
 
-def _tracking_uri(spec: Spec, earlier: SearchState | None) -> str | None:
+def tracking_uri(spec: Spec, earlier: SearchState | None) -> str | None:
+    """Return the MLflow store that the search tracks to, or None if tracking is off."""
     if spec.tracking is None:
         return None
     path = ("tracking", "uri")

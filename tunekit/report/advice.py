@@ -16,7 +16,13 @@ from tunekit.plurals import counted
 from tunekit.report.edges import widened
 from tunekit.report.formatting import format_extent, format_score, format_value
 from tunekit.report.narrowing import best_trials, count_problems
-from tunekit.report.wording import advise_on_no_learning, describe_no_learning, name_defaults
+from tunekit.report.wording import (
+    advise_on_no_learning,
+    budget_to_finish,
+    describe_no_learning,
+    describe_unfinished,
+    name_defaults,
+)
 from tunekit.spec.references import PICKLE
 from tunekit.spec.space import Branch, Choice, Dimension, Group, Range, searched
 
@@ -60,6 +66,7 @@ def advise(state: SearchState, place: Path | str, shares: Mapping[str, float]) -
     if finding := describe_no_learning(state):  # Advice on tuning would only mislead.
         return [Advice(f"{finding}.", advise_on_no_learning(state)), *found]
     if winner := state.winner():
+        found += _on_time(state, place, winner)
         found += [*_on_certainty(state, place), *_on_curve(state, place, winner)]
         found += [*_on_ranges(state, place, shares), *_on_choices(state, winner, shares)]
     return found
@@ -80,6 +87,21 @@ def _going_on(
     return Advice(finding, f"{remedy} Start the search as before, and add:", shlex.join(overrides))
 
 
+def _on_time(state: SearchState, place: Path | str, winner: Trial) -> Iterator[Advice]:
+    step = state.next_step
+    if describe_unfinished(state) and (seconds := budget_to_finish(state, winner)):
+        finding, remedy = "The time ran out before the winner was finished.", "Give it more."
+    elif step:
+        finding, remedy = (
+            "The plan has more steps.",
+            f"With more time, it would {step.description}.",
+        )
+        seconds = math.ceil(step.budget)
+    else:
+        return
+    yield _going_on(state, place, finding, remedy, [f"search.time={math.ceil(seconds / 60)}m"])
+
+
 def _on_certainty(state: SearchState, place: Path | str) -> Iterator[Advice]:
     confirmed, defaults = state.confirmed, name_defaults(state.has_new_defaults)
     if confirmed and confirmed.number == 0:
@@ -87,13 +109,13 @@ def _on_certainty(state: SearchState, place: Path | str) -> Iterator[Advice]:
         yield Advice(f"No trial beat the {defaults} on fresh seeds.", remedy)
     elif confirmed and confirmed.within_noise:
         remedy = f"The {defaults} may be as good. More seeds would narrow the interval."
-        overrides = [f"search.confirm={{seeds: {2 * len(confirmed.seeds)}}}", *_more_time(state)]
+        overrides = [f"search.confirm.seeds={2 * len(confirmed.seeds)}", *_more_time(state)]
         yield _going_on(state, place, "The gain is within the noise.", remedy, overrides)
     elif state.unconfirmed == EXACT_FIT:
         return
     elif not confirmed and state.closed and len(state.leaders(2)) > 1:
         remedy = "Train the best again on fresh seeds before you rely on the choice."
-        overrides = ["search.confirm={seeds: 3}", *_more_time(state)]
+        overrides = ["search.confirm.seeds=3", *_more_time(state)]
         yield _going_on(state, place, "The winner was picked on one seed.", remedy, overrides)
 
 
@@ -188,7 +210,9 @@ def _describe_edge(name: str, value: float, end: str) -> str:
 
 
 def _caveat(name: str, shares: Mapping[str, float]) -> str:
-    return "" if name in shares else " Its effect is not shown, so this may be chance."
+    return (
+        "" if name in shares else " That may be chance, as the trials do not show that it matters."
+    )
 
 
 def _on_failures(state: SearchState, place: Path | str) -> Iterator[Advice]:

@@ -145,12 +145,19 @@ def describe_unfinished(state: SearchState) -> str | None:
         text = f"the winner was stopped after {counted(winner.epochs, 'report')}, before its end"
     if winner.timed_out:
         return f"{text}, since it used up search.trial_timeout"
-    if not state.opened.spec["search"].get("time") or winner.pruned_by_scheduler:
-        return text
-    needed = math.ceil(
-        state.latest.elapsed + timings.remaining(winner) * _BUDGET_FACTOR + _RESTART_SECONDS
-    )
-    return f"{text}; a search.time of about {format_duration(needed)} would finish it"
+    if needed := budget_to_finish(state, winner):
+        return f"{text}; a search.time of about {format_duration(needed)} would finish it"
+    return text
+
+
+def budget_to_finish(state: SearchState, trial: Trial) -> int | None:
+    """Return the seconds of `search.time` that would finish `trial`, if it lacks only time."""
+    if not state.opened.spec["search"].get("time") or trial.state == "complete":
+        return None
+    if trial.timed_out or trial.pruned_by_scheduler:
+        return None
+    remaining = state.timings.remaining(trial)
+    return math.ceil(state.latest.elapsed + remaining * _BUDGET_FACTOR + _RESTART_SECONDS)
 
 
 def describe_untuned(trials: Sequence[TrialSummary], winner: int, metric: str) -> str | None:

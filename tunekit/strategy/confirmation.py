@@ -175,7 +175,7 @@ class Confirmer:
         candidates, seeds = designs[-1]
         if (least := len(candidates) * seeds) > self._allowed_reruns(state):
             return (
-                f"{least} reruns are more than a quarter of the trials; "
+                f"confirming takes {least} reruns, which is more than a quarter of the trials; "
                 "raise search.trials, or give search.confirm.seeds"
             )
         seconds = self._seconds(state, designs[-1]) * MARGIN

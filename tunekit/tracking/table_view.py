@@ -22,11 +22,12 @@ def table_view(state: SearchState, filter_string: str) -> str:
     score = valid_key(f"best_{goal.metric}")
     parameters = dict(_as_logged(state.space()))
     others = [each.metric for each in goal.others] + [each.metric for each in goal.constraints]
-    metrics = [score, f"confirmed_{goal.metric}", f"test_{goal.metric}", *others]
+    metrics = [f"confirmed_{goal.metric}", f"test_{goal.metric}", *others]
     columns = [
-        *(f"metrics.`{valid_key(name)}`" for name in dict.fromkeys(metrics)),
+        *(f"metrics.`{score}`", "tags.`tunekit.state`"),
         *(f"params.`{name}`" for name in list(parameters)[:_MAX_COLUMNS]),
-        *("tags.`tunekit.state`", "tags.`tunekit.epochs`"),
+        *(f"metrics.`{valid_key(name)}`" for name in dict.fromkeys(metrics)),
+        "tags.`tunekit.epochs`",
         "attributes.`Models`",
     ]
     shared = {"metricSectionId": _SECTION, "isGenerated": False, "deleted": False}

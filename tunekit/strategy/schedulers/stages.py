@@ -14,7 +14,7 @@ from tunekit.strategy.schedulers.base import MARGIN, Plan
 from tunekit.strategy.schedulers.halving import HalvingScheduler
 from tunekit.tasks.base.stages import Stage, StagePlanner, TrialView, forecast
 
-_LARGER_BUDGETS = (2, 4, 8, 16, 32)
+_LARGER_BUDGETS, _LEAST_GROWTH = (2, 4, 8, 16, 32), 1.5
 """The multiples of a budget for which the planner is asked what it would do next."""
 _FORECAST_STEPS = 8
 """Of so many next steps, the longest is named."""
@@ -54,6 +54,8 @@ class StagedScheduler(HalvingScheduler):
         trials, used = self._trials(), self.state.latest.elapsed
         for factor in _LARGER_BUDGETS:
             budget = 60 * math.ceil(factor * self.search.time / 60)
+            if budget < _LEAST_GROWTH * used:  # The search has overrun its time.
+                continue
             steps = islice(
                 forecast(self._planner, trials, used, budget, self._slots), _FORECAST_STEPS
             )
