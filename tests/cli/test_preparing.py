@@ -43,7 +43,7 @@ def test_init_fits_the_spec_to_the_data_and_never_overwrites():
 @pytest.mark.usefixtures("fork_servers")
 def test_init_accounts_for_every_file_and_saves_a_preview():
     class_folders(Path("photos"), count=4)
-    Path("photos/labels.xlsx").touch()
+    Path("photos/expenses.xlsx").touch()
     done = run("init", "classification", "--data", "photos")
     assert "Not used: 1 .xlsx" in done.stderr and "13 files: 12 .png, 1 .xlsx" in done.stdout
     assert "# Unused: 1 .xlsx" in Path("photos.yaml").read_text()

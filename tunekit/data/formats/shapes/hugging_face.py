@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 from tunekit.data.files import numbered_lines, starts_with_keys
 from tunekit.data.formats.reader import BOXES
@@ -28,7 +29,7 @@ class HuggingFaceReader(ShapeReader):
 def _read_file(annotations: Annotations, file: str) -> list[Entry]:
     entries = []
     with reading_entries(file, "images", (line for _, line in numbered_lines(file))) as lines:
-        for image in map(json.loads, lines):
+        for image in map(_parse, lines):
             labels, objects = Labels([]), image["objects"]
             classes = objects[next((key for key in _CLASS_KEYS if key in objects), "category")]
             if len(classes) != len(objects["bbox"]):
@@ -37,3 +38,10 @@ def _read_file(annotations: Annotations, file: str) -> list[Entry]:
                 annotations.add(labels, Rectangle.of_size(*map(float, box)), label)
             entries.append(Entry(str(image["file_name"]), labels))
     return entries
+
+
+def _parse(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
