@@ -1,7 +1,9 @@
 """A search in Jupyter: its progress while it runs, and its result as a table."""
 
 import importlib
+import logging
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -29,7 +31,12 @@ _REFRESH_SECONDS_PER_TRIAL = 0.001
 
 def notebook_progress() -> Watcher | None:
     """Return a watcher that shows a search's progress in the running cell, if there is one."""
-    return _Progress() if is_in_a_notebook() else None
+    if not is_in_a_notebook():
+        return None
+    # As they load, tqdm and Ray ask for ipywidgets, which this display does without.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    logging.getLogger("ray.widgets").setLevel(logging.WARNING)
+    return _Progress()
 
 
 class _Progress:
