@@ -1,5 +1,6 @@
 """The stores of masks, at their own size, and of volumes. Each is one memory-mapped Arrow file."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -29,7 +30,7 @@ from tunekit.progress import with_progress
 
 _VERSION = 3
 _FILE = "arrays.arrow"
-_CODEC = "zstd"
+_CODEC = pa.Codec("zstd")
 _MASKS_PER_BATCH = 16
 _MOST_COLOURS = 4
 _NUMBERS = pa.list_(pa.int64())
@@ -77,8 +78,8 @@ class MaskStore(_Arrays):
 
     def places(self, row: int) -> NDArray[np.uint8]:
         """Return for each pixel a position in the row's `indexes`, `colours` and `counts`."""
-        content, shape = next(self._content.take(np.array([row]))), self.shapes[row]
-        plain = pa.decompress(content, int(np.prod(shape)), _CODEC) if len(shape) == 2 else content
+        content, shape = self._content[row], self.shapes[row]
+        plain = _CODEC.decompress(content, math.prod(shape)) if len(shape) == 2 else content
         return np.frombuffer(plain, np.uint8).reshape(shape)
 
 
@@ -150,7 +151,7 @@ def _mask_row(source: MaskSource) -> dict[str, Any]:
     places, values = mask.places.tobytes(), repr([mask.indexes, mask.colours]).encode()
     return mask._asdict() | {
         # A volume gives so many crops that each must be read without the rest.
-        "content": pa.compress(places, _CODEC, asbytes=True) if mask.places.ndim == 2 else places,
+        "content": _CODEC.compress(places, asbytes=True) if mask.places.ndim == 2 else places,
         "shape": mask.places.shape,
         "digest": pixel_digest(places + values, mask.places.shape[-1]),
     }

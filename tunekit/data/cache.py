@@ -151,6 +151,10 @@ class Blobs:
         chunks = np.repeat(np.arange(len(starts)), [len(part) for part in starts])
         self._places = np.stack([chunks, np.concatenate(starts), np.concatenate(stops)], axis=1)
 
+    def __getitem__(self, row: int) -> NDArray[np.uint8]:
+        chunk, start, stop = self._places[row].tolist()
+        return self._chunks[chunk][start:stop]
+
     def take(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
         """Yield the value of each of `rows`, as a read-only array of bytes."""
         for chunk, start, stop in self._places[rows].tolist():

@@ -26,8 +26,7 @@ That work grows with the cube of the side, so larger ones go one by one.
 """
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Along one axis, the pixels `source` of an image's `length` fill the canvas's `target`."""
 
     length: int
