@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-_MIN_SECONDS = 1.0
-"""Listing the processes takes milliseconds, so quicker epochs are not each measured."""
+_MIN_SECONDS = 10.0
+"""Listing a machine's processes takes milliseconds, so quicker epochs are not each measured."""
 
 
 class UsageMeter:
