@@ -40,7 +40,6 @@ def table_view(state: SearchState, filter_string: str) -> str:
         "columnOrder": ["attributes.`Run Name`", *columns],
         "compareRunSections": [{"uuid": _SECTION, "name": "Search", "display": True, "columns": 1}],
         "compareRunCharts": [{"uuid": str(n), **shared, **each} for n, each in enumerate(charts)],
-        "globalLineChartConfig": {"xAxisKey": "step", "lineSmoothness": 0},
         "isAccordionReordered": True,
         "runsHiddenMode": "SHOW_ALL",
     }
@@ -62,7 +61,8 @@ def _as_logged(space: Group, prefix: str = "") -> Iterator[tuple[str, Dimension]
 def _charts(
     metric: str, score: str, parameters: Mapping[str, Dimension]
 ) -> Iterator[dict[str, Any]]:
-    yield {"type": "LINE", "metricKey": metric, "xAxisKey": "step", "runsCountToCompare": 20}
+    curves = {"metricKey": metric, "xAxisKey": "step", "runsCountToCompare": 20}
+    yield {"type": "LINE", **curves, "lineSmoothness": 0}  # Smoothing would lower the scores.
     if axes := [name for name in parameters if "." not in name][:_MAX_AXES]:  # It skips gaps.
         yield {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [score]}
     ranges = [name for name, each in parameters.items() if isinstance(each, Range)]
