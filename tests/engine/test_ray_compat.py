@@ -111,7 +111,9 @@ def test_no_other_module_touches_an_internal():
         assert internals & set(re.findall(r"\w+", source)) == set(), file
     for file in set((ROOT / "tunekit").rglob("*.py")) - {COMPAT}:
         assert variables_in(file) <= DOCUMENTED_VARIABLES, file
-        assert not re.search(r"""["']ray\.\w|__internal_head__""", file.read_text()), file
+        # A logger's name is no internal: if Ray changes it, only a message comes back.
+        dotted_name = r"""(?<!getLogger\()["']ray\.\w|__internal_head__"""
+        assert not re.search(dotted_name, file.read_text()), file
 
 
 def test_the_cluster_s_scripts_use_only_variables_that_are_documented_or_checked():
