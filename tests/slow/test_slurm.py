@@ -109,7 +109,8 @@ def test_a_search_stops_at_the_time_limit_and_finishes_after_a_requeue(network, 
     wait_for(lambda: shown(one, job)["JobState"] == "PENDING" or has_ended(), 300)
     assert shown(one, job)["Restarts"] == "1", log.read_text()
     assert tunekit.show("runs/test").status == "interrupted"
-    one.run("scontrol", "update", f"job={job}", "TimeLimit=60", "StartTime=now")
+    # SLURM restarts it after `cred_expire`. A start within the requeue's second would be refused.
+    one.run("scontrol", "update", f"job={job}", "TimeLimit=60")
     wait_for(has_ended, 300)
     assert shown(one, job)["JobState"] == "COMPLETED", log.read_text()
 
