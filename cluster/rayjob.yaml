@@ -5,7 +5,7 @@ kind: RayJob
 metadata:
   name: tunekit
 spec:
-  entrypoint: tunekit search classification --data /work/photos search.time=2h
+  entrypoint: tunekit search classification --data /volume/photos search.time=2h
   backoffLimit: 2  # After a failure, a new cluster runs the same command, which resumes the search.
   shutdownAfterJobFinishes: true
   rayClusterSpec:
@@ -22,17 +22,17 @@ spec:
             - name: head
               image: &image IMAGE
               env:
-                - {name: TUNEKIT_STORAGE, value: /work/runs}
-                - {name: TUNEKIT_CACHE, value: /work/cache}
-                - {name: HF_HOME, value: /work/huggingface}
-                - {name: MLFLOW_TRACKING_URI, value: "sqlite:////work/mlflow.db"}
+                - {name: TUNEKIT_STORAGE, value: /volume/runs}
+                - {name: TUNEKIT_CACHE, value: /volume/cache}
+                - {name: HF_HOME, value: /volume/huggingface}
+                - {name: MLFLOW_TRACKING_URI, value: "sqlite:////volume/mlflow.db"}
                 - {name: OMP_NUM_THREADS, value: "4"}  # Ray would give the driver one thread.
               resources:
                 limits: {cpu: "4", memory: 16Gi}
               volumeMounts:
-                - {name: work, mountPath: /work}
+                - {name: volume, mountPath: /volume}
           volumes:
-            - name: work  # Only the head mounts it, so it need not be shared between nodes.
+            - name: volume  # Only the head mounts it, so it need not be shared between nodes.
               persistentVolumeClaim: {claimName: tunekit}
     workerGroupSpecs:
       - groupName: gpu
