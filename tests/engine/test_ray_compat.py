@@ -111,9 +111,11 @@ def test_no_other_module_touches_an_internal():
         assert internals & set(re.findall(r"\w+", source)) == set(), file
     for file in set((ROOT / "tunekit").rglob("*.py")) - {COMPAT}:
         assert variables_in(file) <= DOCUMENTED_VARIABLES, file
-        # A logger's name is no internal: if Ray changes it, only a message comes back.
-        dotted_name = r"""(?<!getLogger\()["']ray\.\w|__internal_head__"""
-        assert not re.search(dotted_name, file.read_text()), file
+        source = file.read_text()
+        if file == ROOT / "tunekit/api/notebook.py":
+            # This logger speaks while Ray is imported, so `compat` would silence it too late.
+            source = source.replace('getLogger("ray.widgets")', "")
+        assert not re.search(r"""["']ray\.\w|__internal_head__""", source), file
 
 
 def test_the_cluster_s_scripts_use_only_variables_that_are_documented_or_checked():
