@@ -152,6 +152,7 @@ class Blobs:
         self._places = np.stack([chunks, np.concatenate(starts), np.concatenate(stops)], axis=1)
 
     def __getitem__(self, row: int) -> NDArray[np.uint8]:
+        """Return the value of one row, as a read-only array of bytes."""
         chunk, start, stop = self._places[row].tolist()
         return self._chunks[chunk][start:stop]
 

@@ -62,7 +62,7 @@ def _charts(
     metric: str, score: str, parameters: Mapping[str, Dimension]
 ) -> Iterator[dict[str, Any]]:
     curves = {"metricKey": metric, "xAxisKey": "step", "runsCountToCompare": 20}
-    yield {"type": "LINE", **curves, "lineSmoothness": 0}  # Smoothing would lower the scores.
+    yield {"type": "LINE", **curves, "lineSmoothness": 0}  # Smoothing would distort the scores.
     if axes := [name for name in parameters if "." not in name][:_MAX_AXES]:  # It skips gaps.
         yield {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [score]}
     ranges = [name for name, each in parameters.items() if isinstance(each, Range)]
