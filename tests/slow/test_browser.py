@@ -141,8 +141,14 @@ def test_a_reviewer_is_a_few_clicks_from_everything_among_a_thousand_trials(tmp_
             assert not report.get_by_role("link", name="Judges").count()
         with follow(re.compile("^Model$")) as model:
             model.get_by_text("Register model", exact=True).click()  # The third.
-            model.get_by_role("dialog").wait_for()
+            dialog = model.get_by_role("dialog")
+            dialog.get_by_role("combobox").click()
+            model.get_by_text("Create New Model", exact=True).click()
+            dialog.get_by_placeholder("Input a model name").fill("reviewed")
             model.screenshot(path="model.png")
+            dialog.get_by_role("button", name="Register", exact=True).click()
+            [version] = wait_for(lambda: client.search_model_versions("name = 'reviewed'"))
+    assert version.source == result["best"]["model_uri"]
 
 
 def test_the_study_opens_in_optuna_dashboard(result, page):

@@ -22,8 +22,8 @@ def run(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
-def start(*arguments):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+def start(*arguments, stderr=subprocess.PIPE):
+    pipes = {"stdout": subprocess.PIPE, "stderr": stderr}
     return subprocess.Popen([TUNEKIT, *arguments], text=True, start_new_session=True, **pipes)
 
 
@@ -70,7 +70,8 @@ def answer(url):
 
 @contextmanager
 def ui(folder, port):
-    process = start("ui", folder, "--port", str(port))
+    """The server logs to the test's own output, since it would freeze on a pipe that is full."""
+    process = start("ui", folder, "--port", str(port), stderr=None)
     try:
         wait_for(lambda: answer(f"http://127.0.0.1:{port}/health"))
         yield process.stdout.readline()
