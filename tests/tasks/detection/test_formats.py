@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from support.exports import (
 from tunekit.data.cache import cache_folder
 from tunekit.data.formats.shapes.geometry import CROWD, DIFFICULT, PLAIN
 from tunekit.errors import UserError
+from tunekit.tasks.detection.data import box_shares, read_listing
 from tunekit.tasks.detection.settings import DetectionData
 from tunekit.tasks.detection.task import TASK
 
@@ -60,6 +62,23 @@ def test_flat_boxes_are_dropped_and_those_that_stick_out_are_clipped(writer):
     dataset = read(writer(ROOT, SCENES | {"train": SCENES["train"] | {"c": odd}}))
     assert scenes_of(dataset)["train"]["c"] == [("cat", 60, 0, 80, 30)]
     assert "dropped (2): in" in dataset.notes[0] and "clipped (1): in" in dataset.notes[1]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("box", [[0, 0, math.inf, 9], [math.inf, 0, 9, 9], [math.nan, 0, 9, 9]])
+def test_a_box_that_is_not_finite_is_dropped_and_has_no_say_in_the_image_size(box):
+    def shares():
+        return box_shares(read_listing(ROOT.resolve(), DetectionData()), 80).tolist()
+
+    coco(ROOT)
+    clean = shares()
+    [file] = ROOT.rglob("*train*.json")
+    content = json.loads(file.read_text())
+    content["annotations"].append(content["annotations"][0] | {"id": 999, "bbox": box})
+    write(file, json.dumps(content))
+    dataset = read()
+    assert scenes_of(dataset) == SCENES and "dropped (1)" in dataset.notes[0]
+    assert shares() == clean
 
 
 @every_writer
