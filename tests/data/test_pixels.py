@@ -16,7 +16,8 @@ from support.images import dicom, tiff
 
 from tunekit.data import decoding
 from tunekit.data.formats.listing import ImageListing
-from tunekit.data.pixels import PixelFormat, read_picture, read_values, size_of_image
+from tunekit.data.pixels import PixelFormat, read_picture
+from tunekit.data.rasters import read_values, size_of_image
 from tunekit.data.scaling import common_range, extremes
 from tunekit.data.store import ImageStore
 from tunekit.errors import UserError

@@ -35,7 +35,8 @@ from tunekit.data.decoding import MAX_ASPECT, MissingLibrary, Source, TooManyPix
 from tunekit.data.files import is_pipe, printable
 from tunekit.data.formats.listing import ImageListing
 from tunekit.data.parallel import map_ahead
-from tunekit.data.pixels import PixelFormat, count_bands, image_file, libraries_for, read_values
+from tunekit.data.pixels import PixelFormat, count_bands, image_file
+from tunekit.data.rasters import libraries_for, read_values
 from tunekit.data.scaling import LEAST_LEVELS, Range, common_range, extremes
 from tunekit.data.splits import Rows
 from tunekit.errors import UserError

@@ -10,7 +10,8 @@ from tunekit.data.cache import cache_folder
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import Unreadable, reading, shown, walk
 from tunekit.data.formats.classes.csv import CsvReader
-from tunekit.data.formats.classes.folders import ClassFoldersReader, without_wrappers
+from tunekit.data.formats.classes.folder_layout import without_wrappers
+from tunekit.data.formats.classes.folders import ClassFoldersReader
 from tunekit.data.formats.classes.parquet import ParquetReader
 from tunekit.data.formats.masks.pairs import MaskPairsReader
 from tunekit.data.formats.reader import (

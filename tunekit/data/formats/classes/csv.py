@@ -11,7 +11,7 @@ from pathlib import Path
 from tunekit.data.decoding import IMAGE_SUFFIXES
 from tunekit.data.files import shown, some, split_called, subfolders, walk
 from tunekit.data.formats.classes.examples import Example, has_tags, read_examples, to_table
-from tunekit.data.formats.classes.folders import class_folders
+from tunekit.data.formats.classes.folder_layout import class_folders
 from tunekit.data.formats.classes.sheets import JSON_LINES, OTHER_SUFFIXES, Sheet, SheetOpener
 from tunekit.data.formats.classes.unread import (
     WORKBOOK_SUFFIXES,

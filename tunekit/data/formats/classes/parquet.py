@@ -14,7 +14,7 @@ from tunekit.data.decoding import Source
 from tunekit.data.files import printable, some, split_within, walk
 from tunekit.data.formats.classes.columns import Columns, has_usual_columns
 from tunekit.data.formats.classes.examples import Part, has_tags, read_examples, to_table
-from tunekit.data.formats.classes.folders import class_folders
+from tunekit.data.formats.classes.folder_layout import class_folders
 from tunekit.data.formats.classes.labels import as_cell
 from tunekit.data.formats.classes.listed_images import find_images, is_image_name
 from tunekit.data.formats.classes.parquet_columns import is_list, may_lack, opened, values_of

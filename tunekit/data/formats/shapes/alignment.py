@@ -16,7 +16,8 @@ from PIL import Image, ImageFilter
 
 from tunekit.data.decoding import orientation_of
 from tunekit.data.formats.shapes.geometry import Labels, Polygons, Rectangle, Region
-from tunekit.data.pixels import read_picture, size_of_image, upright
+from tunekit.data.pixels import read_picture
+from tunekit.data.rasters import size_of_image, upright
 
 T = TypeVar("T")
 

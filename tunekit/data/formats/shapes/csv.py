@@ -25,7 +25,8 @@ from tunekit.data.formats.shapes.geometry import (
     Size,
 )
 from tunekit.data.formats.tables import IMAGE_HEADINGS, Table, position
-from tunekit.data.pixels import read_picture, size_of_image
+from tunekit.data.pixels import read_picture
+from tunekit.data.rasters import size_of_image
 from tunekit.data.sheets import SHEET_SUFFIXES, Row, as_number, heading_words, read_sheet
 from tunekit.errors import UserError
 

@@ -13,7 +13,7 @@ from tunekit.data.formats.reader import ReadRequest
 from tunekit.data.formats.shapes.alignment import label_frame
 from tunekit.data.formats.shapes.geometry import FRACTIONS, Labels, Object, Painted, Rectangle
 from tunekit.data.formats.split_lists import ImagesBySplit
-from tunekit.data.pixels import size_of_image, upright
+from tunekit.data.rasters import size_of_image, upright
 from tunekit.errors import UserError
 
 IGNORED = "__ignore__"
