@@ -91,7 +91,7 @@ def box_shares(listing: ImageListing, usual_side: int) -> np.ndarray:
     """Return the training boxes' widths and heights, (boxes, 2), as shares of the longer side."""
     table = listing.table.take(training_rows(listing))
     boxes = Boxes.from_arrow(table["boxes"])
-    boxes = boxes.where(np.isfinite(boxes.corners).all(axis=1))
+    boxes = boxes.where(np.all(np.isfinite(boxes.corners), axis=1))
     frames = np.maximum(table["height"].to_numpy(), table["width"].to_numpy())
     shares = boxes.sides() / np.where(frames > 0, frames, max(1, usual_side))[boxes.rows, None]
     return shares[(shares > 0).all(axis=1) & (boxes.kinds != CROWD)]
