@@ -235,5 +235,5 @@ def test_a_turned_heic_is_read_upright():
 def test_a_missing_library_is_named_and_no_file_is_skipped(store_of, monkeypatch, library, extra):
     file = heic(NIR[..., :3]) if extra == "heic" else dicom(GREY[..., 0])
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(UserError, match=rf"image1: .*pip install 'tunekit\[{extra}\]'"):
+    with pytest.raises(UserError, match=f"image1: .*extra `{extra}` .*pip install {library}"):
         store_of([saved(NIR[..., :3]), file])

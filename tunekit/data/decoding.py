@@ -62,8 +62,9 @@ def import_library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        wanted = f"'tunekit[{_EXTRAS[name]}]'" if name in _EXTRAS else name
-        raise MissingLibrary(f"it takes {name} to read it; run: pip install {wanted}") from error
+        # The public index has another project called tunekit, so the command names the library.
+        what = f"tunekit's extra `{_EXTRAS[name]}`" if name in _EXTRAS else name
+        raise MissingLibrary(f"it takes {what} to read it; run: pip install {name}") from error
 
 
 def as_file(source: Source) -> IO[bytes] | str:
