@@ -3,9 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
+from support.images import class_folders
 from support.replay import opening
 
 from tunekit.driver.resume import check_same_data, check_same_spec
@@ -22,11 +21,8 @@ def spec(**data):
 
 
 def test_a_resume_may_name_the_class_level_that_the_search_had_but_no_other():
-    pixels = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8)
-    for n, each in enumerate(pixels):
-        file = Path("set", ("ann", "bob")[n % 2], ("cat", "dog")[n // 12], f"{n}.png")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(each).save(file)
+    class_folders(Path("set/ann"), count=6, labels=("cat", "dog"))
+    class_folders(Path("set/bob"), count=6, first=6, labels=("cat", "dog"))
     outer, inner = spec(class_level="outer"), spec(class_level="inner")
     opened = replace(opening(outer), fingerprint=prepare(outer).fingerprint)
     del opened.spec["data"]["class_level"]

@@ -70,12 +70,12 @@ def test_a_box_that_is_not_finite_is_dropped_and_has_no_say_in_the_image_size(bo
     def shares():
         return box_shares(read_listing(ROOT.resolve(), DetectionData()), 80).tolist()
 
-    coco(ROOT)
+    def add_box(content):
+        content["annotations"].append(content["annotations"][0] | {"id": 999, "bbox": box})
+
+    roboflow(ROOT)
     clean = shares()
-    [file] = ROOT.rglob("*train*.json")
-    content = json.loads(file.read_text())
-    content["annotations"].append(content["annotations"][0] | {"id": 999, "bbox": box})
-    write(file, json.dumps(content))
+    edit_json(add_box)
     dataset = read()
     assert scenes_of(dataset) == SCENES and "dropped (1)" in dataset.notes[0]
     assert shares() == clean

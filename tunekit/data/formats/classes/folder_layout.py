@@ -8,12 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from tunekit.data.decoding import IMAGE_SUFFIXES
-from tunekit.data.files import (
-    split_called,
-    split_within,
-    subfolders,
-    walk,
-)
+from tunekit.data.files import split_called, split_within, subfolders, walk
 from tunekit.data.formats.classes.labels import UNLABELLED
 from tunekit.data.formats.tree import folder_of, stem_of
 
@@ -71,7 +66,7 @@ def class_folders(root: Path) -> list[Path]:
     filled = find_layout(root).filled
     names = {folder.name for folder in filled}
     are_classes = len(names) > 1 and not any(map(_IMAGES.fullmatch, names))
-    return filled if are_classes and not only_store(filled) else []
+    return filled if are_classes and not are_storage_folders(filled) else []
 
 
 def without_wrappers(root: Path) -> Path:
@@ -119,8 +114,11 @@ def _may_be_class(name: str) -> bool:
     return not split_called(name) and not any(stores)
 
 
-def only_store(folders: list[Path]) -> bool:
-    """Whether these are numbered parts of the data, or its images beside any masks."""
+def are_storage_folders(folders: list[Path]) -> bool:
+    """Return whether these folders only store files, so that their names are no classes.
+
+    Examples are `part_1` and `part_2`, a camera's `100CANON`, and `images` beside `masks`.
+    """
     names = {folder.name for folder in folders}
     if _are_numbered_parts(names) or (names and all(map(_CAMERA_FOLDER.fullmatch, names))):
         return True

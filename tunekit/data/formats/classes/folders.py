@@ -22,10 +22,10 @@ from tunekit.data.files import (
 from tunekit.data.formats.classes.examples import Example, to_table
 from tunekit.data.formats.classes.folder_layout import (
     Layout,
+    are_storage_folders,
     find_layout,
     inner_layout,
     masks_among,
-    only_store,
     shared_subfolders,
 )
 from tunekit.data.formats.classes.labels import merged_spellings
@@ -59,7 +59,7 @@ class ClassFoldersReader(Reader):
     def find(self) -> list[str]:
         if not self.request.path.is_dir():
             return []
-        if self.request.options.format != self.name and only_store(self._layout.filled):
+        if self.request.options.format != self.name and are_storage_folders(self._layout.filled):
             return []
         below = (file for folder in self._folders for file in walk(folder, IMAGE_SUFFIXES))
         return self._loose_images[:1] or list(islice(below, 1))
@@ -70,7 +70,7 @@ class ClassFoldersReader(Reader):
         remedy = "Put each class in a folder of its own, or give the labels as a CSV"
         if self._layout.has_loose_splits:
             return f"It has split folders, but no class folders inside them. {remedy}"
-        if not only_store(self._layout.filled):
+        if not are_storage_folders(self._layout.filled):
             return None
         if shared := shared_subfolders(self._layout):
             remedy = f"To take the folders inside them ({shown(shared, 3)}) as classes, {_INNER}"
